@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.25)
+project(rp VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+find_library(RP_OPENMP_LIBRARY omp HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
+find_library(RP_SLEEF_LIBRARY sleef REQUIRED)
+
+include(cmake/AddRP.cmake)
+
+add_subdirectory(include)
+add_subdirectory(lib)
+add_subdirectory(tools)
+
+option(RP_BUILD_TESTS "Build the tests" ON)
+if(RP_BUILD_TESTS)
+  add_subdirectory(test)
+endif()

@@ -1,0 +1,55 @@
+# Settings that every rp target shares.
+add_library(RPOptions INTERFACE)
+target_include_directories(RPOptions INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(RPOptions SYSTEM INTERFACE
+  ${PROJECT_BINARY_DIR}/include ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+target_compile_options(RPOptions INTERFACE
+  -Wall -fno-exceptions -ffp-contract=off -fvisibility-inlines-hidden)
+target_link_libraries(RPOptions INTERFACE MLIR LLVM)
+
+# MLIR's headers take most of a source file's compile time, so they are parsed once.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
+add_library(RPPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
+target_link_libraries(RPPrecompiled PRIVATE RPOptions)
+target_precompile_headers(RPPrecompiled PRIVATE
+  <mlir/Dialect/Arith/IR/Arith.h>
+  <mlir/Dialect/Func/IR/FuncOps.h>
+  <mlir/Dialect/Math/IR/Math.h>
+  <mlir/Dialect/MemRef/IR/MemRef.h>
+  <mlir/Dialect/SCF/IR/SCF.h>
+  <mlir/Dialect/Vector/IR/VectorOps.h>
+  <mlir/IR/DialectImplementation.h>
+  <mlir/IR/IRMapping.h>
+  <mlir/Pass/Pass.h>
+  <mlir/Pass/PassManager.h>
+  <llvm/ADT/TypeSwitch.h>)
+
+# rp_add_library(NAME SOURCE... [LINK LIBRARY...])
+function(rp_add_library name)
+  cmake_parse_arguments(ARG "" "" LINK ${ARGN})
+  add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PUBLIC RPOptions ${ARG_LINK})
+  target_precompile_headers(${name} REUSE_FROM RPPrecompiled)
+  add_dependencies(${name} rp-generated)
+endfunction()
+
+# rp_add_tool(NAME LIBRARY...) builds tools/NAME/NAME.cpp.
+function(rp_add_tool name)
+  add_executable(${name} ${name}/${name}.cpp)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+endfunction()
+
+find_program(RP_TBLGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+
+# rp_tablegen(OUTPUT INPUT FLAG...) appends the generated file to RP_GENERATED.
+function(rp_tablegen output input)
+  set(path ${CMAKE_CURRENT_BINARY_DIR}/${output})
+  cmake_path(GET path PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${folder})
+  list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+  add_custom_command(OUTPUT ${path}
+    COMMAND ${RP_TBLGEN} ${ARGN} ${includes} -I${PROJECT_SOURCE_DIR}/include
+            ${CMAKE_CURRENT_SOURCE_DIR}/${input} --write-if-changed -o ${path} -d ${path}.d
+    DEPENDS ${input} DEPFILE ${path}.d VERBATIM)
+  set(RP_GENERATED ${RP_GENERATED} ${path} PARENT_SCOPE)
+endfunction()

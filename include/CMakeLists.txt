@@ -1,0 +1,25 @@
+set(rp Dialect/RP/RPOps.td)
+set(lrp Dialect/LRP/LRPOps.td)
+set(only_lrp -op-include-regex=^lrp)
+
+foreach(pair "decls;h" "defs;cpp")
+  list(GET pair 0 kind)
+  list(GET pair 1 suffix)
+  rp_tablegen(Dialect/RP/RPDialect.${suffix}.inc ${rp} -gen-dialect-${kind} -dialect=rp)
+  rp_tablegen(Dialect/RP/RPEnums.${suffix}.inc ${rp} -gen-enum-${kind})
+  rp_tablegen(Dialect/RP/RPAttributes.${suffix}.inc ${rp} -gen-attrdef-${kind} -attrdefs-dialect=rp)
+  rp_tablegen(Dialect/RP/RPOps.${suffix}.inc ${rp} -gen-op-${kind})
+  rp_tablegen(Dialect/LRP/LRPDialect.${suffix}.inc ${lrp} -gen-dialect-${kind} -dialect=lrp)
+  rp_tablegen(Dialect/LRP/LRPInterfaces.${suffix}.inc ${lrp} -gen-op-interface-${kind})
+  rp_tablegen(Dialect/LRP/LRPOps.${suffix}.inc ${lrp} -gen-op-${kind} ${only_lrp})
+endforeach()
+rp_tablegen(Transforms/Passes.h.inc Transforms/Passes.td -gen-pass-decls -name Transform)
+rp_tablegen(Conversion/Passes.h.inc Conversion/Passes.td -gen-pass-decls -name Conversion)
+
+# The reference pages; scripts/reference copies them to docs/reference.
+rp_tablegen(reference/rp.md ${rp} -gen-dialect-doc -dialect=rp)
+rp_tablegen(reference/lrp.md ${lrp} -gen-dialect-doc -dialect=lrp ${only_lrp})
+rp_tablegen(reference/transforms.md Transforms/Passes.td -gen-pass-doc)
+rp_tablegen(reference/conversions.md Conversion/Passes.td -gen-pass-doc)
+
+add_custom_target(rp-generated DEPENDS ${RP_GENERATED})
