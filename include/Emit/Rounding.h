@@ -1,0 +1,43 @@
+#ifndef RP_EMIT_ROUNDING_H
+#define RP_EMIT_ROUNDING_H
+
+#include "Emit/Emitter.h"
+#include "Formats/Grid.h"
+
+namespace rp {
+
+/// Gives 32 random bits a lane. Only stochastic rounding calls it.
+using RandomBits = function_ref<Num()>;
+
+/// Rounds `x`, a value of `type` held in its carrier, to the grid whose fields,
+/// as i64 scalars, are `grid`. The result is again a value of `type`.
+///
+/// This is the one routine that rounds. Fields that are constants fold away the
+/// steps that their format has no use for.
+Num emitRounding(Num x, FloatType type, ArrayRef<Num> grid,
+                 RandomBits random = nullptr);
+
+/// The same for a scalar format that is known at compile time.
+Num emitRounding(Num x, FloatType type, const Format &format,
+                 RandomBits random = nullptr);
+
+/// Rounds the f32 or f64 `x` once, to a value of `type` held in its carrier.
+Num emitConversion(Num x, FloatType type);
+
+/// Random bits for position `element` of the stream that `keys` name.
+Num emitRandomBits(ArrayRef<Num> keys, Num element);
+
+/// A float type's bit patterns, as integers of its width, to values in its
+/// carrier and back. NaN payloads survive both ways.
+Num decodeFloat(Num bits, const FloatLayout &type);
+Num encodeFloat(Num x, const FloatLayout &type);
+
+FloatLayout layoutOf(Type type);
+
+/// Rounds constants by folding the code that `emitRounding` emits, so that the
+/// bits are those of the generated code. The format must be deterministic.
+DenseElementsAttr foldRounding(DenseElementsAttr values, const Format &format);
+
+} // namespace rp
+
+#endif // RP_EMIT_ROUNDING_H

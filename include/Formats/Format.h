@@ -1,0 +1,105 @@
+#ifndef RP_FORMATS_FORMAT_H
+#define RP_FORMATS_FORMAT_H
+
+#include "llvm/ADT/APFloat.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace rp {
+
+/// Which bit patterns of a float type are not numbers.
+enum class Specials {
+  /// The top exponent holds the infinities and NaNs.
+  IEEE,
+  /// No infinity; the all-ones magnitude is NaN.
+  NanAllOnes,
+  /// No infinity; the pattern of negative zero is NaN.
+  NanNegativeZero,
+  /// Every pattern is a number.
+  None,
+};
+
+/// The fields of a sign-exponent-mantissa encoding.
+struct FloatLayout {
+  int exponentBits;
+  int mantissaBits;
+  int bias;
+  Specials specials;
+
+  /// The IEEE-style layout with these widths.
+  static FloatLayout ieee(int exponentBits, int mantissaBits);
+  /// The layout of a float type, if rp knows the type.
+  static std::optional<FloatLayout> of(const llvm::fltSemantics &semantics);
+
+  int width() const { return 1 + exponentBits + mantissaBits; }
+  /// The exponent of the smallest normal value.
+  int minExponent() const { return 1 - bias; }
+  /// The exponent of the largest finite value.
+  int maxExponent() const;
+  /// The largest finite value, capped at that of a double.
+  double largest() const;
+
+  bool operator==(const FloatLayout &) const = default;
+};
+
+enum class RoundingMode {
+  NearestEven,
+  NearestAway,
+  TowardZero,
+  Up,
+  Down,
+  Odd,
+  Stochastic,
+};
+
+/// How the values of a block share a scale.
+enum class Scaling { None, MX, MXInteger, NVFP4 };
+
+/// A set of values to round to and a way of rounding, such as
+/// `f8E4M3FN+saturate`. docs/formats.md gives the spelling and its meaning.
+struct Format {
+  /// The name without options, in its usual letter case.
+  std::string name;
+  /// The values of the format, or of one element of a block format.
+  FloatLayout layout;
+  Scaling scaling = Scaling::None;
+  /// Whether the name is `eXmY`.
+  bool generic = false;
+  RoundingMode mode = RoundingMode::NearestEven;
+  /// Set by `subnormals` or `flush`.
+  std::optional<bool> subnormals = std::nullopt;
+  bool saturate = false;
+  /// Set by `bias=N`; `layout.bias` then holds N.
+  bool rebiased = false;
+
+  static llvm::Expected<Format> parse(llvm::StringRef text);
+  /// The format that `reduce_precision` rounds to.
+  static Format reducePrecision(int exponentBits, int mantissaBits);
+  /// The format that a conversion to the given float type rounds to.
+  static Format ofType(const llvm::fltSemantics &semantics);
+  /// Every format that has a name of its own.
+  static std::vector<Format> named();
+
+  /// The spelling that `parse` reads back.
+  std::string str() const;
+  bool isReducePrecision() const;
+  bool isBlock() const { return scaling != Scaling::None; }
+  bool isStochastic() const { return mode == RoundingMode::Stochastic; }
+  bool hasSubnormals() const { return subnormals.value_or(!generic); }
+  /// How many values share a scale.
+  int blockSize() const { return scaling == Scaling::NVFP4 ? 16 : 32; }
+  /// The scalar format that a block's scaled elements are rounded to.
+  Format element() const;
+};
+
+/// Prints each named format's range and epsilon as a table.
+void printFormatTable(llvm::raw_ostream &os);
+
+} // namespace rp
+
+#endif // RP_FORMATS_FORMAT_H

@@ -1,0 +1,78 @@
+#include "Emit/Rounding.h"
+
+namespace rp {
+namespace {
+
+constexpr int f32MantissaBits = 23, f32Bias = 127;
+constexpr int f32Infinity = 0x7F800000, f32QuietNan = 0x7FC00000;
+
+/// Where a narrow type's fields lie in relation to those of f32.
+struct Placement {
+  explicit Placement(const FloatLayout &type)
+      : shift(f32MantissaBits - type.mantissaBits),
+        signShift(32 - type.width()), signBit(1 << (type.width() - 1)),
+        rebias((f32Bias - type.bias) << f32MantissaBits),
+        topExponent(((1 << type.exponentBits) - 1) << type.mantissaBits),
+        smallestNormal(std::ldexp(1.0, type.minExponent())) {}
+
+  int shift, signShift, signBit, rebias, topExponent;
+  double smallestNormal;
+};
+
+} // namespace
+
+Num decodeFloat(Num bits, const FloatLayout &type) {
+  if (type.width() >= 32)
+    return bits.asFloat();
+  Placement at(type);
+  bits = bits.resize(32);
+  if (at.rebias == 0)
+    return (bits << at.shift).asFloat();
+
+  Num magnitude = bits & (at.signBit - 1);
+  Num placed = magnitude << at.shift;
+  // Read with the smallest normal exponent, a subnormal is too large by exactly
+  // the smallest normal value.
+  Num subnormal = (placed + (at.rebias + (1 << f32MantissaBits))).asFloat() -
+                  at.smallestNormal;
+  Num wide = select(magnitude < (1 << type.mantissaBits), subnormal.bits(),
+                    placed + at.rebias);
+  if (type.specials == Specials::IEEE)
+    wide = select(magnitude >= at.topExponent, placed | f32Infinity, wide);
+  else if (type.specials == Specials::NanAllOnes)
+    wide = select(magnitude == at.signBit - 1, wide.like(f32QuietNan), wide);
+  else if (type.specials == Specials::NanNegativeZero)
+    wide = select(bits == at.signBit, wide.like(f32QuietNan), wide);
+  return (wide | ((bits & at.signBit) << at.signShift)).asFloat();
+}
+
+Num encodeFloat(Num x, const FloatLayout &type) {
+  Num bits = x.bits();
+  if (type.width() >= 32)
+    return bits;
+  Placement at(type);
+  if (at.rebias == 0)
+    return (bits >> at.shift).resize(type.width());
+
+  Num magnitude = bits & INT32_MAX;
+  // Adding the smallest normal value puts a subnormal's bits in their place.
+  Num subnormal =
+      (magnitude.asFloat() + at.smallestNormal).bits() - (1 << f32MantissaBits);
+  Num placed =
+      select(magnitude.asFloat() < at.smallestNormal, subnormal, magnitude);
+  Num narrow = (placed - at.rebias) >> at.shift;
+  Num special = narrow.like(at.signBit - 1);
+  if (type.specials == Specials::IEEE)
+    special = (magnitude >> at.shift) & (at.signBit - 1);
+  else if (type.specials == Specials::NanNegativeZero)
+    special = narrow.like(at.signBit);
+  if (type.specials != Specials::None)
+    narrow = select(magnitude >= f32Infinity, special, narrow);
+  Num sign = (bits >> at.signShift) & at.signBit;
+  // Negative zero's pattern is the NaN here, so a negated zero stays zero.
+  if (type.specials == Specials::NanNegativeZero)
+    sign = select(narrow == 0, narrow, sign);
+  return (narrow | sign).resize(type.width());
+}
+
+} // namespace rp

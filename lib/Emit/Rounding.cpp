@@ -1,0 +1,252 @@
+#include "Emit/Rounding.h"
+
+#include "mlir/IR/Matchers.h"
+
+namespace rp {
+namespace {
+
+/// One rounding of one vector. It works on bit patterns, which order as the
+/// magnitudes do, so that a carry out of the mantissa steps the exponent.
+class Rounder {
+public:
+  Rounder(Num x, ArrayRef<Num> grid, RandomBits random)
+      : b(x.emitter()), x(x), bits(x.bits()), grid(grid), random(random),
+        width(static_cast<int>(x.width())),
+        mantissaBits(layoutOf(x.elementType()).mantissaBits),
+        magnitudeMask(APInt::getSignedMaxValue(width).getSExtValue()),
+        infinity(magnitudeMask >> mantissaBits << mantissaBits) {}
+
+  Num emit() {
+    Num rounded = b.choose(
+        isMode(RoundingMode::NearestEven),
+        [&] { return roundAs(/*nearestEven=*/true); },
+        [&] { return roundAs(/*nearestEven=*/false); });
+    return select(isNan(x), x, rounded.asFloat());
+  }
+
+private:
+  Num field(Grid::Field which) const { return grid[which].resize(width); }
+  Num isMode(RoundingMode mode) const {
+    return grid[Grid::Mode] == static_cast<int>(mode);
+  }
+  /// Whether a directed mode takes this lane's magnitude up.
+  Num roundsOutward() const {
+    return (isMode(RoundingMode::Up) & (bits >= 0)) |
+           (isMode(RoundingMode::Down) & (bits < 0));
+  }
+
+  Num roundAs(bool nearestEven) {
+    if (!nearestEven && random)
+      noise = b.choose(
+          isMode(RoundingMode::Stochastic),
+          [&] { return random().resize(width) << (width - 32); },
+          [&] { return bits.like(0); });
+
+    // With the carrier's own range, the carry alone makes the infinity, and the
+    // sign can ride along.
+    Num mask = bits.like(-1) << field(Grid::Dropped);
+    Num sameRange =
+        (grid[Grid::TinyBelow] == 0) & (grid[Grid::FlushBelow] == 0) &
+        (grid[Grid::Overflow] == infinity) & (grid[Grid::SignedZero] == 1) &
+        (field(Grid::Largest) == (mask & (infinity - 1)));
+    if (sameRange.constant().value_or(0))
+      return dropBits(bits, field(Grid::Dropped), nearestEven);
+
+    Num magnitude = bits & magnitudeMask;
+    Num rounded = b.choose(
+        grid[Grid::TinyBelow] != 0,
+        [&] { return roundWithTiny(magnitude, nearestEven); },
+        [&] { return dropBits(magnitude, field(Grid::Dropped), nearestEven); });
+    return withSign(limitRange(rounded, magnitude, nearestEven));
+  }
+
+  /// Rounds the lowest `count` bits of `value` to zeros.
+  Num dropBits(Num value, Num count, bool nearestEven) {
+    Num keptMask = value.like(-1) << count;
+    Num low = ~keptMask;
+    // Adding just under half a unit, plus the last kept bit, carries exactly
+    // when nearest-even rounds up.
+    if (nearestEven) {
+      Num lastKept = (value >> count) & (low & 1);
+      return (value + lastKept + (low >> 1)) & keptMask;
+    }
+    Num zero = value.like(0);
+    Num increment = select(isMode(RoundingMode::NearestAway), (low + 1) >> 1,
+                           select(roundsOutward(), low, zero));
+    if (noise)
+      increment = increment | ((noise >> 1) >> (width - 1 - count));
+    // Adding the low mask to the low bits reaches the unit unless they are 0.
+    Num sticky = select(isMode(RoundingMode::Odd), (value & low) + low, zero);
+    return ((value + increment) | sticky) & keptMask;
+  }
+
+  /// Rounds magnitudes of which some may lie among the subnormals.
+  Num roundWithTiny(Num magnitude, bool nearestEven) {
+    auto normal = [&] {
+      return dropBits(magnitude, field(Grid::Dropped), nearestEven);
+    };
+    auto withNormal = [&](Num tiny) {
+      return select(magnitude < field(Grid::TinyBelow), tiny, normal());
+    };
+    if (nearestEven)
+      return b.choose(
+          grid[Grid::Deep] == 0,
+          [&] {
+            // Beside this power of two, the float adder's last place is the
+            // quantum.
+            Num big = (field(Grid::QuantumExponent) << mantissaBits).asFloat();
+            return withNormal(((magnitude.asFloat() + big) - big).bits());
+          },
+          [&] { return withNormal(roundSignificand(magnitude, true)); });
+    // Without mantissa bits, the last kept bit is the exponent's.
+    if (grid[Grid::Dropped].constant().value_or(mantissaBits) < mantissaBits)
+      return roundSignificand(magnitude, false);
+    return withNormal(roundSignificand(magnitude, false));
+  }
+
+  /// Rounds with a bit count of each lane's own.
+  Num roundSignificand(Num magnitude, bool nearestEven) {
+    int64_t implicitBit = int64_t{1} << mantissaBits;
+    Num exponent = max(magnitude >> mantissaBits, magnitude.like(1));
+    Num base = (exponent << mantissaBits) - implicitBit;
+    Num significand = magnitude - base;
+    Num excess = b.choose(
+        grid[Grid::Deep] == 0, [&] { return field(Grid::Dropped); },
+        [&] {
+          Num missing = apply<math::CountLeadingZerosOp>(significand) -
+                        (width - 1 - mantissaBits);
+          return max(field(Grid::Dropped) - missing, missing.like(0));
+        });
+    Num wanted = max(field(Grid::QuantumExponent) - exponent, excess);
+    Num count = min(wanted, wanted.like(width - 2));
+    // Far below the quantum only stochastic rounding still reads the value.
+    if (noise && !nearestEven)
+      significand =
+          select(isMode(RoundingMode::Stochastic),
+                 significand >> min(wanted - count, count), significand);
+    Num rounded = dropBits(significand, count, nearestEven);
+    // A value below the quantum has become zero or the quantum.
+    Num quantumExponent = field(Grid::QuantumExponent) - mantissaBits;
+    Num quantum = max(quantumExponent, quantumExponent.like(0)) << mantissaBits;
+    Num restored = select(count > mantissaBits + 1, quantum, base + rounded);
+    return select(rounded == 0, rounded, restored);
+  }
+
+  Num limitRange(Num rounded, Num magnitude, bool nearestEven) {
+    Num largest = field(Grid::Largest), overflow = field(Grid::Overflow);
+    if ((largest == overflow).constant().value_or(0)) {
+      rounded = min(rounded, largest);
+    } else {
+      // A finite value that is rounded inward stops at the largest one.
+      if (!nearestEven) {
+        Num unbounded = isMode(RoundingMode::NearestAway) |
+                        isMode(RoundingMode::Stochastic) | roundsOutward();
+        overflow =
+            select(unbounded | (magnitude == infinity), overflow, largest);
+      }
+      rounded = select(rounded > largest, overflow, rounded);
+    }
+    if (grid[Grid::FlushBelow].constant() == 0)
+      return rounded;
+    return select(rounded < field(Grid::FlushBelow), rounded.like(0), rounded);
+  }
+
+  Num withSign(Num magnitude) {
+    Num isSigned = (grid[Grid::SignedZero] == 1) | (magnitude != 0);
+    return select(isSigned, magnitude | (bits & ~magnitudeMask), magnitude);
+  }
+
+  Emitter &b;
+  Num x, bits;
+  ArrayRef<Num> grid;
+  RandomBits random;
+  /// Random bits from the top down; zero unless the mode is stochastic.
+  Num noise;
+  int width, mantissaBits;
+  int64_t magnitudeMask, infinity;
+};
+
+/// The finalizer of SplitMix64.
+Num mix64(Num x) {
+  x = (x ^ (x >> 30)) * static_cast<int64_t>(0xBF58476D1CE4E5B9);
+  x = (x ^ (x >> 27)) * static_cast<int64_t>(0x94D049BB133111EB);
+  return x ^ (x >> 31);
+}
+
+} // namespace
+
+FloatLayout layoutOf(Type type) {
+  return Format::ofType(cast<FloatType>(type).getFloatSemantics()).layout;
+}
+
+Num emitRounding(Num x, FloatType type, ArrayRef<Num> grid, RandomBits random) {
+  Num rounded = Rounder(x, grid, random).emit();
+  // The smallest types may lack the infinity or the NaN that overflow gives.
+  return type.getWidth() < 16
+             ? select(isNan(x), x, emitConversion(rounded, type))
+             : rounded;
+}
+
+Num emitRounding(Num x, FloatType type, const Format &format,
+                 RandomBits random) {
+  Nums grid;
+  for (int64_t field :
+       Grid::resolve(format, operandLayoutFor(layoutOf(type))).fields)
+    grid.push_back(x.emitter().integer(field));
+  return emitRounding(x, type, grid, format.isStochastic() ? random : nullptr);
+}
+
+Num emitConversion(Num x, FloatType type) {
+  if (type.getWidth() >= 32)
+    return toFloat(x, type.getWidth());
+  // What has been rounded to a narrower type is exact in f32.
+  Format format = Format::ofType(type.getFloatSemantics());
+  Num rounded =
+      toFloat(emitRounding(x, cast<FloatType>(x.elementType()), format), 32);
+  // The NaN that the type's encoding holds: a quiet one, or with no NaN at all
+  // a zero, as in ml_dtypes.
+  Num bits = rounded.bits();
+  Num nan =
+      format.layout.specials == Specials::None
+          ? ~bits & INT32_MIN
+          : (bits | (1 << 22)) & (-1 << (23 - format.layout.mantissaBits));
+  return select(isNan(rounded), nan.asFloat(), rounded);
+}
+
+Num emitRandomBits(ArrayRef<Num> keys, Num element) {
+  Num key = keys.front().like(0);
+  for (Num part : keys)
+    key = mix64(key + part + static_cast<int64_t>(0x9E3779B97F4A7C15));
+  // Wellons' lowbias32 hash, with half of the key entering each of its rounds.
+  Num x = element.resize(32) + key.resize(32);
+  x = (x ^ (x >> 16)) * 0x7FEB352D;
+  x = (x ^ (x >> 15) ^ (key >> 32).resize(32)) * int64_t{0x846CA68B};
+  return x ^ (x >> 16);
+}
+
+DenseElementsAttr foldRounding(DenseElementsAttr values, const Format &format) {
+  auto type = cast<FloatType>(values.getElementType());
+  FloatLayout layout = layoutOf(type);
+  SmallVector<APInt> patterns;
+  for (const APFloat &value : values.getValues<APFloat>()) {
+    patterns.push_back(value.bitcastToAPInt());
+    if (values.isSplat())
+      break;
+  }
+
+  Block scratch;
+  Emitter b(UnknownLoc::get(type.getContext()), scratch);
+  Num bits = b.constant(DenseElementsAttr::get(
+      VectorType::get(std::ssize(patterns), b.getIntegerType(layout.width())),
+      patterns));
+  Num rounded = emitRounding(decodeFloat(bits, layout), type, format);
+  DenseIntElementsAttr folded;
+  if (!matchPattern(encodeFloat(rounded, layout).value(), m_Constant(&folded)))
+    return {};
+  SmallVector<APFloat> results;
+  for (const APInt &pattern : folded)
+    results.emplace_back(type.getFloatSemantics(), pattern);
+  return DenseElementsAttr::get(values.getType(), results);
+}
+
+} // namespace rp
