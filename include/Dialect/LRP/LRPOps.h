@@ -1,0 +1,46 @@
+#ifndef RP_DIALECT_LRP_LRPOPS_H
+#define RP_DIALECT_LRP_LRPOPS_H
+
+#include "Dialect/RP/RPOps.h"
+
+namespace rp::lrp {
+
+using Effects = SmallVectorImpl<MemoryEffects::EffectInstance>;
+void getTwinEffects(Operation *op, Effects &effects);
+LogicalResult verifyTwin(Operation *op);
+/// How many values the op's first region returns.
+unsigned countReturned(Operation *op);
+
+} // namespace rp::lrp
+
+#include "Dialect/LRP/LRPDialect.h.inc"
+#include "Dialect/LRP/LRPInterfaces.h.inc"
+#define GET_OP_CLASSES
+#include "Dialect/LRP/LRPOps.h.inc"
+
+namespace rp::lrp {
+
+/// The attributes that say what a function's arguments are.
+constexpr StringLiteral paramAttrName = "lrp.param";
+constexpr StringLiteral outputAttrName = "lrp.output";
+constexpr StringLiteral arenaAttrName = "lrp.arena";
+
+/// Temporaries lie at multiples of this many bytes within the arena.
+constexpr int64_t bufferAlignment = 64;
+
+/// Builds the twin of the `rp` op, and moves the op's regions into it.
+TwinOp createTwin(OpBuilder &builder, Operation *op, ValueRange inputs,
+                  ValueRange outputs);
+
+/// Fills `block` with the tensor-level work of `twin`: an argument for each
+/// input, the `rp` op or a fusion's ops, and a return of a value for each
+/// output.
+void buildTensorForm(TwinOp twin, Block &block);
+
+/// Whether `twin` still computes the same when input `input` and output
+/// `output` are one buffer.
+bool canShareBuffer(TwinOp twin, unsigned input, unsigned output);
+
+} // namespace rp::lrp
+
+#endif // RP_DIALECT_LRP_LRPOPS_H

@@ -1,0 +1,55 @@
+#ifndef RP_DIALECT_RP_BUILDING_H
+#define RP_DIALECT_RP_BUILDING_H
+
+#include "Dialect/RP/RPOps.h"
+
+namespace rp {
+
+/// Builds `rp` ops in few words, for passes that spell one op out as several.
+class TensorBuilder : public ImplicitLocOpBuilder {
+public:
+  using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
+  /// Inserts before `op`, at its location.
+  explicit TensorBuilder(Operation *op)
+      : ImplicitLocOpBuilder(op->getLoc(), op) {}
+
+  template <typename Op, typename... Args>
+  Value make(Args &&...args) {
+    return Op::create(*this, std::forward<Args>(args)...)->getResult(0);
+  }
+
+  /// A constant of `type` whose elements are all `element`.
+  Value splat(Type type, Attribute element);
+  /// A constant of the type of `like`.
+  Value real(Value like, double value);
+  Value integer(Value like, int64_t value);
+
+  Value compare(Direction direction, Value lhs, Value rhs);
+  Value convert(Value x, Type element);
+  Value bitcast(Value x, Type element);
+  Value reshape(Value x, ArrayRef<int64_t> shape);
+  Value broadcast(Value x, ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
+  /// The elements from `start` to `limit` along `dim`.
+  Value slice(Value x, int64_t dim, int64_t start, int64_t limit);
+  /// `rp.reduce_precision` where that is what the format means, else
+  /// `rp.round`.
+  Value round(Value x, const Format &format);
+  /// Reduces with the binary op of this name.
+  Value reduce(StringRef combiner, Value x, Value init, ArrayRef<int64_t> dims);
+  /// A copy of the dot or convolution `op` on other operands, with no tags or
+  /// algorithm, whose result has elements of type `element`.
+  Operation *plainContraction(Operation *op, Value lhs, Value rhs,
+                              Type element);
+};
+
+/// The element that `value` repeats, if it is a splat constant or a broadcast
+/// or reshape of one.
+Attribute getSplatElement(Value value);
+
+/// Replaces `loop` by one over `inputs`, into which its regions move. The
+/// caller adapts their arguments and returns, and erases `loop`.
+WhileOp rebuildWhile(OpBuilder &builder, WhileOp loop, ValueRange inputs);
+
+} // namespace rp
+
+#endif // RP_DIALECT_RP_BUILDING_H

@@ -1,0 +1,82 @@
+// Sums of products. docs/precision.md says what the attributes do.
+
+defvar RP_PrecisionAttributes = (ins OptionalAttr<RP_PrecisionConfig>:$precision_config,
+                                     OptionalAttr<RP_DotAlgorithm>:$algorithm,
+                                     OptionalAttr<StrAttr>:$accumulate,
+                                     OptionalAttr<I64Attr>:$seed,
+                                     OptionalAttr<I64Attr>:$site);
+
+// The operands decide the result's shape; its element type is free, and that of
+// `lhs` unless a builder is told otherwise.
+class RP_ContractionOp<string mnemonic, string text, dag own>
+    : RP_Op<mnemonic, text, [Pure, RP_Inferred]> {
+  let description = [{
+    `precision_config` and `algorithm` split f32 operands into narrower pieces.
+    `accumulate` names a format that the running sum is rounded to after every
+    product; a stochastic one draws its bits as `rp.round` does.
+  }];
+  let tensors = (ins RP_Tensor:$lhs, RP_Tensor:$rhs, Optional<RP_IntTensor>:$run_count);
+  let attributes = !con(own, RP_PrecisionAttributes);
+  let extraClassDeclaration = [{
+    static bool isCompatibleReturnTypes(::mlir::TypeRange l, ::mlir::TypeRange r) {
+      return ::mlir::succeeded(::mlir::verifyCompatibleShapes(l, r));
+    }
+  }];
+}
+
+defvar RP_DotTail = [{
+  `` custom<DotPrecision>($precision_config, $algorithm) (`count` $run_count^)? attr-dict `:`
+  functional-type(operands, results)
+}];
+
+def RP_DotGeneralOp : RP_ContractionOp<"dot_general",
+    "Product over any batch and contracting dimensions",
+    (ins RP_DotDimensions:$dot_dimension_numbers)> {
+  let assemblyFormat = !strconcat("$lhs `,` $rhs `,` custom<DotDimensions>($dot_dimension_numbers)", RP_DotTail);
+  let builders = [OpBuilder<(ins "::mlir::Value":$lhs, "::mlir::Value":$rhs,
+                                 "DotDimensionsAttr":$dimensions), [{
+    build($_builder, $_state, lhs, rhs, ::mlir::Value(), dimensions, {}, {}, {}, {}, {});
+  }]>];
+}
+
+def RP_DotOp : RP_ContractionOp<"dot", "Product of vectors and matrices", (ins)> {
+  let assemblyFormat = !strconcat("$lhs `,` $rhs", RP_DotTail);
+}
+
+def RP_ConvolutionOp : RP_ContractionOp<"convolution",
+    "Convolution of any rank and layout, with groups",
+    (ins OptionalAttr<DenseI64ArrayAttr>:$window_strides,
+         OptionalAttr<I64ElementsAttr>:$padding,
+         OptionalAttr<DenseI64ArrayAttr>:$lhs_dilation,
+         OptionalAttr<DenseI64ArrayAttr>:$rhs_dilation,
+         OptionalAttr<DenseBoolArrayAttr>:$window_reversal,
+         RP_ConvDimensions:$dimension_numbers,
+         DefaultValuedAttr<I64Attr, "1">:$feature_group_count,
+         DefaultValuedAttr<I64Attr, "1">:$batch_group_count)> {
+  let assemblyFormat = [{
+    `(` operands `)` `dim_numbers` `=` custom<ConvDimensions>($dimension_numbers) `,`
+    `window` `=` `{` custom<ConvWindow>($window_strides, $padding, $lhs_dilation,
+                                        $rhs_dilation, $window_reversal) `}`
+    attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def RP_GemmBiasOp : RP_Op<"gemm_bias", "alpha * dot(lhs, rhs) + beta * bias", [Pure, RP_Inferred]> {
+  let description = [{
+    Has the bits of the separate ops: the dot, both products and the sum each
+    round. A factor of 1 is not applied. `bias` has the result's shape, or its
+    trailing dimensions and is repeated along the others.
+  }];
+  let tensors = (ins RP_FloatTensor:$lhs, RP_FloatTensor:$rhs, RP_FloatTensor:$bias);
+  let attributes = !con((ins RP_DotDimensions:$dot_dimension_numbers,
+                             F64Attr:$alpha, F64Attr:$beta), RP_PrecisionAttributes);
+  let assemblyFormat = [{
+    $lhs `,` $rhs `,` $bias `,` custom<DotDimensions>($dot_dimension_numbers) ``
+    custom<DotPrecision>($precision_config, $algorithm) attr-dict `:`
+    functional-type(operands, results)
+  }];
+  let extraClassDeclaration = [{
+    /// Builds the separate ops and returns their result.
+    ::mlir::Value decompose(::mlir::OpBuilder &builder);
+  }];
+}

@@ -1,0 +1,49 @@
+#ifndef RP_DIALECT_RP_PRECISION_H
+#define RP_DIALECT_RP_PRECISION_H
+
+#include "Dialect/RP/RPOps.h"
+
+namespace rp {
+
+/// How an operand becomes pieces whose sum approaches it: each piece but the
+/// last is the remainder truncated, and the last is the remainder rounded.
+struct Split {
+  /// The pieces' format; without one, the only piece is the value itself.
+  std::optional<Format> format;
+  int pieces = 1;
+
+  /// The format, with its mode, that gives this piece.
+  Format formatOf(int piece) const;
+};
+
+/// What the tags, algorithm and accumulator format of a dot or convolution
+/// amount to.
+struct PrecisionPlan {
+  static PrecisionPlan of(Operation *op);
+
+  /// The (lhs piece, rhs piece) pairs that are multiplied, largest first.
+  SmallVector<std::pair<int, int>> products() const;
+
+  /// The element type that products are formed and summed in.
+  Type sumType;
+  Split lhs, rhs;
+  /// Piece i meets piece j where i + j is below this.
+  int depth = 1;
+  /// The running sum is rounded to this after every product, in index order.
+  std::optional<Format> accumulator;
+};
+
+/// Parses a format for a running sum, or says why it cannot be one.
+llvm::Expected<Format> parseAccumulatorFormat(StringRef text);
+
+/// The names of the attributes that every contraction has.
+constexpr StringLiteral precisionAttrName = "precision_config";
+constexpr StringLiteral algorithmAttrName = "algorithm";
+constexpr StringLiteral accumulateAttrName = "accumulate";
+constexpr StringLiteral seedAttrName = "seed";
+constexpr StringLiteral siteAttrName = "site";
+void copyPrecision(Operation *from, Operation *to);
+
+} // namespace rp
+
+#endif // RP_DIALECT_RP_PRECISION_H

@@ -1,0 +1,84 @@
+#ifndef RP_DIALECT_RP_RPATTRIBUTES_TD
+#define RP_DIALECT_RP_RPATTRIBUTES_TD
+
+include "Dialect/RP/RPBase.td"
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+
+class RP_Enum<string name, string summary, list<string> cases>
+    : I32Enum<name, summary,
+              !foreach(i, !range(cases), I32EnumCase<cases[i], i>)> {
+  let cppNamespace = "::rp";
+}
+
+def RP_Direction : RP_Enum<"Direction", "comparison direction",
+                           ["EQ", "NE", "GE", "GT", "LE", "LT"]>;
+def RP_DirectionAttr : EnumAttr<RP_Dialect, RP_Direction, "comparison_direction">;
+
+def RP_Ordering : RP_Enum<"Ordering", "comparison type",
+                          ["NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"]>;
+def RP_OrderingAttr : EnumAttr<RP_Dialect, RP_Ordering, "comparison_type">;
+
+def RP_Precision : RP_Enum<"Precision", "precision tag",
+                           ["DEFAULT", "HIGH", "HIGHEST"]>;
+def RP_PrecisionAttr : EnumAttr<RP_Dialect, RP_Precision, "precision"> {
+  let assemblyFormat = "custom<PrecisionTag>($value)";
+}
+def RP_PrecisionConfig : TypedArrayAttrBase<RP_PrecisionAttr, "precision tags">;
+
+class RP_Attr<string name, string attrMnemonic> : AttrDef<RP_Dialect, name> {
+  let mnemonic = attrMnemonic;
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def RP_Dims : OptionalArrayRefParameter<"int64_t"> {
+  let parser = "::rp::parseDims($_parser)";
+  let printer = "::rp::printDims($_printer, $_self)";
+}
+def RP_Dim : DefaultValuedParameter<"int64_t", "0">;
+
+def RP_DotDimensions : RP_Attr<"DotDimensions", "dot"> {
+  let parameters = (ins RP_Dims:$lhs_batching_dimensions,
+                        RP_Dims:$rhs_batching_dimensions,
+                        RP_Dims:$lhs_contracting_dimensions,
+                        RP_Dims:$rhs_contracting_dimensions);
+}
+
+def RP_DotAlgorithm : RP_Attr<"DotAlgorithm", "dot_algorithm"> {
+  let parameters = (ins "::mlir::Type":$lhs_precision_type,
+                        "::mlir::Type":$rhs_precision_type,
+                        "::mlir::Type":$accumulation_type,
+                        "int64_t":$lhs_component_count,
+                        "int64_t":$rhs_component_count,
+                        "int64_t":$num_primitive_operations,
+                        "bool":$allow_imprecise_accumulation);
+  let genVerifyDecl = 1;
+}
+
+// Each list gives the dimension that plays each role: the two lettered roles,
+// then the spatial ones in order.
+def RP_ConvDimensions : RP_Attr<"ConvDimensions", "conv"> {
+  let parameters = (ins ArrayRefParameter<"int64_t", "b, f, 0, 1, ...">:$input,
+                        ArrayRefParameter<"int64_t", "i, o, 0, 1, ...">:$kernel,
+                        ArrayRefParameter<"int64_t", "b, f, 0, 1, ...">:$output);
+  let assemblyFormat = ?;
+  let hasCustomAssemblyFormat = 1;
+}
+
+def RP_GatherDimensions : RP_Attr<"GatherDimensions", "gather"> {
+  let parameters = (ins RP_Dims:$offset_dims, RP_Dims:$collapsed_slice_dims,
+                        RP_Dims:$operand_batching_dims,
+                        RP_Dims:$start_indices_batching_dims,
+                        RP_Dims:$start_index_map, RP_Dim:$index_vector_dim);
+}
+
+def RP_ScatterDimensions : RP_Attr<"ScatterDimensions", "scatter"> {
+  let parameters = (ins RP_Dims:$update_window_dims,
+                        RP_Dims:$inserted_window_dims,
+                        RP_Dims:$input_batching_dims,
+                        RP_Dims:$scatter_indices_batching_dims,
+                        RP_Dims:$scatter_dims_to_operand_dims,
+                        RP_Dim:$index_vector_dim);
+}
+
+#endif // RP_DIALECT_RP_RPATTRIBUTES_TD

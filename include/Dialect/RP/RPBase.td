@@ -1,0 +1,72 @@
+#ifndef RP_DIALECT_RP_RPBASE_TD
+#define RP_DIALECT_RP_RPBASE_TD
+
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def RP_Dialect : Dialect {
+  let name = "rp";
+  let cppNamespace = "::rp";
+  let summary = "Tensor ops whose every rounding is kept";
+  let description = [{
+    The ops have StableHLO's names, syntax and semantics, on static shapes.
+    `rp.round`, `rp.fusion` and `rp.gemm_bias` are the dialect's own.
+  }];
+  let useDefaultAttributePrinterParser = 1;
+  let hasConstantMaterializer = 1;
+  // Folding a rounding runs the rounding emitter on constants.
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
+class RP_Element<string predicate, string summary>
+    : Type<CPred<"::rp::" # predicate # "($_self)">, summary>;
+
+def RP_Bool : RP_Element<"isBool", "i1">;
+def RP_Int : RP_Element<"isInteger", "integer">;
+def RP_Float : RP_Element<"isFloat", "floating-point">;
+def RP_Complex : RP_Element<"isComplex", "complex">;
+
+class RP_TensorOf<list<Type> elements> : StaticShapeTensorOf<elements>;
+
+def RP_Tensor : RP_TensorOf<[RP_Bool, RP_Int, RP_Float, RP_Complex]>;
+def RP_BoolTensor : RP_TensorOf<[RP_Bool]>;
+def RP_IntTensor : RP_TensorOf<[RP_Int]>;
+def RP_BitsTensor : RP_TensorOf<[RP_Bool, RP_Int]>;
+def RP_FloatTensor : RP_TensorOf<[RP_Float]>;
+def RP_InexactTensor : RP_TensorOf<[RP_Float, RP_Complex]>;
+def RP_NumberTensor : RP_TensorOf<[RP_Int, RP_Float, RP_Complex]>;
+
+class RP_Trait<string name> : NativeOpTrait<name> { let cppNamespace = "::rp"; }
+
+// Checks the constraints in `inferReturnTypes`, which builders share.
+def RP_Inferred : TraitList<[InferTypeOpAdaptor, RP_Trait<"Inferred">]>;
+
+// Each result element depends on the operands' elements at its own index.
+def RP_Pointwise : RP_Trait<"Pointwise">;
+
+class RP_PlainOp<string mnemonic, list<Trait> traits = []>
+    : Op<RP_Dialect, mnemonic, traits>;
+
+// An op that has a twin in `lrp`, which is derived from these fields.
+class RP_Op<string mnemonic, string text, list<Trait> traits = []>
+    : RP_PlainOp<mnemonic, traits> {
+  dag tensors = (ins);
+  dag attributes = (ins);
+  // How many of the twin's operands are outputs, as C++.
+  code outputCount = "1";
+
+  let summary = text;
+  let arguments = !con(tensors, attributes);
+  let results = (outs RP_Tensor:$result);
+}
+
+// An op with a result for each value that its first region returns.
+class RP_RegionOp<string mnemonic, string text, list<Trait> traits = []>
+    : RP_Op<mnemonic, text, !listconcat([RecursiveMemoryEffects], traits)> {
+  let results = (outs Variadic<RP_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let outputCount = "::rp::lrp::countReturned(*this)";
+}
+
+#endif // RP_DIALECT_RP_RPBASE_TD

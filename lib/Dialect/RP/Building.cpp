@@ -1,0 +1,107 @@
+#include "Dialect/RP/Building.h"
+
+#include "Dialect/RP/Precision.h"
+#include "mlir/IR/Matchers.h"
+
+namespace rp {
+
+Value TensorBuilder::splat(Type type, Attribute element) {
+  return make<ConstantOp>(
+      DenseElementsAttr::get(cast<ShapedType>(type), element));
+}
+
+Value TensorBuilder::real(Value like, double value) {
+  return splat(like.getType(), getFloatAttr(elementOf(like), value));
+}
+
+Value TensorBuilder::integer(Value like, int64_t value) {
+  Type element = elementOf(like);
+  return splat(
+      like.getType(),
+      getIntegerAttr(element, APInt(64, value).sextOrTrunc(bitsOf(element))));
+}
+
+Value TensorBuilder::compare(Direction direction, Value lhs, Value rhs) {
+  return make<CompareOp>(lhs, rhs, direction, OrderingAttr());
+}
+
+Value TensorBuilder::convert(Value x, Type element) {
+  return elementOf(x) == element ? x
+                                 : make<ConvertOp>(typeOf(x).clone(element), x);
+}
+
+Value TensorBuilder::bitcast(Value x, Type element) {
+  return make<BitcastConvertOp>(typeOf(x).clone(element), x);
+}
+
+Value TensorBuilder::reshape(Value x, ArrayRef<int64_t> shape) {
+  return shapeOf(x) == shape ? x : make<ReshapeOp>(typeOf(x).clone(shape), x);
+}
+
+Value TensorBuilder::broadcast(Value x, ArrayRef<int64_t> shape,
+                               ArrayRef<int64_t> dims) {
+  return make<BroadcastInDimOp>(typeOf(x).clone(shape), x, dims);
+}
+
+Value TensorBuilder::slice(Value x, int64_t dim, int64_t start, int64_t limit) {
+  if (limit - start == shapeOf(x)[dim])
+    return x;
+  Dims starts(rankOf(x), 0), limits(shapeOf(x));
+  starts[dim] = start;
+  limits[dim] = limit;
+  return make<SliceOp>(x, starts, limits, Dims(rankOf(x), 1));
+}
+
+Value TensorBuilder::round(Value x, const Format &format) {
+  if (format.isReducePrecision())
+    return make<ReducePrecisionOp>(x, format.layout.exponentBits,
+                                   format.layout.mantissaBits);
+  return make<RoundOp>(x, format);
+}
+
+Value TensorBuilder::reduce(StringRef combiner, Value x, Value init,
+                            ArrayRef<int64_t> dims) {
+  auto op = ReduceOp::create(
+      *this, typeOf(x).clone(pick(shapeOf(x), otherDims(rankOf(x), dims))), x,
+      init, dims);
+  InsertionGuard guard(*this);
+  Type scalar = init.getType();
+  Block *body =
+      createBlock(&op.getBody(), {}, {scalar, scalar}, {getLoc(), getLoc()});
+  Operation *combined = OpBuilder::create(getLoc(), getStringAttr(combiner),
+                                          body->getArguments(), scalar);
+  ReturnOp::create(*this, combined->getResults());
+  return op.getResult(0);
+}
+
+Operation *TensorBuilder::plainContraction(Operation *op, Value lhs, Value rhs,
+                                           Type element) {
+  Operation *copy = op->clone();
+  copy->setOperand(0, lhs);
+  copy->setOperand(1, rhs);
+  copy->getResult(0).setType(typeOf(op->getResult(0)).clone(element));
+  copy->removeAttr(precisionAttrName);
+  copy->removeAttr(algorithmAttrName);
+  return insert(copy);
+}
+
+Attribute getSplatElement(Value value) {
+  while (isa_and_present<BroadcastInDimOp, ReshapeOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  SplatElementsAttr splat;
+  return matchPattern(value, m_Constant(&splat))
+             ? splat.getSplatValue<Attribute>()
+             : Attribute();
+}
+
+WhileOp rebuildWhile(OpBuilder &builder, WhileOp loop, ValueRange inputs) {
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPoint(loop);
+  auto rebuilt =
+      WhileOp::create(builder, loop.getLoc(), inputs.getTypes(), inputs);
+  rebuilt.getCond().takeBody(loop.getCond());
+  rebuilt.getBody().takeBody(loop.getBody());
+  return rebuilt;
+}
+
+} // namespace rp

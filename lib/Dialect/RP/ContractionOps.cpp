@@ -1,0 +1,179 @@
+#include "Check.h"
+#include "Dialect/RP/Precision.h"
+
+namespace rp {
+namespace {
+
+template <typename Adaptor>
+LogicalResult checkPrecision(const Check &check, Adaptor op) {
+  ArrayAttr tags = op.getPrecisionConfigAttr();
+  if (tags && !tags.empty())
+    RP_REQUIRE(check.length("precision tags", tags.size(), 2));
+  if (std::optional<StringRef> text = op.getAccumulate())
+    if (llvm::Error error = parseAccumulatorFormat(*text).takeError())
+      return check.fail("has a bad 'accumulate': ",
+                        llvm::toString(std::move(error)));
+  if (op.getAlgorithm() || op.getAccumulate())
+    for (Value operand : {op.getLhs(), op.getRhs()})
+      if (!isFloat(elementOf(operand)))
+        return check.fail(
+            "takes an algorithm or an accumulator format on floats, not on ",
+            elementOf(operand));
+  return success();
+}
+
+template <typename Adaptor>
+LogicalResult checkRunCount(const Check &check, Adaptor op) {
+  Value count = op.getRunCount();
+  return !count
+             ? success()
+             : check.type("a run count", count.getType(),
+                          scalarOf(IntegerType::get(count.getContext(), 64)));
+}
+
+template <typename Adaptor>
+LogicalResult inferDot(const Check &check, Adaptor op, DotDimensionsAttr dims,
+                       SmallVectorImpl<Type> &results) {
+  RP_REQUIRE(checkPrecision(check, op));
+  ArrayRef<int64_t> lhs = shapeOf(op.getLhs()), rhs = shapeOf(op.getRhs());
+  ArrayRef<int64_t> lhsBatch = dims.getLhsBatchingDimensions(),
+                    rhsBatch = dims.getRhsBatchingDimensions();
+  ArrayRef<int64_t> lhsSummed = dims.getLhsContractingDimensions(),
+                    rhsSummed = dims.getRhsContractingDimensions();
+  RP_REQUIRE(check.dims("lhs dimensions", joined(lhsBatch, lhsSummed),
+                        std::ssize(lhs)));
+  RP_REQUIRE(check.dims("rhs dimensions", joined(rhsBatch, rhsSummed),
+                        std::ssize(rhs)));
+  for (auto [verb, left, right] : {std::tuple{"batches", lhsBatch, rhsBatch},
+                                   {"contracts", lhsSummed, rhsSummed}}) {
+    if (left.size() != right.size())
+      return check.fail(verb, " ", left.size(), " lhs dimensions with ",
+                        right.size(), " rhs dimensions");
+    for (auto [l, r] : llvm::zip(left, right))
+      if (lhs[l] != rhs[r])
+        return check.fail(verb, " dimension ", l, " of size ", lhs[l],
+                          " with dimension ", r, " of size ", rhs[r]);
+  }
+  return infers(
+      results,
+      joined(pick(lhs, lhsBatch),
+             pick(lhs, otherDims(std::ssize(lhs), lhsBatch, lhsSummed)),
+             pick(rhs, otherDims(std::ssize(rhs), rhsBatch, rhsSummed))),
+      elementOf(op.getLhs()));
+}
+
+DotDimensionsAttr matrixDimensions(Value lhs) {
+  return DotDimensionsAttr::get(lhs.getContext(), {}, {}, {rankOf(lhs) - 1},
+                                {0});
+}
+
+template <typename Op>
+Check::WindowAttributes windowOf(Op op, ArrayRef<int64_t> sizes) {
+  return {sizes,
+          op.getWindowStrides(),
+          op.getLhsDilation(),
+          op.getRhsDilation(),
+          op.getPadding(),
+          op.getWindowReversal()};
+}
+
+} // namespace
+
+DotDimensionsAttr getDotDimensions(Operation *op) {
+  if (auto general = dyn_cast<DotGeneralOp>(op))
+    return general.getDotDimensionNumbers();
+  return matrixDimensions(op->getOperand(0));
+}
+
+RP_INFER(DotGeneralOp) {
+  RP_REQUIRE(checkRunCount(check, op));
+  return inferDot(check, op, op.getDotDimensionNumbers(), results);
+}
+
+RP_INFER(DotOp) {
+  RP_REQUIRE(checkRunCount(check, op));
+  for (Value operand : {op.getLhs(), op.getRhs()})
+    if (rankOf(operand) != 1 && rankOf(operand) != 2)
+      return check.fail("takes vectors and matrices, not ", operand.getType());
+  return inferDot(check, op, matrixDimensions(op.getLhs()), results);
+}
+
+RP_INFER(GemmBiasOp) {
+  RP_REQUIRE(inferDot(check, op, op.getDotDimensionNumbers(), results));
+  auto product = cast<ShapedType>(results.front());
+  Value bias = op.getBias();
+  results.front() = product.clone(elementOf(bias));
+  return check.type(
+      "a bias", bias.getType(),
+      typeOf(bias).clone(product.getShape().take_back(rankOf(bias))));
+}
+
+Value GemmBiasOp::decompose(OpBuilder &builder) {
+  ImplicitLocOpBuilder b(getLoc(), builder);
+  auto scaled = [&](Value x, FloatAttr factor) -> Value {
+    if (factor.getValueAsDouble() == 1)
+      return x;
+    Attribute element = b.getFloatAttr(elementOf(x), factor.getValueAsDouble());
+    return MultiplyOp::create(
+        b, x,
+        ConstantOp::create(b, DenseElementsAttr::get(typeOf(x), element)));
+  };
+  auto dot =
+      DotGeneralOp::create(b, getLhs(), getRhs(), getDotDimensionNumbers());
+  dot.getResult().setType(getType());
+  copyPrecision(*this, dot);
+  Value bias = getBias();
+  if (bias.getType() != getType())
+    bias = BroadcastInDimOp::create(
+        b, getType(), bias, sequence(rankOf(bias), rankOf(dot) - rankOf(bias)));
+  Value product = scaled(dot, getAlphaAttr());
+  return AddOp::create(b, product, scaled(bias, getBetaAttr()));
+}
+
+Window getWindow(ConvolutionOp op) {
+  return windowOf(op, pick(shapeOf(op.getRhs()),
+                           op.getDimensionNumbers().getKernel().drop_front(2)))
+      .get();
+}
+
+RP_INFER(ConvolutionOp) {
+  RP_REQUIRE(checkPrecision(check, op));
+  RP_REQUIRE(checkRunCount(check, op));
+  ConvDimensionsAttr dims = op.getDimensionNumbers();
+  int64_t rank = rankOf(op.getLhs());
+  RP_REQUIRE(check.atLeast("ranks", rank, 2));
+  RP_REQUIRE(check.length("kernel dimensions", rankOf(op.getRhs()), rank));
+  for (ArrayRef<int64_t> roles :
+       {dims.getInput(), dims.getKernel(), dims.getOutput()}) {
+    RP_REQUIRE(check.length("dimension labels", roles.size(), rank));
+    RP_REQUIRE(check.dims("dimension labels", roles, rank));
+  }
+  Dims input = pick(shapeOf(op.getLhs()), dims.getInput());
+  Dims kernel = pick(shapeOf(op.getRhs()), dims.getKernel());
+  auto featureGroups = static_cast<int64_t>(op.getFeatureGroupCount());
+  auto batchGroups = static_cast<int64_t>(op.getBatchGroupCount());
+  RP_REQUIRE(check.atLeast("group counts", {featureGroups, batchGroups}, 1));
+  if (featureGroups > 1 && batchGroups > 1)
+    return check.fail("has both feature groups and batch groups");
+  if (input[1] % featureGroups != 0 || input[1] / featureGroups != kernel[0])
+    return check.fail("has ", input[1],
+                      " input features, but its kernel takes ", kernel[0],
+                      " in each of ", featureGroups, " groups");
+  if (input[0] % batchGroups != 0)
+    return check.fail("cannot split a batch of ", input[0], " into ",
+                      batchGroups, " groups");
+  if (kernel[1] % (featureGroups * batchGroups) != 0)
+    return check.fail("cannot split ", kernel[1], " output features into ",
+                      featureGroups * batchGroups, " groups");
+
+  Check::WindowAttributes window = windowOf(op, ArrayRef(kernel).drop_front(2));
+  RP_REQUIRE(check.window(window, ArrayRef(input).drop_front(2)));
+  Dims shape(rank);
+  shape[dims.getOutput()[0]] = input[0] / batchGroups;
+  shape[dims.getOutput()[1]] = kernel[1];
+  for (auto [i, dim] : llvm::enumerate(window.get()))
+    shape[dims.getOutput()[i + 2]] = dim.count(input[i + 2]);
+  return infers(results, shape, elementOf(op.getLhs()));
+}
+
+} // namespace rp

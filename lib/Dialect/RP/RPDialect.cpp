@@ -1,0 +1,48 @@
+#include "Syntax.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Transforms/InliningUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include "Dialect/RP/RPDialect.cpp.inc"
+#include "Dialect/RP/RPEnums.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "Dialect/RP/RPAttributes.cpp.inc"
+
+namespace rp {
+namespace {
+
+struct Inliner : DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+  bool isLegalToInline(Region *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+};
+
+} // namespace
+
+void RPDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "Dialect/RP/RPOps.cpp.inc"
+      >();
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "Dialect/RP/RPAttributes.cpp.inc"
+      >();
+  addInterfaces<Inliner>();
+}
+
+Operation *RPDialect::materializeConstant(OpBuilder &builder, Attribute value,
+                                          Type type, Location loc) {
+  auto elements = dyn_cast<ElementsAttr>(value);
+  if (!elements || elements.getType() != type)
+    return nullptr;
+  return ConstantOp::create(builder, loc, elements);
+}
+
+} // namespace rp

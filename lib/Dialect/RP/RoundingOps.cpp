@@ -1,0 +1,122 @@
+#include "Check.h"
+#include "Emit/Rounding.h"
+
+namespace rp {
+namespace {
+
+/// Larger constants round faster in generated code than in the folder.
+constexpr int64_t maxFoldedElements = 1 << 12;
+
+RankedTensorType formatOperandType(MLIRContext *context) {
+  return RankedTensorType::get({formatOperandRows, Grid::NumFields},
+                               IntegerType::get(context, 64));
+}
+
+OpFoldResult foldConstant(Attribute known, const Format &format) {
+  auto values = dyn_cast_if_present<DenseElementsAttr>(known);
+  if (!values || values.empty() ||
+      (!values.isSplat() && values.size() > maxFoldedElements))
+    return {};
+  return foldRounding(values, format);
+}
+
+} // namespace
+
+Format ReducePrecisionOp::getRoundingFormat() {
+  return Format::reducePrecision(static_cast<int>(getExponentBits()),
+                                 static_cast<int>(getMantissaBits()));
+}
+
+OpFoldResult ReducePrecisionOp::fold(FoldAdaptor adaptor) {
+  Format format = getRoundingFormat();
+  FloatLayout type = operandLayoutFor(layoutOf(elementOf(*this)));
+  if (format.layout.exponentBits >= type.exponentBits &&
+      format.layout.mantissaBits >= type.mantissaBits)
+    return getOperand();
+  return foldConstant(adaptor.getOperand(), format);
+}
+
+void RoundOp::build(OpBuilder &builder, OperationState &state, Value operand,
+                    const Format &format) {
+  build(builder, state, operand, ValueRange(),
+        builder.getStringAttr(format.str()), {}, {}, {});
+}
+
+RP_INFER(RoundOp) {
+  Value x = op.getOperand();
+  ValueRange parameters = op.getParameters();
+  if (std::optional<StringRef> text = op.getFormat()) {
+    llvm::Expected<Format> format = Format::parse(*text);
+    if (!format)
+      return check.fail("has an ", llvm::toString(format.takeError()));
+  } else if (parameters.empty()) {
+    return check.fail("needs a format, as an attribute or as an operand");
+  } else {
+    RP_REQUIRE(check.type("a format operand", parameters.front().getType(),
+                          formatOperandType(x.getContext())));
+    parameters = parameters.drop_front();
+  }
+  if (!parameters.empty()) {
+    RP_REQUIRE(check.length("run counts", parameters.size(), 1));
+    RP_REQUIRE(check.type("a run count", parameters.front().getType(),
+                          scalarOf(IntegerType::get(x.getContext(), 64))));
+  }
+  if (IntegerAttr axis = op.getAxisAttr())
+    RP_REQUIRE(check.dims("block axes", axis.getInt(), rankOf(x)));
+  results.push_back(x.getType());
+  return success();
+}
+
+std::optional<Format> RoundOp::getStaticFormat() {
+  if (std::optional<StringRef> text = getFormat())
+    return llvm::cantFail(Format::parse(*text));
+  return std::nullopt;
+}
+
+Value RoundOp::getFormatOperand() {
+  return getFormat() ? Value() : getParameters().front();
+}
+
+Value RoundOp::getRunCount() {
+  return getParameters().size() > (getFormat() ? 0 : 1) ? getParameters().back()
+                                                        : Value();
+}
+
+Value getRunCount(Operation *op) {
+  if (auto round = dyn_cast<RoundOp>(op))
+    return round.getRunCount();
+  return op->getNumOperands() > 2 ? op->getOperand(2) : Value();
+}
+
+bool RoundOp::mayBeStochastic() {
+  std::optional<Format> format = getStaticFormat();
+  return !format || format->isStochastic();
+}
+
+OpFoldResult RoundOp::fold(FoldAdaptor adaptor) {
+  std::optional<Format> format = getStaticFormat();
+  if (!format || format->isStochastic() || format->isBlock())
+    return {};
+  return foldConstant(adaptor.getOperand(), *format);
+}
+
+RP_INFER(FormatOp) {
+  llvm::Expected<Format> format = Format::parse(op.getFormat());
+  if (!format)
+    return check.fail("has an ", llvm::toString(format.takeError()));
+  if (format->isBlock())
+    return check.fail("cannot make a value of the block format '", format->name,
+                      "': blocks change the shape of the loops");
+  results.push_back(formatOperandType(op.getFormatAttr().getContext()));
+  return success();
+}
+
+DenseElementsAttr FormatOp::getTable() {
+  return DenseElementsAttr::get(
+      getType(), ArrayRef(encodeFormatOperand(
+                     llvm::cantFail(Format::parse(getFormat())))));
+}
+
+OpFoldResult FormatOp::fold(FoldAdaptor) { return getTable(); }
+
+} // namespace rp
