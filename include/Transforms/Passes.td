@@ -1,0 +1,95 @@
+#ifndef RP_TRANSFORMS_PASSES_TD
+#define RP_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class RP_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::rp::RPDialect"];
+}
+
+def InlinePass : RP_Pass<"rp-inline"> {
+  let summary = "Inline every call";
+  let description = [{
+    Replaces each call with its callee's body and drops the private functions.
+    Recursion is refused. Fusions that the program came with are dissolved too,
+    since `--rp-fuse` chooses its own.
+  }];
+}
+
+def RoundPass : RP_Pass<"rp-round"> {
+  let summary = "Round the values at chosen sites to a format";
+  let description = [{
+    ```
+    rp-opt model.mlir --rp-round='format=e5m2 at=inputs,op:dot_general'
+    ```
+
+    `at` is a comma-separated union of `all`, `inputs`, `contractions`,
+    `existing`, `op:NAME` and `loc:REGEX`. One that matches nothing is an error.
+  }];
+  let options = [Option<"format", "format", "std::string", "", "The format to round to">,
+                 Option<"sites", "at", "std::string", "\"all\"", "Where to round">];
+}
+
+def AccumulatePass : RP_Pass<"rp-accumulate"> {
+  let summary = "Round the running sums of dots, convolutions and sums";
+  let description = [{
+    Sets `accumulate` on each float dot and convolution, and puts a rounding
+    after the `add` of each float sum, which then runs in index order.
+  }];
+  let options = [Option<"format", "format", "std::string", "", "The accumulator's format">];
+}
+
+def SeedRoundingsPass : RP_Pass<"rp-seed-roundings"> {
+  let summary = "Give each stochastic rounding a stream of its own";
+  let description = [{
+    Numbers the stochastic ops that have no `site` yet. Those in a loop get a
+    count of its iterations, which becomes part of the loop's state.
+  }];
+  let options = [Option<"seed", "seed", "uint64_t", "0", "The seed">];
+}
+
+def ExpandBlockFormatsPass : RP_Pass<"rp-expand-block-formats"> {
+  let summary = "Spell block formats out as a reduction and scalar roundings";
+}
+
+def ExpandPrecisionPass : RP_Pass<"rp-expand-precision"> {
+  let summary = "Spell tagged dots and convolutions out as splits and partial products";
+  let description = [{
+    For embedders and for reading: rp's own kernel splits while it packs. An op
+    that has both several products and an accumulator format stays as it is,
+    since its products interleave.
+
+    ```mlir
+    %0 = rp.dot %a, %b, precision = [DEFAULT, DEFAULT] : ...
+    // becomes
+    %x = rp.reduce_precision %a, format = e8m7 : ...
+    %y = rp.reduce_precision %b, format = e8m7 : ...
+    %0 = rp.dot %x, %y : ...
+    ```
+  }];
+}
+
+def SimplifyPass : RP_Pass<"rp-simplify"> {
+  let summary = "Fold, share and reshape the work without changing its meaning";
+  let description = [{
+    Folds constants, merges equal ops, takes unchanging state out of loops,
+    splits long reductions so that threads can share them, and turns dots into
+    the forms that run fastest.
+  }];
+}
+
+def FusePass : RP_Pass<"rp-fuse"> {
+  let summary = "Group ops into `rp.fusion`s, each of which becomes one kernel";
+}
+
+def AssignBuffersPass : Pass<"lrp-assign-buffers", "::mlir::ModuleOp"> {
+  let summary = "Place every temporary in one arena";
+  let description = [{
+    Each `memref.alloc` becomes a `memref.view` into a new last argument, marked
+    `lrp.arena`. Temporaries that are never live together share space. Constants
+    become read-only globals.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::memref::MemRefDialect"];
+}
+
+#endif // RP_TRANSFORMS_PASSES_TD

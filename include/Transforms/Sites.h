@@ -1,0 +1,42 @@
+#ifndef RP_TRANSFORMS_SITES_H
+#define RP_TRANSFORMS_SITES_H
+
+#include "Dialect/RP/Building.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace rp {
+
+/// A place where a program can round.
+struct Site {
+  enum class Kind {
+    /// An argument or an op's result, for all its uses.
+    Value,
+    /// One operand of a dot or a convolution.
+    Operand,
+    /// One of the program's own roundings, which the new one replaces.
+    Existing,
+  };
+  Kind kind;
+  /// The value that would be rounded, when the site was found.
+  Value value;
+  /// The op that makes, takes or rounds the value; null for an argument.
+  Operation *op = nullptr;
+  /// The number of the argument, result or operand.
+  unsigned number = 0;
+
+  Location getLoc() const { return op ? op->getLoc() : value.getLoc(); }
+  /// Such as "argument 0", "add" or "dot_general operand 1".
+  std::string describe() const;
+};
+
+/// The sites that `selection` names, such as "inputs,op:add", in program order.
+/// Calls must have been inlined. Reports a part that matches nothing.
+FailureOr<SmallVector<Site>> findSites(ModuleOp module, StringRef selection);
+
+/// Makes the program use `round(builder, site number, value)` at each site.
+void roundAt(ArrayRef<Site> sites,
+             function_ref<Value(TensorBuilder &, size_t, Value)> round);
+
+} // namespace rp
+
+#endif // RP_TRANSFORMS_SITES_H

@@ -1,0 +1,79 @@
+#include "Dialect/RP/Building.h"
+#include "Dialect/RP/Precision.h"
+#include "Transforms/Passes.h"
+
+namespace rp {
+#define GEN_PASS_DEF_EXPANDPRECISIONPASS
+#include "Transforms/Passes.h.inc"
+
+namespace {
+
+SmallVector<Value> splitOperand(TensorBuilder &b, Value x, const Split &split,
+                                Type sumType) {
+  if (!split.format)
+    return {b.convert(x, sumType)};
+  if (!elementOf(x).isF64())
+    x = b.convert(x, b.getF32Type());
+  SmallVector<Value> pieces;
+  for (int i = 0; i < split.pieces; ++i) {
+    Value piece = b.round(x, split.formatOf(i));
+    pieces.push_back(b.convert(piece, sumType));
+    if (i + 1 < split.pieces)
+      x = b.make<SubtractOp>(x, piece);
+  }
+  return pieces;
+}
+
+/// sum over (i, j) of dot(lhs piece i, rhs piece j), smallest first
+///
+/// Only the first product sees infinities and NaNs, so that a low piece of zero
+/// never meets one.
+Value expand(Operation *op, const PrecisionPlan &plan) {
+  TensorBuilder b(op);
+  SmallVector<Value> lhs =
+      splitOperand(b, op->getOperand(0), plan.lhs, plan.sumType);
+  SmallVector<Value> rhs =
+      splitOperand(b, op->getOperand(1), plan.rhs, plan.sumType);
+  DenseMap<Value, Value> finiteParts;
+  auto finitePart = [&](Value piece) {
+    Value &part = finiteParts[piece];
+    if (!part) {
+      Value isFinite = b.make<IsFiniteOp>(piece);
+      part = b.make<SelectOp>(isFinite, piece, b.real(piece, 0));
+    }
+    return part;
+  };
+
+  Value sum;
+  auto products = plan.products();
+  for (auto [i, j] : llvm::reverse(products)) {
+    Value left = i + j == 0 ? lhs[i] : finitePart(lhs[i]);
+    Value right = i + j == 0 ? rhs[j] : finitePart(rhs[j]);
+    Operation *partial = b.plainContraction(op, left, right, plan.sumType);
+    if (plan.accumulator)
+      partial->setAttr(accumulateAttrName,
+                       b.getStringAttr(plan.accumulator->str()));
+    sum =
+        sum ? b.make<AddOp>(sum, partial->getResult(0)) : partial->getResult(0);
+  }
+  return b.convert(sum, elementOf(op->getResult(0)));
+}
+
+struct ExpandPrecisionPass
+    : impl::ExpandPrecisionPassBase<ExpandPrecisionPass> {
+  void runOnOperation() override {
+    getOperation().walk([](Operation *op) {
+      if (!isContraction(op))
+        return;
+      PrecisionPlan plan = PrecisionPlan::of(op);
+      if ((!plan.lhs.format && !plan.rhs.format) ||
+          (plan.accumulator && plan.depth > 1))
+        return;
+      op->getResult(0).replaceAllUsesWith(expand(op, plan));
+      op->erase();
+    });
+  }
+};
+
+} // namespace
+} // namespace rp

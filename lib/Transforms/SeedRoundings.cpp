@@ -1,0 +1,96 @@
+#include "Dialect/RP/Building.h"
+#include "Dialect/RP/Precision.h"
+#include "Transforms/Passes.h"
+
+namespace rp {
+#define GEN_PASS_DEF_SEEDROUNDINGSPASS
+#include "Transforms/Passes.h.inc"
+
+namespace {
+
+/// An inner loop's count starts at the outer count times this odd number, so
+/// that the counts of different outer iterations lie far apart.
+constexpr auto nestingFactor = static_cast<int64_t>(0x9E3779B97F4A7C15);
+
+bool isStochastic(Operation *op) {
+  if (auto round = dyn_cast<RoundOp>(op))
+    return round.mayBeStochastic();
+  if (!isContraction(op))
+    return false;
+  std::optional<Format> accumulator = PrecisionPlan::of(op).accumulator;
+  return accumulator && accumulator->isStochastic();
+}
+
+class RunCounts {
+public:
+  /// The count of iterations that `op` is in, or null outside any loop.
+  Value countFor(Operation *op) {
+    Region *region = op->getParentRegion();
+    while (region && !isa<WhileOp>(region->getParentOp()))
+      region = region->getParentRegion();
+    if (!region)
+      return {};
+    auto loop = cast<WhileOp>(region->getParentOp());
+    unsigned regionNumber = region->getRegionNumber();
+    if (!counted.contains(loop))
+      loop = addCount(loop);
+    return loop->getRegion(regionNumber).getArguments().back();
+  }
+
+private:
+  WhileOp addCount(WhileOp loop) {
+    Value outer = countFor(loop);
+    TensorBuilder b(loop);
+    Value first =
+        outer ? b.make<MultiplyOp>(outer, b.integer(outer, nestingFactor))
+              : b.splat(scalarOf(b.getI64Type()), b.getI64IntegerAttr(0));
+    SmallVector<Value> inputs(loop.getInputs());
+    inputs.push_back(first);
+    WhileOp rebuilt = rebuildWhile(b, loop, inputs);
+    loop.replaceAllUsesWith(rebuilt.getResults().drop_back());
+    loop.erase();
+
+    rebuilt.getCond().addArgument(first.getType(), b.getLoc());
+    Value count = rebuilt.getBody().addArgument(first.getType(), b.getLoc());
+    Operation *end = rebuilt.getBody().front().getTerminator();
+    b.setInsertionPoint(end);
+    end->insertOperands(end->getNumOperands(),
+                        b.make<AddOp>(count, b.integer(count, 1)));
+    counted.insert(rebuilt);
+    return rebuilt;
+  }
+
+  DenseSet<Operation *> counted;
+};
+
+struct SeedRoundingsPass : impl::SeedRoundingsPassBase<SeedRoundingsPass> {
+  using SeedRoundingsPassBase::SeedRoundingsPassBase;
+
+  void runOnOperation() override {
+    SmallVector<Operation *> unnumbered;
+    int64_t nextSite = 0;
+    getOperation().walk([&](Operation *op) {
+      if (!isStochastic(op))
+        return;
+      if (!op->getAttr(seedAttrName))
+        op->setAttr(seedAttrName,
+                    Builder(op).getI64IntegerAttr(static_cast<int64_t>(seed)));
+      if (auto site = op->getAttrOfType<IntegerAttr>(siteAttrName))
+        nextSite = std::max(nextSite, site.getInt() + 1);
+      else
+        unnumbered.push_back(op);
+    });
+
+    RunCounts counts;
+    for (Operation *op : unnumbered) {
+      op->setAttr(siteAttrName, Builder(op).getI64IntegerAttr(nextSite++));
+      if (getRunCount(op) || op->getParentOfType<FusionOp>())
+        continue;
+      if (Value count = counts.countFor(op))
+        op->insertOperands(op->getNumOperands(), count);
+    }
+  }
+};
+
+} // namespace
+} // namespace rp
