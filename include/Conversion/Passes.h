@@ -1,0 +1,22 @@
+#ifndef RP_CONVERSION_PASSES_H
+#define RP_CONVERSION_PASSES_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace rp {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "Conversion/Passes.h.inc"
+
+/// Generated code makes a check by calling `rp_check` with three i64: the
+/// check's number and the addresses of its two operands. The module's
+/// `rp.checks` lists, for each number, the target's name, the operands' type
+/// and the location.
+constexpr llvm::StringLiteral checkFunctionName = "rp_check";
+constexpr llvm::StringLiteral checksAttrName = "rp.checks";
+
+} // namespace rp
+
+#endif // RP_CONVERSION_PASSES_H

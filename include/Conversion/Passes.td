@@ -1,0 +1,56 @@
+#ifndef RP_CONVERSION_PASSES_TD
+#define RP_CONVERSION_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class RP_TargetPass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let options = [Option<"cpu", "cpu", "std::string", "",
+                        "The CPU to generate code for; by default the host">];
+}
+
+def RPToLRPPass : Pass<"rp-to-lrp", "::mlir::ModuleOp"> {
+  let summary = "Turn each `rp` op into its `lrp` twin";
+  let description = [{
+    Inlines calls, turns results into trailing output arguments, and allocates a
+    buffer for each other value. Loop state, `dynamic_update_slice` and `scatter`
+    work in place where nothing else reads the old contents. A dot with its
+    scaling and bias becomes `lrp.gemm_bias`.
+
+    ```mlir
+    func.func @f(%x: memref<8xf32> {lrp.param = 0 : index},
+                 %y: memref<8xf32> {lrp.output = 0 : index}) {
+      lrp.negate(%x, %y) : memref<8xf32>, memref<8xf32>
+      return
+    }
+    ```
+  }];
+  let dependentDialects = ["::rp::lrp::LRPDialect"];
+}
+
+def LRPToVectorPass : RP_TargetPass<"lrp-to-vector"> {
+  let summary = "Turn each `lrp` op into loops over vectors";
+  let description = [{
+    Each twin becomes a call of a kernel function; equal twins share one. Buffers
+    become flat memrefs of the integers or floats that store their elements.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
+                           "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
+                           "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect",
+                           "::rp::RPDialect"];
+}
+
+def MathToSleefPass : RP_TargetPass<"rp-math-to-sleef"> {
+  let summary = "Turn transcendental `math` ops into calls of SLEEF's vector functions";
+  let dependentDialects = ["::mlir::func::FuncDialect", "::mlir::vector::VectorDialect"];
+}
+
+def VectorToLLVMPass : Pass<"rp-vector-to-llvm", "::mlir::ModuleOp"> {
+  let summary = "Turn kernels into the LLVM dialect";
+  let description = [{
+    Applies upstream's patterns for arith, cf, func, math, memref, OpenMP and
+    vector in one conversion. Each memref argument becomes a bare pointer.
+  }];
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
+}
+
+#endif // RP_CONVERSION_PASSES_TD

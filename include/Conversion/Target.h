@@ -1,0 +1,32 @@
+#ifndef RP_CONVERSION_TARGET_H
+#define RP_CONVERSION_TARGET_H
+
+#include "llvm/Support/Error.h"
+#include "llvm/Target/TargetMachine.h"
+
+#include <memory>
+#include <string>
+
+namespace rp {
+
+/// The CPU that code is generated for.
+struct Target {
+  /// The CPU that LLVM knows by this name, or with no name the host's.
+  static llvm::Expected<Target> get(llvm::StringRef cpu);
+
+  std::unique_ptr<llvm::TargetMachine> createMachine() const;
+  /// Whether the host can run code for this CPU.
+  bool runsOnHost() const;
+  /// How many elements of this many bits one vector register holds.
+  int64_t lanes(int64_t bits) const { return vectorBits / bits; }
+
+  llvm::Triple triple;
+  std::string cpu, features;
+  int64_t vectorBits = 128, vectorRegisters = 16;
+  /// The host's, whatever the CPU. They shape tasks and tiles, never results.
+  int64_t threads = 1, l2CacheBytes = 0;
+};
+
+} // namespace rp
+
+#endif // RP_CONVERSION_TARGET_H

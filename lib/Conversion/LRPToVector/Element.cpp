@@ -1,0 +1,212 @@
+#include "Element.h"
+
+#include "Emit/Rounding.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace rp {
+namespace {
+
+/// Up to this stride, one wide load and a shuffle beat a load for each lane.
+constexpr int64_t maxShuffledStride = 4;
+
+Value address(Emitter &b, const Index &index) {
+  return arith::IndexCastOp::create(b, b.getIndexType(), index.emit(b).value());
+}
+
+bool isStoredAsItself(Type element) {
+  return isa<Float32Type, Float64Type>(element);
+}
+
+Dims everyOther(int64_t count, int64_t first) {
+  Dims positions = sequence(count);
+  for (int64_t &position : positions)
+    position = 2 * position + first;
+  return positions;
+}
+
+} // namespace
+
+Element Element::map(function_ref<Num(Num)> change) const {
+  return {change(value), imaginary ? change(imaginary) : Num()};
+}
+
+Element Element::splat(int64_t lanes) const {
+  return map([&](Num part) { return part.splat(lanes); });
+}
+
+Nums flatten(ArrayRef<Element> elements) {
+  Nums parts;
+  for (const Element &element : elements) {
+    parts.push_back(element.value);
+    if (element.imaginary)
+      parts.push_back(element.imaginary);
+  }
+  return parts;
+}
+
+Elements unflatten(ArrayRef<Num> parts, ArrayRef<Element> like) {
+  Elements elements;
+  for (const Element &element : like)
+    elements.push_back(element.map([&](Num) { return parts.consume_front(); }));
+  return elements;
+}
+
+Element select(Num condition, const Element &then, const Element &otherwise) {
+  return {select(condition, then.value, otherwise.value),
+          then.imaginary
+              ? select(condition, then.imaginary, otherwise.imaginary)
+              : Num()};
+}
+
+Element guarded(Num condition, function_ref<Element()> then,
+                const Element &otherwise) {
+  return unflatten(condition.emitter().branch(
+                       condition, [&] { return flatten(then()); },
+                       [&] { return flatten(otherwise); }),
+                   otherwise)[0];
+}
+
+Element constantElement(Emitter &b, Attribute value, Type type) {
+  if (auto parts = dyn_cast<ArrayAttr>(value))
+    return {b.constant(cast<FloatAttr>(parts[0])),
+            b.constant(cast<FloatAttr>(parts[1]))};
+  APInt bits = isa<FloatAttr>(value)
+                   ? cast<FloatAttr>(value).getValue().bitcastToAPInt()
+                   : cast<IntegerAttr>(value).getValue();
+  return fromBits(b.integer(bits.getSExtValue(), bits.getBitWidth()), type);
+}
+
+Element zeroElement(Emitter &b, Type type) {
+  if (auto complex = dyn_cast<ComplexType>(type)) {
+    Num zero = zeroElement(b, complex.getElementType()).value;
+    return {zero, zero};
+  }
+  return fromBits(b.integer(0, bitsOf(type)), type);
+}
+
+Num toBits(const Element &element, Type type) {
+  if (element.stored)
+    return element.stored;
+  return isFloat(type) ? encodeFloat(element.value, layoutOf(type))
+                       : element.value;
+}
+
+Element fromBits(Num bits, Type type) {
+  Element element(isFloat(type) ? decodeFloat(bits, layoutOf(type)) : bits);
+  element.stored = bits;
+  return element;
+}
+
+MemRefType storageFor(Type element, int64_t count) {
+  if (auto complex = dyn_cast<ComplexType>(element))
+    return MemRefType::get({2 * count}, complex.getElementType());
+  return MemRefType::get({count}, isStoredAsItself(element)
+                                      ? element
+                                      : IntegerType::get(element.getContext(),
+                                                         8 * bytesOf(element)));
+}
+
+DenseElementsAttr storedForm(DenseElementsAttr values) {
+  RankedTensorType type = tensorLike(storageFor(values.getType()));
+  if (isBool(values.getElementType())) {
+    auto bytes = llvm::to_vector_of<int8_t>(values.getValues<bool>());
+    return DenseElementsAttr::get(type, ArrayRef(bytes));
+  }
+  ArrayRef<char> raw = values.getRawData();
+  SmallVector<char> repeated;
+  if (values.isSplat() && isComplex(values.getElementType()))
+    for (int64_t i = 0; i < values.size(); ++i)
+      llvm::append_range(repeated, raw);
+  return DenseElementsAttr::getFromRawBuffer(
+      type, repeated.empty() ? raw : ArrayRef<char>(repeated));
+}
+
+Num loadLanes(Emitter &b, Value memref, const Index &index) {
+  if (index.isUniform())
+    return b.wrap(memref::LoadOp::create(b, memref, address(b, index)));
+  int64_t lanes = index.laneCount();
+  auto type = VectorType::get(lanes, elementOf(memref));
+  std::optional<int64_t> stride = index.stride();
+  if (!stride) {
+    Num positions = index.emit(b);
+    return b.wrap(vector::GatherOp::create(
+        b, type, memref, address(b, 0), positions.value(),
+        b.boolean(true).splat(lanes).value(),
+        b.constant(b.getZeroAttr(type)).value()));
+  }
+  if (*stride == 1)
+    return b.wrap(
+        vector::LoadOp::create(b, type, memref, address(b, index.first())));
+
+  if (std::abs(*stride) <= maxShuffledStride) {
+    int64_t reach = *stride * (lanes - 1), back = std::min<int64_t>(reach, 0);
+    Dims positions = sequence(lanes);
+    for (int64_t &position : positions)
+      position = position * *stride - back;
+    return loadLanes(b, memref,
+                     index.first() + back + Index::lanes(std::abs(reach) + 1))
+        .shuffle(positions);
+  }
+  Index first = Index::variable(index.first().emit(b), countOf(memref));
+  Nums scalars;
+  for (int64_t lane = 0; lane < lanes; ++lane)
+    scalars.push_back(loadLanes(b, memref, first + lane * *stride));
+  return b.concatenate(scalars);
+}
+
+void storeLanes(Value memref, const Index &index, Num value) {
+  Emitter &b = value.emitter();
+  int64_t lanes = index.laneCount();
+  if (lanes == 1) {
+    memref::StoreOp::create(b, value.value(), memref, address(b, index));
+  } else if (index.stride() == 1) {
+    Value vector = value.splat(lanes).value();
+    vector::StoreOp::create(b, vector, memref, address(b, index.first()));
+  } else {
+    Num positions = index.emit(b);
+    for (int64_t lane = 0; lane < lanes; ++lane)
+      storeLanes(memref, Index::variable(positions.lane(lane), countOf(memref)),
+                 value.lane(lane));
+  }
+}
+
+Element Buffer::load(Emitter &b, const Index &index) const {
+  if (isComplex(element)) {
+    int64_t lanes = index.laneCount();
+    if (index.stride() != 1)
+      return {loadLanes(b, memref, index * 2),
+              loadLanes(b, memref, index * 2 + 1)};
+    Num pairs =
+        loadLanes(b, memref, index.first() * 2 + Index::lanes(2 * lanes));
+    return {pairs.shuffle(everyOther(lanes, 0)),
+            pairs.shuffle(everyOther(lanes, 1))};
+  }
+  Num stored = loadLanes(b, memref, index);
+  if (isStoredAsItself(element))
+    return stored;
+  return isBool(element) ? stored != 0
+                         : fromBits(stored.resize(bitsOf(element)), element);
+}
+
+void Buffer::store(const Index &index, const Element &value) const {
+  if (!isComplex(element))
+    return storeLanes(
+        memref, index,
+        isStoredAsItself(element)
+            ? value.value
+            : toBits(value, element).resize(8 * bytesOf(element)));
+  if (index.stride() != 1) {
+    storeLanes(memref, index * 2, value.value);
+    return storeLanes(memref, index * 2 + 1, value.imaginary);
+  }
+  int64_t lanes = index.laneCount();
+  Dims interleaved;
+  for (int64_t lane = 0; lane < lanes; ++lane)
+    interleaved.append({lane, lanes + lane});
+  Num parts = value.value.emitter().concatenate(flatten(value.splat(lanes)));
+  storeLanes(memref, index.first() * 2 + Index::lanes(2 * lanes),
+             parts.shuffle(interleaved));
+}
+
+} // namespace rp

@@ -1,0 +1,222 @@
+#include "Kernel.h"
+
+#include "Dialect/LRP/LRPOps.h"
+#include "Transforms/KernelKinds.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+#include <numeric>
+
+namespace rp {
+namespace {
+
+/// A task of this many operations takes a few times as long as starting
+/// threads.
+constexpr int64_t operationsPerTask = 1 << 17;
+/// A transposing loop works on squares of this side, which stay in the cache.
+constexpr int64_t transposeTile = 64;
+
+int64_t operationsOf(Operation *op) {
+  if (op->getNumResults() == 0 || isView(op) || isa<ConstantOp>(op))
+    return 0;
+  int64_t count = countOf(op->getResult(0));
+  if (isContraction(op))
+    return 2 * count * MatrixSizes::of(op).depth;
+  if (auto windowed = dyn_cast<ReduceWindowOp>(op))
+    return 2 * count * product(windowed.getWindowDimensions());
+  if (isa<ReduceOp>(op))
+    return 2 * countOf(op->getOperand(0));
+  if (auto update = dyn_cast<DynamicUpdateSliceOp>(op))
+    return countOf(update.getUpdate());
+  return count * (isa<ReducePrecisionOp, RoundOp>(op) || !isCheap(op) ? 10 : 1);
+}
+
+/// The packed contraction whose results the rest of the kernel takes in step.
+Operation *findEpilogued(Kernel &kernel) {
+  for (Operation &op : kernel.work)
+    if (isPackedContraction(&op) && kernel.results().size() == 1 &&
+        !op.use_empty() &&
+        isReadInStep(op.getResult(0), kernel.results().front()))
+      return &op;
+  return nullptr;
+}
+
+} // namespace
+
+Task::Task(Kernel &kernel, func::FuncOp function)
+    : b(function.getLoc(), function.front()), values(b, kernel.lowering),
+      entry(function.front()) {
+  ArrayRef<unsigned> slots = kernel.slots;
+  for (Value input : kernel.work.getArguments())
+    values.setStorage(
+        input, {entry.getArgument(slots.consume_front()), elementOf(input)}, 0,
+        countOf(input));
+  for (Value result : kernel.results())
+    outputs.push_back(
+        {entry.getArgument(slots.consume_front()), elementOf(result)});
+  if (kernel.workspaceWords)
+    workspace = entry.getArgument(kernel.buffers.size());
+}
+
+Buffer Task::allocate(Type element, int64_t count) {
+  OpBuilder start = OpBuilder::atBlockBegin(&entry);
+  return {memref::AllocaOp::create(start, b.getLoc(),
+                                   storageFor(element, count),
+                                   b.getI64IntegerAttr(lrp::bufferAlignment)),
+          element};
+}
+
+bool Kernel::isInPlace(Value tensor, unsigned result) const {
+  auto input = dyn_cast<BlockArgument>(tensor);
+  return input &&
+         slots[input.getArgNumber()] == slots[work.getNumArguments() + result];
+}
+
+void Kernel::addStep(int64_t tasks, function_ref<void(Task &)> body,
+                     ArrayRef<int64_t> arguments) {
+  Location loc = work.getTerminator()->getLoc();
+  Type word = IntegerType::get(loc.getContext(), 64);
+  SmallVector<Type> types(buffers);
+  if (workspaceWords)
+    types.push_back(
+        storageFor(IntegerType::get(loc.getContext(), 32), workspaceWords));
+  if (!arguments.empty())
+    types.push_back(word);
+  size_t shared = types.size();
+  if (tasks > 1)
+    types.push_back(word);
+
+  func::FuncOp function =
+      lowering.addFunction(loc, tasks > 1 ? "task" : "kernel", types);
+  Task task(*this, function);
+  task.number = tasks > 1 ? task.b.wrap(function.getArguments().back())
+                          : task.b.integer(0);
+  if (!arguments.empty())
+    task.argument = task.b.wrap(function.getArgument(shared - 1));
+  body(task);
+  func::ReturnOp::create(task.b);
+
+  if (tasks > 1) {
+    func::FuncOp callee = function;
+    function =
+        lowering.addFunction(loc, "kernel", TypeRange(types).drop_back());
+    Emitter b(loc, function.front());
+    auto bound = [&](int64_t value) {
+      return b.constant(b.getIndexAttr(value)).value();
+    };
+    scf::ParallelOp::create(
+        b, bound(0), bound(tasks), bound(1),
+        [&](OpBuilder &inner, Location, ValueRange number) {
+          SmallVector<Value> operands(function.getArguments());
+          operands.push_back(
+              arith::IndexCastOp::create(inner, loc, word, number.front()));
+          func::CallOp::create(inner, loc, callee, operands);
+        });
+    func::ReturnOp::create(b);
+  }
+  if (arguments.empty())
+    steps.push_back({function, std::nullopt});
+  for (int64_t argument : arguments)
+    steps.push_back({function, argument});
+}
+
+void Kernel::addLoop(ValueRange tensors,
+                     function_ref<void(Task &, const Index &)> body,
+                     int64_t run) {
+  int64_t count = countOf(tensors.front());
+  if (count == 0)
+    return;
+  bool transposes = false;
+  for (Value tensor : tensors) {
+    run = std::gcd(run, runLengthOf(tensor));
+    transposes |= contiguousStrideOf(tensor) > 1;
+  }
+  int64_t width = lanes(),
+          tasks = tasksFor(std::max(estimateOperations(), 2 * count));
+  Blocking blocks = Blocking::consecutive(
+      count, run, llvm::divideCeilSigned(count, tasks), width);
+  if (transposes && run > transposeTile && tasks > 1)
+    blocks = {count / run, run, std::min(count / run, transposeTile),
+              transposeTile};
+  addStep(blocks.count(), [&](Task &task) {
+    blocks.forEachVector(
+        blocks.block(task.number), width,
+        [&](const Index &index, const Index &) { body(task, index); });
+  });
+}
+
+int64_t Kernel::lanes() const {
+  int64_t widest = 32, registers = 2;
+  for (Operation &op : work) {
+    for (Value result : op.getResults())
+      if (countOf(result) > 1)
+        widest = std::max(widest, isComplex(elementOf(result))
+                                      ? 128
+                                      : bitsOf(elementOf(result)));
+    // A sum is a chain of dependent additions, so more of them must run at
+    // once.
+    if (isContraction(&op) && !isPackedContraction(&op))
+      registers = 4;
+  }
+  return registers * lowering.target.lanes(widest);
+}
+
+int64_t Kernel::tasksFor(int64_t operations) const {
+  int64_t threads = lowering.target.threads,
+          tasks = std::max<int64_t>(operations / operationsPerTask, 1);
+  return tasks < threads ? tasks
+                         : std::min<int64_t>(tasks / threads, 8) * threads;
+}
+
+int64_t Kernel::estimateOperations() const {
+  int64_t operations = 0;
+  for (Operation &op : work)
+    operations += operationsOf(&op);
+  return operations;
+}
+
+LogicalResult emitKernel(Kernel &kernel) {
+  OperandRange results = kernel.results();
+  Operation *root = results.empty() ? nullptr : results.front().getDefiningOp();
+  if (root &&
+      !(needsOwnKernel(root) && llvm::equal(root->getResults(), results)))
+    root = nullptr;
+  WalkResult walked = kernel.work.walk([&](Operation *op) -> WalkResult {
+    if (op == root || isa<ReturnOp>(op) || Evaluator::supports(op))
+      return success();
+    if (isa<RoundOp>(op))
+      return op->emitOpError("has a block format, which "
+                             "--rp-expand-block-formats must spell out first");
+    return op->emitOpError(
+        "is not supported within a fusion or a region of scalar ops");
+  });
+  if (walked.wasInterrupted())
+    return failure();
+  if (llvm::all_of(results, [](Value result) { return countOf(result) == 0; }))
+    return success();
+
+  if (auto update = dyn_cast_if_present<DynamicUpdateSliceOp>(root))
+    emitUpdateKernel(kernel, update);
+  else if (auto scatter = dyn_cast_if_present<ScatterOp>(root))
+    emitScatterKernel(kernel, scatter);
+  else if (auto pooled = dyn_cast_if_present<SelectAndScatterOp>(root))
+    emitSelectAndScatterKernel(kernel, pooled);
+  else if (root)
+    emitSortKernel(kernel, root);
+  else if (Operation *contraction = findEpilogued(kernel))
+    emitPackedKernel(kernel, contraction);
+  else if (auto reduction = llvm::find_if(
+               kernel.work,
+               [&](Operation &op) {
+                 return isRowReduction(&op) && results.size() == 1 &&
+                        countOf(results.front()) % countOf(op.getResult(0)) ==
+                            0;
+               });
+           reduction != kernel.work.end())
+    emitRowKernel(kernel, countOf(reduction->getResult(0)));
+  else
+    emitLoopKernel(kernel);
+  return success();
+}
+
+} // namespace rp

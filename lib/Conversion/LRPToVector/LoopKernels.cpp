@@ -1,0 +1,113 @@
+#include "Kernel.h"
+
+#include "Transforms/KernelKinds.h"
+
+#include <numeric>
+
+namespace rp {
+namespace {
+
+/// A row kernel keeps at most this much of a row's values on the stack.
+constexpr int64_t maxStagedBytes = 256 << 10;
+
+/// The ops that some row reduction reads, directly or not.
+DenseSet<Operation *> findReduced(Block &work) {
+  DenseSet<Operation *> reduced;
+  for (Operation &op : llvm::reverse(work))
+    if (isRowReduction(&op) || reduced.contains(&op))
+      for (Value operand : op.getOperands())
+        reduced.insert(operand.getDefiningOp());
+  return reduced;
+}
+
+/// Whether later passes over the row read `op` too, after a reduction has.
+bool isReadAgain(Operation *op) {
+  // Collect, for each way onward, the reduction or the end that it leads to.
+  SetVector<Operation *> reached;
+  reached.insert(op);
+  int passes = 0;
+  for (size_t i = 0; i < reached.size(); ++i) {
+    if (isa<ReduceOp, ReturnOp>(reached[i]))
+      ++passes;
+    else
+      reached.insert_range(reached[i]->getUsers());
+  }
+  return passes > 1;
+}
+
+} // namespace
+
+void emitLoopKernel(Kernel &kernel) {
+  OperandRange results = kernel.results();
+  BitVector done(results.size());
+  for (auto [first, result] : llvm::enumerate(results)) {
+    if (done[first])
+      continue;
+    // Results of one shape share a loop, as those of one reduction must.
+    SmallVector<unsigned> together;
+    SmallVector<Value> tensors;
+    for (auto [number, other] : llvm::enumerate(results))
+      if (shapeOf(other) == shapeOf(result)) {
+        done.set(number);
+        together.push_back(number);
+        tensors.push_back(other);
+      }
+    kernel.addLoop(tensors, [&](Task &task, const Index &index) {
+      auto values = llvm::map_to_vector(
+          tensors, [&](Value tensor) { return task.values.at(tensor, index); });
+      for (auto [number, value] : llvm::zip(together, values))
+        task.outputs[number].store(index, value);
+    });
+  }
+}
+
+void emitRowKernel(Kernel &kernel, int64_t rows) {
+  Value root = kernel.results().front();
+  DenseSet<Operation *> reduced = findReduced(kernel.work);
+  int64_t lanes = kernel.lanes();
+  int64_t rowsPerTask = llvm::divideCeilSigned(
+      rows, kernel.tasksFor(kernel.estimateOperations()));
+  Blocking blocks{rows, 1, rowsPerTask, 1};
+
+  kernel.addStep(blocks.count(), [&](Task &task) {
+    blocks.forEachVector(
+        blocks.block(task.number), 1, [&](const Index &row, const Index &) {
+          auto fill = [&](Value tensor, Buffer buffer, const Index &first) {
+            int64_t length = countOf(tensor) / rows,
+                    run = std::gcd(length, runLengthOf(tensor));
+            Blocking all{length / run, run, length / run, run};
+            all.forEachVector(
+                all.block(task.b.integer(0)), lanes,
+                [&](const Index &offset, const Index &) {
+                  buffer.store(first + offset,
+                               task.values.at(tensor, row * length + offset));
+                });
+          };
+
+          // What is computed here, before the last pass, is found again within
+          // it.
+          int64_t stagedBytes = 0;
+          for (Operation &op : kernel.work.without_terminator()) {
+            Value value = op.getResult(0);
+            int64_t length = countOf(value) / rows,
+                    bytes = length * bytesOf(elementOf(value));
+            if (isView(&op) || isa<ConstantOp, IotaOp>(op) ||
+                countOf(value) % rows != 0 || length == 0)
+              continue;
+            if (length == 1) {
+              task.values.at(value, row);
+            } else if (reduced.contains(&op) &&
+                       !llvm::all_equal(op.getUsers()) && isReadAgain(&op) &&
+                       stagedBytes + bytes <= maxStagedBytes) {
+              stagedBytes += bytes;
+              Buffer staged = task.allocate(elementOf(value), length);
+              fill(value, staged, 0);
+              task.values.setStorage(value, staged, row * length, length);
+            }
+          }
+          fill(root, task.outputs.front(), row * (countOf(root) / rows));
+        });
+  });
+}
+
+} // namespace rp

@@ -1,0 +1,40 @@
+#ifndef RP_LIB_CONVERSION_LRPTOVECTOR_LOWERING_H
+#define RP_LIB_CONVERSION_LRPTOVECTOR_LOWERING_H
+
+#include "Conversion/Target.h"
+#include "Element.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace rp {
+
+/// What the kernels of one module share.
+class Lowering {
+public:
+  Lowering(ModuleOp module, Target target)
+      : target(std::move(target)), module(module), symbols(module) {}
+
+  /// Adds an empty private function whose name begins with `name`. Its memref
+  /// arguments must not overlap where they are written.
+  func::FuncOp addFunction(Location loc, StringRef name, TypeRange arguments);
+
+  /// The function of this name, which `build` fills the first time.
+  func::FuncOp getHelper(StringRef name, TypeRange arguments,
+                         function_ref<void(Emitter &, Block &)> build);
+
+  /// Read-only storage that holds `values`.
+  Buffer getConstant(Emitter &b, DenseElementsAttr values);
+
+  const Target target;
+
+private:
+  ModuleOp module;
+  SymbolTable symbols;
+  DenseMap<Attribute, StringAttr> constants;
+  llvm::StringMap<func::FuncOp> helpers;
+  unsigned nextNumber = 0;
+};
+
+} // namespace rp
+
+#endif // RP_LIB_CONVERSION_LRPTOVECTOR_LOWERING_H

@@ -1,0 +1,175 @@
+#include "MicroKernels.h"
+
+#include "Contraction.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace rp {
+namespace {
+
+/// A helper serves buffers of every size, which it sees as of this one. Memrefs
+/// are passed as bare pointers, and so need a static size.
+constexpr int64_t anySize = int64_t{1} << 30;
+
+Index anywhere(Num position) { return Index::variable(position, anySize); }
+
+/// Calls the helper `name` on `buffers` and `numbers`.
+void callHelper(
+    Emitter &b, Lowering &lowering, StringRef name, ArrayRef<Value> buffers,
+    ArrayRef<Num> numbers,
+    function_ref<void(Emitter &, ValueRange, ArrayRef<Num>)> build) {
+  SmallVector<Value> operands;
+  for (Value buffer : buffers)
+    operands.push_back(memref::ReinterpretCastOp::create(
+        b, MemRefType::get({anySize}, elementOf(buffer)), buffer, 0,
+        ArrayRef<int64_t>{anySize}, ArrayRef<int64_t>{1}));
+  for (Num number : numbers)
+    operands.push_back(number.value());
+  func::FuncOp helper = lowering.getHelper(
+      name, ValueRange(operands).getTypes(), [&](Emitter &inner, Block &entry) {
+        Nums arguments;
+        for (Value argument : entry.getArguments().drop_front(buffers.size()))
+          arguments.push_back(inner.wrap(argument));
+        build(inner, entry.getArguments().take_front(buffers.size()),
+              arguments);
+      });
+  func::CallOp::create(b, helper, operands);
+}
+
+struct MultiplyArguments {
+  Value packedA, packedB, sums;
+  Num panelStride, stepStride, firstSum, sumStride, rows, columns, depth,
+      isFirst;
+};
+
+/// One tile of sums, over the whole depth.
+void emitTile(Emitter &b, const Tile &tile, const MultiplyArguments &x,
+              const Index &firstA, Num firstB, Num firstSum) {
+  SmallVector<Index> places;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    Index first = anywhere(firstSum + x.sumStride * row);
+    for (int64_t vector = 0; vector < tile.vectors; ++vector)
+      places.push_back(first + vector * tile.lanes + Index::lanes(tile.lanes));
+  }
+  Nums zeros(places.size(),
+             zeroElement(b, tile.element).value.splat(tile.lanes));
+  auto plusEarlier = [&](ArrayRef<Num> sums, bool add) {
+    return b.branch(
+        x.isFirst, [&] { return Nums(sums); },
+        [&] {
+          Nums totals;
+          for (auto [place, sum] : llvm::zip(places, sums)) {
+            Num earlier = loadLanes(b, x.sums, place);
+            totals.push_back(add ? earlier + sum : earlier);
+          }
+          return totals;
+        });
+  };
+
+  // An accumulator goes on from the earlier sums; any other adds them at the
+  // end, which is more accurate and hides the loads.
+  Nums sums = b.loop(
+      b.integer(0), x.depth,
+      tile.accumulator ? plusEarlier(zeros, false) : zeros,
+      [&](Num step, ArrayRef<Num> current) {
+        Nums next(current);
+        Index stepB = anywhere(firstB + step * x.stepStride);
+        for (int64_t plane = 0; plane < tile.planes; ++plane) {
+          Nums right;
+          for (int64_t vector = 0; vector < tile.vectors; ++vector)
+            right.push_back(
+                loadLanes(b, x.packedB,
+                          stepB + (plane * tile.vectors + vector) * tile.lanes +
+                              Index::lanes(tile.lanes)));
+          for (int64_t row = 0; row < tile.rows; ++row) {
+            Index place = firstA + anywhere(step) +
+                          (row * tile.rowStride() + plane * tile.planeStride());
+            Num left = loadLanes(b, x.packedA, place).splat(tile.lanes);
+            for (auto [vector, factor] : llvm::enumerate(right)) {
+              Num &sum = next[row * tile.vectors + vector];
+              sum = addProduct(sum, left, factor, tile.accumulator);
+            }
+          }
+        }
+        return next;
+      });
+  for (auto [place, sum] :
+       llvm::zip(places, tile.accumulator ? sums : plusEarlier(sums, true)))
+    storeLanes(x.sums, place, sum);
+}
+
+/// Swaps the off-diagonal blocks of each size in turn.
+void transposeSquare(Emitter &b, MutableArrayRef<Num> lines) {
+  for (int64_t size = transposeWidth / 2; size > 0; size /= 2)
+    for (int64_t line = 0; line < transposeWidth; ++line) {
+      if (line & size)
+        continue;
+      Dims upper, lower;
+      for (int64_t lane = 0; lane < transposeWidth; ++lane) {
+        upper.push_back(lane & size ? transposeWidth + lane - size : lane);
+        lower.push_back(upper.back() + size);
+      }
+      Num both = b.concatenate({lines[line], lines[line + size]});
+      lines[line] = both.shuffle(upper);
+      lines[line + size] = both.shuffle(lower);
+    }
+}
+
+} // namespace
+
+void callMultiply(Emitter &caller, Lowering &lowering, const Tile &tile,
+                  Value packedA, Value packedB, PanelLayout layout, Value sums,
+                  Num firstSum, int64_t sumStride, Num rows, Num columns,
+                  Num depth, Num isFirst) {
+  std::string name = llvm::formatv(
+      "multiply_{0}_{1}x{2}x{3}{4}", tile.element, tile.rows, tile.columns(),
+      tile.planes, tile.accumulator ? "_" + tile.accumulator->str() : "");
+  callHelper(
+      caller, lowering, name, {packedA, packedB, sums},
+      {caller.integer(layout.panel), caller.integer(layout.step), firstSum,
+       caller.integer(sumStride), rows, columns, depth, isFirst},
+      [&](Emitter &b, ValueRange buffers, ArrayRef<Num> n) {
+        MultiplyArguments x{buffers[0], buffers[1], buffers[2], n[0],
+                            n[1],       n[2],       n[3],       n[4],
+                            n[5],       n[6],       n[7]};
+        Num panels = (x.columns + (tile.columns() - 1)) / tile.columns();
+        Num rowTiles = (x.rows + (tile.rows - 1)) / tile.rows;
+        b.loop(b.integer(0), panels, [&](Num panel) {
+          b.loop(b.integer(0), rowTiles, [&](Num rowTile) {
+            Num row = rowTile * tile.rows;
+            emitTile(b, tile, x, anywhere(row * tile.rowStride()),
+                     panel * x.panelStride,
+                     x.firstSum + row * x.sumStride + panel * tile.columns());
+          });
+        });
+      });
+}
+
+void callTranspose(Emitter &caller, Lowering &lowering, Value source,
+                   Num firstSource, int64_t sourceStride, Value target,
+                   Num firstTarget, int64_t targetStride, Num length) {
+  callHelper(
+      caller, lowering, llvm::formatv("transpose_{0}", elementOf(source)).str(),
+      {source, target},
+      {firstSource, caller.integer(sourceStride), firstTarget,
+       caller.integer(targetStride), length},
+      [&](Emitter &b, ValueRange buffers, ArrayRef<Num> n) {
+        Index lanes = Index::lanes(transposeWidth);
+        b.loop(b.integer(0), (n[4] + (transposeWidth - 1)) / transposeWidth,
+               [&](Num square) {
+                 Num first = square * transposeWidth;
+                 Nums lines;
+                 for (int64_t line = 0; line < transposeWidth; ++line)
+                   lines.push_back(
+                       loadLanes(b, buffers[0],
+                                 anywhere(n[0] + n[1] * line + first) + lanes));
+                 transposeSquare(b, lines);
+                 for (int64_t line = 0; line < transposeWidth; ++line)
+                   storeLanes(buffers[1],
+                              anywhere(n[2] + (first + line) * n[3]) + lanes,
+                              lines[line]);
+               });
+      });
+}
+
+} // namespace rp

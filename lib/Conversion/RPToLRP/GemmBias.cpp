@@ -1,0 +1,116 @@
+#include "Steps.h"
+
+#include "Dialect/RP/Building.h"
+#include "Dialect/RP/Precision.h"
+
+namespace rp {
+namespace {
+
+struct Scaled {
+  Value value;
+  double factor = 1;
+};
+
+/// Takes a constant factor off `value`, if nothing else needs the product.
+Scaled withoutFactor(Value value) {
+  if (auto multiply = value.getDefiningOp<MultiplyOp>();
+      multiply && value.hasOneUse())
+    for (unsigned side : {0, 1})
+      if (auto factor = dyn_cast_if_present<FloatAttr>(
+              getSplatElement(multiply->getOperand(side)));
+          factor && factor.getValue().isFinite())
+        return {multiply->getOperand(1 - side), factor.getValueAsDouble()};
+  return {value};
+}
+
+/// Takes off broadcasts that only repeat `bias` along leading dimensions.
+Value withoutBroadcast(Value bias) {
+  Value source = bias;
+  while (Operation *op = source.getDefiningOp()) {
+    auto broadcast = dyn_cast<BroadcastInDimOp>(op);
+    if (!broadcast && !isa<ReshapeOp>(op))
+      break;
+    ArrayRef<int64_t> from = shapeOf(op->getOperand(0)), to = shapeOf(source);
+    int64_t rank = std::ssize(from);
+    ArrayRef<int64_t> significant =
+        from.drop_while([](int64_t size) { return size == 1; });
+    if (significant != to.take_back(significant.size()) ||
+        (broadcast && broadcast.getBroadcastDimensions() !=
+                          ArrayRef(sequence(rank, std::ssize(to) - rank))))
+      break;
+    source = op->getOperand(0);
+    if (from == shapeOf(bias).take_back(rank))
+      return source;
+  }
+  return bias;
+}
+
+/// Builds the op before `place`, on the values that `outside` maps its operands
+/// to; null if `sum` is no dot with a bias or an operand has no such value.
+Value tryForm(AddOp sum, Operation *place, function_ref<Value(Value)> outside) {
+  for (unsigned side : {0, 1}) {
+    Scaled product = withoutFactor(sum->getOperand(side));
+    Operation *dot = product.value.getDefiningOp();
+    if (!isa_and_present<DotOp, DotGeneralOp>(dot) || !dot->hasOneUse() ||
+        dot->getBlock() != sum->getBlock() || getRunCount(dot))
+      continue;
+    Scaled bias = withoutFactor(sum->getOperand(1 - side));
+    Value operands[] = {outside(dot->getOperand(0)),
+                        outside(dot->getOperand(1)),
+                        outside(withoutBroadcast(bias.value))};
+    if (!llvm::all_of(operands,
+                      [](Value v) { return v && isFloat(elementOf(v)); }))
+      continue;
+    OpBuilder b(place);
+    auto gemm = GemmBiasOp::create(
+        b, dot->getLoc(), sum.getType(), operands[0], operands[1], operands[2],
+        getDotDimensions(dot), b.getF64FloatAttr(product.factor),
+        b.getF64FloatAttr(bias.factor), {}, {}, {}, {}, {});
+    copyPrecision(dot, gemm);
+    return gemm;
+  }
+  return {};
+}
+
+/// Erases `op`, and the producers that only it used.
+void eraseWithProducers(Operation *op) {
+  SetVector<Operation *> pending;
+  pending.insert(op);
+  while (!pending.empty()) {
+    Operation *next = pending.pop_back_val();
+    if (!isOpTriviallyDead(next))
+      continue;
+    for (Value operand : next->getOperands())
+      if (Operation *producer = operand.getDefiningOp())
+        pending.insert(producer);
+    next->erase();
+  }
+}
+
+} // namespace
+
+void formGemmBias(Operation *function) {
+  SmallVector<AddOp> sums;
+  function->walk([&](AddOp sum) { sums.push_back(sum); });
+  SmallVector<Operation *> replaced;
+  for (AddOp sum : sums) {
+    auto fusion = dyn_cast<FusionOp>(sum->getParentOp());
+    if (fusion ? !llvm::equal(returnedBy(fusion.getBody()), sum->getResults())
+               : sum->use_empty())
+      continue;
+    Operation *place = fusion ? fusion : sum.getOperation();
+    Value gemm = tryForm(sum, place, [&](Value value) -> Value {
+      if (!fusion)
+        return value;
+      auto argument = dyn_cast<BlockArgument>(value);
+      return argument ? fusion.getOperand(argument.getArgNumber()) : Value();
+    });
+    if (gemm) {
+      place->getResult(0).replaceAllUsesWith(gemm);
+      replaced.push_back(place);
+    }
+  }
+  llvm::for_each(replaced, eraseWithProducers);
+}
+
+} // namespace rp

@@ -1,0 +1,17 @@
+#ifndef RP_LIB_CONVERSION_RPTOLRP_STEPS_H
+#define RP_LIB_CONVERSION_RPTOLRP_STEPS_H
+
+#include "Dialect/LRP/LRPOps.h"
+
+namespace rp {
+
+/// Turns each dot with its scaling and bias, fused or not, into `rp.gemm_bias`.
+void formGemmBias(Operation *function);
+
+/// Lets copies and updates write where they read, wherever the old contents are
+/// not needed again. A copy onto itself goes away.
+void shareBuffers(Block &block);
+
+} // namespace rp
+
+#endif // RP_LIB_CONVERSION_RPTOLRP_STEPS_H

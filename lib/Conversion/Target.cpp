@@ -1,0 +1,97 @@
+#include "Conversion/Target.h"
+
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Support/Threading.h"
+#include "llvm/TargetParser/AArch64TargetParser.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/SubtargetFeature.h"
+#include "llvm/TargetParser/X86TargetParser.h"
+
+#include <unistd.h>
+
+using namespace llvm;
+
+namespace rp {
+namespace {
+
+const llvm::Target *backendFor(const Triple &triple) {
+  [[maybe_unused]] static const bool initialized = [] {
+    InitializeAllTargetInfos();
+    InitializeAllTargets();
+    InitializeAllTargetMCs();
+    InitializeAllAsmPrinters();
+    return true;
+  }();
+  std::string error;
+  return TargetRegistry::lookupTarget(triple, error);
+}
+
+} // namespace
+
+Expected<Target> Target::get(StringRef cpu) {
+  Target target;
+  target.triple = Triple(sys::getProcessTriple());
+  target.cpu = cpu;
+  if (cpu.empty()) {
+    target.cpu = sys::getHostCPUName();
+    SubtargetFeatures features;
+    for (const auto &feature : sys::getHostCPUFeatures())
+      features.AddFeature(feature.first(), feature.second);
+    target.features = features.getString();
+  } else if (X86::parseArchX86(cpu, /*Only64Bit=*/true) != X86::CK_None) {
+    target.triple.setArch(Triple::x86_64);
+  } else if (AArch64::parseCpu(cpu)) {
+    target.triple.setArch(Triple::aarch64);
+  } else {
+    return createStringError("unknown CPU '" + cpu +
+                             "'; use one of LLVM's names, such as "
+                             "x86-64-v3, skylake-avx512 or neoverse-n1");
+  }
+
+  std::unique_ptr<MCSubtargetInfo> info(
+      backendFor(target.triple)
+          ->createMCSubtargetInfo(target.triple, target.cpu, target.features));
+  if (!target.triple.isX86()) {
+    target.vectorRegisters = 32;
+  } else if (info->checkFeatures("+avx512f")) {
+    target.vectorBits = 512;
+    target.vectorRegisters = 32;
+  } else if (info->checkFeatures("+avx")) {
+    target.vectorBits = 256;
+  }
+  target.threads = hardware_concurrency().compute_thread_count();
+  target.l2CacheBytes =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10, 1 << 20);
+  return target;
+}
+
+std::unique_ptr<TargetMachine> Target::createMachine() const {
+  TargetOptions options;
+  options.AllowFPOpFusion = FPOpFusion::Strict;
+  return std::unique_ptr<TargetMachine>(backendFor(triple)->createTargetMachine(
+      triple, cpu, features, options, Reloc::PIC_, CodeModel::Small,
+      CodeGenOptLevel::Less));
+}
+
+bool Target::runsOnHost() const {
+  if (triple.getArch() != Triple(sys::getProcessTriple()).getArch())
+    return false;
+  if (!features.empty() || !triple.isX86())
+    return true;
+  SmallVector<StringRef> needed;
+  X86::getFeaturesForCPU(cpu, needed);
+  StringMap<bool> host = sys::getHostCPUFeatures();
+  // System features that a virtual machine hides do not matter to a kernel.
+  return all_of(needed, [&](StringRef feature) {
+    bool computes =
+        feature.starts_with("avx") || feature.contains("sse") ||
+        feature.starts_with("bmi") ||
+        is_contained<StringRef>({"fma", "fma4", "xop", "f16c", "gfni", "lzcnt"},
+                                feature);
+    return !computes || host.lookup(feature);
+  });
+}
+
+} // namespace rp

@@ -1,0 +1,57 @@
+#include "Conversion/Passes.h"
+
+#include "Dialect/LRP/LRPOps.h"
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
+#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/OpenMPToLLVM/ConvertOpenMPToLLVM.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+namespace rp {
+#define GEN_PASS_DEF_VECTORTOLLVMPASS
+#include "Conversion/Passes.h.inc"
+
+namespace {
+
+struct VectorToLLVMPass : impl::VectorToLLVMPassBase<VectorToLLVMPass> {
+  void runOnOperation() override {
+    // LLVM has no use for the arguments' roles.
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      for (unsigned number = 0; number < function.getNumArguments(); ++number)
+        for (StringRef role :
+             {lrp::paramAttrName, lrp::outputAttrName, lrp::arenaAttrName})
+          function.removeArgAttr(number, role);
+
+    LowerToLLVMOptions options(&getContext());
+    options.useBarePtrCallConv = true;
+    LLVMTypeConverter types(&getContext(), options);
+    SymbolTableCollection symbols;
+    RewritePatternSet patterns(&getContext());
+    arith::populateArithToLLVMConversionPatterns(types, patterns);
+    cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
+    populateFuncToLLVMConversionPatterns(types, patterns, &symbols);
+    populateMathToLLVMConversionPatterns(types, patterns);
+    populateFinalizeMemRefToLLVMConversionPatterns(types, patterns, &symbols);
+    populateOpenMPToLLVMConversionPatterns(types, patterns);
+    populateVectorToLLVMConversionPatterns(types, patterns);
+
+    LLVMConversionTarget target(getContext());
+    target.addLegalOp<ModuleOp>();
+    configureOpenMPToLLVMConversionLegality(target, types);
+    ConversionConfig config;
+    config.allowPatternRollback = false;
+    config.foldingMode = DialectConversionFoldingMode::Never;
+    if (failed(applyPartialConversion(getOperation(), target,
+                                      std::move(patterns), config)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace rp

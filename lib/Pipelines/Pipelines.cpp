@@ -1,0 +1,76 @@
+#include "Pipelines/Pipelines.h"
+
+#include "Conversion/Passes.h"
+#include "Dialect/LRP/LRPOps.h"
+#include "Transforms/Passes.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/SCFToOpenMP/SCFToOpenMP.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/OpenMP/OpenMPDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace rp {
+namespace {
+
+struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
+  Option<std::string> cpu{
+      *this, "cpu",
+      llvm::cl::desc("The CPU to generate code for; by default the host")};
+  Option<uint64_t> seed{*this, "seed",
+                        llvm::cl::desc("The seed of stochastic roundings")};
+  Option<bool> optimize{*this, "optimize", llvm::cl::desc("Simplify and fuse"),
+                        llvm::cl::init(true)};
+};
+
+} // namespace
+
+void addLoweringToVector(OpPassManager &passes,
+                         const PipelineOptions &options) {
+  passes.addPass(createInlinePass());
+  passes.addPass(createSeedRoundingsPass({options.seed}));
+  passes.addPass(createExpandBlockFormatsPass());
+  if (options.optimize) {
+    passes.addPass(createSimplifyPass());
+    passes.addPass(createFusePass());
+  }
+  passes.addPass(createRPToLRPPass());
+  passes.addPass(createAssignBuffersPass());
+  passes.addPass(createLRPToVectorPass({options.cpu}));
+}
+
+void addLoweringToLLVM(OpPassManager &passes, const PipelineOptions &options) {
+  passes.addPass(createMathToSleefPass({options.cpu}));
+  passes.addPass(createConvertSCFToOpenMPPass());
+  passes.addPass(createSCFToControlFlowPass());
+  passes.addPass(createVectorToLLVMPass());
+  passes.addPass(createReconcileUnrealizedCastsPass());
+}
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<RPDialect, lrp::LRPDialect, arith::ArithDialect,
+                  cf::ControlFlowDialect, func::FuncDialect, LLVM::LLVMDialect,
+                  math::MathDialect, memref::MemRefDialect, omp::OpenMPDialect,
+                  scf::SCFDialect, vector::VectorDialect>();
+  func::registerInlinerExtension(registry);
+}
+
+void registerPasses() {
+  registerTransformPasses();
+  registerConversionPasses();
+  PassPipelineRegistration<CommandLineOptions>(
+      "rp-to-llvm-pipeline", "The whole way down, from rp to the LLVM dialect",
+      [](OpPassManager &passes, const CommandLineOptions &given) {
+        PipelineOptions options{given.cpu, given.seed, given.optimize};
+        addLoweringToVector(passes, options);
+        addLoweringToLLVM(passes, options);
+      });
+}
+
+} // namespace rp
