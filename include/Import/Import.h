@@ -1,0 +1,36 @@
+#ifndef RP_IMPORT_IMPORT_H
+#define RP_IMPORT_IMPORT_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+#include "llvm/Support/SourceMgr.h"
+
+namespace rp {
+
+/// The device whose meaning an imported precision tag takes.
+enum class PrecisionModel { CPU, TPU, GPU };
+
+/// Reads the main buffer of `source` as StableHLO or `rp` text, or both mixed.
+/// The model applies to StableHLO's ops; those of `rp` mean what they say.
+mlir::OwningOpRef<mlir::ModuleOp> importStableHLO(llvm::SourceMgr &source,
+                                                  mlir::MLIRContext *context,
+                                                  PrecisionModel model);
+
+/// Reads the main buffer of `source` as XLA's HLO text. Tuples are flattened,
+/// and the entry computation becomes `@main`.
+mlir::OwningOpRef<mlir::ModuleOp> importHLO(llvm::SourceMgr &source,
+                                            mlir::MLIRContext *context,
+                                            PrecisionModel model);
+
+/// Reads HLO or StableHLO, whichever the text is.
+mlir::OwningOpRef<mlir::ModuleOp> importProgram(llvm::SourceMgr &source,
+                                                mlir::MLIRContext *context,
+                                                PrecisionModel model);
+
+/// Prints `module` as StableHLO in generic form. It consumes the module's ops.
+mlir::LogicalResult exportStableHLO(mlir::ModuleOp module,
+                                    llvm::raw_ostream &os);
+
+} // namespace rp
+
+#endif // RP_IMPORT_IMPORT_H

@@ -1,0 +1,157 @@
+#include "Common.h"
+
+#include "Dialect/RP/Precision.h"
+#include "llvm/Support/Regex.h"
+
+namespace rp {
+namespace {
+
+/// The first bracket that is nested too deeply, or null.
+const char *findTooDeep(StringRef text) {
+  int64_t depth = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    char c = text[i];
+    if (c == '"') {
+      do
+        i = text.find_first_of("\"\\\n", i + 1);
+      while (i < text.size() && text[i] == '\\' && ++i);
+    } else if (text.substr(i).starts_with("//")) {
+      i = text.find('\n', i);
+    } else if (c == '(' || c == '[' || c == '{' || c == '<') {
+      if (++depth > maxNesting)
+        return text.data() + i;
+    } else if (c == ')' || c == ']' || c == '}' ||
+               (c == '>' && i > 0 && text[i - 1] != '-')) {
+      depth = std::max<int64_t>(depth - 1, 0);
+    }
+    if (i >= text.size())
+      break;
+  }
+  return nullptr;
+}
+
+const llvm::MemoryBuffer &mainBuffer(llvm::SourceMgr &source) {
+  return *source.getMemoryBuffer(source.getMainFileID());
+}
+
+} // namespace
+
+Location locationAt(llvm::SourceMgr &source, MLIRContext *context,
+                    const char *position) {
+  auto [line, column] =
+      source.getLineAndColumn(SMLoc::getFromPointer(position));
+  return FileLineColLoc::get(context, mainBuffer(source).getBufferIdentifier(),
+                             line, column);
+}
+
+FailureOr<StringRef> programText(llvm::SourceMgr &source,
+                                 MLIRContext *context) {
+  StringRef text = mainBuffer(source).getBuffer();
+  auto refuse = [&](const Twine &why) -> LogicalResult {
+    return emitError(UnknownLoc::get(context),
+                     mainBuffer(source).getBufferIdentifier() + ": " + why);
+  };
+  text.consume_front("\xEF\xBB\xBF");
+  if (text.trim().empty())
+    return refuse("the file is empty");
+  if (text.starts_with("ML\xEFR"))
+    return refuse("MLIR bytecode is not supported; save the program as text");
+  if (text.take_front(256).contains('\0'))
+    return refuse(
+        "the file is binary or UTF-16; save the program as UTF-8 text");
+  if (text.ltrim().starts_with("{ lambda"))
+    return refuse(
+        "this is a jaxpr; save jax.jit(f).lower(...).as_text() instead");
+  if (const char *deep = findTooDeep(text))
+    return LogicalResult(emitError(locationAt(source, context, deep),
+                                   "brackets are nested more than ")
+                         << maxNesting << " deep");
+  return text;
+}
+
+LogicalResult checkShape(Location loc, ArrayRef<int64_t> shape) {
+  if (ShapedType::isDynamicShape(shape))
+    return emitError(loc, "dynamic shapes are not supported");
+  if (std::ssize(shape) > maxRank)
+    return emitError(loc, "a tensor has rank ")
+           << shape.size() << "; the limit is " << maxRank;
+  uint64_t count = 1;
+  for (int64_t size : shape)
+    count =
+        llvm::SaturatingMultiply<uint64_t>(count, std::max<int64_t>(size, 1));
+  if (count > maxElements)
+    return emitError(loc, "a tensor has more than 2^40 elements");
+  return success();
+}
+
+void applyPrecisionModel(Operation *op, PrecisionModel model) {
+  Builder b(op);
+  auto written = op->getAttrOfType<ArrayAttr>(precisionAttrName);
+  SmallVector<Attribute> tags(
+      2, PrecisionAttr::get(b.getContext(), Precision::DEFAULT));
+  if (written && !written.empty())
+    tags.assign(written.begin(), written.end());
+  op->removeAttr(precisionAttrName);
+  auto isF32 = [&](unsigned side) {
+    return elementOf(op->getOperand(side)).isF32();
+  };
+  if (model == PrecisionModel::TPU)
+    op->setAttr(precisionAttrName, b.getArrayAttr(tags));
+  if (model != PrecisionModel::GPU || op->getAttr(algorithmAttrName) ||
+      !isF32(0) || !isF32(1))
+    return;
+
+  auto operandType = [&](unsigned side) -> Type {
+    return cast<PrecisionAttr>(tags[side]).getValue() == Precision::HIGHEST
+               ? Type(b.getF32Type())
+               : b.getTF32Type();
+  };
+  if (operandType(0).isTF32() || operandType(1).isTF32())
+    op->setAttr(algorithmAttrName,
+                DotAlgorithmAttr::get(b.getContext(), operandType(0),
+                                      operandType(1), b.getF32Type(), 1, 1, 1,
+                                      false));
+}
+
+std::string foreignName(StringRef mnemonic) {
+  if (llvm::is_contained<StringRef>(
+          {"copy", "format", "fusion", "gemm_bias", "round"}, mnemonic))
+    return "";
+  bool isChlo = llvm::is_contained<StringRef>(
+      {"acos", "acosh", "asin", "asinh", "atan", "atanh", "cosh", "erf",
+       "erf_inv", "erfc", "next_after", "sinh", "square", "top_k"},
+      mnemonic);
+  return ((isChlo ? "chlo." : "stablehlo.") + mnemonic).str();
+}
+
+std::optional<RegisteredOperationName> nativeName(OperationName foreign) {
+  StringRef mnemonic = foreign.stripDialect();
+  if (foreignName(mnemonic).empty() && mnemonic != "copy")
+    return std::nullopt;
+  return RegisteredOperationName::lookup(("rp." + mnemonic).str(),
+                                         foreign.getContext());
+}
+
+bool isPlacementAnnotation(StringRef target) {
+  return llvm::is_contained<StringRef>({"Sharding", "LayoutConstraint",
+                                        "annotate_device_placement",
+                                        "xla.sdy.FuncResultSharding"},
+                                       target);
+}
+
+OwningOpRef<ModuleOp> importProgram(llvm::SourceMgr &source,
+                                    MLIRContext *context,
+                                    PrecisionModel model) {
+  const llvm::MemoryBuffer &buffer = mainBuffer(source);
+  StringRef name = buffer.getBufferIdentifier(),
+            start = buffer.getBuffer().take_front(4096);
+  bool saysHLO =
+      llvm::Regex("^(\xEF\xBB\xBF)?(HloModule|ENTRY) ", llvm::Regex::Newline)
+          .match(start);
+  bool namedHLO = (name.ends_with(".hlo") || name.ends_with(".txt")) &&
+                  !start.contains("module @") && !start.contains("func.func");
+  return saysHLO || namedHLO ? importHLO(source, context, model)
+                             : importStableHLO(source, context, model);
+}
+
+} // namespace rp

@@ -1,0 +1,30 @@
+#ifndef RP_LIB_IMPORT_HLOATTRIBUTES_H
+#define RP_LIB_IMPORT_HLOATTRIBUTES_H
+
+#include "HLOText.h"
+
+namespace rp::hlo {
+
+/// The text of an attribute that the instruction must have.
+Cursor required(const Cursor &source, const Instruction &instruction,
+                StringRef key);
+
+/// The attributes of the `rp` op for an instruction whose operands have these
+/// element types.
+NamedAttrList convertAttributes(Cursor source, const Instruction &instruction,
+                                ArrayRef<Type> operands);
+
+/// What the `backend_config` of a `__cublas$gemm` says.
+struct GemmConfig {
+  std::complex<double> alpha;
+  double beta;
+  DotDimensionsAttr dimensions;
+  /// The precision tags and algorithm, as attributes of a dot.
+  NamedAttrList precision;
+};
+GemmConfig parseGemmConfig(Cursor source, const Instruction &instruction,
+                           ArrayRef<Type> operands);
+
+} // namespace rp::hlo
+
+#endif // RP_LIB_IMPORT_HLOATTRIBUTES_H

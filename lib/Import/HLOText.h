@@ -1,0 +1,95 @@
+#ifndef RP_LIB_IMPORT_HLOTEXT_H
+#define RP_LIB_IMPORT_HLOTEXT_H
+
+#include "Common.h"
+
+// The syntax of XLA's HLO text.
+namespace rp::hlo {
+
+/// Reads tokens from a part of the source. After the first error, which it
+/// reports with its line and column, it acts as if the text had ended.
+class Cursor {
+public:
+  struct Source {
+    llvm::SourceMgr &manager;
+    MLIRContext *context;
+    bool failed = false;
+  };
+
+  Cursor(Source &source, StringRef text) : source(&source), rest(text) {}
+  /// A cursor over other text of the same source.
+  Cursor over(StringRef text) const { return {*source, text}; }
+
+  bool ok() const { return !source->failed; }
+  bool atEnd();
+  Location location();
+  /// Reports an error here, unless there was one before.
+  void fail(const Twine &message);
+
+  bool startsWith(StringRef token);
+  bool accept(StringRef token);
+  void expect(StringRef token);
+  /// A name or a number, without a leading `%`; empty if there is none.
+  StringRef word();
+  int64_t integer();
+  /// A quoted string, unescaped.
+  std::string string();
+  /// Up to the next comma, space or closing bracket outside brackets and
+  /// quotes.
+  StringRef balanced();
+  /// Calls `item` for each entry between `open` and `close`, commas between
+  /// them.
+  void list(StringRef open, StringRef close, function_ref<void()> item);
+  /// `{1,2}`
+  Dims integers();
+
+private:
+  void skipSpace();
+
+  Source *source;
+  StringRef rest;
+};
+
+/// An array's type and layout, or a tuple.
+struct Shape {
+  RankedTensorType type;
+  Dims minorToMajor;
+  std::vector<Shape> elements;
+
+  /// The types of the arrays within, in order.
+  SmallVector<Type> flatten() const;
+};
+
+/// `key=value` pairs, with each value's text left unread.
+using Fields = llvm::StringMap<StringRef>;
+/// Reads `{key=value key=value}`.
+Fields parseBracedFields(Cursor text);
+
+struct Instruction {
+  StringRef name, opcode;
+  Shape shape;
+  SmallVector<StringRef> operands;
+  /// What stands in the parentheses of a constant or a parameter.
+  StringRef literal;
+  Fields attributes;
+};
+
+struct Computation {
+  StringRef name;
+  std::vector<Instruction> instructions;
+  size_t root = 0;
+};
+
+struct Module {
+  std::vector<Computation> computations;
+  size_t entry = 0;
+  /// The source position of each stack frame that metadata refers to.
+  DenseMap<int64_t, LocationAttr> frames;
+};
+
+Module parseModule(Cursor text);
+DenseElementsAttr parseLiteral(Cursor text, RankedTensorType type);
+
+} // namespace rp::hlo
+
+#endif // RP_LIB_IMPORT_HLOTEXT_H
