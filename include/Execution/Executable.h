@@ -1,0 +1,57 @@
+#ifndef RP_EXECUTION_EXECUTABLE_H
+#define RP_EXECUTION_EXECUTABLE_H
+
+#include "Execution/Array.h"
+#include "Pipelines/Pipelines.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace llvm::orc {
+class LLJIT;
+} // namespace llvm::orc
+
+namespace rp {
+
+/// Makes `entry` the module's one public function and returns its type.
+FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry);
+
+/// Sets how many threads run kernels; by default, one for each core.
+void setThreadCount(int threads);
+
+/// A function of `rp` ops, compiled into this process. Errors are diagnostics
+/// in the module's context, which must outlive it.
+class Executable {
+public:
+  /// Consumes the module's ops. Returns null after an error.
+  static std::unique_ptr<Executable> compile(ModuleOp module, StringRef entry,
+                                             const PipelineOptions &options);
+  ~Executable();
+
+  FunctionType getType() const { return type; }
+  FailureOr<SmallVector<Array>> allocateResults() const;
+
+  /// Calls the function. The arrays must have its types and must not overlap
+  /// where they are written. Fails if a check does. Calls share one arena, so
+  /// they must not run at the same time.
+  LogicalResult run(ArrayRef<ArrayView> inputs, ArrayRef<ArrayView> results);
+
+private:
+  explicit Executable(Location loc);
+
+  Location loc;
+  FunctionType type;
+  ArrayAttr checks;
+  Array arena;
+  std::unique_ptr<llvm::orc::LLJIT> jit;
+  void (*call)(char **) = nullptr;
+};
+
+/// Reports `error`, if there is one, as a diagnostic without a place.
+LogicalResult report(MLIRContext *context, llvm::Error error);
+
+inline SmallVector<ArrayView> viewsOf(ArrayRef<Array> arrays) {
+  return {arrays.begin(), arrays.end()};
+}
+
+} // namespace rp
+
+#endif // RP_EXECUTION_EXECUTABLE_H

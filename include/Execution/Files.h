@@ -1,0 +1,19 @@
+#ifndef RP_EXECUTION_FILES_H
+#define RP_EXECUTION_FILES_H
+
+#include "llvm/ADT/STLFunctionalExtras.h"
+#include "llvm/Support/Error.h"
+
+namespace rp {
+
+/// Says now, before any work is done, if `path` could not be written.
+llvm::Error checkWritable(llvm::StringRef path);
+
+/// Writes a temporary file and renames it, so that an error such as a full disk
+/// leaves the old file whole. `-` is standard output.
+llvm::Error writeFile(llvm::StringRef path,
+                      llvm::function_ref<void(llvm::raw_ostream &)> write);
+
+} // namespace rp
+
+#endif // RP_EXECUTION_FILES_H

@@ -1,0 +1,27 @@
+#ifndef RP_LIB_EXECUTION_CHECKS_H
+#define RP_LIB_EXECUTION_CHECKS_H
+
+#include "Dialect/RP/RPOps.h"
+
+namespace rp {
+
+/// While one of these lives, generated code on its thread can make the checks
+/// that a module's `rp.checks` lists.
+class CheckScope {
+public:
+  explicit CheckScope(ArrayAttr checks);
+  ~CheckScope();
+  CheckScope(const CheckScope &) = delete;
+
+  /// What generated code calls. Reports the first check that fails.
+  static void check(int64_t number, char *got, char *wanted);
+
+  bool passed = true;
+
+private:
+  ArrayAttr checks;
+};
+
+} // namespace rp
+
+#endif // RP_LIB_EXECUTION_CHECKS_H

@@ -1,0 +1,157 @@
+#include "CodeGen.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/Threading.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/OpenMP/OpenMPToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/ExecutionEngine/Orc/CompileUtils.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/Passes/PassBuilder.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+/// The code arrives vectorized and tiled, so LLVM only has to tidy it.
+constexpr StringLiteral llvmPasses = "function(early-cse,simplifycfg,loop-mssa("
+                                     "loop-rotate,licm),early-cse,adce)";
+
+/// A share smaller than this many ops does not pay for a thread.
+constexpr int64_t leastOpsPerShare = 100;
+
+/// Deals the functions out, largest first, to modules of about equal size. Each
+/// module declares what it uses from the others.
+SmallVector<OwningOpRef<ModuleOp>> dealOut(ModuleOp module, int64_t threads) {
+  SmallVector<std::pair<int64_t, func::FuncOp>> functions;
+  int64_t total = 0;
+  for (auto function : module.getOps<func::FuncOp>()) {
+    int64_t size = 0;
+    function.walk([&](Operation *) { ++size; });
+    if (!function.isExternal())
+      functions.emplace_back(size, function);
+    total += size;
+  }
+  llvm::sort(functions, [](auto a, auto b) {
+    return std::pair(a.first, a.second.getName()) >
+           std::pair(b.first, b.second.getName());
+  });
+
+  SymbolTable symbols(module);
+  SmallVector<int64_t> loads(std::clamp<int64_t>(
+      total / leastOpsPerShare, 1, std::min(threads, std::ssize(functions))));
+  SmallVector<OwningOpRef<ModuleOp>> shares;
+  while (shares.size() < loads.size())
+    shares.push_back(ModuleOp::create(module.getLoc()));
+  for (auto [size, function] : functions) {
+    auto lightest = llvm::min_element(loads) - loads.begin();
+    loads[lightest] += size;
+    function->moveBefore(shares[lightest]->getBody(),
+                         shares[lightest]->getBody()->end());
+  }
+
+  for (OwningOpRef<ModuleOp> &share : shares) {
+    SetVector<Operation *> foreign;
+    share->walk([&](Operation *op) {
+      if (auto call = dyn_cast<func::CallOp>(op))
+        foreign.insert(symbols.lookup(call.getCallee()));
+      else if (auto use = dyn_cast<memref::GetGlobalOp>(op))
+        foreign.insert(symbols.lookup(use.getName()));
+    });
+    for (Operation *symbol : foreign)
+      if (symbol->getParentOp() != *share)
+        share->push_back(symbol->cloneWithoutRegions());
+  }
+  return shares;
+}
+
+void addCaller(llvm::Function &entry) {
+  llvm::IRBuilder<> b(entry.getContext());
+  auto *caller = llvm::Function::Create(
+      llvm::FunctionType::get(b.getVoidTy(), b.getPtrTy(), false),
+      llvm::Function::ExternalLinkage, callerName, entry.getParent());
+  b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "", caller));
+  SmallVector<llvm::Value *> buffers;
+  for (size_t i = 0; i < entry.arg_size(); ++i)
+    buffers.push_back(
+        b.CreateLoad(b.getPtrTy(),
+                     b.CreateConstGEP1_64(b.getPtrTy(), caller->getArg(0), i)));
+  b.CreateCall(&entry, buffers);
+  b.CreateRetVoid();
+}
+
+void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager callGraph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(callGraph);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, callGraph, modules);
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, llvmPasses));
+  passes.run(module, modules);
+}
+
+std::unique_ptr<llvm::MemoryBuffer>
+compileShare(ModuleOp share, StringRef entry, const Target &target) {
+  llvm::LLVMContext context;
+  context.setDiscardValueNames(true);
+  std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(
+      share, context, "rp", /*disableVerification=*/true);
+  if (!module)
+    return nullptr;
+  std::unique_ptr<llvm::TargetMachine> machine = target.createMachine();
+  module->setTargetTriple(target.triple);
+  module->setDataLayout(machine->createDataLayout());
+  if (llvm::Function *function = module->getFunction(entry);
+      function && !function->isDeclaration())
+    addCaller(*function);
+  optimize(*module, *machine);
+  auto object = llvm::orc::SimpleCompiler(*machine)(*module);
+  if (!object) {
+    share.emitError(llvm::toString(object.takeError()));
+    return nullptr;
+  }
+  return std::move(*object);
+}
+
+} // namespace
+
+FailureOr<Objects> generateCode(ModuleOp module, StringRef entry,
+                                const Target &target,
+                                const PipelineOptions &options) {
+  MLIRContext *context = module.getContext();
+  DialectRegistry registry;
+  registerBuiltinDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerOpenMPDialectTranslation(registry);
+  context->appendDialectRegistry(registry);
+
+  // As nested modules, the shares go through the passes side by side.
+  OwningOpRef<ModuleOp> all = ModuleOp::create(module.getLoc());
+  for (OwningOpRef<ModuleOp> &share : dealOut(module, target.threads))
+    all->push_back(share.release());
+  PassManager passes(context);
+  passes.enableVerifier(options.verifyEach);
+  addLoweringToLLVM(passes.nest<ModuleOp>(), options);
+  if (failed(passes.run(*all)))
+    return failure();
+
+  auto shares = llvm::to_vector(all->getOps<ModuleOp>());
+  Objects objects(shares.size());
+  if (failed(failableParallelForEachN(context, 0, shares.size(), [&](size_t i) {
+        objects[i] = compileShare(shares[i], entry, target);
+        return success(objects[i] != nullptr);
+      })))
+    return failure();
+  return objects;
+}
+
+} // namespace rp

@@ -1,0 +1,61 @@
+#ifndef RP_TOOLS_COMMON_DRIVER_H
+#define RP_TOOLS_COMMON_DRIVER_H
+
+#include "Execution/Executable.h"
+#include "Import/Import.h"
+#include "mlir/IR/Diagnostics.h"
+#include "llvm/Support/CommandLine.h"
+
+namespace rp {
+
+/// `--precision-model`
+struct PrecisionModelFlag : llvm::cl::opt<PrecisionModel> {
+  explicit PrecisionModelFlag(llvm::cl::OptionCategory &category);
+};
+
+/// What the tools that run a program share: their flags, and the way from a
+/// file to a module and its inputs.
+class Driver {
+public:
+  Driver();
+
+  /// Parses the command line; a tool's own flags must exist by now, in
+  /// `category`.
+  void parseCommandLine(int argc, char **argv, StringRef overview);
+
+  LogicalResult readProgram();
+  /// Imports the program, selects its entry and sets `entryType`.
+  OwningOpRef<ModuleOp> importProgram();
+  FailureOr<SmallVector<Array>> readInputs();
+  LogicalResult runPass(ModuleOp module, std::unique_ptr<Pass> pass);
+  /// Applies `--accumulate`, if it was given.
+  LogicalResult applyAccumulator(ModuleOp module);
+
+  PipelineOptions pipelineOptions() const {
+    return {cpu, seed, optimize, verifyEach};
+  }
+  LogicalResult report(llvm::Error error) {
+    return rp::report(&context, std::move(error));
+  }
+  InFlightDiagnostic fail() { return emitError(UnknownLoc::get(&context)); }
+
+  llvm::cl::OptionCategory category{"Options"};
+  llvm::cl::opt<std::string> file, entry, sites, accumulate, cpu;
+  llvm::cl::list<std::string> inputs;
+  PrecisionModelFlag model;
+  llvm::cl::opt<uint64_t> seed;
+  llvm::cl::opt<int> threads;
+  llvm::cl::opt<bool> optimize, verifyEach;
+
+  MLIRContext context;
+  FunctionType entryType;
+
+private:
+  llvm::SourceMgr source;
+  std::optional<SourceMgrDiagnosticHandler> diagnostics;
+  std::optional<ScopedDiagnosticHandler> placeless;
+};
+
+} // namespace rp
+
+#endif // RP_TOOLS_COMMON_DRIVER_H

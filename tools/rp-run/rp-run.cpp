@@ -1,0 +1,119 @@
+#include "../common/Driver.h"
+
+#include "Execution/Files.h"
+#include "Execution/Npy.h"
+#include "Formats/Format.h"
+#include "Transforms/Passes.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <chrono>
+
+using namespace rp;
+namespace cl = llvm::cl;
+
+namespace {
+
+template <typename Work>
+double millisecondsFor(Work work) {
+  auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(
+             std::chrono::steady_clock::now() - start)
+      .count();
+}
+
+class Runner : public Driver {
+public:
+  LogicalResult run() {
+    if (listFormats) {
+      printFormatTable(llvm::outs());
+      return success();
+    }
+    if (sites.getNumOccurrences() && !round.getNumOccurrences())
+      return fail() << "--round-at needs --round, which says what to round to";
+    for (const std::string &path : outputs)
+      if (failed(report(checkWritable(path))))
+        return failure();
+    if (failed(readProgram()))
+      return failure();
+
+    std::unique_ptr<Executable> executable;
+    double compileTime = millisecondsFor([&] { executable = compile(); });
+    if (!executable)
+      return failure();
+    if (!outputs.empty() && outputs.size() != entryType.getNumResults())
+      return fail() << file << ": '" << entry << "' has "
+                    << entryType.getNumResults() << " results ("
+                    << entryType.getResults() << "), but found "
+                    << outputs.size() << " outputs";
+    FailureOr<SmallVector<Array>> arguments = readInputs();
+    if (failed(arguments))
+      return failure();
+    FailureOr<SmallVector<Array>> results = executable->allocateResults();
+    if (failed(results))
+      return failure();
+
+    // The first call is a benchmark's warm-up.
+    SmallVector<ArrayView> in = viewsOf(*arguments), out = viewsOf(*results);
+    std::vector<double> times;
+    bool passed = true;
+    for (unsigned call = 0; call <= benchmark && passed; ++call)
+      times.push_back(millisecondsFor(
+          [&] { passed = succeeded(executable->run(in, out)); }));
+    if (!passed || failed(writeResults(out)))
+      return failure();
+    if (benchmark > 0) {
+      llvm::sort(llvm::drop_begin(times));
+      double median =
+          (times[(benchmark + 1) / 2] + times[benchmark / 2 + 1]) / 2;
+      llvm::outs() << llvm::formatv(
+          "{{\"compile_ms\": {0:F3}, \"run_ms\": {1:F6}}\n", compileTime,
+          median);
+    }
+    return success();
+  }
+
+private:
+  std::unique_ptr<Executable> compile() {
+    OwningOpRef<ModuleOp> module = importProgram();
+    if (!module ||
+        (round.getNumOccurrences() &&
+         failed(runPass(*module, createRoundPass({round, sites})))) ||
+        failed(applyAccumulator(*module)))
+      return nullptr;
+    return Executable::compile(*module, entry, pipelineOptions());
+  }
+
+  LogicalResult writeResults(ArrayRef<ArrayView> results) {
+    for (auto [number, result] : llvm::enumerate(results)) {
+      if (outputs.empty())
+        result.print(llvm::outs());
+      else if (failed(report(writeNpy(outputs[number], result))))
+        return failure();
+    }
+    return success();
+  }
+
+  cl::list<std::string> outputs{
+      "output",
+      cl::desc("Where the next result goes; without any, they are printed"),
+      cl::value_desc("file.npy"), cl::cat(category)};
+  cl::opt<std::string> round{"round", cl::desc("Round to this format"),
+                             cl::value_desc("format"), cl::cat(category)};
+  cl::opt<unsigned> benchmark{
+      "benchmark",
+      cl::desc("Warm up, call this many times, and print the times as JSON"),
+      cl::cat(category)};
+  cl::opt<bool> listFormats{
+      "list-formats", cl::desc("Print each named format's range and epsilon"),
+      cl::cat(category)};
+};
+
+} // namespace
+
+int main(int argc, char **argv) {
+  Runner runner;
+  runner.parseCommandLine(argc, argv,
+                          "Compiles and runs a StableHLO, HLO or rp program\n");
+  return failed(runner.run());
+}
