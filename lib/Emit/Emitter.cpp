@@ -237,6 +237,23 @@ Num Emitter::concatenate(ArrayRef<Num> parts) {
                                  positions);
 }
 
+/// arith folds a comparison of floats on scalars only.
+static Attribute foldVectorComparison(Operation *op,
+                                      ArrayRef<Attribute> known) {
+  auto comparison = dyn_cast<arith::CmpFOp>(op);
+  if (!comparison ||
+      !llvm::all_of(known, llvm::IsaAndPresentPred<DenseElementsAttr>))
+    return {};
+  SmallVector<bool> results;
+  for (auto [lhs, rhs] :
+       llvm::zip(cast<DenseElementsAttr>(known[0]).getValues<APFloat>(),
+                 cast<DenseElementsAttr>(known[1]).getValues<APFloat>()))
+    results.push_back(
+        arith::applyCmpPredicate(comparison.getPredicate(), lhs, rhs));
+  return DenseElementsAttr::get(cast<ShapedType>(comparison.getType()),
+                                results);
+}
+
 Num Emitter::fold(Operation *op) {
   SmallVector<Attribute, 3> known(op->getNumOperands());
   for (auto [operand, attribute] : llvm::zip(op->getOperands(), known))
@@ -244,7 +261,9 @@ Num Emitter::fold(Operation *op) {
   SmallVector<OpFoldResult, 1> folded;
   bool mayFold = isa<arith::BitcastOp>(op) ||
                  llvm::any_of(known, [](Attribute a) { return bool(a); });
-  if (!mayFold || failed(op->fold(known, folded)) || folded.empty())
+  if (Attribute compared = foldVectorComparison(op, known))
+    folded.push_back(compared);
+  else if (!mayFold || failed(op->fold(known, folded)) || folded.empty())
     return wrap(op->getResult(0));
 
   Num result;

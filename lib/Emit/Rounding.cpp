@@ -17,6 +17,12 @@ public:
         infinity(magnitudeMask >> mantissaBits << mantissaBits) {}
 
   Num emit() {
+    Num largest = grid[Grid::Largest];
+    Num isPlain =
+        isMode(RoundingMode::NearestEven) & (grid[Grid::Overflow] == infinity) &
+        (largest > grid[Grid::TinyBelow]) & (largest > grid[Grid::FlushBelow]);
+    if (isPlain.constant().value_or(0) && !hasCarriersRange())
+      return roundPlainly().asFloat();
     Num rounded = b.choose(
         isMode(RoundingMode::NearestEven),
         [&] { return roundAs(/*nearestEven=*/true); },
@@ -35,6 +41,40 @@ private:
            (isMode(RoundingMode::Down) & (bits < 0));
   }
 
+  /// With the carrier's own range, the carry alone makes the infinity, and the
+  /// sign can ride along.
+  bool hasCarriersRange() const {
+    Num mask = bits.like(-1) << field(Grid::Dropped);
+    Num same = (grid[Grid::TinyBelow] == 0) & (grid[Grid::FlushBelow] == 0) &
+               (grid[Grid::Overflow] == infinity) &
+               (field(Grid::Largest) == (mask & (infinity - 1)));
+    return same.constant().value_or(0);
+  }
+
+  /// The common case, nearest-even with infinities, by a shorter chain of
+  /// instructions: the range is tested beside the rounding, not after it.
+  Num roundPlainly() {
+    Num magnitude = bits & magnitudeMask, dropped = field(Grid::Dropped);
+    Num low = ~(bits.like(-1) << dropped);
+    auto roundsAbove = [&](Num point) {
+      return magnitude > point + (low >> 1) + (~(point >> dropped) & low & 1);
+    };
+    Num rounded = roundMagnitude(magnitude, /*nearestEven=*/true);
+    if (grid[Grid::FlushBelow].constant() != 0)
+      rounded = select(roundsAbove(field(Grid::FlushBelow) - low - 1), rounded,
+                       rounded.like(0));
+    // A NaN's pattern lies above the infinity's, and so comes back unchanged.
+    return withSign(select(roundsAbove(field(Grid::Largest)),
+                           max(magnitude, magnitude.like(infinity)), rounded));
+  }
+
+  Num roundMagnitude(Num magnitude, bool nearestEven) {
+    return b.choose(
+        grid[Grid::TinyBelow] != 0,
+        [&] { return roundWithTiny(magnitude, nearestEven); },
+        [&] { return dropBits(magnitude, field(Grid::Dropped), nearestEven); });
+  }
+
   Num roundAs(bool nearestEven) {
     if (!nearestEven && random)
       noise = b.choose(
@@ -42,22 +82,11 @@ private:
           [&] { return random().resize(width) << (width - 32); },
           [&] { return bits.like(0); });
 
-    // With the carrier's own range, the carry alone makes the infinity, and the
-    // sign can ride along.
-    Num mask = bits.like(-1) << field(Grid::Dropped);
-    Num sameRange =
-        (grid[Grid::TinyBelow] == 0) & (grid[Grid::FlushBelow] == 0) &
-        (grid[Grid::Overflow] == infinity) & (grid[Grid::SignedZero] == 1) &
-        (field(Grid::Largest) == (mask & (infinity - 1)));
-    if (sameRange.constant().value_or(0))
+    if (hasCarriersRange())
       return dropBits(bits, field(Grid::Dropped), nearestEven);
-
     Num magnitude = bits & magnitudeMask;
-    Num rounded = b.choose(
-        grid[Grid::TinyBelow] != 0,
-        [&] { return roundWithTiny(magnitude, nearestEven); },
-        [&] { return dropBits(magnitude, field(Grid::Dropped), nearestEven); });
-    return withSign(limitRange(rounded, magnitude, nearestEven));
+    return withSign(limitRange(roundMagnitude(magnitude, nearestEven),
+                               magnitude, nearestEven));
   }
 
   /// Rounds the lowest `count` bits of `value` to zeros.
@@ -134,6 +163,9 @@ private:
 
   Num limitRange(Num rounded, Num magnitude, bool nearestEven) {
     Num largest = field(Grid::Largest), overflow = field(Grid::Overflow);
+    if (grid[Grid::FlushBelow].constant() != 0)
+      rounded =
+          select(rounded < field(Grid::FlushBelow), rounded.like(0), rounded);
     if ((largest == overflow).constant().value_or(0)) {
       rounded = min(rounded, largest);
     } else {
@@ -146,9 +178,7 @@ private:
       }
       rounded = select(rounded > largest, overflow, rounded);
     }
-    if (grid[Grid::FlushBelow].constant() == 0)
-      return rounded;
-    return select(rounded < field(Grid::FlushBelow), rounded.like(0), rounded);
+    return rounded;
   }
 
   Num withSign(Num magnitude) {
@@ -234,6 +264,10 @@ DenseElementsAttr foldRounding(DenseElementsAttr values, const Format &format) {
       break;
   }
 
+  // A vector has two lanes at least.
+  size_t count = patterns.size();
+  patterns.push_back(patterns.back());
+
   Block scratch;
   Emitter b(UnknownLoc::get(type.getContext()), scratch);
   Num bits = b.constant(DenseElementsAttr::get(
@@ -246,7 +280,8 @@ DenseElementsAttr foldRounding(DenseElementsAttr values, const Format &format) {
   SmallVector<APFloat> results;
   for (const APInt &pattern : folded)
     results.emplace_back(type.getFloatSemantics(), pattern);
-  return DenseElementsAttr::get(values.getType(), results);
+  return DenseElementsAttr::get(values.getType(),
+                                ArrayRef(results).take_front(count));
 }
 
 } // namespace rp

@@ -80,6 +80,8 @@ Grid Grid::resolve(const Format &format, const FloatLayout &type) {
   f[QuantumExponent] = subnormals ? quantum + carrierBits + carrier.bias : 0;
   f[FlushBelow] = subnormals ? 0 : power(normalFrom);
   f[Largest] = patternOf(largestInBoth(layout, type), carrier);
+  if (f[Largest] < f[FlushBelow])
+    f[Largest] = 0;
   if (format.saturate || layout.specials == Specials::None)
     f[Overflow] = f[Largest];
   else if (layout.specials == Specials::IEEE)

@@ -26,7 +26,12 @@ Value toTensorOp(TensorBuilder &b, Operation *op, ArrayRef<Value> x,
       .Case([&](arith::ConstantOp constant) {
         return b.splat(type, constant.getValue());
       })
-      .Case<arith::AddIOp, arith::AddFOp>(same.operator()<AddOp>())
+      .Case<arith::AddIOp>(same.operator()<AddOp>())
+      // The emitter adds only magnitudes. Without the abs, XLA would take
+      // (x + c) - c for x.
+      .Case([&](arith::AddFOp) {
+        return b.make<AbsOp>(b.make<AddOp>(x[0], x[1]));
+      })
       .Case<arith::SubIOp, arith::SubFOp>(same.operator()<SubtractOp>())
       .Case<arith::AndIOp>(same.operator()<AndOp>())
       .Case<arith::OrIOp>(same.operator()<OrOp>())
@@ -61,7 +66,6 @@ LogicalResult spellOutRounding(RoundOp op) {
   Value input =
       b.convert(op.getOperand(), type.isF64() ? Type(type) : b.getF32Type());
   Block scalar;
-  op.getContext()->loadDialect<math::MathDialect>();
   Emitter emitter(op.getLoc(), scalar);
   Value argument = scalar.addArgument(elementOf(input), op.getLoc());
   Value rounded = emitRounding(emitter.wrap(argument), type, *format).value();

@@ -328,8 +328,8 @@ private:
     SmallVector<Type> types = instruction.shape.flatten();
     if (isPlacementAnnotation(target))
       return arrays;
-    if (target == "__cublas$gemm" && !types.empty() &&
-        (arrays.size() == 2 || arrays.size() == 3))
+    if ((target == "__cublas$gemm" || target == "__cublas$lt$matmul") &&
+        !types.empty() && (arrays.size() == 2 || arrays.size() == 3))
       return convertGemm(instruction, arrays, types);
     if (target == "TopK" && arrays.size() == 1 && types.size() == 2 &&
         cast<ShapedType>(types[0]).getRank() > 0)

@@ -236,8 +236,8 @@ private:
         result.set(name, b.getDenseI64ArrayAttr(column(groups(field), 0)));
     if (window.contains("rhs_reversal"))
       result.set("window_reversal",
-                 b.getDenseBoolArrayAttr(llvm::to_vector_of<bool>(
-                     column(groups("rhs_reversal"), 0))));
+                 b.getDenseBoolArrayAttr(SmallVector<bool>(
+                     ArrayRef(column(groups("rhs_reversal"), 0)))));
     Dims amounts;
     for (const Dims &group : groups("pad"))
       amounts.append({group.front(), group.back()});

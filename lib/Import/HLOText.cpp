@@ -395,7 +395,7 @@ DenseElementsAttr parseLiteral(Cursor in, RankedTensorType type) {
     return {};
   if (isBool(element))
     return DenseElementsAttr::get(type,
-                                  ArrayRef(llvm::to_vector_of<bool>(bytes)));
+                                  ArrayRef(SmallVector<bool>(ArrayRef(bytes))));
   return DenseElementsAttr::getFromRawBuffer(type, bytes);
 }
 

@@ -213,6 +213,11 @@ Element Contraction::sumDirectly(Evaluator &values, const Index &index) const {
         }
         Nums lhs = factors(values, 0, inBatch, inFree[0], inDepth),
              rhs = factors(values, 1, inBatch, inFree[1], inDepth);
+        // Loads bound this loop, so a fused multiply-add would gain nothing,
+        // and
+        // without one a small sum has the bits of StableHLO's own interpreter.
+        if (plan.depth == 1 && !plan.accumulator)
+          return Elements{sum + lhs[0] * rhs[0]};
         for (int64_t plane = 0; plane < planes(); ++plane)
           sum = addProduct(sum, lhs[plane], rhs[plane], plan.accumulator, [&] {
             return values.randomBits(op, index,

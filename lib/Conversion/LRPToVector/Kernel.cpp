@@ -158,6 +158,10 @@ int64_t Kernel::lanes() const {
     if (isContraction(&op) && !isPackedContraction(&op))
       registers = 4;
   }
+  // So is a long run of costly ops, if there is enough work to repay the code.
+  int64_t count = countOf(results().front()), operations = estimateOperations();
+  if (operations > 80 * count && operations > 64 * operationsPerTask)
+    registers = 4;
   return registers * lowering.target.lanes(widest);
 }
 

@@ -208,7 +208,7 @@ ParseResult parseConvWindow(OpAsmParser &parser, DenseI64ArrayAttr &strides,
     else if (key == "rhs_dilate")
       rhsDilation = b.getDenseI64ArrayAttr(values);
     else if (key == "reverse")
-      reversal = b.getDenseBoolArrayAttr(llvm::to_vector_of<bool>(values));
+      reversal = b.getDenseBoolArrayAttr(SmallVector<bool>(ArrayRef(values)));
     else if (key == "pad")
       padding = DenseIntElementsAttr::get(
           RankedTensorType::get({std::ssize(values) / 2, 2}, b.getI64Type()),

@@ -1,6 +1,7 @@
 #include "Syntax.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Transforms/InliningUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -26,6 +27,7 @@ struct Inliner : DialectInlinerInterface {
 } // namespace
 
 void RPDialect::initialize() {
+  getContext()->loadDialect<math::MathDialect>();
   addOperations<
 #define GET_OP_LIST
 #include "Dialect/RP/RPOps.cpp.inc"

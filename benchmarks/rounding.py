@@ -1,0 +1,53 @@
+#!/usr/bin/env python3
+"""Times rounding 2^20 floats against copying them on the same threads, beside ml_dtypes' cast there and back.
+
+Exits 1 when a deterministic scalar format takes over 2 copies' time, or any other over 4.
+"""
+
+import sys
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+from timing import best_in_turns, measure, median_ms, meets, normal, parse_rp_run
+
+COUNT = 1 << 20
+TYPE = f"tensor<{COUNT}xf32>"
+CASTS = {
+    "bf16": ml_dtypes.bfloat16,
+    "f16": np.float16,
+    "f8E5M2": ml_dtypes.float8_e5m2,
+    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
+    "f8E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+    "f4E2M1FN": ml_dtypes.float4_e2m1fn,
+}
+MODES = ("saturate", "nearest_away", "toward_zero", "up", "odd")
+SCALAR = ["e5m2", *CASTS, *(f"f8E4M3FN+{mode}" for mode in MODES), "f8E4M3FNUZ+down"]
+OTHERS = ["bf16+stochastic", "f8E4M3FN+stochastic", "mxfp8_e4m3", "mxfp4", "mxint8", "nvfp4"]
+
+
+def main() -> int:
+    rp_run = parse_rp_run(__doc__)
+    x = normal(COUNT)
+
+    def on_rp(op: str) -> float:
+        text = f"func.func @main(%x: {TYPE}) -> {TYPE} {{ %0 = {op} : {TYPE} return %0 : {TYPE} }}"
+        return measure(rp_run, text, [x], calls=199).run_ms
+
+    def cast(name: str) -> object:
+        return x.astype(CASTS[name]).astype(np.float32)
+
+    ops = {"copy": "rp.copy %x"} | {name: f'rp.round %x, format = "{name}"' for name in SCALAR + OTHERS}
+    times = best_in_turns({name: partial(on_rp, op) for name, op in ops.items()})
+    for name, ms in times.items():
+        peer = f"; ml_dtypes {median_ms(partial(cast, name)):.2f} ms" if name in CASTS else ""
+        print(f"{name:22} {ms:.3f} ms, {ms / times['copy']:.2f} copies{peer}")
+    passed = [
+        meets("slowest deterministic scalar format", max(times[n] for n in SCALAR) / times["copy"], most=2),
+        meets("slowest stochastic or block format", max(times[n] for n in OTHERS) / times["copy"], most=4),
+    ]
+    return int(not all(passed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

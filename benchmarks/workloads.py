@@ -1,0 +1,120 @@
+"""The programs that rp and XLA:CPU both run, written as a JAX user would write them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Workload:
+    group: str
+    function: Callable[..., object]
+    shapes: tuple[Shape, ...]
+    # Largest accepted ||rp - xla|| / ||xla||. Above zero where summation order or a
+    # transcendental's last bit may tip a later rounding the other way.
+    tolerance: float
+
+
+def bf16(x: jax.Array) -> jax.Array:
+    return lax.reduce_precision(x, 8, 7)
+
+
+def half(x: jax.Array) -> jax.Array:
+    return lax.reduce_precision(x, 5, 10)
+
+
+def e5m2(x: jax.Array) -> jax.Array:
+    return lax.reduce_precision(x, 5, 2)
+
+
+def gelu(x: jax.Array) -> jax.Array:
+    inner = half(0.7978845608 * half(x + half(0.044715 * half(x * half(x * x)))))
+    return half(half(0.5 * x) * half(1 + half(jnp.tanh(inner))))
+
+
+def softmax(x: jax.Array) -> jax.Array:
+    weights = bf16(jnp.exp(bf16(x - x.max(-1, keepdims=True))))
+    return bf16(weights / weights.sum(-1, keepdims=True))
+
+
+def layer_norm(x: jax.Array) -> jax.Array:
+    centered = bf16(x - x.mean(-1, keepdims=True))
+    return bf16(centered * lax.rsqrt((centered * centered).mean(-1, keepdims=True) + 1e-5))
+
+
+def linear(x: jax.Array, w: jax.Array) -> jax.Array:
+    return bf16(bf16(x) @ bf16(w * w.shape[0] ** -0.5))
+
+
+def conv(x: jax.Array, w: jax.Array, stride: int = 1) -> jax.Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    scaled = bf16(w * (w.size // w.shape[-1]) ** -0.5)
+    return lax.conv_general_dilated(bf16(x), scaled, (stride, stride), "SAME", dimension_numbers=layout)
+
+
+def cnn(x: jax.Array, w1: jax.Array, w2: jax.Array, w3: jax.Array, head: jax.Array) -> jax.Array:
+    x = jax.nn.relu(conv(x, w1))
+    x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+    x = jax.nn.relu(conv(x, w2, stride=2))
+    x = jax.nn.relu(x + conv(x, w3))
+    return linear(x.mean((1, 2)), head)
+
+
+def transformer_block(x: jax.Array, qkv: jax.Array, out: jax.Array, up: jax.Array, down: jax.Array) -> jax.Array:
+    tokens, width = x.shape
+    q, k, v = (part.reshape(tokens, -1, 64) for part in jnp.split(linear(layer_norm(x), qkv), 3, -1))
+    scores = jnp.where(jnp.tri(tokens, dtype=bool), jnp.einsum("qhd,khd->hqk", q, k) / 8, -1e9)
+    x = x + linear(jnp.einsum("hqk,khd->qhd", softmax(scores), v).reshape(tokens, width), out)
+    return x + linear(gelu(linear(layer_norm(x), up)), down)
+
+
+def mlp_gradients(x: jax.Array, y: jax.Array, *weights: jax.Array) -> tuple[jax.Array, ...]:
+    def loss(layers: tuple[jax.Array, ...]) -> jax.Array:
+        hidden = x
+        for w in layers[:-1]:
+            hidden = jnp.tanh(linear(hidden, w))
+        log_p = jax.nn.log_softmax(linear(hidden, layers[-1]))
+        return -jnp.take_along_axis(log_p, y.argmax(-1, keepdims=True), -1).mean()
+
+    return jax.grad(loss)(weights)
+
+
+def heat_equation(u: jax.Array) -> jax.Array:
+    def step(_: int, u: jax.Array) -> jax.Array:
+        around = half(half(u[:-2, 1:-1] + u[2:, 1:-1]) + half(u[1:-1, :-2] + u[1:-1, 2:]))
+        return lax.dynamic_update_slice(u, half(0.25 * around), (1, 1))
+
+    return lax.fori_loop(0, 50, step, u)
+
+
+def narrow_accumulator_dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    def step(total: jax.Array, pair: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        return half(total + pair[0][:, None] * pair[1][None, :]), None
+
+    return lax.scan(step, jnp.zeros((a.shape[0], b.shape[1])), (bf16(a).T, bf16(b)))[0]
+
+
+WORKLOADS = {
+    "round_1m": Workload("elementwise", e5m2, ((1 << 20,),), 0),
+    "round_32m": Workload("elementwise", e5m2, ((1 << 25,),), 0),
+    "gelu": Workload("elementwise", gelu, ((1024, 3072),), 1e-3),
+    "softmax": Workload("elementwise", softmax, ((4096, 1000),), 1e-3),
+    "layer_norm": Workload("elementwise", layer_norm, ((4096, 768),), 1e-3),
+    "heat_equation": Workload("elementwise", heat_equation, ((514, 514),), 0),
+    "dot_f32": Workload("contraction", jnp.matmul, ((1024, 1024), (1024, 1024)), 1e-5),
+    "dot_rounded": Workload("contraction", linear, ((1024, 1024), (1024, 1024)), 1e-3),
+    "dot_skinny": Workload("contraction", linear, ((8, 4096), (4096, 4096)), 1e-3),
+    "dot_batched": Workload("contraction", jnp.matmul, ((48, 197, 64), (48, 64, 197)), 1e-5),
+    "conv_3x3": Workload("contraction", conv, ((8, 56, 56, 64), (3, 3, 64, 64)), 1e-5),
+    "cnn": Workload("model", cnn, ((32, 32, 32, 3), (3, 3, 3, 64), (3, 3, 64, 128), (3, 3, 128, 128), (128, 10)), 1e-2),
+    "transformer_block": Workload(
+        "model", transformer_block, ((256, 768), (768, 2304), (768, 768), (768, 3072), (3072, 768)), 1e-2
+    ),
+    "mlp_gradients": Workload("model", mlp_gradients, ((256, 784), (256, 10), (784, 512), (512, 512), (512, 10)), 2e-2),
+    "narrow_accumulator": Workload("loop", narrow_accumulator_dot, ((512, 512), (512, 512)), 0),
+}

@@ -1,0 +1,46 @@
+// RUN: rp-opt %s --canonicalize --cse | FileCheck %s
+
+// 2049 and 2051 are ties; 70000 is past e5m10's range.
+// CHECK-LABEL: @folds_constants
+// CHECK-NEXT: rp.constant dense<[2.048000e+03, 2.052000e+03, 0x7F800000, 0x7F800001]>
+func.func @folds_constants() -> tensor<4xf32> {
+  %c = rp.constant dense<[2049.0, 2051.0, 70000.0, 0x7F800001]> : tensor<4xf32>
+  %0 = rp.reduce_precision %c, format = e5m10 : tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+
+// CHECK-LABEL: @goes_only_when_no_bit_changes
+// CHECK-NEXT: %[[A:.*]] = rp.reduce_precision %arg0, format = e7m23
+// CHECK-NEXT: %[[B:.*]] = rp.reduce_precision %[[A]], format = e8m22
+// CHECK-NEXT: %[[C:.*]] = rp.convert %[[B]] {{.*}} -> tensor<4xbf16>
+// CHECK-NEXT: rp.convert %[[C]]
+func.func @goes_only_when_no_bit_changes(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = rp.reduce_precision %x, format = e8m23 : tensor<4xf32>
+  %1 = rp.reduce_precision %0, format = e7m23 : tensor<4xf32>
+  %2 = rp.reduce_precision %1, format = e8m22 : tensor<4xf32>
+  %3 = rp.convert %2 : (tensor<4xf32>) -> tensor<4xbf16>
+  %4 = rp.convert %3 : (tensor<4xbf16>) -> tensor<4xf32>
+  return %4 : tensor<4xf32>
+}
+
+// CHECK-LABEL: @merges_equal_widths_only
+// CHECK: return %0, %0, %1, %2
+func.func @merges_equal_widths_only(%x: tensor<f32>) -> (tensor<f32>, tensor<f32>, tensor<f32>, tensor<f32>) {
+  %0 = rp.reduce_precision %x, format = e5m10 : tensor<f32>
+  %1 = rp.reduce_precision %x, format = e5m10 : tensor<f32>
+  %2 = rp.reduce_precision %x, format = e5m9 : tensor<f32>
+  %3 = rp.reduce_precision %x, format = e4m10 : tensor<f32>
+  return %0, %1, %2, %3 : tensor<f32>, tensor<f32>, tensor<f32>, tensor<f32>
+}
+
+// CHECK-LABEL: @merges_equal_precision_only
+// CHECK: return %0, %0, %1, %2
+func.func @merges_equal_precision_only(%x: tensor<4xf32>) -> (tensor<f32>, tensor<f32>, tensor<f32>, tensor<f32>) {
+  %0 = rp.dot %x, %x, precision = [HIGH, HIGH] : (tensor<4xf32>, tensor<4xf32>) -> tensor<f32>
+  %1 = rp.dot %x, %x, precision = [HIGH, HIGH] : (tensor<4xf32>, tensor<4xf32>) -> tensor<f32>
+  %2 = rp.dot %x, %x, precision = [HIGH, DEFAULT] : (tensor<4xf32>, tensor<4xf32>) -> tensor<f32>
+  %3 = rp.dot %x, %x, precision = [HIGH, HIGH], algorithm = <lhs_precision_type = f16, rhs_precision_type = f16,
+      accumulation_type = f32, lhs_component_count = 1, rhs_component_count = 1, num_primitive_operations = 1,
+      allow_imprecise_accumulation = false> : (tensor<4xf32>, tensor<4xf32>) -> tensor<f32>
+  return %0, %1, %2, %3 : tensor<f32>, tensor<f32>, tensor<f32>, tensor<f32>
+}
