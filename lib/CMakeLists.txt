@@ -24,9 +24,11 @@ rp_add_library(LRPDialect
 
 rp_add_library(RPTransforms
   Transforms/AssignBuffers.cpp
+  Transforms/Cost.cpp
   Transforms/ExpandBlockFormats.cpp
   Transforms/ExpandPrecision.cpp
   Transforms/Fuse.cpp
+  Transforms/Graph.cpp
   Transforms/Inline.cpp
   Transforms/KernelKinds.cpp
   Transforms/Round.cpp
@@ -86,3 +88,14 @@ rp_add_library(RPExecution
   LINK RPPipelines ${RP_OPENMP_LIBRARY}
        # Only generated code calls SLEEF, and finds it in the process.
        -Wl,--push-state,--no-as-needed ${RP_SLEEF_LIBRARY} -Wl,--pop-state)
+
+rp_add_library(RPStudy
+  Study/Experiment.cpp
+  Study/HtmlReport.cpp
+  Study/JsonReport.cpp
+  Study/Presentation.cpp
+  Study/Search.cpp
+  Study/Study.cpp
+  Study/TextReport.cpp
+  Study/Verdict.cpp
+  LINK RPExecution)

@@ -17,6 +17,10 @@ FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry);
 /// Sets how many threads run kernels; by default, one for each core.
 void setThreadCount(int threads);
 
+/// Takes the number and the operands of each `rp.observe.N` call that runs.
+using Observer =
+    function_ref<void(int64_t, const ArrayView &, const ArrayView &)>;
+
 /// A function of `rp` ops, compiled into this process. Errors are diagnostics
 /// in the module's context, which must outlive it.
 class Executable {
@@ -32,7 +36,8 @@ public:
   /// Calls the function. The arrays must have its types and must not overlap
   /// where they are written. Fails if a check does. Calls share one arena, so
   /// they must not run at the same time.
-  LogicalResult run(ArrayRef<ArrayView> inputs, ArrayRef<ArrayView> results);
+  LogicalResult run(ArrayRef<ArrayView> inputs, ArrayRef<ArrayView> results,
+                    Observer observer = nullptr);
 
 private:
   explicit Executable(Location loc);

@@ -24,8 +24,10 @@ struct Grid {
     /// The carrier's biased exponent at which its unit in the last place is the
     /// spacing of the format's subnormals.
     QuantumExponent,
-    /// 1 if the format has normal values where the carrier has subnormal ones.
-    Deep,
+    /// 1 if scaling by the reciprocal of a unit in the last place could
+    /// overflow
+    /// or underflow, so that small values must be rounded with integer ops.
+    Unscalable,
     /// Rounded magnitudes below this become zero.
     FlushBelow,
     /// The largest finite magnitude.

@@ -82,6 +82,35 @@ def FusePass : RP_Pass<"rp-fuse"> {
   let summary = "Group ops into `rp.fusion`s, each of which becomes one kernel";
 }
 
+def CostPass : RP_Pass<"rp-cost"> {
+  let summary = "Annotate each op and function with its flops, transcendentals and bytes";
+  let description = [{
+    An elementwise op, a rounding included, is one flop or one transcendental
+    for each element. A dot or convolution is two flops for each product of
+    pieces, and three with an accumulator format. Bytes are those read and
+    written; a fusion counts only its operands and results. A loop counts one
+    iteration, and a branch counts all its regions.
+
+    ```mlir
+    %0 = rp.tanh %x {rp.cost = {bytes = 64, flops = 0, transcendentals = 8}} : tensor<8xf32>
+    ```
+  }];
+}
+
+def GraphPass : RP_Pass<"rp-graph"> {
+  let summary = "Write the program as a Graphviz graph";
+  let description = [{
+    Fusions and regions are clusters, roundings are dark red with their format,
+    and dots show their tags.
+
+    ```
+    rp-opt model.mlir --rp-inline --rp-fuse --rp-graph=output=- -o /dev/null | dot -Tsvg > model.svg
+    ```
+  }];
+  let options = [Option<"output", "output", "std::string", "",
+                        "The file to write; by default standard error">];
+}
+
 def AssignBuffersPass : Pass<"lrp-assign-buffers", "::mlir::ModuleOp"> {
   let summary = "Place every temporary in one arena";
   let description = [{

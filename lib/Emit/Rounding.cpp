@@ -19,15 +19,22 @@ public:
   Num emit() {
     Num largest = grid[Grid::Largest];
     Num isPlain =
-        isMode(RoundingMode::NearestEven) & (grid[Grid::Overflow] == infinity) &
-        (largest > grid[Grid::TinyBelow]) & (largest > grid[Grid::FlushBelow]);
-    if (isPlain.constant().value_or(0) && !hasCarriersRange())
-      return roundPlainly().asFloat();
-    Num rounded = b.choose(
-        isMode(RoundingMode::NearestEven),
-        [&] { return roundAs(/*nearestEven=*/true); },
-        [&] { return roundAs(/*nearestEven=*/false); });
-    return select(isNan(x), x, rounded.asFloat());
+        isMode(RoundingMode::NearestEven) & (grid[Grid::SignedZero] == 1) &
+        (grid[Grid::Overflow] == infinity) & (largest > grid[Grid::TinyBelow]) &
+        (largest > grid[Grid::FlushBelow]);
+    // At run time, a single branch leads to the commonest formats.
+    bool isStatic = isPlain.constant().has_value();
+    isPlain = isPlain & (isStatic ? b.boolean(!hasCarriersRange())
+                                  : grid[Grid::TinyBelow] == 0);
+    return b.choose(
+        isPlain, [&] { return roundPlainly(/*mayBeTiny=*/isStatic).asFloat(); },
+        [&] {
+          Num rounded = b.choose(
+              isMode(RoundingMode::NearestEven),
+              [&] { return roundAs(/*nearestEven=*/true); },
+              [&] { return roundAs(/*nearestEven=*/false); });
+          return select(isNan(x), x, rounded.asFloat());
+        });
   }
 
 private:
@@ -53,19 +60,21 @@ private:
 
   /// The common case, nearest-even with infinities, by a shorter chain of
   /// instructions: the range is tested beside the rounding, not after it.
-  Num roundPlainly() {
+  Num roundPlainly(bool mayBeTiny) {
     Num magnitude = bits & magnitudeMask, dropped = field(Grid::Dropped);
     Num low = ~(bits.like(-1) << dropped);
     auto roundsAbove = [&](Num point) {
       return magnitude > point + (low >> 1) + (~(point >> dropped) & low & 1);
     };
-    Num rounded = roundMagnitude(magnitude, /*nearestEven=*/true);
+    Num rounded = mayBeTiny ? roundMagnitude(magnitude, true)
+                            : dropBits(magnitude, dropped, true);
     if (grid[Grid::FlushBelow].constant() != 0)
       rounded = select(roundsAbove(field(Grid::FlushBelow) - low - 1), rounded,
                        rounded.like(0));
     // A NaN's pattern lies above the infinity's, and so comes back unchanged.
-    return withSign(select(roundsAbove(field(Grid::Largest)),
-                           max(magnitude, magnitude.like(infinity)), rounded));
+    rounded = select(roundsAbove(field(Grid::Largest)),
+                     max(magnitude, magnitude.like(infinity)), rounded);
+    return rounded | (bits & ~magnitudeMask);
   }
 
   Num roundMagnitude(Num magnitude, bool nearestEven) {
@@ -111,26 +120,65 @@ private:
 
   /// Rounds magnitudes of which some may lie among the subnormals.
   Num roundWithTiny(Num magnitude, bool nearestEven) {
-    auto normal = [&] {
-      return dropBits(magnitude, field(Grid::Dropped), nearestEven);
-    };
     auto withNormal = [&](Num tiny) {
-      return select(magnitude < field(Grid::TinyBelow), tiny, normal());
+      return select(magnitude < field(Grid::TinyBelow), tiny,
+                    dropBits(magnitude, field(Grid::Dropped), nearestEven));
     };
-    if (nearestEven)
-      return b.choose(
-          grid[Grid::Deep] == 0,
-          [&] {
-            // Beside this power of two, the float adder's last place is the
-            // quantum.
-            Num big = (field(Grid::QuantumExponent) << mantissaBits).asFloat();
-            return withNormal(((magnitude.asFloat() + big) - big).bits());
-          },
-          [&] { return withNormal(roundSignificand(magnitude, true)); });
-    // Without mantissa bits, the last kept bit is the exponent's.
-    if (grid[Grid::Dropped].constant().value_or(mantissaBits) < mantissaBits)
-      return roundSignificand(magnitude, false);
-    return withNormal(roundSignificand(magnitude, false));
+    return b.choose(
+        grid[Grid::Unscalable] == 0,
+        [&] {
+          if (!nearestEven)
+            return roundInUnits(magnitude);
+          // Beside this power of two, the float adder's last place is the
+          // quantum.
+          Num big = (field(Grid::QuantumExponent) << mantissaBits).asFloat();
+          return withNormal(((magnitude.asFloat() + big) - big).bits());
+        },
+        [&] { return withNormal(roundSignificand(magnitude, nearestEven)); });
+  }
+
+  /// Counts the value in units of its last kept place, which is exact, and
+  /// rounds that count to a whole number.
+  Num roundInUnits(Num magnitude) {
+    Num kept = (mantissaBits - field(Grid::Dropped)) << mantissaBits;
+    Num unit = max(magnitude & infinity, field(Grid::TinyBelow)) - kept;
+    // The patterns of a power of two and of its reciprocal add up to twice that
+    // of 1.
+    Num units = x * (x.like(1).bits() * 2 - unit).asFloat();
+    auto floor = [](Num value) { return apply<math::FloorOp>(value); };
+    auto ceil = [](Num value) { return apply<math::CeilOp>(value); };
+    auto inMode = [&](RoundingMode mode, function_ref<Num()> then,
+                      function_ref<Num()> otherwise) {
+      return b.choose(isMode(mode), then, otherwise);
+    };
+    auto fromMagnitude = [&] {
+      // Half itself would carry the float just under a tie over it.
+      double underHalf = 0.5 - std::ldexp(1.0, -mantissaBits - 2);
+      Num size = abs(units);
+      Num whole = floor(
+          select(isMode(RoundingMode::NearestAway), size + underHalf, size));
+      if (!noise)
+        return whole;
+      Num chance =
+          ((noise >> (width - mantissaBits)) | x.like(1).bits()).asFloat() - 1;
+      Num up = isMode(RoundingMode::Stochastic) & (size - whole > chance);
+      return whole + select(up, x.like(1), x.like(0));
+    };
+    // Of two neighbours, the odd one is the sum of their halves' floor and
+    // ceiling.
+    auto odd = [&] {
+      Num half = units * 0.5;
+      Num below = floor(half);
+      return below + ceil(half);
+    };
+    Num whole = inMode(
+        RoundingMode::Up, [&] { return ceil(units); },
+        [&] {
+          return inMode(
+              RoundingMode::Down, [&] { return floor(units); },
+              [&] { return inMode(RoundingMode::Odd, odd, fromMagnitude); });
+        });
+    return (whole * unit.asFloat()).bits() & magnitudeMask;
   }
 
   /// Rounds with a bit count of each lane's own.
@@ -139,13 +187,9 @@ private:
     Num exponent = max(magnitude >> mantissaBits, magnitude.like(1));
     Num base = (exponent << mantissaBits) - implicitBit;
     Num significand = magnitude - base;
-    Num excess = b.choose(
-        grid[Grid::Deep] == 0, [&] { return field(Grid::Dropped); },
-        [&] {
-          Num missing = apply<math::CountLeadingZerosOp>(significand) -
-                        (width - 1 - mantissaBits);
-          return max(field(Grid::Dropped) - missing, missing.like(0));
-        });
+    Num missing = apply<math::CountLeadingZerosOp>(significand) -
+                  (width - 1 - mantissaBits);
+    Num excess = max(field(Grid::Dropped) - missing, missing.like(0));
     Num wanted = max(field(Grid::QuantumExponent) - exponent, excess);
     Num count = min(wanted, wanted.like(width - 2));
     // Far below the quantum only stochastic rounding still reads the value.
@@ -248,10 +292,10 @@ Num emitRandomBits(ArrayRef<Num> keys, Num element) {
   for (Num part : keys)
     key = mix64(key + part + static_cast<int64_t>(0x9E3779B97F4A7C15));
   // Wellons' lowbias32 hash, with half of the key entering each of its rounds.
+  // Its last shift only improves the low bits, which count least here.
   Num x = element.resize(32) + key.resize(32);
   x = (x ^ (x >> 16)) * 0x7FEB352D;
-  x = (x ^ (x >> 15) ^ (key >> 32).resize(32)) * int64_t{0x846CA68B};
-  return x ^ (x >> 16);
+  return (x ^ (x >> 15) ^ (key >> 32).resize(32)) * int64_t{0x846CA68B};
 }
 
 DenseElementsAttr foldRounding(DenseElementsAttr values, const Format &format) {

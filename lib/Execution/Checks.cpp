@@ -1,6 +1,6 @@
 #include "Checks.h"
 
-#include "Execution/Array.h"
+#include "Dialect/RP/Building.h"
 
 namespace rp {
 namespace {
@@ -35,7 +35,8 @@ bool agree(CheckKind kind, const ArrayView &got, const ArrayView &wanted,
 
 } // namespace
 
-CheckScope::CheckScope(ArrayAttr checks) : checks(checks) {
+CheckScope::CheckScope(ArrayAttr checks, Observer observer)
+    : checks(checks), observer(observer) {
   currentScope = this;
 }
 CheckScope::~CheckScope() { currentScope = nullptr; }
@@ -47,6 +48,11 @@ void CheckScope::check(int64_t number, char *gotData, char *wantedData) {
   StringRef target = cast<StringAttr>(entry[0]).getValue();
   auto type = cast<RankedTensorType>(cast<TypeAttr>(entry[1]).getValue());
   ArrayView got{type, gotData}, wanted{type, wantedData};
+  if (int64_t site = 0; target.consume_front(observePrefix)) {
+    if (currentScope->observer && !target.getAsInteger(10, site))
+      currentScope->observer(site, got, wanted);
+    return;
+  }
   CheckKind kind = getCheckKind(target).value_or(CheckKind::Equal);
   for (int64_t part = 0; part < got.size() * got.partsPerElement(); ++part) {
     if (agree(kind, got, wanted, part))

@@ -1,7 +1,7 @@
 #ifndef RP_LIB_EXECUTION_CHECKS_H
 #define RP_LIB_EXECUTION_CHECKS_H
 
-#include "Dialect/RP/RPOps.h"
+#include "Execution/Executable.h"
 
 namespace rp {
 
@@ -9,7 +9,7 @@ namespace rp {
 /// that a module's `rp.checks` lists.
 class CheckScope {
 public:
-  explicit CheckScope(ArrayAttr checks);
+  CheckScope(ArrayAttr checks, Observer observer);
   ~CheckScope();
   CheckScope(const CheckScope &) = delete;
 
@@ -20,6 +20,7 @@ public:
 
 private:
   ArrayAttr checks;
+  Observer observer;
 };
 
 } // namespace rp

@@ -161,7 +161,7 @@ FailureOr<SmallVector<Array>> Executable::allocateResults() const {
 }
 
 LogicalResult Executable::run(ArrayRef<ArrayView> inputs,
-                              ArrayRef<ArrayView> results) {
+                              ArrayRef<ArrayView> results, Observer observer) {
   SmallVector<char *> buffers;
   for (auto [arrays, wanted] :
        {std::pair{inputs, type.getInputs()}, {results, type.getResults()}}) {
@@ -174,7 +174,7 @@ LogicalResult Executable::run(ArrayRef<ArrayView> inputs,
       buffers.push_back(array.data);
   }
   buffers.push_back(arena.data);
-  CheckScope scope(checks);
+  CheckScope scope(checks, observer);
   call(buffers.data());
   return success(scope.passed);
 }

@@ -72,7 +72,9 @@ Grid Grid::resolve(const Format &format, const FloatLayout &type) {
   auto &f = grid.fields;
   f[Dropped] = carrierBits - keptBits;
   f[Mode] = static_cast<int64_t>(format.mode);
-  f[Deep] = deep;
+  f[Unscalable] = quantum < carrier.minExponent() ||
+                  (format.mode != RoundingMode::NearestEven &&
+                   (keptBits == 0 || quantum >= 0));
   if (deep)
     f[TinyBelow] = power(carrier.minExponent());
   else if (subnormals && normalFrom > carrier.minExponent())

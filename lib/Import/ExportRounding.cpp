@@ -27,11 +27,16 @@ Value toTensorOp(TensorBuilder &b, Operation *op, ArrayRef<Value> x,
         return b.splat(type, constant.getValue());
       })
       .Case<arith::AddIOp>(same.operator()<AddOp>())
-      // The emitter adds only magnitudes. Without the abs, XLA would take
-      // (x + c) - c for x.
+      // Where the emitter adds a constant, it is to a magnitude. Without the
+      // abs, XLA would take (x + c) - c for x.
       .Case([&](arith::AddFOp) {
-        return b.make<AbsOp>(b.make<AddOp>(x[0], x[1]));
+        Value sum = b.make<AddOp>(x[0], x[1]);
+        return getSplatElement(x[1]) ? b.make<AbsOp>(sum) : sum;
       })
+      .Case<arith::MulFOp>(same.operator()<MultiplyOp>())
+      .Case<math::AbsFOp>(same.operator()<AbsOp>())
+      .Case<math::FloorOp>(same.operator()<FloorOp>())
+      .Case<math::CeilOp>(same.operator()<CeilOp>())
       .Case<arith::SubIOp, arith::SubFOp>(same.operator()<SubtractOp>())
       .Case<arith::AndIOp>(same.operator()<AndOp>())
       .Case<arith::OrIOp>(same.operator()<OrOp>())

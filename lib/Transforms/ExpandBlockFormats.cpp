@@ -127,14 +127,16 @@ private:
 
     Value elements = roundElements(b.make<MultiplyOp>(x, spread(inverse)));
     if (integers) {
-      // Two's complement reaches -2 but not 2, and adding 0 removes -0.
+      // Two's complement reaches -2 but not 2, and has no -0.
       Value top = b.real(x, 2 - std::ldexp(1.0, -format.layout.mantissaBits));
       Value bottom = b.real(x, -2);
       elements = b.make<SelectOp>(b.compare(Direction::GT, elements, top), top,
                                   elements);
       elements = b.make<SelectOp>(b.compare(Direction::LT, elements, bottom),
                                   bottom, elements);
-      elements = b.make<AddOp>(elements, b.real(x, 0));
+      Value zero = b.real(x, 0);
+      elements = b.make<SelectOp>(b.compare(Direction::EQ, elements, zero),
+                                  zero, elements);
     }
     return b.make<MultiplyOp>(elements, spread(scale));
   }

@@ -215,6 +215,49 @@ LogicalResult splitReduction(ReduceOp op, PatternRewriter &rewriter) {
                            shapeOf(op.getResult(0))));
 }
 
+/// JAX writes a cumulative sum as a window as long as the dimension, which is
+/// quadratic. Combining with a copy shifted by 1, 2, 4, ... takes log n passes.
+LogicalResult scanByDoubling(ReduceWindowOp op, PatternRewriter &rewriter) {
+  constexpr int64_t shortest = 64;
+  Operation *combiner = getSoleCombiner(op.getBody());
+  Window window = getWindow(op);
+  auto moves = [](const WindowDim &dim) { return !dim.isTrivial(); };
+  if (!combiner || llvm::count_if(window, moves) != 1)
+    return failure();
+  Value x = op.getOperand(0), init = op.getOperand(1);
+  int64_t axis = llvm::find_if(window, moves) - window.begin(),
+          length = shapeOf(x)[axis];
+  const WindowDim &dim = window[axis];
+  // The initial value stands in for padding any number of times.
+  Attribute initial = getSplatElement(init);
+  Type type = elementOf(x);
+  bool mayReorder =
+      isa<MaximumOp, MinimumOp>(combiner) ||
+      (initial && (isInteger(type) || (isFloat(type) && bitsOf(type) >= 32)) &&
+       (isa<AddOp>(combiner) ? initial == rewriter.getZeroAttr(type)
+                             : isa<MultiplyOp>(combiner) &&
+                                   initial == rewriter.getOneAttr(type)));
+  if (!mayReorder || length < shortest || dim.size != length ||
+      dim.stride * dim.baseDilation * dim.windowDilation != 1 ||
+      std::minmax(dim.low, dim.high) != std::minmax<int64_t>(0, length - 1))
+    return failure();
+
+  TensorBuilder b(op.getLoc(), rewriter);
+  Dims none(rankOf(x), 0), low = none, high = none;
+  auto combine = [&](Value first, Value second) {
+    return b
+        .OpBuilder::create(op.getLoc(), combiner->getName().getIdentifier(),
+                           {first, second}, x.getType())
+        ->getResult(0);
+  };
+  for (int64_t shift = 1; shift < length; shift *= 2) {
+    low[axis] = dim.low ? shift : -shift;
+    high[axis] = -low[axis];
+    x = combine(b.make<PadOp>(x, init, low, high, none), x);
+  }
+  return replace(rewriter, op, combine(b.broadcast(init, shapeOf(x), {}), x));
+}
+
 struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
@@ -228,7 +271,8 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
         .add(splitComplex<ConvolutionOp>)
         .add(matrixVectorToReduction<DotOp>)
         .add(matrixVectorToReduction<DotGeneralOp>)
-        .add(splitReduction);
+        .add(splitReduction)
+        .add(scanByDoubling);
     GreedyRewriteConfig config;
     config.setUseTopDownTraversal().setRegionSimplificationLevel(
         GreedySimplifyRegionLevel::Disabled);

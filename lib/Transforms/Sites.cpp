@@ -14,14 +14,6 @@ bool onlyMoves(Operation *op) {
              WhileOp, IfOp, CaseOp, FusionOp>(op);
 }
 
-/// The op stands in a region that is applied to single elements.
-bool isInScalarRegion(Operation *op) {
-  Operation *parent = op->getParentOp();
-  return !isa<func::FuncOp>(parent) &&
-         (!isa<WhileOp, IfOp, CaseOp, FusionOp>(parent) ||
-          isInScalarRegion(parent));
-}
-
 bool isInitialValue(OpOperand &use) {
   Operation *user = use.getOwner();
   if (isa<ReduceOp, ReduceWindowOp>(user))
@@ -135,6 +127,13 @@ SmallVector<StringRef> splitSelection(StringRef selection) {
 }
 
 } // namespace
+
+bool isInScalarRegion(Operation *op) {
+  if (!op || isa<func::FuncOp>(op->getParentOp()))
+    return false;
+  return !isa<WhileOp, IfOp, CaseOp, FusionOp>(op->getParentOp()) ||
+         isInScalarRegion(op->getParentOp());
+}
 
 std::string Site::describe() const {
   if (!op)

@@ -1,7 +1,6 @@
 #include "Driver.h"
 
 #include "Execution/Npy.h"
-#include "Transforms/Passes.h"
 #include "llvm/Support/WithColor.h"
 
 namespace cl = llvm::cl;
@@ -119,19 +118,6 @@ FailureOr<SmallVector<Array>> Driver::readInputs() {
     arrays.push_back(*array);
   }
   return arrays;
-}
-
-LogicalResult Driver::runPass(ModuleOp module, std::unique_ptr<Pass> pass) {
-  PassManager passes(&context);
-  passes.enableVerifier(verifyEach);
-  passes.addPass(std::move(pass));
-  return passes.run(module);
-}
-
-LogicalResult Driver::applyAccumulator(ModuleOp module) {
-  return accumulate.getNumOccurrences()
-             ? runPass(module, createAccumulatePass({accumulate}))
-             : success();
 }
 
 } // namespace rp

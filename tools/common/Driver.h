@@ -27,9 +27,6 @@ public:
   /// Imports the program, selects its entry and sets `entryType`.
   OwningOpRef<ModuleOp> importProgram();
   FailureOr<SmallVector<Array>> readInputs();
-  LogicalResult runPass(ModuleOp module, std::unique_ptr<Pass> pass);
-  /// Applies `--accumulate`, if it was given.
-  LogicalResult applyAccumulator(ModuleOp module);
 
   PipelineOptions pipelineOptions() const {
     return {cpu, seed, optimize, verifyEach};

@@ -76,10 +76,13 @@ public:
 private:
   std::unique_ptr<Executable> compile() {
     OwningOpRef<ModuleOp> module = importProgram();
-    if (!module ||
-        (round.getNumOccurrences() &&
-         failed(runPass(*module, createRoundPass({round, sites})))) ||
-        failed(applyAccumulator(*module)))
+    PassManager passes(&context);
+    passes.enableVerifier(verifyEach);
+    if (round.getNumOccurrences())
+      passes.addPass(createRoundPass({round, sites}));
+    if (accumulate.getNumOccurrences())
+      passes.addPass(createAccumulatePass({accumulate}));
+    if (!module || failed(passes.run(*module)))
       return nullptr;
     return Executable::compile(*module, entry, pipelineOptions());
   }

@@ -42,6 +42,10 @@ public:
                               Type element);
 };
 
+/// A custom call of this target, with a number after it, shows its two operands
+/// to whoever runs the program.
+constexpr StringLiteral observePrefix = "rp.observe.";
+
 /// The element that `value` repeats, if it is a splat constant or a broadcast
 /// or reshape of one.
 Attribute getSplatElement(Value value);

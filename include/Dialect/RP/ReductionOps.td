@@ -17,7 +17,7 @@ def RP_ReduceOp : RP_RegionOp<"reduce", "Combines the elements along some dimens
 }
 
 def RP_ReduceWindowOp : RP_RegionOp<"reduce_window",
-    "Combines the elements of each window, in index order",
+    "Combines the elements of each window",
     [SameVariadicOperandSize, RP_Inferred]> {
   let tensors = (ins Variadic<RP_Tensor>:$inputs, Variadic<RP_Tensor>:$init_values);
   let attributes = !con(RP_WindowAttributes,

@@ -14,7 +14,7 @@ namespace {
 /// threads.
 constexpr int64_t operationsPerTask = 1 << 17;
 /// A transposing loop works on squares of this side, which stay in the cache.
-constexpr int64_t transposeTile = 64;
+constexpr int64_t transposeTile = 32, cacheWays = 8;
 
 int64_t operationsOf(Operation *op) {
   if (op->getNumResults() == 0 || isView(op) || isa<ConstantOp>(op))
@@ -135,9 +135,12 @@ void Kernel::addLoop(ValueRange tensors,
           tasks = tasksFor(std::max(estimateOperations(), 2 * count));
   Blocking blocks = Blocking::consecutive(
       count, run, llvm::divideCeilSigned(count, tasks), width);
-  if (transposes && run > transposeTile && tasks > 1)
+  if (transposes && run > transposeTile && tasks > 1) {
+    // Each lane reads its own cache line, and those may all fall in one set.
+    width = std::min(width, cacheWays);
     blocks = {count / run, run, std::min(count / run, transposeTile),
               transposeTile};
+  }
   addStep(blocks.count(), [&](Task &task) {
     blocks.forEachVector(
         blocks.block(task.number), width,

@@ -10,6 +10,9 @@ namespace {
 /// A row kernel keeps at most this much of a row's values on the stack.
 constexpr int64_t maxStagedBytes = 256 << 10;
 
+/// A batch of rows this large stays in the L1 cache between its passes.
+constexpr int64_t elementsPerBatch = 1024;
+
 /// The ops that some row reduction reads, directly or not.
 DenseSet<Operation *> findReduced(Block &work) {
   DenseSet<Operation *> reduced;
@@ -64,23 +67,33 @@ void emitLoopKernel(Kernel &kernel) {
 void emitRowKernel(Kernel &kernel, int64_t rows) {
   Value root = kernel.results().front();
   DenseSet<Operation *> reduced = findReduced(kernel.work);
-  int64_t lanes = kernel.lanes();
-  int64_t rowsPerTask = llvm::divideCeilSigned(
-      rows, kernel.tasksFor(kernel.estimateOperations()));
-  Blocking blocks{rows, 1, rowsPerTask, 1};
+  int64_t lanes = kernel.lanes(), longest = 1;
+  for (Operation &op : kernel.work)
+    for (Value operand : op.getOperands())
+      longest = std::max(longest, countOf(operand) / rows);
+  // Short rows go in batches, whose per-row values then fill vectors too.
+  int64_t batch = std::clamp<int64_t>(elementsPerBatch / longest, 1, rows);
+  while (rows % batch != 0)
+    --batch;
+  int64_t batches = rows / batch;
+  Blocking blocks{batches, 1,
+                  llvm::divideCeilSigned(
+                      batches, kernel.tasksFor(kernel.estimateOperations())),
+                  1};
 
   kernel.addStep(blocks.count(), [&](Task &task) {
     blocks.forEachVector(
-        blocks.block(task.number), 1, [&](const Index &row, const Index &) {
-          auto fill = [&](Value tensor, Buffer buffer, const Index &first) {
-            int64_t length = countOf(tensor) / rows,
-                    run = std::gcd(length, runLengthOf(tensor));
-            Blocking all{length / run, run, length / run, run};
+        blocks.block(task.number), 1, [&](const Index &number, const Index &) {
+          auto fill = [&](Value tensor, Buffer buffer, const Index &first,
+                          int64_t width) {
+            int64_t count = countOf(tensor) / batches,
+                    run = std::gcd(count, runLengthOf(tensor));
+            Blocking all{count / run, run, count / run, run};
             all.forEachVector(
-                all.block(task.b.integer(0)), lanes,
+                all.block(task.b.integer(0)), width,
                 [&](const Index &offset, const Index &) {
                   buffer.store(first + offset,
-                               task.values.at(tensor, row * length + offset));
+                               task.values.at(tensor, number * count + offset));
                 });
           };
 
@@ -89,23 +102,28 @@ void emitRowKernel(Kernel &kernel, int64_t rows) {
           int64_t stagedBytes = 0;
           for (Operation &op : kernel.work.without_terminator()) {
             Value value = op.getResult(0);
-            int64_t length = countOf(value) / rows,
-                    bytes = length * bytesOf(elementOf(value));
+            int64_t count = countOf(value) / batches,
+                    bytes = count * bytesOf(elementOf(value));
             if (isView(&op) || isa<ConstantOp, IotaOp>(op) ||
-                countOf(value) % rows != 0 || length == 0)
+                countOf(value) % rows != 0 || count == 0)
               continue;
-            if (length == 1) {
-              task.values.at(value, row);
-            } else if (reduced.contains(&op) &&
-                       !llvm::all_equal(op.getUsers()) && isReadAgain(&op) &&
-                       stagedBytes + bytes <= maxStagedBytes) {
-              stagedBytes += bytes;
-              Buffer staged = task.allocate(elementOf(value), length);
-              fill(value, staged, 0);
-              task.values.setStorage(value, staged, row * length, length);
-            }
+            bool isWanted =
+                count == batch
+                    ? isRowReduction(&op) ||
+                          (value != root &&
+                           !llvm::all_of(op.getUsers(), isPointwise))
+                    : reduced.contains(&op) &&
+                          !llvm::all_equal(op.getUsers()) && isReadAgain(&op) &&
+                          stagedBytes + bytes <= maxStagedBytes;
+            if (!isWanted)
+              continue;
+            stagedBytes += bytes;
+            Buffer staged = task.allocate(elementOf(value), count);
+            fill(value, staged, 0, isRowReduction(&op) ? 1 : lanes);
+            task.values.setStorage(value, staged, number * count, count);
           }
-          fill(root, task.outputs.front(), row * (countOf(root) / rows));
+          fill(root, task.outputs.front(), number * (countOf(root) / batches),
+               lanes);
         });
   });
 }

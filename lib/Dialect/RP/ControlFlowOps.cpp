@@ -1,4 +1,5 @@
 #include "Check.h"
+#include "Dialect/RP/Building.h"
 #include "Syntax.h"
 
 #include "llvm/ADT/StringSwitch.h"
@@ -95,7 +96,8 @@ std::optional<CheckKind> getCheckKind(StringRef target) {
 }
 
 LogicalResult CustomCallOp::verify() {
-  if (!getCheckKind(getCallTargetName()))
+  if (!getCheckKind(getCallTargetName()) &&
+      !getCallTargetName().starts_with(observePrefix))
     return emitError("custom call '")
            << getCallTargetName() << "' is not supported";
   Check check(*this);

@@ -1,0 +1,19 @@
+#ifndef RP_STUDY_REPORTS_H
+#define RP_STUDY_REPORTS_H
+
+#include "Study/Study.h"
+
+namespace rp {
+
+/// The JSON's layout; it changes only with a migration.
+constexpr int studyJsonVersion = 1;
+
+/// `title` names the program.
+void printText(raw_ostream &os, const StudyResults &results, bool colors);
+void printJson(raw_ostream &os, const StudyResults &results, StringRef title);
+/// One page that needs no other file and runs no script.
+void printHtml(raw_ostream &os, const StudyResults &results, StringRef title);
+
+} // namespace rp
+
+#endif // RP_STUDY_REPORTS_H

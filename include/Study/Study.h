@@ -1,0 +1,114 @@
+#ifndef RP_STUDY_STUDY_H
+#define RP_STUDY_STUDY_H
+
+#include "Execution/Array.h"
+#include "Formats/Format.h"
+#include "Pipelines/Pipelines.h"
+#include "mlir/IR/BuiltinOps.h"
+
+// A precision study: how narrow a program can go, what breaks it, and where.
+// docs/sweep.md defines each figure.
+namespace rp {
+
+struct StudyOptions {
+  std::string entry = "main", sites = "all";
+  /// The grid is every eXmY of these widths; it may be empty.
+  std::vector<int> exponentBits, mantissaBits;
+  std::vector<Format> formats;
+  double tolerance = 0.01;
+  /// The format to round each site to alone.
+  std::optional<Format> sensitivity;
+  /// The format whose overflow and underflow the range profile counts.
+  Format profile;
+  /// Whether to look for a format for each site, within the tolerance.
+  bool search = false;
+  /// A format for running sums, in every run and in the reference; or empty.
+  std::string accumulate;
+  PipelineOptions pipeline;
+  /// Called before each run. Returning false ends the study with what it has.
+  std::function<bool(StringRef stage, int64_t done, int64_t total)> proceed;
+};
+
+/// How one run's float outputs differ from the reference's.
+struct Difference {
+  /// Not finite if an output is not.
+  double error = 0, largestError = 0;
+  int64_t nonFinite = 0;
+  /// The share of rows of a matrix of scores that keep their best column.
+  std::optional<double> topAgreement;
+
+  bool isWithin(double tolerance) const { return error <= tolerance; }
+};
+
+struct FormatResult {
+  Format format;
+  Difference difference;
+  bool inGrid = false;
+};
+
+/// What one run showed of the values at a site.
+struct RangeProfile {
+  int64_t values = 0, overflowed = 0, vanished = 0;
+  /// Among the finite magnitudes that are not zero.
+  double smallest = HUGE_VAL, largest = 0;
+};
+
+struct SiteResult {
+  /// Such as "add"; the framework's name for it; and "file:line".
+  std::string op, name, source;
+  int64_t elements = 0, bits = 0;
+  RangeProfile range;
+  /// When this site alone is rounded.
+  std::optional<Difference> alone;
+  /// What the search chose.
+  std::optional<Format> chosen;
+};
+
+struct Verdict {
+  std::optional<Format> narrowest;
+  /// "range", "mantissa", "both", "neither", or empty without a grid.
+  std::string limit;
+  /// The fewest bits of each kind that suffice when the other kind is at its
+  /// most.
+  std::optional<int> exponentBits, mantissaBits;
+  /// The last width before the error leaps.
+  std::optional<int> exponentCliff, mantissaCliff;
+  std::vector<std::string> sentences;
+};
+
+struct SearchResult {
+  /// The mixed-precision program, and what it gave when compiled from this
+  /// text.
+  std::string program;
+  Difference difference;
+  /// Bits per element, averaged over all sites' elements.
+  double meanBits = 0;
+  int64_t runs = 0;
+};
+
+struct StudyResults {
+  /// The grid's cell, if it was run.
+  const FormatResult *cell(int exponentBits, int mantissaBits) const;
+  /// The numbers of the sites that were rounded alone, worst first.
+  std::vector<size_t> ranking() const;
+
+  StudyOptions options;
+  std::vector<FormatResult> formats;
+  std::vector<SiteResult> sites;
+  Verdict verdict;
+  /// Absent if none was asked for, or if no choice keeps within the tolerance.
+  std::optional<SearchResult> search;
+  bool interrupted = false;
+};
+
+/// The storage that a format takes for each value, a block's scale included.
+double bitsPerValue(const Format &format);
+
+/// Studies the entry function of `module`, whose calls it inlines. Errors are
+/// diagnostics in the module's context.
+FailureOr<StudyResults> runStudy(ModuleOp module, ArrayRef<ArrayView> inputs,
+                                 const StudyOptions &options);
+
+} // namespace rp
+
+#endif // RP_STUDY_STUDY_H

@@ -1,0 +1,216 @@
+#include "Experiment.h"
+
+#include "Formats/Grid.h"
+#include "Transforms/Passes.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace rp {
+namespace {
+
+/// Calls `visit` with each pair of real numbers of two float arrays of one
+/// type.
+template <typename Visit>
+void forEachPair(const ArrayView &first, const ArrayView &second, Visit visit) {
+  int64_t count = first.size() * first.partsPerElement();
+  if (first.partType().isF32()) {
+    for (int64_t i = 0; i < count; ++i)
+      visit(reinterpret_cast<float *>(first.data)[i],
+            reinterpret_cast<float *>(second.data)[i]);
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i)
+    visit(first.valueAt(i), second.valueAt(i));
+}
+
+/// A row that holds a NaN has no best column, and agrees with none.
+double topAgreementOf(const ArrayView &got, const ArrayView &reference) {
+  int64_t columns = got.type.getShape().back(), column = 0, agreeing = 0;
+  std::array<double, 2> best{};
+  std::array<int64_t, 2> place{};
+  bool ordered = true;
+  forEachPair(got, reference, [&](double mine, double theirs) {
+    ordered = (ordered || column == 0) && !std::isnan(mine);
+    for (auto [side, value] : {std::pair{0, mine}, {1, theirs}})
+      if (column == 0 || value > best[side])
+        best[side] = value, place[side] = column;
+    if (++column == columns) {
+      agreeing += ordered && place[0] == place[1];
+      column = 0;
+    }
+  });
+  return static_cast<double>(agreeing * columns) /
+         static_cast<double>(got.size());
+}
+
+} // namespace
+
+Difference differenceOf(ArrayRef<Array> got, ArrayRef<Array> reference) {
+  Difference difference;
+  // The wider range keeps the squares of large f64 values finite.
+  long double off = 0, size = 0;
+  for (auto [mine, theirs] : llvm::zip_equal(got, reference)) {
+    if (!isFloat(mine.partType()))
+      continue;
+    forEachPair(mine, theirs, [&](double y, double exact) {
+      double distance = std::abs(y - exact);
+      difference.nonFinite += !std::isfinite(y);
+      difference.largestError =
+          std::isnan(distance) ? HUGE_VAL
+                               : std::max(difference.largestError, distance);
+      if (!std::isfinite(distance))
+        return;
+      off += static_cast<long double>(distance) * distance;
+      size += static_cast<long double>(exact) * exact;
+    });
+    if (!difference.topAgreement && mine.type.getRank() == 2 &&
+        mine.type.getDimSize(1) > 1 && mine.size() > 0 &&
+        mine.partsPerElement() == 1)
+      difference.topAgreement = topAgreementOf(mine, theirs);
+  }
+  difference.error = std::isinf(difference.largestError) ? HUGE_VAL
+                     : off == 0 ? 0
+                                : static_cast<double>(std::sqrt(off / size));
+  return difference;
+}
+
+OwningOpRef<ModuleOp> Experiment::rewritten(
+    function_ref<Value(TensorBuilder &, size_t, Value)> round) {
+  OwningOpRef<ModuleOp> program = module.clone();
+  // The copy has the same sites in the same order.
+  roundAt(findSites(*program, options.sites).value_or(SmallVector<Site>()),
+          round);
+  if (!options.accumulate.empty()) {
+    PassManager passes(module.getContext());
+    passes.addPass(createAccumulatePass({options.accumulate}));
+    if (failed(passes.run(*program)))
+      return nullptr;
+  }
+  return program;
+}
+
+std::unique_ptr<Executable> Experiment::compile(ModuleOp program) const {
+  return program ? Executable::compile(program, options.entry, options.pipeline)
+                 : nullptr;
+}
+
+std::unique_ptr<Experiment> Experiment::create(ModuleOp module,
+                                               ArrayRef<ArrayView> inputs,
+                                               const StudyOptions &options) {
+  if (failed(selectEntry(module, options.entry)) || failed(inlineCalls(module)))
+    return nullptr;
+  // Most formats would fail the program's own checks, which is no news.
+  module.walk([](CustomCallOp check) { check.erase(); });
+  std::unique_ptr<Experiment> experiment(
+      new Experiment(module, inputs, options));
+  FailureOr<SmallVector<Site>> sites = findSites(module, options.sites);
+  if (failed(sites))
+    return nullptr;
+  experiment->sites = std::move(*sites);
+
+  OwningOpRef<ModuleOp> program =
+      experiment->rewritten([](TensorBuilder &b, size_t, Value x) {
+        auto function = x.getParentRegion()->getParentOfType<func::FuncOp>();
+        Value format = function.front().addArgument(
+            RankedTensorType::get({formatOperandRows, Grid::NumFields},
+                                  b.getI64Type()),
+            b.getLoc());
+        function.setFunctionType(b.getFunctionType(
+            function.front().getArgumentTypes(), function.getResultTypes()));
+        function.removeArgAttrsAttr();
+        return b.make<RoundOp>(x, format, StringAttr(), IntegerAttr(),
+                               IntegerAttr(), IntegerAttr());
+      });
+  experiment->withFormats = experiment->compile(program.get());
+  if (!experiment->withFormats)
+    return nullptr;
+  for (SmallVector<Array> *arrays :
+       {&experiment->reference, &experiment->outputs}) {
+    FailureOr<SmallVector<Array>> allocated =
+        experiment->withFormats->allocateResults();
+    if (failed(allocated))
+      return nullptr;
+    *arrays = std::move(*allocated);
+  }
+  if (llvm::none_of(experiment->outputs, [](const Array &array) {
+        return isFloat(array.partType());
+      })) {
+    emitError(
+        module.getLoc(),
+        "the program has no float result, so there is no error to measure");
+    return nullptr;
+  }
+  if (failed(experiment->runWithFormats(Assignment(experiment->sites.size()),
+                                        experiment->reference)))
+    return nullptr;
+  return experiment;
+}
+
+LogicalResult Experiment::runWithFormats(const Assignment &assignment,
+                                         ArrayRef<Array> into) {
+  Format unrounded = Format::reducePrecision(11, 52);
+  std::vector<std::vector<int64_t>> tables;
+  SmallVector<ArrayView> arguments(inputs);
+  for (const std::optional<Format> &format : assignment) {
+    tables.push_back(encodeFormatOperand(format.value_or(unrounded)));
+    arguments.push_back(
+        {cast<RankedTensorType>(withFormats->getType().getInputs().back()),
+         reinterpret_cast<char *>(tables.back().data())});
+  }
+  return withFormats->run(arguments, viewsOf(into));
+}
+
+OwningOpRef<ModuleOp> Experiment::programFor(const Assignment &assignment) {
+  return rewritten([&](TensorBuilder &b, size_t site, Value x) {
+    return assignment[site] ? b.round(x, *assignment[site]) : x;
+  });
+}
+
+FailureOr<Difference> Experiment::measure(OwningOpRef<ModuleOp> program) {
+  std::unique_ptr<Executable> executable = compile(program.get());
+  if (!executable || failed(executable->run(inputs, viewsOf(outputs))))
+    return failure();
+  return differenceOf(outputs, reference);
+}
+
+FailureOr<Difference> Experiment::measure(const Assignment &assignment) {
+  if (llvm::any_of(assignment, [](const std::optional<Format> &format) {
+        return format && format->isBlock();
+      }))
+    return measure(programFor(assignment));
+  if (failed(runWithFormats(assignment, outputs)))
+    return failure();
+  return differenceOf(outputs, reference);
+}
+
+FailureOr<std::vector<RangeProfile>> Experiment::profile(const Format &format) {
+  OwningOpRef<ModuleOp> program = rewritten([&](TensorBuilder &b, size_t site,
+                                                Value x) {
+    if (!isInScalarRegion(sites[site].op))
+      CustomCallOp::create(b, TypeRange(), ValueRange{x, b.round(x, format)},
+                           (observePrefix + Twine(site)).str());
+    return x;
+  });
+  std::unique_ptr<Executable> executable = compile(program.get());
+  std::vector<RangeProfile> profiles(sites.size());
+  double limit = format.isBlock() ? HUGE_VAL : format.layout.largest();
+  auto observe = [&](int64_t site, const ArrayView &values,
+                     const ArrayView &rounded) {
+    RangeProfile profile = profiles[site];
+    forEachPair(values, rounded, [&](double x, double y) {
+      ++profile.values;
+      x = std::abs(x);
+      if (x == 0 || !std::isfinite(x))
+        return;
+      profile.smallest = std::min(profile.smallest, x);
+      profile.largest = std::max(profile.largest, x);
+      profile.vanished += y == 0;
+      profile.overflowed += !std::isfinite(y) || x > limit;
+    });
+    profiles[site] = profile;
+  };
+  if (!executable || failed(executable->run(inputs, viewsOf(outputs), observe)))
+    return failure();
+  return profiles;
+}
+
+} // namespace rp

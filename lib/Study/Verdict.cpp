@@ -1,0 +1,131 @@
+#include "Experiment.h"
+#include "Presentation.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using llvm::formatv;
+
+namespace rp {
+namespace {
+
+/// One bit less of mantissa doubles the error; a cliff is a step far steeper.
+constexpr double cliffFactor = 8;
+
+/// The errors along one edge of the grid, narrowest first.
+struct Edge {
+  std::vector<int> widths;
+  std::vector<double> errors;
+
+  /// The fewest bits from which on every width is within the tolerance.
+  std::optional<int> needed(double tolerance) const {
+    size_t first = errors.size();
+    while (first > 0 && errors[first - 1] <= tolerance)
+      --first;
+    return first < errors.size() ? std::optional(widths[first]) : std::nullopt;
+  }
+
+  /// The widest width below which the error leaps to beyond the tolerance.
+  std::optional<int> cliff(double tolerance) const {
+    for (size_t i = errors.size(); i-- > 1;)
+      if (errors[i - 1] > tolerance && errors[i - 1] > cliffFactor * errors[i])
+        return widths[i];
+    return std::nullopt;
+  }
+
+  double errorAt(int width) const {
+    return errors[llvm::find(widths, width) - widths.begin()];
+  }
+};
+
+/// Which need rules out the common formats: first those of 16 bits, where f16
+/// has the least range and bf16 the least mantissa, and then those of 8 bits.
+std::string limitOf(int exponentBits, int mantissaBits) {
+  for (auto [exponent, mantissa] : {std::pair{5, 7}, {4, 2}}) {
+    bool range = exponentBits > exponent, precision = mantissaBits > mantissa;
+    if (range || precision)
+      return range && precision ? "both" : range ? "range" : "mantissa";
+  }
+  return "neither";
+}
+
+std::string describeCliff(StringRef kind, const Edge &edge,
+                          std::optional<int> cliff) {
+  if (!cliff)
+    return formatv("There is no cliff along the {0} bits.", kind);
+  return formatv(
+      "There is a cliff below {0} {1} bits: the error goes from {2} to {3}.",
+      *cliff, kind, errorText(edge.errorAt(*cliff)),
+      errorText(edge.errorAt(*cliff - 1)));
+}
+
+void judgeGrid(const StudyResults &results, Verdict &verdict) {
+  const StudyOptions &options = results.options;
+  Edge range{options.exponentBits, {}}, mantissa{options.mantissaBits, {}};
+  for (int bits : range.widths)
+    range.errors.push_back(
+        results.cell(bits, mantissa.widths.back())->difference.error);
+  for (int bits : mantissa.widths)
+    mantissa.errors.push_back(
+        results.cell(range.widths.back(), bits)->difference.error);
+  verdict.exponentBits = range.needed(options.tolerance);
+  verdict.mantissaBits = mantissa.needed(options.tolerance);
+  verdict.exponentCliff = range.cliff(options.tolerance);
+  verdict.mantissaCliff = mantissa.cliff(options.tolerance);
+
+  if (verdict.exponentBits && verdict.mantissaBits) {
+    verdict.limit = limitOf(*verdict.exponentBits, *verdict.mantissaBits);
+    StringRef opening = verdict.limit == "range"      ? "Range is the limit"
+                        : verdict.limit == "mantissa" ? "Mantissa is the limit"
+                        : verdict.limit == "both"
+                            ? "Both range and mantissa are limits"
+                            : "Neither range nor mantissa rules out 8 bits";
+    verdict.sentences.push_back(formatv(
+        "{0}: the program needs {1} exponent bits and {2} mantissa bits.",
+        opening, *verdict.exponentBits, *verdict.mantissaBits));
+  } else {
+    // If more mantissa still helps at the widest corner, it is what is lacking.
+    ArrayRef<double> last = ArrayRef(mantissa.errors).take_back(4);
+    verdict.limit = last.back() < last.front() / 1.5 ? "mantissa" : "range";
+    verdict.sentences.push_back(
+        formatv("The limit is {0}: the grid's widest format still lacks it.",
+                verdict.limit));
+  }
+  verdict.sentences.push_back(
+      describeCliff("exponent", range, verdict.exponentCliff));
+  verdict.sentences.push_back(
+      describeCliff("mantissa", mantissa, verdict.mantissaCliff));
+}
+
+} // namespace
+
+Verdict judge(const StudyResults &results) {
+  const StudyOptions &options = results.options;
+  Verdict verdict;
+  const FormatResult *best = nullptr;
+  auto key = [](const FormatResult &result) {
+    return std::pair(bitsPerValue(result.format), result.difference.error);
+  };
+  for (const FormatResult &result : results.formats)
+    if (result.difference.isWithin(options.tolerance) &&
+        (!best || key(result) < key(*best)))
+      best = &result;
+  if (best) {
+    verdict.narrowest = best->format;
+    verdict.sentences.push_back(
+        formatv("The narrowest format within a relative error of {0} is {1}: "
+                "{2} bits, with an error of {3}.",
+                numberText(options.tolerance), best->format.str(),
+                numberText(bitsPerValue(best->format)),
+                errorText(best->difference.error)));
+  } else {
+    verdict.sentences.push_back(
+        formatv("No format that was tried keeps the relative error within {0}.",
+                numberText(options.tolerance)));
+  }
+  if (!options.exponentBits.empty() && !options.mantissaBits.empty() &&
+      results.cell(options.exponentBits.back(), options.mantissaBits.back()))
+    judgeGrid(results, verdict);
+  return verdict;
+}
+
+} // namespace rp
