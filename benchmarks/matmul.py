@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_info
+
 from timing import best_in_turns, measure, median_ms, meets, normal, parse_rp_run
 
 SIZE = 1024
@@ -44,10 +45,9 @@ def main() -> int:
         time.sleep(0.3)  # OpenBLAS's threads spin for a while after a call.
         return took
 
-    times = best_in_turns(
-        {"sgemm": on_blas, "plain": partial(on_rp, "%a, %b"), "rounded": partial(on_rp, "%x, %y")}
-        | {tag: partial(on_rp, f"%a, %b, precision = [{tag}, {tag}]") for tag in ("DEFAULT", "HIGH", "HIGHEST")}
-    )
+    forms = {"plain": "%a, %b", "rounded": "%x, %y"}
+    forms |= {tag: f"%a, %b, precision = [{tag}, {tag}]" for tag in ("DEFAULT", "HIGH", "HIGHEST")}
+    times = best_in_turns({"sgemm": on_blas, **{name: partial(on_rp, form) for name, form in forms.items()}})
     for name, ms in times.items():
         print(f"{name:8} {ms:7.2f} ms")
     passed = [

@@ -9,6 +9,7 @@ from functools import partial
 
 import ml_dtypes
 import numpy as np
+
 from timing import best_in_turns, measure, median_ms, meets, normal, parse_rp_run
 
 COUNT = 1 << 20

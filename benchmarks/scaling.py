@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import jax
+
 from timing import Array, Measurement, best_in_turns, measure, meets, normal, parse_rp_run
 from workloads import WORKLOADS, bf16, gelu, linear, softmax, transformer_block
 

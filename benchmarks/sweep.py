@@ -13,8 +13,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import jax
-import workloads
 from jax import lax
+
+import workloads
 from timing import meets, normal, parse_rp_run, run_process, save_program
 
 

@@ -81,7 +81,8 @@ def mlp_gradients(x: jax.Array, y: jax.Array, *weights: jax.Array) -> tuple[jax.
         log_p = jax.nn.log_softmax(linear(hidden, layers[-1]))
         return -jnp.take_along_axis(log_p, y.argmax(-1, keepdims=True), -1).mean()
 
-    return jax.grad(loss)(weights)
+    gradients: tuple[jax.Array, ...] = jax.grad(loss)(weights)
+    return gradients
 
 
 def heat_equation(u: jax.Array) -> jax.Array:
@@ -89,7 +90,8 @@ def heat_equation(u: jax.Array) -> jax.Array:
         around = half(half(u[:-2, 1:-1] + u[2:, 1:-1]) + half(u[1:-1, :-2] + u[1:-1, 2:]))
         return lax.dynamic_update_slice(u, half(0.25 * around), (1, 1))
 
-    return lax.fori_loop(0, 50, step, u)
+    settled: jax.Array = lax.fori_loop(0, 50, step, u)
+    return settled
 
 
 def narrow_accumulator_dot(a: jax.Array, b: jax.Array) -> jax.Array:

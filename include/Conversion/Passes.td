@@ -34,7 +34,7 @@ def LRPToVectorPass : RP_TargetPass<"lrp-to-vector"> {
     become flat memrefs of the integers or floats that store their elements.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
-                           "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
+                           "::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
                            "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect",
                            "::rp::RPDialect"];
 }

@@ -18,16 +18,18 @@ public:
 
   Num emit() {
     Num largest = grid[Grid::Largest];
-    Num isPlain =
-        isMode(RoundingMode::NearestEven) & (grid[Grid::SignedZero] == 1) &
-        (grid[Grid::Overflow] == infinity) & (largest > grid[Grid::TinyBelow]) &
-        (largest > grid[Grid::FlushBelow]);
-    // At run time, a single branch leads to the commonest formats.
+    Num isPlain = isMode(RoundingMode::NearestEven) &
+                  (largest > grid[Grid::TinyBelow]) &
+                  (largest > grid[Grid::FlushBelow]);
+    // At run time, a single branch leads to the formats that a sweep tries
+    // most.
     bool isStatic = isPlain.constant().has_value();
     isPlain = isPlain & (isStatic ? b.boolean(!hasCarriersRange())
-                                  : grid[Grid::TinyBelow] == 0);
+                                  : (grid[Grid::TinyBelow] == 0) &
+                                        (grid[Grid::SignedZero] == 1) &
+                                        (grid[Grid::Overflow] == infinity));
     return b.choose(
-        isPlain, [&] { return roundPlainly(/*mayBeTiny=*/isStatic).asFloat(); },
+        isPlain, [&] { return roundPlainly(isStatic).asFloat(); },
         [&] {
           Num rounded = b.choose(
               isMode(RoundingMode::NearestEven),
@@ -58,23 +60,49 @@ private:
     return same.constant().value_or(0);
   }
 
-  /// The common case, nearest-even with infinities, by a shorter chain of
-  /// instructions: the range is tested beside the rounding, not after it.
-  Num roundPlainly(bool mayBeTiny) {
+  /// Nearest-even by a shorter chain of instructions: the range is tested
+  /// beside the rounding, not after it.
+  Num roundPlainly(bool isStatic) {
     Num magnitude = bits & magnitudeMask, dropped = field(Grid::Dropped);
     Num low = ~(bits.like(-1) << dropped);
     auto roundsAbove = [&](Num point) {
       return magnitude > point + (low >> 1) + (~(point >> dropped) & low & 1);
     };
-    Num rounded = mayBeTiny ? roundMagnitude(magnitude, true)
-                            : dropBits(magnitude, dropped, true);
+    // A NaN's pattern lies above the infinity's, and so comes back unchanged.
+    Num beyond =
+        !isStatic || grid[Grid::Overflow].constant() == infinity
+            ? max(magnitude, magnitude.like(infinity))
+            : select(magnitude > infinity, magnitude, field(Grid::Overflow));
+    Num rounded =
+        isStatic ? roundNearest(magnitude) : dropBits(magnitude, dropped, true);
     if (grid[Grid::FlushBelow].constant() != 0)
       rounded = select(roundsAbove(field(Grid::FlushBelow) - low - 1), rounded,
                        rounded.like(0));
-    // A NaN's pattern lies above the infinity's, and so comes back unchanged.
-    rounded = select(roundsAbove(field(Grid::Largest)),
-                     max(magnitude, magnitude.like(infinity)), rounded);
-    return rounded | (bits & ~magnitudeMask);
+    rounded = select(roundsAbove(field(Grid::Largest)), beyond, rounded);
+    return isStatic ? withSign(rounded) : rounded | (bits & ~magnitudeMask);
+  }
+
+  /// Nearest-even on magnitudes within the range. With subnormals, the float
+  /// adder rounds both kinds of value, beside a power of two for each.
+  Num roundNearest(Num magnitude) {
+    Num dropped = field(Grid::Dropped), headroom = dropped << mantissaBits;
+    Num adderCan = (grid[Grid::TinyBelow] != 0) &
+                   (grid[Grid::Unscalable] == 0) & (dropped > 0) &
+                   (dropped < mantissaBits) &
+                   (field(Grid::Largest) < infinity - headroom);
+    return b.choose(
+        adderCan,
+        [&] {
+          return roundBeside(max(magnitude & infinity, field(Grid::TinyBelow)) +
+                                 headroom,
+                             magnitude);
+        },
+        [&] { return roundMagnitude(magnitude, true); });
+  }
+
+  /// Rounds to the last place of the power of two with the pattern `power`.
+  static Num roundBeside(Num power, Num magnitude) {
+    return ((magnitude.asFloat() + power.asFloat()) - power.asFloat()).bits();
   }
 
   Num roundMagnitude(Num magnitude, bool nearestEven) {
@@ -129,10 +157,8 @@ private:
         [&] {
           if (!nearestEven)
             return roundInUnits(magnitude);
-          // Beside this power of two, the float adder's last place is the
-          // quantum.
-          Num big = (field(Grid::QuantumExponent) << mantissaBits).asFloat();
-          return withNormal(((magnitude.asFloat() + big) - big).bits());
+          return withNormal(roundBeside(
+              field(Grid::QuantumExponent) << mantissaBits, magnitude));
         },
         [&] { return withNormal(roundSignificand(magnitude, nearestEven)); });
   }
@@ -144,7 +170,8 @@ private:
     Num unit = max(magnitude & infinity, field(Grid::TinyBelow)) - kept;
     // The patterns of a power of two and of its reciprocal add up to twice that
     // of 1.
-    Num units = x * (x.like(1).bits() * 2 - unit).asFloat();
+    Num reciprocal = (x.like(1).bits() * 2 - unit).asFloat(),
+        units = x * reciprocal;
     auto floor = [](Num value) { return apply<math::FloorOp>(value); };
     auto ceil = [](Num value) { return apply<math::CeilOp>(value); };
     auto inMode = [&](RoundingMode mode, function_ref<Num()> then,
@@ -154,7 +181,7 @@ private:
     auto fromMagnitude = [&] {
       // Half itself would carry the float just under a tie over it.
       double underHalf = 0.5 - std::ldexp(1.0, -mantissaBits - 2);
-      Num size = abs(units);
+      Num size = magnitude.asFloat() * reciprocal;
       Num whole = floor(
           select(isMode(RoundingMode::NearestAway), size + underHalf, size));
       if (!noise)

@@ -12,9 +12,8 @@ const char *findTooDeep(StringRef text) {
   for (size_t i = 0; i < text.size(); ++i) {
     char c = text[i];
     if (c == '"') {
-      do
-        i = text.find_first_of("\"\\\n", i + 1);
-      while (i < text.size() && text[i] == '\\' && ++i);
+      for (++i; i < text.size() && text[i] != '"' && text[i] != '\n'; ++i)
+        i += text[i] == '\\';
     } else if (text.substr(i).starts_with("//")) {
       i = text.find('\n', i);
     } else if (c == '(' || c == '[' || c == '{' || c == '<') {

@@ -26,18 +26,16 @@ Value toTensorOp(TensorBuilder &b, Operation *op, ArrayRef<Value> x,
       .Case([&](arith::ConstantOp constant) {
         return b.splat(type, constant.getValue());
       })
-      .Case<arith::AddIOp>(same.operator()<AddOp>())
-      // Where the emitter adds a constant, it is to a magnitude. Without the
-      // abs, XLA would take (x + c) - c for x.
-      .Case([&](arith::AddFOp) {
-        Value sum = b.make<AddOp>(x[0], x[1]);
-        return getSplatElement(x[1]) ? b.make<AbsOp>(sum) : sum;
+      .Case<arith::AddIOp, arith::AddFOp>(same.operator()<AddOp>())
+      .Case([&](arith::SubFOp) {
+        // The emitter subtracts only from magnitudes. Without the abs, XLA
+        // would take (x + c) - c for x.
+        return b.make<SubtractOp>(b.make<AbsOp>(x[0]), x[1]);
       })
       .Case<arith::MulFOp>(same.operator()<MultiplyOp>())
-      .Case<math::AbsFOp>(same.operator()<AbsOp>())
       .Case<math::FloorOp>(same.operator()<FloorOp>())
       .Case<math::CeilOp>(same.operator()<CeilOp>())
-      .Case<arith::SubIOp, arith::SubFOp>(same.operator()<SubtractOp>())
+      .Case<arith::SubIOp>(same.operator()<SubtractOp>())
       .Case<arith::AndIOp>(same.operator()<AndOp>())
       .Case<arith::OrIOp>(same.operator()<OrOp>())
       .Case<arith::XOrIOp>(same.operator()<XorOp>())

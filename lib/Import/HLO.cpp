@@ -123,8 +123,8 @@ private:
     if (llvm::is_contained(active, &computation))
       fail(caller, "the call of '" + computation.name +
                        "' is recursive, which rp does not support");
-    if (std::ssize(active) >= maxNesting ||
-        (built += std::ssize(computation.instructions)) > maxInstructions)
+    built += std::ssize(computation.instructions);
+    if (std::ssize(active) >= maxNesting || built > maxInstructions)
       fail(caller, "computations are nested more than " + Twine(maxNesting) +
                        " deep, or grow past " + Twine(maxInstructions) +
                        " instructions");

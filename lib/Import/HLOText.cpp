@@ -220,7 +220,7 @@ bool Cursor::atEnd() {
 
 Location Cursor::location() {
   skipSpace();
-  return locationAt(source->manager, source->context, rest.data());
+  return locationAt(source->manager, source->context, rest.begin());
 }
 
 void Cursor::fail(const Twine &message) {

@@ -50,7 +50,8 @@ public:
       FailureOr<int64_t> added = call ? measureCallee(call) : 1;
       if (failed(added))
         return failure();
-      if ((size += *added) > maxInlinedOps)
+      size += *added;
+      if (size > maxInlinedOps)
         return op->emitError("the program grows past ")
                << maxInlinedOps << " ops when its calls are inlined";
       return success();

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from jax import lax
+
 from tools import assert_same, normal, relative_error, run, run_jax, tool
 
 Preset = lax.DotAlgorithmPreset

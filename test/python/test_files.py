@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
+
 from tools import BIN, NAMES, assert_same, normal, program, tool
 
 X = normal(3, 4, 5)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from gfloat import formats
 from jax import lax
+
 from tools import apply, assert_same, normal, relative_error, run_jax, tool
 
 MX = {

@@ -8,6 +8,7 @@ import pytest
 from jax import lax
 from jax._src import xla_bridge
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
 from tools import assert_same, normal, relative_error, run_jax, tool
 from workloads import WORKLOADS
 
@@ -49,34 +50,144 @@ PROGRAMS = {
     "reshapes": (lambda x: x.transpose(2, 0, 3, 1).reshape(60, -1)[:, 6:].reshape(-1, 8) * 2, IMAGE),
     "broadcasts": (lambda x: (x + x[0] - x[:, :1], x[:, None, :3] * x[None, :5, 3:6]), X),
     "pad": (lambda x: (jnp.pad(x, ((1, 2), (19, 3))), lax.pad(x, x[0, 0], ((-2, 1, 1), (3, -4, 2)))), X),
-    "concatenate": (lambda x, y: (jnp.concatenate([x, y[:, :3], 2 * x, y[:, :0]], 1), jnp.stack([x, y], 2), jnp.roll(x, 5)), X, Y),
+    "concatenate": (
+        lambda x, y: (jnp.concatenate([x, y[:, :3], 2 * x, y[:, :0]], 1), jnp.stack([x, y], 2), jnp.roll(x, 5)),
+        X,
+        Y,
+    ),
     "iota": (lambda x: jnp.tril(x, 2) + jnp.arange(45, dtype=x.dtype), X),
-    "dynamic_slices": (lambda x, i: (lax.dynamic_slice(x, (i[3], i[0]), (5, 20)), lax.dynamic_update_slice(x, x[:4, :19] + 1, (i[0], i[2]))), X, ROWS),
+    "dynamic_slices": (
+        lambda x, i: (
+            lax.dynamic_slice(x, (i[3], i[0]), (5, 20)),
+            lax.dynamic_update_slice(x, x[:4, :19] + 1, (i[0], i[2])),
+        ),
+        X,
+        ROWS,
+    ),
     "gather": (lambda x, i: (x[i], x[:, i], x[i, i], jnp.take_along_axis(x[:7], i[:, None], 1, mode="clip")), X, ROWS),
-    "scatter": (lambda x, i: (x.at[i].add(x[:7]), x.at[:, i].max(0.5), x.at[i, i].multiply(2.0), jax.vmap(lambda r, j: r.at[j].set(9.0))(x[:7], i)), X, ROWS),
-    "large_scatter": (lambda x, i: jnp.zeros((50, 300), x.dtype).at[i].add(x), normal(900, 300), np.arange(900) * 7 % 53),
-    "reductions": (lambda x: (x.sum(), x.max(0), x.min((1, 3)), x.sum((0, 2)), x.argmax(3), x.argmin(1), (x > 2).any(2), x[:, :2].prod(1)), IMAGE),
-    "long_reductions": (lambda x: (x.sum(), x.sum(0), x.max(1), x.reshape(3, -1).min(1), x.reshape(-1, 3, 67).sum((0, 2))), normal(1009, 201) + 1),
+    "scatter": (
+        lambda x, i: (
+            x.at[i].add(x[:7]),
+            x.at[:, i].max(0.5),
+            x.at[i, i].multiply(2.0),
+            jax.vmap(lambda r, j: r.at[j].set(9.0))(x[:7], i),
+        ),
+        X,
+        ROWS,
+    ),
+    "large_scatter": (
+        lambda x, i: jnp.zeros((50, 300), x.dtype).at[i].add(x),
+        normal(900, 300),
+        np.arange(900) * 7 % 53,
+    ),
+    "reductions": (
+        lambda x: (
+            x.sum(),
+            x.max(0),
+            x.min((1, 3)),
+            x.sum((0, 2)),
+            x.argmax(3),
+            x.argmin(1),
+            (x > 2).any(2),
+            x[:, :2].prod(1),
+        ),
+        IMAGE,
+    ),
+    "long_reductions": (
+        lambda x: (x.sum(), x.sum(0), x.max(1), x.reshape(3, -1).min(1), x.reshape(-1, 3, 67).sum((0, 2))),
+        normal(1009, 201) + 1,
+    ),
     "softmax": (lambda x: (jax.nn.softmax(x), jax.nn.log_softmax(x, 1), jax.nn.standardize(x, (2, 3))), IMAGE),
-    "scans": (lambda x: (jnp.cumsum(x, 1), lax.cummax(x, 0, reverse=True), lax.cumlogsumexp(x, 1), jnp.cumsum(x.ravel())), X),
-    "pooling": (lambda x: (pool(x, (1, 3, 3, 1), (1, 2, 2, 1)), pool(x, (1, 1, 2, 5), (1, 1, 1, 1)), lax.reduce_window(x, 0.0, lax.add, (1, 2, 2, 2), (1, 1, 1, 2), ((0, 0), (1, 1), (0, 2), (3, 0)), (1, 2, 1, 2), (1, 1, 2, 1))), IMAGE),
-    "pooling_gradient": (jax.grad(lambda x: (pool(x, (1, 3, 3, 1), (1, 2, 2, 1)) ** 2).sum() + pool(x, (1, 1, 2, 2), (1, 1, 2, 2), "VALID").sum()), IMAGE),
+    "scans": (
+        lambda x: (jnp.cumsum(x, 1), lax.cummax(x, 0, reverse=True), lax.cumlogsumexp(x, 1), jnp.cumsum(x.ravel())),
+        X,
+    ),
+    "pooling": (
+        lambda x: (
+            pool(x, (1, 3, 3, 1), (1, 2, 2, 1)),
+            pool(x, (1, 1, 2, 5), (1, 1, 1, 1)),
+            lax.reduce_window(
+                x,
+                0.0,
+                lax.add,
+                (1, 2, 2, 2),
+                (1, 1, 1, 2),
+                ((0, 0), (1, 1), (0, 2), (3, 0)),
+                (1, 2, 1, 2),
+                (1, 1, 2, 1),
+            ),
+        ),
+        IMAGE,
+    ),
+    "pooling_gradient": (
+        jax.grad(
+            lambda x: (
+                (pool(x, (1, 3, 3, 1), (1, 2, 2, 1)) ** 2).sum() + pool(x, (1, 1, 2, 2), (1, 1, 2, 2), "VALID").sum()
+            )
+        ),
+        IMAGE,
+    ),
     "convolution_gradient": (jax.grad(convolution_loss, (0, 1)), IMAGE, normal(3, 3, 10, 16)),
-    "sort": (lambda x: (jnp.sort(x), jnp.argsort(jnp.round(x), 0), lax.sort((jnp.round(x), -x), num_keys=2), jnp.sort(x.ravel())), X),
-    "top_k": (lambda x: (lax.top_k(x, 4), lax.top_k(jnp.round(abs(x)), 45), lax.top_k(x.ravel(), 1), lax.top_k(jnp.round(abs(x)).ravel(), 20)), X),
+    "sort": (
+        lambda x: (
+            jnp.sort(x),
+            jnp.argsort(jnp.round(x), 0),
+            lax.sort((jnp.round(x), -x), num_keys=2),
+            jnp.sort(x.ravel()),
+        ),
+        X,
+    ),
+    "top_k": (
+        lambda x: (
+            lax.top_k(x, 4),
+            lax.top_k(jnp.round(abs(x)), 45),
+            lax.top_k(x.ravel(), 1),
+            lax.top_k(jnp.round(abs(x)).ravel(), 20),
+        ),
+        X,
+    ),
     "swap_loop": (swap_loop, X, Y),
     "stencil_loop": (stencil_loop, X),
     "nested_loops": (nested_loops, X),
-    "switch": (lambda x, i: [lax.switch(j, [jnp.sin, jnp.square, lambda v: v], x) for j in (i[5], i[5] + 1, i[3])], X, ROWS),
+    "switch": (
+        lambda x, i: [lax.switch(j, [jnp.sin, jnp.square, lambda v: v], x) for j in (i[5], i[5] + 1, i[3])],
+        X,
+        ROWS,
+    ),
     "bitcasts": (lambda x: (lax.bitcast_convert_type(x, np.uint8), lax.bitcast_convert_type(x[:, :2], np.int64)), X),
-    "complex": (lambda x, y: (abs(x + 1j * y), jnp.exp(x + 1j * y) / (y - 2j), (x + 1j * y) @ (y + 1j * x).T, jnp.sqrt(x + 1j * y).sum(0)), X, Y),
-    "random": (lambda i: (jax.random.normal(jax.random.key(i[0]), (50, 9), np.float32), jax.random.permutation(jax.random.key(i[2]), 40)), ROWS),
-    "chlo": (lambda x: (jnp.arcsinh(x), jax.scipy.special.erfc(x), jnp.square(x), jnp.nextafter(x, 0), jnp.arctan(x), jnp.cosh(x)), X),
+    "complex": (
+        lambda x, y: (
+            abs(x + 1j * y),
+            jnp.exp(x + 1j * y) / (y - 2j),
+            (x + 1j * y) @ (y + 1j * x).T,
+            jnp.sqrt(x + 1j * y).sum(0),
+        ),
+        X,
+        Y,
+    ),
+    "random": (
+        lambda i: (
+            jax.random.normal(jax.random.key(i[0]), (50, 9), np.float32),
+            jax.random.permutation(jax.random.key(i[2]), 40),
+        ),
+        ROWS,
+    ),
+    "chlo": (
+        lambda x: (
+            jnp.arcsinh(x),
+            jax.scipy.special.erfc(x),
+            jnp.square(x),
+            jnp.nextafter(x, 0),
+            jnp.arctan(x),
+            jnp.cosh(x),
+        ),
+        X,
+    ),
     "composite": (lax.composite(lambda x: x * 2, name="my.double"), X),
     "sharded": (lambda x: lax.optimization_barrier(lax.with_sharding_constraint(x, EVERYWHERE)) + 1, X),
     "empty": (lambda x: (x[:0] * 2, x[:0].sum(0), x[:, :0] @ x[:, :0].T, jnp.sort(x[:, :0])), X),
     "passes_through": (lambda x, y: (y, x, y, jnp.ones(3)), X, Y),
-}  # fmt: skip
+}
 
 FORMS = {
     "stablehlo": lambda lowered: lowered.as_text(),

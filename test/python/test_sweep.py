@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from jax import lax
 from playwright.sync_api import sync_playwright
+
 from tools import BIN, normal, relative_error, run, run_jax, save_inputs, tool
 
 X, W = normal(64, 48), normal(48, 10, seed=1)

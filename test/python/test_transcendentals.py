@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+
 from tools import apply, assert_same, normal
 
 mpmath.mp.prec = 120

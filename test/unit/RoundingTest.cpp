@@ -143,9 +143,8 @@ TEST(Convert, RoundsOnceBetweenAnyTwoFloatTypes) {
   std::vector<FloatKind> kinds = narrowKinds;
   kinds.push_back(f32);
   kinds.push_back(f64);
-  std::vector<std::string> names;
-  for (const FloatKind &kind : kinds)
-    names.emplace_back(kind.name);
+  auto names = llvm::map_to_vector(
+      kinds, [](const FloatKind &kind) { return std::string(kind.name); });
   for (const FloatKind &from : kinds) {
     std::vector<uint64_t> patterns = testPatterns(from);
     Program program(programOf(

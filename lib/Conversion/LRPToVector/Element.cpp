@@ -9,6 +9,7 @@ namespace {
 
 /// Up to this stride, one wide load and a shuffle beat a load for each lane.
 constexpr int64_t maxShuffledStride = 4;
+constexpr int64_t cacheLine = 64;
 
 Value address(Emitter &b, const Index &index) {
   return arith::IndexCastOp::create(b, b.getIndexType(), index.emit(b).value());
@@ -155,14 +156,31 @@ Num loadLanes(Emitter &b, Value memref, const Index &index) {
   return b.concatenate(scalars);
 }
 
-void storeLanes(Value memref, const Index &index, Num value) {
+void storeLanes(Value memref, const Index &index, Num value, bool streams) {
   Emitter &b = value.emitter();
   int64_t lanes = index.laneCount();
   if (lanes == 1) {
     memref::StoreOp::create(b, value.value(), memref, address(b, index));
   } else if (index.stride() == 1) {
     Value vector = value.splat(lanes).value();
-    vector::StoreOp::create(b, vector, memref, address(b, index.first()));
+    Value first = address(b, index.first());
+    int64_t bytes = lanes * value.width() / 8;
+    Num aligned = b.boolean(false);
+    if (streams && bytes % cacheLine == 0) {
+      auto asWord = [&](Value x) {
+        return b.wrap(x).cast<arith::IndexCastOp>(b.getI64Type());
+      };
+      Num base =
+          asWord(memref::ExtractAlignedPointerAsIndexOp::create(b, memref));
+      aligned = (base + asWord(first) * (bytes / lanes)) % cacheLine == 0;
+    }
+    auto store = [&](bool past) {
+      vector::StoreOp::create(b, vector, memref, first, past,
+                              llvm::MaybeAlign(past ? cacheLine : 0));
+      return Nums();
+    };
+    b.branch(
+        aligned, [&] { return store(true); }, [&] { return store(false); });
   } else {
     Num positions = index.emit(b);
     for (int64_t lane = 0; lane < lanes; ++lane)
@@ -189,13 +207,20 @@ Element Buffer::load(Emitter &b, const Index &index) const {
                          : fromBits(stored.resize(bitsOf(element)), element);
 }
 
+void Buffer::prefetch(Emitter &b, const Index &index) const {
+  memref::PrefetchOp::create(b, memref,
+                             address(b, index * (isComplex(element) ? 2 : 1)),
+                             /*isWrite=*/false,
+                             /*localityHint=*/2, /*isDataCache=*/true);
+}
+
 void Buffer::store(const Index &index, const Element &value) const {
   if (!isComplex(element))
-    return storeLanes(
-        memref, index,
-        isStoredAsItself(element)
-            ? value.value
-            : toBits(value, element).resize(8 * bytesOf(element)));
+    return storeLanes(memref, index,
+                      isStoredAsItself(element)
+                          ? value.value
+                          : toBits(value, element).resize(8 * bytesOf(element)),
+                      streams);
   if (index.stride() != 1) {
     storeLanes(memref, index * 2, value.value);
     return storeLanes(memref, index * 2 + 1, value.imaginary);

@@ -52,15 +52,21 @@ DenseElementsAttr storedForm(DenseElementsAttr values);
 
 /// Loads and stores on a flat memref, as wide as the index allows.
 Num loadLanes(Emitter &b, Value memref, const Index &index);
-void storeLanes(Value memref, const Index &index, Num value);
+/// With `streams`, aligned vectors go past the cache.
+void storeLanes(Value memref, const Index &index, Num value,
+                bool streams = false);
 
 /// A tensor's storage.
 struct Buffer {
   Element load(Emitter &b, const Index &index) const;
   void store(const Index &index, const Element &value) const;
+  /// The position need not lie within the buffer.
+  void prefetch(Emitter &b, const Index &index) const;
 
   Value memref;
   Type element;
+  /// Whether stores go past the cache; the task must then end in a fence.
+  bool streams = false;
 };
 
 } // namespace rp

@@ -45,6 +45,9 @@ Element Evaluator::at(Value tensor, const Index &wanted) {
     const Storage &place = stored->second;
     if (Index offset = index - place.first;
         isa<BlockArgument>(tensor) || offset.isWithin(place.count)) {
+      if (prefetchDistance && offset.stride() == 1 &&
+          totalBytes(typeOf(tensor)) > lowering.target.l2CacheBytes)
+        place.buffer.prefetch(b, offset.first() + prefetchDistance);
       Element value = place.buffer.load(b, offset);
       remember(tensor, index, value);
       return value;

@@ -51,6 +51,9 @@ public:
 
   Emitter &b;
   Lowering &lowering;
+  /// Unless 0, reading a large input also fetches what lies this many elements
+  /// on.
+  int64_t prefetchDistance = 0;
 
 private:
   struct Storage {

@@ -2,6 +2,7 @@
 
 #include "Dialect/LRP/LRPOps.h"
 #include "Transforms/KernelKinds.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -94,6 +95,9 @@ void Kernel::addStep(int64_t tasks, function_ref<void(Task &)> body,
   if (!arguments.empty())
     task.argument = task.b.wrap(function.getArgument(shared - 1));
   body(task);
+  if (llvm::any_of(task.outputs,
+                   [](const Buffer &output) { return output.streams; }))
+    LLVM::FenceOp::create(task.b, LLVM::AtomicOrdering::seq_cst);
   func::ReturnOp::create(task.b);
 
   if (tasks > 1) {

@@ -13,6 +13,16 @@ constexpr int64_t maxStagedBytes = 256 << 10;
 /// A batch of rows this large stays in the L1 cache between its passes.
 constexpr int64_t elementsPerBatch = 1024;
 
+/// A result this large would leave the cache before it is read, so fetching its
+/// lines only to overwrite them wastes a third of the bandwidth.
+bool isBeyondCache(const Kernel &kernel, unsigned result) {
+  constexpr int64_t leastStreamedBytes = 32 << 20;
+  return totalBytes(typeOf(kernel.results()[result])) >= leastStreamedBytes &&
+         llvm::none_of(kernel.work.getArguments(), [&](Value input) {
+           return kernel.isInPlace(input, result);
+         });
+}
+
 /// The ops that some row reduction reads, directly or not.
 DenseSet<Operation *> findReduced(Block &work) {
   DenseSet<Operation *> reduced;
@@ -58,8 +68,10 @@ void emitLoopKernel(Kernel &kernel) {
     kernel.addLoop(tensors, [&](Task &task, const Index &index) {
       auto values = llvm::map_to_vector(
           tensors, [&](Value tensor) { return task.values.at(tensor, index); });
-      for (auto [number, value] : llvm::zip(together, values))
+      for (auto [number, value] : llvm::zip(together, values)) {
+        task.outputs[number].streams = isBeyondCache(kernel, number);
         task.outputs[number].store(index, value);
+      }
     });
   }
 }

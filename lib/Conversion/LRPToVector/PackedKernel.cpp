@@ -15,6 +15,8 @@
 #include "MicroKernels.h"
 #include "Pointwise.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 #include <numeric>
 
 namespace rp {
@@ -22,6 +24,8 @@ namespace {
 
 /// Bounds on what a task keeps on its stack.
 constexpr int64_t maxSumBytes = 1 << 20, maxPackedBytes = 512 << 10;
+
+constexpr int64_t linesAhead = 2;
 
 int64_t roundUp(int64_t value, int64_t multiple) {
   return llvm::divideCeilSigned(value, multiple) * multiple;
@@ -188,6 +192,13 @@ private:
     Emitter &b = task.b;
     const Range &vectors = alongDepth[side] ? deep : free,
                 &lines = alongDepth[side] ? free : deep;
+    // The hardware's prefetcher does not follow from one line to the next.
+    int64_t lineStep = (alongDepth[side] ? product.free[side] : product.depth)
+                           .innermost(side)
+                           .second;
+    llvm::SaveAndRestore prefetching(
+        task.values.prefetchDistance,
+        product.isPatches(side) ? 0 : linesAhead * lineStep);
     auto evaluateLine =
         [&](Num line, function_ref<void(const Index &, int64_t, Num)> store) {
           Index position = lines.at(line);

@@ -19,7 +19,7 @@ Element Evaluator::reduceRow(ReduceOp op, const Index &row) {
   // Two registers of running values hide the latency of combining.
   int64_t lanes = std::min<int64_t>(
       2 * lowering.target.lanes(std::max<int64_t>(bitsOf(type), 32)),
-      llvm::bit_floor<uint64_t>(length));
+      int64_t{1} << llvm::Log2_64(length));
   Num identity = constantElement(b, getReorderableIdentity(op), type).value;
   auto combine = [&](Num x, Num y) {
     return apply(op.getBody(), {x, y}, 0).front().value;

@@ -15,6 +15,8 @@ void emitSortKernel(Kernel &kernel, Operation *op) {
   dim += dim < 0 ? std::ssize(shape) : 0;
   int64_t count = countOf(keys), length = shape[dim], rows = count / length;
   int64_t inner = product(shape.drop_front(dim + 1));
+  // Of each sorted run, only as many as the result has can matter.
+  int64_t kept = shapeOf(op->getResult(0))[dim];
   kernel.workspaceWords = 2 * count;
   auto anywhere = [&](Num position) {
     return Index::variable(position, 2 * count);
@@ -53,7 +55,7 @@ void emitSortKernel(Kernel &kernel, Operation *op) {
                    auto [outer, within] =
                        Index::variable(row, rows - 1).divide(b, inner);
                    b.loop(
-                       low, high, {low, middle},
+                       low, min(high, low + kept), {low, middle},
                        [&](Num next, ArrayRef<Num> heads) {
                          auto head = [&](Num at) {
                            return loadLanes(
@@ -84,7 +86,6 @@ void emitSortKernel(Kernel &kernel, Operation *op) {
         },
         sequence(passes));
 
-  int64_t kept = shapeOf(op->getResult(0))[dim];
   kernel.addLoop(op->getResults(), [&](Task &task, const Index &index) {
     Coordinates place = delinearize(task.b, index, {rows / inner, kept, inner});
     Num position = loadLanes(task.b, task.workspace,

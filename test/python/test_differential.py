@@ -1,0 +1,146 @@
+"""Seeded random programs, run fused and threaded, with every optimization off, and on XLA.
+
+They compute on wrapping integers, so that every order of summation gives the same bits.
+RP_RANDOM_PROGRAMS sets how many there are.
+"""
+
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from tools import assert_same, run_jax
+
+SIZES = [1, 2, 3, 5, 8, 12, 16, 24, 33, 64, 70]
+MOST_ELEMENTS = 200_000
+
+
+class Generator:
+    """Each method makes a new tensor from `x` and earlier ones."""
+
+    def __init__(self, seed, values, depth=0):
+        self.random, self.values, self.depth = np.random.default_rng(seed), list(values), depth
+
+    def pick(self, options):
+        return options[self.random.integers(len(options))]
+
+    def number(self, low, high):
+        return int(self.random.integers(low, high + 1))
+
+    def axis(self, x):
+        return self.number(0, x.ndim - 1)
+
+    def like(self, shape):
+        """An earlier tensor of this shape, or one broadcast or repeated to it."""
+        same = [v for v in self.values if v.shape == tuple(shape)]
+        if same and self.number(0, 3):
+            return self.pick(same)
+        part = tuple(size if self.number(0, 2) else 1 for size in shape)
+        return jnp.broadcast_to(jnp.resize(self.pick(self.values), part), shape)
+
+    def scalar(self):
+        return self.pick(self.values).ravel()[-1] % 41 - 5
+
+    def binary(self, x):
+        op = self.pick(
+            [lax.add, lax.sub, lax.mul, lax.max, lax.bitwise_xor, lambda a, b: jnp.where(a % 3 > 0, a + 1, b)]
+        )
+        return op(x, self.like(x.shape))
+
+    def rounding(self, x):
+        return lax.reduce_precision((x % 5000).astype(np.float32), 5, self.number(0, 8)).astype(np.int32) + x
+
+    def transpose(self, x):
+        return x.transpose(self.random.permutation(x.ndim))
+
+    def reshape(self, x):
+        return x.reshape(self.pick([size for size in SIZES if x.size % size == 0]), -1)
+
+    def slice(self, x):
+        return x[tuple(slice(self.number(0, size // 2), None, self.pick([1, 1, 1, 2, 5, -1])) for size in x.shape)]
+
+    def pad(self, x):
+        edges = [(self.number(-(size // 3), 9), self.number(0, 3), self.pick([0, 0, 1])) for size in x.shape]
+        return lax.pad(x, self.scalar(), edges)
+
+    def concatenate(self, x):
+        return jnp.concatenate([x, self.like(x.shape)], self.axis(x))
+
+    def iota(self, x):
+        return x + lax.broadcasted_iota(x.dtype, x.shape, self.axis(x))
+
+    def reduce(self, x):
+        axes = self.pick([-1, -1, self.axis(x), tuple({self.axis(x), self.axis(x)})])
+        reduced = self.pick([lambda: x.sum(axes, x.dtype, keepdims=True), lambda: x.max(axes, keepdims=True)])()
+        return reduced if self.number(0, 2) == 0 else x - reduced * 3
+
+    def window(self, x):
+        sizes, strides = ([self.number(1, most) for _ in x.shape] for most in (3, 2))
+        return lax.reduce_window(x, np.int32(0), lax.add, sizes, strides, "SAME")
+
+    def cumulative(self, x):
+        return lax.cumsum(x, self.axis(x), reverse=bool(self.number(0, 1)))
+
+    def dot(self, x):
+        axis = self.axis(x)
+        other = self.like([x.shape[axis], self.pick(SIZES)])
+        return jnp.tensordot(x, other, (axis, 0)) if self.number(0, 1) else jnp.tensordot(other.T, x, (1, axis))
+
+    def gather(self, x):
+        return jnp.take(x, self.like([self.pick(SIZES)]) % 80, self.axis(x), mode="clip")
+
+    def scatter(self, x):
+        return x.at[self.like([5]) % 20].add(self.like([5, *x.shape[1:]]))
+
+    def update(self, x):
+        sizes = [self.number(1, size) for size in x.shape]
+        part = lax.dynamic_slice(self.like(x.shape), [self.scalar() for _ in sizes], sizes)
+        return lax.dynamic_update_slice(x, part + 1, [self.scalar() for _ in sizes])
+
+    def sort(self, x):
+        return jnp.sort(x, self.axis(x))
+
+    def control(self, x):
+        if self.depth == 2:
+            return -x
+        seed = self.number(0, 1 << 30)
+
+        def body(salt, state):
+            inner = Generator([seed, salt], [*self.values[-2:], *state], self.depth + 1)
+            inner.extend(3)
+            return tuple(inner.like(x.shape) for _ in state)
+
+        state = x, self.like(x.shape)
+        if self.number(0, 1):
+            return lax.sub(*lax.fori_loop(0, 3, lambda _, s: body(0, s), state))
+        return lax.sub(*lax.cond(self.scalar() > 15, lambda: body(0, state), lambda: body(1, state)))
+
+    def extend(self, steps):
+        ops = [self.binary] * 5 + [self.reduce] * 3 + [self.rounding, self.transpose, self.reshape, self.slice] * 2
+        ops += [self.pad, self.concatenate, self.iota, self.window, self.cumulative, self.dot, self.dot, self.gather]
+        ops += [self.scatter, self.update, self.update, self.sort, self.control]
+        for _ in range(steps):
+            value = self.pick(ops)(self.pick([self.values[-1]] * 2 * len(self.values) + self.values))
+            if value.size <= MOST_ELEMENTS:
+                self.values.append(value)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RP_RANDOM_PROGRAMS", 150))))
+def test_optimization_changes_no_bit(seed):
+    random = np.random.default_rng(seed)
+    inputs = [random.integers(-999, 999, random.choice(SIZES, random.integers(1, 4)), np.int32) for _ in range(2)]
+
+    def function(*values):
+        generator = Generator(seed, values)
+        generator.extend(generator.number(3, 14))
+        return generator.values[-1], generator.pick(generator.values)
+
+    with jax.enable_x64(False):
+        fast = run_jax(function, *inputs)
+        plain = run_jax(function, *inputs, flags=["--optimize=false", "--threads=1"])
+        for got, unoptimized, wanted in zip(fast, plain, jax.jit(function)(*inputs), strict=True):
+            assert_same(got, unoptimized)
+            assert_same(got, wanted)
