@@ -208,8 +208,8 @@ void Cursor::skipSpace() {
     rest = rest.take_front(0);
   for (rest = rest.ltrim(); rest.starts_with("//") || rest.starts_with("/*");
        rest = rest.ltrim()) {
-    StringRef end = rest[1] == '/' ? "\n" : "*/";
-    rest = rest.substr(std::min(rest.find(end, 2), rest.size()) + end.size());
+    rest = rest[1] == '/' ? rest.substr(rest.find_first_of("\r\n"))
+                          : rest.drop_front(2).split("*/").second;
   }
 }
 
