@@ -1,11 +1,14 @@
 # Settings that every rp target shares.
 add_library(RPOptions INTERFACE)
-target_include_directories(RPOptions INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(RPOptions INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${RP_INSTALL_INCLUDEDIR}>)
 target_include_directories(RPOptions SYSTEM INTERFACE
-  ${PROJECT_BINARY_DIR}/include ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
 target_compile_options(RPOptions INTERFACE
-  -Wall -fno-exceptions -ffp-contract=off -fvisibility-inlines-hidden)
+  "$<BUILD_INTERFACE:-Wall;-fno-exceptions;-ffp-contract=off;-fvisibility-inlines-hidden>")
+target_compile_features(RPOptions INTERFACE cxx_std_20)
 target_link_libraries(RPOptions INTERFACE MLIR LLVM)
+install(TARGETS RPOptions EXPORT RPTargets)
 
 # MLIR's headers take most of a source file's compile time, so they are parsed once.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
@@ -31,12 +34,14 @@ function(rp_add_library name)
   target_link_libraries(${name} PUBLIC RPOptions ${ARG_LINK})
   target_precompile_headers(${name} REUSE_FROM RPPrecompiled)
   add_dependencies(${name} rp-generated)
+  install(TARGETS ${name} EXPORT RPTargets)
 endfunction()
 
 # rp_add_tool(NAME LIBRARY...) builds tools/NAME/NAME.cpp.
 function(rp_add_tool name)
   add_executable(${name} ${name}/${name}.cpp)
   target_link_libraries(${name} PRIVATE ${ARGN})
+  install(TARGETS ${name} EXPORT RPTargets)
 endfunction()
 
 find_program(RP_TBLGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)

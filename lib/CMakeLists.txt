@@ -79,6 +79,7 @@ rp_add_library(RPImport
 rp_add_library(RPPipelines Pipelines/Pipelines.cpp LINK RPConversion)
 
 rp_add_library(RPExecution
+  Execution/AheadOfTime.cpp
   Execution/Array.cpp
   Execution/Checks.cpp
   Execution/CodeGen.cpp

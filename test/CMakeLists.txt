@@ -3,12 +3,17 @@ add_executable(rp-unit-tests
   unit/BFloat16Test.cpp unit/BuildersTest.cpp unit/FormatTest.cpp unit/RoundingTest.cpp)
 target_link_libraries(rp-unit-tests PRIVATE RPExecution RPImport GTest::gtest_main)
 
+# The example is built against the installed package by a test. This gives
+# clang-tidy its flags.
+add_library(RPEmbedExample OBJECT ../examples/embed/embed.cpp)
+target_link_libraries(RPEmbedExample PRIVATE RPExecution)
+
 find_program(RP_LIT lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 
 add_custom_target(check-rp
   COMMAND ${RP_LIT} -sv ${CMAKE_CURRENT_BINARY_DIR} --xunit-xml-output=${PROJECT_BINARY_DIR}/lit.xml
-  DEPENDS rp-opt rp-run rp-sweep rp-translate USES_TERMINAL)
+  DEPENDS RPPlugin rp-compile rp-opt rp-run rp-sweep rp-translate USES_TERMINAL)
 add_custom_target(check-rp-unit
   COMMAND rp-unit-tests --gtest_brief=1 --gtest_output=xml:${PROJECT_BINARY_DIR}/unit.xml USES_TERMINAL)
 add_custom_target(check-rp-exhaustive

@@ -17,6 +17,9 @@ namespace rp {
 constexpr llvm::StringLiteral checkFunctionName = "rp_check";
 constexpr llvm::StringLiteral checksAttrName = "rp.checks";
 
+/// Marks a task function whose calls are dealt to threads as these fall free.
+constexpr llvm::StringLiteral dealtAttrName = "rp.dealt";
+
 } // namespace rp
 
 #endif // RP_CONVERSION_PASSES_H

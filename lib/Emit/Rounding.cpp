@@ -122,8 +122,8 @@ private:
     if (hasCarriersRange())
       return dropBits(bits, field(Grid::Dropped), nearestEven);
     Num magnitude = bits & magnitudeMask;
-    return withSign(limitRange(roundMagnitude(magnitude, nearestEven),
-                               magnitude, nearestEven));
+    return withSign(
+        limitRange(roundMagnitude(magnitude, nearestEven), nearestEven));
   }
 
   /// Rounds the lowest `count` bits of `value` to zeros.
@@ -232,24 +232,23 @@ private:
     return select(rounded == 0, rounded, restored);
   }
 
-  Num limitRange(Num rounded, Num magnitude, bool nearestEven) {
+  Num limitRange(Num rounded, bool nearestEven) {
     Num largest = field(Grid::Largest), overflow = field(Grid::Overflow);
     if (grid[Grid::FlushBelow].constant() != 0)
       rounded =
           select(rounded < field(Grid::FlushBelow), rounded.like(0), rounded);
-    if ((largest == overflow).constant().value_or(0)) {
-      rounded = min(rounded, largest);
-    } else {
-      // A finite value that is rounded inward stops at the largest one.
-      if (!nearestEven) {
-        Num unbounded = isMode(RoundingMode::NearestAway) |
-                        isMode(RoundingMode::Stochastic) | roundsOutward();
-        overflow =
-            select(unbounded | (magnitude == infinity), overflow, largest);
-      }
-      rounded = select(rounded > largest, overflow, rounded);
-    }
-    return rounded;
+    if ((largest == overflow).constant().value_or(0))
+      return min(rounded, largest);
+    if (nearestEven)
+      return select(rounded > largest, overflow, rounded);
+    // A finite value that is rounded inward stops at the largest one.
+    Num unbounded = isMode(RoundingMode::NearestAway) |
+                    isMode(RoundingMode::Stochastic) | roundsOutward();
+    Num overflows =
+        rounded > select(unbounded, largest, largest.like(infinity - 1));
+    return select(overflows, overflow,
+                  unbounded.constant().value_or(0) ? rounded
+                                                   : min(rounded, largest));
   }
 
   Num withSign(Num magnitude) {

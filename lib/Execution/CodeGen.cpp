@@ -1,5 +1,6 @@
 #include "CodeGen.h"
 
+#include "Execution/Executable.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Threading.h"
@@ -100,7 +101,7 @@ void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
 }
 
 std::unique_ptr<llvm::MemoryBuffer>
-compileShare(ModuleOp share, StringRef entry, const Target &target) {
+compileShare(ModuleOp share, StringRef exportedName, const Target &target) {
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
   std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(
@@ -110,9 +111,20 @@ compileShare(ModuleOp share, StringRef entry, const Target &target) {
   std::unique_ptr<llvm::TargetMachine> machine = target.createMachine();
   module->setTargetTriple(target.triple);
   module->setDataLayout(machine->createDataLayout());
-  if (llvm::Function *function = module->getFunction(entry);
-      function && !function->isDeclaration())
-    addCaller(*function);
+  llvm::Function *entry = module->getFunction(entryName);
+  if (!exportedName.empty()) {
+    if (module->getNamedValue(exportedName)) {
+      share.emitError("the name '")
+          << exportedName << "' is taken by a kernel or a library";
+      return nullptr;
+    }
+    for (llvm::Function &function : *module)
+      if (!function.isDeclaration() && &function != entry)
+        function.setLinkage(llvm::Function::InternalLinkage);
+    entry->setName(exportedName);
+  } else if (entry && !entry->isDeclaration()) {
+    addCaller(*entry);
+  }
   optimize(*module, *machine);
   auto object = llvm::orc::SimpleCompiler(*machine)(*module);
   if (!object) {
@@ -124,9 +136,30 @@ compileShare(ModuleOp share, StringRef entry, const Target &target) {
 
 } // namespace
 
-FailureOr<Objects> generateCode(ModuleOp module, StringRef entry,
-                                const Target &target,
-                                const PipelineOptions &options) {
+FailureOr<Kernels> lowerToKernels(ModuleOp module, StringRef entry,
+                                  const PipelineOptions &options) {
+  FailureOr<FunctionType> type = selectEntry(module, entry);
+  if (failed(type))
+    return failure();
+  auto function = module.lookupSymbol<func::FuncOp>(entry);
+  PassManager passes(module.getContext());
+  passes.enableVerifier(options.verifyEach);
+  addLoweringToVector(passes, options);
+  if (failed(passes.run(module)))
+    return failure();
+  function.setName(entryName);
+  unsigned arrays = type->getNumInputs() + type->getNumResults();
+  if (function.getNumArguments() == arrays &&
+      failed(function.insertArgument(
+          arrays, MemRefType::get({0}, Builder(module).getI8Type()), {},
+          function.getLoc())))
+    return failure();
+  return Kernels{*type, countOf(function.getArguments().back())};
+}
+
+FailureOr<Objects> generateCode(ModuleOp module, const Target &target,
+                                const PipelineOptions &options,
+                                StringRef exportedName) {
   MLIRContext *context = module.getContext();
   DialectRegistry registry;
   registerBuiltinDialectTranslation(registry);
@@ -136,7 +169,8 @@ FailureOr<Objects> generateCode(ModuleOp module, StringRef entry,
 
   // As nested modules, the shares go through the passes side by side.
   OwningOpRef<ModuleOp> all = ModuleOp::create(module.getLoc());
-  for (OwningOpRef<ModuleOp> &share : dealOut(module, target.threads))
+  for (OwningOpRef<ModuleOp> &share :
+       dealOut(module, exportedName.empty() ? target.threads : 1))
     all->push_back(share.release());
   PassManager passes(context);
   passes.enableVerifier(options.verifyEach);
@@ -147,7 +181,7 @@ FailureOr<Objects> generateCode(ModuleOp module, StringRef entry,
   auto shares = llvm::to_vector(all->getOps<ModuleOp>());
   Objects objects(shares.size());
   if (failed(failableParallelForEachN(context, 0, shares.size(), [&](size_t i) {
-        objects[i] = compileShare(shares[i], entry, target);
+        objects[i] = compileShare(shares[i], exportedName, target);
         return success(objects[i] != nullptr);
       })))
     return failure();

@@ -8,17 +8,33 @@
 
 namespace rp {
 
+/// The entry's name among the kernels, where the user's could clash with a
+/// library's.
+constexpr llvm::StringLiteral entryName = "rp_entry";
 /// `void rp_call(void **buffers)` calls the entry function.
 constexpr llvm::StringLiteral callerName = "rp_call";
 
 using Objects = std::vector<std::unique_ptr<llvm::MemoryBuffer>>;
 
-/// Compiles a module of kernels to object files, on all cores. It consumes the
-/// module's functions.
+struct Kernels {
+  /// The entry's type on tensors.
+  mlir::FunctionType type;
+  int64_t arenaBytes;
+};
+
+/// Lowers `entry` to kernels and a function `entryName`, whose last argument is
+/// the arena.
+mlir::FailureOr<Kernels> lowerToKernels(mlir::ModuleOp module,
+                                        llvm::StringRef entry,
+                                        const PipelineOptions &options);
+
+/// Compiles a module of kernels, consuming its functions. With `exportedName`,
+/// the result is one object file in which the entry has that name and nothing
+/// else is public. Without, it is one for each core, and has `callerName`.
 mlir::FailureOr<Objects> generateCode(mlir::ModuleOp module,
-                                      llvm::StringRef entry,
                                       const Target &target,
-                                      const PipelineOptions &options);
+                                      const PipelineOptions &options,
+                                      llvm::StringRef exportedName = {});
 
 } // namespace rp
 

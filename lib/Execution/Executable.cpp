@@ -14,10 +14,6 @@
 namespace rp {
 namespace {
 
-/// The entry's name in generated code, where the user's could clash with a
-/// library's.
-constexpr StringLiteral entryName = "rp_entry";
-
 using Symbols = SmallVector<std::pair<std::string, const void *>>;
 
 /// Leaves each constant where it already lies, in the context, so that LLVM
@@ -102,39 +98,25 @@ Executable::compile(ModuleOp module, StringRef entry,
         << options.cpu << "'";
     return nullptr;
   }
-  FailureOr<FunctionType> type = selectEntry(module, entry);
-  if (failed(type))
+  FailureOr<Kernels> kernels = lowerToKernels(module, entry, options);
+  if (failed(kernels))
     return nullptr;
-  auto function = module.lookupSymbol<func::FuncOp>(entry);
+  auto function = module.lookupSymbol<func::FuncOp>(entryName);
   std::unique_ptr<Executable> executable(new Executable(function.getLoc()));
-  executable->type = *type;
-
-  PassManager passes(context);
-  passes.enableVerifier(options.verifyEach);
-  addLoweringToVector(passes, options);
-  if (failed(passes.run(module)))
-    return nullptr;
-  function.setName(entryName);
+  executable->type = kernels->type;
   executable->checks = module->getAttrOfType<ArrayAttr>(checksAttrName);
   uint64_t bytes = 0;
   for (Value buffer : function.getArguments())
     bytes += totalBytes(typeOf(buffer));
-  if (fails(checkMemory(bytes)))
+  if (fails(checkMemory(bytes)) ||
+      fails(Array::allocate(tensorLike(function.getArgumentTypes().back()))
+                .moveInto(executable->arena)))
     return nullptr;
-  if (function.getNumArguments() >
-      type->getNumInputs() + type->getNumResults()) {
-    llvm::Expected<Array> arena =
-        Array::allocate(tensorLike(function.getArgumentTypes().back()));
-    if (fails(arena.takeError()))
-      return nullptr;
-    executable->arena = *arena;
-  }
 
   Symbols symbols = detachConstants(module);
   symbols.emplace_back(checkFunctionName,
                        reinterpret_cast<const void *>(&CheckScope::check));
-  FailureOr<Objects> objects =
-      generateCode(module, entryName, *target, options);
+  FailureOr<Objects> objects = generateCode(module, *target, options);
   if (failed(objects))
     return nullptr;
   auto jit = link(std::move(*objects), symbols);

@@ -3,7 +3,7 @@
 // RUN: rp-opt %s --rp-accumulate=format=f16 | not rp-translate --export-stablehlo 2>&1 | FileCheck %s --check-prefix=SUM
 
 // CHECK: "chlo.erf"
-// CHECK: "stablehlo.shift_right_logical"
+// CHECK: "stablehlo.bitcast_convert"
 // CHECK: "stablehlo.dot"{{.*}}precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]
 // RANDOM: error: 'rp.round' op rounds to 'bf16+stochastic', and stochastic rounding cannot be exported
 // SUM: error: 'rp.dot' op has an accumulator format, which cannot be exported

@@ -2,8 +2,6 @@
 
 import io
 import pickle
-import resource
-import signal
 import subprocess
 
 import jax
@@ -68,15 +66,12 @@ def test_bad_arrays_are_refused_by_name(tmp_path, contents, message):
 
 
 def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
-    def limit_file_size():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, 1 << 16))
-
+    limited = ["bash", "-c", 'trap "" XFSZ; ulimit -f 64; exec "$@"', "-"]
     (tmp_path / "out.npy").write_text("old")
     result = subprocess.run(
-        [BIN / "rp-run", "-", f"--output={tmp_path}/out.npy"],
+        [*limited, BIN / "rp-run", "-", f"--output={tmp_path}/out.npy"],
         input=jax.jit(lambda: jnp.ones(1 << 16)).lower().as_text(),
-        capture_output=True, text=True, preexec_fn=limit_file_size,
+        capture_output=True, text=True,
     )  # fmt: skip
     assert result.returncode == 1 and "out.npy" in result.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

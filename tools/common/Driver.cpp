@@ -1,6 +1,7 @@
 #include "Driver.h"
 
 #include "Execution/Npy.h"
+#include "Transforms/Passes.h"
 #include "llvm/Support/WithColor.h"
 
 namespace cl = llvm::cl;
@@ -118,6 +119,21 @@ FailureOr<SmallVector<Array>> Driver::readInputs() {
     arrays.push_back(*array);
   }
   return arrays;
+}
+
+OwningOpRef<ModuleOp> RoundingDriver::importRounded() {
+  PassManager passes(&context);
+  passes.enableVerifier(verifyEach);
+  if (round.getNumOccurrences()) {
+    passes.addPass(createRoundPass({round, sites}));
+  } else if (sites.getNumOccurrences()) {
+    fail() << "--round-at needs --round, which says what to round to";
+    return nullptr;
+  }
+  if (accumulate.getNumOccurrences())
+    passes.addPass(createAccumulatePass({accumulate}));
+  OwningOpRef<ModuleOp> module = importProgram();
+  return module && succeeded(passes.run(*module)) ? std::move(module) : nullptr;
 }
 
 } // namespace rp

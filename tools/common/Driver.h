@@ -53,6 +53,18 @@ private:
   std::optional<ScopedDiagnosticHandler> placeless;
 };
 
+/// A tool that rounds the program to one format.
+class RoundingDriver : public Driver {
+public:
+  /// Imports the program, and applies `--round` and `--accumulate`.
+  OwningOpRef<ModuleOp> importRounded();
+
+private:
+  llvm::cl::opt<std::string> round{
+      "round", llvm::cl::desc("Round to this format"),
+      llvm::cl::value_desc("format"), llvm::cl::cat(category)};
+};
+
 } // namespace rp
 
 #endif // RP_TOOLS_COMMON_DRIVER_H

@@ -3,7 +3,6 @@
 #include "Execution/Files.h"
 #include "Execution/Npy.h"
 #include "Formats/Format.h"
-#include "Transforms/Passes.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <chrono>
@@ -22,15 +21,13 @@ double millisecondsFor(Work work) {
       .count();
 }
 
-class Runner : public Driver {
+class Runner : public RoundingDriver {
 public:
   LogicalResult run() {
     if (listFormats) {
       printFormatTable(llvm::outs());
       return success();
     }
-    if (sites.getNumOccurrences() && !round.getNumOccurrences())
-      return fail() << "--round-at needs --round, which says what to round to";
     for (const std::string &path : outputs)
       if (failed(report(checkWritable(path))))
         return failure();
@@ -75,16 +72,9 @@ public:
 
 private:
   std::unique_ptr<Executable> compile() {
-    OwningOpRef<ModuleOp> module = importProgram();
-    PassManager passes(&context);
-    passes.enableVerifier(verifyEach);
-    if (round.getNumOccurrences())
-      passes.addPass(createRoundPass({round, sites}));
-    if (accumulate.getNumOccurrences())
-      passes.addPass(createAccumulatePass({accumulate}));
-    if (!module || failed(passes.run(*module)))
-      return nullptr;
-    return Executable::compile(*module, entry, pipelineOptions());
+    OwningOpRef<ModuleOp> module = importRounded();
+    return module ? Executable::compile(*module, entry, pipelineOptions())
+                  : nullptr;
   }
 
   LogicalResult writeResults(ArrayRef<ArrayView> results) {
@@ -101,8 +91,6 @@ private:
       "output",
       cl::desc("Where the next result goes; without any, they are printed"),
       cl::value_desc("file.npy"), cl::cat(category)};
-  cl::opt<std::string> round{"round", cl::desc("Round to this format"),
-                             cl::value_desc("format"), cl::cat(category)};
   cl::opt<unsigned> benchmark{
       "benchmark",
       cl::desc("Warm up, call this many times, and print the times as JSON"),

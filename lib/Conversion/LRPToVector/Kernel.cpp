@@ -1,5 +1,6 @@
 #include "Kernel.h"
 
+#include "Conversion/Passes.h"
 #include "Dialect/LRP/LRPOps.h"
 #include "Transforms/KernelKinds.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -14,6 +15,9 @@ namespace {
 /// A task of this many operations takes a few times as long as starting
 /// threads.
 constexpr int64_t operationsPerTask = 1 << 17;
+/// Tasks this long are dealt to threads as these fall free, since one core may
+/// be slower. Shorter ones do better on the core whose cache holds their data.
+constexpr int64_t operationsPerDealtTask = 1 << 21;
 /// A transposing loop works on squares of this side, which stay in the cache.
 constexpr int64_t transposeTile = 32, cacheWays = 8;
 
@@ -102,6 +106,9 @@ void Kernel::addStep(int64_t tasks, function_ref<void(Task &)> body,
 
   if (tasks > 1) {
     func::FuncOp callee = function;
+    if (tasks > lowering.target.threads &&
+        estimateOperations() / tasks >= operationsPerDealtTask)
+      callee->setAttr(dealtAttrName, task.b.getUnitAttr());
     function =
         lowering.addFunction(loc, "kernel", TypeRange(types).drop_back());
     Emitter b(loc, function.front());

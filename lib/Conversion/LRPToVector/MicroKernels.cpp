@@ -66,33 +66,48 @@ void emitTile(Emitter &b, const Tile &tile, const MultiplyArguments &x,
         });
   };
 
+  auto addStep = [&](Num step, int64_t ahead, MutableArrayRef<Num> sums) {
+    Index stepB = anywhere(firstB + (step + ahead) * x.stepStride);
+    for (int64_t plane = 0; plane < tile.planes; ++plane) {
+      Nums right;
+      for (int64_t vector = 0; vector < tile.vectors; ++vector)
+        right.push_back(
+            loadLanes(b, x.packedB,
+                      stepB + (plane * tile.vectors + vector) * tile.lanes +
+                          Index::lanes(tile.lanes)));
+      for (int64_t row = 0; row < tile.rows; ++row) {
+        Index place =
+            firstA + anywhere(step) +
+            (ahead + row * tile.rowStride() + plane * tile.planeStride());
+        Num left = loadLanes(b, x.packedA, place).splat(tile.lanes);
+        for (auto [vector, factor] : llvm::enumerate(right)) {
+          Num &sum = sums[row * tile.vectors + vector];
+          sum = addProduct(sum, left, factor, tile.accumulator);
+        }
+      }
+    }
+  };
+  auto addSteps = [&](Num begin, Num end, int64_t together,
+                      ArrayRef<Num> sums) {
+    return b.loop(begin / together, end / together, sums,
+                  [&](Num group, ArrayRef<Num> current) {
+                    Nums next(current);
+                    for (int64_t ahead = 0; ahead < together; ++ahead)
+                      addStep(group * together, ahead, next);
+                    return next;
+                  });
+  };
+
   // An accumulator goes on from the earlier sums; any other adds them at the
   // end, which is more accurate and hides the loads.
-  Nums sums = b.loop(
-      b.integer(0), x.depth,
-      tile.accumulator ? plusEarlier(zeros, false) : zeros,
-      [&](Num step, ArrayRef<Num> current) {
-        Nums next(current);
-        Index stepB = anywhere(firstB + step * x.stepStride);
-        for (int64_t plane = 0; plane < tile.planes; ++plane) {
-          Nums right;
-          for (int64_t vector = 0; vector < tile.vectors; ++vector)
-            right.push_back(
-                loadLanes(b, x.packedB,
-                          stepB + (plane * tile.vectors + vector) * tile.lanes +
-                              Index::lanes(tile.lanes)));
-          for (int64_t row = 0; row < tile.rows; ++row) {
-            Index place = firstA + anywhere(step) +
-                          (row * tile.rowStride() + plane * tile.planeStride());
-            Num left = loadLanes(b, x.packedA, place).splat(tile.lanes);
-            for (auto [vector, factor] : llvm::enumerate(right)) {
-              Num &sum = next[row * tile.vectors + vector];
-              sum = addProduct(sum, left, factor, tile.accumulator);
-            }
-          }
-        }
-        return next;
-      });
+  Nums sums = tile.accumulator ? plusEarlier(zeros, false) : zeros;
+  Num unrolled = b.integer(0);
+  if (tile.planes == 1 && !tile.accumulator) {
+    constexpr int64_t together = 4;
+    unrolled = x.depth & -together;
+    sums = addSteps(b.integer(0), unrolled, together, sums);
+  }
+  sums = addSteps(unrolled, x.depth, 1, sums);
   for (auto [place, sum] :
        llvm::zip(places, tile.accumulator ? sums : plusEarlier(sums, true)))
     storeLanes(x.sums, place, sum);

@@ -25,6 +25,8 @@ namespace {
 /// Bounds on what a task keeps on its stack.
 constexpr int64_t maxSumBytes = 1 << 20, maxPackedBytes = 512 << 10;
 
+/// A smaller block of the result would spend too much of its time packing.
+constexpr int64_t leastDealtBlock = 256 * 384;
 constexpr int64_t linesAhead = 2;
 
 int64_t roundUp(int64_t value, int64_t multiple) {
@@ -122,6 +124,10 @@ private:
             across = llvm::divideCeilSigned(width, blockColumns);
     int64_t wanted = std::min(target.threads,
                               kernel.tasksFor(kernel.estimateOperations() / 4));
+    // Large blocks are halved further, so that a faster thread can take more.
+    while (wanted > 1 && product.batch.size() * down * across < 4 * wanted &&
+           height / down * (width / across) >= 2 * leastDealtBlock)
+      ++(height / down >= width / across ? down : across);
     for (int64_t tasks = 0;
          (tasks = product.batch.size() * down * across) % wanted != 0 &&
          tasks < 8 * wanted;)

@@ -12,6 +12,7 @@
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/OpenMP/OpenMPDialect.h"
 
 namespace rp {
 #define GEN_PASS_DEF_VECTORTOLLVMPASS
@@ -27,6 +28,13 @@ struct VectorToLLVMPass : impl::VectorToLLVMPassBase<VectorToLLVMPass> {
         for (StringRef role :
              {lrp::paramAttrName, lrp::outputAttrName, lrp::arenaAttrName})
           function.removeArgAttr(number, role);
+
+    SymbolTable functions(getOperation());
+    getOperation().walk([&](func::CallOp call) {
+      auto loop = call->getParentOfType<omp::WsloopOp>();
+      if (loop && functions.lookup(call.getCallee())->hasAttr(dealtAttrName))
+        loop.setScheduleKind(omp::ClauseScheduleKind::Dynamic);
+    });
 
     LowerToLLVMOptions options(&getContext());
     options.useBarePtrCallConv = true;

@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.25)
+project(embed LANGUAGES C CXX)
+
+find_package(RP REQUIRED CONFIG)
+
+# A small compiler of its own, which builds rp ops.
+add_executable(embed embed.cpp)
+target_link_libraries(embed PRIVATE RP::RPExecution)
+
+# A C program that calls a compiled model, and links nothing of MLIR.
+add_custom_command(OUTPUT harmonic.o harmonic.h
+  COMMAND RP::rp-compile ${PROJECT_SOURCE_DIR}/../harmonic.mlir --round=bf16 --round-at=existing -o harmonic.o
+  DEPENDS ../harmonic.mlir)
+add_executable(caller caller.c harmonic.o)
+target_include_directories(caller PRIVATE ${PROJECT_BINARY_DIR})
+target_link_directories(caller PRIVATE ${LLVM_LIBRARY_DIR})
+target_link_libraries(caller PRIVATE omp sleef m)

@@ -1,0 +1,58 @@
+#include "../common/Driver.h"
+
+#include "Execution/AheadOfTime.h"
+#include "Execution/Files.h"
+#include "llvm/ADT/SmallString.h"
+#include "llvm/Support/Path.h"
+
+using namespace rp;
+namespace cl = llvm::cl;
+
+namespace {
+
+class Compiler : public RoundingDriver {
+public:
+  Compiler() {
+    inputs.removeArgument();
+    threads.removeArgument();
+  }
+
+  LogicalResult run() {
+    SmallString<128> header(output);
+    llvm::sys::path::replace_extension(header, "h");
+    if (header == output)
+      return fail() << "-o names the object file; the header goes beside it";
+    if (failed(report(checkWritable(output))) ||
+        failed(report(checkWritable(header))) || failed(readProgram()))
+      return failure();
+    OwningOpRef<ModuleOp> module = importRounded();
+    if (!module)
+      return failure();
+    FailureOr<CompiledObject> compiled = compileToObject(
+        *module, entry, name.empty() ? llvm::sys::path::stem(output) : name,
+        pipelineOptions());
+    return failure(
+        failed(compiled) ||
+        failed(report(writeFile(
+            output, [&](raw_ostream &os) { os << compiled->object; }))) ||
+        failed(report(writeFile(
+            header, [&](raw_ostream &os) { os << compiled->header; }))));
+  }
+
+private:
+  cl::opt<std::string> output{
+      "o", cl::desc("The object file; its header goes beside it"),
+      cl::value_desc("file.o"), cl::Required, cl::cat(category)};
+  cl::opt<std::string> name{
+      "name", cl::desc("The C function's name; by default the object file's"),
+      cl::cat(category)};
+};
+
+} // namespace
+
+int main(int argc, char **argv) {
+  Compiler compiler;
+  compiler.parseCommandLine(
+      argc, argv, "Compiles a program to an object file and a C header\n");
+  return failed(compiler.run());
+}
