@@ -58,8 +58,8 @@ struct Header {
 llvm::Expected<Header> consumeHeader(StringRef &contents) {
   if (!contents.consume_front(magic))
     return createStringError(
-        contents.starts_with("PK") ? "this is a zip archive, such as .npz; "
-                                     "save each array with np.save"
+        contents.starts_with("PK")     ? "this is a zip archive, such as .npz; "
+                                         "save each array with np.save"
         : contents.starts_with("\x80") ? "this is a pickle, not a .npy file"
                                        : "this is not a .npy file");
   if (contents.size() < 6)
