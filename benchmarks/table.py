@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+
 from compare import CALLS, ROUNDS, agree, export, keep_freed_memory, time_rp, time_xla
 from timing import Array, median_ms, parse_rp_run
 from workloads import WORKLOADS
