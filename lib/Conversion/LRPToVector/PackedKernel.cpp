@@ -26,7 +26,7 @@ namespace {
 constexpr int64_t maxSumBytes = 1 << 20, maxPackedBytes = 512 << 10;
 
 /// A smaller block of the result would spend too much of its time packing.
-constexpr int64_t leastDealtBlock = 256 * 384;
+constexpr int64_t leastDealtBlock = int64_t{256} * 384;
 constexpr int64_t linesAhead = 2;
 
 int64_t roundUp(int64_t value, int64_t multiple) {
