@@ -1,7 +1,8 @@
-"""Seeded random programs, run fused and threaded, with every optimization off, and on XLA.
+"""Seeded random programs, run fused and threaded, and again with every optimization off.
 
-They compute on wrapping integers, so that every order of summation gives the same bits.
-RP_RANDOM_PROGRAMS sets how many there are.
+Their sums are of wrapping integers, or of floats that hold small integers, so every order gives the same bits. One in
+three is compared with XLA too. The others also have inexact float arithmetic, in which XLA drops roundings.
+RP_RANDOM_PROGRAMS is how many there are, or FIRST:END.
 """
 
 import os
@@ -21,8 +22,8 @@ MOST_ELEMENTS = 200_000
 class Generator:
     """Each method makes a new tensor from `x` and earlier ones."""
 
-    def __init__(self, seed, values, depth=0):
-        self.random, self.values, self.depth = np.random.default_rng(seed), list(values), depth
+    def __init__(self, seed, values, inexact, depth=0):
+        self.random, self.values, self.inexact, self.depth = np.random.default_rng(seed), list(values), inexact, depth
 
     def pick(self, options):
         return options[self.random.integers(len(options))]
@@ -52,6 +53,45 @@ class Generator:
 
     def rounding(self, x):
         return lax.reduce_precision((x % 5000).astype(np.float32), 5, self.number(0, 8)).astype(np.int32) + x
+
+    def floats(self, x):
+        types = [np.float32, np.float32, np.float16, jnp.bfloat16, jnp.float8_e4m3fn, jnp.float8_e5m2]
+        y = (x % 300 - 99).astype(self.pick(types))
+        for _ in range(self.number(1, 4)):
+            other = ((self.like(x.shape) % 41 - 20).astype(np.float32) / 7).astype(y.dtype)
+            y = self.pick([lax.add, lax.sub, lax.mul, lax.mul, lax.div, lax.max])(y, other)
+            unary = [lax.neg, lax.sqrt, lax.tanh, lax.exp, lax.log, lax.erf, lax.floor]
+            y = self.pick([self.pick(unary), lambda y: y.astype(self.pick(types))])(y)
+        return jnp.where(jnp.isnan(y), 1, lax.bitcast_convert_type(y.astype(np.float32), np.int32) >> 1) + x
+
+    def small(self, x, dtype):
+        return (x % 9 - 4).astype(dtype)
+
+    def float_dot(self, x):
+        axis, dtype = self.axis(x), self.pick([np.float32, np.float32, jnp.bfloat16])
+        shape = [x.shape[axis], self.pick([*SIZES, 1])]
+        transposed = self.number(0, 1)
+        other = self.small(self.like(shape[::-1] if transposed else shape), dtype)
+        product = jnp.tensordot(self.small(x, dtype), other, (axis, transposed), preferred_element_type=np.float32)
+        return product.astype(np.int32)
+
+    def convolution(self, x):
+        dtype, features = self.pick([np.float32, np.int32]), x.shape[-1]
+        if x.ndim < 3 or features > 70:
+            return self.dot(x)
+        groups, space = self.pick([1, 1, features]), range(x.ndim - 2)
+        outputs = self.pick(SIZES) if groups == 1 else groups
+        kernel = self.like([*(self.number(1, 3) for _ in space), features // groups, outputs])
+        image = (0, x.ndim - 1, *range(1, x.ndim - 1))
+        return lax.conv_general_dilated(
+            self.small(x, dtype), self.small(kernel, dtype), [self.number(1, 2) for _ in space], "SAME",
+            rhs_dilation=[self.number(1, 2) for _ in space], feature_group_count=groups,
+            dimension_numbers=lax.ConvDimensionNumbers(image, (x.ndim - 1, x.ndim - 2, *space), image),
+        ).astype(np.int32)  # fmt: skip
+
+    def top(self, x):
+        values, places = lax.top_k(x % 50, self.number(1, min(x.shape[-1], 12)))
+        return values * 1000 + places
 
     def transpose(self, x):
         return x.transpose(self.random.permutation(x.ndim))
@@ -109,7 +149,7 @@ class Generator:
         seed = self.number(0, 1 << 30)
 
         def body(salt, state):
-            inner = Generator([seed, salt], [*self.values[-2:], *state], self.depth + 1)
+            inner = Generator([seed, salt], [*self.values[-2:], *state], self.inexact, self.depth + 1)
             inner.extend(3)
             return tuple(inner.like(x.shape) for _ in state)
 
@@ -121,26 +161,27 @@ class Generator:
     def extend(self, steps):
         ops = [self.binary] * 5 + [self.reduce] * 3 + [self.rounding, self.transpose, self.reshape, self.slice] * 2
         ops += [self.pad, self.concatenate, self.iota, self.window, self.cumulative, self.dot, self.dot, self.gather]
-        ops += [self.scatter, self.update, self.update, self.sort, self.control]
+        ops += [self.scatter, self.update, self.update, self.sort, self.top, self.control]
+        ops += [self.float_dot, self.float_dot, self.convolution] + [self.floats] * 5 * self.inexact
         for _ in range(steps):
             value = self.pick(ops)(self.pick([self.values[-1]] * 2 * len(self.values) + self.values))
             if value.size <= MOST_ELEMENTS:
                 self.values.append(value)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RP_RANDOM_PROGRAMS", 150))))
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("RP_RANDOM_PROGRAMS", "150").split(":"))))
 def test_optimization_changes_no_bit(seed):
-    random = np.random.default_rng(seed)
+    random, inexact = np.random.default_rng(seed), seed % 3 > 0
     inputs = [random.integers(-999, 999, random.choice(SIZES, random.integers(1, 4)), np.int32) for _ in range(2)]
 
     def function(*values):
-        generator = Generator(seed, values)
+        generator = Generator(seed, values, inexact)
         generator.extend(generator.number(3, 14))
         return generator.values[-1], generator.pick(generator.values)
 
     with jax.enable_x64(False):
         fast = run_jax(function, *inputs)
         plain = run_jax(function, *inputs, flags=["--optimize=false", "--threads=1"])
-        for got, unoptimized, wanted in zip(fast, plain, jax.jit(function)(*inputs), strict=True):
-            assert_same(got, unoptimized)
-            assert_same(got, wanted)
+        for reference in [plain] if inexact else [plain, jax.jit(function)(*inputs)]:
+            for got, wanted in zip(fast, reference, strict=True):
+                assert_same(got, wanted)
