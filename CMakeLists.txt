@@ -14,12 +14,16 @@ set(RP_INSTALL_INCLUDEDIR include/rp)
 find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 find_library(RP_OPENMP_LIBRARY omp HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
 find_library(RP_SLEEF_LIBRARY sleef REQUIRED)
+find_library(RP_ZIP_LIBRARY zip REQUIRED)
+# -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON builds without it.
+find_package(MPI COMPONENTS C)
 
 include(cmake/AddRP.cmake)
 
 add_subdirectory(include)
 add_subdirectory(lib)
 add_subdirectory(tools)
+add_subdirectory(python)
 include(cmake/Install.cmake)
 
 option(RP_BUILD_TESTS "Build the tests and the benchmarks' probe" ON)

@@ -70,10 +70,10 @@ def median_ms(call: Callable[[], object], calls: int = 15) -> float:
     return statistics.median(times) * 1e3
 
 
-def best_in_turns(timers: dict[str, Callable[[], float]]) -> dict[str, float]:
+def best_in_turns(timers: dict[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
     """Each timer's least time. They take turns, so that a slow spell hits all alike."""
-    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
-    return {name: min(times[name] for times in rounds) for name in timers}
+    turns = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
+    return {name: min(times[name] for times in turns) for name in timers}
 
 
 def meets(what: str, ratio: float, least: float = 0, most: float = float("inf")) -> bool:

@@ -5,7 +5,7 @@ target_include_directories(RPOptions INTERFACE
 target_include_directories(RPOptions SYSTEM INTERFACE
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
 target_compile_options(RPOptions INTERFACE
-  "$<BUILD_INTERFACE:-Wall;-fno-exceptions;-ffp-contract=off;-fvisibility-inlines-hidden>")
+  "$<BUILD_INTERFACE:-Wall;$<$<NOT:$<BOOL:$<TARGET_PROPERTY:RP_THROWS>>>:-fno-exceptions>;-ffp-contract=off;-fvisibility-inlines-hidden>")
 target_compile_features(RPOptions INTERFACE cxx_std_20)
 target_link_libraries(RPOptions INTERFACE MLIR LLVM)
 install(TARGETS RPOptions EXPORT RPTargets)
@@ -42,6 +42,9 @@ function(rp_add_tool name)
   add_executable(${name} ${name}/${name}.cpp)
   target_link_libraries(${name} PRIVATE ${ARGN})
   install(TARGETS ${name} EXPORT RPTargets)
+  if(SKBUILD)
+    install(TARGETS ${name} DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+  endif()
 endfunction()
 
 find_program(RP_TBLGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)

@@ -2,6 +2,8 @@ find_package(GTest REQUIRED)
 add_executable(rp-unit-tests
   unit/BFloat16Test.cpp unit/BuildersTest.cpp unit/FormatTest.cpp unit/RoundingTest.cpp)
 target_link_libraries(rp-unit-tests PRIVATE RPExecution RPImport GTest::gtest_main)
+add_executable(rp-capi-tests unit/CAPITest.cpp)
+target_link_libraries(rp-capi-tests PRIVATE RPCAPI GTest::gtest_main)
 
 # The example is built against the installed package by a test. This gives
 # clang-tidy its flags.
@@ -13,8 +15,9 @@ configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 
 add_custom_target(check-rp
   COMMAND ${RP_LIT} -sv ${CMAKE_CURRENT_BINARY_DIR} --xunit-xml-output=${PROJECT_BINARY_DIR}/lit.xml
-  DEPENDS RPPlugin rp-compile rp-opt rp-run rp-sweep rp-translate USES_TERMINAL)
+  DEPENDS RPCAPI RPPlugin RPStudy rp-compile rp-opt rp-run rp-sweep rp-translate USES_TERMINAL)
 add_custom_target(check-rp-unit
-  COMMAND rp-unit-tests --gtest_brief=1 --gtest_output=xml:${PROJECT_BINARY_DIR}/unit.xml USES_TERMINAL)
+  COMMAND rp-unit-tests --gtest_brief=1 --gtest_output=xml:${PROJECT_BINARY_DIR}/unit.xml
+  COMMAND rp-capi-tests --gtest_brief=1 --gtest_output=xml:${PROJECT_BINARY_DIR}/capi.xml USES_TERMINAL)
 add_custom_target(check-rp-exhaustive
   COMMAND rp-unit-tests --gtest_also_run_disabled_tests --gtest_filter=Exhaustive.* USES_TERMINAL)

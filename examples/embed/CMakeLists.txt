@@ -3,9 +3,13 @@ project(embed LANGUAGES C CXX)
 
 find_package(RP REQUIRED CONFIG)
 
-# A small compiler of its own, which builds rp ops.
+# A small compiler of its own, which mixes rp ops with upstream's.
 add_executable(embed embed.cpp)
-target_link_libraries(embed PRIVATE RP::RPExecution)
+target_link_libraries(embed PRIVATE RP::RPPipelines MLIRExecutionEngineShared)
+
+# A C program that compiles at run time.
+add_executable(jit jit.c)
+target_link_libraries(jit PRIVATE RP::RPCAPI)
 
 # A C program that calls a compiled model, and links nothing of MLIR.
 add_custom_command(OUTPUT harmonic.o harmonic.h

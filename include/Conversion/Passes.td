@@ -31,7 +31,9 @@ def LRPToVectorPass : RP_TargetPass<"lrp-to-vector"> {
   let summary = "Turn each `lrp` op into loops over vectors";
   let description = [{
     Each twin becomes a call of a kernel function; equal twins share one. Buffers
-    become flat memrefs of the integers or floats that store their elements.
+    become flat memrefs of the integers or floats that store their elements. A
+    function that has other dialects' ops too, or is called, keeps those ops and
+    its signature, and allocates the workspace that a sort needs.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
                            "::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",

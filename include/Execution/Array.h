@@ -2,6 +2,7 @@
 #define RP_EXECUTION_ARRAY_H
 
 #include "Dialect/RP/Tensors.h"
+#include "mlir/IR/TypeRange.h"
 #include "llvm/Support/Error.h"
 
 #include <memory>
@@ -43,7 +44,11 @@ private:
   std::shared_ptr<char> storage;
 };
 
-/// Refuses a number of bytes that the machine's memory cannot hold.
+/// Views each buffer as its type, if it has the size and alignment for that.
+llvm::Expected<SmallVector<ArrayView>>
+viewBytes(TypeRange types, ArrayRef<MutableArrayRef<char>> buffers);
+
+/// Refuses more bytes than the machine has, or than this process may have.
 llvm::Error checkMemory(uint64_t bytes);
 
 } // namespace rp

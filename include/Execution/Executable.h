@@ -1,7 +1,9 @@
 #ifndef RP_EXECUTION_EXECUTABLE_H
 #define RP_EXECUTION_EXECUTABLE_H
 
+#include "Dialect/RP/Errors.h"
 #include "Execution/Array.h"
+#include "Execution/World.h"
 #include "Pipelines/Pipelines.h"
 #include "mlir/IR/BuiltinOps.h"
 
@@ -11,11 +13,16 @@ class LLJIT;
 
 namespace rp {
 
+class Collectives;
+
 /// Makes `entry` the module's one public function and returns its type.
 FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry);
 
 /// Sets how many threads run kernels; by default, one for each core.
 void setThreadCount(int threads);
+int getThreadCount();
+/// Refuses a number of threads that a user cannot mean.
+llvm::Error checkThreadCount(int threads);
 
 /// Takes the number and the operands of each `rp.observe.N` call that runs.
 using Observer =
@@ -25,9 +32,11 @@ using Observer =
 /// in the module's context, which must outlive it.
 class Executable {
 public:
-  /// Consumes the module's ops. Returns null after an error.
+  /// Consumes the module's ops. Returns null after an error. Collectives run
+  /// among the ranks of `world`, which must outlive it.
   static std::unique_ptr<Executable> compile(ModuleOp module, StringRef entry,
-                                             const PipelineOptions &options);
+                                             const PipelineOptions &options,
+                                             World &world = World::alone());
   ~Executable();
 
   FunctionType getType() const { return type; }
@@ -45,13 +54,11 @@ private:
   Location loc;
   FunctionType type;
   ArrayAttr checks;
+  std::unique_ptr<Collectives> collectives;
   Array arena;
   std::unique_ptr<llvm::orc::LLJIT> jit;
   void (*call)(char **) = nullptr;
 };
-
-/// Reports `error`, if there is one, as a diagnostic without a place.
-LogicalResult report(MLIRContext *context, llvm::Error error);
 
 inline SmallVector<ArrayView> viewsOf(ArrayRef<Array> arrays) {
   return {arrays.begin(), arrays.end()};

@@ -27,6 +27,17 @@ mlir::OwningOpRef<mlir::ModuleOp> importProgram(llvm::SourceMgr &source,
                                                 mlir::MLIRContext *context,
                                                 PrecisionModel model);
 
+/// The same for text in memory, for which `name` stands in diagnostics.
+mlir::OwningOpRef<mlir::ModuleOp> importProgram(llvm::StringRef text,
+                                                llvm::StringRef name,
+                                                mlir::MLIRContext *context,
+                                                PrecisionModel model);
+
+/// The text of the main buffer without a byte-order mark, or an error for what
+/// is not program text at all or is nested too deeply.
+mlir::FailureOr<llvm::StringRef> programText(llvm::SourceMgr &source,
+                                             mlir::MLIRContext *context);
+
 /// Prints `module` as StableHLO in generic form. It consumes the module's ops.
 mlir::LogicalResult exportStableHLO(mlir::ModuleOp module,
                                     llvm::raw_ostream &os);

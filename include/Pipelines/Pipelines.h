@@ -1,6 +1,7 @@
 #ifndef RP_PIPELINES_PIPELINES_H
 #define RP_PIPELINES_PIPELINES_H
 
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Pass/PassManager.h"
 
@@ -16,6 +17,15 @@ struct PipelineOptions {
   /// Whether whoever runs the passes verifies the IR after each.
   bool verifyEach = false;
 };
+
+/// What `--round`, `--round-at` and `--accumulate` say.
+struct RoundingOptions {
+  std::optional<std::string> format, sites, accumulate;
+};
+
+/// Writes those roundings into the program.
+mlir::LogicalResult applyRoundings(mlir::ModuleOp module,
+                                   const RoundingOptions &options);
 
 /// From `rp` to kernels in scf, vector, arith and math.
 void addLoweringToVector(mlir::OpPassManager &passes,

@@ -2,6 +2,7 @@
 #define RP_STUDY_STUDY_H
 
 #include "Execution/Array.h"
+#include "Execution/World.h"
 #include "Formats/Format.h"
 #include "Pipelines/Pipelines.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -9,6 +10,9 @@
 // A precision study: how narrow a program can go, what breaks it, and where.
 // docs/sweep.md defines each figure.
 namespace rp {
+
+/// The widths that a grid can have, both ends included.
+constexpr std::pair<int, int> exponentLimits{1, 11}, mantissaLimits{0, 52};
 
 struct StudyOptions {
   std::string entry = "main", sites = "all";
@@ -27,6 +31,10 @@ struct StudyOptions {
   PipelineOptions pipeline;
   /// Called before each run. Returning false ends the study with what it has.
   std::function<bool(StringRef stage, int64_t done, int64_t total)> proceed;
+  /// The ranks that share the runs; only the first has all the results. If the
+  /// program has collectives, each is a replica of it instead, and the first's
+  /// outputs are measured.
+  World *world = &World::alone();
 };
 
 /// How one run's float outputs differ from the reference's.

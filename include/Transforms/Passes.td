@@ -34,7 +34,8 @@ def AccumulatePass : RP_Pass<"rp-accumulate"> {
   let summary = "Round the running sums of dots, convolutions and sums";
   let description = [{
     Sets `accumulate` on each float dot and convolution, and puts a rounding
-    after the `add` of each float sum, which then runs in index order.
+    after the `add` of each float `reduce`, which then runs in index order, and
+    of each `all_reduce`.
   }];
   let options = [Option<"format", "format", "std::string", "", "The accumulator's format">];
 }

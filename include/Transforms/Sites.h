@@ -29,9 +29,6 @@ struct Site {
   std::string describe() const;
 };
 
-/// Whether there is an `op`, in a region that is applied to single elements.
-bool isInScalarRegion(Operation *op);
-
 /// The sites that `selection` names, such as "inputs,op:add", in program order.
 /// Calls must have been inlined. Reports a part that matches nothing.
 FailureOr<SmallVector<Site>> findSites(ModuleOp module, StringRef selection);

@@ -69,6 +69,10 @@ FailureOr<CompiledObject> compileToObject(ModuleOp module, StringRef entry,
     return LogicalResult(
         emitError(cast<LocationAttr>(cast<ArrayAttr>(checks[0])[2]),
                   "a check cannot be compiled ahead of time"));
+  if (auto calls = module->getAttrOfType<ArrayAttr>(collectivesAttrName))
+    return LogicalResult(
+        emitError(CollectiveCall::decode(calls[0]).loc,
+                  "a collective cannot be compiled ahead of time"));
 
   FailureOr<Objects> objects = generateCode(module, *target, options, name);
   if (failed(objects))

@@ -5,7 +5,6 @@
 
 #include <charconv>
 #include <sys/mman.h>
-#include <unistd.h>
 
 namespace rp {
 
@@ -68,14 +67,25 @@ void ArrayView::print(raw_ostream &os) const {
   os << '\n';
 }
 
-llvm::Error checkMemory(uint64_t bytes) {
-  auto physical =
-      static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  if (bytes > physical)
+llvm::Expected<SmallVector<ArrayView>>
+viewBytes(TypeRange types, ArrayRef<MutableArrayRef<char>> buffers) {
+  if (buffers.size() != types.size())
     return llvm::createStringError(llvm::formatv(
-        "{0:N} bytes of memory are needed, but the machine has {1:N}", bytes,
-        physical));
-  return llvm::Error::success();
+        "expected {0} arrays, but found {1}", types.size(), buffers.size()));
+  SmallVector<ArrayView> views;
+  for (auto [number, type, buffer] : llvm::enumerate(types, buffers)) {
+    ArrayView view{cast<RankedTensorType>(type), buffer.data()};
+    if (std::ssize(buffer) != view.bytes())
+      return llvm::createStringError(
+          llvm::formatv("array {0} has {1} bytes, but a {2} has {3}", number,
+                        buffer.size(), type, view.bytes()));
+    if (!buffer.empty() &&
+        !llvm::isAddrAligned(llvm::Align(bytesOf(view.partType())), view.data))
+      return llvm::createStringError(
+          llvm::formatv("array {0} is not aligned for its elements", number));
+    views.push_back(view);
+  }
+  return views;
 }
 
 llvm::Expected<Array> Array::allocate(RankedTensorType type) {

@@ -2,11 +2,13 @@
 
 #include "Checks.h"
 #include "CodeGen.h"
+#include "Collectives.h"
 #include "Conversion/Passes.h"
 #include "Dialect/LRP/LRPOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
+#include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 
 #include <omp.h>
@@ -37,6 +39,15 @@ llvm::Expected<std::unique_ptr<llvm::orc::LLJIT>> link(Objects objects,
   auto jit = LLJITBuilder().setPlatformSetUp(setUpInactivePlatform).create();
   if (!jit)
     return jit;
+  // These come before the process's symbols: a Python module's libraries are
+  // not among those, and PyTorch puts a SLEEF of its own there.
+  for (const char *library : {"libomp.so.5", "libsleef.so.3"}) {
+    auto generator =
+        DynamicLibrarySearchGenerator::Load(library, /*GlobalPrefix=*/'\0');
+    if (!generator)
+      return generator.takeError();
+    (*jit)->getMainJITDylib().addGenerator(std::move(*generator));
+  }
   SymbolMap addresses;
   for (const auto &[name, address] : symbols)
     addresses[(*jit)->mangleAndIntern(name)] = {ExecutorAddr::fromPtr(address),
@@ -50,15 +61,26 @@ llvm::Expected<std::unique_ptr<llvm::orc::LLJIT>> link(Objects objects,
   return jit;
 }
 
-} // namespace
-
-LogicalResult report(MLIRContext *context, llvm::Error error) {
-  return error ? emitError(UnknownLoc::get(context),
-                           llvm::toString(std::move(error)))
-               : success();
+template <typename Pointer>
+llvm::Expected<Pointer> lookUp(llvm::orc::LLJIT &jit, StringRef name) {
+  auto address = jit.lookup(name);
+  if (!address)
+    return address.takeError();
+  return address->toPtr<Pointer>();
 }
 
+} // namespace
+
 void setThreadCount(int threads) { omp_set_num_threads(threads); }
+int getThreadCount() { return omp_get_max_threads(); }
+
+llvm::Error checkThreadCount(int threads) {
+  constexpr int most = 1024;
+  if (threads < 1 || threads > most)
+    return llvm::createStringError("--threads must be from 1 to " +
+                                   Twine(most) + ", not " + Twine(threads));
+  return llvm::Error::success();
+}
 
 FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry) {
   auto chosen = module.lookupSymbol<func::FuncOp>(entry);
@@ -73,6 +95,9 @@ FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry) {
     return LogicalResult(emitError(module.getLoc(), "there is no function '")
                          << entry << "'; the program has "
                          << (names.empty() ? "none" : llvm::join(names, ", ")));
+  if (chosen.isExternal())
+    return LogicalResult(chosen.emitError("function '")
+                         << entry << "' has no body");
   if (failed(verifySignature(chosen, chosen.getArgumentTypes())) ||
       failed(verifySignature(chosen, chosen.getResultTypes())))
     return failure();
@@ -82,9 +107,10 @@ FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry) {
 Executable::Executable(Location loc) : loc(loc) {}
 Executable::~Executable() = default;
 
-std::unique_ptr<Executable>
-Executable::compile(ModuleOp module, StringRef entry,
-                    const PipelineOptions &options) {
+std::unique_ptr<Executable> Executable::compile(ModuleOp module,
+                                                StringRef entry,
+                                                const PipelineOptions &options,
+                                                World &world) {
   MLIRContext *context = module.getContext();
   auto fails = [&](llvm::Error error) {
     return failed(report(context, std::move(error)));
@@ -105,9 +131,14 @@ Executable::compile(ModuleOp module, StringRef entry,
   std::unique_ptr<Executable> executable(new Executable(function.getLoc()));
   executable->type = kernels->type;
   executable->checks = module->getAttrOfType<ArrayAttr>(checksAttrName);
+  if (auto table = module->getAttrOfType<ArrayAttr>(collectivesAttrName)) {
+    executable->collectives = Collectives::create(table, world);
+    if (!executable->collectives)
+      return nullptr;
+  }
   uint64_t bytes = 0;
   for (Value buffer : function.getArguments())
-    bytes += totalBytes(typeOf(buffer));
+    bytes = llvm::SaturatingAdd<uint64_t>(bytes, totalBytes(typeOf(buffer)));
   if (fails(checkMemory(bytes)) ||
       fails(Array::allocate(tensorLike(function.getArgumentTypes().back()))
                 .moveInto(executable->arena)))
@@ -116,6 +147,8 @@ Executable::compile(ModuleOp module, StringRef entry,
   Symbols symbols = detachConstants(module);
   symbols.emplace_back(checkFunctionName,
                        reinterpret_cast<const void *>(&CheckScope::check));
+  symbols.emplace_back(collectiveFunctionName,
+                       reinterpret_cast<const void *>(&Collectives::call));
   FailureOr<Objects> objects = generateCode(module, *target, options);
   if (failed(objects))
     return nullptr;
@@ -123,10 +156,14 @@ Executable::compile(ModuleOp module, StringRef entry,
   if (fails(jit.takeError()))
     return nullptr;
   executable->jit = std::move(*jit);
-  auto address = executable->jit->lookup(callerName);
-  if (fails(address.takeError()))
+  llvm::orc::LLJIT &linked = *executable->jit;
+  if (fails(lookUp<decltype(call)>(linked, callerName)
+                .moveInto(executable->call)) ||
+      (executable->collectives &&
+       fails(executable->collectives->link([&](StringRef name) {
+         return lookUp<Collectives::Combiner>(linked, name);
+       }))))
     return nullptr;
-  executable->call = address->toPtr<void (*)(char **)>();
   return executable;
 }
 
@@ -157,7 +194,11 @@ LogicalResult Executable::run(ArrayRef<ArrayView> inputs,
   }
   buffers.push_back(arena.data);
   CheckScope scope(checks, observer);
-  call(buffers.data());
+  auto program = [&] { call(buffers.data()); };
+  if (!collectives)
+    program();
+  else if (failed(report(loc.getContext(), collectives->run(program))))
+    return failure();
   return success(scope.passed);
 }
 

@@ -23,6 +23,8 @@ Error checkWritable(StringRef path) {
 }
 
 Error writeFile(StringRef path, function_ref<void(raw_ostream &)> write) {
+  if (Error error = checkWritable(path))
+    return error;
   return writeToOutput(path, [&](raw_ostream &os) -> Error {
     write(os);
     os.flush();

@@ -1,6 +1,8 @@
 #include "Execution/Npy.h"
 
+#include "Execution/Arguments.h"
 #include "Execution/Files.h"
+#include "StoredArray.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -13,7 +15,18 @@ namespace {
 
 constexpr StringLiteral magic = "\x93NUMPY";
 
-/// NumPy's kind and size for an element type, such as `f4`; `V` is raw bytes.
+llvm::Expected<Array> soleArray(const ArgumentReader &reader,
+                                llvm::Error error) {
+  if (error)
+    return error;
+  if (reader.found != 1)
+    return createStringError("expected one array, but found " +
+                             Twine(reader.found));
+  return reader.arguments.front();
+}
+
+} // namespace
+
 std::string descriptorOf(Type element) {
   char kind = 'V';
   if (isBool(element))
@@ -27,14 +40,14 @@ std::string descriptorOf(Type element) {
   return kind + std::to_string(bytesOf(element));
 }
 
-/// How a tensor type would spell the elements that `descriptor` stands for.
-std::string elementName(StringRef descriptor) {
-  unsigned bytes = 0;
-  if (descriptor.drop_front().getAsInteger(10, bytes))
+std::string elementNamed(StringRef descriptor) {
+  uint8_t size = 0;
+  if (descriptor.drop_front().getAsInteger(10, size))
     return ("'" + descriptor + "'").str();
+  int bytes = size;
   switch (descriptor.front()) {
   case 'b':
-    return "i1";
+    return bytes == 1 ? "i1" : ("'" + descriptor + "'").str();
   case 'c':
     return llvm::formatv("complex<f{0}>", 4 * bytes);
   case 'f':
@@ -48,20 +61,12 @@ std::string elementName(StringRef descriptor) {
   }
 }
 
-struct Header {
-  StringRef descriptor;
-  bool bigEndian, columnMajor;
-  Dims shape;
-};
-
-/// Takes the header off the front of `contents`.
-llvm::Expected<Header> consumeHeader(StringRef &contents) {
+llvm::Expected<StoredArray> consumeNpyHeader(StringRef &contents) {
   if (!contents.consume_front(magic))
     return createStringError(
-        contents.starts_with("PK")     ? "this is a zip archive, such as .npz; "
-                                         "save each array with np.save"
-        : contents.starts_with("\x80") ? "this is a pickle, not a .npy file"
-                                       : "this is not a .npy file");
+        contents.starts_with("\x80")
+            ? "this is a pickle, not a .npy file"
+            : "this is not a .npy file, nor .npz or .safetensors");
   if (contents.size() < 6)
     return createStringError("the file is truncated within its header");
   int version = static_cast<uint8_t>(contents[0]);
@@ -86,7 +91,8 @@ llvm::Expected<Header> consumeHeader(StringRef &contents) {
     return createStringError("the header does not describe a plain array");
   if (type[2] == "O")
     return createStringError("the array holds pickled objects, not numbers");
-  Header header{type[2], type[1] == ">", order[1] == "True", {}};
+  StoredArray header{
+      "", elementNamed(type[2]), {}, type[1] == ">", order[1] == "True"};
   for (StringRef size : llvm::split(shape[1], ','))
     if (!size.trim().empty() &&
         size.trim(" L").getAsInteger(10, header.shape.emplace_back()))
@@ -94,68 +100,18 @@ llvm::Expected<Header> consumeHeader(StringRef &contents) {
   return header;
 }
 
-void copyFromColumnMajor(StringRef source, const Array &array) {
-  ArrayRef<int64_t> shape = array.type.getShape();
-  Dims strides = stridesOf(shape), place(shape.size());
-  int64_t bytes = bytesOf(array.type.getElementType()), target = 0;
-  for (int64_t i = 0; i < array.size(); ++i) {
-    std::memcpy(array.data + target * bytes, source.data() + i * bytes, bytes);
-    for (size_t dim = 0; dim < shape.size(); ++dim) {
-      target += strides[dim];
-      if (++place[dim] < shape[dim])
-        break;
-      target -= strides[dim] * std::exchange(place[dim], 0);
-    }
-  }
-}
-
-} // namespace
-
 llvm::Expected<Array> parseNpy(StringRef contents, RankedTensorType wanted) {
-  llvm::Expected<Header> header = consumeHeader(contents);
-  if (!header)
-    return header.takeError();
-  Type element = wanted.getElementType();
-  bool sameElements =
-      header->descriptor == descriptorOf(element) ||
-      (header->descriptor == "f1" && isa<Float8E5M2Type>(element));
-  if (!sameElements || ArrayRef(header->shape) != wanted.getShape()) {
-    std::string found = "tensor<";
-    for (int64_t size : header->shape)
-      found += std::to_string(size) + "x";
-    found += sameElements ? llvm::formatv("{0}", element).str()
-                          : elementName(header->descriptor);
-    return createStringError(
-        llvm::formatv("expected {0}, but found {1}>", wanted, found));
-  }
-  int64_t bytes = totalBytes(wanted);
-  if (std::ssize(contents) < bytes)
-    return createStringError(llvm::formatv(
-        "the file is truncated: it has {0} of its {1} bytes of data",
-        contents.size(), bytes));
-
-  llvm::Expected<Array> array = Array::allocate(wanted);
-  if (!array)
-    return array;
-  if (header->columnMajor)
-    copyFromColumnMajor(contents, *array);
-  else
-    llvm::copy(contents.take_front(bytes), array->data);
-  if (int64_t part = bytesOf(array->partType()); header->bigEndian)
-    for (char *at = array->data; at < array->data + bytes; at += part)
-      std::reverse(at, at + part);
-  return array;
+  Parameter parameter{wanted, ""};
+  ArgumentReader reader(parameter, /*mayCast=*/false);
+  return soleArray(reader,
+                   reader.read(*llvm::MemoryBuffer::getMemBuffer(
+                       contents, "", /*RequiresNullTerminator=*/false)));
 }
 
 llvm::Expected<Array> readNpy(StringRef path, RankedTensorType wanted) {
-  auto file = llvm::MemoryBuffer::getFileOrSTDIN(
-      path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
-  if (!file)
-    return llvm::createFileError(path, file.getError());
-  llvm::Expected<Array> array = parseNpy((*file)->getBuffer(), wanted);
-  if (!array)
-    return llvm::createFileError(path, array.takeError());
-  return array;
+  Parameter parameter{wanted, ""};
+  ArgumentReader reader(parameter, /*mayCast=*/false);
+  return soleArray(reader, reader.read(path));
 }
 
 llvm::Error writeNpy(StringRef path, const ArrayView &array) {

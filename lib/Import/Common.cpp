@@ -6,29 +6,6 @@
 namespace rp {
 namespace {
 
-/// The first bracket that is nested too deeply, or null.
-const char *findTooDeep(StringRef text) {
-  int64_t depth = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    char c = text[i];
-    if (c == '"') {
-      for (++i; i < text.size() && text[i] != '"' && text[i] != '\n'; ++i)
-        i += text[i] == '\\';
-    } else if (text.substr(i).starts_with("//")) {
-      i = text.find('\n', i);
-    } else if (c == '(' || c == '[' || c == '{' || c == '<') {
-      if (++depth > maxNesting)
-        return text.data() + i;
-    } else if (c == ')' || c == ']' || c == '}' ||
-               (c == '>' && i > 0 && text[i - 1] != '-')) {
-      depth = std::max<int64_t>(depth - 1, 0);
-    }
-    if (i >= text.size())
-      break;
-  }
-  return nullptr;
-}
-
 const llvm::MemoryBuffer &mainBuffer(llvm::SourceMgr &source) {
   return *source.getMemoryBuffer(source.getMainFileID());
 }
@@ -74,11 +51,7 @@ LogicalResult checkShape(Location loc, ArrayRef<int64_t> shape) {
   if (std::ssize(shape) > maxRank)
     return emitError(loc, "a tensor has rank ")
            << shape.size() << "; the limit is " << maxRank;
-  uint64_t count = 1;
-  for (int64_t size : shape)
-    count =
-        llvm::SaturatingMultiply<uint64_t>(count, std::max<int64_t>(size, 1));
-  if (count > maxElements)
+  if (extentOf(shape) > maxElements)
     return emitError(loc, "a tensor has more than 2^40 elements");
   return success();
 }
@@ -125,6 +98,8 @@ std::string foreignName(StringRef mnemonic) {
 
 std::optional<RegisteredOperationName> nativeName(OperationName foreign) {
   StringRef mnemonic = foreign.stripDialect();
+  if (mnemonic == "partition_id")
+    mnemonic = "replica_id";
   if (foreignName(mnemonic).empty() && mnemonic != "copy")
     return std::nullopt;
   return RegisteredOperationName::lookup(("rp." + mnemonic).str(),
@@ -151,6 +126,15 @@ OwningOpRef<ModuleOp> importProgram(llvm::SourceMgr &source,
                   !start.contains("module @") && !start.contains("func.func");
   return saysHLO || namedHLO ? importHLO(source, context, model)
                              : importStableHLO(source, context, model);
+}
+
+OwningOpRef<ModuleOp> importProgram(StringRef text, StringRef name,
+                                    MLIRContext *context,
+                                    PrecisionModel model) {
+  llvm::SourceMgr source;
+  source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, name),
+                            SMLoc());
+  return importProgram(source, context, model);
 }
 
 } // namespace rp

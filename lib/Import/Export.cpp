@@ -1,5 +1,6 @@
 #include "Export.h"
 
+#include "Dialect/RP/Collectives.h"
 #include "Dialect/RP/Precision.h"
 #include "Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -36,6 +37,8 @@ LogicalResult prepare(Operation *op) {
   }
   if (isa<CustomCallOp>(op))
     op->setAttr("has_side_effect", b.getBoolAttr(true));
+  if (isCollective(op))
+    op->removeAttr("constrain_layout");
   if (isa<SortOp>(op))
     op->setAttr("is_stable", b.getBoolAttr(true));
   if (!isContraction(op))

@@ -1,4 +1,5 @@
 #include "HLOAttributes.h"
+#include "Replicas.h"
 
 #include "Dialect/RP/Building.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -27,7 +28,9 @@ Arrays flatten(ArrayRef<Operand> operands) {
 /// The mnemonic of the `rp` op for an opcode.
 std::string mnemonicFor(StringRef opcode) {
   for (auto [from, to] : {std::pair{"broadcast", "broadcast_in_dim"},
+                          {"all-reduce-start", "all_reduce"},
                           {"dot", "dot_general"},
+                          {"partition-id", "replica_id"},
                           {"opt-barrier", "optimization_barrier"},
                           {"topk", "top_k"}})
     if (opcode == from)
@@ -201,7 +204,8 @@ private:
 
   Arrays convert(const Instruction &instruction, ArrayRef<Operand> operands) {
     StringRef opcode = instruction.opcode;
-    if (opcode == "tuple" || (opcode == "copy" && !instruction.shape.type))
+    if (opcode == "tuple" || opcode == "all-reduce-done" ||
+        (opcode == "copy" && !instruction.shape.type))
       return flatten(operands);
     if (opcode == "get-tuple-element")
       return convertElement(instruction, operands);
@@ -407,7 +411,8 @@ mlir::OwningOpRef<mlir::ModuleOp> rp::importHLO(llvm::SourceMgr &manager,
     return nullptr;
   OwningOpRef<ModuleOp> module = ModuleOp::create(cursor.location());
   hlo::Importer(cursor, parsed).buildEntry(*module);
-  if (!cursor.ok() || failed(verify(*module)))
+  if (!cursor.ok() || failed(verify(*module)) ||
+      failed(numberDevices(*module, parsed.replicas, parsed.partitions)))
     return nullptr;
   module->walk([&](Operation *op) {
     if (isContraction(op))

@@ -1,4 +1,5 @@
 #include "HLOAttributes.h"
+#include "Replicas.h"
 
 #include "Dialect/RP/Precision.h"
 #include "llvm/Support/JSON.h"
@@ -119,6 +120,11 @@ public:
       convertDot();
     else if (opcode == "convolution")
       convertConvolution();
+    else if (opcode.starts_with("all-reduce") || opcode == "all-gather")
+      convertCollective();
+    else if (opcode == "partition-id" || opcode == "replica-id")
+      result.set(opcode == "replica-id" ? importedAttrName : partitionAttrName,
+                 b.getUnitAttr());
     return result;
   }
 
@@ -137,11 +143,28 @@ private:
     result.set(key, b.getI64IntegerAttr(text(key).integer()));
   }
 
-  void convertOneDimension() {
+  void convertCollective() {
+    result.set(groupsAttrName,
+               encodeGroups(b.getContext(),
+                            has(groupsAttrName)
+                                ? parseReplicaGroups(text(groupsAttrName))
+                                : Groups()));
+    if (has("channel_id"))
+      result.set("channel_handle",
+                 ChannelHandleAttr::get(
+                     b.getContext(), text("channel_id").integer(), /*type=*/1));
+    for (StringRef flag : {"use_global_device_ids", "constrain_layout"})
+      if (has(flag) && text(flag).accept("true"))
+        result.set(flag, b.getUnitAttr());
+    if (instruction.opcode == "all-gather")
+      convertOneDimension("all_gather_dim");
+  }
+
+  void convertOneDimension(StringRef name = "dimension") {
     Dims dims = text("dimensions").integers();
     if (dims.size() != 1)
       return text("dimensions").fail("expected one dimension");
-    result.set("dimension", b.getI64IntegerAttr(dims.front()));
+    result.set(name, b.getI64IntegerAttr(dims.front()));
     if (has("is_stable"))
       result.set("is_stable", b.getBoolAttr(text("is_stable").accept("true")));
   }
@@ -326,8 +349,13 @@ GemmConfig parseGemmConfig(Cursor source, const Instruction &instruction,
                            ArrayRef<Type> operands) {
   Cursor place = required(source, instruction, "backend_config"), in = place;
   Builder b(place.location().getContext());
-  llvm::Expected<llvm::json::Value> json = llvm::json::parse(
-      in.startsWith("\"") ? in.string() : in.balanced().str());
+  std::string text = in.startsWith("\"") ? in.string() : in.balanced().str();
+  if (findTooDeep(text)) {
+    place.fail("the backend_config is nested more than " + Twine(maxNesting) +
+               " deep");
+    return {};
+  }
+  llvm::Expected<llvm::json::Value> json = llvm::json::parse(text);
   if (!json) {
     place.fail("the backend_config is not JSON: " +
                llvm::toString(json.takeError()));

@@ -1,6 +1,7 @@
 #ifndef RP_LIB_IMPORT_HLOATTRIBUTES_H
 #define RP_LIB_IMPORT_HLOATTRIBUTES_H
 
+#include "Dialect/RP/Collectives.h"
 #include "HLOText.h"
 
 namespace rp::hlo {
@@ -13,6 +14,9 @@ Cursor required(const Cursor &source, const Instruction &instruction,
 /// element types.
 NamedAttrList convertAttributes(Cursor source, const Instruction &instruction,
                                 ArrayRef<Type> operands);
+
+/// Reads `replica_groups` in any of its three forms.
+Groups parseReplicaGroups(Cursor in);
 
 /// What the `backend_config` of a `__cublas$gemm` says.
 struct GemmConfig {

@@ -76,7 +76,16 @@ Fields parseAttributes(Cursor &in) {
   while (in.accept(",")) {
     StringRef key = in.word();
     in.expect("=");
+    Cursor start = in;
     fields[key] = in.balanced();
+    // A mesh's groups go on after a space: `mesh['x'=2], device_ids=(...)
+    // {'x'}`.
+    if (key == "replica_groups" && fields[key].starts_with("mesh[")) {
+      if (in.accept(","))
+        in.balanced();
+      in.balanced();
+      fields[key] = in.ok() ? start.upTo(in) : StringRef();
+    }
   }
   return fields;
 }
@@ -312,9 +321,9 @@ void Cursor::list(StringRef open, StringRef close, function_ref<void()> item) {
   expect(close);
 }
 
-Dims Cursor::integers() {
+Dims Cursor::integers(StringRef open, StringRef close) {
   Dims values;
-  list("{", "}", [&] { values.push_back(integer()); });
+  list(open, close, [&] { values.push_back(integer()); });
   return values;
 }
 
@@ -344,7 +353,11 @@ Module parseModule(Cursor in) {
   if (in.accept("HloModule ")) {
     in.word();
     in.accept(":");
-    parseAttributes(in);
+    Fields fields = parseAttributes(in);
+    for (auto [key, count] : {std::pair{"replica_count", &module.replicas},
+                              {"num_partitions", &module.partitions}})
+      if (fields.contains(key))
+        *count = in.over(fields[key]).integer();
   }
   std::optional<size_t> entry;
   do {

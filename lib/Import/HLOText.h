@@ -41,7 +41,11 @@ public:
   /// them.
   void list(StringRef open, StringRef close, function_ref<void()> item);
   /// `{1,2}`
-  Dims integers();
+  Dims integers(StringRef open = "{", StringRef close = "}");
+  /// The text from here up to `end`, which is further on in it.
+  StringRef upTo(const Cursor &end) const {
+    return rest.take_front(end.rest.data() - rest.data());
+  }
 
 private:
   void skipSpace();
@@ -83,6 +87,7 @@ struct Computation {
 struct Module {
   std::vector<Computation> computations;
   size_t entry = 0;
+  int64_t replicas = 1, partitions = 1;
   /// The source position of each stack frame that metadata refers to.
   DenseMap<int64_t, LocationAttr> frames;
 };

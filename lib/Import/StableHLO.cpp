@@ -1,5 +1,8 @@
 #include "Common.h"
+#include "Replicas.h"
+#include "Sharding.h"
 
+#include "Dialect/RP/Building.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
@@ -80,13 +83,43 @@ LogicalResult convertCustomCall(CustomCallOp call, Attribute encoded) {
   return name ? LogicalResult(rebuild(call, *name, attributes)) : success();
 }
 
+/// StableHLO converts a reduction's operands to the wider types of its region.
+void widenToRegion(Operation *op) {
+  if (op->getNumRegions() != 1 || op->getRegion(0).getNumArguments() < 2)
+    return;
+  Region &region = op->getRegion(0);
+  for (OpOperand &operand : op->getOpOperands()) {
+    Type narrow = getElementTypeOrSelf(operand.get()),
+         wide = getElementTypeOrSelf(region.getArgument(
+             operand.getOperandNumber() % (region.getNumArguments() / 2)));
+    if (isa<RankedTensorType>(operand.get().getType()) &&
+        ((isFloat(narrow) && isFloat(wide)) ||
+         (isInteger(narrow) && isInteger(wide))) &&
+        bitsOf(narrow) < bitsOf(wide))
+      operand.set(TensorBuilder(op).convert(operand.get(), wide));
+  }
+}
+
+/// The region of an `all_reduce` is isolated, so it needs its own constants.
+void cloneConstantsInto(AllReduceOp op) {
+  op->walk([&](Operation *user) {
+    for (OpOperand &use : user->getOpOperands())
+      if (auto constant = use.get().getDefiningOp<ConstantOp>();
+          constant && user != op && !op->isAncestor(constant))
+        use.set(OpBuilder(user).clone(*constant)->getResult(0));
+  });
+}
+
 LogicalResult convert(Operation *op) {
   Attribute encoded = op->getAttr("mhlo.attributes");
   if (isForeign(op)) {
     StringRef name = op->getName().getStringRef();
-    if (name == "sdy.mesh" || name == "sdy.sharding_constraint" ||
-        name == "sdy.reshard")
+    if (name == "sdy.mesh" && isa<ModuleOp>(op->getParentOp()))
+      return success();
+    if (name == "sdy.sharding_constraint" || name == "sdy.reshard")
       return passThrough(op);
+    if (name == "sdy.manual_computation")
+      return expandManualComputation(op);
     NamedAttrList attributes = attributesOf(op);
     if (name == "stablehlo.composite") {
       auto callee = dyn_cast_if_present<FlatSymbolRefAttr>(
@@ -106,7 +139,13 @@ LogicalResult convert(Operation *op) {
     if (failed(rebuilt))
       return failure();
     op = *rebuilt;
+    if (name.ends_with(".partition_id"))
+      op->setAttr(partitionAttrName, UnitAttr::get(op->getContext()));
   }
+  if (isa<ReduceOp, ReduceWindowOp, AllReduceOp>(op))
+    widenToRegion(op);
+  if (auto reduce = dyn_cast<AllReduceOp>(op))
+    cloneConstantsInto(reduce);
   auto call = dyn_cast<CustomCallOp>(op);
   return call ? convertCustomCall(call, encoded) : success();
 }
@@ -122,6 +161,31 @@ LogicalResult checkShapes(Operation *op) {
                                              : ArrayRef(ShapedType::kDynamic))))
         return failure();
   return success();
+}
+
+/// The counts of devices and the meshes go, since the ids then count devices.
+LogicalResult verifyAndNumberDevices(ModuleOp module) {
+  auto takeCount = [&](StringRef name) {
+    auto count = module->getAttrOfType<IntegerAttr>(name);
+    if (count && !count.getValue().isOne())
+      module->removeAttr(name);
+    return count ? static_cast<int64_t>(
+                       count.getValue().getLimitedValue(maxReplicas))
+                 : 1;
+  };
+  // JAX gives no count for a mesh that has no devices behind it.
+  int64_t partitions = takeCount("mhlo.num_partitions");
+  for (Operation &op : llvm::make_early_inc_range(module.getOps())) {
+    if (op.getName().getStringRef() != "sdy.mesh")
+      continue;
+    partitions = std::max(partitions, countDevices(&op));
+    if (failed(passThrough(&op)))
+      return failure();
+  }
+  return failed(verify(module))
+             ? failure()
+             : numberDevices(module, takeCount("mhlo.num_replicas"),
+                             partitions);
 }
 
 /// Drops what other dialects attached, so that the result parses without them.
@@ -161,14 +225,14 @@ OwningOpRef<ModuleOp> importStableHLO(llvm::SourceMgr &source,
   OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(
       *text, ParserConfig(context, /*verifyAfterParse=*/false),
       source.getMemoryBuffer(source.getMainFileID())->getBufferIdentifier());
-  if (!module ||
-      module
-          ->walk([](Operation *op) {
-            return WalkResult(
-                success(succeeded(checkShapes(op)) && succeeded(convert(op))));
-          })
-          .wasInterrupted() ||
-      failed(verify(*module)))
+  if (!module || module
+                     ->walk([](Operation *op) {
+                       return WalkResult(success(succeeded(checkShapes(op)) &&
+                                                 succeeded(convert(op))));
+                     })
+                     .wasInterrupted())
+    return nullptr;
+  if (failed(verifyAndNumberDevices(*module)))
     return nullptr;
 
   module->walk([&](Operation *op) {

@@ -2,54 +2,14 @@
 // op and attribute to `rp`'s own parser.
 
 #include "Common.h"
+#include "Replicas.h"
+#include "Sharding.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/DialectImplementation.h"
 
 namespace rp {
 namespace {
-
-/// Skips from a `<` to its `>`.
-ParseResult skipAngles(OpAsmParser &p) {
-  if (p.parseLess())
-    return failure();
-  std::string word;
-  StringAttr symbol;
-  APInt number;
-  for (int depth = 1; depth > 0;) {
-    if (succeeded(p.parseOptionalLess()))
-      ++depth;
-    else if (succeeded(p.parseOptionalGreater()))
-      --depth;
-    else if (p.parseOptionalKeywordOrString(&word) &&
-             p.parseOptionalSymbolName(symbol) && p.parseOptionalComma() &&
-             p.parseOptionalEqual() && p.parseOptionalColon() &&
-             p.parseOptionalQuestion() && p.parseOptionalLSquare() &&
-             p.parseOptionalRSquare() && p.parseOptionalLBrace() &&
-             p.parseOptionalRBrace() && p.parseOptionalLParen() &&
-             p.parseOptionalRParen() &&
-             !p.parseOptionalInteger(number).has_value())
-      return p.parseGreater();
-  }
-  return success();
-}
-
-ParseResult parseMesh(OpAsmParser &parser, OperationState &state) {
-  StringAttr name;
-  return failure(parser.parseSymbolName(name) || parser.parseEqual() ||
-                 skipAngles(parser) ||
-                 parser.parseOptionalAttrDict(state.attributes));
-}
-
-ParseResult parseShardingConstraint(OpAsmParser &parser,
-                                    OperationState &state) {
-  OpAsmParser::UnresolvedOperand operand;
-  Type &type = state.types.emplace_back();
-  return failure(parser.parseOperand(operand) || skipAngles(parser) ||
-                 parser.parseOptionalAttrDict(state.attributes) ||
-                 parser.parseColonType(type) ||
-                 parser.resolveOperand(operand, type, state.operands));
-}
 
 ParseResult parseComposite(OpAsmParser &parser, OperationState &state) {
   std::string name;
@@ -66,15 +26,15 @@ ParseResult parseComposite(OpAsmParser &parser, OperationState &state) {
 
 ParseResult parseForeignOp(OpAsmParser &parser, OperationState &state) {
   StringRef name = state.name.getStringRef();
-  if (name == "sdy.mesh")
-    return parseMesh(parser, state);
-  if (name == "sdy.sharding_constraint" || name == "sdy.reshard")
-    return parseShardingConstraint(parser, state);
+  if (name.starts_with("sdy."))
+    return parseShardingOp(parser, state);
   if (name == "stablehlo.composite")
     return parseComposite(parser, state);
   std::optional<RegisteredOperationName> native = nativeName(state.name);
-  if (!native || name.starts_with("sdy."))
+  if (!native)
     return parser.emitError(parser.getNameLoc(), "is not supported");
+  if (name.ends_with(".partition_id"))
+    state.addAttribute(partitionAttrName, parser.getBuilder().getUnitAttr());
   state.name = *native;
   state.addAttribute(importedAttrName, parser.getBuilder().getUnitAttr());
   return native->getParseAssemblyFn()(parser, state);
@@ -97,9 +57,10 @@ public:
     StringRef mnemonic =
         text.take_while([](char c) { return llvm::isAlnum(c) || c == '_'; });
     if (llvm::is_contained<StringRef>(
-            {DirectionAttr::getMnemonic(), OrderingAttr::getMnemonic(),
-             PrecisionAttr::getMnemonic(), DotDimensionsAttr::getMnemonic(),
-             DotAlgorithmAttr::getMnemonic(), ConvDimensionsAttr::getMnemonic(),
+            {ChannelHandleAttr::getMnemonic(), DirectionAttr::getMnemonic(),
+             OrderingAttr::getMnemonic(), PrecisionAttr::getMnemonic(),
+             DotDimensionsAttr::getMnemonic(), DotAlgorithmAttr::getMnemonic(),
+             ConvDimensionsAttr::getMnemonic(),
              GatherDimensionsAttr::getMnemonic(),
              ScatterDimensionsAttr::getMnemonic()},
             mnemonic))

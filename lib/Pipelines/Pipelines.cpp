@@ -31,6 +31,19 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
 
 } // namespace
 
+LogicalResult applyRoundings(ModuleOp module, const RoundingOptions &options) {
+  if (options.sites && !options.format)
+    return emitError(UnknownLoc::get(module.getContext()),
+                     "--round-at needs --round, which says what to round to");
+  PassManager passes(module.getContext());
+  if (options.format)
+    passes.addPass(
+        createRoundPass({*options.format, options.sites.value_or("all")}));
+  if (options.accumulate)
+    passes.addPass(createAccumulatePass({*options.accumulate}));
+  return passes.empty() ? success() : passes.run(module);
+}
+
 void addLoweringToVector(OpPassManager &passes,
                          const PipelineOptions &options) {
   passes.addPass(createInlinePass());
@@ -59,6 +72,7 @@ void registerDialects(DialectRegistry &registry) {
                   math::MathDialect, memref::MemRefDialect, omp::OpenMPDialect,
                   scf::SCFDialect, vector::VectorDialect>();
   func::registerInlinerExtension(registry);
+  registerBufferizableOpInterfaceExternalModels(registry);
 }
 
 void registerPasses() {

@@ -1,5 +1,6 @@
 #include "Experiment.h"
 
+#include "Dialect/RP/Collectives.h"
 #include "Formats/Grid.h"
 #include "Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -79,17 +80,15 @@ OwningOpRef<ModuleOp> Experiment::rewritten(
   // The copy has the same sites in the same order.
   roundAt(findSites(*program, options.sites).value_or(SmallVector<Site>()),
           round);
-  if (!options.accumulate.empty()) {
-    PassManager passes(module.getContext());
-    passes.addPass(createAccumulatePass({options.accumulate}));
-    if (failed(passes.run(*program)))
-      return nullptr;
-  }
+  if (!options.accumulate.empty() &&
+      failed(applyRoundings(*program, {.accumulate = options.accumulate})))
+    return nullptr;
   return program;
 }
 
 std::unique_ptr<Executable> Experiment::compile(ModuleOp program) const {
-  return program ? Executable::compile(program, options.entry, options.pipeline)
+  return program ? Executable::compile(program, options.entry, options.pipeline,
+                                       *replicas)
                  : nullptr;
 }
 
@@ -102,6 +101,8 @@ std::unique_ptr<Experiment> Experiment::create(ModuleOp module,
   module.walk([](CustomCallOp check) { check.erase(); });
   std::unique_ptr<Experiment> experiment(
       new Experiment(module, inputs, options));
+  if (hasCollectives(module))
+    experiment->replicas = options.world;
   FailureOr<SmallVector<Site>> sites = findSites(module, options.sites);
   if (failed(sites))
     return nullptr;

@@ -20,6 +20,8 @@ public:
                                             const StudyOptions &options);
 
   ArrayRef<Site> getSites() const { return sites; }
+  /// Whether each rank is a replica, so that all must make every run together.
+  bool isReplicated() const { return replicas->size > 1; }
   FailureOr<Difference> measure(const Assignment &assignment);
   /// The program with the assignment's roundings written into it.
   OwningOpRef<ModuleOp> programFor(const Assignment &assignment);
@@ -41,6 +43,7 @@ private:
   ModuleOp module;
   ArrayRef<ArrayView> inputs;
   const StudyOptions &options;
+  World *replicas = &World::alone();
   SmallVector<Site> sites;
   std::unique_ptr<Executable> withFormats;
   SmallVector<Array> reference, outputs;

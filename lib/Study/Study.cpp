@@ -31,35 +31,82 @@ SiteResult describe(const Site &site) {
   return result;
 }
 
+llvm::Error check(const StudyOptions &options) {
+  if (!(options.tolerance >= 0 && std::isfinite(options.tolerance)))
+    return llvm::createStringError(
+        "a tolerance is a relative error, 0 or more");
+  for (auto [kind, widths, limits] :
+       {std::tuple{"exponent", &options.exponentBits, exponentLimits},
+        {"mantissa", &options.mantissaBits, mantissaLimits}})
+    for (int bits : *widths)
+      if (bits < limits.first || bits > limits.second)
+        return llvm::createStringError(
+            Twine("the grid's ") + kind + " has from " + Twine(limits.first) +
+            " to " + Twine(limits.second) + " bits, not " + Twine(bits));
+  return llvm::Error::success();
+}
+
 class Study {
 public:
   Study(Experiment &experiment, StudyResults &results, MLIRContext *context)
       : experiment(experiment), results(results), options(results.options),
-        context(context) {}
+        world(*options.world), context(context) {}
 
   LogicalResult run() {
     for (const Site &site : experiment.getSites())
       results.sites.push_back(describe(site));
     sweep();
     results.verdict = judge(results);
-    profile();
+    // What goes step by step is left to the first rank.
+    bool takesPart = world.rank == 0 || experiment.isReplicated();
+    if (takesPart)
+      profile();
     if (options.sensitivity)
       roundEachAlone(*options.sensitivity);
-    if (options.search)
+    if (options.search && takesPart)
       search();
     return failure(hasFailed);
   }
 
 private:
+  using Differences = std::vector<std::optional<Difference>>;
+
+  /// Each rank's `mine`, which has the same length on all. After a failure,
+  /// this rank's alone.
+  template <typename T>
+  std::vector<std::vector<T>> fromAllRanks(const std::vector<T> &mine) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    std::vector<std::string> texts;
+    hasFailed =
+        hasFailed ||
+        failed(report(context,
+                      world
+                          .share({reinterpret_cast<const char *>(mine.data()),
+                                  mine.size() * sizeof(T)})
+                          .moveInto(texts)));
+    std::vector<std::vector<T>> all(world.size, mine);
+    for (auto [text, values] : llvm::zip(texts, all))
+      llvm::copy(StringRef(text).take_front(values.size() * sizeof(T)),
+                 reinterpret_cast<char *>(values.data()));
+    return all;
+  }
+
+  /// Replicas go by what the first of them finds, so that they stay in step.
+  template <typename T>
+  T agreed(T mine) {
+    return experiment.isReplicated() ? fromAllRanks<T>({mine})[0][0] : mine;
+  }
+
   bool proceed(StringRef stage, int64_t done, int64_t total) {
     results.interrupted |=
-        options.proceed && !options.proceed(stage, done, total);
+        agreed<int>(options.proceed && !options.proceed(stage, done, total)) !=
+        0;
     return !results.interrupted && !hasFailed;
   }
 
-  std::optional<Difference> checked(FailureOr<Difference> difference) {
+  std::optional<Difference> checked(const FailureOr<Difference> &difference) {
     hasFailed |= failed(difference);
-    return difference;
+    return agreed<std::optional<Difference>>(difference);
   }
 
   std::optional<Difference> measure(const Assignment &assignment,
@@ -67,6 +114,21 @@ private:
                                     int64_t total) {
     return proceed(stage, done, total) ? checked(experiment.measure(assignment))
                                        : std::nullopt;
+  }
+
+  /// Deals `count` runs out to the ranks, and gives each rank all the results.
+  Differences measureAll(StringRef stage, int64_t count,
+                         function_ref<Assignment(int64_t)> assignmentOf) {
+    int64_t sharers = experiment.isReplicated() ? 1 : world.size;
+    Differences differences(count);
+    for (int64_t run = world.rank % sharers; run < count; run += sharers)
+      differences[run] = measure(assignmentOf(run), stage, run, count);
+    std::vector<Differences> all = fromAllRanks(differences);
+    for (int64_t run = 0; run < count; ++run) {
+      differences[run] = all[run % sharers][run];
+      results.interrupted |= !differences[run];
+    }
+    return differences;
   }
 
   void sweep() {
@@ -77,15 +139,13 @@ private:
             {Format::reducePrecision(exponent, mantissa), {}, /*inGrid=*/true});
     for (const Format &format : options.formats)
       pending.push_back({format, {}});
-    for (FormatResult &result : pending) {
-      std::optional<Difference> difference =
-          measure(Assignment(results.sites.size(), result.format), "formats",
-                  std::ssize(results.formats), std::ssize(pending));
-      if (!difference)
-        return;
-      result.difference = *difference;
-      results.formats.push_back(result);
-    }
+    Differences differences =
+        measureAll("formats", std::ssize(pending), [&](int64_t run) {
+          return Assignment(results.sites.size(), pending[run].format);
+        });
+    for (auto [result, difference] : llvm::zip_equal(pending, differences))
+      if (difference)
+        results.formats.push_back({result.format, *difference, result.inGrid});
   }
 
   void profile() {
@@ -100,13 +160,14 @@ private:
   }
 
   void roundEachAlone(const Format &format) {
-    for (auto [number, site] : llvm::enumerate(results.sites)) {
-      Assignment assignment(results.sites.size());
-      assignment[number] = format;
-      site.alone =
-          measure(assignment, "sensitivity", static_cast<int64_t>(number),
-                  std::ssize(results.sites));
-    }
+    Differences differences =
+        measureAll("sensitivity", std::ssize(results.sites), [&](int64_t run) {
+          Assignment assignment(results.sites.size());
+          assignment[run] = format;
+          return assignment;
+        });
+    for (auto [site, difference] : llvm::zip_equal(results.sites, differences))
+      site.alone = difference;
   }
 
   void search() {
@@ -141,6 +202,7 @@ private:
   Experiment &experiment;
   StudyResults &results;
   const StudyOptions &options;
+  World &world;
   MLIRContext *context;
   bool hasFailed = false;
 };
@@ -178,6 +240,8 @@ std::vector<size_t> StudyResults::ranking() const {
 
 FailureOr<StudyResults> runStudy(ModuleOp module, ArrayRef<ArrayView> inputs,
                                  const StudyOptions &options) {
+  if (failed(report(module.getContext(), check(options))))
+    return failure();
   std::unique_ptr<Experiment> experiment =
       Experiment::create(module, inputs, options);
   StudyResults results;

@@ -13,6 +13,10 @@ namespace rp {
 
 namespace {
 
+bool isLRP(Operation *op) {
+  return isa_and_present<lrp::LRPDialect>(op->getDialect());
+}
+
 /// Replaces a buffer that only a constant ever writes by a global.
 void makeGlobal(lrp::ConstantOp constant, SymbolTable &symbols) {
   Value buffer = constant.getBuffers().front();
@@ -20,7 +24,7 @@ void makeGlobal(lrp::ConstantOp constant, SymbolTable &symbols) {
   if (!alloc || (constant.getValue().isSplat() && countOf(buffer) > 1) ||
       llvm::any_of(buffer.getUsers(), [&](Operation *user) {
         return user != constant &&
-               hasEffect<MemoryEffects::Write>(user, buffer);
+               (!isLRP(user) || hasEffect<MemoryEffects::Write>(user, buffer));
       }))
     return;
   OpBuilder b(constant.getContext());
@@ -56,6 +60,9 @@ SmallVector<Temporary> findTemporaries(func::FuncOp function) {
 
   SmallVector<Temporary> temporaries;
   function.walk([&](memref::AllocOp alloc) {
+    // Another dialect's op may keep a view of the buffer for longer.
+    if (!llvm::all_of(alloc->getUsers(), isLRP))
+      return;
     Temporary temporary{alloc};
     temporary.bytes = static_cast<int64_t>(
         llvm::alignTo(totalBytes(alloc.getType()), lrp::bufferAlignment));
@@ -103,6 +110,10 @@ int64_t chooseOffsets(MutableArrayRef<Temporary> temporaries) {
 }
 
 LogicalResult placeInArena(func::FuncOp function) {
+  function.walk([](memref::AllocOp alloc) {
+    if (alloc->use_empty())
+      alloc.erase();
+  });
   SmallVector<Temporary> temporaries = findTemporaries(function);
   if (temporaries.empty())
     return success();

@@ -47,6 +47,8 @@ int64_t bytesMoved(Operation *op) {
 /// How often the op runs a region of scalar ops.
 int64_t runsOf(Operation *op, unsigned region) {
   int64_t input = countOf(op->getOperand(0));
+  if (isa<AllReduceOp>(op))
+    return llvm::sum_of(llvm::map_range(op->getOperands(), countOf));
   if (auto windowed = dyn_cast<ReduceWindowOp>(op))
     return countOf(op->getResult(0)) * product(windowed.getWindowDimensions());
   if (auto pooled = dyn_cast<SelectAndScatterOp>(op))

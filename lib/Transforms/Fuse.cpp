@@ -3,12 +3,10 @@
 // elements twice. To tell, each use carries an `Access`: how the group's kernel
 // will read the value.
 
+#include "Dialect/LRP/LRPOps.h"
+#include "Dialect/RP/Building.h"
 #include "Transforms/KernelKinds.h"
 #include "Transforms/Passes.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/IR/IRMapping.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 #include <deque>
 #include <numeric>
@@ -265,31 +263,9 @@ private:
   }
 
   static void outline(const Group &group) {
-    Operation *root = group.root();
-    DenseSet<Operation *> members(group.ops.begin(), group.ops.end());
-    SetVector<Value> inputs, captured;
-    for (Operation *op : llvm::reverse(group.ops)) {
-      getUsedValuesDefinedAbove(op->getRegions(), captured);
-      for (Value operand : llvm::concat<const Value>(
-               llvm::to_vector(op->getOperands()), captured))
-        if (!members.contains(operand.getDefiningOp()))
-          inputs.insert(operand);
-    }
-    if (group.ops.size() == 1 && captured.empty())
-      return;
-
-    OpBuilder builder(root);
-    auto fusion = FusionOp::create(
-        builder, root->getLoc(), root->getResultTypes(), inputs.getArrayRef());
-    Block *body = builder.createBlock(&fusion.getBody());
-    IRMapping mapping;
-    for (Value input : inputs)
-      mapping.map(input, body->addArgument(input.getType(), input.getLoc()));
-    Operation *copy = nullptr;
-    for (Operation *op : llvm::reverse(group.ops))
-      copy = builder.clone(*op, mapping);
-    ReturnOp::create(builder, root->getLoc(), copy->getResults());
-    root->replaceAllUsesWith(fusion);
+    if (group.ops.size() > 1 || capturesValues(group.root()))
+      group.root()->replaceAllUsesWith(
+          buildFusion(llvm::to_vector(llvm::reverse(group.ops))));
   }
 
   Block &block;
@@ -307,8 +283,10 @@ struct FusePass : impl::FusePassBase<FusePass> {
     sinkConstants(getOperation());
     SmallVector<Block *> blocks;
     getOperation().walk<WalkOrder::PreOrder>([&](Operation *op) {
-      if (!isa<func::FuncOp, WhileOp, IfOp, CaseOp>(op))
-        return isa<ModuleOp>(op) ? WalkResult::advance() : WalkResult::skip();
+      if (isa<lrp::TwinOp>(op) ||
+          (isa_and_present<RPDialect>(op->getDialect()) &&
+           !isa<WhileOp, IfOp, CaseOp>(op)))
+        return WalkResult::skip();
       for (Region &region : op->getRegions())
         llvm::append_range(blocks, llvm::make_pointer_range(region));
       return WalkResult::advance();

@@ -149,13 +149,10 @@ struct GraphPass : impl::GraphPassBase<GraphPass> {
       GraphWriter(os).write(getOperation());
       return llvm::Error::success();
     };
-    if (llvm::Error error = output.empty()
-                                ? write(llvm::errs())
-                                : llvm::writeToOutput(output, write)) {
-      emitError(UnknownLoc::get(&getContext()),
-                llvm::toString(std::move(error)));
+    if (failed(report(&getContext(), output.empty()
+                                         ? write(llvm::errs())
+                                         : llvm::writeToOutput(output, write))))
       signalPassFailure();
-    }
   }
 };
 

@@ -15,11 +15,8 @@ struct RoundPass : impl::RoundPassBase<RoundPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     llvm::Expected<Format> parsed = Format::parse(format);
-    if (!parsed) {
-      emitError(UnknownLoc::get(&getContext()),
-                llvm::toString(parsed.takeError()));
+    if (failed(report(&getContext(), parsed.takeError())))
       return signalPassFailure();
-    }
     if (failed(inlineCalls(module)))
       return signalPassFailure();
     FailureOr<SmallVector<Site>> found = findSites(module, sites);
@@ -31,24 +28,30 @@ struct RoundPass : impl::RoundPassBase<RoundPass> {
   }
 };
 
-/// Sums in f32 at least, and rounds after each addition.
-void accumulateSum(ReduceOp op, const Format &format) {
+/// Makes a `reduce` or an `all_reduce` add in f32 at least, and round after
+/// each addition.
+void accumulateSum(Operation *op, const Format &format) {
   TensorBuilder b(op);
-  Type element = elementOf(op.getResult(0));
+  Type element = elementOf(op->getResult(0));
   Type wide = element.isF64() ? element : b.getF32Type();
-  Value input = b.convert(op.getInputs()[0], wide);
-  Value sum =
-      b.reduce(AddOp::getOperationName(), input,
-               b.convert(op.getInitValues()[0], wide), op.getDimensions());
-  op.getResult(0).replaceAllUsesWith(b.convert(sum, element));
-  op.erase();
+  for (OpOperand &operand : op->getOpOperands())
+    operand.set(b.convert(operand.get(), wide));
+  b.setInsertionPointAfter(op);
+  for (Value result : op->getResults()) {
+    result.setType(typeOf(result).clone(wide));
+    if (Value narrow = b.convert(result, element); narrow != result)
+      result.replaceAllUsesExcept(narrow, narrow.getDefiningOp());
+  }
 
   // Unlike reduce_precision, rp.round stays when it changes no bit, and so
   // still fixes the order.
-  Operation *end =
-      sum.getDefiningOp<ReduceOp>().getBody().front().getTerminator();
-  b.setInsertionPoint(end);
-  end->setOperand(0, b.make<RoundOp>(end->getOperand(0), format));
+  Block &body = op->getRegion(0).front();
+  body.clear();
+  for (Value argument : body.getArguments())
+    argument.setType(scalarOf(wide));
+  b.setInsertionPointToEnd(&body);
+  Value sum = b.make<AddOp>(body.getArgument(0), body.getArgument(1));
+  ReturnOp::create(b, b.make<RoundOp>(sum, format));
 }
 
 struct AccumulatePass : impl::AccumulatePassBase<AccumulatePass> {
@@ -56,21 +59,17 @@ struct AccumulatePass : impl::AccumulatePassBase<AccumulatePass> {
 
   void runOnOperation() override {
     llvm::Expected<Format> parsed = parseAccumulatorFormat(format);
-    if (!parsed) {
-      emitError(UnknownLoc::get(&getContext()),
-                llvm::toString(parsed.takeError()));
+    if (failed(report(&getContext(), parsed.takeError())))
       return signalPassFailure();
-    }
     auto isReal = [](Value value) { return isFloat(elementOf(value)); };
     getOperation().walk([&](Operation *op) {
       if ((isContraction(op) || isa<GemmBiasOp>(op)) &&
           llvm::all_of(op->getOperands().take_front(2), isReal))
         op->setAttr(accumulateAttrName,
                     StringAttr::get(&getContext(), parsed->str()));
-      else if (auto reduce = dyn_cast<ReduceOp>(op);
-               reduce && isReal(op->getResult(0)) &&
-               isa_and_present<AddOp>(getSoleCombiner(reduce.getBody())))
-        accumulateSum(reduce, *parsed);
+      else if (isa<ReduceOp, AllReduceOp>(op) && isReal(op->getResult(0)) &&
+               isa_and_present<AddOp>(getSoleCombiner(op->getRegion(0))))
+        accumulateSum(op, *parsed);
     });
   }
 };

@@ -84,7 +84,8 @@ struct SeedRoundingsPass : impl::SeedRoundingsPassBase<SeedRoundingsPass> {
     RunCounts counts;
     for (Operation *op : unnumbered) {
       op->setAttr(siteAttrName, Builder(op).getI64IntegerAttr(nextSite++));
-      if (getRunCount(op) || op->getParentOfType<FusionOp>())
+      if (getRunCount(op) || op->getParentOfType<FusionOp>() ||
+          op->getParentOfType<AllReduceOp>())
         continue;
       if (Value count = counts.countFor(op))
         op->insertOperands(op->getNumOperands(), count);

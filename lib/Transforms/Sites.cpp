@@ -11,7 +11,7 @@ bool onlyMoves(Operation *op) {
   return isa<BroadcastInDimOp, ReshapeOp, TransposeOp, SliceOp, ReverseOp,
              ConcatenateOp, PadOp, DynamicSliceOp, DynamicUpdateSliceOp,
              GatherOp, OptimizationBarrierOp, CopyOp, SelectOp, SortOp, TopKOp,
-             WhileOp, IfOp, CaseOp, FusionOp>(op);
+             AllGatherOp, WhileOp, IfOp, CaseOp, FusionOp>(op);
 }
 
 bool isInitialValue(OpOperand &use) {
@@ -127,13 +127,6 @@ SmallVector<StringRef> splitSelection(StringRef selection) {
 }
 
 } // namespace
-
-bool isInScalarRegion(Operation *op) {
-  if (!op || isa<func::FuncOp>(op->getParentOp()))
-    return false;
-  return !isa<WhileOp, IfOp, CaseOp, FusionOp>(op->getParentOp()) ||
-         isInScalarRegion(op->getParentOp());
-}
 
 std::string Site::describe() const {
   if (!op)

@@ -182,6 +182,10 @@ def test_optimization_changes_no_bit(seed):
     with jax.enable_x64(False):
         fast = run_jax(function, *inputs)
         plain = run_jax(function, *inputs, flags=["--optimize=false", "--threads=1"])
-        for reference in [plain] if inexact else [plain, jax.jit(function)(*inputs)]:
+        references = [plain] if inexact else [plain, jax.jit(function)(*inputs)]
+        if not inexact and not all(map(np.array_equal, references[1], plain)):
+            # XLA's own optimizations are wrong for a few programs, such as 2838, so it runs these op by op.
+            references[1] = function(*map(jnp.asarray, inputs))
+        for reference in references:
             for got, wanted in zip(fast, reference, strict=True):
                 assert_same(got, wanted)

@@ -1,7 +1,8 @@
 #include "Driver.h"
 
-#include "Execution/Npy.h"
-#include "Transforms/Passes.h"
+#include "Distributed/Launch.h"
+#include "Support/Diagnostics.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/Support/WithColor.h"
 
 namespace cl = llvm::cl;
@@ -44,8 +45,10 @@ Driver::Driver()
           cl::value_desc("format"), cl::cat(category)),
       cpu("cpu", cl::desc("Generate code for this CPU instead of the host"),
           cl::value_desc("name"), cl::cat(category)),
-      inputs("input", cl::desc("The next argument"), cl::value_desc("file.npy"),
-             cl::cat(category)),
+      inputs("input",
+             cl::desc("The next arguments: a .npy, .npz or .safetensors file, "
+                      "or FILE:NAME"),
+             cl::value_desc("file"), cl::cat(category)),
       model(category),
       seed("seed", cl::desc("The seed of stochastic roundings"),
            cl::cat(category)),
@@ -56,16 +59,22 @@ Driver::Driver()
       optimize("optimize", cl::desc("Simplify and fuse (default: true)"),
                cl::init(true), cl::cat(category)),
       verifyEach("verify-each", cl::desc("Verify the IR after each pass"),
+                 cl::cat(category)),
+      castInputs("cast-inputs",
+                 cl::desc("Convert inputs to their parameters' element types"),
                  cl::cat(category)) {
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);
   context.printOpOnDiagnostic(false);
   diagnostics.emplace(source, &context);
-  placeless.emplace(&context, [](Diagnostic &diagnostic) {
+  placeless.emplace(&context, [this](Diagnostic &diagnostic) {
+    if (firstError.empty() &&
+        diagnostic.getSeverity() == DiagnosticSeverity::Error)
+      firstError = describe(diagnostic);
     if (!isa<UnknownLoc>(diagnostic.getLocation()))
       return failure();
-    llvm::WithColor::error() << diagnostic << '\n';
+    llvm::WithColor::error() << diagnostic.str() + '\n';
     return success();
   });
 }
@@ -75,12 +84,23 @@ void Driver::parseCommandLine(int argc, char **argv, StringRef overview) {
   cl::ParseCommandLineOptions(argc, argv, overview);
 }
 
+LogicalResult Driver::onEveryRank(function_ref<LogicalResult()> work) {
+  if (failed(report(joinWorld().moveInto(world))))
+    return failure();
+  if (succeeded(work()))
+    return report(world->share().takeError());
+  world->announceFailure(firstError);
+  return failure();
+}
+
+std::string Driver::forRank(StringRef path) const {
+  return llvm::join(llvm::split(path, rankMarker), std::to_string(world->rank));
+}
+
 LogicalResult Driver::readProgram() {
-  constexpr int maxThreads = 1024;
   if (threads.getNumOccurrences()) {
-    if (threads < 1 || threads > maxThreads)
-      return fail() << "--threads must be from 1 to " << maxThreads << ", not "
-                    << threads.getValue();
+    if (failed(report(checkThreadCount(threads))))
+      return failure();
     setThreadCount(threads);
   }
   if (file.empty())
@@ -88,6 +108,14 @@ LogicalResult Driver::readProgram() {
   auto buffer = llvm::MemoryBuffer::getFileOrSTDIN(file);
   if (!buffer)
     return report(llvm::createFileError(file, buffer.getError()));
+  if (file == "-" && world->size > 1) {
+    // mpirun gives standard input to the first rank alone.
+    auto texts = world->share((*buffer)->getBuffer());
+    if (!texts)
+      return report(texts.takeError());
+    buffer = llvm::MemoryBuffer::getMemBufferCopy(
+        texts->front(), (*buffer)->getBufferIdentifier());
+  }
   source.AddNewSourceBuffer(std::move(*buffer), SMLoc());
   return success();
 }
@@ -100,40 +128,36 @@ OwningOpRef<ModuleOp> Driver::importProgram() {
   if (failed(type))
     return nullptr;
   entryType = *type;
+  parameters =
+      parametersOf(module->lookupSymbol<func::FuncOp>(entry).getBody());
   return module;
 }
 
 FailureOr<SmallVector<Array>> Driver::readInputs() {
-  if (inputs.size() != entryType.getNumInputs())
+  ArgumentReader reader(parameters, castInputs);
+  for (const std::string &path : inputs)
+    if (llvm::Error error = reader.read(forRank(path)))
+      return LogicalResult(fail() << "input " << reader.found << ": "
+                                  << llvm::toString(std::move(error)));
+  if (reader.found != entryType.getNumInputs())
     return LogicalResult(fail() << file << ": '" << entry << "' expects "
                                 << entryType.getNumInputs() << " inputs ("
                                 << entryType.getInputs() << "), but found "
-                                << inputs.size());
-  SmallVector<Array> arrays;
-  for (auto [number, path, type] :
-       llvm::enumerate(inputs, entryType.getInputs())) {
-    llvm::Expected<Array> array = readNpy(path, cast<RankedTensorType>(type));
-    if (!array)
-      return LogicalResult(fail() << "input " << number << ": "
-                                  << llvm::toString(array.takeError()));
-    arrays.push_back(*array);
-  }
-  return arrays;
+                                << reader.found);
+  return std::move(reader.arguments);
 }
 
 OwningOpRef<ModuleOp> RoundingDriver::importRounded() {
-  PassManager passes(&context);
-  passes.enableVerifier(verifyEach);
-  if (round.getNumOccurrences()) {
-    passes.addPass(createRoundPass({round, sites}));
-  } else if (sites.getNumOccurrences()) {
-    fail() << "--round-at needs --round, which says what to round to";
-    return nullptr;
-  }
-  if (accumulate.getNumOccurrences())
-    passes.addPass(createAccumulatePass({accumulate}));
+  auto given = [](const cl::opt<std::string> &flag) {
+    return flag.getNumOccurrences() ? std::optional(flag.getValue())
+                                    : std::nullopt;
+  };
   OwningOpRef<ModuleOp> module = importProgram();
-  return module && succeeded(passes.run(*module)) ? std::move(module) : nullptr;
+  return module &&
+                 succeeded(applyRoundings(
+                     *module, {given(round), given(sites), given(accumulate)}))
+             ? std::move(module)
+             : nullptr;
 }
 
 } // namespace rp

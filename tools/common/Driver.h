@@ -1,6 +1,7 @@
 #ifndef RP_TOOLS_COMMON_DRIVER_H
 #define RP_TOOLS_COMMON_DRIVER_H
 
+#include "Execution/Arguments.h"
 #include "Execution/Executable.h"
 #include "Import/Import.h"
 #include "mlir/IR/Diagnostics.h"
@@ -23,6 +24,17 @@ public:
   /// `category`.
   void parseCommandLine(int argc, char **argv, StringRef overview);
 
+  /// Runs a tool's `work` on each rank that `mpirun` started, or on this
+  /// process alone. If it fails on one, it fails on all.
+  LogicalResult onEveryRank(function_ref<LogicalResult()> work);
+  /// `path` with this process's rank in place of `{rank}`.
+  std::string forRank(StringRef path) const;
+  static bool isPerRank(StringRef path) { return path.contains(rankMarker); }
+  /// Whether this rank writes to `path`: its own, or one that the first takes.
+  bool writes(StringRef path) const {
+    return world->rank == 0 || isPerRank(path);
+  }
+
   LogicalResult readProgram();
   /// Imports the program, selects its entry and sets `entryType`.
   OwningOpRef<ModuleOp> importProgram();
@@ -42,12 +54,17 @@ public:
   PrecisionModelFlag model;
   llvm::cl::opt<uint64_t> seed;
   llvm::cl::opt<int> threads;
-  llvm::cl::opt<bool> optimize, verifyEach;
+  llvm::cl::opt<bool> optimize, verifyEach, castInputs;
 
   MLIRContext context;
+  std::unique_ptr<World> world = std::make_unique<World>();
   FunctionType entryType;
 
 private:
+  static constexpr StringLiteral rankMarker = "{rank}";
+
+  SmallVector<Parameter> parameters;
+  std::string firstError;
   llvm::SourceMgr source;
   std::optional<SourceMgrDiagnosticHandler> diagnostics;
   std::optional<ScopedDiagnosticHandler> placeless;

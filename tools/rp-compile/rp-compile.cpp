@@ -13,6 +13,7 @@ namespace {
 class Compiler : public RoundingDriver {
 public:
   Compiler() {
+    castInputs.removeArgument();
     inputs.removeArgument();
     threads.removeArgument();
   }

@@ -29,7 +29,7 @@ public:
       return success();
     }
     for (const std::string &path : outputs)
-      if (failed(report(checkWritable(path))))
+      if (writes(path) && failed(report(checkWritable(forRank(path)))))
         return failure();
     if (failed(readProgram()))
       return failure();
@@ -47,7 +47,7 @@ public:
     if (failed(arguments))
       return failure();
     FailureOr<SmallVector<Array>> results = executable->allocateResults();
-    if (failed(results))
+    if (failed(results) || failed(report(world->share().takeError())))
       return failure();
 
     // The first call is a benchmark's warm-up.
@@ -59,7 +59,7 @@ public:
           [&] { passed = succeeded(executable->run(in, out)); }));
     if (!passed || failed(writeResults(out)))
       return failure();
-    if (benchmark > 0) {
+    if (benchmark > 0 && world->rank == 0) {
       llvm::sort(llvm::drop_begin(times));
       double median =
           (times[(benchmark + 1) / 2] + times[benchmark / 2 + 1]) / 2;
@@ -73,17 +73,36 @@ public:
 private:
   std::unique_ptr<Executable> compile() {
     OwningOpRef<ModuleOp> module = importRounded();
-    return module ? Executable::compile(*module, entry, pipelineOptions())
-                  : nullptr;
+    return module
+               ? Executable::compile(*module, entry, pipelineOptions(), *world)
+               : nullptr;
   }
 
   LogicalResult writeResults(ArrayRef<ArrayView> results) {
-    for (auto [number, result] : llvm::enumerate(results)) {
-      if (outputs.empty())
-        result.print(llvm::outs());
-      else if (failed(report(writeNpy(outputs[number], result))))
+    if (outputs.empty())
+      return printResults(results);
+    // No file is replaced unless every rank has its results.
+    if (failed(report(world->share().takeError())))
+      return failure();
+    for (auto [path, result] : llvm::zip_equal(outputs, results))
+      if (writes(path) && failed(report(writeNpy(forRank(path), result))))
         return failure();
-    }
+    return success();
+  }
+
+  /// The first rank prints for all, so that their lines do not mix.
+  LogicalResult printResults(ArrayRef<ArrayView> results) {
+    std::string text;
+    llvm::raw_string_ostream kept(text);
+    for (const ArrayView &result : results)
+      result.print(world->size == 1 ? static_cast<raw_ostream &>(llvm::outs())
+                                    : kept);
+    auto texts = world->share(text);
+    if (!texts)
+      return report(texts.takeError());
+    for (auto [rank, printed] : llvm::enumerate(*texts))
+      if (world->rank == 0 && !printed.empty())
+        llvm::outs() << "rank " << rank << ":\n" << printed;
     return success();
   }
 
@@ -106,5 +125,5 @@ int main(int argc, char **argv) {
   Runner runner;
   runner.parseCommandLine(argc, argv,
                           "Compiles and runs a StableHLO, HLO or rp program\n");
-  return failed(runner.run());
+  return failed(runner.onEveryRank([&] { return runner.run(); }));
 }

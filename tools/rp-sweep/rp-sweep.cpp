@@ -1,5 +1,6 @@
 #include "../common/Driver.h"
 
+#include "Dialect/RP/Collectives.h"
 #include "Execution/Files.h"
 #include "Study/Reports.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -43,13 +44,19 @@ public:
       output = (file == "-" ? "program" : llvm::sys::path::stem(file).str()) +
                ".mixed.mlir";
     for (StringRef path : {json.getValue(), html.getValue(), output.getValue()})
-      if (!path.empty() && failed(report(checkWritable(path))))
+      if (!path.empty() && world->rank == 0 &&
+          failed(report(checkWritable(forRank(path)))))
         return failure();
     OwningOpRef<ModuleOp> module = importProgram();
     if (!module)
       return failure();
+    if (world->size > 1 && llvm::any_of(inputs, isPerRank) &&
+        !hasCollectives(*module))
+      return fail()
+             << "the program has no collective, so the ranks share its runs "
+                "and need the same inputs; {rank} would give each its own";
     FailureOr<SmallVector<Array>> arguments = readInputs();
-    if (failed(arguments))
+    if (failed(arguments) || failed(report(world->share().takeError())))
       return failure();
 
     std::signal(SIGINT, onInterrupt);
@@ -57,17 +64,18 @@ public:
         runStudy(*module, viewsOf(*arguments), options);
     if (llvm::errs().is_displayed())
       llvm::errs() << eraseLine;
-    if (failed(results))
-      return failure();
+    if (failed(results) || world->rank > 0)
+      return results;
 
     if (json != "-" && html != "-" && output != "-") {
       const char *noColor = std::getenv("NO_COLOR");
       printText(llvm::outs(), *results,
-                llvm::outs().is_displayed() && !(noColor && *noColor));
+                llvm::outs().is_displayed() && !world->isLaunched &&
+                    !(noColor && *noColor));
       llvm::outs().flush();
     }
     auto write = [&](StringRef path, function_ref<void(raw_ostream &)> print) {
-      return path.empty() || succeeded(report(writeFile(path, print)));
+      return path.empty() || succeeded(report(writeFile(forRank(path), print)));
     };
     if (!write(json,
                [&](raw_ostream &os) { printJson(os, *results, title); }) ||
@@ -91,9 +99,11 @@ public:
 
 private:
   /// Reads `FIRST:LAST` or one number.
-  LogicalResult readRange(const cl::opt<std::string> &flag, int least, int most,
+  LogicalResult readRange(const cl::opt<std::string> &flag,
+                          std::pair<int, int> limits,
                           std::vector<int> &widths) {
     auto [from, to] = StringRef(flag).split(':');
+    auto [least, most] = limits;
     int first = 0, last = 0;
     if (from.getAsInteger(10, first) ||
         (StringRef(flag).contains(':') ? to : from).getAsInteger(10, last) ||
@@ -114,17 +124,16 @@ private:
     options.accumulate = accumulate;
     options.pipeline = pipelineOptions();
     options.proceed = showProgress;
+    options.world = world.get();
     options.search = search.getNumOccurrences();
     options.tolerance = options.search ? search : tolerance;
-    if (!(options.tolerance >= 0 && std::isfinite(options.tolerance)))
-      return fail() << "a tolerance is a relative error, 0 or more";
     if (!options.search && !output.empty())
       return fail() << "--output takes the program that --search finds, and so "
                        "needs --search";
     if ((formats.empty() || exponent.getNumOccurrences() ||
          mantissa.getNumOccurrences()) &&
-        (failed(readRange(exponent, 1, 11, options.exponentBits)) ||
-         failed(readRange(mantissa, 0, 52, options.mantissaBits))))
+        (failed(readRange(exponent, exponentLimits, options.exponentBits)) ||
+         failed(readRange(mantissa, mantissaLimits, options.mantissaBits))))
       return failure();
     for (const std::string &name : formats)
       if (failed(readFormat(name, options.formats.emplace_back())))
@@ -181,5 +190,5 @@ int main(int argc, char **argv) {
   Sweeper sweeper;
   sweeper.parseCommandLine(argc, argv,
                            "Finds how narrow a program's numbers can be\n");
-  return failed(sweeper.run());
+  return failed(sweeper.onEveryRank([&] { return sweeper.run(); }));
 }

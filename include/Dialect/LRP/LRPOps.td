@@ -24,7 +24,7 @@ def LRP_Dialect : Dialect {
   let dependentDialects = ["::rp::RPDialect", "::mlir::memref::MemRefDialect"];
 }
 
-def LRP_Buffer : StaticShapeMemRefOf<[RP_Bool, RP_Int, RP_Float, RP_Complex]>;
+def LRP_Buffer : RP_Limited<StaticShapeMemRefOf<[RP_Bool, RP_Int, RP_Float, RP_Complex]>>;
 
 def LRP_TwinInterface : OpInterface<"TwinOp"> {
   let cppNamespace = "::rp::lrp";

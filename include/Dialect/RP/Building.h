@@ -50,6 +50,15 @@ constexpr StringLiteral observePrefix = "rp.observe.";
 /// or reshape of one.
 Attribute getSplatElement(Value value);
 
+/// Builds, before the last of `ops`, a fusion of copies of them that gives that
+/// op's results. It takes as operands all that they use from outside.
+FusionOp buildFusion(ArrayRef<Operation *> ops);
+/// Whether the op's regions use a value from outside it.
+bool capturesValues(Operation *op);
+
+/// The op lies, at any depth, in a region that runs on single elements.
+bool isInScalarRegion(Operation *op);
+
 /// Replaces `loop` by one over `inputs`, into which its regions move. The
 /// caller adapts their arguments and returns, and erases `loop`.
 WhileOp rebuildWhile(OpBuilder &builder, WhileOp loop, ValueRange inputs);

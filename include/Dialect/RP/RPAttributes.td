@@ -81,4 +81,8 @@ def RP_ScatterDimensions : RP_Attr<"ScatterDimensions", "scatter"> {
                         RP_Dim:$index_vector_dim);
 }
 
+def RP_ChannelHandle : RP_Attr<"ChannelHandle", "channel_handle"> {
+  let parameters = (ins "int64_t":$handle, "int64_t":$type);
+}
+
 #endif // RP_DIALECT_RP_RPATTRIBUTES_TD

@@ -27,7 +27,11 @@ def RP_Int : RP_Element<"isInteger", "integer">;
 def RP_Float : RP_Element<"isFloat", "floating-point">;
 def RP_Complex : RP_Element<"isComplex", "complex">;
 
-class RP_TensorOf<list<Type> elements> : StaticShapeTensorOf<elements>;
+// `shaped`, within the limits on rank and size.
+class RP_Limited<Type shaped> : ConfinedType<shaped, [CPred<"::rp::isWithinLimits($_self)">],
+                                             shaped.summary # " within the limits", shaped.cppType>;
+
+class RP_TensorOf<list<Type> elements> : RP_Limited<StaticShapeTensorOf<elements>>;
 
 def RP_Tensor : RP_TensorOf<[RP_Bool, RP_Int, RP_Float, RP_Complex]>;
 def RP_BoolTensor : RP_TensorOf<[RP_Bool]>;

@@ -1,6 +1,7 @@
 #ifndef RP_DIALECT_RP_RPOPS_H
 #define RP_DIALECT_RP_RPOPS_H
 
+#include "Dialect/RP/Errors.h"
 #include "Dialect/RP/Tensors.h"
 #include "Formats/Format.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -55,7 +56,8 @@ inline OperandRange returnedBy(Region &region) {
   return region.front().getTerminator()->getOperands();
 }
 
-/// The one op of a region that returns `op(first argument, second argument)`.
+/// The one op of a region that returns `op(first argument, second argument)`,
+/// or their sum or product the other way round.
 Operation *getSoleCombiner(Region &region);
 
 /// The value that leaves the other operand unchanged, if the reduction may run

@@ -7,6 +7,7 @@ include "Dialect/RP/ElementwiseOps.td"
 include "Dialect/RP/ShapeOps.td"
 include "Dialect/RP/ContractionOps.td"
 include "Dialect/RP/ReductionOps.td"
+include "Dialect/RP/CollectiveOps.td"
 include "Dialect/RP/ControlFlowOps.td"
 
 #endif // RP_DIALECT_RP_RPOPS_TD

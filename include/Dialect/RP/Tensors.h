@@ -24,6 +24,15 @@ int64_t bitsOf(Type element);
 /// The bytes that one element takes in memory; a narrow one takes a whole byte.
 inline int64_t bytesOf(Type element) { return (bitsOf(element) + 7) / 8; }
 
+/// Limits that lie far above what real models need. They keep sizes in bytes
+/// within 64 bits.
+constexpr int64_t maxRank = 32, maxElements = int64_t{1} << 40,
+                  maxReplicas = 1 << 20;
+/// The product of the sizes, with 1 for each 0; it saturates.
+uint64_t extentOf(ArrayRef<int64_t> shape);
+/// Whether a tensor or memref of static shape keeps to the limits.
+bool isWithinLimits(Type shaped);
+
 using Dims = SmallVector<int64_t, 6>;
 
 inline ShapedType typeOf(Value value) {

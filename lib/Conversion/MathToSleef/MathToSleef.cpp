@@ -1,5 +1,6 @@
 #include "Conversion/Passes.h"
 #include "Conversion/Target.h"
+#include "Dialect/RP/Errors.h"
 #include "Emit/Emitter.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -41,11 +42,8 @@ struct MathToSleefPass : impl::MathToSleefPassBase<MathToSleefPass> {
 
   void runOnOperation() override {
     llvm::Expected<Target> target = Target::get(cpu);
-    if (!target) {
-      emitError(UnknownLoc::get(&getContext()),
-                llvm::toString(target.takeError()));
+    if (failed(report(&getContext(), target.takeError())))
       return signalPassFailure();
-    }
     SymbolTable symbols(getOperation());
     for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
       function.walk([&](Operation *op) {

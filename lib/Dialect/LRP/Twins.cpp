@@ -1,7 +1,7 @@
 #include "Dialect/LRP/LRPOps.h"
 
+#include "Dialect/RP/Building.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 namespace rp::lrp {
 namespace {
@@ -63,11 +63,12 @@ LogicalResult verifyTwin(Operation *op) {
            << op->getNumOperands() << " buffers, but needs "
            << twin.getNumOutputs() << " for its outputs alone";
   for (Type type : op->getOperandTypes())
-    if (!cast<MemRefType>(type).getLayout().isIdentity())
-      return op->emitOpError("needs row-major buffers, not ") << type;
-  SetVector<Value> captured;
-  getUsedValuesDefinedAbove(op->getRegions(), captured);
-  if (!captured.empty())
+    if (auto buffer = cast<MemRefType>(type);
+        !buffer.getLayout().isIdentity() || buffer.getMemorySpace())
+      return op->emitOpError(
+                 "needs row-major buffers in the default memory space, not ")
+             << type;
+  if (capturesValues(op))
     return op->emitOpError("has a region that uses a value from outside");
   Block block;
   Operation *tensorOp = createTensorOp(twin, block);

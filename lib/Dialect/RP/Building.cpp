@@ -1,7 +1,9 @@
 #include "Dialect/RP/Building.h"
 
 #include "Dialect/RP/Precision.h"
+#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
+#include "mlir/Transforms/RegionUtils.h"
 
 namespace rp {
 
@@ -92,6 +94,42 @@ Attribute getSplatElement(Value value) {
   return matchPattern(value, m_Constant(&splat))
              ? splat.getSplatValue<Attribute>()
              : Attribute();
+}
+
+FusionOp buildFusion(ArrayRef<Operation *> ops) {
+  DenseSet<Operation *> members(ops.begin(), ops.end());
+  SetVector<Value> inputs;
+  for (Operation *op : ops) {
+    inputs.insert_range(op->getOperands());
+    getUsedValuesDefinedAbove(op->getRegions(), inputs);
+  }
+  inputs.remove_if(
+      [&](Value input) { return members.contains(input.getDefiningOp()); });
+
+  TensorBuilder b(ops.back());
+  auto fusion =
+      FusionOp::create(b, ops.back()->getResultTypes(), inputs.getArrayRef());
+  Block *body = b.createBlock(&fusion.getBody());
+  IRMapping mapping;
+  for (Value input : inputs)
+    mapping.map(input, body->addArgument(input.getType(), input.getLoc()));
+  for (Operation *op : ops)
+    b.clone(*op, mapping);
+  ReturnOp::create(b, body->back().getResults());
+  return fusion;
+}
+
+bool capturesValues(Operation *op) {
+  SetVector<Value> captured;
+  getUsedValuesDefinedAbove(op->getRegions(), captured);
+  return !captured.empty();
+}
+
+bool isInScalarRegion(Operation *op) {
+  Operation *parent = op ? op->getParentOp() : nullptr;
+  return parent && ((isa_and_present<RPDialect>(parent->getDialect()) &&
+                     !isa<WhileOp, IfOp, CaseOp, FusionOp>(parent)) ||
+                    isInScalarRegion(parent));
 }
 
 WhileOp rebuildWhile(OpBuilder &builder, WhileOp loop, ValueRange inputs) {

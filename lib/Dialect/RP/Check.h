@@ -8,10 +8,10 @@
 #define RP_INFER(Op)                                                           \
   static LogicalResult infer(Op::Adaptor op, const Check &check,               \
                              SmallVectorImpl<Type> &results);                  \
-  LogicalResult Op::inferReturnTypes(MLIRContext *,                            \
+  LogicalResult Op::inferReturnTypes(MLIRContext *context,                     \
                                      std::optional<Location> loc, Adaptor op,  \
                                      SmallVectorImpl<Type> &results) {         \
-    return infer(op, Check(loc, getOperationName()), results);                 \
+    return infer(op, Check(context, loc, getOperationName()), results);        \
   }                                                                            \
   static LogicalResult infer(Op::Adaptor op, const Check &check,               \
                              SmallVectorImpl<Type> &results)
@@ -26,10 +26,12 @@ namespace rp {
 /// The tests that type rules share. Each reports what it found.
 class Check {
 public:
-  Check(std::optional<Location> loc, StringRef opName)
-      : loc(loc), opName(opName) {}
+  Check(MLIRContext *context, std::optional<Location> loc, StringRef opName)
+      : context(context), loc(loc), opName(opName) {}
   explicit Check(Operation *op)
-      : Check(op->getLoc(), op->getName().getStringRef()) {}
+      : Check(op->getContext(), op->getLoc(), op->getName().getStringRef()) {}
+
+  MLIRContext *getContext() const { return context; }
 
   template <typename... Args>
   LogicalResult fail(Args &&...args) const {
@@ -66,6 +68,7 @@ public:
                        ArrayRef<int64_t> input) const;
 
 private:
+  MLIRContext *context;
   std::optional<Location> loc;
   StringRef opName;
 };

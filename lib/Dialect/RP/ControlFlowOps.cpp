@@ -26,10 +26,11 @@ LogicalResult verifySignature(Operation *function, TypeRange types) {
   for (Type type : types) {
     auto tensor = dyn_cast<RankedTensorType>(type);
     if (!tensor || !tensor.hasStaticShape() ||
-        !isElement(tensor.getElementType()))
-      return emitError(function->getLoc(),
-                       "a function takes and gives tensors of static shape and "
-                       "a supported element type, not ")
+        !isElement(tensor.getElementType()) || !isWithinLimits(tensor))
+      return emitError(
+                 function->getLoc(),
+                 "a function takes and gives tensors of static shape, within "
+                 "the limits, and of a supported element type, not ")
              << type;
   }
   return success();
@@ -46,9 +47,8 @@ RP_INFER(WhileOp) {
   TypeRange state = op.getInputs().getTypes();
   llvm::append_range(results, state);
   RP_REQUIRE(check.signature(op.getBody(), state, state));
-  MLIRContext *context = op.getBody().front().back().getContext();
   return check.signature(op.getCond(), state,
-                         scalarOf(IntegerType::get(context, 1)));
+                         scalarOf(IntegerType::get(check.getContext(), 1)));
 }
 
 ParseResult WhileOp::parse(OpAsmParser &parser, OperationState &state) {

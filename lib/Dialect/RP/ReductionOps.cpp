@@ -88,7 +88,10 @@ Operation *getSoleCombiner(Region &region) {
   if (block.getNumArguments() != 2 ||
       op->getNextNode() != block.getTerminator() ||
       !op->hasTrait<Pointwise>() ||
-      !llvm::equal(op->getOperands(), block.getArguments()) ||
+      !(llvm::equal(op->getOperands(), block.getArguments()) ||
+        (isa<AddOp, MultiplyOp>(op) &&
+         llvm::equal(llvm::reverse(op->getOperands()),
+                     block.getArguments()))) ||
       !llvm::equal(op->getResults(), returnedBy(region)))
     return nullptr;
   return op;

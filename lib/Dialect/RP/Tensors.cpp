@@ -30,6 +30,19 @@ int64_t bitsOf(Type element) {
   return element.getIntOrFloatBitWidth();
 }
 
+uint64_t extentOf(ArrayRef<int64_t> shape) {
+  uint64_t extent = 1;
+  for (int64_t size : shape)
+    extent =
+        llvm::SaturatingMultiply<uint64_t>(extent, std::max<int64_t>(size, 1));
+  return extent;
+}
+
+bool isWithinLimits(Type shaped) {
+  ArrayRef<int64_t> shape = cast<ShapedType>(shaped).getShape();
+  return std::ssize(shape) <= maxRank && extentOf(shape) <= maxElements;
+}
+
 int64_t product(ArrayRef<int64_t> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{1},
                          std::multiplies());

@@ -1,0 +1,78 @@
+/* rp's C API. As in MLIR's, an error is a diagnostic in the context, which
+ * mlirContextAttachDiagnosticHandler receives, and the call returns a null
+ * object or a failure. */
+
+#ifndef RP_CAPI_RP_H
+#define RP_CAPI_RP_H
+
+#include "mlir-c/IR.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+MLIR_DECLARE_CAPI_DIALECT_REGISTRATION(RP, rp);
+MLIR_DECLARE_CAPI_DIALECT_REGISTRATION(LRP, lrp);
+
+/** Adds `rp`, `lrp` and the upstream dialects that they are lowered through. */
+MLIR_CAPI_EXPORTED void rpRegisterDialects(MlirDialectRegistry registry);
+/** Registers rp's passes and `rp-to-llvm-pipeline`. */
+MLIR_CAPI_EXPORTED void rpRegisterPasses(void);
+
+/** The device whose meaning an imported precision tag takes. */
+typedef enum RpPrecisionModel {
+  RpPrecisionModelCPU,
+  RpPrecisionModelTPU,
+  RpPrecisionModelGPU
+} RpPrecisionModel;
+
+/** Reads `rp`, StableHLO or HLO text. `name` stands for it in diagnostics. The
+ * caller owns the module, which is null after an error. */
+MLIR_CAPI_EXPORTED MlirModule rpModuleCreateImport(MlirContext context,
+                                                   MlirStringRef text,
+                                                   MlirStringRef name,
+                                                   RpPrecisionModel model);
+
+/** rp-run's flags of these names. What is zero or empty is not given. */
+typedef struct RpCompileOptions {
+  MlirStringRef entry, round, roundAt, accumulate, cpu;
+  uint64_t seed;
+} RpCompileOptions;
+
+/** A function that is compiled into this process. Its context must outlive it.
+ */
+typedef struct RpExecutable {
+  void *ptr;
+} RpExecutable;
+
+/** Compiles a copy of `module`. `options` may be NULL. */
+MLIR_CAPI_EXPORTED RpExecutable
+rpExecutableCreate(MlirModule module, const RpCompileOptions *options);
+MLIR_CAPI_EXPORTED void rpExecutableDestroy(RpExecutable executable);
+static inline bool rpExecutableIsNull(RpExecutable executable) {
+  return !executable.ptr;
+}
+
+/** The function's type, on tensors. */
+MLIR_CAPI_EXPORTED MlirType rpExecutableGetType(RpExecutable executable);
+
+/** A row-major tensor. An element narrower than a byte takes a whole one. */
+typedef struct RpBuffer {
+  void *data;
+  size_t bytes;
+} RpBuffer;
+
+/** Calls the function, which only reads `inputs`. Results overlap nothing.
+ * Fails if a count, a size or an alignment is wrong, or if one of the program's
+ * checks does. One executable takes one call at a time. */
+MLIR_CAPI_EXPORTED MlirLogicalResult rpExecutableRun(RpExecutable executable,
+                                                     intptr_t numInputs,
+                                                     const RpBuffer *inputs,
+                                                     intptr_t numResults,
+                                                     const RpBuffer *results);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* RP_CAPI_RP_H */

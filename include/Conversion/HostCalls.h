@@ -1,0 +1,44 @@
+#ifndef RP_CONVERSION_HOSTCALLS_H
+#define RP_CONVERSION_HOSTCALLS_H
+
+#include "mlir/IR/BuiltinAttributes.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Location.h"
+
+// Generated code leaves checks and collectives to whoever runs it. It calls a
+// function with three i64: the call's number and the addresses of two buffers.
+// An attribute of the module describes the call of each number.
+namespace rp {
+
+/// The buffers are the check's operands. An entry lists the target's name, the
+/// operands' type and the location.
+constexpr llvm::StringLiteral checkFunctionName = "rp_check";
+constexpr llvm::StringLiteral checksAttrName = "rp.checks";
+
+/// The buffers are one operand and its result. An entry is a `CollectiveCall`.
+constexpr llvm::StringLiteral collectiveFunctionName = "rp_collective";
+constexpr llvm::StringLiteral collectivesAttrName = "rp.collectives";
+
+/// `void combine(first, second, count, result)` applies the region of an
+/// `all_reduce` to this many pairs. `count` points to an i64 that gives
+/// stochastic roundings fresh bits.
+constexpr int64_t combinedElements = 2048;
+
+struct CollectiveCall {
+  enum class Kind { ReplicaId, AllReduce, AllGather };
+
+  static CollectiveCall decode(mlir::Attribute entry);
+  mlir::Attribute encode() const;
+
+  Kind kind;
+  mlir::Location loc;
+  mlir::RankedTensorType input, result;
+  mlir::DenseIntElementsAttr groups;
+  /// The dimension of an `all_gather`; the function of an `all_reduce`.
+  int64_t dim = 0;
+  llvm::StringRef combiner;
+};
+
+} // namespace rp
+
+#endif // RP_CONVERSION_HOSTCALLS_H

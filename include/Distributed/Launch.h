@@ -1,0 +1,15 @@
+#ifndef RP_DISTRIBUTED_LAUNCH_H
+#define RP_DISTRIBUTED_LAUNCH_H
+
+#include "Execution/World.h"
+
+namespace rp {
+
+/// The ranks that `mpirun` started, or else this process alone, in which case
+/// MPI is never initialized. Ranks that share cores get a share of threads
+/// each.
+llvm::Expected<std::unique_ptr<World>> joinWorld();
+
+} // namespace rp
+
+#endif // RP_DISTRIBUTED_LAUNCH_H

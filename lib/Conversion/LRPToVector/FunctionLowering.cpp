@@ -1,0 +1,306 @@
+#include "FunctionLowering.h"
+
+#include "Conversion/HostCalls.h"
+#include "Dialect/RP/Collectives.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
+
+namespace rp {
+namespace {
+
+/// The function is as `--lrp-assign-buffers` leaves one.
+bool hasOnlyTwins(func::FuncOp function) {
+  auto isPlain = [](Type type) {
+    auto buffer = dyn_cast<MemRefType>(type);
+    return buffer && buffer.hasStaticShape() &&
+           buffer.getLayout().isIdentity() &&
+           isElement(buffer.getElementType());
+  };
+  WalkResult walked =
+      function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
+        if (isa<lrp::TwinOp>(op))
+          return WalkResult::skip();
+        auto view = dyn_cast<memref::ViewOp>(op);
+        return WalkResult(success(
+            view ? isPlain(view.getType()) &&
+                       matchPattern(view.getByteShift(), m_Constant())
+                 : isa<arith::ConstantOp, memref::GetGlobalOp, func::ReturnOp>(
+                       op) ||
+                       isa_and_present<lrp::LRPDialect>(op->getDialect())));
+      });
+  return !walked.wasInterrupted() && function.getNumResults() == 0 &&
+         llvm::all_of(function.getArgumentTypes(), isPlain);
+}
+
+class FunctionLowering {
+public:
+  FunctionLowering(func::FuncOp function, Lowering &lowering,
+                   KernelCache &kernels, HostCalls &hostCalls)
+      : function(function), lowering(lowering), kernels(kernels),
+        hostCalls(hostCalls), b(function.getLoc(), function.front()) {}
+
+  /// Other ops go on using the buffers as they are.
+  LogicalResult runAmongOthers() { return lowerRegions(function); }
+
+  LogicalResult runAlone() {
+    isAlone = true;
+    Block &entry = function.front();
+    unsigned count = entry.getNumArguments();
+    for (unsigned number = 0; number < count; ++number) {
+      Value argument = entry.getArgument(number);
+      flat.map(argument, entry.addArgument(storageFor(argument.getType()),
+                                           argument.getLoc()));
+      if (function.getArgAttr(number, lrp::arenaAttrName)) {
+        arena = entry.getArguments().back();
+        workspaceStart = static_cast<int64_t>(
+            llvm::alignTo(countOf(arena), lrp::bufferAlignment));
+      }
+    }
+    bool hadArena = static_cast<bool>(arena);
+    if (failed(lowerRegions(function)))
+      return failure();
+    for (Operation *op : llvm::reverse(replaced))
+      op->erase();
+    entry.eraseArguments(0, count);
+
+    // Kernels' workspaces come after the temporaries, and so the arena grows.
+    SmallVector<DictionaryAttr> roles;
+    function.getAllArgAttrs(roles);
+    if (workspaceBytes)
+      arena.setType(storageFor(b.getI8Type(), workspaceStart + workspaceBytes));
+    if (arena && !hadArena)
+      roles.push_back(b.getDictionaryAttr(
+          b.getNamedAttr(lrp::arenaAttrName, b.getUnitAttr())));
+    function.setFunctionType(b.getFunctionType(entry.getArgumentTypes(), {}));
+    function.setAllArgAttrs(roles);
+    return success();
+  }
+
+private:
+  Value viewOf(Value bytes, int64_t offset, MemRefType type) {
+    return memref::ViewOp::create(b, type, bytes,
+                                  b.constant(b.getIndexAttr(offset)).value(),
+                                  ValueRange());
+  }
+
+  Value storageOf(Value buffer) {
+    if (Value known = flat.lookupOrNull(buffer))
+      return known;
+    int64_t count = countOf(buffer);
+    Value row = memref::ReinterpretCastOp::create(
+        b, MemRefType::get({count}, elementOf(buffer)), buffer, /*offset=*/0,
+        ArrayRef(count), ArrayRef<int64_t>{1});
+    // Upstream has no bitcast of a memref, but in LLVM the two are one pointer.
+    Type storage = storageFor(buffer.getType());
+    return row.getType() == storage
+               ? row
+               : UnrealizedConversionCastOp::create(b, storage, row)
+                     .getResult(0);
+  }
+
+  Value workspaceOf(MemRefType type) {
+    if (!isAlone)
+      return memref::AllocOp::create(b, type);
+    if (!arena)
+      arena = function.front().addArgument(storageFor(b.getI8Type(), 0),
+                                           function.getLoc());
+    workspaceBytes = std::max(workspaceBytes, totalBytes(type));
+    return viewOf(arena, workspaceStart, type);
+  }
+
+  Num selectorOf(Operation *op) {
+    return Buffer{storageOf(op->getOperand(0)), elementOf(op->getOperand(0))}
+        .load(b, 0)
+        .value;
+  }
+
+  LogicalResult lowerRegions(Operation *parent) {
+    OpBuilder::InsertionGuard guard(b);
+    for (Region &region : parent->getRegions())
+      for (Operation &op : llvm::make_early_inc_range(region.getOps())) {
+        b.setLoc(op.getLoc());
+        b.setInsertionPoint(&op);
+        if (failed(lower(&op)))
+          return failure();
+      }
+    return success();
+  }
+
+  /// Moves the ops of a loop's or a branch's region to where code is emitted.
+  void splice(Region &region) {
+    Block &block = region.front();
+    b.getInsertionBlock()->getOperations().splice(
+        b.getInsertionPoint(), block.getOperations(), block.begin(),
+        block.getTerminator()->getIterator());
+  }
+
+  LogicalResult lower(Operation *op) {
+    if (auto twin = dyn_cast<lrp::TwinOp>(op)) {
+      if (failed(lowerTwin(twin)))
+        return failure();
+      op->erase();
+      return success();
+    }
+    if (isa_and_present<RPDialect>(op->getDialect()))
+      return op->emitOpError("is on tensors; run --rp-to-lrp first");
+    if (failed(lowerRegions(op)))
+      return failure();
+    b.setLoc(op->getLoc());
+    if (isa<lrp::WhileOp, lrp::IfOp, lrp::CaseOp>(op)) {
+      lowerFlow(op);
+      op->erase();
+    } else if (isAlone && isa<memref::ViewOp, memref::GetGlobalOp>(op)) {
+      flatten(op);
+    }
+    return success();
+  }
+
+  void flatten(Operation *op) {
+    Value buffer = op->getResult(0);
+    if (auto view = dyn_cast<memref::ViewOp>(op)) {
+      APInt offset;
+      matchPattern(view.getByteShift(), m_ConstantInt(&offset));
+      flat.map(buffer,
+               viewOf(storageOf(view.getSource()), offset.getSExtValue(),
+                      storageFor(view.getType())));
+      replaced.push_back(op);
+      return;
+    }
+    auto global = globals.lookupNearestSymbolFrom<memref::GlobalOp>(
+        op, cast<memref::GetGlobalOp>(op).getNameAttr());
+    if (auto values = dyn_cast_if_present<DenseElementsAttr>(
+            global.getConstantInitValue());
+        values && isElement(values.getElementType())) {
+      flat.map(buffer, lowering.getConstant(b, values).memref);
+      replaced.push_back(op);
+    }
+  }
+
+  LogicalResult lowerTwin(lrp::TwinOp twin) {
+    if (auto check = dyn_cast<lrp::CustomCallOp>(*twin)) {
+      callHost(checkFunctionName, hostCalls.checks,
+               b.getArrayAttr(
+                   {check.getCallTargetNameAttr(),
+                    TypeAttr::get(tensorLike(check.getOperand(0).getType())),
+                    LocationAttr(check.getLoc())}),
+               check.getBuffers());
+      return success();
+    }
+    if (isa<lrp::AllReduceOp, lrp::AllGatherOp, lrp::ReplicaIdOp>(twin))
+      return lowerCollective(twin);
+
+    SetVector<Value> buffers(llvm::from_range, twin->getOperands());
+    Kernel *kernel = kernels.get(twin, buffers.getArrayRef());
+    if (!kernel)
+      return failure();
+    auto operands = llvm::map_to_vector(
+        buffers, [&](Value buffer) { return storageOf(buffer); });
+    if (kernel->workspaceWords)
+      operands.push_back(
+          workspaceOf(storageFor(b.getI32Type(), kernel->workspaceWords)));
+    for (const Kernel::Step &step : kernel->steps) {
+      SmallVector<Value> all(operands);
+      if (step.argument)
+        all.push_back(b.integer(*step.argument).value());
+      func::CallOp::create(b, step.function, all);
+    }
+    return success();
+  }
+
+  void callHost(StringRef callee, SmallVectorImpl<Attribute> &table,
+                Attribute entry, ValueRange buffers) {
+    SmallVector<Value> operands{b.integer(std::ssize(table)).value()};
+    for (Value buffer : buffers) {
+      Value address =
+          memref::ExtractAlignedPointerAsIndexOp::create(b, storageOf(buffer));
+      operands.push_back(
+          arith::IndexCastOp::create(b, b.getI64Type(), address));
+    }
+    func::CallOp::create(b, callee, TypeRange(), operands);
+    table.push_back(entry);
+  }
+
+  LogicalResult lowerCollective(lrp::TwinOp twin) {
+    using enum CollectiveCall::Kind;
+    CollectiveCall call{
+        ReplicaId, twin.getLoc(), {}, {}, encodeGroups(b.getContext(), {})};
+    if (auto gather = dyn_cast<lrp::AllGatherOp>(*twin)) {
+      call.kind = AllGather;
+      call.groups = gather.getReplicaGroups();
+      call.dim = static_cast<int64_t>(gather.getAllGatherDim());
+    } else if (auto reduce = dyn_cast<lrp::AllReduceOp>(*twin)) {
+      func::FuncOp combiner = kernels.getCombiner(reduce);
+      if (!combiner)
+        return failure();
+      call.kind = AllReduce;
+      call.groups = reduce.getReplicaGroups();
+      call.combiner = combiner.getName();
+    }
+    for (auto [input, output] :
+         llvm::zip(twin->getOperands(), twin.getOutputs())) {
+      call.input = tensorLike(input.getType());
+      call.result = tensorLike(output.getType());
+      callHost(collectiveFunctionName, hostCalls.collectives, call.encode(),
+               {input, output});
+    }
+    return success();
+  }
+
+  void lowerFlow(Operation *op) {
+    if (auto loop = dyn_cast<lrp::WhileOp>(op)) {
+      auto lowered = scf::WhileOp::create(b, TypeRange(), ValueRange());
+      b.createBlock(&lowered.getBefore());
+      splice(loop.getCond());
+      scf::ConditionOp::create(b, selectorOf(loop).value(), ValueRange());
+      b.createBlock(&lowered.getAfter());
+      splice(loop.getBody());
+      scf::YieldOp::create(b);
+      return;
+    }
+    Num selector = selectorOf(op);
+    lowerChoice(op->getRegions(), [&](int64_t number) {
+      return isa<lrp::IfOp>(op) ? selector : selector == number;
+    });
+  }
+
+  /// Runs the first region whose number passes `test`, or else the last.
+  Nums lowerChoice(MutableArrayRef<Region> regions,
+                   function_ref<Num(int64_t)> test, int64_t number = 0) {
+    auto take = [&] {
+      splice(regions[number]);
+      return Nums();
+    };
+    return number + 1 == std::ssize(regions)
+               ? take()
+               : b.branch(test(number), take, [&] {
+                   return lowerChoice(regions, test, number + 1);
+                 });
+  }
+
+  func::FuncOp function;
+  Lowering &lowering;
+  KernelCache &kernels;
+  HostCalls &hostCalls;
+  Emitter b;
+  bool isAlone = false;
+  /// Each buffer's flat storage, and the ops whose buffers have one.
+  IRMapping flat;
+  SmallVector<Operation *> replaced;
+  SymbolTableCollection globals;
+  Value arena;
+  int64_t workspaceStart = 0, workspaceBytes = 0;
+};
+
+} // namespace
+
+LogicalResult lowerFunction(func::FuncOp function, bool isCalled,
+                            Lowering &lowering, KernelCache &kernels,
+                            HostCalls &hostCalls) {
+  bool isAlone = !isCalled && hasOnlyTwins(function);
+  FunctionLowering lowered(function, lowering, kernels, hostCalls);
+  return isAlone ? lowered.runAlone() : lowered.runAmongOthers();
+}
+
+} // namespace rp

@@ -1,0 +1,45 @@
+#ifndef RP_LIB_CONVERSION_RPTOLRP_BUFFERIZER_H
+#define RP_LIB_CONVERSION_RPTOLRP_BUFFERIZER_H
+
+#include "Dialect/LRP/LRPOps.h"
+
+namespace rp {
+
+MemRefType bufferTypeFor(Type tensor);
+
+/// Builds the twins of `rp` ops. Every result gets a buffer of its own, and
+/// control flow copies wherever it passes one on. A subclass knows where the
+/// other tensors are.
+class Bufferizer {
+public:
+  explicit Bufferizer(MLIRContext *context)
+      : b(UnknownLoc::get(context), context) {}
+  virtual ~Bufferizer() = default;
+
+  /// Appends the work of `from` to `to`. `from` finds its arguments in
+  /// `arguments` and leaves what it returns in `results`.
+  LogicalResult convert(Block &from, Block &to, ValueRange arguments,
+                        ValueRange results);
+
+protected:
+  /// Builds the op's twin, and returns the buffers of its results.
+  FailureOr<SmallVector<Value>> convert(Operation *op);
+
+  /// A row-major buffer that holds `tensor`.
+  virtual Value bufferOf(Value tensor) = 0;
+  virtual Value allocate(MemRefType type) = 0;
+  /// Appends the work of all of `from` but its terminator.
+  virtual LogicalResult convertBody(Block &from, ValueRange arguments) = 0;
+
+  ImplicitLocOpBuilder b;
+
+private:
+  SmallVector<Value> buffersOf(ValueRange tensors);
+  void copy(Value source, Value target);
+  LogicalResult convertRegion(Region &from, Region &to, ValueRange arguments,
+                              ValueRange results);
+};
+
+} // namespace rp
+
+#endif // RP_LIB_CONVERSION_RPTOLRP_BUFFERIZER_H

@@ -1,0 +1,80 @@
+#include "Mpi.h"
+
+#include "llvm/Support/WithColor.h"
+
+#include <mpi.h>
+
+using namespace llvm;
+
+namespace rp {
+namespace {
+
+/// MPI counts bytes in an int, and promises this many tags.
+constexpr int64_t maxPiece = 1 << 30, tagCount = 1 << 15;
+
+class MpiWorld : public World {
+public:
+  MpiWorld() {
+    int provided = 0, myRank = 0, ranks = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(MPI_COMM_WORLD, &myRank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    rank = myRank;
+    size = ranks;
+    isLaunched = true;
+  }
+  ~MpiWorld() override { MPI_Finalize(); }
+
+  void exchange(int64_t step, ArrayRef<Message> sends,
+                ArrayRef<Message> receives) override {
+    auto tag = static_cast<int>(step % tagCount);
+    SmallVector<MPI_Request> requests;
+    auto post = [&](ArrayRef<Message> messages, auto start, int wantedTag) {
+      for (const Message &message : messages)
+        for (int64_t done = 0; done < message.bytes; done += maxPiece)
+          require(
+              start(message.data + done,
+                    static_cast<int>(std::min(message.bytes - done, maxPiece)),
+                    MPI_BYTE, static_cast<int>(message.peer), wantedTag,
+                    MPI_COMM_WORLD, &requests.emplace_back()));
+    };
+    // Any tag is taken, so that a peer at another step is noticed, not awaited.
+    post(receives, MPI_Irecv, MPI_ANY_TAG);
+    int64_t incoming = std::ssize(requests);
+    post(sends, MPI_Isend, tag);
+    for (size_t left = requests.size(); left > 0; --left) {
+      int which = 0;
+      MPI_Status status;
+      int code = MPI_Waitany(static_cast<int>(requests.size()), requests.data(),
+                             &which, &status);
+      if (code == MPI_ERR_TRUNCATE ||
+          (code == MPI_SUCCESS && which < incoming && status.MPI_TAG != tag))
+        abort("rank " + Twine(status.MPI_SOURCE) +
+              " went another way; the members of a group must run the same "
+              "collectives in the same order");
+      require(code);
+    }
+  }
+
+private:
+  void abort(const Twine &message) const {
+    WithColor::error() << "rank " << rank << ": " << message << '\n';
+    MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+
+  void require(int code) const {
+    if (code == MPI_SUCCESS)
+      return;
+    std::array<char, MPI_MAX_ERROR_STRING> text{};
+    int length = 0;
+    MPI_Error_string(code, text.data(), &length);
+    abort(StringRef(text.data(), length));
+  }
+};
+
+} // namespace
+
+std::unique_ptr<World> createMpiWorld() { return std::make_unique<MpiWorld>(); }
+
+} // namespace rp

@@ -1,0 +1,13 @@
+#ifndef RP_LIB_DISTRIBUTED_MPI_H
+#define RP_LIB_DISTRIBUTED_MPI_H
+
+#include "Execution/World.h"
+
+namespace rp {
+
+/// Initializes MPI, until the world is destroyed. Only a build with MPI has it.
+std::unique_ptr<World> createMpiWorld();
+
+} // namespace rp
+
+#endif // RP_LIB_DISTRIBUTED_MPI_H

@@ -1,0 +1,24 @@
+# The module is built when the chosen Python has nanobind, as pip's and the one in .venv do.
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_package(nanobind CONFIG QUIET)
+endif()
+if(NOT nanobind_FOUND)
+  return()
+endif()
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE Native.cpp)
+target_link_libraries(_native PRIVATE RPImport RPStudy)
+set_target_properties(_native PROPERTIES RP_THROWS ON)
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+install(TARGETS _native DESTINATION rp_mlir COMPONENT wheel EXCLUDE_FROM_ALL)
+
+# With the package's files linked beside the module, `build/python` can be imported from.
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY rp_mlir)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} rp_mlir/*.py)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/rp_mlir)
+foreach(source ${sources})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${CMAKE_CURRENT_BINARY_DIR}/${source} SYMBOLIC)
+endforeach()

@@ -1,0 +1,215 @@
+// The compiled half of `rp_mlir`. Arrays cross as plain bytes; the Python half
+// knows their frameworks and element types.
+
+#include "Execution/Executable.h"
+#include "Import/Import.h"
+#include "Study/Reports.h"
+#include "Support/Diagnostics.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
+#include "llvm/Support/ThreadPool.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <mutex>
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace rp;
+
+namespace {
+
+using Text = std::optional<std::string>;
+using Input =
+    nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Output = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
+/// Each tensor's shape and element type.
+using Signature = std::vector<std::pair<std::vector<int64_t>, std::string>>;
+
+struct Error : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+Signature signatureOf(TypeRange types) {
+  Signature signature;
+  for (Type type : types)
+    signature.emplace_back(
+        cast<ShapedType>(type).getShape().vec(),
+        llvm::formatv("{0}", cast<ShapedType>(type).getElementType()));
+  return signature;
+}
+
+/// A program in a context of its own, which is either compiled or studied.
+class Program {
+public:
+  Program(const std::string &text, const std::string &name, std::string entry,
+          PrecisionModel model, std::optional<int> threads)
+      : entry(std::move(entry)), threads(threads) {
+    static auto *pool = new llvm::DefaultThreadPool;
+    context.setThreadPool(*pool);
+    context.printOpOnDiagnostic(false);
+    context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
+      messages += describe(diagnostic) + '\n';
+    });
+    DialectRegistry registry;
+    registerDialects(registry);
+    context.appendDialectRegistry(registry);
+    if (threads)
+      require(checkThreadCount(*threads));
+    withoutGil([&] {
+      module = importProgram(text, name, &context, model);
+      require(success(static_cast<bool>(module)));
+      type = valueOf(selectEntry(*module, this->entry));
+    });
+  }
+
+  Signature inputs() const { return signatureOf(type.getInputs()); }
+  Signature results() const { return signatureOf(type.getResults()); }
+
+  void compile(Text round, Text sites, Text accumulate, uint64_t seed,
+               bool optimize) {
+    withoutGil([&] {
+      require(applyRoundings(*module, {std::move(round), std::move(sites),
+                                       std::move(accumulate)}));
+      executable = Executable::compile(*module, entry,
+                                       {.seed = seed, .optimize = optimize});
+      require(success(executable != nullptr));
+    });
+  }
+
+  std::vector<Output> run(const std::vector<Input> &arguments) {
+    SmallVector<Array> arrays;
+    withoutGil([&] {
+      arrays = valueOf(executable->allocateResults());
+      require(executable->run(view(arguments), viewsOf(arrays)));
+    });
+    std::vector<Output> outputs;
+    for (const Array &array : arrays)
+      outputs.push_back(
+          Output(array.data, {static_cast<size_t>(array.bytes())},
+                 nb::capsule(new Array(array), [](void *owner) noexcept {
+                   delete static_cast<Array *>(owner);
+                 })));
+    return outputs;
+  }
+
+  /// The study's reports by their kinds, and the program that a search found.
+  std::map<std::string, std::string>
+  sweep(const std::vector<Input> &arguments, const std::string &title,
+        std::vector<int> exponentBits, std::vector<int> mantissaBits,
+        const std::vector<std::string> &formats, std::string sites,
+        double tolerance, const Text &sensitivity, const std::string &profile,
+        bool search, const Text &accumulate, uint64_t seed) {
+    std::map<std::string, std::string> reports;
+    std::optional<nb::python_error> interruption;
+    withoutGil([&] {
+      StudyOptions options{entry, std::move(sites), std::move(exponentBits),
+                           std::move(mantissaBits)};
+      for (const std::string &name : formats)
+        require(Format::parse(name).moveInto(options.formats.emplace_back()));
+      if (sensitivity)
+        require(Format::parse(*sensitivity).moveInto(options.sensitivity));
+      require(Format::parse(profile).moveInto(options.profile));
+      options.tolerance = tolerance;
+      options.search = search;
+      options.accumulate = accumulate.value_or("");
+      options.pipeline.seed = seed;
+      options.proceed = [&](StringRef, int64_t, int64_t) {
+        nb::gil_scoped_acquire acquired;
+        if (!interruption && PyErr_CheckSignals() != 0)
+          interruption.emplace();
+        return !interruption;
+      };
+      StudyResults study = valueOf(runStudy(*module, view(arguments), options));
+      llvm::raw_string_ostream text(reports["text"]), json(reports["json"]),
+          html(reports["html"]);
+      printText(text, study, /*colors=*/false);
+      printJson(json, study, title);
+      printHtml(html, study, title);
+      if (study.search)
+        reports["program"] = study.search->program;
+    });
+    if (interruption)
+      throw nb::python_error(*interruption);
+    for (auto &[kind, text] : reports)
+      text = asUtf8(text);
+    return reports;
+  }
+
+private:
+  static std::string asUtf8(StringRef text) {
+    return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
+  }
+
+  /// Calls share the arena and the messages, so they take turns.
+  void withoutGil(function_ref<void()> work) {
+    nb::gil_scoped_release released;
+    std::scoped_lock turn(mutex);
+    llvm::scope_exit restore(
+        [usual = getThreadCount()] { setThreadCount(usual); });
+    setThreadCount(threads.value_or(getThreadCount()));
+    work();
+  }
+
+  void require(LogicalResult result) {
+    if (failed(result))
+      throw Error(asUtf8(StringRef(std::exchange(messages, "")).rtrim()));
+  }
+  void require(llvm::Error error) {
+    require(report(&context, std::move(error)));
+  }
+  template <typename T>
+  T valueOf(FailureOr<T> result) {
+    require(result);
+    return std::move(*result);
+  }
+
+  SmallVector<ArrayView> view(const std::vector<Input> &arguments) {
+    auto bytes = llvm::map_to_vector(arguments, [](const Input &argument) {
+      return MutableArrayRef(
+          reinterpret_cast<char *>(const_cast<uint8_t *>(argument.data())),
+          argument.size());
+    });
+    SmallVector<ArrayView> views;
+    require(viewBytes(type.getInputs(), bytes).moveInto(views));
+    return views;
+  }
+
+  std::string entry, messages;
+  std::optional<int> threads;
+  std::mutex mutex;
+  MLIRContext context{MLIRContext::Threading::DISABLED};
+  OwningOpRef<ModuleOp> module;
+  FunctionType type;
+  std::unique_ptr<Executable> executable;
+};
+
+} // namespace
+
+NB_MODULE(_native, m) {
+  [[maybe_unused]] nb::exception<Error> error(m, "Error");
+  nb::enum_<PrecisionModel>(m, "PrecisionModel")
+      .value("cpu", PrecisionModel::CPU)
+      .value("tpu", PrecisionModel::TPU)
+      .value("gpu", PrecisionModel::GPU);
+  nb::class_<Program>(m, "Program")
+      .def(nb::init<const std::string &, const std::string &, std::string,
+                    PrecisionModel, std::optional<int>>(),
+           "text"_a, "name"_a, "entry"_a, "model"_a, "threads"_a.none())
+      .def_prop_ro("inputs", &Program::inputs)
+      .def_prop_ro("results", &Program::results)
+      .def("compile", &Program::compile, "round"_a.none(), "sites"_a.none(),
+           "accumulate"_a.none(), "seed"_a, "optimize"_a)
+      .def("run", &Program::run)
+      .def("sweep", &Program::sweep, "arguments"_a, "title"_a,
+           "exponent_bits"_a, "mantissa_bits"_a, "formats"_a, "sites"_a,
+           "tolerance"_a, "sensitivity"_a.none(), "profile"_a, "search"_a,
+           "accumulate"_a.none(), "seed"_a);
+}

@@ -1,0 +1,99 @@
+#include "CAPI/RP.h"
+#include "mlir-c/Diagnostics.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <utility>
+
+namespace {
+
+MlirStringRef ref(const char *text) {
+  return mlirStringRefCreateFromCString(text);
+}
+
+class CAPI : public testing::Test {
+protected:
+  void SetUp() override {
+    mlirContextAttachDiagnosticHandler(
+        context,
+        [](MlirDiagnostic diagnostic, void *log) {
+          mlirDiagnosticPrint(
+              diagnostic,
+              [](MlirStringRef text, void *log) {
+                static_cast<std::string *>(log)->append(text.data, text.length);
+              },
+              log);
+          return mlirLogicalResultSuccess();
+        },
+        &errors, nullptr);
+    module = rpModuleCreateImport(context, ref(R"(
+      func.func @main(%x: tensor<1xf32>) -> tensor<f32> {
+        %0 = stablehlo.dot %x, %x : (tensor<1xf32>, tensor<1xf32>) -> tensor<f32>
+        return %0 : tensor<f32>
+      })"),
+                                  ref("dot.mlir"), RpPrecisionModelTPU);
+    ASSERT_FALSE(mlirModuleIsNull(module)) << errors;
+  }
+  void TearDown() override {
+    rpExecutableDestroy(executable);
+    mlirModuleDestroy(module);
+    mlirContextDestroy(context);
+  }
+
+  bool run(size_t bytes, intptr_t inputs = 1) {
+    RpBuffer input{&x, bytes}, result{&y, sizeof(y)};
+    return mlirLogicalResultIsSuccess(
+        rpExecutableRun(executable, inputs, &input, 1, &result));
+  }
+
+  MlirContext context = mlirContextCreate();
+  MlirModule module{};
+  RpExecutable executable{};
+  std::string errors;
+  float x = 257, y = 0;
+};
+
+TEST_F(CAPI, DialectHandlesLoadTheOps) {
+  mlirDialectHandleLoadDialect(mlirGetDialectHandle__lrp__(), context);
+  EXPECT_TRUE(mlirContextIsRegisteredOperation(context, ref("lrp.round")));
+  EXPECT_TRUE(mlirStringRefEqual(
+      mlirDialectHandleGetNamespace(mlirGetDialectHandle__rp__()), ref("rp")));
+}
+
+TEST_F(CAPI, AModuleCompilesMoreThanOnce) {
+  RpCompileOptions options{.round = ref("e5m2")};
+  executable = rpExecutableCreate(module, &options);
+  ASSERT_TRUE(run(sizeof(x))) << errors;
+  EXPECT_EQ(y, HUGE_VALF);
+  rpExecutableDestroy(executable);
+
+  // A TPU's dot rounds 257 to bf16's 256.
+  executable = rpExecutableCreate(module, nullptr);
+  ASSERT_TRUE(run(sizeof(x))) << errors;
+  EXPECT_EQ(y, 256 * 256);
+  EXPECT_TRUE(mlirTypeEqual(
+      rpExecutableGetType(executable),
+      mlirTypeParseGet(context, ref("(tensor<1xf32>) -> tensor<f32>"))));
+}
+
+TEST_F(CAPI, WrongBuffersAreRefused) {
+  executable = rpExecutableCreate(module, nullptr);
+  EXPECT_FALSE(run(2));
+  EXPECT_EQ(std::exchange(errors, ""),
+            "array 0 has 2 bytes, but a tensor<1xf32> has 4");
+  EXPECT_FALSE(run(sizeof(x), 0));
+  EXPECT_EQ(errors, "expected 1 arrays, but found 0");
+}
+
+TEST_F(CAPI, ErrorsAreDiagnostics) {
+  RpCompileOptions options{.entry = ref("other")};
+  EXPECT_TRUE(rpExecutableIsNull(rpExecutableCreate(module, &options)));
+  EXPECT_EQ(std::exchange(errors, ""),
+            "there is no function 'other'; the program has main");
+  EXPECT_TRUE(mlirModuleIsNull(rpModuleCreateImport(
+      context, ref(""), ref("none.mlir"), RpPrecisionModelCPU)));
+  EXPECT_EQ(errors, "none.mlir: the file is empty");
+}
+
+} // namespace
