@@ -61,7 +61,9 @@ rp_add_library(RPConversion
   Conversion/LRPToVector/Pointwise.cpp
   Conversion/LRPToVector/Reductions.cpp
   Conversion/LRPToVector/SortKernel.cpp
+  Conversion/LRPToVector/TopKernel.cpp
   Conversion/LRPToVector/Transcendental.cpp
+  Conversion/LRPToVector/TransposingLoop.cpp
   Conversion/LRPToVector/UpdateKernels.cpp
   Conversion/MathToSleef/MathToSleef.cpp
   Conversion/RPToLRP/BufferizableOps.cpp

@@ -10,6 +10,8 @@ target_link_libraries(rp-capi-tests PRIVATE RPCAPI GTest::gtest_main)
 add_library(RPEmbedExample OBJECT ../examples/embed/embed.cpp)
 target_link_libraries(RPEmbedExample PRIVATE RPExecution)
 
+add_subdirectory(fuzz)
+
 find_program(RP_LIT lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 

@@ -14,7 +14,8 @@ struct Target {
   /// The CPU that LLVM knows by this name, or with no name the host's.
   static llvm::Expected<Target> get(llvm::StringRef cpu);
 
-  std::unique_ptr<llvm::TargetMachine> createMachine() const;
+  std::unique_ptr<llvm::TargetMachine>
+  createMachine(bool optimize = true) const;
   /// Whether the host can run code for this CPU.
   bool runsOnHost() const;
   /// How many elements of this many bits one vector register holds.

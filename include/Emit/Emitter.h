@@ -185,6 +185,8 @@ inline Num fma(Num a, Num b, Num c) { return apply<math::FmaOp>(a, b, c); }
 inline Num copySign(Num magnitude, Num sign) {
   return apply<math::CopySignOp>(magnitude, sign);
 }
+/// Whether any lane is true.
+Num anyOf(Num conditions);
 Num isNan(Num x);
 inline Num isFinite(Num x) { return abs(x) < HUGE_VAL; }
 inline Num isInfinite(Num x) { return abs(x) == HUGE_VAL; }

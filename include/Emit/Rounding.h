@@ -14,8 +14,11 @@ using RandomBits = function_ref<Num()>;
 ///
 /// This is the one routine that rounds. Fields that are constants fold away the
 /// steps that their format has no use for.
+/// `otherFormats`, if given, rounds in its place unless the format is a plain
+/// `eXmY`.
 Num emitRounding(Num x, FloatType type, ArrayRef<Num> grid,
-                 RandomBits random = nullptr);
+                 RandomBits random = nullptr,
+                 function_ref<Num()> otherFormats = nullptr);
 
 /// The same for a scalar format that is known at compile time.
 Num emitRounding(Num x, FloatType type, const Format &format,

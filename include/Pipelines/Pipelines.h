@@ -12,7 +12,8 @@ struct PipelineOptions {
   std::string cpu;
   /// The seed of stochastic roundings that have none of their own.
   uint64_t seed = 0;
-  /// Without this, nothing is simplified or fused: each op is its own kernel.
+  /// Without this, nothing is simplified or fused: each op is its own kernel,
+  /// which LLVM does not optimize.
   bool optimize = true;
   /// Whether whoever runs the passes verifies the IR after each.
   bool verifyEach = false;

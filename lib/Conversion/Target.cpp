@@ -67,12 +67,12 @@ Expected<Target> Target::get(StringRef cpu) {
   return target;
 }
 
-std::unique_ptr<TargetMachine> Target::createMachine() const {
+std::unique_ptr<TargetMachine> Target::createMachine(bool optimize) const {
   TargetOptions options;
   options.AllowFPOpFusion = FPOpFusion::Strict;
   return std::unique_ptr<TargetMachine>(backendFor(triple)->createTargetMachine(
       triple, cpu, features, options, Reloc::PIC_, CodeModel::Small,
-      CodeGenOptLevel::Less));
+      optimize ? CodeGenOptLevel::Less : CodeGenOptLevel::None));
 }
 
 bool Target::runsOnHost() const {

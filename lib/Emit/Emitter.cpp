@@ -171,6 +171,14 @@ Num max(Num lhs, Num rhs) {
                        : apply<arith::MaxSIOp>(lhs, rhs);
 }
 
+Num anyOf(Num conditions) {
+  Emitter &b = conditions.emitter();
+  return conditions.isVector()
+             ? b.wrap(vector::ReductionOp::create(b, vector::CombiningKind::OR,
+                                                  conditions.value()))
+             : conditions;
+}
+
 Num isNan(Num x) {
   return compareWith<arith::CmpFPredicate, arith::CmpFOp>(
       arith::CmpFPredicate::UNO, x, x);

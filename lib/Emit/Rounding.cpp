@@ -16,7 +16,7 @@ public:
         magnitudeMask(APInt::getSignedMaxValue(width).getSExtValue()),
         infinity(magnitudeMask >> mantissaBits << mantissaBits) {}
 
-  Num emit() {
+  Num emit(function_ref<Num()> otherFormats) {
     Num largest = grid[Grid::Largest];
     Num isPlain = isMode(RoundingMode::NearestEven) &
                   (largest > grid[Grid::TinyBelow]) &
@@ -31,6 +31,8 @@ public:
     return b.choose(
         isPlain, [&] { return roundPlainly(isStatic).asFloat(); },
         [&] {
+          if (otherFormats)
+            return otherFormats();
           Num rounded = b.choose(
               isMode(RoundingMode::NearestEven),
               [&] { return roundAs(/*nearestEven=*/true); },
@@ -279,8 +281,9 @@ FloatLayout layoutOf(Type type) {
   return Format::ofType(cast<FloatType>(type).getFloatSemantics()).layout;
 }
 
-Num emitRounding(Num x, FloatType type, ArrayRef<Num> grid, RandomBits random) {
-  Num rounded = Rounder(x, grid, random).emit();
+Num emitRounding(Num x, FloatType type, ArrayRef<Num> grid, RandomBits random,
+                 function_ref<Num()> otherFormats) {
+  Num rounded = Rounder(x, grid, random).emit(otherFormats);
   // The smallest types may lack the infinity or the NaN that overflow gives.
   return type.getWidth() < 16
              ? select(isNan(x), x, emitConversion(rounded, type))

@@ -101,14 +101,16 @@ void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
 }
 
 std::unique_ptr<llvm::MemoryBuffer>
-compileShare(ModuleOp share, StringRef exportedName, const Target &target) {
+compileShare(ModuleOp share, StringRef exportedName, const Target &target,
+             const PipelineOptions &options) {
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
   std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(
       share, context, "rp", /*disableVerification=*/true);
   if (!module)
     return nullptr;
-  std::unique_ptr<llvm::TargetMachine> machine = target.createMachine();
+  std::unique_ptr<llvm::TargetMachine> machine =
+      target.createMachine(options.optimize);
   module->setTargetTriple(target.triple);
   module->setDataLayout(machine->createDataLayout());
   llvm::Function *entry = module->getFunction(entryName);
@@ -125,7 +127,8 @@ compileShare(ModuleOp share, StringRef exportedName, const Target &target) {
   } else if (entry && !entry->isDeclaration()) {
     addCaller(*entry);
   }
-  optimize(*module, *machine);
+  if (options.optimize)
+    optimize(*module, *machine);
   auto object = llvm::orc::SimpleCompiler(*machine)(*module);
   if (!object) {
     share.emitError(llvm::toString(object.takeError()));
@@ -181,7 +184,7 @@ FailureOr<Objects> generateCode(ModuleOp module, const Target &target,
   auto shares = llvm::to_vector(all->getOps<ModuleOp>());
   Objects objects(shares.size());
   if (failed(failableParallelForEachN(context, 0, shares.size(), [&](size_t i) {
-        objects[i] = compileShare(shares[i], exportedName, target);
+        objects[i] = compileShare(shares[i], exportedName, target, options);
         return success(objects[i] != nullptr);
       })))
     return failure();

@@ -162,7 +162,7 @@ LogicalResult matrixVectorToReduction(Op op, PatternRewriter &rewriter) {
 /// the number of threads.
 LogicalResult splitReduction(ReduceOp op, PatternRewriter &rewriter) {
   constexpr int64_t leastElements = 1 << 15, enoughRows = 16, rowChunk = 4096,
-                    columnChunk = 64;
+                    columnChunk = 16;
   TypedAttr identity = getReorderableIdentity(op);
   Value x = op.getOperand(0), init = op.getOperand(1);
   Dims dims(op.getDimensions());

@@ -47,6 +47,14 @@ def convolution_loss(x, w):
 
 PROGRAMS = {
     "views": (lambda x: (x.T[::-1, 2:30:3].reshape(-1, 9) + 1, x[:, ::2].T.ravel(), x[::-2, ::-7]), X),
+    "transposes": (
+        lambda x: (
+            x.transpose(0, 3, 2, 1) + 1,
+            (x * 99).astype(np.int16).transpose(1, 0, 3, 2),
+            x[0, :, 1].T * x[1, :, 0].T,
+        ),
+        normal(2, 45, 33, 64),
+    ),
     "reshapes": (lambda x: x.transpose(2, 0, 3, 1).reshape(60, -1)[:, 6:].reshape(-1, 8) * 2, IMAGE),
     "broadcasts": (lambda x: (x + x[0] - x[:, :1], x[:, None, :3] * x[None, :5, 3:6]), X),
     "pad": (lambda x: (jnp.pad(x, ((1, 2), (19, 3))), lax.pad(x, x[0, 0], ((-2, 1, 1), (3, -4, 2)))), X),
@@ -140,6 +148,11 @@ PROGRAMS = {
     "top_k": (
         lambda x: (
             lax.top_k(x, 4),
+            lax.top_k(jnp.round(x).ravel()[:70].reshape(1, 70).repeat(3, 0), 1),
+            lax.top_k(jnp.round(x * 9).astype(np.int8).reshape(1, -1), 70),
+            lax.top_k(jnp.sort(x.astype(ml_dtypes.bfloat16).ravel()), 7),
+            lax.top_k(jnp.full(99, -128, np.int8), 3),
+            lax.top_k(x > 1, 2),
             lax.top_k(jnp.round(abs(x)), 45),
             lax.top_k(x.ravel(), 1),
             lax.top_k(jnp.round(abs(x)).ravel(), 20),

@@ -10,25 +10,6 @@
 namespace rp {
 namespace {
 
-/// The tensors that are not pointwise results, and that `tensor` reads at its
-/// own positions.
-SmallVector<Value> sourcesOf(Value tensor) {
-  SetVector<Value> reached;
-  reached.insert(tensor);
-  SmallVector<Value> sources;
-  for (size_t i = 0; i < reached.size(); ++i) {
-    Operation *op = reached[i].getDefiningOp();
-    if (!op || !(isPointwise(op) || isa<ReshapeOp, MapOp>(op))) {
-      sources.push_back(reached[i]);
-      continue;
-    }
-    for (Value operand : op->getOperands())
-      if (countOf(operand) == countOf(tensor))
-        reached.insert(operand);
-  }
-  return sources;
-}
-
 int64_t lastDimOf(Value tensor) {
   for (int64_t size : llvm::reverse(shapeOf(tensor)))
     if (size != 1)
@@ -52,6 +33,23 @@ int64_t sourceRunLength(Value source) {
 }
 
 } // namespace
+
+SmallVector<Value> sourcesOf(Value tensor) {
+  SetVector<Value> reached;
+  reached.insert(tensor);
+  SmallVector<Value> sources;
+  for (size_t i = 0; i < reached.size(); ++i) {
+    Operation *op = reached[i].getDefiningOp();
+    if (!op || !(isPointwise(op) || isa<ReshapeOp, MapOp>(op))) {
+      sources.push_back(reached[i]);
+      continue;
+    }
+    for (Value operand : op->getOperands())
+      if (countOf(operand) == countOf(tensor))
+        reached.insert(operand);
+  }
+  return sources;
+}
 
 int64_t runLengthOf(Value tensor) {
   int64_t run = countOf(tensor);

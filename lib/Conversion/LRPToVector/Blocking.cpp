@@ -1,5 +1,7 @@
 #include "Blocking.h"
 
+#include <numeric>
+
 namespace rp {
 
 int64_t evenPart(int64_t total, int64_t target, int64_t multiple) {
@@ -62,9 +64,10 @@ void Blocking::forEachVector(
     b.loop(block.firstRun, block.endRun, inRun);
 }
 
-void forEachVector(Emitter &b, int64_t length, int64_t lanes,
-                   function_ref<void(const Index &)> body) {
-  Blocking whole{1, length, 1, length};
+void forEachVector(Emitter &b, int64_t count, int64_t lanes,
+                   function_ref<void(const Index &)> body, int64_t run) {
+  run = std::gcd(count, run);
+  Blocking whole{count / run, run, count / run, run};
   whole.forEachVector(whole.block(b.integer(0)), lanes,
                       [&](const Index &index, const Index &) { body(index); });
 }

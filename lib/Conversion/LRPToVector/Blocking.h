@@ -43,9 +43,10 @@ struct Blocking {
   int64_t runs, length, runsPerBlock, chunk;
 };
 
-/// Calls `body` with each vector of the positions below `length`.
-void forEachVector(Emitter &b, int64_t length, int64_t lanes,
-                   function_ref<void(const Index &)> body);
+/// Calls `body` with each vector of the positions below `count`. None crosses a
+/// multiple of `run`.
+void forEachVector(Emitter &b, int64_t count, int64_t lanes,
+                   function_ref<void(const Index &)> body, int64_t run = 0);
 
 /// The size, a multiple of `multiple`, that cuts `total` into the fewest equal
 /// parts of about `target` at most.

@@ -9,7 +9,6 @@ namespace {
 
 /// Up to this stride, one wide load and a shuffle beat a load for each lane.
 constexpr int64_t maxShuffledStride = 4;
-constexpr int64_t cacheLine = 64;
 
 Value address(Emitter &b, const Index &index) {
   return arith::IndexCastOp::create(b, b.getIndexType(), index.emit(b).value());

@@ -5,6 +5,8 @@
 
 namespace rp {
 
+constexpr int64_t cacheLine = 64;
+
 /// Tensor elements in registers, one a lane. Integers are signless, a float
 /// narrower than f32 is held exactly in an f32, and a complex number is two
 /// floats.

@@ -4,6 +4,7 @@
 #include "Emit/Rounding.h"
 #include "Pointwise.h"
 #include "Transforms/KernelKinds.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace rp {
 namespace {
@@ -33,6 +34,21 @@ void Evaluator::remember(Value tensor, const Index &index,
   known[tensor].push_back({index, value, b.getInsertionBlock()});
 }
 
+void Evaluator::prefetch(Value tensor, const Buffer &buffer,
+                         const Index &read) {
+  // The hardware's prefetcher stops at the end of each page.
+  constexpr int64_t leastStreamedBytes = 8 << 20, bytesAhead = 2048;
+  int64_t bytes = totalBytes(typeOf(tensor)),
+          width = bytesOf(elementOf(tensor));
+  int64_t distance = prefetchDistance.value_or(
+      bytes >= leastStreamedBytes ? bytesAhead / width : 0);
+  if (distance == 0 || !isa<BlockArgument>(tensor) ||
+      bytes <= lowering.target.l2CacheBytes)
+    return;
+  for (int64_t lane = 0; lane < read.laneCount(); lane += cacheLine / width)
+    buffer.prefetch(b, read.first() + (distance + lane));
+}
+
 Element Evaluator::at(Value tensor, const Index &wanted) {
   if (countOf(tensor) == 0)
     return zeroElement(b, elementOf(tensor));
@@ -45,9 +61,8 @@ Element Evaluator::at(Value tensor, const Index &wanted) {
     const Storage &place = stored->second;
     if (Index offset = index - place.first;
         isa<BlockArgument>(tensor) || offset.isWithin(place.count)) {
-      if (prefetchDistance && offset.stride() == 1 &&
-          totalBytes(typeOf(tensor)) > lowering.target.l2CacheBytes)
-        place.buffer.prefetch(b, offset.first() + prefetchDistance);
+      if (offset.stride() == 1)
+        prefetch(tensor, place.buffer, offset);
       Element value = place.buffer.load(b, offset);
       remember(tensor, index, value);
       return value;
@@ -106,7 +121,40 @@ Num Evaluator::computeRound(RoundOp op, Num x, const Index &index) {
   Nums grid;
   for (int64_t field = 0; field < Grid::NumFields; ++field)
     grid.push_back(at(op.getFormatOperand(), row + field).value);
-  return emitRounding(x, type, grid, random);
+  // The code for every mode is long, so all sites share one copy of it.
+  return emitRounding(x, type, grid, random, [&] {
+    Num bits = b.choose(
+        grid[Grid::Mode] == static_cast<int>(RoundingMode::Stochastic),
+        [&] { return random().splat(x.lanes()); },
+        [&] { return b.integer(0, 32).splat(x.lanes()); });
+    SmallVector<Value> operands{x.value(), bits.value()};
+    for (Num field : grid)
+      operands.push_back(field.value());
+    return b.wrap(func::CallOp::create(
+                      b, getRounder(ValueRange(operands).getTypes()), operands)
+                      .getResult(0));
+  });
+}
+
+func::FuncOp Evaluator::getRounder(TypeRange arguments) {
+  Type type = arguments.front();
+  auto vector = dyn_cast<VectorType>(type);
+  std::string name =
+      llvm::formatv("round_{0}x{1}", vector ? vector.getNumElements() : 1,
+                    getElementTypeOrSelf(type));
+  func::FuncOp rounder =
+      lowering.getHelper(name, arguments, [](Emitter &inner, Block &entry) {
+        auto all =
+            llvm::map_to_vector(entry.getArguments(), [&](Value argument) {
+              return inner.wrap(argument);
+            });
+        return Nums{emitRounding(all[0], cast<FloatType>(all[0].elementType()),
+                                 ArrayRef(all).drop_front(2),
+                                 [&] { return all[1]; })};
+      });
+  // Registers are then spilled around the call, and not in the loop at large.
+  rounder->setAttr("passthrough", b.getStrArrayAttr({"cold"}));
+  return rounder;
 }
 
 Num Evaluator::randomBits(Operation *op, const Index &element, Num step) {

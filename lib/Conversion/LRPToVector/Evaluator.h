@@ -52,8 +52,8 @@ public:
   Emitter &b;
   Lowering &lowering;
   /// Unless 0, reading a large input also fetches what lies this many elements
-  /// on.
-  int64_t prefetchDistance = 0;
+  /// on. By default, an input is taken to be read from its start to its end.
+  std::optional<int64_t> prefetchDistance;
 
 private:
   struct Storage {
@@ -67,9 +67,12 @@ private:
     Block *block;
   };
 
+  void prefetch(Value tensor, const Buffer &buffer, const Index &read);
   Elements compute(Operation *op, const Index &index);
   Element computePointwise(Operation *op, const Index &index);
   Num computeRound(RoundOp op, Num x, const Index &index);
+  /// The function that rounds a value, given random bits and a `Grid`'s fields.
+  func::FuncOp getRounder(TypeRange arguments);
 
   // Movement.cpp
   Element computeMove(Operation *op, const Index &index);

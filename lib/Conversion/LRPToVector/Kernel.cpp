@@ -142,6 +142,8 @@ void Kernel::addLoop(ValueRange tensors,
     run = std::gcd(run, runLengthOf(tensor));
     transposes |= contiguousStrideOf(tensor) > 1;
   }
+  if (transposes && addTransposingLoop(tensors, body, run))
+    return;
   int64_t width = lanes(),
           tasks = tasksFor(std::max(estimateOperations(), 2 * count));
   Blocking blocks = Blocking::consecutive(
@@ -219,6 +221,8 @@ LogicalResult emitKernel(Kernel &kernel) {
     emitScatterKernel(kernel, scatter);
   else if (auto pooled = dyn_cast_if_present<SelectAndScatterOp>(root))
     emitSelectAndScatterKernel(kernel, pooled);
+  else if (root && isScannedTopK(root))
+    emitTopKernel(kernel, cast<TopKOp>(root));
   else if (root)
     emitSortKernel(kernel, root);
   else if (Operation *contraction = findEpilogued(kernel))

@@ -69,8 +69,17 @@ public:
   /// Set before any step is added; every step then takes a workspace last.
   int64_t workspaceWords = 0;
   SmallVector<Step> steps;
+
+private:
+  /// `addLoop` for tensors that read large transposes; false for any other.
+  bool addTransposingLoop(ValueRange tensors,
+                          function_ref<void(Task &, const Index &)> body,
+                          int64_t run);
 };
 
+/// The tensors that are not pointwise results, and that `tensor` reads at its
+/// own positions.
+SmallVector<Value> sourcesOf(Value tensor);
 /// How many consecutive elements of `tensor` are read with constant strides.
 int64_t runLengthOf(Value tensor);
 /// The stride within `tensor` that steps through memory contiguously, or 0.
@@ -84,6 +93,9 @@ void emitUpdateKernel(Kernel &kernel, DynamicUpdateSliceOp op);
 void emitScatterKernel(Kernel &kernel, ScatterOp op);
 void emitSelectAndScatterKernel(Kernel &kernel, SelectAndScatterOp op);
 void emitSortKernel(Kernel &kernel, Operation *sortOrTopK);
+void emitTopKernel(Kernel &kernel, TopKOp op);
+/// Whether the op is a `top_k` that is better scanned for than sorted.
+bool isScannedTopK(Operation *op);
 
 /// Emits the kind of kernel that suits the work, or reports an op that none can
 /// run.

@@ -2,8 +2,6 @@
 
 #include "Transforms/KernelKinds.h"
 
-#include <numeric>
-
 namespace rp {
 namespace {
 
@@ -48,6 +46,32 @@ bool isReadAgain(Operation *op) {
   return passes > 1;
 }
 
+/// The values that are kept for each batch of rows before its last pass, which
+/// finds them again.
+SmallVector<Value> chooseStaged(Kernel &kernel, int64_t rows, int64_t batch) {
+  DenseSet<Operation *> reduced = findReduced(kernel.work);
+  SmallVector<Value> staged;
+  int64_t stagedBytes = 0;
+  for (Operation &op : kernel.work.without_terminator()) {
+    Value value = op.getResult(0);
+    if (isView(&op) || isa<ConstantOp, IotaOp>(op) ||
+        countOf(value) % rows != 0 || countOf(value) == 0)
+      continue;
+    int64_t bytes = totalBytes(typeOf(value)) / rows * batch;
+    bool isWanted =
+        countOf(value) == rows
+            ? isRowReduction(&op) || (value != kernel.results().front() &&
+                                      !llvm::all_of(op.getUsers(), isPointwise))
+            : reduced.contains(&op) && !llvm::all_equal(op.getUsers()) &&
+                  isReadAgain(&op) && stagedBytes + bytes <= maxStagedBytes;
+    if (isWanted) {
+      stagedBytes += bytes;
+      staged.push_back(value);
+    }
+  }
+  return staged;
+}
+
 } // namespace
 
 void emitLoopKernel(Kernel &kernel) {
@@ -78,7 +102,6 @@ void emitLoopKernel(Kernel &kernel) {
 
 void emitRowKernel(Kernel &kernel, int64_t rows) {
   Value root = kernel.results().front();
-  DenseSet<Operation *> reduced = findReduced(kernel.work);
   int64_t lanes = kernel.lanes(), longest = 1;
   for (Operation &op : kernel.work)
     for (Value operand : op.getOperands())
@@ -88,6 +111,7 @@ void emitRowKernel(Kernel &kernel, int64_t rows) {
   while (rows % batch != 0)
     --batch;
   int64_t batches = rows / batch;
+  SmallVector<Value> staged = chooseStaged(kernel, rows, batch);
   Blocking blocks{batches, 1,
                   llvm::divideCeilSigned(
                       batches, kernel.tasksFor(kernel.estimateOperations())),
@@ -98,41 +122,21 @@ void emitRowKernel(Kernel &kernel, int64_t rows) {
         blocks.block(task.number), 1, [&](const Index &number, const Index &) {
           auto fill = [&](Value tensor, Buffer buffer, const Index &first,
                           int64_t width) {
-            int64_t count = countOf(tensor) / batches,
-                    run = std::gcd(count, runLengthOf(tensor));
-            Blocking all{count / run, run, count / run, run};
-            all.forEachVector(
-                all.block(task.b.integer(0)), width,
-                [&](const Index &offset, const Index &) {
+            int64_t count = countOf(tensor) / batches;
+            forEachVector(
+                task.b, count, width,
+                [&](const Index &offset) {
                   buffer.store(first + offset,
                                task.values.at(tensor, number * count + offset));
-                });
+                },
+                runLengthOf(tensor));
           };
-
-          // What is computed here, before the last pass, is found again within
-          // it.
-          int64_t stagedBytes = 0;
-          for (Operation &op : kernel.work.without_terminator()) {
-            Value value = op.getResult(0);
-            int64_t count = countOf(value) / batches,
-                    bytes = count * bytesOf(elementOf(value));
-            if (isView(&op) || isa<ConstantOp, IotaOp>(op) ||
-                countOf(value) % rows != 0 || count == 0)
-              continue;
-            bool isWanted =
-                count == batch
-                    ? isRowReduction(&op) ||
-                          (value != root &&
-                           !llvm::all_of(op.getUsers(), isPointwise))
-                    : reduced.contains(&op) &&
-                          !llvm::all_equal(op.getUsers()) && isReadAgain(&op) &&
-                          stagedBytes + bytes <= maxStagedBytes;
-            if (!isWanted)
-              continue;
-            stagedBytes += bytes;
-            Buffer staged = task.allocate(elementOf(value), count);
-            fill(value, staged, 0, isRowReduction(&op) ? 1 : lanes);
-            task.values.setStorage(value, staged, number * count, count);
+          for (Value value : staged) {
+            int64_t count = countOf(value) / batches;
+            Buffer buffer = task.allocate(elementOf(value), count);
+            fill(value, buffer, 0,
+                 isRowReduction(value.getDefiningOp()) ? 1 : lanes);
+            task.values.setStorage(value, buffer, number * count, count);
           }
           fill(root, task.outputs.front(), number * (countOf(root) / batches),
                lanes);

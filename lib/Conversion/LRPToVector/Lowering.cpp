@@ -20,13 +20,16 @@ func::FuncOp Lowering::addFunction(Location loc, StringRef name,
 }
 
 func::FuncOp Lowering::getHelper(StringRef name, TypeRange arguments,
-                                 function_ref<void(Emitter &, Block &)> build) {
+                                 function_ref<Nums(Emitter &, Block &)> build) {
   func::FuncOp &helper = helpers[name];
   if (!helper) {
     helper = addFunction(UnknownLoc::get(module.getContext()), name, arguments);
     Emitter b(helper.getLoc(), helper.front());
-    build(b, helper.front());
-    func::ReturnOp::create(b);
+    auto results = llvm::map_to_vector(
+        build(b, helper.front()), [](Num result) { return result.value(); });
+    func::ReturnOp::create(b, results);
+    helper.setFunctionType(
+        b.getFunctionType(arguments, ValueRange(results).getTypes()));
   }
   return helper;
 }

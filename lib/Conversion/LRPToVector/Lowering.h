@@ -18,9 +18,10 @@ public:
   /// arguments must not overlap where they are written.
   func::FuncOp addFunction(Location loc, StringRef name, TypeRange arguments);
 
-  /// The function of this name, which `build` fills the first time.
+  /// The function of this name, which `build` fills the first time, giving what
+  /// it returns.
   func::FuncOp getHelper(StringRef name, TypeRange arguments,
-                         function_ref<void(Emitter &, Block &)> build);
+                         function_ref<Nums(Emitter &, Block &)> build);
 
   /// Read-only storage that holds `values`.
   Buffer getConstant(Emitter &b, DenseElementsAttr values);

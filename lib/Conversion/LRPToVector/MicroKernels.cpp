@@ -32,6 +32,7 @@ void callHelper(
           arguments.push_back(inner.wrap(argument));
         build(inner, entry.getArguments().take_front(buffers.size()),
               arguments);
+        return Nums();
       });
   func::CallOp::create(b, helper, operands);
 }

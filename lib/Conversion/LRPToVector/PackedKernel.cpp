@@ -202,7 +202,7 @@ private:
     int64_t lineStep = (alongDepth[side] ? product.free[side] : product.depth)
                            .innermost(side)
                            .second;
-    llvm::SaveAndRestore prefetching(
+    llvm::SaveAndRestore<std::optional<int64_t>> prefetching(
         task.values.prefetchDistance,
         product.isPatches(side) ? 0 : linesAhead * lineStep);
     auto evaluateLine =

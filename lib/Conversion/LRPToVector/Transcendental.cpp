@@ -4,8 +4,6 @@
 
 #include "Pointwise.h"
 
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
-
 #include <numbers>
 
 namespace rp {
@@ -25,13 +23,8 @@ Num polynomial(Num x, ArrayRef<double> coefficients) {
 /// `usual`, but `rare()` in the lanes of `isRare`; it runs only if there are
 /// some.
 Num except(Num usual, Num isRare, function_ref<Num()> rare) {
-  Emitter &b = usual.emitter();
-  Num any = isRare.isVector()
-                ? b.wrap(vector::ReductionOp::create(
-                      b, vector::CombiningKind::OR, isRare.value()))
-                : isRare;
-  return b.choose(
-      any, [&] { return select(isRare, rare(), usual); },
+  return usual.emitter().choose(
+      anyOf(isRare), [&] { return select(isRare, rare(), usual); },
       [&] { return usual; });
 }
 
@@ -65,6 +58,41 @@ Num tanh(Num x) {
   auto [value, exponent] = reducedExp(a + a);
   Num large = 1 - 2 / (timesPowerOfTwo(value, exponent) + 1);
   return copySign(select(a >= 0.625, large, fma(tail * square, a, a)), x);
+}
+
+Num erf(Num x) {
+  if (x.width() == 64)
+    return apply<math::ErfOp>(x);
+  // Past 4 the result is 1.
+  Num a = min(x.like(4), abs(x));
+  // The minimax fits of erf(a) / a - 1 in a^2, for a <= 0.92, and above that of
+  // log(erfc(a)) / a + 1.
+  Num small = polynomial(a * a, {0.128379150031, -0.37612496618, 0.112818469735,
+                                 -0.0267677470066, 0.0049948617782,
+                                 -0.000599953897095});
+  Num tail = polynomial(a, {-0.128652162688, -0.635135911162, -0.10626314849,
+                            0.0237853499073, -0.00365376571245,
+                            0.00032565318123, -1.15223452566e-05});
+  auto [value, exponent] = reducedExp(fma(tail, a, -a));
+  return copySign(
+      select(a > 0.92, 1 - timesPowerOfTwo(value, exponent), fma(small, a, a)),
+      x);
+}
+
+/// t e^(p(t) - a^2) with t = 2 / (2 + a). The exponent is worked out in f64,
+/// since its last bits in f32 would be many of the result's.
+Num erfc(Num x) {
+  if (x.width() == 64)
+    return apply<math::ErfcOp>(x);
+  // Past 10.1 the result is 0.
+  Num a = toFloat(min(x.like(10.1), abs(x)), 64), t = 2 / (a + 2);
+  Num fit = polynomial(t, {-1.26557177366, 1.00166437197, 0.35482380178,
+                           0.223238081323, -0.699822839055, 1.63102411632,
+                           -3.48275411148, 4.15448950374, -2.7261213048,
+                           0.946328793021, -0.137298633253});
+  Num exponent = fit - a * a, high = toFloat(exponent, 32);
+  Num tail = exp(high) * toFloat(fma(t, exponent - toFloat(high, 64), t), 32);
+  return select(x < 0, 2 - tail, tail);
 }
 
 /// e^|x| / 2, which is sinh and cosh where e^|x| itself would overflow.
@@ -190,9 +218,9 @@ Num emitTranscendental(Operation *op, Num x, Num y) {
   if (isa<RemainderOp>(op))
     return remainder(x, y);
   if (isa<ErfOp>(op))
-    return apply<math::ErfOp>(x);
+    return erf(x);
   if (isa<ErfcOp>(op))
-    return apply<math::ErfcOp>(x);
+    return erfc(x);
   return erfInv(x);
 }
 

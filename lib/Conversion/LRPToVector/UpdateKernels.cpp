@@ -86,10 +86,9 @@ void emitScatterKernel(Kernel &kernel, ScatterOp op) {
           b.when(wanted, [&] {
             Index firstUpdate = numberInUpdates.at(
                 b, linearize(window, pick(updateShape, numberDims)));
-            Blocking all{windowSize / run, run, windowSize / run, run};
-            all.forEachVector(
-                all.block(b.integer(0)), kernel.lanes(),
-                [&](const Index &offset, const Index &) {
+            forEachVector(
+                b, windowSize, kernel.lanes(),
+                [&](const Index &offset) {
                   Index target =
                       start + task.values.withinWindow(
                                   indexing, window,
@@ -104,7 +103,8 @@ void emitScatterKernel(Kernel &kernel, ScatterOp op) {
                            task.outputs,
                            task.values.apply(op.getBody(), arguments, source)))
                     output.store(target, value);
-                });
+                },
+                run);
           });
           return Elements();
         });

@@ -1,0 +1,96 @@
+// A loop whose vectors run across the lines of a transposed source would fetch
+// a cache line for each element, and those lines may all fall in one set. So it
+// goes by squares, and first copies each such source's square to the stack,
+// along the source's own lines.
+
+#include "Kernel.h"
+
+namespace rp {
+namespace {
+
+constexpr int64_t side = 32;
+
+/// The size of the dimension of `tensor` that has this stride, or 0.
+int64_t sizeAtStride(Value tensor, int64_t stride) {
+  for (auto [size, own] :
+       llvm::zip(shapeOf(tensor), stridesOf(shapeOf(tensor))))
+    if (own == stride && size > 1)
+      return size;
+  return 0;
+}
+
+} // namespace
+
+bool Kernel::addTransposingLoop(ValueRange tensors,
+                                function_ref<void(Task &, const Index &)> body,
+                                int64_t run) {
+  int64_t count = countOf(tensors.front()),
+          stride = contiguousStrideOf(tensors.front());
+  SetVector<Value> sources;
+  for (Value tensor : tensors)
+    for (Value source : sourcesOf(tensor))
+      if (isa_and_present<TransposeOp>(source.getDefiningOp()) &&
+          contiguousStrideOf(source) == stride)
+        sources.insert(source);
+  // The last square of a line overlaps the one before, so some elements are
+  // made twice, which a kernel that works in place cannot allow.
+  bool isInPlace =
+      llvm::SmallDenseSet<unsigned>(llvm::from_range, slots).size() <
+      slots.size();
+  int64_t height = sources.empty() ? 0 : sizeAtStride(sources.front(), stride);
+  if (isInPlace || height < side || run < side || stride % run != 0)
+    return false;
+
+  int64_t down = llvm::divideCeilSigned(height, side),
+          across = llvm::divideCeilSigned(run, side);
+  Dims grid{count / height / stride, stride / run, across, down};
+  int64_t squares = product(grid),
+          tasks = std::min(squares,
+                           tasksFor(std::max(estimateOperations(), 4 * count)));
+  addStep(tasks, [&](Task &task) {
+    Emitter &b = task.b;
+    auto staged = llvm::map_to_vector(sources, [&](Value source) {
+      return task.allocate(elementOf(source), side * side);
+    });
+    b.loop(task.number * squares / tasks, (task.number + 1) * squares / tasks,
+           [&](Num number) {
+             Coordinates square =
+                 delinearize(b, Index::variable(number, squares - 1), grid);
+             auto startOf = [&](const Index &tile, int64_t size) {
+               return size % side == 0
+                          ? tile * side
+                          : Index::variable(min((tile * side).emit(b),
+                                                b.integer(size - side)),
+                                            size - side);
+             };
+             Index corner =
+                 (square[0] * height + startOf(square[3], height)) * stride +
+                 square[1] * run + startOf(square[2], run);
+             auto forEachLine =
+                 [&](function_ref<void(const Index &, const Index &)> visit) {
+                   b.loop(side, [&](Num line) {
+                     forEachVector(b, side, lanes(), [&](const Index &along) {
+                       visit(Index::variable(line, side - 1), along);
+                     });
+                   });
+                 };
+             task.values.prefetchDistance = side;
+             forEachLine([&](const Index &column, const Index &rows) {
+               for (auto [source, buffer] : llvm::zip(sources, staged))
+                 buffer.store(
+                     column * side + rows,
+                     task.values.at(source, corner + rows * stride + column));
+             });
+             forEachLine([&](const Index &row, const Index &columns) {
+               Index index = corner + row * stride + columns;
+               for (auto [source, buffer] : llvm::zip(sources, staged))
+                 task.values.remember(source, index,
+                                      buffer.load(b, columns * side + row));
+               body(task, index);
+             });
+           });
+  });
+  return true;
+}
+
+} // namespace rp

@@ -1,0 +1,29 @@
+"""Writes each fuzzer's first inputs into a folder of its name, under the given one."""
+
+import re
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import safetensors.numpy
+
+corpus = {name: Path(sys.argv[1]) / name for name in ("arrays", "formats", "hlo")}
+for folder in corpus.values():
+    folder.mkdir(parents=True, exist_ok=True)
+
+for dtype in (np.float32, np.float64, ml_dtypes.bfloat16, bool):
+    w, stem = np.ones((2, 3), dtype), corpus["arrays"] / np.dtype(dtype).name
+    np.save(stem, w)
+    np.save(f"{stem}-columns", np.asfortranarray(w))
+    np.savez(stem, w, w[0, 0])
+    np.savez_compressed(f"{stem}-named", w=w)
+    safetensors.numpy.save_file({"w": w}, f"{stem}.safetensors", {"format": "np"})
+
+for text in ("e5m2+subnormals+bias=3", "f8E4M3FN+saturate+flush", "BF16+stochastic", "mxfp4+toward_zero", "nvfp4"):
+    (corpus["formats"] / text).write_text(text)
+
+for path in Path(__file__).parents[1].glob("Import/*"):
+    for number, part in enumerate(re.split(r"^#--- .*\n", path.read_text(), flags=re.M)):
+        if "ENTRY" in part:
+            (corpus["hlo"] / f"{path.stem}-{number}").write_text(re.sub(r"^ *//.*\n", "", part, flags=re.M))
