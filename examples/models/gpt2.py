@@ -15,7 +15,7 @@ NAME = "distilbert/distilgpt2"
 TEXT = Path(__file__).with_name("gettysburg.txt")
 
 
-class Logits(torch.nn.Module):
+class Logits(torch.nn.Module):  # type: ignore[misc, unused-ignore]  # Without PyTorch, mypy takes it for Any.
     def __init__(self) -> None:
         super().__init__()
         self.model = AutoModelForCausalLM.from_pretrained(NAME, attn_implementation="eager")

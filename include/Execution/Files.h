@@ -10,7 +10,8 @@ namespace rp {
 llvm::Error checkWritable(llvm::StringRef path);
 
 /// Writes a temporary file and renames it, so that an error such as a full disk
-/// leaves the old file whole. `-` is standard output.
+/// leaves the old file whole. `-` is standard output; that, a device or a pipe
+/// is written as it is.
 llvm::Error writeFile(llvm::StringRef path,
                       llvm::function_ref<void(llvm::raw_ostream &)> write);
 

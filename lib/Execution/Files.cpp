@@ -7,25 +7,37 @@
 using namespace llvm;
 
 namespace rp {
+namespace {
+
+/// A device or a pipe, which renaming a file onto would replace.
+bool isStream(StringRef path) {
+  return path == "-" ||
+         (sys::fs::exists(path) && !sys::fs::is_regular_file(path));
+}
+
+/// A link stays, and the file that it names is replaced.
+std::string resolved(StringRef path) {
+  SmallString<128> real;
+  return sys::fs::real_path(path, real) ? path.str() : std::string(real);
+}
+
+} // namespace
 
 Error checkWritable(StringRef path) {
-  if (path == "-" || path == "/dev/null")
-    return Error::success();
-  // Renaming onto a device or a pipe would replace it.
-  if (sys::fs::exists(path) && !sys::fs::is_regular_file(path))
+  if (sys::fs::is_directory(path))
     return createFileError(path,
                            createStringError("this is not a regular file"));
-  StringRef folder = sys::path::parent_path(path);
+  std::string file = resolved(path);
+  StringRef folder = sys::path::parent_path(file);
   if (std::error_code error = sys::fs::access(folder.empty() ? "." : folder,
-                                              sys::fs::AccessMode::Write))
+                                              sys::fs::AccessMode::Write);
+      error && !isStream(path))
     return createFileError(path, error);
   return Error::success();
 }
 
 Error writeFile(StringRef path, function_ref<void(raw_ostream &)> write) {
-  if (Error error = checkWritable(path))
-    return error;
-  return writeToOutput(path, [&](raw_ostream &os) -> Error {
+  auto fill = [&](raw_ostream &os) -> Error {
     write(os);
     os.flush();
     // writeToOutput itself does not look at the file's error.
@@ -35,7 +47,14 @@ Error writeFile(StringRef path, function_ref<void(raw_ostream &)> write) {
     std::error_code error = file->error();
     file->clear_error();
     return createFileError(path, error);
-  });
+  };
+  if (path == "-")
+    return fill(outs());
+  if (!isStream(path))
+    return writeToOutput(resolved(path), fill);
+  std::error_code error;
+  raw_fd_ostream stream(path, error);
+  return error ? createFileError(path, error) : fill(stream);
 }
 
 } // namespace rp

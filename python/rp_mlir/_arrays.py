@@ -50,7 +50,9 @@ def to_numpy(value: Any) -> NDArray[Any]:
         data = flat.view(sys.modules["torch"].uint8).numpy() if flat.numel() else np.empty(0, np.uint8)
         value = data.view(str(value.dtype).removeprefix("torch.")).reshape(tuple(value.shape))
     array = np.asarray(value)
-    return np.require(array, array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else None, "CA")
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    return np.require(array, requirements=["C", "A"])
 
 
 def to_bytes(values: Sequence[Any], types: Sequence[TensorType]) -> list[Bytes]:

@@ -11,6 +11,12 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
+def _is_key(dtype: Any) -> bool:
+    import jax
+
+    return jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
+
+
 class Call:
     """A call's arguments as `jax.jit` would take them."""
 
@@ -21,7 +27,7 @@ class Call:
         self.leaves: list[Any] = []
         self.types: list[jax.ShapeDtypeStruct] = []
         for leaf in self.given:
-            if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            if isinstance(leaf, jax.Array) and _is_key(leaf.dtype):
                 self.leaves.append(to_numpy(jax.random.key_data(leaf)))
                 self.types.append(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype))
                 continue
@@ -53,7 +59,7 @@ def jit(function: Callable[Parameters, Result], **options: Unpack[Options]) -> C
 
     def run(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         call = Call(arguments, keywords)
-        key = call.tree, tuple(call.types), jax.config.jax_default_matmul_precision
+        key = call.tree, tuple(call.types), jax.default_matmul_precision.value
         if key not in compiled:
             text, results = call.lower(function)
             compiled[key] = Executable(text, name_of(function), options), results
@@ -61,8 +67,7 @@ def jit(function: Callable[Parameters, Result], **options: Unpack[Options]) -> C
         outputs = iter(executable.run(call.leaves, like=call.given))
 
         def next_leaf(info: Any) -> Any:
-            is_key = jax.dtypes.issubdtype(info.dtype, jax.dtypes.prng_key)
-            return jax.random.wrap_key_data(next(outputs), dtype=info.dtype) if is_key else next(outputs)
+            return jax.random.wrap_key_data(next(outputs), dtype=info.dtype) if _is_key(info.dtype) else next(outputs)
 
         return cast(Result, jax.tree.map(next_leaf, results))
 

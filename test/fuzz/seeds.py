@@ -4,9 +4,14 @@ import re
 import sys
 from pathlib import Path
 
+import jax
 import ml_dtypes
 import numpy as np
 import safetensors.numpy
+
+sys.path += [str(Path(__file__).parents[2] / folder) for folder in ("benchmarks", "test/python")]
+
+from test_programs import PROGRAMS
 
 corpus = {name: Path(sys.argv[1]) / name for name in ("arrays", "formats", "hlo")}
 for folder in corpus.values():
@@ -27,3 +32,7 @@ for path in Path(__file__).parents[1].glob("Import/*"):
     for number, part in enumerate(re.split(r"^#--- .*\n", path.read_text(), flags=re.M)):
         if "ENTRY" in part:
             (corpus["hlo"] / f"{path.stem}-{number}").write_text(re.sub(r"^ *//.*\n", "", part, flags=re.M))
+
+jax.config.update("jax_enable_x64", True)
+for name, (function, *inputs) in PROGRAMS.items():
+    (corpus["hlo"] / name).write_text(jax.jit(function).lower(*inputs).as_text("hlo"))

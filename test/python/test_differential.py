@@ -13,10 +13,15 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tools import assert_same, run_jax
+import rp_mlir as rp
+from tools import assert_same
 
 SIZES = [1, 2, 3, 5, 8, 12, 16, 24, 33, 64, 70]
 MOST_ELEMENTS = 200_000
+
+
+def below(limit, x):
+    return lax.rem(x & 0xFFFFFF, np.int32(limit))
 
 
 class Generator:
@@ -43,29 +48,29 @@ class Generator:
         return jnp.broadcast_to(jnp.resize(self.pick(self.values), part), shape)
 
     def scalar(self):
-        return self.pick(self.values).ravel()[-1] % 41 - 5
+        return below(41, self.pick(self.values).ravel()[-1]) - 5
 
     def binary(self, x):
         op = self.pick(
-            [lax.add, lax.sub, lax.mul, lax.max, lax.bitwise_xor, lambda a, b: jnp.where(a % 3 > 0, a + 1, b)]
+            [lax.add, lax.sub, lax.mul, lax.max, lax.bitwise_xor, lambda a, b: jnp.where(below(3, a) > 0, a + 1, b)]
         )
         return op(x, self.like(x.shape))
 
     def rounding(self, x):
-        return lax.reduce_precision((x % 5000).astype(np.float32), 5, self.number(0, 8)).astype(np.int32) + x
+        return lax.reduce_precision(below(5000, x).astype(np.float32), 5, self.number(0, 8)).astype(np.int32) + x
 
     def floats(self, x):
         types = [np.float32, np.float32, np.float16, jnp.bfloat16, jnp.float8_e4m3fn, jnp.float8_e5m2]
-        y = (x % 300 - 99).astype(self.pick(types))
+        y = (below(300, x) - 99).astype(self.pick(types))
         for _ in range(self.number(1, 4)):
-            other = ((self.like(x.shape) % 41 - 20).astype(np.float32) / 7).astype(y.dtype)
+            other = ((below(41, self.like(x.shape)) - 20).astype(np.float32) / 7).astype(y.dtype)
             y = self.pick([lax.add, lax.sub, lax.mul, lax.mul, lax.div, lax.max])(y, other)
             unary = [lax.neg, lax.sqrt, lax.tanh, lax.exp, lax.log, lax.erf, lax.floor]
             y = self.pick([self.pick(unary), lambda y: y.astype(self.pick(types))])(y)
         return jnp.where(jnp.isnan(y), 1, lax.bitcast_convert_type(y.astype(np.float32), np.int32) >> 1) + x
 
     def small(self, x, dtype):
-        return (x % 9 - 4).astype(dtype)
+        return (below(9, x) - 4).astype(dtype)
 
     def float_dot(self, x):
         axis, dtype = self.axis(x), self.pick([np.float32, np.float32, jnp.bfloat16])
@@ -90,7 +95,7 @@ class Generator:
         ).astype(np.int32)  # fmt: skip
 
     def top(self, x):
-        values, places = lax.top_k(x % 50, self.number(1, min(x.shape[-1], 12)))
+        values, places = lax.top_k(below(50, x), self.number(1, min(x.shape[-1], 12)))
         return values * 1000 + places
 
     def transpose(self, x):
@@ -130,10 +135,10 @@ class Generator:
         return jnp.tensordot(x, other, (axis, 0)) if self.number(0, 1) else jnp.tensordot(other.T, x, (1, axis))
 
     def gather(self, x):
-        return jnp.take(x, self.like([self.pick(SIZES)]) % 80, self.axis(x), mode="clip")
+        return jnp.take(x, below(80, self.like([self.pick(SIZES)])), self.axis(x), mode="clip")
 
     def scatter(self, x):
-        return x.at[self.like([5]) % 20].add(self.like([5, *x.shape[1:]]))
+        return x.at[below(20, self.like([5]))].add(self.like([5, *x.shape[1:]]))
 
     def update(self, x):
         sizes = [self.number(1, size) for size in x.shape]
@@ -180,11 +185,12 @@ def test_optimization_changes_no_bit(seed):
         return generator.values[-1], generator.pick(generator.values)
 
     with jax.enable_x64(False):
-        fast = run_jax(function, *inputs)
-        plain = run_jax(function, *inputs, flags=["--optimize=false", "--threads=1"])
-        references = [plain] if inexact else [plain, jax.jit(function)(*inputs)]
+        lowered = jax.jit(function, keep_unused=True).lower(*inputs)
+        text = lowered.as_text()
+        fast, plain = rp.compile(text)(*inputs), rp.compile(text, optimize=False, threads=1)(*inputs)
+        references = [plain] if inexact else [plain, lowered.compile()(*inputs)]
         if not inexact and not all(map(np.array_equal, references[1], plain)):
-            # XLA's own optimizations are wrong for a few programs, such as 2838, so it runs these op by op.
+            # XLA's own optimizations are wrong for a few programs, so it runs these op by op.
             references[1] = function(*map(jnp.asarray, inputs))
         for reference in references:
             for got, wanted in zip(fast, reference, strict=True):

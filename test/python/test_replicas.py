@@ -47,7 +47,8 @@ def function(inputs, body, results):
     signature = f"({', '.join(map(type_of, inputs))}) -> ({types})"
     operands = ", ".join(f"%x{i}" for i in range(len(inputs)))
     op = body.replace("OPERANDS", operands)
-    return f"func.func @main({arguments}) -> ({types}) {{\n%r:{len(results)} = {op} : {signature}\nreturn {values} : {types}\n}}"
+    ops = f"%r:{len(results)} = {op} : {signature}\nreturn {values} : {types}"
+    return f"func.func @main({arguments}) -> ({types}) {{\n{ops}\n}}"
 
 
 def all_reduce(inputs, groups, region=SUM):

@@ -16,9 +16,12 @@ using namespace mlir;
 namespace {
 
 /// The file as MLIR's parser can take it, or null after an error.
-std::unique_ptr<llvm::MemoryBuffer>
-screen(std::unique_ptr<llvm::MemoryBuffer> file) {
-  if (isBytecode(*file) || file->getBuffer().trim().empty())
+std::unique_ptr<llvm::MemoryBuffer> readInput(StringRef path) {
+  std::string error;
+  std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(path, &error);
+  if (!file)
+    llvm::WithColor::error() << error << '\n';
+  if (!file || isBytecode(*file) || file->getBuffer().trim().empty())
     return file;
   std::string name = file->getBufferIdentifier().str();
   llvm::SourceMgr source;
@@ -47,25 +50,21 @@ int main(int argc, char **argv) {
     return failed(MlirOptMain(
         llvm::outs(), llvm::MemoryBuffer::getMemBuffer(""), registry, config));
 
-  std::string error;
-  std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(inputPath, &error);
-  if (input)
-    input = screen(std::move(input));
-  else
-    llvm::WithColor::error() << error << '\n';
-  // The output is held back, so that a failure leaves an old file whole.
-  std::string output;
-  llvm::raw_string_ostream os(output);
+  std::unique_ptr<llvm::MemoryBuffer> input = readInput(inputPath);
   if (!input)
     return 1;
-  bool passed = succeeded(MlirOptMain(
-      outputPath == "-" ? static_cast<raw_ostream &>(llvm::outs()) : os,
-      std::move(input), registry, config));
-  if (!passed || outputPath == "-")
-    return !passed;
-  if (llvm::Error failure = rp::writeFile(
-          outputPath, [&](raw_ostream &file) { file << output; })) {
-    llvm::WithColor::error() << llvm::toString(std::move(failure)) << '\n';
+  if (outputPath == "-")
+    return failed(
+        MlirOptMain(llvm::outs(), std::move(input), registry, config));
+
+  // The output is held back, so that a failure leaves an old file whole.
+  std::string output;
+  llvm::raw_string_ostream held(output);
+  if (failed(MlirOptMain(held, std::move(input), registry, config)))
+    return 1;
+  if (llvm::Error error =
+          rp::writeFile(outputPath, [&](raw_ostream &os) { os << output; })) {
+    llvm::WithColor::defaultErrorHandler(std::move(error));
     return 1;
   }
 }
