@@ -8,7 +8,6 @@
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
-#include "llvm/Support/ThreadPool.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -52,8 +51,6 @@ public:
   Program(const std::string &text, const std::string &name, std::string entry,
           PrecisionModel model, std::optional<int> threads)
       : entry(std::move(entry)), threads(threads) {
-    static auto *pool = new llvm::DefaultThreadPool;
-    context.setThreadPool(*pool);
     context.printOpOnDiagnostic(false);
     context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
       messages += describe(diagnostic) + '\n';
@@ -76,6 +73,7 @@ public:
   void compile(Text round, Text sites, Text accumulate, uint64_t seed,
                bool optimize) {
     withoutGil([&] {
+      auto compilers = startCompilerThreads();
       require(applyRoundings(*module, {std::move(round), std::move(sites),
                                        std::move(accumulate)}));
       executable = Executable::compile(*module, entry,
@@ -110,6 +108,7 @@ public:
     std::map<std::string, std::string> reports;
     std::optional<nb::python_error> interruption;
     withoutGil([&] {
+      auto compilers = startCompilerThreads();
       StudyOptions options{entry, std::move(sites), std::move(exponentBits),
                            std::move(mantissaBits)};
       for (const std::string &name : formats)
@@ -156,6 +155,13 @@ private:
         [usual = getThreadCount()] { setThreadCount(usual); });
     setThreadCount(threads.value_or(getThreadCount()));
     work();
+  }
+
+  /// They last as long as the result, so that idle programs hold no threads.
+  llvm::scope_exit<std::function<void()>> startCompilerThreads() {
+    context.enableMultithreading();
+    return llvm::scope_exit<std::function<void()>>(
+        [this] { context.disableMultithreading(); });
   }
 
   void require(LogicalResult result) {

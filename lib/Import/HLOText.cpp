@@ -84,7 +84,7 @@ Fields parseAttributes(Cursor &in) {
       if (in.accept(","))
         in.balanced();
       in.balanced();
-      fields[key] = in.ok() ? start.upTo(in) : StringRef();
+      fields[key] = start.upTo(in);
     }
   }
   return fields;
@@ -218,7 +218,7 @@ void Cursor::skipSpace() {
   for (rest = rest.ltrim(); rest.starts_with("//") || rest.starts_with("/*");
        rest = rest.ltrim()) {
     rest = rest[1] == '/' ? rest.substr(rest.find_first_of("\r\n"))
-                          : rest.drop_front(2).split("*/").second;
+                          : rest.substr(rest.find("*/", 2)).substr(2);
   }
 }
 

@@ -42,7 +42,8 @@ FailureOr<Operation *> rebuild(Operation *op, OperationName name,
   for (NamedAttribute attribute : llvm::to_vector(attributes))
     if (auto list = dyn_cast<DenseIntElementsAttr>(attribute.getValue());
         list && list.getType().getRank() == 1 &&
-        attribute.getName() != "value") {
+        attribute.getName() != "value" &&
+        attribute.getName() != groupsAttrName) {
       if (list.getElementType().isSignlessInteger(64))
         attributes.set(
             attribute.getName(),

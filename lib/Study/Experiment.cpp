@@ -43,6 +43,11 @@ double topAgreementOf(const ArrayView &got, const ArrayView &reference) {
          static_cast<double>(got.size());
 }
 
+/// No operand from outside can reach the site, and so neither can a format.
+bool isSealed(const Site &site) {
+  return site.op && site.op->getParentOfType<AllReduceOp>();
+}
+
 } // namespace
 
 Difference differenceOf(ArrayRef<Array> got, ArrayRef<Array> reference) {
@@ -109,7 +114,7 @@ std::unique_ptr<Experiment> Experiment::create(ModuleOp module,
   experiment->sites = std::move(*sites);
 
   OwningOpRef<ModuleOp> program =
-      experiment->rewritten([](TensorBuilder &b, size_t, Value x) {
+      experiment->rewritten([&](TensorBuilder &b, size_t site, Value x) {
         auto function = x.getParentRegion()->getParentOfType<func::FuncOp>();
         Value format = function.front().addArgument(
             RankedTensorType::get({formatOperandRows, Grid::NumFields},
@@ -118,6 +123,8 @@ std::unique_ptr<Experiment> Experiment::create(ModuleOp module,
         function.setFunctionType(b.getFunctionType(
             function.front().getArgumentTypes(), function.getResultTypes()));
         function.removeArgAttrsAttr();
+        if (isSealed(experiment->sites[site]))
+          return x;
         return b.make<RoundOp>(x, format, StringAttr(), IntegerAttr(),
                                IntegerAttr(), IntegerAttr());
       });
@@ -174,10 +181,9 @@ FailureOr<Difference> Experiment::measure(OwningOpRef<ModuleOp> program) {
 }
 
 FailureOr<Difference> Experiment::measure(const Assignment &assignment) {
-  if (llvm::any_of(assignment, [](const std::optional<Format> &format) {
-        return format && format->isBlock();
-      }))
-    return measure(programFor(assignment));
+  for (auto [site, format] : llvm::zip_equal(sites, assignment))
+    if (format && (format->isBlock() || isSealed(site)))
+      return measure(programFor(assignment));
   if (failed(runWithFormats(assignment, outputs)))
     return failure();
   return differenceOf(outputs, reference);

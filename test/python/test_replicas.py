@@ -240,6 +240,17 @@ def test_a_sweep_of_collectives_runs_on_all_replicas(tmp_path):
     assert json.loads(done.stdout)["results"][0]["error"] == pytest.approx(error, rel=1e-5)
 
 
+def test_a_sweep_reaches_the_rounding_within_an_all_reduce(tmp_path):
+    inputs = [normal(64, seed=rank) for rank in range(2)]
+    for rank, x in enumerate(inputs):
+        np.save(tmp_path / f"{rank}.npy", x)
+    flags = [f"--input={tmp_path}/{{rank}}.npy", "--formats=f16", "--round-at=existing", "--json=-"]
+    done = mpirun(2, "rp-sweep", "-", *flags, text=all_reduce(inputs[:1], [], ROUNDED))
+    exact = inputs[0] / 2 + inputs[1]
+    error = np.linalg.norm(exact.astype(np.float16) - exact) / np.linalg.norm(exact)
+    assert json.loads(done.stdout)["results"][0]["error"] == pytest.approx(error, rel=1e-5)
+
+
 def test_the_example_ranks_the_formats():
     command = [
         sys.executable,
