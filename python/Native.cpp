@@ -199,6 +199,7 @@ private:
 
 } // namespace
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares it.
 NB_MODULE(_native, m) {
   [[maybe_unused]] nb::exception<Error> error(m, "Error");
   nb::enum_<PrecisionModel>(m, "PrecisionModel")

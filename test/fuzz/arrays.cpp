@@ -5,6 +5,7 @@
 #include "Execution/Arguments.h"
 #include "mlir/IR/Builders.h"
 
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer names it.
 extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
   mlir::Builder b(quietContext());
   auto file = llvm::MemoryBuffer::getMemBuffer(

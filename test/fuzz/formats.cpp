@@ -3,6 +3,7 @@
 
 #include "Formats/Grid.h"
 
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer names it.
 extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
   llvm::Expected<rp::Format> format = rp::Format::parse({data, size});
   if (!format) {

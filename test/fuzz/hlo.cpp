@@ -5,6 +5,7 @@
 #include "Import/Import.h"
 #include "Pipelines/Pipelines.h"
 
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer names it.
 extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
   mlir::MLIRContext *context = quietContext();
   auto module = rp::importProgram({data, size}, "fuzzed.hlo", context,

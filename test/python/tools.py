@@ -27,7 +27,11 @@ NAMES = {
 
 
 def tool(name, *arguments, text=None, check=True):
-    result = subprocess.run([BIN / name, *map(str, arguments)], input=text, capture_output=True, text=True)
+    # A tool that is built with a sanitizer brings its own, and cannot take the one that Python was started with.
+    environment = {**os.environ, "LD_PRELOAD": ""}
+    result = subprocess.run(
+        [BIN / name, *map(str, arguments)], input=text, capture_output=True, text=True, env=environment
+    )
     assert not check or result.returncode == 0, f"{name} gave {result.returncode}: {result.stderr}\n{text}"
     return result
 
