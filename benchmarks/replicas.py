@@ -55,7 +55,7 @@ def main() -> int:
             mpirun(ranks, rp_run.with_name("rp-sweep"), *files, "--threads=1", *flags)
             return time.perf_counter() - start
 
-        sweeps = best_in_turns({"one": partial(sweep, 1), "two": partial(sweep, 2)}, rounds=2)
+        sweeps = best_in_turns({"one": partial(sweep, 1), "two": partial(sweep, 2)}, rounds=3)
         print(f"168 formats: {sweeps['one']:.1f} s on one rank, {sweeps['two']:.1f} s on two;", end=" ")
         print(f"one format alone: {sweep(1, '--formats=bf16'):.1f} s")
 

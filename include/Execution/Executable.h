@@ -33,10 +33,12 @@ using Observer =
 class Executable {
 public:
   /// Consumes the module's ops. Returns null after an error. Collectives run
-  /// among the ranks of `world`, which must outlive it.
+  /// among the ranks of `world`, which must outlive it. The ranks of `builders`
+  /// all compile this program now, and share the work.
   static std::unique_ptr<Executable> compile(ModuleOp module, StringRef entry,
                                              const PipelineOptions &options,
-                                             World &world = World::alone());
+                                             World &world = World::alone(),
+                                             World &builders = World::alone());
   ~Executable();
 
   FunctionType getType() const { return type; }

@@ -11,6 +11,7 @@
 #include "llvm/ExecutionEngine/Orc/CompileUtils.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/raw_sha1_ostream.h"
 
 using namespace mlir;
 
@@ -137,6 +138,36 @@ compileShare(ModuleOp share, StringRef exportedName, const Target &target,
   return std::move(*object);
 }
 
+/// `builders` if they all have the same code for the same CPU, else this
+/// process.
+FailureOr<World *> teamFor(ModuleOp module, const Target &target,
+                           World &builders) {
+  if (builders.size == 1)
+    return &builders;
+  llvm::raw_sha1_ostream hash;
+  hash << target.cpu << target.features << target.threads;
+  module.print(hash, OpPrintingFlags().assumeVerified());
+  auto hashes = builders.share(llvm::toStringRef(hash.sha1()));
+  if (failed(report(module.getContext(), hashes.takeError())))
+    return failure();
+  return llvm::all_equal(*hashes) ? &builders : &World::alone();
+}
+
+/// Adds to this rank's objects those of the others, which makes `total`.
+llvm::Error addOthers(Objects &objects, int64_t total, World &ranks) {
+  int64_t own = std::ssize(objects);
+  for (int64_t round = 0; ranks.size > 1 && round * ranks.size < total;
+       ++round) {
+    auto all = ranks.share(round < own ? objects[round]->getBuffer() : "");
+    if (!all)
+      return all.takeError();
+    for (int64_t rank = 0; rank < ranks.size; ++rank)
+      if (rank != ranks.rank && !(*all)[rank].empty())
+        objects.push_back(llvm::MemoryBuffer::getMemBufferCopy((*all)[rank]));
+  }
+  return llvm::Error::success();
+}
+
 } // namespace
 
 FailureOr<Kernels> lowerToKernels(ModuleOp module, StringRef entry,
@@ -162,7 +193,7 @@ FailureOr<Kernels> lowerToKernels(ModuleOp module, StringRef entry,
 
 FailureOr<Objects> generateCode(ModuleOp module, const Target &target,
                                 const PipelineOptions &options,
-                                StringRef exportedName) {
+                                StringRef exportedName, World &builders) {
   MLIRContext *context = module.getContext();
   DialectRegistry registry;
   registerBuiltinDialectTranslation(registry);
@@ -170,11 +201,18 @@ FailureOr<Objects> generateCode(ModuleOp module, const Target &target,
   registerOpenMPDialectTranslation(registry);
   context->appendDialectRegistry(registry);
 
-  // As nested modules, the shares go through the passes side by side.
+  FailureOr<World *> team = teamFor(module, target, builders);
+  if (failed(team))
+    return failure();
+  World &ranks = **team;
+  SmallVector<OwningOpRef<ModuleOp>> dealt =
+      dealOut(module, exportedName.empty() ? target.threads * ranks.size : 1);
+
+  // As nested modules, this rank's shares go through the passes side by side.
   OwningOpRef<ModuleOp> all = ModuleOp::create(module.getLoc());
-  for (OwningOpRef<ModuleOp> &share :
-       dealOut(module, exportedName.empty() ? target.threads : 1))
-    all->push_back(share.release());
+  for (int64_t number = ranks.rank; number < std::ssize(dealt);
+       number += ranks.size)
+    all->push_back(dealt[number].release());
   PassManager passes(context);
   passes.enableVerifier(options.verifyEach);
   addLoweringToLLVM(passes.nest<ModuleOp>(), options);
@@ -183,10 +221,13 @@ FailureOr<Objects> generateCode(ModuleOp module, const Target &target,
 
   auto shares = llvm::to_vector(all->getOps<ModuleOp>());
   Objects objects(shares.size());
-  if (failed(failableParallelForEachN(context, 0, shares.size(), [&](size_t i) {
-        objects[i] = compileShare(shares[i], exportedName, target, options);
-        return success(objects[i] != nullptr);
-      })))
+  if (failed(failableParallelForEachN(
+          context, 0, shares.size(),
+          [&](size_t i) {
+            objects[i] = compileShare(shares[i], exportedName, target, options);
+            return success(objects[i] != nullptr);
+          })) ||
+      failed(report(context, addOthers(objects, std::ssize(dealt), ranks))))
     return failure();
   return objects;
 }

@@ -2,6 +2,7 @@
 #define RP_LIB_EXECUTION_CODEGEN_H
 
 #include "Conversion/Target.h"
+#include "Execution/World.h"
 #include "Pipelines/Pipelines.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -30,11 +31,13 @@ mlir::FailureOr<Kernels> lowerToKernels(mlir::ModuleOp module,
 
 /// Compiles a module of kernels, consuming its functions. With `exportedName`,
 /// the result is one object file in which the entry has that name and nothing
-/// else is public. Without, it is one for each core, and has `callerName`.
+/// else is public. Without, it is one for each core, and has `callerName`. The
+/// ranks of `builders` all call this, and share the work.
 mlir::FailureOr<Objects> generateCode(mlir::ModuleOp module,
                                       const Target &target,
                                       const PipelineOptions &options,
-                                      llvm::StringRef exportedName = {});
+                                      llvm::StringRef exportedName = {},
+                                      World &builders = World::alone());
 
 } // namespace rp
 

@@ -110,7 +110,7 @@ Executable::~Executable() = default;
 std::unique_ptr<Executable> Executable::compile(ModuleOp module,
                                                 StringRef entry,
                                                 const PipelineOptions &options,
-                                                World &world) {
+                                                World &world, World &builders) {
   MLIRContext *context = module.getContext();
   auto fails = [&](llvm::Error error) {
     return failed(report(context, std::move(error)));
@@ -149,7 +149,8 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
                        reinterpret_cast<const void *>(&CheckScope::check));
   symbols.emplace_back(collectiveFunctionName,
                        reinterpret_cast<const void *>(&Collectives::call));
-  FailureOr<Objects> objects = generateCode(module, *target, options);
+  FailureOr<Objects> objects =
+      generateCode(module, *target, options, /*exportedName=*/{}, builders);
   if (failed(objects))
     return nullptr;
   auto jit = link(std::move(*objects), symbols);

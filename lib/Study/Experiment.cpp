@@ -91,9 +91,10 @@ OwningOpRef<ModuleOp> Experiment::rewritten(
   return program;
 }
 
-std::unique_ptr<Executable> Experiment::compile(ModuleOp program) const {
+std::unique_ptr<Executable> Experiment::compile(ModuleOp program,
+                                                World &builders) const {
   return program ? Executable::compile(program, options.entry, options.pipeline,
-                                       *replicas)
+                                       *replicas, builders)
                  : nullptr;
 }
 
@@ -128,7 +129,7 @@ std::unique_ptr<Experiment> Experiment::create(ModuleOp module,
         return b.make<RoundOp>(x, format, StringAttr(), IntegerAttr(),
                                IntegerAttr(), IntegerAttr());
       });
-  experiment->withFormats = experiment->compile(program.get());
+  experiment->withFormats = experiment->compile(program.get(), *options.world);
   if (!experiment->withFormats)
     return nullptr;
   for (SmallVector<Array> *arrays :
@@ -174,7 +175,7 @@ OwningOpRef<ModuleOp> Experiment::programFor(const Assignment &assignment) {
 }
 
 FailureOr<Difference> Experiment::measure(OwningOpRef<ModuleOp> program) {
-  std::unique_ptr<Executable> executable = compile(program.get());
+  std::unique_ptr<Executable> executable = compile(program.get(), *replicas);
   if (!executable || failed(executable->run(inputs, viewsOf(outputs))))
     return failure();
   return differenceOf(outputs, reference);
@@ -197,8 +198,11 @@ FailureOr<std::vector<RangeProfile>> Experiment::profile(const Format &format) {
                            (observePrefix + Twine(site)).str());
     return x;
   });
-  std::unique_ptr<Executable> executable = compile(program.get());
+  std::unique_ptr<Executable> executable =
+      compile(program.get(), *options.world);
   std::vector<RangeProfile> profiles(sites.size());
+  if (executable && options.world->rank > 0 && !isReplicated())
+    return profiles;
   double limit = format.isBlock() ? HUGE_VAL : format.layout.largest();
   auto observe = [&](int64_t site, const ArrayView &values,
                      const ArrayView &rounded) {

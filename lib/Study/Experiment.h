@@ -26,7 +26,8 @@ public:
   /// The program with the assignment's roundings written into it.
   OwningOpRef<ModuleOp> programFor(const Assignment &assignment);
   FailureOr<Difference> measure(OwningOpRef<ModuleOp> program);
-  /// Runs the unrounded program once, and looks at each site's values.
+  /// Runs the unrounded program once, and looks at each site's values. All
+  /// ranks call this; unless they are replicas, only the first runs it.
   FailureOr<std::vector<RangeProfile>> profile(const Format &format);
 
 private:
@@ -36,7 +37,7 @@ private:
 
   OwningOpRef<ModuleOp>
   rewritten(function_ref<Value(TensorBuilder &, size_t, Value)> round);
-  std::unique_ptr<Executable> compile(ModuleOp program) const;
+  std::unique_ptr<Executable> compile(ModuleOp program, World &builders) const;
   LogicalResult runWithFormats(const Assignment &assignment,
                                ArrayRef<Array> into);
 

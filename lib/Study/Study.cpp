@@ -57,13 +57,11 @@ public:
       results.sites.push_back(describe(site));
     sweep();
     results.verdict = judge(results);
-    // What goes step by step is left to the first rank.
-    bool takesPart = world.rank == 0 || experiment.isReplicated();
-    if (takesPart)
-      profile();
+    profile();
     if (options.sensitivity)
       roundEachAlone(*options.sensitivity);
-    if (options.search && takesPart)
+    // A search goes step by step, and so is left to the first rank.
+    if (options.search && (world.rank == 0 || experiment.isReplicated()))
       search();
     return failure(hasFailed);
   }
@@ -149,7 +147,9 @@ private:
   }
 
   void profile() {
-    if (!proceed("ranges", 0, 1))
+    std::vector<std::vector<int>> willing =
+        fromAllRanks<int>({proceed("ranges", 0, 1)});
+    if (hasFailed || llvm::is_contained(willing, std::vector{0}))
       return;
     FailureOr<std::vector<RangeProfile>> ranges =
         experiment.profile(options.profile);
