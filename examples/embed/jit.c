@@ -5,7 +5,9 @@
 
 #include <stdio.h>
 
-static void print(MlirStringRef text, void *stream) { fwrite(text.data, 1, text.length, stream); }
+static void print(MlirStringRef text, void *stream) {
+  fwrite(text.data, 1, text.length, stream);
+}
 
 static MlirLogicalResult onDiagnostic(MlirDiagnostic diagnostic, void *stream) {
   mlirLocationPrint(mlirDiagnosticGetLocation(diagnostic), print, stream);
@@ -23,7 +25,8 @@ static bool square(MlirModule module, const char *format) {
     return false;
   float x[3] = {0.5F, 3, 300}, y[3];
   RpBuffer input = {x, sizeof(x)}, result = {y, sizeof(y)};
-  bool ran = mlirLogicalResultIsSuccess(rpExecutableRun(executable, 1, &input, 1, &result));
+  bool ran = mlirLogicalResultIsSuccess(
+      rpExecutableRun(executable, 1, &input, 1, &result));
   if (ran)
     printf("%g %g %g\n", y[0], y[1], y[2]);
   rpExecutableDestroy(executable);
@@ -31,13 +34,16 @@ static bool square(MlirModule module, const char *format) {
 }
 
 int main(int argc, char **argv) {
-  const char *text = "ENTRY main { x = f32[3] parameter(0) y = f32[3] multiply(x, x) }";
+  const char *text =
+      "ENTRY main { x = f32[3] parameter(0) y = f32[3] multiply(x, x) }";
   MlirContext context = mlirContextCreate();
   mlirDialectHandleLoadDialect(mlirGetDialectHandle__rp__(), context);
   mlirContextAttachDiagnosticHandler(context, onDiagnostic, stderr, NULL);
-  MlirModule module = rpModuleCreateImport(context, mlirStringRefCreateFromCString(text),
-                                           mlirStringRefCreateFromCString("square.hlo"), RpPrecisionModelCPU);
-  bool ran = !mlirModuleIsNull(module) && square(module, argc > 1 ? argv[1] : "bf16");
+  MlirModule module = rpModuleCreateImport(
+      context, mlirStringRefCreateFromCString(text),
+      mlirStringRefCreateFromCString("square.hlo"), RpPrecisionModelCPU);
+  bool ran =
+      !mlirModuleIsNull(module) && square(module, argc > 1 ? argv[1] : "bf16");
   mlirModuleDestroy(module);
   mlirContextDestroy(context);
   return !ran;
