@@ -25,6 +25,7 @@ rp_add_library(LRPDialect
   LINK RPDialect)
 
 rp_add_library(RPTransforms
+  Transforms/Accumulate.cpp
   Transforms/AssignBuffers.cpp
   Transforms/Cost.cpp
   Transforms/ExpandBlockFormats.cpp
@@ -34,6 +35,7 @@ rp_add_library(RPTransforms
   Transforms/Inline.cpp
   Transforms/KernelKinds.cpp
   Transforms/Round.cpp
+  Transforms/Samplers.cpp
   Transforms/SeedRoundings.cpp
   Transforms/Simplify.cpp
   Transforms/Sites.cpp
@@ -60,6 +62,7 @@ rp_add_library(RPConversion
   Conversion/LRPToVector/PackedKernel.cpp
   Conversion/LRPToVector/Pointwise.cpp
   Conversion/LRPToVector/Reductions.cpp
+  Conversion/LRPToVector/ScanKernel.cpp
   Conversion/LRPToVector/SortKernel.cpp
   Conversion/LRPToVector/TopKernel.cpp
   Conversion/LRPToVector/Transcendental.cpp
@@ -75,6 +78,8 @@ rp_add_library(RPConversion
   LINK RPTransforms)
 
 rp_add_library(RPImport
+  Import/Accuracy.cpp
+  Import/Booleans.cpp
   Import/Common.cpp
   Import/Export.cpp
   Import/ExportRounding.cpp
@@ -82,10 +87,13 @@ rp_add_library(RPImport
   Import/HLOAttributes.cpp
   Import/HLOGroups.cpp
   Import/HLOText.cpp
+  Import/PrecisionModels.cpp
   Import/Replicas.cpp
   Import/Sharding.cpp
   Import/StableHLO.cpp
+  Import/StableHLOChecks.cpp
   Import/ThinDialects.cpp
+  Import/Widening.cpp
   LINK RPTransforms)
 
 rp_add_library(RPPipelines Pipelines/Pipelines.cpp LINK RPConversion)
@@ -94,6 +102,7 @@ rp_add_library(RPExecution
   Execution/AheadOfTime.cpp
   Execution/Arguments.cpp
   Execution/Array.cpp
+  Execution/ArrayNames.cpp
   Execution/Checks.cpp
   Execution/CodeGen.cpp
   Execution/Collectives.cpp
@@ -103,7 +112,9 @@ rp_add_library(RPExecution
   Execution/Npy.cpp
   Execution/Npz.cpp
   Execution/Safetensors.cpp
+  Execution/ShardIndex.cpp
   Execution/StoredArray.cpp
+  Execution/Watchdog.cpp
   Execution/World.cpp
   LINK RPPipelines ${RP_OPENMP_LIBRARY} ${RP_ZIP_LIBRARY}
        # Only generated code calls SLEEF, and finds it in the process.
@@ -124,6 +135,7 @@ rp_add_library(RPStudy
   Study/JsonReport.cpp
   Study/Presentation.cpp
   Study/Search.cpp
+  Study/Sources.cpp
   Study/Study.cpp
   Study/TextReport.cpp
   Study/Verdict.cpp

@@ -1,6 +1,7 @@
 // The compiled half of `rp_mlir`. Arrays cross as plain bytes; the Python half
 // knows their frameworks and element types.
 
+#include "Execution/Arguments.h"
 #include "Execution/Executable.h"
 #include "Import/Import.h"
 #include "Study/Reports.h"
@@ -45,6 +46,27 @@ Signature signatureOf(TypeRange types) {
   return signature;
 }
 
+/// Runs Python's signal handlers in the midst of work that has released the
+/// GIL.
+class Signals {
+public:
+  /// Whether one has raised an exception, as that of Ctrl-C does.
+  bool operator()() {
+    nb::gil_scoped_acquire acquired;
+    if (!raised && PyErr_CheckSignals() != 0)
+      raised.emplace();
+    return raised.has_value();
+  }
+
+  void rethrow() const {
+    if (raised)
+      throw nb::python_error(*raised);
+  }
+
+private:
+  std::optional<nb::python_error> raised;
+};
+
 /// A program in a context of its own, which is either compiled or studied.
 class Program {
 public:
@@ -64,11 +86,14 @@ public:
       module = importProgram(text, name, &context, model);
       require(success(static_cast<bool>(module)));
       type = valueOf(selectEntry(*module, this->entry));
+      hoistingAdvice = adviseOnHoistedConstants(
+          module->lookupSymbol<FunctionOpInterface>(this->entry));
     });
   }
 
   Signature inputs() const { return signatureOf(type.getInputs()); }
   Signature results() const { return signatureOf(type.getResults()); }
+  const std::string &advice() const { return hoistingAdvice; }
 
   void compile(Text round, Text sites, Text accumulate, uint64_t seed,
                bool optimize) {
@@ -82,12 +107,19 @@ public:
     });
   }
 
-  std::vector<Output> run(const std::vector<Input> &arguments) {
+  /// With `seedOffset`, it is a first call with the seed larger by that.
+  std::vector<Output> run(const std::vector<Input> &arguments,
+                          std::optional<uint64_t> seedOffset) {
     SmallVector<Array> arrays;
+    Signals signals;
     withoutGil([&] {
       arrays = valueOf(executable->allocateResults());
-      require(executable->run(view(arguments), viewsOf(arrays)));
+      if (seedOffset)
+        executable->reseed(*seedOffset);
+      require(executable->runWatched(view(arguments), viewsOf(arrays),
+                                     {.isInterrupted = signals}));
     });
+    signals.rethrow();
     std::vector<Output> outputs;
     for (const Array &array : arrays)
       outputs.push_back(
@@ -98,7 +130,9 @@ public:
     return outputs;
   }
 
-  /// The study's reports by their kinds, and the program that a search found.
+  /// The study's reports by their kinds, the program that a search found, and
+  /// any
+  /// warning.
   std::map<std::string, std::string>
   sweep(const std::vector<Input> &arguments, const std::string &title,
         std::vector<int> exponentBits, std::vector<int> mantissaBits,
@@ -106,7 +140,7 @@ public:
         double tolerance, const Text &sensitivity, const std::string &profile,
         bool search, const Text &accumulate, uint64_t seed) {
     std::map<std::string, std::string> reports;
-    std::optional<nb::python_error> interruption;
+    Signals signals;
     withoutGil([&] {
       auto compilers = startCompilerThreads();
       StudyOptions options{entry, std::move(sites), std::move(exponentBits),
@@ -120,12 +154,8 @@ public:
       options.search = search;
       options.accumulate = accumulate.value_or("");
       options.pipeline.seed = seed;
-      options.proceed = [&](StringRef, int64_t, int64_t) {
-        nb::gil_scoped_acquire acquired;
-        if (!interruption && PyErr_CheckSignals() != 0)
-          interruption.emplace();
-        return !interruption;
-      };
+      options.proceed = [&](StringRef, int64_t, int64_t) { return !signals(); };
+      options.isInterrupted = std::ref(signals);
       StudyResults study = valueOf(runStudy(*module, view(arguments), options));
       llvm::raw_string_ostream text(reports["text"]), json(reports["json"]),
           html(reports["html"]);
@@ -134,9 +164,10 @@ public:
       printHtml(html, study, title);
       if (study.search)
         reports["program"] = study.search->program;
+      if (study.searchMissed())
+        reports["warning"] = searchMissedText;
     });
-    if (interruption)
-      throw nb::python_error(*interruption);
+    signals.rethrow();
     for (auto &[kind, text] : reports)
       text = asUtf8(text);
     return reports;
@@ -188,7 +219,7 @@ private:
     return views;
   }
 
-  std::string entry, messages;
+  std::string entry, messages, hoistingAdvice;
   std::optional<int> threads;
   std::mutex mutex;
   MLIRContext context{MLIRContext::Threading::DISABLED};
@@ -214,7 +245,8 @@ NB_MODULE(_native, m) {
       .def_prop_ro("results", &Program::results)
       .def("compile", &Program::compile, "round"_a.none(), "sites"_a.none(),
            "accumulate"_a.none(), "seed"_a, "optimize"_a)
-      .def("run", &Program::run)
+      .def_prop_ro("advice", &Program::advice)
+      .def("run", &Program::run, "arguments"_a, "seed_offset"_a = nb::none())
       .def("sweep", &Program::sweep, "arguments"_a, "title"_a,
            "exponent_bits"_a, "mantissa_bits"_a, "formats"_a, "sites"_a,
            "tolerance"_a, "sensitivity"_a.none(), "profile"_a, "search"_a,

@@ -24,6 +24,12 @@ constexpr llvm::StringLiteral collectivesAttrName = "rp.collectives";
 /// stochastic roundings fresh bits.
 constexpr int64_t combinedElements = 2048;
 
+/// A module with stochastic ops has a variable of this name, one i64 that
+/// starts at 0. A call adds it to every seed, and moves it on by an odd step,
+/// so that calls draw different bits.
+constexpr llvm::StringLiteral seedOffsetName = "rp_seed_offset";
+constexpr uint64_t seedOffsetStep = 0xD1342543DE82EF95;
+
 struct CollectiveCall {
   enum class Kind { ReplicaId, AllReduce, AllGather };
 

@@ -5,9 +5,9 @@
 
 namespace rp {
 
-/// The ranks that `mpirun` started, or else this process alone, in which case
-/// MPI is never initialized. Ranks that share cores get a share of threads
-/// each.
+/// The ranks that `mpirun` or a PMIx launcher started, or else this process
+/// alone, in which case MPI is never initialized. Several ranks from any other
+/// launcher are an error. Ranks that share cores get a share of threads each.
 llvm::Expected<std::unique_ptr<World>> joinWorld();
 
 } // namespace rp

@@ -2,6 +2,7 @@
 #define RP_EXECUTION_ARGUMENTS_H
 
 #include "Execution/Array.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 namespace rp {
@@ -14,8 +15,14 @@ struct Parameter {
 
 SmallVector<Parameter> parametersOf(Region &body);
 
-/// Reads a function's arguments from `.npy`, `.npz` and `.safetensors` files,
-/// by the rules in docs/command-line.md.
+/// What to add to an error about a function's arguments, if JAX has made some
+/// of them from constants; else nothing.
+std::string adviseOnHoistedConstants(FunctionOpInterface function);
+
+struct StoredArray;
+
+/// Reads a function's arguments from `.npy`, `.npz` and `.safetensors` files
+/// and from sharded checkpoints, by the rules in docs/command-line.md.
 class ArgumentReader {
 public:
   /// With `mayCast`, elements of other types are converted.
@@ -32,6 +39,12 @@ public:
   size_t found = 0;
 
 private:
+  llvm::Error readShards(llvm::MemoryBuffer &index,
+                         std::optional<StringRef> name);
+  /// With `keepsOrder`, the arrays are in the order in which they were saved.
+  llvm::Error take(ArrayRef<StoredArray> arrays, std::optional<StringRef> name,
+                   bool keepsOrder);
+
   ArrayRef<Parameter> parameters;
   bool mayCast;
 };

@@ -14,6 +14,7 @@ class LLJIT;
 namespace rp {
 
 class Collectives;
+class Watchdog;
 
 /// Makes `entry` the module's one public function and returns its type.
 FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry);
@@ -27,6 +28,25 @@ llvm::Error checkThreadCount(int threads);
 /// Takes the number and the operands of each `rp.observe.N` call that runs.
 using Observer =
     function_ref<void(int64_t, const ArrayView &, const ArrayView &)>;
+
+/// How often loops test their conditions: those without collectives, and those
+/// with.
+using LoopCounts = std::array<int64_t, 2>;
+
+struct RunOptions {
+  Observer observer = nullptr;
+  /// Asked on the calling thread, about 20 times a second; true ends the run.
+  /// Several replicas are never asked, since they would not end in step.
+  function_ref<bool()> isInterrupted = nullptr;
+  /// Past these, the run gives up.
+  LoopCounts loopLimits = {INT64_MAX, INT64_MAX};
+};
+
+/// After a run that was interrupted or gave up, the results mean nothing.
+struct RunOutcome {
+  LoopCounts iterations;
+  bool wasInterrupted, gaveUp;
+};
 
 /// A function of `rp` ops, compiled into this process. Errors are diagnostics
 /// in the module's context, which must outlive it.
@@ -46,9 +66,17 @@ public:
 
   /// Calls the function. The arrays must have its types and must not overlap
   /// where they are written. Fails if a check does. Calls share one arena, so
-  /// they must not run at the same time.
+  /// they must not run at the same time. Each draws fresh random bits.
   LogicalResult run(ArrayRef<ArrayView> inputs, ArrayRef<ArrayView> results,
                     Observer observer = nullptr);
+  /// The same, for a run that may have to end early.
+  FailureOr<RunOutcome> runWatched(ArrayRef<ArrayView> inputs,
+                                   ArrayRef<ArrayView> results,
+                                   const RunOptions &options);
+
+  /// Makes the next call draw the bits that the first would have drawn, had
+  /// each seed been larger by `offset`.
+  void reseed(uint64_t offset = 0) { nextSeedOffset = offset; }
 
 private:
   explicit Executable(Location loc);
@@ -57,6 +85,10 @@ private:
   FunctionType type;
   ArrayAttr checks;
   std::unique_ptr<Collectives> collectives;
+  std::unique_ptr<Watchdog> watchdog;
+  bool isReplicated = false;
+  /// Generated code reads the first.
+  uint64_t seedOffset = 0, nextSeedOffset = 0;
   Array arena;
   std::unique_ptr<llvm::orc::LLJIT> jit;
   void (*call)(char **) = nullptr;

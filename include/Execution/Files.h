@@ -9,6 +9,9 @@ namespace rp {
 /// Says now, before any work is done, if `path` could not be written.
 llvm::Error checkWritable(llvm::StringRef path);
 
+/// Refuses outputs of which two name one file.
+llvm::Error checkDistinct(llvm::ArrayRef<std::string> paths);
+
 /// Writes a temporary file and renames it, so that an error such as a full disk
 /// leaves the old file whole. `-` is standard output; that, a device or a pipe
 /// is written as it is.

@@ -22,6 +22,9 @@ enum class Specials {
   NanNegativeZero,
   /// Every pattern is a number.
   None,
+  /// No sign, no zero and no infinity; the all-ones pattern is NaN. Only the
+  /// element type f8E8M0FNU, which holds a block's scale, is like this.
+  PowersOfTwo,
 };
 
 /// The fields of a sign-exponent-mantissa encoding.
@@ -36,9 +39,12 @@ struct FloatLayout {
   /// The layout of a float type, if rp knows the type.
   static std::optional<FloatLayout> of(const llvm::fltSemantics &semantics);
 
-  int width() const { return 1 + exponentBits + mantissaBits; }
+  bool holdsPowersOfTwo() const { return specials == Specials::PowersOfTwo; }
+  int width() const {
+    return !holdsPowersOfTwo() + exponentBits + mantissaBits;
+  }
   /// The exponent of the smallest normal value.
-  int minExponent() const { return 1 - bias; }
+  int minExponent() const { return !holdsPowersOfTwo() - bias; }
   /// The exponent of the largest finite value.
   int maxExponent() const;
   /// The largest finite value, capped at that of a double.

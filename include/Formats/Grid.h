@@ -49,7 +49,7 @@ struct Grid {
 constexpr int64_t formatOperandRows = 4;
 std::vector<int64_t> encodeFormatOperand(const Format &format);
 /// The type that an operand of `type` is rounded as: itself, or f16 if it is
-/// narrower than that.
+/// narrower than that, or bf16 for the range of f8E8M0FNU.
 FloatLayout operandLayoutFor(const FloatLayout &type);
 /// The row of the table that serves `type`.
 int64_t formatOperandRow(const FloatLayout &type);

@@ -8,6 +8,10 @@ namespace rp {
 /// The JSON's layout; it changes only with a migration.
 constexpr int studyJsonVersion = 1;
 
+/// What the reports say if `StudyResults::searchMissed`.
+constexpr StringLiteral searchMissedText =
+    "The search found no program that keeps the error within the tolerance.";
+
 /// `title` names the program.
 void printText(raw_ostream &os, const StudyResults &results, bool colors);
 void printJson(raw_ostream &os, const StudyResults &results, StringRef title);

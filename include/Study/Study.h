@@ -14,6 +14,10 @@ namespace rp {
 /// The widths that a grid can have, both ends included.
 constexpr std::pair<int, int> exponentLimits{1, 11}, mantissaLimits{0, 52};
 
+/// A run gives up when its loops have gone round this many times as often as
+/// the reference's, and this many times more.
+constexpr int64_t loopFactor = 32, loopAllowance = 1000;
+
 struct StudyOptions {
   std::string entry = "main", sites = "all";
   /// The grid is every eXmY of these widths; it may be empty.
@@ -35,15 +39,19 @@ struct StudyOptions {
   /// program has collectives, each is a replica of it instead, and the first's
   /// outputs are measured.
   World *world = &World::alone();
+  /// Asked during each run. True ends it, and the study with what it has.
+  std::function<bool()> isInterrupted = nullptr;
 };
 
 /// How one run's float outputs differ from the reference's.
 struct Difference {
-  /// Not finite if an output is not.
+  /// Not finite if an output is not, unless the reference has the same there.
   double error = 0, largestError = 0;
   int64_t nonFinite = 0;
-  /// The share of rows of a matrix of scores that keep their best column.
+  /// The share of rows of scores that keep their best column.
   std::optional<double> topAgreement;
+  /// The run looped far longer than the reference, and was ended.
+  bool gaveUp = false;
 
   bool isWithin(double tolerance) const { return error <= tolerance; }
 };
@@ -99,6 +107,8 @@ struct StudyResults {
   const FormatResult *cell(int exponentBits, int mantissaBits) const;
   /// The numbers of the sites that were rounded alone, worst first.
   std::vector<size_t> ranking() const;
+  /// Whether a search ran to its end, and found nothing within the tolerance.
+  bool searchMissed() const;
 
   StudyOptions options;
   std::vector<FormatResult> formats;

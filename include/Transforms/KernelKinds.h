@@ -14,11 +14,22 @@ inline bool isUpdate(Operation *op) {
   return isa<DynamicUpdateSliceOp, ScatterOp>(op);
 }
 
+/// The op is a cumulative window that is long enough to run as one pass.
+bool isScan(Operation *op);
+
 /// The op's kernel is not a loop over its results, so it can only be the root
 /// of a fusion.
 inline bool needsOwnKernel(Operation *op) {
-  return isUpdate(op) || isa<SortOp, TopKOp, SelectAndScatterOp>(op);
+  return isUpdate(op) || isScan(op) ||
+         isa<SortOp, TopKOp, SelectAndScatterOp>(op);
 }
+
+/// The op is a long cumulative sum, product, maximum or minimum, and so may be
+/// combined in any order.
+bool isReorderableScan(ReduceWindowOp op);
+
+/// The shortest scan.
+constexpr int64_t scanBlock = 16;
 
 /// The op is pointwise and takes a few instructions.
 bool isCheap(Operation *op);

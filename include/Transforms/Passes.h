@@ -13,6 +13,10 @@ namespace rp {
 /// Inlines every call and drops the private functions. Fails on recursion.
 mlir::LogicalResult inlineCalls(mlir::ModuleOp module);
 
+/// What `--rp-seed-roundings` does, to the stochastic ops that `isChosen`.
+void seedRoundings(mlir::ModuleOp module, uint64_t seed,
+                   llvm::function_ref<bool(mlir::Operation *)> isChosen);
+
 /// Copies each splat constant into every nested block that uses it.
 void sinkConstants(mlir::ModuleOp module);
 

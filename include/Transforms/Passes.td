@@ -33,9 +33,10 @@ def RoundPass : RP_Pass<"rp-round"> {
 def AccumulatePass : RP_Pass<"rp-accumulate"> {
   let summary = "Round the running sums of dots, convolutions and sums";
   let description = [{
-    Sets `accumulate` on each float dot and convolution, and puts a rounding
-    after the `add` of each float `reduce`, which then runs in index order, and
-    of each `all_reduce`.
+    Sets `accumulate` on each float dot and convolution, and puts a rounding after
+    the addition of each float sum in a `reduce`, `reduce_window`, `scatter`,
+    `select_and_scatter` or `all_reduce`. Those then run in index order, and a
+    cumulative sum in its own direction.
   }];
   let options = [Option<"format", "format", "std::string", "", "The accumulator's format">];
 }
@@ -74,8 +75,8 @@ def SimplifyPass : RP_Pass<"rp-simplify"> {
   let summary = "Fold, share and reshape the work without changing its meaning";
   let description = [{
     Folds constants, merges equal ops, takes unchanging state out of loops,
-    splits long reductions so that threads can share them, and turns dots into
-    the forms that run fastest.
+    splits long reductions and cumulative sums so that threads can share them, and
+    turns dots into the forms that run fastest.
   }];
 }
 

@@ -9,6 +9,49 @@
 namespace rp {
 namespace {
 
+/// What a launcher has told this process through its environment.
+struct Launch {
+  StringRef launcher, variable;
+  /// Whether Open MPI can learn from it who the other processes are.
+  bool isJoinable;
+  int64_t leastSize;
+};
+
+std::optional<int64_t> numberIn(const char *variable) {
+  int64_t number = 0;
+  return StringRef(std::getenv(variable)).getAsInteger(10, number)
+             ? std::nullopt
+             : std::optional(number);
+}
+
+std::optional<Launch> findLaunch() {
+  if (std::optional<int64_t> size = numberIn("OMPI_COMM_WORLD_SIZE"))
+    return Launch{"mpirun", "OMPI_COMM_WORLD_SIZE", true, *size};
+  std::optional<int64_t> pmixRank = numberIn("PMIX_RANK");
+  // A batch script has SLURM_NTASKS too, though it is one process and no step.
+  // Slurm's own steps, such as an interactive shell, have the top numbers.
+  bool isStep = numberIn("SLURM_PROCID") > 0 ||
+                numberIn("SLURM_STEP_ID").value_or(INT32_MAX) < INT32_MAX;
+  for (auto [launcher, variable] :
+       {std::pair{"MPICH's mpiexec or another PMI launcher", "PMI_SIZE"},
+        {"MVAPICH's launcher", "MV2_COMM_WORLD_SIZE"},
+        {"srun", "SLURM_STEP_NUM_TASKS"},
+        {"srun", isStep ? "SLURM_NTASKS" : ""}})
+    if (std::optional<int64_t> size = numberIn(variable))
+      return *size > 1 ? std::optional(Launch{launcher, variable,
+                                              pmixRank.has_value(), *size})
+                       : std::nullopt;
+  if (pmixRank)
+    return Launch{"a PMIx launcher", "PMIX_RANK", true, *pmixRank + 1};
+  return std::nullopt;
+}
+
+llvm::Error refuse(const Launch &launch, const Twine &why) {
+  return llvm::createStringError(
+      launch.launcher + " started " + Twine(launch.leastSize) + " ranks, but " +
+      why + "; for separate runs, unset " + launch.variable);
+}
+
 /// Where a rank may run.
 struct Placement {
   std::array<char, 256> host;
@@ -39,20 +82,24 @@ struct Placement {
 } // namespace
 
 llvm::Expected<std::unique_ptr<World>> joinWorld() {
-  const char *ranks = std::getenv("OMPI_COMM_WORLD_SIZE");
+  std::optional<Launch> launch = findLaunch();
   auto world = std::make_unique<World>();
 #if RP_HAS_MPI
-  if (ranks) {
-    world = createMpiWorld();
+  if (launch) {
+    if (launch->isJoinable)
+      world = createMpiWorld();
+    if (world->size < launch->leastSize)
+      return refuse(
+          *launch,
+          "rp can only join those of Open MPI's mpirun, or of srun --mpi=pmix");
     if (llvm::Error error = shareCores(*world))
       return error;
   }
   world->advice = "mpirun -n N starts N";
 #else
   world->advice = "this rp was built without MPI";
-  if (ranks && StringRef(ranks) != "1")
-    return llvm::createStringError("mpirun started " + Twine(ranks) +
-                                   " ranks, but " + world->advice);
+  if (launch && launch->leastSize > 1)
+    return refuse(*launch, world->advice);
 #endif
   return world;
 }

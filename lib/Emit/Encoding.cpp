@@ -24,8 +24,14 @@ struct Placement {
 Num decodeFloat(Num bits, const FloatLayout &type) {
   if (type.width() >= 32)
     return bits.asFloat();
-  Placement at(type);
   bits = bits.resize(32);
+  // The least power of two is the f32 subnormal with the top mantissa bit.
+  if (type.holdsPowersOfTwo())
+    return select(bits == 0xFF, bits.like(f32QuietNan),
+                  max(bits << f32MantissaBits,
+                      bits.like(1 << (f32MantissaBits - 1))))
+        .asFloat();
+  Placement at(type);
   if (at.rebias == 0)
     return (bits << at.shift).asFloat();
 

@@ -268,6 +268,16 @@ private:
   int64_t magnitudeMask, infinity;
 };
 
+/// The nearest value of f8E8M0FNU; a tie goes up. Zeros, negative values and
+/// overflow give NaN.
+Num roundToPowerOfTwo(Num x) {
+  int64_t unit = int64_t{1} << layoutOf(x.elementType()).mantissaBits;
+  Num nearest = ((x.bits() + unit / 2) & -unit).asFloat();
+  return select((x > 0) & (x < 0x1.8p127),
+                select(x < 0x1.8p-127, x.like(0x1p-127), nearest),
+                x.like(double{NAN}));
+}
+
 /// The finalizer of SplitMix64.
 Num mix64(Num x) {
   x = (x ^ (x >> 30)) * static_cast<int64_t>(0xBF58476D1CE4E5B9);
@@ -302,6 +312,8 @@ Num emitRounding(Num x, FloatType type, const Format &format,
 Num emitConversion(Num x, FloatType type) {
   if (type.getWidth() >= 32)
     return toFloat(x, type.getWidth());
+  if (layoutOf(type).holdsPowersOfTwo())
+    return toFloat(roundToPowerOfTwo(x), 32);
   // What has been rounded to a narrower type is exact in f32.
   Format format = Format::ofType(type.getFloatSemantics());
   Num rounded =

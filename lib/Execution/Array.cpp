@@ -21,8 +21,12 @@ APInt ArrayView::bitsAt(int64_t part) const {
 }
 
 double ArrayView::valueAt(int64_t part) const {
-  if (auto real = dyn_cast<FloatType>(partType()))
-    return APFloat(real.getFloatSemantics(), bitsAt(part)).convertToDouble();
+  if (auto real = dyn_cast<FloatType>(partType())) {
+    // f8E8M0FNU's NaN has no mantissa, and would convert to an infinity.
+    APFloat value(real.getFloatSemantics(), bitsAt(part));
+    return value.isNaN() ? std::copysign(NAN, value.isNegative() ? -1 : 1)
+                         : value.convertToDouble();
+  }
   return bitsAt(part).roundToDouble(isSigned(partType()));
 }
 

@@ -42,7 +42,7 @@ CheckScope::CheckScope(ArrayAttr checks, Observer observer)
 CheckScope::~CheckScope() { currentScope = nullptr; }
 
 void CheckScope::check(int64_t number, char *gotData, char *wantedData) {
-  if (!currentScope->passed)
+  if (!currentScope->passed || currentScope->isMuted)
     return;
   auto entry = cast<ArrayAttr>(currentScope->checks[number]);
   StringRef target = cast<StringAttr>(entry[0]).getValue();

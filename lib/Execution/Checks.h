@@ -17,6 +17,8 @@ public:
   static void check(int64_t number, char *got, char *wanted);
 
   bool passed = true;
+  /// Set once the values that follow mean nothing.
+  bool isMuted = false;
 
 private:
   ArrayAttr checks;

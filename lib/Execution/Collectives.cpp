@@ -133,12 +133,14 @@ Collectives::link(function_ref<llvm::Expected<Combiner>(StringRef)> lookup) {
   return llvm::Error::success();
 }
 
-llvm::Error Collectives::run(function_ref<void()> program) {
+llvm::Error Collectives::run(function_ref<void()> program,
+                             uint64_t seedOffset) {
   // No rank starts unless all can. At the end, one that is still in a
   // collective learns that it waits in vain.
   if (llvm::Error error = world.share().takeError())
     return error;
-  combined = 0;
+  // The shift leaves room to count on.
+  combined = static_cast<int64_t>(seedOffset >> 2);
   running = this;
   program();
   running = nullptr;

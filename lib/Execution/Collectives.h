@@ -20,7 +20,7 @@ public:
   llvm::Error link(function_ref<llvm::Expected<Combiner>(StringRef)> lookup);
 
   /// Calls `program` in step with the other ranks. It may call `call`.
-  llvm::Error run(function_ref<void()> program);
+  llvm::Error run(function_ref<void()> program, uint64_t seedOffset);
 
   /// What generated code calls.
   static void call(int64_t number, char *input, char *result);
@@ -46,7 +46,8 @@ private:
   World &world;
   std::vector<Entry> entries;
   Array scratch;
-  /// How many elements have been combined in this run.
+  /// How many elements have been combined in this run, plus a start that gives
+  /// each run its own random bits.
   int64_t combined = 0;
 };
 

@@ -5,6 +5,7 @@
 #include "Collectives.h"
 #include "Conversion/Passes.h"
 #include "Dialect/LRP/LRPOps.h"
+#include "Watchdog.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
@@ -23,10 +24,13 @@ using Symbols = SmallVector<std::pair<std::string, const void *>>;
 Symbols detachConstants(ModuleOp module) {
   Symbols symbols;
   for (auto global : module.getOps<memref::GlobalOp>()) {
-    auto values = cast<DenseElementsAttr>(global.getInitialValueAttr());
-    if (values.isSplat() && values.size() > 1)
-      continue;
-    symbols.emplace_back(global.getName(), values.getRawData().data());
+    // The variables lie in the executable.
+    if (global.getConstant()) {
+      auto values = cast<DenseElementsAttr>(global.getInitialValueAttr());
+      if (values.isSplat() && values.size() > 1)
+        continue;
+      symbols.emplace_back(global.getName(), values.getRawData().data());
+    }
     global.removeInitialValueAttr();
     global.setPublic();
   }
@@ -104,7 +108,8 @@ FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry) {
   return chosen.getFunctionType();
 }
 
-Executable::Executable(Location loc) : loc(loc) {}
+Executable::Executable(Location loc)
+    : loc(loc), watchdog(std::make_unique<Watchdog>()) {}
 Executable::~Executable() = default;
 
 std::unique_ptr<Executable> Executable::compile(ModuleOp module,
@@ -132,6 +137,7 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
   executable->type = kernels->type;
   executable->checks = module->getAttrOfType<ArrayAttr>(checksAttrName);
   if (auto table = module->getAttrOfType<ArrayAttr>(collectivesAttrName)) {
+    executable->isReplicated = world.size > 1;
     executable->collectives = Collectives::create(table, world);
     if (!executable->collectives)
       return nullptr;
@@ -144,7 +150,12 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
                 .moveInto(executable->arena)))
     return nullptr;
 
+  Watchdog::instrument(module);
   Symbols symbols = detachConstants(module);
+  symbols.emplace_back(seedOffsetName, &executable->seedOffset);
+  symbols.emplace_back(Watchdog::variableName, executable->watchdog.get());
+  symbols.emplace_back(Watchdog::functionName,
+                       reinterpret_cast<const void *>(&Watchdog::proceed));
   symbols.emplace_back(checkFunctionName,
                        reinterpret_cast<const void *>(&CheckScope::check));
   symbols.emplace_back(collectiveFunctionName,
@@ -182,25 +193,41 @@ FailureOr<SmallVector<Array>> Executable::allocateResults() const {
 
 LogicalResult Executable::run(ArrayRef<ArrayView> inputs,
                               ArrayRef<ArrayView> results, Observer observer) {
+  return runWatched(inputs, results, {observer});
+}
+
+FailureOr<RunOutcome> Executable::runWatched(ArrayRef<ArrayView> inputs,
+                                             ArrayRef<ArrayView> results,
+                                             const RunOptions &options) {
   SmallVector<char *> buffers;
   for (auto [arrays, wanted] :
        {std::pair{inputs, type.getInputs()}, {results, type.getResults()}}) {
     auto found = llvm::map_to_vector(
         arrays, [](const ArrayView &array) -> Type { return array.type; });
     if (ArrayRef(found) != wanted)
-      return emitError(loc, "expected arrays of (")
-             << wanted << "), but found (" << found << ")";
+      return LogicalResult(emitError(loc, "expected arrays of (")
+                           << wanted << "), but found (" << found << ")");
     for (const ArrayView &array : arrays)
       buffers.push_back(array.data);
   }
   buffers.push_back(arena.data);
-  CheckScope scope(checks, observer);
+  CheckScope scope(checks, options.observer);
+  auto shouldStop = [&] {
+    scope.isMuted =
+        options.isInterrupted && !isReplicated && options.isInterrupted();
+    return scope.isMuted;
+  };
+  watchdog->start(shouldStop, options.loopLimits);
+  seedOffset = std::exchange(nextSeedOffset, nextSeedOffset + seedOffsetStep);
   auto program = [&] { call(buffers.data()); };
   if (!collectives)
     program();
-  else if (failed(report(loc.getContext(), collectives->run(program))))
+  else if (failed(
+               report(loc.getContext(), collectives->run(program, seedOffset))))
     return failure();
-  return success(scope.passed);
+  if (!scope.passed)
+    return failure();
+  return watchdog->outcome();
 }
 
 } // namespace rp

@@ -1,5 +1,6 @@
 #include "Execution/Files.h"
 
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/raw_ostream.h"
@@ -33,6 +34,27 @@ Error checkWritable(StringRef path) {
                                               sys::fs::AccessMode::Write);
       error && !isStream(path))
     return createFileError(path, error);
+  return Error::success();
+}
+
+Error checkDistinct(ArrayRef<std::string> paths) {
+  StringMap<StringRef> seen;
+  for (StringRef path : paths) {
+
+    if (isStream(path))
+      continue;
+    // The file may not exist yet, but its folder does.
+    std::string file = resolved(path);
+    StringRef folder = sys::path::parent_path(file);
+    auto [other, isNew] =
+        seen.try_emplace(resolved(folder.empty() ? "." : folder) + "/" +
+                             sys::path::filename(file).str(),
+                         path);
+    if (!isNew)
+      return createStringError("the outputs '" + other->second + "' and '" +
+                               path +
+                               "' are one file, so the first would be lost");
+  }
   return Error::success();
 }
 

@@ -21,14 +21,21 @@ std::string elementFor(StringRef dtype) {
       .Cases({"I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64"}, lower)
       .Cases({"U8", "U16", "U32", "U64"}, ("ui" + dtype.substr(1)).str())
       .Case("C64", "complex<f32>")
+      .Case("F4", "f4E2M1FN")
       .Case("F8_E4M3", "f8E4M3FN")
       .Case("F8_E4M3FNUZ", "f8E4M3FNUZ")
       .Case("F8_E5M2", "f8E5M2")
       .Case("F8_E5M2FNUZ", "f8E5M2FNUZ")
+      .Case("F8_E8M0", "f8E8M0FNU")
       .Default(("'" + dtype + "'").str());
 }
 
 } // namespace
+
+bool isSafetensors(StringRef contents) {
+  // A header under 4 GB, which opens with a brace.
+  return contents.substr(4).starts_with(StringRef("\0\0\0\0{", 5));
+}
 
 llvm::Expected<StoredArrays> listSafetensors(llvm::MemoryBuffer &file) {
   StringRef data = file.getBuffer().drop_front(sizeof(uint64_t));
@@ -64,6 +71,7 @@ llvm::Expected<StoredArrays> listSafetensors(llvm::MemoryBuffer &file) {
       return createStringError("the file is truncated within '" + key.str() +
                                "'");
     arrays.push_back({key.str(), elementFor(dtype), Dims(ArrayRef(shape))});
+    arrays.back().isPacked = dtype == "F4";
     arrays.back().setData(file, data.slice(span[0], span[1]));
   }
   std::ranges::sort(arrays, {}, &StoredArray::name);

@@ -27,6 +27,12 @@ void copyFromColumnMajor(const Array &source, const Array &array) {
   }
 }
 
+/// Spreads the halves of the array's first bytes over all of them.
+void unpack(const Array &array) {
+  for (int64_t i = array.size() - 1; i >= 0; --i)
+    array.data[i] = static_cast<char>((array.data[i / 2] >> (i % 2 * 4)) & 0xF);
+}
+
 /// The type of this name, if its values can be converted to `wanted`.
 Type convertibleType(StringRef name, Type wanted) {
   ScopedDiagnosticHandler quiet(wanted.getContext(),
@@ -102,7 +108,7 @@ llvm::Expected<Array> StoredArray::load(RankedTensorType wanted,
                 isCastable ? "; --cast-inputs converts it" : ""));
   }
   RankedTensorType type = wanted.clone(stored);
-  int64_t bytes = totalBytes(type);
+  int64_t bytes = llvm::divideCeilSigned(totalBytes(type), isPacked ? 2 : 1);
   if (available < bytes)
     return createStringError(
         formatv("the file is truncated: it has {0} of its {1} bytes of data",
@@ -113,6 +119,8 @@ llvm::Expected<Array> StoredArray::load(RankedTensorType wanted,
     return error;
   if (llvm::Error error = read({array.data, array.data + bytes}))
     return error;
+  if (isPacked)
+    unpack(array);
   if (int64_t part = bytesOf(array.partType()); bigEndian)
     for (char *at = array.data; at < array.data + bytes; at += part)
       std::reverse(at, at + part);

@@ -19,6 +19,8 @@ struct StoredArray {
   std::string element;
   Dims shape;
   bool bigEndian = false, columnMajor = false;
+  /// Each byte holds two elements, the first in its low half.
+  bool isPacked = false;
   /// How many bytes the file has for the elements, and how to get the first
   /// ones.
   int64_t available = 0;
@@ -35,8 +37,17 @@ llvm::Expected<StoredArray> consumeNpyHeader(StringRef &contents);
 
 // `file` must outlive the arrays.
 llvm::Expected<StoredArrays> listNpz(llvm::MemoryBuffer &file);
+bool isSafetensors(StringRef contents);
 /// In the order of their names.
 llvm::Expected<StoredArrays> listSafetensors(llvm::MemoryBuffer &file);
+
+/// The arrays of several files, in the order of their names.
+struct Shards {
+  llvm::StringMap<std::unique_ptr<llvm::MemoryBuffer>> files;
+  StoredArrays arrays;
+};
+/// Opens the files that a `model.safetensors.index.json` names, beside it.
+llvm::Expected<Shards> listShards(llvm::MemoryBuffer &index);
 
 } // namespace rp
 

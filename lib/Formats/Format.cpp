@@ -40,6 +40,10 @@ constexpr NamedType namedTypes[] = {
     {"f4E2M1FN", APFloat::S_Float4E2M1FN, {2, 1, 1, None}},
 };
 
+/// A type of elements, but no format that values are rounded to.
+constexpr NamedType scaleType{
+    "f8E8M0FNU", APFloat::S_Float8E8M0FNU, {8, 0, 127, PowersOfTwo}};
+
 struct BlockFormat {
   StringLiteral name;
   Scaling scaling;
@@ -67,6 +71,8 @@ constexpr int maxExponentBits = 15, maxMantissaBits = 112;
 constexpr int minBias = -63, maxBias = 1023;
 
 const NamedType *findType(const fltSemantics &semantics) {
+  if (&semantics == &APFloat::EnumToSemantics(scaleType.semantics))
+    return &scaleType;
   const auto *found = find_if(namedTypes, [&](const NamedType &type) {
     return &APFloat::EnumToSemantics(type.semantics) == &semantics;
   });
@@ -173,7 +179,8 @@ std::optional<FloatLayout> FloatLayout::of(const fltSemantics &semantics) {
 }
 
 int FloatLayout::maxExponent() const {
-  return (1 << exponentBits) - (specials == IEEE ? 2 : 1) - bias;
+  return (1 << exponentBits) -
+         (specials == IEEE || holdsPowersOfTwo() ? 2 : 1) - bias;
 }
 
 double FloatLayout::largest() const {

@@ -102,6 +102,8 @@ std::vector<int64_t> encodeFormatOperand(const Format &format) {
 }
 
 FloatLayout operandLayoutFor(const FloatLayout &type) {
+  if (type.holdsPowersOfTwo())
+    return operandTypes()[1];
   return type.width() < 16 ? operandTypes().front() : type;
 }
 

@@ -1,6 +1,5 @@
 #include "Common.h"
 
-#include "Dialect/RP/Precision.h"
 #include "llvm/Support/Regex.h"
 
 namespace rp {
@@ -56,42 +55,13 @@ LogicalResult checkShape(Location loc, ArrayRef<int64_t> shape) {
   return success();
 }
 
-void applyPrecisionModel(Operation *op, PrecisionModel model) {
-  Builder b(op);
-  auto written = op->getAttrOfType<ArrayAttr>(precisionAttrName);
-  SmallVector<Attribute> tags(
-      2, PrecisionAttr::get(b.getContext(), Precision::DEFAULT));
-  if (written && !written.empty())
-    tags.assign(written.begin(), written.end());
-  op->removeAttr(precisionAttrName);
-  auto isF32 = [&](unsigned side) {
-    return elementOf(op->getOperand(side)).isF32();
-  };
-  if (model == PrecisionModel::TPU)
-    op->setAttr(precisionAttrName, b.getArrayAttr(tags));
-  if (model != PrecisionModel::GPU || op->getAttr(algorithmAttrName) ||
-      !isF32(0) || !isF32(1))
-    return;
-
-  auto operandType = [&](unsigned side) -> Type {
-    return cast<PrecisionAttr>(tags[side]).getValue() == Precision::HIGHEST
-               ? Type(b.getF32Type())
-               : b.getTF32Type();
-  };
-  if (operandType(0).isTF32() || operandType(1).isTF32())
-    op->setAttr(algorithmAttrName,
-                DotAlgorithmAttr::get(b.getContext(), operandType(0),
-                                      operandType(1), b.getF32Type(), 1, 1, 1,
-                                      false));
-}
-
 std::string foreignName(StringRef mnemonic) {
   if (llvm::is_contained<StringRef>(
           {"copy", "format", "fusion", "gemm_bias", "round"}, mnemonic))
     return "";
   bool isChlo = llvm::is_contained<StringRef>(
       {"acos", "acosh", "asin", "asinh", "atan", "atanh", "cosh", "erf",
-       "erf_inv", "erfc", "next_after", "sinh", "square", "top_k"},
+       "erf_inv", "erfc", "mulhi", "next_after", "sinh", "square", "top_k"},
       mnemonic);
   return ((isChlo ? "chlo." : "stablehlo.") + mnemonic).str();
 }

@@ -14,6 +14,24 @@ Location locationAt(llvm::SourceMgr &source, MLIRContext *context,
 /// Refuses a shape that is dynamic or past the limits.
 LogicalResult checkShape(Location loc, ArrayRef<int64_t> shape);
 
+/// `text` with each hexadecimal constant of booleans packed as this MLIR reads
+/// it, a bit for each; later ones write a byte. Nothing else changes its place.
+/// Empty if there is nothing to pack.
+std::string packBooleans(StringRef text);
+
+/// Converts the operands of a reduction or a scatter to the wider types of its
+/// region, as StableHLO and HLO do.
+void widenToRegion(Operation *op);
+
+/// Holds the text of an op's requested accuracy, while it is imported.
+constexpr StringLiteral accuracyAttrName = "result_accuracy";
+/// Makes a valid op as accurate as that asks, or refuses it.
+LogicalResult honourAccuracy(Operation *op);
+
+/// Refuses what `rp` takes but StableHLO does not, and an attribute that `rp`
+/// does not know and that may bear on a value. The op must be valid in `rp`.
+LogicalResult checkStableHLO(Operation *op);
+
 /// Gives the tags of an imported dot or convolution the model's meaning.
 void applyPrecisionModel(Operation *op, PrecisionModel model);
 

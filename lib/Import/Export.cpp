@@ -1,5 +1,6 @@
 #include "Export.h"
 
+#include "Dialect/RP/Building.h"
 #include "Dialect/RP/Collectives.h"
 #include "Dialect/RP/Precision.h"
 #include "Transforms/Passes.h"
@@ -25,11 +26,29 @@ Attribute toForeign(Attribute attribute) {
                          NoneType::get(context));
 }
 
+/// MLIR's releases differ on the bytes of a long constant of booleans, but not
+/// on those of i8.
+void storeAsBytes(ConstantOp op) {
+  auto values = cast<DenseElementsAttr>(op.getValue());
+  if (!isBool(values.getElementType()) ||
+      !OpPrintingFlags().shouldPrintElementsAttrWithHex(values))
+    return;
+  TensorBuilder b(op);
+  Value bytes = b.make<ConstantOp>(values.mapValues(
+      b.getI8Type(), [](const APInt &bit) { return bit.zext(8); }));
+  op.replaceAllUsesWith(b.convert(bytes, values.getElementType()));
+  op.erase();
+}
+
 /// Leaves only what StableHLO can say.
 LogicalResult prepare(Operation *op) {
   Builder b(op);
   if (auto round = dyn_cast<RoundOp>(op))
     return spellOutRounding(round);
+  if (auto constant = dyn_cast<ConstantOp>(op)) {
+    storeAsBytes(constant);
+    return success();
+  }
   if (isa<CopyOp>(op)) {
     op->replaceAllUsesWith(op->getOperands());
     op->erase();
@@ -48,7 +67,13 @@ LogicalResult prepare(Operation *op) {
     return op->emitOpError(
         "has an accumulator format, which cannot be exported");
   auto tags = op->getAttrOfType<ArrayAttr>(precisionAttrName);
-  if (op->getAttr(algorithmAttrName)) {
+  if (auto written =
+          dyn_cast_if_present<ArrayAttr>(op->removeAttr(sourceTagsAttrName))) {
+    // Any algorithm is what a device's model made of these.
+    op->removeAttr(algorithmAttrName);
+    if (!written.empty())
+      op->setAttr(precisionAttrName, written);
+  } else if (op->getAttr(algorithmAttrName)) {
     op->removeAttr(precisionAttrName);
     if (!isa<DotGeneralOp>(op))
       return op->emitOpError(

@@ -2,8 +2,10 @@
 #include "Replicas.h"
 
 #include "Dialect/RP/Building.h"
+#include "Transforms/Samplers.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Verifier.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace rp::hlo {
 namespace {
@@ -23,6 +25,35 @@ Arrays flatten(ArrayRef<Operand> operands) {
   for (const Operand &operand : operands)
     llvm::append_range(arrays, operand.arrays);
   return arrays;
+}
+
+/// The start of an op's name up to the outermost sampler in it, such as
+/// `jit(f)/jit(_normal)`; empty if there is none.
+StringRef samplerScopeOf(StringRef name) {
+  for (StringRef rest = name.split("jit(").second; !rest.empty();
+       rest = rest.split("jit(").second)
+    if (auto [function, after] = rest.split(')'); isSamplerName(function))
+      return name.drop_back(after.size());
+  return {};
+}
+
+/// XLA's optimizations leave samplers only in their ops' names. A user's
+/// function may have such a name too, but does not draw from `_uniform`.
+void markNamedSamplers(ModuleOp module) {
+  SmallVector<std::pair<Operation *, StringRef>> scoped;
+  DenseSet<StringRef> samplers;
+  module.walk([&](Operation *op) {
+    auto name = op->getLoc()->findInstanceOf<NameLoc>();
+    if (StringRef scope = name ? samplerScopeOf(name.getName()) : "";
+        !scope.empty()) {
+      scoped.emplace_back(op, scope);
+      if (name.getName().getValue().contains("jit(_uniform)"))
+        samplers.insert(scope);
+    }
+  });
+  for (auto [op, scope] : scoped)
+    if (samplers.contains(scope))
+      op->setLoc(withinSampler(op->getLoc()));
 }
 
 /// The mnemonic of the `rp` op for an opcode.
@@ -56,7 +87,7 @@ public:
     b.setLoc(source.over(entry.name).location());
     auto function = func::FuncOp::create(b, "main", b.getFunctionType({}, {}));
     Arrays results = buildBody(function.getBody(), entry);
-    func::ReturnOp::create(b, results);
+    func::ReturnOp::create(b, function.getLoc(), results);
     function.setFunctionType(b.getFunctionType(
         function.getBody().getArgumentTypes(), ValueRange(results).getTypes()));
   }
@@ -148,20 +179,29 @@ private:
       arguments = arguments.drop_front(count);
     }
 
+    llvm::SaveAndRestore sampling(
+        isSampling,
+        isSampling || (!active.empty() && isSampler(computation.name, wanted)));
     active.push_back(&computation);
     for (const Instruction &instruction : computation.instructions) {
-      if (instruction.opcode == "parameter")
+      if (instruction.opcode == "parameter") {
+        refuseUnread(source, instruction);
         continue;
+      }
       SmallVector<Operand> operands;
-      for (StringRef name : instruction.operands) {
+      for (const auto &[name, path] : instruction.operands) {
         if (!values.contains(name))
           fail(name, "'" + name + "' is not defined before this use");
-        operands.push_back(values.lookup(name));
+        Operand &operand = operands.emplace_back(values.lookup(name));
+        for (int64_t index : path)
+          operand = tupleElement(operand, index, name);
       }
       if (!source.ok())
         break;
-      b.setLoc(locationOf(instruction));
+      Location loc = locationOf(instruction);
+      b.setLoc(isSampling ? withinSampler(loc) : loc);
       Arrays arrays = convert(instruction, operands);
+      refuseUnread(source, instruction);
       if (source.ok() && !llvm::equal(ValueRange(arrays).getTypes(),
                                       instruction.shape.flatten()))
         fail(instruction.name, "the shape of '" + instruction.name +
@@ -199,7 +239,7 @@ private:
     Arrays results =
         captured ? build(*computation, captured->arrays, computation->name)
                  : buildBody(*region, *computation);
-    ReturnOp::create(b, results);
+    ReturnOp::create(b, state.location, results);
   }
 
   Arrays convert(const Instruction &instruction, ArrayRef<Operand> operands) {
@@ -208,7 +248,10 @@ private:
         (opcode == "copy" && !instruction.shape.type))
       return flatten(operands);
     if (opcode == "get-tuple-element")
-      return convertElement(instruction, operands);
+      return tupleElement(operands.size() == 1 ? operands[0] : Operand(),
+                          required(source, instruction, "index").integer(),
+                          opcode)
+          .arrays;
     if (opcode == "call") {
       const Computation *callee = calledBy(instruction, "to_apply");
       return callee ? build(*callee, flatten(operands), opcode) : Arrays();
@@ -256,20 +299,17 @@ private:
     return b.create(state)->getResults();
   }
 
-  Arrays convertElement(const Instruction &instruction,
-                        ArrayRef<Operand> operands) {
-    auto index =
-        static_cast<size_t>(required(source, instruction, "index").integer());
-    if (operands.size() != 1 || index >= operands[0].shape->elements.size()) {
-      fail(instruction.opcode,
-           "the operand is not a tuple with an element " + Twine(index));
+  Operand tupleElement(const Operand &tuple, size_t index, StringRef place) {
+    if (!tuple.shape || index >= tuple.shape->elements.size()) {
+      fail(place, "the operand is not a tuple with an element " + Twine(index));
       return {};
     }
-    ArrayRef<Shape> elements = operands[0].shape->elements;
-    ArrayRef<Value> arrays = operands[0].arrays;
+    ArrayRef<Shape> elements = tuple.shape->elements;
+    ArrayRef<Value> arrays = tuple.arrays;
     for (const Shape &before : elements.take_front(index))
       arrays = arrays.drop_front(before.flatten().size());
-    return Arrays(arrays.take_front(elements[index].flatten().size()));
+    return {&elements[index],
+            Arrays(arrays.take_front(elements[index].flatten().size()))};
   }
 
   /// A bitcast keeps the order in memory, which the two layouts give.
@@ -336,10 +376,14 @@ private:
         !types.empty() && (arrays.size() == 2 || arrays.size() == 3))
       return convertGemm(instruction, arrays, types);
     if (target == "TopK" && arrays.size() == 1 && types.size() == 2 &&
-        cast<ShapedType>(types[0]).getRank() > 0)
+        cast<ShapedType>(types[0]).getRank() > 0) {
+      checkTopKConfig(source, instruction);
       return TopKOp::create(b, types, arrays[0],
                             cast<ShapedType>(types[0]).getShape().back())
           .getResults();
+    }
+    if (!getCheckKind(target))
+      fail(instruction.opcode, "custom call '" + target + "' is not supported");
     return CustomCallOp::create(b, types, arrays, target).getResults();
   }
 
@@ -354,29 +398,12 @@ private:
     Value result = b.make<DotGeneralOp>(types.take_front(),
                                         ValueRange(arrays).take_front(2),
                                         config.precision.getAttrs());
-    auto scaled = [&](Value x, std::complex<double> factor) -> Value {
-      if (factor == 1.0)
-        return x;
-      auto complex = dyn_cast<ComplexType>(elementOf(x));
-      if (!complex && factor.imag() != 0)
-        fail(instruction.opcode, "a real gemm cannot have an imaginary alpha");
-      if (!complex)
-        return b.make<MultiplyOp>(
-            x, isFloat(elementOf(x))
-                   ? b.real(x, factor.real())
-                   : b.integer(x, std::llround(factor.real())));
-      auto part = [&](double value) {
-        return b.splat(typeOf(x).clone(complex.getElementType()),
-                       b.getFloatAttr(complex.getElementType(), value));
-      };
-      Value real = part(factor.real());
-      return b.make<MultiplyOp>(x,
-                                b.make<ComplexOp>(real, part(factor.imag())));
-    };
-    result = scaled(result, config.alpha);
+    if (!isComplex(elementOf(result)) && config.alpha.imag() != 0)
+      fail(instruction.opcode, "a real gemm cannot have an imaginary alpha");
+    result = b.scale(result, config.alpha);
     // As in BLAS, a bias that is scaled by zero is not read.
     if (arrays.size() == 3 && config.beta != 0)
-      result = b.make<AddOp>(result, scaled(arrays[2], config.beta));
+      result = b.make<AddOp>(result, b.scale(arrays[2], config.beta));
     Arrays results{result};
     for (Type workspace : types.drop_front())
       results.push_back(
@@ -392,6 +419,7 @@ private:
   llvm::StringMap<const Computation *> computations;
   SmallVector<const Computation *> active;
   int64_t built = 0;
+  bool isSampling = false;
 };
 
 } // namespace
@@ -411,12 +439,17 @@ mlir::OwningOpRef<mlir::ModuleOp> rp::importHLO(llvm::SourceMgr &manager,
     return nullptr;
   OwningOpRef<ModuleOp> module = ModuleOp::create(cursor.location());
   hlo::Importer(cursor, parsed).buildEntry(*module);
-  if (!cursor.ok() || failed(verify(*module)) ||
+  if (!cursor.ok())
+    return nullptr;
+  module->walk(widenToRegion);
+  if (failed(verify(*module)) ||
       failed(numberDevices(*module, parsed.replicas, parsed.partitions)))
     return nullptr;
-  module->walk([&](Operation *op) {
+  hlo::markNamedSamplers(*module);
+  WalkResult walked = module->walk([&](Operation *op) -> WalkResult {
     if (isContraction(op))
       applyPrecisionModel(op, model);
+    return honourAccuracy(op);
   });
-  return module;
+  return walked.wasInterrupted() ? nullptr : std::move(module);
 }

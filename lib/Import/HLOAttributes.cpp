@@ -78,6 +78,12 @@ Dims column(ArrayRef<Dims> groups, size_t position) {
   return values;
 }
 
+void requireTotalOrder(Cursor in) {
+  if (StringRef order = in.balanced().trim('"'); order != "TOTAL")
+    in.over(order).fail("the order '" + order +
+                        "' of a top-k is not supported");
+}
+
 class Converter {
 public:
   Converter(Cursor source, const Instruction &instruction,
@@ -111,7 +117,10 @@ public:
       convertPadding();
     else if (opcode == "gather" || opcode == "scatter")
       convertIndexing(opcode == "gather");
-    else if (opcode == "reduce-window" || opcode == "select-and-scatter")
+    else if (opcode == "select-and-scatter")
+      convertWindow(
+          {{"size", "window_dimensions"}, {"stride", "window_strides"}});
+    else if (opcode == "reduce-window")
       convertWindow({{"size", "window_dimensions"},
                      {"stride", "window_strides"},
                      {"lhs_dilate", "base_dilations"},
@@ -125,6 +134,9 @@ public:
     else if (opcode == "partition-id" || opcode == "replica-id")
       result.set(opcode == "replica-id" ? importedAttrName : partitionAttrName,
                  b.getUnitAttr());
+    if (has(accuracyAttrName))
+      result.set(accuracyAttrName,
+                 b.getStringAttr(text(accuracyAttrName).balanced()));
     return result;
   }
 
@@ -173,6 +185,8 @@ private:
     setNumber("k");
     if (has("largest") && !text("largest").accept("true"))
       text("largest").fail("topk with largest=false is not supported");
+    if (has("order"))
+      requireTotalOrder(text("order"));
   }
 
   void convertWidths() {
@@ -190,14 +204,21 @@ private:
     else
       text("direction")
           .fail("unknown direction '" + text("direction").word() + "'");
-    if (!has("type"))
-      return;
-    if (std::optional<Ordering> ordering =
-            symbolizeOrdering(text("type").word()))
-      result.set("compare_type", OrderingAttr::get(b.getContext(), *ordering));
-    else
+    std::optional<Ordering> ordering =
+        has("type") ? symbolizeOrdering(text("type").word()) : std::nullopt;
+    if (has("type") && !ordering)
       text("type").fail("unknown comparison type '" + text("type").word() +
                         "'");
+    StringRef order = has("order") ? text("order").word() : "PARTIAL";
+    if (order != "TOTAL" && order != "PARTIAL")
+      text("order").fail("the comparison order '" + order +
+                         "' is not supported");
+    // Integers have no other order.
+    if (order == "TOTAL" && !operands.empty() &&
+        !isa<IntegerType>(operands.front()))
+      ordering = Ordering::TOTALORDER;
+    if (ordering)
+      result.set("compare_type", OrderingAttr::get(b.getContext(), *ordering));
   }
 
   void convertSlice() {
@@ -257,13 +278,15 @@ private:
     for (auto [field, name] : names)
       if (window.contains(field) || field == "size")
         result.set(name, b.getDenseI64ArrayAttr(column(groups(field), 0)));
-    if (window.contains("rhs_reversal"))
+    if (window.contains("rhs_reversal") && instruction.opcode == "convolution")
       result.set("window_reversal",
                  b.getDenseBoolArrayAttr(SmallVector<bool>(
                      ArrayRef(column(groups("rhs_reversal"), 0)))));
     Dims amounts;
     for (const Dims &group : groups("pad"))
       amounts.append({group.front(), group.back()});
+    // A convolution's kernel gives the size.
+    window.refuseUnread(source, "a window", {"size"});
     if (!amounts.empty())
       result.set("padding",
                  DenseIntElementsAttr::get(
@@ -332,9 +355,8 @@ private:
 
 Cursor required(const Cursor &source, const Instruction &instruction,
                 StringRef key) {
-  auto found = instruction.attributes.find(key);
-  if (found != instruction.attributes.end())
-    return source.over(found->second);
+  if (instruction.attributes.contains(key))
+    return source.over(instruction.attributes[key]);
   Cursor place = source.over(instruction.opcode);
   place.fail("'" + instruction.opcode + "' needs the attribute '" + key + "'");
   return place;
@@ -343,6 +365,46 @@ Cursor required(const Cursor &source, const Instruction &instruction,
 NamedAttrList convertAttributes(Cursor source, const Instruction &instruction,
                                 ArrayRef<Type> operands) {
   return Converter(source, instruction, operands).run();
+}
+
+void refuseUnread(Cursor source, const Instruction &instruction) {
+  // Notes on placement, scheduling and origin.
+  SmallVector<StringRef> harmless{"backend_config",
+                                  "control-predecessors",
+                                  "frontend_attributes",
+                                  "metadata",
+                                  "origin",
+                                  "parameter_replication",
+                                  "sharding",
+                                  "statistics"};
+  // Promises that rp has no need of, and what it keeps or knows anyway.
+  llvm::append_range(
+      harmless,
+      llvm::StringSwitch<SmallVector<StringRef>>(instruction.opcode)
+          .Case("call", {"is_composite"})
+          .Case("custom-call",
+                {"api_version", "called_computations",
+                 "custom_call_has_side_effect", "operand_layout_constraints",
+                 "output_to_operand_aliasing", "schedule", "to_apply"})
+          .Case("fusion", {"kind", "output_to_operand_aliasing"})
+          .Cases({"gather", "scatter"},
+                 {"indices_are_sorted", "unique_indices"})
+          .Case("map", {"dimensions"})
+          .Case("reshape", {"inferred_dimension"})
+          .Case("topk", {"is_stable", "to_apply"})
+          .Default({}));
+  instruction.attributes.refuseUnread(source, "'" + instruction.opcode + "'",
+                                      harmless);
+}
+
+void checkTopKConfig(Cursor source, const Instruction &instruction) {
+  if (StringRef config = instruction.attributes["backend_config"];
+      config.starts_with("{") && !config.starts_with("{\"")) {
+    Fields fields = parseBracedFields(source.over(config));
+    if (fields.contains("order"))
+      requireTotalOrder(source.over(fields["order"]));
+    fields.refuseUnread(source, "TopK", {"is_stable"});
+  }
 }
 
 GemmConfig parseGemmConfig(Cursor source, const Instruction &instruction,
@@ -370,6 +432,18 @@ GemmConfig parseGemmConfig(Cursor source, const Instruction &instruction,
     place.fail("the backend_config has no dot_dimension_numbers");
     return {};
   }
+  // Protocol buffers may print a field that is not set. The others that are
+  // not read only choose a kernel and its layout.
+  for (const auto &[key, value] : *config)
+    if (!llvm::is_contained<StringRef>(
+            {"alpha_real", "alpha_imag", "beta", "dot_dimension_numbers",
+             "epilogue", "precision_config", "autotune_workspace_size",
+             "batch_size", "grad_x", "grad_y", "lhs_stride", "rhs_stride",
+             "selected_algorithm"},
+            StringRef(key)) &&
+        value != false && value != 0)
+      place.fail("the backend_config's field '" + key.str() +
+                 "' is not supported");
   if (StringRef epilogue = config->getString("epilogue").value_or("DEFAULT");
       epilogue != "DEFAULT")
     place.fail("the epilogue '" + epilogue + "' is not supported");

@@ -15,6 +15,13 @@ Cursor required(const Cursor &source, const Instruction &instruction,
 NamedAttrList convertAttributes(Cursor source, const Instruction &instruction,
                                 ArrayRef<Type> operands);
 
+/// Fails on an attribute of the instruction that may bear on a value, and that
+/// nothing has read.
+void refuseUnread(Cursor source, const Instruction &instruction);
+
+/// Fails unless a `TopK` custom call orders floats as `top_k` does.
+void checkTopKConfig(Cursor source, const Instruction &instruction);
+
 /// Reads `replica_groups` in any of its three forms.
 Groups parseReplicaGroups(Cursor in);
 

@@ -11,6 +11,8 @@ Type elementNamed(StringRef name, MLIRContext *context) {
   unsigned width = 0;
   if (name == "pred")
     return b.getI1Type();
+  if (name == "f8e8m0fnu")
+    return b.getF8E8M0Type();
   if (name == "c64" || name == "c128")
     return ComplexType::get(name == "c64" ? b.getF32Type() : b.getF64Type());
   if ((name.starts_with("s") || name.starts_with("u")) &&
@@ -77,15 +79,16 @@ Fields parseAttributes(Cursor &in) {
     StringRef key = in.word();
     in.expect("=");
     Cursor start = in;
-    fields[key] = in.balanced();
+    StringRef value = in.balanced();
     // A mesh's groups go on after a space: `mesh['x'=2], device_ids=(...)
     // {'x'}`.
-    if (key == "replica_groups" && fields[key].starts_with("mesh[")) {
+    if (key == "replica_groups" && value.starts_with("mesh[")) {
       if (in.accept(","))
         in.balanced();
       in.balanced();
-      fields[key] = start.upTo(in);
+      value = start.upTo(in);
     }
+    fields.set(key, value);
   }
   return fields;
 }
@@ -108,7 +111,10 @@ Instruction parseInstruction(Cursor &in) {
       if (Cursor ahead = in; ahead.startsWith("(") ||
                              (!ahead.word().empty() && ahead.startsWith("[")))
         parseShape(in);
-      instruction.operands.push_back(in.word());
+      Reference &operand =
+          instruction.operands.emplace_back(Reference{in.word(), {}});
+      while (in.accept("#"))
+        operand.path.push_back(in.integer());
     });
   }
   instruction.attributes = parseAttributes(in);
@@ -157,7 +163,7 @@ void parseFrameTables(Cursor &in, Module &module) {
   };
   auto number = [](const Fields &fields, StringRef key) {
     unsigned value = 0;
-    return fields.lookup(key).getAsInteger(10, value) ? 0 : value;
+    return fields[key].getAsInteger(10, value) ? 0 : value;
   };
   for (auto [key, frame] : std::map(rows)) {
     if (key.first != "StackFrames")
@@ -181,11 +187,17 @@ void parseScalar(Cursor &in, Type type, SmallVectorImpl<char> &bytes) {
   if (auto real = dyn_cast<FloatType>(type)) {
     APFloat value(real.getFloatSemantics());
     bool isSpecial = text.contains_insensitive("n");
-    valid =
-        !(isSpecial && !APFloat::semanticsHasNaN(real.getFloatSemantics())) &&
-        !llvm::errorToBool(
-            value.convertFromString(text, APFloat::rmNearestTiesToEven)
-                .takeError());
+    // APFloat must not be asked for a value of a kind that the type lacks.
+    double number = 0;
+    bool isLacking =
+        isSpecial && !APFloat::semanticsHasNaN(real.getFloatSemantics());
+    if (isa<Float8E8M0FNUType>(type) && text != "nan")
+      isLacking = text.getAsDouble(number) ||
+                  !(number > 0x1p-128 && number < 0x1.8p127);
+    valid = !isLacking &&
+            !llvm::errorToBool(
+                value.convertFromString(text, APFloat::rmNearestTiesToEven)
+                    .takeError());
     bits = value.bitcastToAPInt();
   } else if (isBool(type) && (text == "true" || text == "false")) {
     bits = text == "true";
@@ -201,8 +213,8 @@ void parseScalar(Cursor &in, Type type, SmallVectorImpl<char> &bytes) {
   }
   if (!valid)
     start.fail(text == "..."
-                   ? "this constant's elements were left out; print the module "
-                     "with its large constants"
+                   ? "this constant's elements were left out; dump the module "
+                     "with XLA_FLAGS=--xla_dump_large_constants"
                    : "'" + text + "' is not a value of the constant's type");
   bytes.resize(bytes.size() + bytesOf(type));
   llvm::StoreIntToMemory(
@@ -336,13 +348,30 @@ SmallVector<Type> Shape::flatten() const {
   return types;
 }
 
+StringRef Fields::operator[](StringRef key) const {
+  const auto *found = values.find(key);
+  if (found == values.end())
+    return {};
+  if (!llvm::is_contained(read, key))
+    read.push_back(found->first);
+  return found->second;
+}
+
+void Fields::refuseUnread(Cursor source, const Twine &owner,
+                          ArrayRef<StringRef> harmless) const {
+  for (StringRef key : values.keys())
+    if (!llvm::is_contained(read, key) && !llvm::is_contained(harmless, key))
+      source.over(key).fail("the attribute '" + key + "' of " + owner +
+                            " is not supported");
+}
+
 Fields parseBracedFields(Cursor in) {
   Fields fields;
   in.expect("{");
   while (in.ok() && !in.accept("}")) {
     StringRef key = in.word();
     in.expect("=");
-    fields[key] = in.balanced();
+    fields.set(key, in.balanced());
     in.accept(",");
   }
   return fields;

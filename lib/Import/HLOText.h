@@ -3,6 +3,8 @@
 
 #include "Common.h"
 
+#include "llvm/ADT/MapVector.h"
+
 // The syntax of XLA's HLO text.
 namespace rp::hlo {
 
@@ -65,14 +67,33 @@ struct Shape {
 };
 
 /// `key=value` pairs, with each value's text left unread.
-using Fields = llvm::StringMap<StringRef>;
+class Fields {
+public:
+  void set(StringRef key, StringRef value) { values[key] = value; }
+  bool contains(StringRef key) const { return values.contains(key); }
+  /// The value's text, or nothing. The field then counts as read.
+  StringRef operator[](StringRef key) const;
+  /// Fails on the first field that was not read and is not one of `harmless`.
+  void refuseUnread(Cursor source, const Twine &owner,
+                    ArrayRef<StringRef> harmless = {}) const;
+
+private:
+  llvm::SmallMapVector<StringRef, StringRef, 4> values;
+  mutable SmallVector<StringRef, 4> read;
+};
 /// Reads `{key=value key=value}`.
 Fields parseBracedFields(Cursor text);
+
+/// `name`, or `name#1#0` for an element of a tuple within a tuple.
+struct Reference {
+  StringRef name;
+  Dims path;
+};
 
 struct Instruction {
   StringRef name, opcode;
   Shape shape;
-  SmallVector<StringRef> operands;
+  std::vector<Reference> operands;
   /// What stands in the parentheses of a constant or a parameter.
   StringRef literal;
   Fields attributes;

@@ -3,6 +3,7 @@
 #include "Sharding.h"
 
 #include "Dialect/RP/Building.h"
+#include "Dialect/RP/Precision.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
@@ -66,6 +67,10 @@ FailureOr<Operation *> rebuild(Operation *op, OperationName name,
           attributes.getDictionary(b.getContext()),
           [&] { return native->emitOpError(); })))
     return failure();
+  // The rest are looked at once the op is known to be valid.
+  for (NamedAttribute attribute : attributes)
+    if (!llvm::is_contained(name.getAttributeNames(), attribute.getName()))
+      native->setDiscardableAttr(attribute.getName(), attribute.getValue());
   native->setAttr(importedAttrName, b.getUnitAttr());
   return native;
 }
@@ -82,23 +87,6 @@ LogicalResult convertCustomCall(CustomCallOp call, Attribute encoded) {
   std::optional<RegisteredOperationName> name = nativeName(OperationName(
       target == "mhlo.topk" ? "chlo.top_k" : target, call.getContext()));
   return name ? LogicalResult(rebuild(call, *name, attributes)) : success();
-}
-
-/// StableHLO converts a reduction's operands to the wider types of its region.
-void widenToRegion(Operation *op) {
-  if (op->getNumRegions() != 1 || op->getRegion(0).getNumArguments() < 2)
-    return;
-  Region &region = op->getRegion(0);
-  for (OpOperand &operand : op->getOpOperands()) {
-    Type narrow = getElementTypeOrSelf(operand.get()),
-         wide = getElementTypeOrSelf(region.getArgument(
-             operand.getOperandNumber() % (region.getNumArguments() / 2)));
-    if (isa<RankedTensorType>(operand.get().getType()) &&
-        ((isFloat(narrow) && isFloat(wide)) ||
-         (isInteger(narrow) && isInteger(wide))) &&
-        bitsOf(narrow) < bitsOf(wide))
-      operand.set(TensorBuilder(op).convert(operand.get(), wide));
-  }
 }
 
 /// The region of an `all_reduce` is isolated, so it needs its own constants.
@@ -143,8 +131,7 @@ LogicalResult convert(Operation *op) {
     if (name.ends_with(".partition_id"))
       op->setAttr(partitionAttrName, UnitAttr::get(op->getContext()));
   }
-  if (isa<ReduceOp, ReduceWindowOp, AllReduceOp>(op))
-    widenToRegion(op);
+  widenToRegion(op);
   if (auto reduce = dyn_cast<AllReduceOp>(op))
     cloneConstantsInto(reduce);
   auto call = dyn_cast<CustomCallOp>(op);
@@ -209,7 +196,8 @@ void dropForeignAttributes(ModuleOp module) {
     bool isOurs = isa<RPDialect>(op->getDialect());
     op->setDiscardableAttrs(llvm::filter_to_vector(
         op->getDiscardableAttrs(), [&](NamedAttribute attribute) {
-          return !isOurs && !isOpaque(attribute);
+          return isOurs ? attribute.getName() == sourceTagsAttrName
+                        : !isOpaque(attribute);
         }));
   });
 }
@@ -223,8 +211,10 @@ OwningOpRef<ModuleOp> importStableHLO(llvm::SourceMgr &source,
   FailureOr<StringRef> text = programText(source, context);
   if (failed(text))
     return nullptr;
+  std::string packed = packBooleans(*text);
   OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(
-      *text, ParserConfig(context, /*verifyAfterParse=*/false),
+      packed.empty() ? *text : packed,
+      ParserConfig(context, /*verifyAfterParse=*/false),
       source.getMemoryBuffer(source.getMainFileID())->getBufferIdentifier());
   if (!module || module
                      ->walk([](Operation *op) {
@@ -236,10 +226,17 @@ OwningOpRef<ModuleOp> importStableHLO(llvm::SourceMgr &source,
   if (failed(verifyAndNumberDevices(*module)))
     return nullptr;
 
-  module->walk([&](Operation *op) {
-    if (isContraction(op) && op->hasAttr(importedAttrName))
+  WalkResult walked = module->walk([&](Operation *op) -> WalkResult {
+    if (!op->hasAttr(importedAttrName))
+      return success();
+    if (failed(checkStableHLO(op)))
+      return failure();
+    if (isContraction(op))
       applyPrecisionModel(op, model);
+    return honourAccuracy(op);
   });
+  if (walked.wasInterrupted())
+    return nullptr;
   dropForeignAttributes(*module);
   return module;
 }

@@ -4,6 +4,7 @@
 #include "Formats/Grid.h"
 #include "Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Pass/PassManager.h"
 
 namespace rp {
 namespace {
@@ -43,6 +44,19 @@ double topAgreementOf(const ArrayView &got, const ArrayView &reference) {
          static_cast<double>(got.size());
 }
 
+/// The number of the output that holds scores: the first matrix, or else the
+/// first of a higher rank.
+std::optional<size_t> findScores(ArrayRef<Array> outputs) {
+  for (bool isMatrix : {true, false})
+    for (auto [number, output] : llvm::enumerate(outputs))
+      if (int64_t rank = output.type.getRank();
+          (isMatrix ? rank == 2 : rank > 2) &&
+          isFloat(output.type.getElementType()) &&
+          output.type.getShape().back() > 1 && output.size() > 0)
+        return number;
+  return std::nullopt;
+}
+
 /// No operand from outside can reach the site, and so neither can a format.
 bool isSealed(const Site &site) {
   return site.op && site.op->getParentOfType<AllReduceOp>();
@@ -58,8 +72,11 @@ Difference differenceOf(ArrayRef<Array> got, ArrayRef<Array> reference) {
     if (!isFloat(mine.partType()))
       continue;
     forEachPair(mine, theirs, [&](double y, double exact) {
-      double distance = std::abs(y - exact);
       difference.nonFinite += !std::isfinite(y);
+      if (!std::isfinite(y) &&
+          (y == exact || (std::isnan(y) && std::isnan(exact))))
+        return;
+      double distance = std::abs(y - exact);
       difference.largestError =
           std::isnan(distance) ? HUGE_VAL
                                : std::max(difference.largestError, distance);
@@ -68,27 +85,86 @@ Difference differenceOf(ArrayRef<Array> got, ArrayRef<Array> reference) {
       off += static_cast<long double>(distance) * distance;
       size += static_cast<long double>(exact) * exact;
     });
-    if (!difference.topAgreement && mine.type.getRank() == 2 &&
-        mine.type.getDimSize(1) > 1 && mine.size() > 0 &&
-        mine.partsPerElement() == 1)
-      difference.topAgreement = topAgreementOf(mine, theirs);
   }
+  if (std::optional<size_t> scores = findScores(got))
+    difference.topAgreement = topAgreementOf(got[*scores], reference[*scores]);
   difference.error = std::isinf(difference.largestError) ? HUGE_VAL
                      : off == 0 ? 0
                                 : static_cast<double>(std::sqrt(off / size));
   return difference;
 }
 
-OwningOpRef<ModuleOp> Experiment::rewritten(
-    function_ref<Value(TensorBuilder &, size_t, Value)> round) {
+OwningOpRef<ModuleOp> Experiment::roundedCopy(Rounder round) {
   OwningOpRef<ModuleOp> program = module.clone();
   // The copy has the same sites in the same order.
   roundAt(findSites(*program, options.sites).value_or(SmallVector<Site>()),
           round);
-  if (!options.accumulate.empty() &&
-      failed(applyRoundings(*program, {.accumulate = options.accumulate})))
-    return nullptr;
   return program;
+}
+
+LogicalResult Experiment::addAccumulators(ModuleOp program) const {
+  return options.accumulate.empty()
+             ? success()
+             : applyRoundings(program, {.accumulate = options.accumulate});
+}
+
+OwningOpRef<ModuleOp> Experiment::rewritten(Rounder round) {
+  OwningOpRef<ModuleOp> program = roundedCopy(round);
+  return succeeded(addAccumulators(*program)) ? std::move(program) : nullptr;
+}
+
+OwningOpRef<ModuleOp> Experiment::programWithFormats() {
+  DenseSet<Value> formats;
+  OwningOpRef<ModuleOp> program =
+      roundedCopy([&](TensorBuilder &b, size_t site, Value x) {
+        auto function = x.getParentRegion()->getParentOfType<func::FuncOp>();
+        Value format = function.front().addArgument(
+            RankedTensorType::get({formatOperandRows, Grid::NumFields},
+                                  b.getI64Type()),
+            b.getLoc());
+        function.setFunctionType(b.getFunctionType(
+            function.front().getArgumentTypes(), function.getResultTypes()));
+        function.removeArgAttrsAttr();
+        formats.insert(format);
+        if (isSealed(sites[site]))
+          return x;
+        return b.make<RoundOp>(x, format, StringAttr(), IntegerAttr(),
+                               IntegerAttr(), IntegerAttr());
+      });
+  // A fusion may not use the formats from outside, so it goes first.
+  PassManager passes(module.getContext());
+  passes.addPass(createInlinePass());
+  if (failed(passes.run(*program)) || failed(addAccumulators(*program)))
+    return nullptr;
+  // The other stochastic ops get the streams that they have without these.
+  seedRoundings(*program, options.pipeline.seed, [&](Operation *op) {
+    bool isOwn = !isa<RoundOp>(op) ||
+                 !formats.contains(cast<RoundOp>(op).getFormatOperand());
+    isStochasticItself |= isOwn;
+    return isOwn;
+  });
+  return program;
+}
+
+FailureOr<RunOutcome> Experiment::run(Executable &executable,
+                                      ArrayRef<ArrayView> arguments,
+                                      ArrayRef<Array> into, Observer observer) {
+  auto isInterrupted = [&] {
+    return options.isInterrupted && options.isInterrupted();
+  };
+  // Every run is a first call, whichever came before it.
+  executable.reseed();
+  FailureOr<RunOutcome> outcome = executable.runWatched(
+      arguments, viewsOf(into), {observer, isInterrupted, loopLimits});
+  interrupted |= succeeded(outcome) && outcome->wasInterrupted;
+  return outcome;
+}
+
+FailureOr<Difference>
+Experiment::differenceAfter(const FailureOr<RunOutcome> &outcome) const {
+  if (failed(outcome))
+    return failure();
+  return outcome->gaveUp ? endlessRun : differenceOf(outputs, reference);
 }
 
 std::unique_ptr<Executable> Experiment::compile(ModuleOp program,
@@ -114,21 +190,7 @@ std::unique_ptr<Experiment> Experiment::create(ModuleOp module,
     return nullptr;
   experiment->sites = std::move(*sites);
 
-  OwningOpRef<ModuleOp> program =
-      experiment->rewritten([&](TensorBuilder &b, size_t site, Value x) {
-        auto function = x.getParentRegion()->getParentOfType<func::FuncOp>();
-        Value format = function.front().addArgument(
-            RankedTensorType::get({formatOperandRows, Grid::NumFields},
-                                  b.getI64Type()),
-            b.getLoc());
-        function.setFunctionType(b.getFunctionType(
-            function.front().getArgumentTypes(), function.getResultTypes()));
-        function.removeArgAttrsAttr();
-        if (isSealed(experiment->sites[site]))
-          return x;
-        return b.make<RoundOp>(x, format, StringAttr(), IntegerAttr(),
-                               IntegerAttr(), IntegerAttr());
-      });
+  OwningOpRef<ModuleOp> program = experiment->programWithFormats();
   experiment->withFormats = experiment->compile(program.get(), *options.world);
   if (!experiment->withFormats)
     return nullptr;
@@ -148,14 +210,18 @@ std::unique_ptr<Experiment> Experiment::create(ModuleOp module,
         "the program has no float result, so there is no error to measure");
     return nullptr;
   }
-  if (failed(experiment->runWithFormats(Assignment(experiment->sites.size()),
-                                        experiment->reference)))
+  FailureOr<RunOutcome> outcome = experiment->runWithFormats(
+      Assignment(experiment->sites.size()), experiment->reference);
+  if (failed(outcome))
     return nullptr;
+  for (auto [limit, count] :
+       llvm::zip(experiment->loopLimits, outcome->iterations))
+    limit = loopFactor * count + loopAllowance;
   return experiment;
 }
 
-LogicalResult Experiment::runWithFormats(const Assignment &assignment,
-                                         ArrayRef<Array> into) {
+FailureOr<RunOutcome> Experiment::runWithFormats(const Assignment &assignment,
+                                                 ArrayRef<Array> into) {
   Format unrounded = Format::reducePrecision(11, 52);
   std::vector<std::vector<int64_t>> tables;
   SmallVector<ArrayView> arguments(inputs);
@@ -165,7 +231,7 @@ LogicalResult Experiment::runWithFormats(const Assignment &assignment,
         {cast<RankedTensorType>(withFormats->getType().getInputs().back()),
          reinterpret_cast<char *>(tables.back().data())});
   }
-  return withFormats->run(arguments, viewsOf(into));
+  return run(*withFormats, arguments, into);
 }
 
 OwningOpRef<ModuleOp> Experiment::programFor(const Assignment &assignment) {
@@ -176,18 +242,19 @@ OwningOpRef<ModuleOp> Experiment::programFor(const Assignment &assignment) {
 
 FailureOr<Difference> Experiment::measure(OwningOpRef<ModuleOp> program) {
   std::unique_ptr<Executable> executable = compile(program.get(), *replicas);
-  if (!executable || failed(executable->run(inputs, viewsOf(outputs))))
+  if (!executable)
     return failure();
-  return differenceOf(outputs, reference);
+  return differenceAfter(run(*executable, inputs, outputs));
 }
 
 FailureOr<Difference> Experiment::measure(const Assignment &assignment) {
+  // Stochastic ops are numbered in program order, so new ones renumber the
+  // rest.
   for (auto [site, format] : llvm::zip_equal(sites, assignment))
-    if (format && (format->isBlock() || isSealed(site)))
+    if (format && (format->isBlock() || isSealed(site) ||
+                   (format->isStochastic() && isStochasticItself)))
       return measure(programFor(assignment));
-  if (failed(runWithFormats(assignment, outputs)))
-    return failure();
-  return differenceOf(outputs, reference);
+  return differenceAfter(runWithFormats(assignment, outputs));
 }
 
 FailureOr<std::vector<RangeProfile>> Experiment::profile(const Format &format) {
@@ -219,7 +286,7 @@ FailureOr<std::vector<RangeProfile>> Experiment::profile(const Format &format) {
     });
     profiles[site] = profile;
   };
-  if (!executable || failed(executable->run(inputs, viewsOf(outputs), observe)))
+  if (!executable || failed(run(*executable, inputs, outputs, observe)))
     return failure();
   return profiles;
 }

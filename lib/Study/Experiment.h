@@ -22,6 +22,9 @@ public:
   ArrayRef<Site> getSites() const { return sites; }
   /// Whether each rank is a replica, so that all must make every run together.
   bool isReplicated() const { return replicas->size > 1; }
+  /// Whether a run has been interrupted, so that its figures mean nothing.
+  bool wasInterrupted() const { return interrupted; }
+
   FailureOr<Difference> measure(const Assignment &assignment);
   /// The program with the assignment's roundings written into it.
   OwningOpRef<ModuleOp> programFor(const Assignment &assignment);
@@ -35,11 +38,21 @@ private:
              const StudyOptions &options)
       : module(module), inputs(inputs), options(options) {}
 
-  OwningOpRef<ModuleOp>
-  rewritten(function_ref<Value(TensorBuilder &, size_t, Value)> round);
+  using Rounder = function_ref<Value(TensorBuilder &, size_t, Value)>;
+
+  OwningOpRef<ModuleOp> roundedCopy(Rounder round);
+  LogicalResult addAccumulators(ModuleOp program) const;
+  /// Both of those; null after an error.
+  OwningOpRef<ModuleOp> rewritten(Rounder round);
+  OwningOpRef<ModuleOp> programWithFormats();
+  FailureOr<RunOutcome> run(Executable &executable,
+                            ArrayRef<ArrayView> arguments, ArrayRef<Array> into,
+                            Observer observer = nullptr);
+  FailureOr<Difference>
+  differenceAfter(const FailureOr<RunOutcome> &outcome) const;
   std::unique_ptr<Executable> compile(ModuleOp program, World &builders) const;
-  LogicalResult runWithFormats(const Assignment &assignment,
-                               ArrayRef<Array> into);
+  FailureOr<RunOutcome> runWithFormats(const Assignment &assignment,
+                                       ArrayRef<Array> into);
 
   ModuleOp module;
   ArrayRef<ArrayView> inputs;
@@ -48,7 +61,15 @@ private:
   SmallVector<Site> sites;
   std::unique_ptr<Executable> withFormats;
   SmallVector<Array> reference, outputs;
+  LoopCounts loopLimits = RunOptions().loopLimits;
+  /// Whether the program draws random bits whatever the assignment.
+  bool isStochasticItself = false;
+  bool interrupted = false;
 };
+
+/// That of a run that gave up.
+constexpr Difference endlessRun{
+    .error = HUGE_VAL, .largestError = HUGE_VAL, .gaveUp = true};
 
 /// How `got` differs from `reference`, over their float arrays.
 Difference differenceOf(ArrayRef<Array> got, ArrayRef<Array> reference);

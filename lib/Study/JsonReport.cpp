@@ -24,6 +24,7 @@ json::Object objectOf(const Difference &difference, json::Object others = {}) {
   others["error"] = finite(difference.error);
   others["max_abs_error"] = finite(difference.largestError);
   others["non_finite"] = difference.nonFinite;
+  others["gave_up"] = difference.gaveUp;
   others["top1_agreement"] = difference.topAgreement;
   return others;
 }

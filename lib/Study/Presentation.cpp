@@ -1,5 +1,7 @@
 #include "Presentation.h"
 
+#include "Study/Reports.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -17,6 +19,32 @@ std::string shareText(int64_t part, int64_t whole) {
   return part == 0        ? "0"
          : percent < 0.05 ? "<0.1%"
                           : printed("%.1f%%", percent);
+}
+
+std::string outcomeText(const Difference &difference, double figure) {
+  return difference.gaveUp ? "gave up" : errorText(figure);
+}
+
+/// Names the first few runs that gave up; empty if none did.
+std::string describeEndlessRuns(const StudyResults &results) {
+  constexpr size_t mostNamed = 6;
+  std::vector<std::string> runs;
+  for (const FormatResult &result : results.formats)
+    if (result.difference.gaveUp)
+      runs.push_back(result.format.str());
+  for (auto [number, site] : llvm::enumerate(results.sites))
+    if (site.alone && site.alone->gaveUp)
+      runs.push_back("site " + std::to_string(number) + " alone");
+  if (runs.empty())
+    return "";
+  return llvm::formatv("The study gave up on {0}{1}: a loop ran over {2} times "
+                       "as long as in the reference, and may never end.",
+                       llvm::join(ArrayRef(runs).take_front(mostNamed), ", "),
+                       runs.size() > mostNamed
+                           ? " and " + std::to_string(runs.size() - mostNamed) +
+                                 " more"
+                           : "",
+                       loopFactor);
 }
 
 Table siteTable(std::string title, std::initializer_list<std::string> columns) {
@@ -75,7 +103,8 @@ Table namedFormatTable(const StudyResults &results) {
     if (!inGrid)
       table.rows.push_back(
           {format.str(), numberText(bitsPerValue(format)),
-           errorText(difference.error), errorText(difference.largestError),
+           outcomeText(difference, difference.error),
+           outcomeText(difference, difference.largestError),
            std::to_string(difference.nonFinite),
            difference.topAgreement
                ? printed("%.1f%%", 100 * *difference.topAgreement)
@@ -89,9 +118,10 @@ Table sensitivityTable(const StudyResults &results) {
   Table table = siteTable("Error when one site alone is rounded to " +
                               results.options.sensitivity->str(),
                           {"error"});
-  for (size_t number : results.ranking())
-    addSite(table, results, number,
-            {errorText(results.sites[number].alone->error)});
+  for (size_t number : results.ranking()) {
+    const Difference &alone = *results.sites[number].alone;
+    addSite(table, results, number, {outcomeText(alone, alone.error)});
+  }
   return table;
 }
 
@@ -130,11 +160,15 @@ Table searchTable(const StudyResults &results) {
 
 std::vector<std::string> summaryOf(const StudyResults &results) {
   std::vector<std::string> sentences = results.verdict.sentences;
+  if (std::string endless = describeEndlessRuns(results); !endless.empty())
+    sentences.push_back(std::move(endless));
   if (const std::optional<SearchResult> &search = results.search)
     sentences.push_back(llvm::formatv(
         "With a format for each site, {0:F1} bits a value give an error of {1} "
         "({2} runs).",
         search->meanBits, errorText(search->difference.error), search->runs));
+  if (results.searchMissed())
+    sentences.emplace_back(searchMissedText);
   if (results.interrupted)
     sentences.emplace_back(
         "The study was interrupted; these are the results so far.");

@@ -1,33 +1,18 @@
 #include "Experiment.h"
+#include "Sources.h"
 
 #include "mlir/Parser/Parser.h"
 
 namespace rp {
 namespace {
 
-/// The innermost place in the user's source, and the outermost name.
 SiteResult describe(const Site &site) {
   SiteResult result;
   result.op = site.describe();
   result.elements = countOf(site.value);
   result.bits = bitsOf(elementOf(site.value));
-  bool sourceIsNamed = false;
-  site.getLoc()->walk([&](Location part) {
-    auto name = dyn_cast<NameLoc>(part);
-    if (name && result.name.empty())
-      result.name = name.getName().str();
-    // A framework puts its source line under a name; a bare one is the program
-    // text's.
-    if (auto file = part->findInstanceOf<FileLineColRange>();
-        file && !sourceIsNamed && (name || result.source.empty()) &&
-        !file.getFilename().getValue().contains("site-packages")) {
-      result.source =
-          (file.getFilename().getValue() + ":" + Twine(file.getStartLine()))
-              .str();
-      sourceIsNamed = static_cast<bool>(name);
-    }
-    return WalkResult::advance();
-  });
+  result.name = nameOf(site);
+  result.source = sourceOf(site);
   return result;
 }
 
@@ -97,14 +82,26 @@ private:
 
   bool proceed(StringRef stage, int64_t done, int64_t total) {
     results.interrupted |=
-        agreed<int>(options.proceed && !options.proceed(stage, done, total)) !=
-        0;
+        agreed<int>(
+            experiment.wasInterrupted() ||
+            (options.proceed && !options.proceed(stage, done, total))) != 0;
     return !results.interrupted && !hasFailed;
   }
 
   std::optional<Difference> checked(const FailureOr<Difference> &difference) {
     hasFailed |= failed(difference);
-    return agreed<std::optional<Difference>>(difference);
+    results.interrupted |= experiment.wasInterrupted();
+    std::optional<Difference> mine = difference;
+    if (experiment.wasInterrupted())
+      mine.reset();
+    if (!experiment.isReplicated())
+      return mine;
+    // What one replica has given up on spoils the others' results too.
+    std::vector<Differences> all = fromAllRanks(Differences{mine});
+    bool gaveUp = llvm::any_of(all, [](const Differences &each) {
+      return each[0] && each[0]->gaveUp;
+    });
+    return gaveUp ? endlessRun : all[0][0];
   }
 
   std::optional<Difference> measure(const Assignment &assignment,
@@ -154,7 +151,8 @@ private:
     FailureOr<std::vector<RangeProfile>> ranges =
         experiment.profile(options.profile);
     hasFailed = failed(ranges);
-    if (!hasFailed)
+    results.interrupted |= experiment.wasInterrupted();
+    if (!hasFailed && !experiment.wasInterrupted())
       for (auto [site, range] : llvm::zip_equal(results.sites, *ranges))
         site.range = range;
   }
@@ -224,6 +222,11 @@ const FormatResult *StudyResults::cell(int exponentBits,
     return result.inGrid && result.format.name == name;
   });
   return found == formats.end() ? nullptr : &*found;
+}
+
+bool StudyResults::searchMissed() const {
+  return options.search && !interrupted &&
+         !(search && search->difference.isWithin(options.tolerance));
 }
 
 std::vector<size_t> StudyResults::ranking() const {

@@ -27,9 +27,9 @@ struct Cost {
 
 bool isTranscendental(Operation *op) {
   return isa<AcosOp, AcoshOp, AsinOp, AsinhOp, AtanOp, Atan2Op, AtanhOp, CbrtOp,
-             CoshOp, CosineOp, ErfOp, ErfcOp, ErfInvOp, ExpOp, Expm1Op, LogOp,
-             Log1pOp, LogisticOp, PowerOp, RsqrtOp, SineOp, SinhOp, SqrtOp,
-             TanOp, TanhOp>(op);
+             CoshOp, CosineOp, ErfOp, ErfcOp, ErfInvOp, ExpOp, Exp2Op, Expm1Op,
+             LogOp, Log2Op, Log1pOp, LogisticOp, PowerOp, RsqrtOp, SineOp,
+             SinhOp, SqrtOp, TanOp, TanhOp>(op);
 }
 
 int64_t bytesMoved(Operation *op) {
@@ -49,7 +49,7 @@ int64_t runsOf(Operation *op, unsigned region) {
   int64_t input = countOf(op->getOperand(0));
   if (isa<AllReduceOp>(op))
     return llvm::sum_of(llvm::map_range(op->getOperands(), countOf));
-  if (auto windowed = dyn_cast<ReduceWindowOp>(op))
+  if (auto windowed = dyn_cast<ReduceWindowOp>(op); windowed && !isScan(op))
     return countOf(op->getResult(0)) * product(windowed.getWindowDimensions());
   if (auto pooled = dyn_cast<SelectAndScatterOp>(op))
     return countOf(pooled.getSource()) *
@@ -94,7 +94,7 @@ Cost costOf(Operation *op) {
     cost = annotate(separate).repeated(1);
   } else if (isPointwise(op) && !isa<CopyOp, BitcastConvertOp>(op)) {
     (isTranscendental(op) ? cost.transcendentals : cost.flops) =
-        countOf(op->getResult(0));
+        (isa<FmaOp>(op) ? 2 : 1) * countOf(op->getResult(0));
   }
   for (Region &region : op->getRegions())
     cost += annotate(region).repeated(

@@ -18,10 +18,11 @@ int64_t axisFor(OpOperand &use) {
   }
   if (isContraction(user)) {
     DotDimensionsAttr dims = getDotDimensions(user);
-    ArrayRef<int64_t> summed = isLhs ? dims.getLhsContractingDimensions()
-                                     : dims.getRhsContractingDimensions();
-    if (!summed.empty())
-      return *llvm::max_element(summed);
+    // Both operands' blocks run along one summed index: the last in `lhs`.
+    ArrayRef<int64_t> summed = dims.getLhsContractingDimensions();
+    if (const int64_t *last = llvm::max_element(summed); last != summed.end())
+      return isLhs ? *last
+                   : dims.getRhsContractingDimensions()[last - summed.begin()];
   }
   return std::max<int64_t>(rankOf(use.get()) - 1, 0);
 }

@@ -12,6 +12,14 @@ SmallVector<Value> splitOperand(TensorBuilder &b, Value x, const Split &split,
                                 Type sumType) {
   if (!split.format)
     return {b.convert(x, sumType)};
+  if (auto complex = dyn_cast<ComplexType>(sumType)) {
+    // A complex operand has one piece, each part of which is rounded.
+    auto rounded = [&](Value part) {
+      return splitOperand(b, part, split, complex.getElementType()).front();
+    };
+    Value real = rounded(b.make<RealOp>(x));
+    return {b.make<ComplexOp>(real, rounded(b.make<ImagOp>(x)))};
+  }
   if (!elementOf(x).isF64())
     x = b.convert(x, b.getF32Type());
   SmallVector<Value> pieces;

@@ -19,6 +19,8 @@ namespace {
 
 /// Keeps kernels small enough for the register allocator to be quick.
 constexpr size_t maxGroupSize = 192;
+/// Code generation recurses along a chain of ops, so even one of views ends.
+constexpr int64_t maxChainLength = 128;
 /// With fewer rows than this, a large row kernel would leave threads idle.
 constexpr int64_t enoughRows = 8, smallTensor = 1 << 14;
 
@@ -138,7 +140,9 @@ private:
         });
     placed.insert(op);
 
-    bool isFree = isSource(op) || isa<BroadcastInDimOp>(op);
+    bool isTooDeep = depths.lookup(op) >= maxChainLength;
+    bool isFree = isSource(op) || (isa<BroadcastInDimOp>(op) && !isTooDeep);
+    isStored |= isTooDeep && !isFree;
     if (isFree || (isView(op) && !isStored &&
                    llvm::none_of(reads, [](const Access &read) {
                      return read.admits == Access::Sources;
@@ -215,6 +219,8 @@ private:
     }
     for (OpOperand &operand : op->getOpOperands())
       if (Operation *producer = operand.get().getDefiningOp()) {
+        int64_t depth = group.root() == op ? 1 : depths.lookup(op) + 1;
+        depths[producer] = std::max(depths.lookup(producer), depth);
         Access next = through(operand, read);
         if (auto &reads = accesses[producer]; !llvm::is_contained(reads, next))
           reads.push_back(next);
@@ -249,7 +255,7 @@ private:
       next.repeated |= count < countOf(broadcast);
     } else if (isPackedContraction(op)) {
       restrict(Access::CheapOps);
-    } else if (isa<ReduceOp>(op) &&
+    } else if ((isa<ReduceOp>(op) || isScan(op)) &&
                operand.getOperandNumber() < op->getNumResults()) {
       if (isRowReduction(op))
         next.rows = std::gcd(read.rows, countOf(op->getResult(0)));
@@ -272,6 +278,8 @@ private:
   std::deque<Group> groups;
   DenseMap<Operation *, SmallVector<Access, 2>> accesses;
   DenseSet<Operation *> placed;
+  /// How many ops lie between an op and the root, in the group where most do.
+  DenseMap<Operation *, int64_t> depths;
   /// Row reductions, and the ops that work on their results one by one.
   DenseSet<Operation *> perRow;
   /// Ops that are better computed once than each time that a block is packed.

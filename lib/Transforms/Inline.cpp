@@ -1,5 +1,6 @@
 #include "Dialect/RP/RPOps.h"
 #include "Transforms/Passes.h"
+#include "Transforms/Samplers.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"
@@ -64,10 +65,15 @@ public:
   }
 
   void inlineMeasured() {
-    for (func::FuncOp function : order)
+    for (func::FuncOp function : order) {
       function.walk([&](func::CallOp call) {
         replaceWithBody(call, calleeOf(call).front(), /*markCallSite=*/true);
       });
+      if (!function.isPublic() &&
+          isSampler(function.getName(), function.getArgumentTypes()))
+        function.getBody().walk(
+            [](Operation *op) { op->setLoc(withinSampler(op->getLoc())); });
+    }
   }
 
 private:

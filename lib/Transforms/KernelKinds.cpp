@@ -9,11 +9,28 @@ bool isView(Operation *op) {
              DynamicSliceOp>(op);
 }
 
+bool isReorderableScan(ReduceWindowOp op) {
+  std::optional<Cumulation> scan = getCumulation(op);
+  return scan && scan->length >= 4 * scanBlock &&
+         !isComplex(elementOf(op.getResult(0))) &&
+         isa_and_present<AddOp, MultiplyOp, MaximumOp, MinimumOp>(
+             getSoleCombiner(op.getBody()));
+}
+
+bool isScan(Operation *op) {
+  auto windowed = dyn_cast<ReduceWindowOp>(op);
+  std::optional<Cumulation> scan =
+      windowed ? getCumulation(windowed) : std::nullopt;
+  // A pass from the far end takes each window's elements in reverse.
+  return scan && (scan->isReversed ? isReorderableScan(windowed)
+                                   : scan->length >= scanBlock);
+}
+
 bool isCheap(Operation *op) {
   return isa<AbsOp, AddOp, AndOp, BitcastConvertOp, ClampOp, CompareOp,
-             ConvertOp, ImagOp, IsFiniteOp, MaximumOp, MinimumOp, MultiplyOp,
-             NegateOp, NotOp, OrOp, RealOp, ReducePrecisionOp, RoundOp,
-             SelectOp, SquareOp, SubtractOp, XorOp>(op) &&
+             ConvertOp, FmaOp, ImagOp, IsFiniteOp, MaximumOp, MinimumOp,
+             MultiplyOp, NegateOp, NotOp, OrOp, RealOp, ReducePrecisionOp,
+             RoundOp, SelectOp, SquareOp, SubtractOp, XorOp>(op) &&
          isPointwise(op);
 }
 

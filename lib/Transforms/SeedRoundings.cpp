@@ -12,15 +12,6 @@ namespace {
 /// that the counts of different outer iterations lie far apart.
 constexpr auto nestingFactor = static_cast<int64_t>(0x9E3779B97F4A7C15);
 
-bool isStochastic(Operation *op) {
-  if (auto round = dyn_cast<RoundOp>(op))
-    return round.mayBeStochastic();
-  if (!isContraction(op))
-    return false;
-  std::optional<Format> accumulator = PrecisionPlan::of(op).accumulator;
-  return accumulator && accumulator->isStochastic();
-}
-
 class RunCounts {
 public:
   /// The count of iterations that `op` is in, or null outside any loop.
@@ -67,31 +58,37 @@ struct SeedRoundingsPass : impl::SeedRoundingsPassBase<SeedRoundingsPass> {
   using SeedRoundingsPassBase::SeedRoundingsPassBase;
 
   void runOnOperation() override {
-    SmallVector<Operation *> unnumbered;
-    int64_t nextSite = 0;
-    getOperation().walk([&](Operation *op) {
-      if (!isStochastic(op))
-        return;
-      if (!op->getAttr(seedAttrName))
-        op->setAttr(seedAttrName,
-                    Builder(op).getI64IntegerAttr(static_cast<int64_t>(seed)));
-      if (auto site = op->getAttrOfType<IntegerAttr>(siteAttrName))
-        nextSite = std::max(nextSite, site.getInt() + 1);
-      else
-        unnumbered.push_back(op);
-    });
-
-    RunCounts counts;
-    for (Operation *op : unnumbered) {
-      op->setAttr(siteAttrName, Builder(op).getI64IntegerAttr(nextSite++));
-      if (getRunCount(op) || op->getParentOfType<FusionOp>() ||
-          op->getParentOfType<AllReduceOp>())
-        continue;
-      if (Value count = counts.countFor(op))
-        op->insertOperands(op->getNumOperands(), count);
-    }
+    seedRoundings(getOperation(), seed, [](Operation *) { return true; });
   }
 };
 
 } // namespace
+
+void seedRoundings(ModuleOp module, uint64_t seed,
+                   function_ref<bool(Operation *)> isChosen) {
+  SmallVector<Operation *> unnumbered;
+  int64_t nextSite = 0;
+  module.walk([&](Operation *op) {
+    if (!isStochastic(op) || !isChosen(op))
+      return;
+    if (!op->getAttr(seedAttrName))
+      op->setAttr(seedAttrName,
+                  Builder(op).getI64IntegerAttr(static_cast<int64_t>(seed)));
+    if (auto site = op->getAttrOfType<IntegerAttr>(siteAttrName))
+      nextSite = std::max(nextSite, site.getInt() + 1);
+    else
+      unnumbered.push_back(op);
+  });
+
+  RunCounts counts;
+  for (Operation *op : unnumbered) {
+    op->setAttr(siteAttrName, Builder(op).getI64IntegerAttr(nextSite++));
+    if (getRunCount(op) || op->getParentOfType<FusionOp>() ||
+        op->getParentOfType<AllReduceOp>())
+      continue;
+    if (Value count = counts.countFor(op))
+      op->insertOperands(op->getNumOperands(), count);
+  }
+}
+
 } // namespace rp

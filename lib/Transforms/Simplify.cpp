@@ -102,15 +102,19 @@ LogicalResult splitComplex(Op op, PatternRewriter &rewriter) {
   if (!complex || std::min(size.rows, size.columns) < 8)
     return failure();
   TensorBuilder b(op.getLoc(), rewriter);
-  Value lhs = b.convert(op.getLhs(), complex),
-        rhs = b.convert(op.getRhs(), complex);
+  // An algorithm rounds the parts itself.
+  DotAlgorithmAttr algorithm = op.getAlgorithmAttr();
+  auto widened = [&](Value x) { return algorithm ? x : b.convert(x, complex); };
+  Value lhs = widened(op.getLhs()), rhs = widened(op.getRhs());
   Value parts[] = {b.make<RealOp>(lhs), b.make<ImagOp>(lhs),
                    b.make<RealOp>(rhs), b.make<ImagOp>(rhs)};
   SmallVector<Value> products;
-  for (auto [left, right] : {std::pair{0, 2}, {1, 3}, {0, 3}, {1, 2}})
-    products.push_back(b.plainContraction(op, parts[left], parts[right],
-                                          complex.getElementType())
-                           ->getResult(0));
+  for (auto [left, right] : {std::pair{0, 2}, {1, 3}, {0, 3}, {1, 2}}) {
+    auto product = cast<Op>(b.plainContraction(op, parts[left], parts[right],
+                                               complex.getElementType()));
+    product.setAlgorithmAttr(algorithm);
+    products.push_back(product);
+  }
   Value real = b.make<SubtractOp>(products[0], products[1]);
   Value imaginary = b.make<AddOp>(products[2], products[3]);
   return replace(rewriter, op,
@@ -184,11 +188,18 @@ LogicalResult splitReduction(ReduceOp op, PatternRewriter &rewriter) {
 
   TensorBuilder b(op.getLoc(), rewriter);
   StringRef combiner = getSoleCombiner(op.getBody())->getName().getStringRef();
+  x = b.convert(x, identity.getType());
+  init = b.convert(init, identity.getType());
   Value neutral = b.splat(init.getType(), identity);
-  if (lastRun > 0) {
-    Value partial = b.reduce(combiner, x, neutral, run);
+  auto finish = [&](Value total) {
+    Value result = op.getResult(0);
     return replace(
         rewriter, op,
+        b.convert(b.reshape(total, shapeOf(result)), elementOf(result)));
+  };
+  if (lastRun > 0) {
+    Value partial = b.reduce(combiner, x, neutral, run);
+    return finish(
         b.reduce(combiner, partial, init, ArrayRef(dims).take_front(lastRun)));
   }
 
@@ -210,52 +221,64 @@ LogicalResult splitReduction(ReduceOp op, PatternRewriter &rewriter) {
                   {outer, 1, inner});
     partial = b.make<ConcatenateOp>(ValueRange{partial, rest}, 1);
   }
-  return replace(rewriter, op,
-                 b.reshape(b.reduce(combiner, partial, init, 1),
-                           shapeOf(op.getResult(0))));
+  return finish(b.reduce(combiner, partial, init, 1));
 }
 
-/// JAX writes a cumulative sum as a window as long as the dimension, which is
-/// quadratic. Combining with a copy shifted by 1, 2, 4, ... takes log n passes.
-LogicalResult scanByDoubling(ReduceWindowOp op, PatternRewriter &rewriter) {
-  constexpr int64_t shortest = 64;
-  Operation *combiner = getSoleCombiner(op.getBody());
-  Window window = getWindow(op);
-  auto moves = [](const WindowDim &dim) { return !dim.isTrivial(); };
-  if (!combiner || llvm::count_if(window, moves) != 1)
-    return failure();
-  Value x = op.getOperand(0), init = op.getOperand(1);
-  int64_t axis = llvm::find_if(window, moves) - window.begin(),
-          length = shapeOf(x)[axis];
-  const WindowDim &dim = window[axis];
-  // The initial value stands in for padding any number of times.
-  Attribute initial = getSplatElement(init);
-  Type type = elementOf(x);
-  bool mayReorder =
-      isa<MaximumOp, MinimumOp>(combiner) ||
-      (initial && (isInteger(type) || (isFloat(type) && bitsOf(type) >= 32)) &&
-       (isa<AddOp>(combiner) ? initial == rewriter.getZeroAttr(type)
-                             : isa<MultiplyOp>(combiner) &&
-                                   initial == rewriter.getOneAttr(type)));
-  if (!mayReorder || length < shortest || dim.size != length ||
-      dim.stride * dim.baseDilation * dim.windowDilation != 1 ||
-      std::minmax(dim.low, dim.high) != std::minmax<int64_t>(0, length - 1))
-    return failure();
+/// Whether combining with `init` any number of times is the same as once.
+bool isIdempotent(Operation *combiner, Value init) {
+  if (isa<MaximumOp, MinimumOp>(combiner))
+    return true;
+  Attribute known = getSplatElement(init);
+  int neutral = isa<MultiplyOp>(combiner);
+  if (auto real = dyn_cast_if_present<FloatAttr>(known))
+    return real.getValueAsDouble() == neutral;
+  return known && cast<IntegerAttr>(known).getValue() == neutral;
+}
 
+/// Scans short blocks, then their totals, and combines the two. That is linear
+/// work which threads can share, and a sum's error grows with the logarithm of
+/// its length.
+LogicalResult splitScan(ReduceWindowOp op, PatternRewriter &rewriter) {
+  Operation *combiner = getSoleCombiner(op.getBody());
+  if (!isReorderableScan(op) || !isIdempotent(combiner, op.getOperand(1)) ||
+      countOf(op.getResult(0)) == 0)
+    return failure();
+  auto [axis, length, isReversed] = *getCumulation(op);
   TensorBuilder b(op.getLoc(), rewriter);
-  Dims none(rankOf(x), 0), low = none, high = none;
-  auto combine = [&](Value first, Value second) {
-    return b
-        .OpBuilder::create(op.getLoc(), combiner->getName().getIdentifier(),
-                           {first, second}, x.getType())
-        ->getResult(0);
+  Value result = op.getResult(0), init = op.getOperand(1);
+  Value x = b.convert(op.getOperand(0), getRunningType(op));
+  if (runsInF32(op))
+    init =
+        b.splat(scalarOf(elementOf(x)),
+                b.getFloatAttr(
+                    elementOf(x),
+                    cast<FloatAttr>(getSplatElement(init)).getValueAsDouble()));
+  int64_t outer = product(shapeOf(x).take_front(axis)),
+          inner = product(shapeOf(x).drop_front(axis + 1)),
+          blocks = llvm::divideCeilSigned(length, scanBlock);
+  auto inDirection = [&](Value lines) {
+    return isReversed ? b.make<ReverseOp>(lines, int64_t{1}) : lines;
   };
-  for (int64_t shift = 1; shift < length; shift *= 2) {
-    low[axis] = dim.low ? shift : -shift;
-    high[axis] = -low[axis];
-    x = combine(b.make<PadOp>(x, init, low, high, none), x);
-  }
-  return replace(rewriter, op, combine(b.broadcast(init, shapeOf(x), {}), x));
+  auto padded = [&](Value lines, int64_t low, int64_t high) {
+    return b.make<PadOp>(lines, init, Dims{0, low, 0}, Dims{0, high, 0},
+                         Dims(3, 0));
+  };
+  StringRef name = combiner->getName().getStringRef();
+
+  x = padded(inDirection(b.reshape(x, {outer, length, inner})), 0,
+             blocks * scanBlock - length);
+  Value within = b.cumulate(
+      name, b.reshape(x, {outer, blocks, scanBlock, inner}), init, 2);
+  Value totals = b.reshape(b.slice(within, 2, scanBlock - 1, scanBlock),
+                           {outer, blocks, inner});
+  Value before = b.broadcast(b.cumulate(name, padded(totals, 1, -1), init, 1),
+                             shapeOf(within), {0, 1, 3});
+  Value all = b.OpBuilder::create(op.getLoc(), b.getStringAttr(name),
+                                  {before, within}, within.getType())
+                  ->getResult(0);
+  all = inDirection(b.slice(b.reshape(all, shapeOf(x)), 1, 0, length));
+  return replace(rewriter, op,
+                 b.convert(b.reshape(all, shapeOf(result)), elementOf(result)));
 }
 
 struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
@@ -272,7 +295,7 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
         .add(matrixVectorToReduction<DotOp>)
         .add(matrixVectorToReduction<DotGeneralOp>)
         .add(splitReduction)
-        .add(scanByDoubling);
+        .add(splitScan);
     GreedyRewriteConfig config;
     config.setUseTopDownTraversal().setRegionSimplificationLevel(
         GreedySimplifyRegionLevel::Disabled);

@@ -1,5 +1,6 @@
 #include "Transforms/Sites.h"
 
+#include "Transforms/Samplers.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/Support/Regex.h"
 
@@ -14,19 +15,44 @@ bool onlyMoves(Operation *op) {
              AllGatherOp, WhileOp, IfOp, CaseOp, FusionOp>(op);
 }
 
-bool isInitialValue(OpOperand &use) {
+/// The op takes the operand as a reduction's initial value.
+bool startsReduction(OpOperand &use) {
   Operation *user = use.getOwner();
   if (isa<ReduceOp, ReduceWindowOp>(user))
     return use.getOperandNumber() >= user->getNumResults();
   if (isa<SelectAndScatterOp>(user))
     return use.getOperandNumber() == 2;
-  if (isa<BroadcastInDimOp, ReshapeOp>(user))
-    return !user->use_empty() && llvm::all_of(user->getUses(), isInitialValue);
+
   // JAX writes `max(x, initial=-inf)` as a maximum after the reduction.
   auto constant = dyn_cast_if_present<FloatAttr>(getSplatElement(use.get()));
   return isa<MaximumOp, MinimumOp>(user) && constant &&
          constant.getValue().isInfinity() &&
          user->getOperand(1 - use.getOperandNumber()).getDefiningOp<ReduceOp>();
+}
+
+/// The use leads to initial values alone, through any broadcasts and reshapes.
+bool isInitialValue(OpOperand &first) {
+  SmallVector<OpOperand *> pending{&first};
+  while (!pending.empty()) {
+    OpOperand &use = *pending.pop_back_val();
+    Operation *user = use.getOwner();
+    if (isa<BroadcastInDimOp, ReshapeOp>(user) && !user->use_empty())
+      llvm::append_range(pending, llvm::make_pointer_range(user->getUses()));
+    else if (!startsReduction(use))
+      return false;
+  }
+  return true;
+}
+
+/// Whether `all` names the site.
+bool isComputed(const Site &site) {
+  if (site.kind != Site::Kind::Value || !site.op)
+    return site.kind == Site::Kind::Value;
+  if (isInSampler(site.op) && !isa<FusionOp>(site.op))
+    return !feedsOnlySamplers(site.value);
+  if (isa<ConstantOp>(site.op))
+    return site.value.use_empty() || !feedsOnlySamplers(site.value);
+  return !onlyMoves(site.op);
 }
 
 bool locationMatches(Location loc, const llvm::Regex &pattern) {
@@ -80,9 +106,7 @@ using Matcher = std::function<bool(const Site &)>;
 /// The test for one part of a selection.
 llvm::Expected<Matcher> parsePart(StringRef part) {
   using enum Site::Kind;
-  auto isComputed = [](const Site &s) {
-    return s.kind == Value && (!s.op || !onlyMoves(s.op));
-  };
+
   if (part == "all")
     return isComputed;
   if (part == "inputs")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ._native import Error
 
 Bytes = NDArray[np.uint8]
+_BYTE = np.dtype(np.uint8)
 
 _DTYPES: dict[str, np.dtype[Any]] = {
     "i1": np.dtype(bool),
@@ -44,45 +45,50 @@ def _is_from(framework: str, kind: str, value: object) -> bool:
 
 def to_numpy(value: Any) -> NDArray[Any]:
     """A row-major array in the machine's byte order, which is a view if `value` is one already."""
-    if _is_from("torch", "Tensor", value):
+    if type(value) is not np.ndarray and _is_from("torch", "Tensor", value):
         # NumPy's own types leave out bfloat16 and float8, so a tensor goes by way of its bytes.
-        flat = value.detach().resolve_conj().resolve_neg().contiguous().view(-1)
+        dense = value.detach().resolve_conj().resolve_neg().contiguous()
+        # A tensor of one element is contiguous with any stride.
+        flat = dense.as_strided((dense.numel(),), (1,))
         data = flat.view(sys.modules["torch"].uint8).numpy() if flat.numel() else np.empty(0, np.uint8)
         value = data.view(str(value.dtype).removeprefix("torch.")).reshape(tuple(value.shape))
-    array = np.asarray(value)
-    if not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder("="))
-    return np.require(array, requirements=["C", "A"])
+    array = np.asarray(value, order="C")
+    if array.dtype.isnative and array.flags.aligned:
+        return array
+    return array.astype(array.dtype.newbyteorder("="))
 
 
-def to_bytes(values: Sequence[Any], types: Sequence[TensorType]) -> list[Bytes]:
+def to_bytes(values: Sequence[Any], types: Sequence[TensorType], advice: str) -> list[Bytes]:
+    """`advice` ends the message of an error."""
     if len(values) != len(types):
-        raise Error(f"expected {len(types)} arguments ({', '.join(map(str, types))}), but found {len(values)}")
-    buffers = []
-    for number, (value, wanted) in enumerate(zip(values, types, strict=True)):
+        raise Error(f"expected {len(types)} arguments ({', '.join(map(str, types))}), but found {len(values)}{advice}")
+    buffers: list[Bytes] = []
+    for value, wanted in zip(values, types, strict=True):
         # A Python number has no width of its own.
         is_number = type(value) in (bool, int, float, complex) and np.result_type(value, wanted.dtype) == wanted.dtype
         array = np.asarray(value, wanted.dtype) if is_number else to_numpy(value)
-        if (found := TensorType(array.shape, array.dtype)) != wanted:
-            raise Error(f"argument {number}: expected {wanted}, but found {found}")
-        buffers.append(array.reshape(-1).view(np.uint8))
+        if (array.shape, array.dtype) != wanted:
+            raise Error(f"argument {len(buffers)}: expected {wanted}, but found {TensorType(array.shape, array.dtype)}")
+        buffers.append(array.ravel().view(_BYTE))
     return buffers
 
 
-def from_bytes(data: Bytes, tensor: TensorType, arguments: Sequence[object]) -> Any:
-    """An array of the framework that `arguments` come from, which shares `data`."""
-    array = data.view(tensor.dtype).reshape(tensor.shape)
-    if any(_is_from("torch", "Tensor", argument) for argument in arguments):
-        torch = sys.modules["torch"]
-        dtype = getattr(torch, tensor.dtype.name)
-        return (
-            torch.from_numpy(data).view(dtype).reshape(tensor.shape)
-            if data.size
-            else torch.empty(tensor.shape, dtype=dtype)
-        )
-    if any(_is_from("jax", "Array", argument) for argument in arguments):
-        jax = sys.modules["jax"]
-        # JAX would otherwise narrow a 64-bit result.
-        with jax.enable_x64():
-            return jax.device_put(array, jax.devices("cpu")[0], may_alias=True)
-    return array
+def _to_torch(data: Bytes, tensor: TensorType) -> Any:
+    torch = sys.modules["torch"]
+    dtype = getattr(torch, tensor.dtype.name)
+    if not data.size:
+        return torch.empty(tensor.shape, dtype=dtype)
+    return torch.from_numpy(data).view(dtype).reshape(tensor.shape)
+
+
+def from_bytes(buffers: Sequence[Bytes], types: Sequence[TensorType], arguments: Sequence[object]) -> list[Any]:
+    """Arrays of the framework that `arguments` come from, which share `buffers`."""
+    kinds = {type(argument): argument for argument in arguments}.values()
+    if any(_is_from("torch", "Tensor", argument) for argument in kinds):
+        return list(map(_to_torch, buffers, types))
+    arrays: list[Any] = [np.ndarray(*tensor, data) for data, tensor in zip(buffers, types, strict=True)]
+    if any(_is_from("jax", "Array", argument) for argument in kinds):
+        from . import _jax
+
+        return _jax.to_jax(arrays)
+    return arrays

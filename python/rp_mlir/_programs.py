@@ -1,7 +1,9 @@
 """Compiles and runs program text."""
 
+import collections
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, cast
 
 from . import _native
@@ -33,11 +35,15 @@ def check_names(options: SharedOptions, known: type) -> None:
         raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(known.__annotations__)}")
 
 
-def load(text: str, name: str, options: SharedOptions) -> _native.Program:
+def model_of(options: SharedOptions) -> _native.PrecisionModel:
     models, model = _native.PrecisionModel.__members__, options.get("precision_model", "cpu")
     if model not in models:
         raise _native.Error(f"unknown precision model {model!r}; the models are {', '.join(models)}")
-    return _native.Program(text, name, options.get("entry", "main"), models[model], options.get("threads"))
+    return models[model]
+
+
+def load(text: str, name: str, options: SharedOptions) -> _native.Program:
+    return _native.Program(text, name, options.get("entry", "main"), model_of(options), options.get("threads"))
 
 
 class Executable:
@@ -52,8 +58,11 @@ class Executable:
 
     def run(self, arguments: Sequence[Any], like: Sequence[object] = ()) -> list[Any]:
         """The results, as arrays of the framework that `like`, or else the arguments, come from."""
-        outputs = self._program.run(to_bytes(arguments, self.inputs))
-        return [from_bytes(data, tensor, like or arguments) for data, tensor in zip(outputs, self.results, strict=True)]
+        return self._run(arguments, like or arguments, None)
+
+    def _run(self, arguments: Sequence[Any], like: Sequence[object], seed_offset: int | None) -> list[Any]:
+        outputs = self._program.run(to_bytes(arguments, self.inputs, self._program.advice), seed_offset)
+        return from_bytes(outputs, self.results, like)
 
     def __call__(self, *arguments: Any) -> Any:
         """The result, or a tuple unless there is just one."""
@@ -67,15 +76,22 @@ def compile(text: str, **options: Unpack[Options]) -> Executable:
 
 
 @functools.lru_cache(maxsize=64)
-def _rounding(tensor: TensorType, format: str, seed: int) -> Executable:
+def _rounding(tensor: TensorType, format: str) -> Executable:
     identity = f"func.func @main(%x: {tensor}) -> {tensor} {{ return %x : {tensor} }}"
-    return compile(identity, round=format, seed=seed)
+    return compile(identity, round=format)
 
 
-def round(x: Array, format: str, *, seed: int = 0) -> Array:
-    """Rounds a float array to a format, and keeps its dtype. Blocks run along the last dimension."""
+_next_seeds: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+
+
+def round(x: Array, format: str, *, seed: int | None = None) -> Array:
+    """Rounds a float array to a format, and keeps its dtype. Blocks run along the last dimension.
+
+    Without a seed, the calls with one format take the seeds 0, 1, 2, ... in turn.
+    """
     array = to_numpy(x)
     tensor = TensorType(array.shape, array.dtype)
     if not array.dtype.name.removeprefix("b").startswith("float") or array.itemsize > 8:
         raise _native.Error(f"expected an array of floats to round, but found {tensor}")
-    return cast(Array, _rounding(tensor, format, seed)(x))
+    rounding = _rounding(tensor, format)
+    return cast(Array, rounding._run([array], [x], next(_next_seeds[format]) if seed is None else seed)[0])

@@ -2,13 +2,14 @@
 
 import html
 import json
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 from ._arrays import to_bytes, types_of
 from ._programs import SharedOptions, check_names, load
-from ._tracing import Call, name_of
+from ._tracing import Call, Function, Numbers
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ def sweep(
     sensitivity: str | None = None,
     profile: str | None = None,
     search: float | None = None,
+    static_argnums: Numbers = None,
     **options: Unpack[SharedOptions],
 ) -> Report:
     """Studies a JAX function or program text on these arguments. The options are rp-sweep's flags."""
@@ -46,12 +48,12 @@ def sweep(
     if isinstance(model, str):
         text, name, leaves = model, "<program>", list(arguments)
     else:
-        call = Call(arguments, {})
-        text, name, leaves = call.lower(model)[0], name_of(model), call.leaves
+        call = Call(Function(model, static_argnums), arguments, {})
+        text, name, leaves = call.lower(options)[0], call.function.name, call.leaves
     program = load(text, name, options)
     has_grid = not formats or exponent is not None or mantissa is not None
     reports = program.sweep(
-        to_bytes(leaves, types_of(program.inputs)),
+        to_bytes(leaves, types_of(program.inputs), program.advice),
         name,
         sorted(set(range(2, 9) if exponent is None else exponent)) if has_grid else [],
         sorted(set(range(24) if mantissa is None else mantissa)) if has_grid else [],
@@ -64,4 +66,6 @@ def sweep(
         options.get("accumulate"),
         options.get("seed", 0),
     )
+    if "warning" in reports:
+        warnings.warn(reports["warning"], stacklevel=2)
     return Report(reports["text"], reports["html"], json.loads(reports["json"]), reports.get("program"))

@@ -1,74 +1,143 @@
 """Turns JAX functions into programs."""
 
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, ParamSpec, TypeVar, Unpack, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ._arrays import to_numpy
-from ._programs import Executable, Options, check_names
+from ._programs import Executable, Options, SharedOptions, check_names, model_of
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+Numbers = int | Iterable[int] | None
+Names = str | Iterable[str] | None
 
 
 def _is_key(dtype: Any) -> bool:
     import jax
 
-    return jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
+    return not isinstance(dtype, np.dtype) and jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
+
+
+def _listed(given: Any) -> tuple[Any, ...]:
+    return (given,) if isinstance(given, int | str) else tuple(given or ())
+
+
+class Function:
+    """A JAX function, and which of its arguments are static."""
+
+    def __init__(self, function: Callable[..., object], numbers: Numbers = None, names: Names = None) -> None:
+        import jax
+
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        self.numbers, self.names = _listed(numbers), _listed(names)
+        # As in JAX, either list alone also covers the same parameters given the other way.
+        if (numbers is None) != (names is None):
+            parameters = inspect.signature(function).parameters.values()
+            for number, parameter in enumerate(parameters):
+                if parameter.kind == parameter.POSITIONAL_OR_KEYWORD:
+                    self.numbers += (number,) if numbers is None and parameter.name in self.names else ()
+                    self.names += (parameter.name,) if names is None and number in self.numbers else ()
+        self.jitted = jax.jit(function, keep_unused=True, static_argnums=self.numbers, static_argnames=self.names)
 
 
 class Call:
     """A call's arguments as `jax.jit` would take them."""
 
-    def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    def __init__(self, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         import jax
 
-        self.given, self.tree = jax.tree.flatten((arguments, keywords))
-        self.leaves: list[Any] = []
-        self.types: list[jax.ShapeDtypeStruct] = []
+        self.function = function
+        dynamic: dict[int | str, Any] = dict(enumerate(arguments))
+        dynamic.update(keywords.items())
+        places = [number + len(arguments) if number < 0 else number for number in function.numbers]
+        self.static = {place: dynamic.pop(place) for place in (*places, *function.names) if place in dynamic}
+        self.places = sorted(dynamic, key=lambda place: (isinstance(place, str), place))
+        self.given, self.tree = jax.tree.flatten([dynamic[place] for place in self.places])
+        self.leaves: list[NDArray[Any]] = []
+        # Each leaf's shape, its dtype, and whether that is weak.
+        self.types: list[tuple[tuple[int, ...], Any, bool]] = []
+        canonical: Callable[[Any], Any] = functools.cache(jax.dtypes.canonicalize_dtype)
         for leaf in self.given:
-            if isinstance(leaf, jax.Array) and _is_key(leaf.dtype):
-                self.leaves.append(to_numpy(jax.random.key_data(leaf)))
-                self.types.append(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype))
-                continue
-            array = to_numpy(leaf)
-            is_weak = type(leaf) in (int, float, complex) or getattr(leaf, "weak_type", False)
-            self.leaves.append(array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False))
-            self.types.append(jax.ShapeDtypeStruct(array.shape, self.leaves[-1].dtype, weak_type=is_weak))
+            if type(leaf) in (int, float, complex):
+                # An integer that does not fit raises OverflowError.
+                array = np.asarray(leaf, canonical(type(leaf)))
+                self.types.append(((), array.dtype, True))
+            elif type(leaf) is not np.ndarray and isinstance(leaf, jax.Array) and _is_key(leaf.dtype):
+                array = to_numpy(jax.random.key_data(leaf))
+                self.types.append((leaf.shape, leaf.dtype, False))
+            else:
+                array = to_numpy(leaf)
+                array = array.astype(canonical(array.dtype), copy=False)
+                self.types.append((array.shape, array.dtype, getattr(leaf, "weak_type", False)))
+            self.leaves.append(array)
 
-    def lower(self, function: Callable[..., object]) -> tuple[str, Any]:
+    def key(self) -> Hashable:
+        """Equal for calls that one program serves."""
+        from . import _jax
+
+        try:
+            static = frozenset((place, type(value), value) for place, value in self.static.items())
+        except TypeError as error:
+            raise ValueError(f"a static argument of {self.function.name} is not hashable: {error}") from None
+        return self.tree, tuple(self.places), tuple(self.types), static, _jax.settings()
+
+    def lower(self, options: SharedOptions) -> tuple[str, Any]:
         """The function's StableHLO for these arguments, and the tree of its results."""
         import jax
 
-        arguments, keywords = jax.tree.unflatten(self.tree, self.types)
-        traced = jax.jit(function, keep_unused=True).trace(*arguments, **keywords)
-        lowered = traced.lower(lowering_platforms=("cpu",))
+        from . import _jax
+
+        types = [jax.ShapeDtypeStruct(shape, dtype, weak_type=is_weak) for shape, dtype, is_weak in self.types]
+        every = self.static | dict(zip(self.places, jax.tree.unflatten(self.tree, types), strict=True))
+        keywords = {place: value for place, value in every.items() if isinstance(place, str)}
+        arguments = [every[number] for number in range(len(every) - len(keywords))]
+        lowered = _jax.lower(self.function.jitted.trace(*arguments, **keywords), model_of(options).name)
         return lowered.as_text(debug_info=True), lowered.out_info
 
 
-def name_of(function: object) -> str:
-    return getattr(function, "__name__", type(function).__name__)
+class _Compiled:
+    """The program for one kind of call."""
+
+    def __init__(self, call: Call, options: Options) -> None:
+        import jax
+
+        text, results = call.lower(options)
+        self.executable = Executable(text, call.function.name, options)
+        infos, self.tree = jax.tree.flatten(results)
+        self.keys = {number: info.dtype for number, info in enumerate(infos) if _is_key(info.dtype)}
+
+    def run(self, call: Call) -> Any:
+        import jax
+
+        outputs = self.executable.run(call.leaves, like=call.given)
+        for number, dtype in self.keys.items():
+            outputs[number] = jax.random.wrap_key_data(outputs[number], dtype=dtype)
+        return jax.tree.unflatten(self.tree, outputs)
 
 
-def jit(function: Callable[Parameters, Result], **options: Unpack[Options]) -> Callable[Parameters, Result]:
-    """Like `jax.jit`, but runs on rp: pytrees go in and out, and each new set of shapes compiles once."""
-    import jax
-
+def jit(
+    function: Callable[Parameters, Result],
+    *,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    **options: Unpack[Options],
+) -> Callable[Parameters, Result]:
+    """Like `jax.jit`, but runs on rp, and compiles again when that would. A donated argument is left as it is."""
     check_names(options, Options)
-    compiled: dict[object, tuple[Executable, Any]] = {}
+    traceable = Function(function, static_argnums, static_argnames)
+    programs: dict[Hashable, _Compiled] = {}
 
     def run(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
-        call = Call(arguments, keywords)
-        key = call.tree, tuple(call.types), jax.default_matmul_precision.value
-        if key not in compiled:
-            text, results = call.lower(function)
-            compiled[key] = Executable(text, name_of(function), options), results
-        executable, results = compiled[key]
-        outputs = iter(executable.run(call.leaves, like=call.given))
-
-        def next_leaf(info: Any) -> Any:
-            return jax.random.wrap_key_data(next(outputs), dtype=info.dtype) if _is_key(info.dtype) else next(outputs)
-
-        return cast(Result, jax.tree.map(next_leaf, results))
+        call = Call(traceable, arguments, keywords)
+        key = call.key()
+        program = programs.get(key) or programs.setdefault(key, _Compiled(call, options))
+        return cast(Result, program.run(call))
 
     return functools.update_wrapper(run, function, updated=())

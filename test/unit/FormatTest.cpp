@@ -49,7 +49,7 @@ TEST(Format, LayoutsAgreeWithAPFloat) {
                 llvm::APFloat::semanticsPrecision(semantics));
     }
   }
-  EXPECT_EQ(known, 15);
+  EXPECT_EQ(known, 16);
 }
 
 } // namespace

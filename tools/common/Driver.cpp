@@ -1,6 +1,7 @@
 #include "Driver.h"
 
 #include "Distributed/Launch.h"
+#include "Execution/Files.h"
 #include "Support/Diagnostics.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/Support/WithColor.h"
@@ -97,6 +98,20 @@ std::string Driver::forRank(StringRef path) const {
   return llvm::join(llvm::split(path, rankMarker), std::to_string(world->rank));
 }
 
+std::vector<std::string> Driver::filesFor(ArrayRef<std::string> paths) const {
+  std::vector<std::string> files;
+  for (StringRef path : paths)
+    if (!path.empty() && writes(path))
+      files.push_back(forRank(path));
+  return files;
+}
+
+LogicalResult Driver::checkWritable(ArrayRef<std::string> files) {
+  return success(llvm::all_of(files, [&](StringRef path) {
+    return succeeded(report(rp::checkWritable(path)));
+  }));
+}
+
 LogicalResult Driver::readProgram() {
   if (threads.getNumOccurrences()) {
     if (failed(report(checkThreadCount(threads))))
@@ -128,8 +143,9 @@ OwningOpRef<ModuleOp> Driver::importProgram() {
   if (failed(type))
     return nullptr;
   entryType = *type;
-  parameters =
-      parametersOf(module->lookupSymbol<func::FuncOp>(entry).getBody());
+  auto function = module->lookupSymbol<func::FuncOp>(entry);
+  parameters = parametersOf(function.getBody());
+  hoistingAdvice = adviseOnHoistedConstants(function);
   return module;
 }
 
@@ -138,12 +154,13 @@ FailureOr<SmallVector<Array>> Driver::readInputs() {
   for (const std::string &path : inputs)
     if (llvm::Error error = reader.read(forRank(path)))
       return LogicalResult(fail() << "input " << reader.found << ": "
-                                  << llvm::toString(std::move(error)));
+                                  << llvm::toString(std::move(error))
+                                  << hoistingAdvice);
   if (reader.found != entryType.getNumInputs())
     return LogicalResult(fail() << file << ": '" << entry << "' expects "
                                 << entryType.getNumInputs() << " inputs ("
                                 << entryType.getInputs() << "), but found "
-                                << reader.found);
+                                << reader.found << hoistingAdvice);
   return std::move(reader.arguments);
 }
 

@@ -35,6 +35,12 @@ public:
     return world->rank == 0 || isPerRank(path);
   }
 
+  /// The files that this rank writes for `paths`, among which an empty one is
+  /// none.
+  std::vector<std::string> filesFor(ArrayRef<std::string> paths) const;
+  /// Says now if one of `files` could not be written.
+  LogicalResult checkWritable(ArrayRef<std::string> files);
+
   LogicalResult readProgram();
   /// Imports the program, selects its entry and sets `entryType`.
   OwningOpRef<ModuleOp> importProgram();
@@ -64,6 +70,7 @@ private:
   static constexpr StringLiteral rankMarker = "{rank}";
 
   SmallVector<Parameter> parameters;
+  std::string hoistingAdvice;
   std::string firstError;
   llvm::SourceMgr source;
   std::optional<SourceMgrDiagnosticHandler> diagnostics;

@@ -23,8 +23,8 @@ public:
     llvm::sys::path::replace_extension(header, "h");
     if (header == output)
       return fail() << "-o names the object file; the header goes beside it";
-    if (failed(report(checkWritable(output))) ||
-        failed(report(checkWritable(header))) || failed(readProgram()))
+    if (failed(checkWritable({output, std::string(header)})) ||
+        failed(readProgram()))
       return failure();
     OwningOpRef<ModuleOp> module = importRounded();
     if (!module)

@@ -28,15 +28,13 @@ public:
       printFormatTable(llvm::outs());
       return success();
     }
-    for (const std::string &path : outputs)
-      if (writes(path) && failed(report(checkWritable(forRank(path)))))
-        return failure();
-    if (failed(readProgram()))
+    std::vector<std::string> files = filesFor(outputs);
+    if (failed(checkWritable(files)) || failed(readProgram()))
       return failure();
 
     std::unique_ptr<Executable> executable;
     double compileTime = millisecondsFor([&] { executable = compile(); });
-    if (!executable)
+    if (!executable || failed(report(checkDistinct(files))))
       return failure();
     if (!outputs.empty() && outputs.size() != entryType.getNumResults())
       return fail() << file << ": '" << entry << "' has "
@@ -50,19 +48,19 @@ public:
     if (failed(results) || failed(report(world->share().takeError())))
       return failure();
 
-    // The first call is a benchmark's warm-up.
+    // The first call gives the results, and is a benchmark's warm-up.
     SmallVector<ArrayView> in = viewsOf(*arguments), out = viewsOf(*results);
+    bool passed =
+        succeeded(executable->run(in, out)) && succeeded(writeResults(out));
     std::vector<double> times;
-    bool passed = true;
-    for (unsigned call = 0; call <= benchmark && passed; ++call)
+    for (unsigned call = 0; call < benchmark && passed; ++call)
       times.push_back(millisecondsFor(
           [&] { passed = succeeded(executable->run(in, out)); }));
-    if (!passed || failed(writeResults(out)))
+    if (!passed)
       return failure();
     if (benchmark > 0 && world->rank == 0) {
-      llvm::sort(llvm::drop_begin(times));
-      double median =
-          (times[(benchmark + 1) / 2] + times[benchmark / 2 + 1]) / 2;
+      llvm::sort(times);
+      double median = (times[(benchmark - 1) / 2] + times[benchmark / 2]) / 2;
       llvm::outs() << llvm::formatv(
           "{{\"compile_ms\": {0:F3}, \"run_ms\": {1:F6}}\n", compileTime,
           median);

@@ -15,8 +15,7 @@ namespace {
 
 volatile std::sig_atomic_t interrupted = 0;
 
-/// The first Ctrl-C ends the study after the current run; a second ends the
-/// process.
+/// The first Ctrl-C ends the study with what it has; a second ends the process.
 void onInterrupt(int) {
   interrupted = 1;
   std::signal(SIGINT, SIG_DFL);
@@ -43,10 +42,10 @@ public:
     if (options.search && output.empty())
       output = (file == "-" ? "program" : llvm::sys::path::stem(file).str()) +
                ".mixed.mlir";
-    for (StringRef path : {json.getValue(), html.getValue(), output.getValue()})
-      if (!path.empty() && world->rank == 0 &&
-          failed(report(checkWritable(forRank(path)))))
-        return failure();
+    std::vector<std::string> files = filesFor({json, html, output});
+    if (world->rank == 0 &&
+        (failed(checkWritable(files)) || failed(report(checkDistinct(files)))))
+      return failure();
     OwningOpRef<ModuleOp> module = importProgram();
     if (!module)
       return failure();
@@ -87,9 +86,7 @@ public:
       return failure();
     if (results->interrupted)
       return fail() << "interrupted; the results so far were written";
-    if (options.search &&
-        !(results->search &&
-          results->search->difference.isWithin(options.tolerance)))
+    if (results->searchMissed())
       return fail() << "the search found no program that keeps the error "
                        "within the tolerance";
     if (options.search)
@@ -124,6 +121,7 @@ private:
     options.accumulate = accumulate;
     options.pipeline = pipelineOptions();
     options.proceed = showProgress;
+    options.isInterrupted = [] { return interrupted != 0; };
     options.world = world.get();
     options.search = search.getNumOccurrences();
     options.tolerance = options.search ? search : tolerance;

@@ -3,6 +3,8 @@
 
 #include "Dialect/RP/RPOps.h"
 
+#include <complex>
+
 namespace rp {
 
 /// Builds `rp` ops in few words, for passes that spell one op out as several.
@@ -31,15 +33,23 @@ public:
   Value broadcast(Value x, ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
   /// The elements from `start` to `limit` along `dim`.
   Value slice(Value x, int64_t dim, int64_t start, int64_t limit);
+  /// `x` times a constant, which is not applied if it is 1. Only a complex `x`
+  /// sees its imaginary part.
+  Value scale(Value x, std::complex<double> factor);
   /// `rp.reduce_precision` where that is what the format means, else
   /// `rp.round`.
   Value round(Value x, const Format &format);
   /// Reduces with the binary op of this name.
   Value reduce(StringRef combiner, Value x, Value init, ArrayRef<int64_t> dims);
+  /// Combines each element with all those before it along `axis`.
+  Value cumulate(StringRef combiner, Value x, Value init, int64_t axis);
   /// A copy of the dot or convolution `op` on other operands, with no tags or
   /// algorithm, whose result has elements of type `element`.
   Operation *plainContraction(Operation *op, Value lhs, Value rhs,
                               Type element);
+
+private:
+  void addCombiner(Region &body, StringRef combiner, Type scalar);
 };
 
 /// A custom call of this target, with a number after it, shows its two operands

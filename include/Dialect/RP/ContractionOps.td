@@ -9,7 +9,7 @@ defvar RP_PrecisionAttributes = (ins OptionalAttr<RP_PrecisionConfig>:$precision
 // The operands decide the result's shape; its element type is free, and that of
 // `lhs` unless a builder is told otherwise.
 class RP_ContractionOp<string mnemonic, string text, dag own>
-    : RP_Op<mnemonic, text, [Pure, RP_Inferred]> {
+    : RP_Op<mnemonic, text, [RP_MayBeStochastic, RP_Inferred]> {
   let description = [{
     `precision_config` and `algorithm` split f32 operands into narrower pieces.
     `accumulate` names a format that the running sum is rounded to after every
@@ -61,15 +61,35 @@ def RP_ConvolutionOp : RP_ContractionOp<"convolution",
   }];
 }
 
-def RP_GemmBiasOp : RP_Op<"gemm_bias", "alpha * dot(lhs, rhs) + beta * bias", [Pure, RP_Inferred]> {
+def RP_GemmAlgorithm : AnyAttrOf<[RP_DotAlgorithm, I64Attr]> {
+  let returnType = "::rp::DotAlgorithmAttr";
+  let convertFromStorage = "::llvm::dyn_cast<::rp::DotAlgorithmAttr>($_self)";
+}
+
+// As a `double`, a last attribute can be left out of the builders' calls.
+def RP_DoubleAttr : FloatAttrBase<F64, "64-bit float attribute"> {
+  let returnType = "double";
+  let convertFromStorage = "$_self.getValueAsDouble()";
+}
+
+def RP_GemmBiasOp : RP_Op<"gemm_bias", "alpha * dot(lhs, rhs) + beta * bias",
+    [RP_MayBeStochastic, RP_Inferred]> {
   let description = [{
     Has the bits of the separate ops: the dot, both products and the sum each
     round. A factor of 1 is not applied. `bias` has the result's shape, or its
     trailing dimensions and is repeated along the others.
+
+    As in LMHLO, `alpha_imag` is the imaginary part of `alpha`, for a complex
+    result, and `batch_size`, unless it is 0, must be the number of matrix
+    products. `algorithm` is a dot's, or an integer: the number of a library's
+    kernel, which is kept and changes no value.
   }];
-  let tensors = (ins RP_FloatTensor:$lhs, RP_FloatTensor:$rhs, RP_FloatTensor:$bias);
-  let attributes = !con((ins RP_DotDimensions:$dot_dimension_numbers,
-                             F64Attr:$alpha, F64Attr:$beta), RP_PrecisionAttributes);
+  let tensors = (ins RP_InexactTensor:$lhs, RP_InexactTensor:$rhs, RP_InexactTensor:$bias);
+  let attributes = !con(
+      (ins RP_DotDimensions:$dot_dimension_numbers, F64Attr:$alpha, F64Attr:$beta),
+      !setdagarg(RP_PrecisionAttributes, "algorithm", OptionalAttr<RP_GemmAlgorithm>),
+      (ins DefaultValuedOptionalAttr<RP_DoubleAttr, "0.0">:$alpha_imag,
+           DefaultValuedOptionalAttr<I64Attr, "0">:$batch_size));
   let assemblyFormat = [{
     $lhs `,` $rhs `,` $bias `,` custom<DotDimensions>($dot_dimension_numbers) ``
     custom<DotPrecision>($precision_config, $algorithm) attr-dict `:`

@@ -42,11 +42,13 @@ def RP_ErfOp : RP_Unary<"erf", RP_FloatTensor, "Error function">;
 def RP_ErfcOp : RP_Unary<"erfc", RP_FloatTensor, "1 - erf(x)">;
 def RP_ErfInvOp : RP_Unary<"erf_inv", RP_FloatTensor, "Inverse of erf">;
 def RP_ExpOp : RP_Unary<"exponential", RP_InexactTensor, "e^x">;
+def RP_Exp2Op : RP_Unary<"exp2", RP_InexactTensor, "2^x">;
 def RP_Expm1Op : RP_Unary<"exponential_minus_one", RP_InexactTensor, "e^x - 1">;
 def RP_FloorOp : RP_Unary<"floor", RP_FloatTensor, "Nearest whole number below">;
 def RP_ImagOp : RP_Unary<"imag", RP_InexactTensor, "Imaginary part", [RP_Inferred]>;
 def RP_IsFiniteOp : RP_Unary<"is_finite", RP_FloatTensor, "Neither infinite nor NaN", [RP_Inferred]>;
 def RP_LogOp : RP_Unary<"log", RP_InexactTensor, "Natural logarithm">;
+def RP_Log2Op : RP_Unary<"log2", RP_InexactTensor, "Logarithm to base 2">;
 def RP_Log1pOp : RP_Unary<"log_plus_one", RP_InexactTensor, "log(1 + x)">;
 def RP_LogisticOp : RP_Unary<"logistic", RP_InexactTensor, "1 / (1 + e^-x)">;
 def RP_NegateOp : RP_Unary<"negate", RP_NumberTensor, "Negation">;
@@ -71,6 +73,7 @@ def RP_ComplexOp : RP_Binary<"complex", RP_TensorOf<[F32, F64]>, "lhs + i * rhs"
 def RP_DivideOp : RP_Binary<"divide", RP_NumberTensor, "Quotient; an integer over 0 is all ones">;
 def RP_MaximumOp : RP_Binary<"maximum", RP_Tensor, "The larger one; NaN wins">;
 def RP_MinimumOp : RP_Binary<"minimum", RP_Tensor, "The smaller one; NaN wins">;
+def RP_MulhiOp : RP_Binary<"mulhi", RP_IntTensor, "The high half of the full product">;
 def RP_MultiplyOp : RP_Binary<"multiply", RP_Tensor, "Product; on i1, and">;
 def RP_NextAfterOp : RP_Binary<"next_after", RP_FloatTensor, "The value after lhs on the way to rhs">;
 def RP_OrOp : RP_Binary<"or", RP_BitsTensor, "Bitwise or">;
@@ -82,6 +85,8 @@ def RP_ShiftRightLogicalOp : RP_Binary<"shift_right_logical", RP_IntTensor, "Shi
 def RP_SubtractOp : RP_Binary<"subtract", RP_NumberTensor, "Difference">;
 def RP_XorOp : RP_Binary<"xor", RP_BitsTensor, "Bitwise exclusive or">;
 
+def RP_FmaOp : RP_SimpleOp<"fma", "a * b + c, with a single rounding",
+    (ins RP_FloatTensor:$a, RP_FloatTensor:$b, RP_FloatTensor:$c), [SameOperandsAndResultType]>;
 def RP_SelectOp : RP_SimpleOp<"select", "on_true where pred holds, else on_false",
     (ins RP_BoolTensor:$pred, RP_Tensor:$on_true, RP_Tensor:$on_false), [RP_Inferred]>;
 def RP_ClampOp : RP_SimpleOp<"clamp", "minimum(maximum(operand, min), max)",
@@ -138,7 +143,8 @@ def RP_ReducePrecisionOp : RP_PointwiseOp<"reduce_precision",
   let hasFolder = 1;
 }
 
-def RP_RoundOp : RP_PointwiseOp<"round", "Rounding to any format, in any mode", [RP_Inferred]> {
+def RP_RoundOp : RP_Op<"round", "Rounding to any format, in any mode",
+    [RP_MayBeStochastic, RP_Pointwise, RP_Inferred]> {
   let description = [{
     Rounds to a format, spelled as on the command line, and keeps the operand's
     type. A block format's blocks run along `axis`, by default the last
@@ -148,6 +154,8 @@ def RP_RoundOp : RP_PointwiseOp<"round", "Rounding to any format, in any mode", 
     Stochastic rounding draws its bits from `seed`, `site`, the element's
     position and the last of `parameters` if that is a `tensor<i64>`, which
     counts the times that the op has run. `--rp-seed-roundings` sets all three.
+    Each call of the compiled function draws fresh bits. A rounding that may be
+    stochastic is not pure, so no pass merges it with another or hoists it.
 
     ```mlir
     %a = rp.round %x, format = "f8E4M3FN+saturate" : tensor<8xf32>

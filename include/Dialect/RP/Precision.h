@@ -42,6 +42,9 @@ constexpr StringLiteral algorithmAttrName = "algorithm";
 constexpr StringLiteral accumulateAttrName = "accumulate";
 constexpr StringLiteral seedAttrName = "seed";
 constexpr StringLiteral siteAttrName = "site";
+/// The tags that an imported contraction was written with. They change no
+/// value, and are what the export gives back.
+constexpr StringLiteral sourceTagsAttrName = "rp.source_tags";
 void copyPrecision(Operation *from, Operation *to);
 
 } // namespace rp

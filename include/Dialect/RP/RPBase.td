@@ -48,6 +48,9 @@ def RP_Inferred : TraitList<[InferTypeOpAdaptor, RP_Trait<"Inferred">]>;
 
 // Each result element depends on the operands' elements at its own index.
 def RP_Pointwise : RP_Trait<"Pointwise">;
+// Pure, unless the op draws random bits.
+def RP_MayBeStochastic : TraitList<[AlwaysSpeculatable, MemoryEffectsOpInterface,
+                                    RP_Trait<"MayBeStochastic">]>;
 
 class RP_PlainOp<string mnemonic, list<Trait> traits = []>
     : Op<RP_Dialect, mnemonic, traits>;

@@ -31,6 +31,19 @@ struct Inferred : OpTrait::TraitBase<Op, Inferred> {
   static LogicalResult verifyTrait(Operation *op) { return verifyInferred(op); }
 };
 
+/// Whether the op is a rounding or a contraction that may draw random bits.
+bool isStochastic(Operation *op);
+
+/// Each run of a stochastic op makes a new value, as an allocation does. So it
+/// is neither merged nor hoisted, yet is dropped if nothing uses it.
+template <typename Op>
+struct MayBeStochastic : OpTrait::TraitBase<Op, MayBeStochastic> {
+  void getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+    if (Operation *op = this->getOperation(); isStochastic(op))
+      effects.emplace_back(MemoryEffects::Allocate::get(), op->getOpResult(0));
+  }
+};
+
 } // namespace rp
 
 #define GET_OP_CLASSES
@@ -60,8 +73,14 @@ inline OperandRange returnedBy(Region &region) {
 /// or their sum or product the other way round.
 Operation *getSoleCombiner(Region &region);
 
-/// The value that leaves the other operand unchanged, if the reduction may run
-/// in any order; else null.
+/// Whether a `reduce` or a `reduce_window` is a long sum or product of floats
+/// narrower than f32, which runs in f32 and is rounded once.
+bool runsInF32(Operation *op);
+/// The element type of its first running value.
+Type getRunningType(Operation *op);
+
+/// The running value that leaves the other operand unchanged, if the reduction
+/// may run in any order; else null.
 TypedAttr getReorderableIdentity(ReduceOp op);
 
 /// What `rp.custom_call` can check.
@@ -88,6 +107,14 @@ Window getWindow(ReduceWindowOp op);
 Window getWindow(SelectAndScatterOp op);
 /// One entry for each spatial dimension.
 Window getWindow(ConvolutionOp op);
+
+/// How JAX writes a cumulative sum: window i covers the elements up to i along
+/// one axis, or those from i on.
+struct Cumulation {
+  int64_t axis, length;
+  bool isReversed;
+};
+std::optional<Cumulation> getCumulation(ReduceWindowOp op);
 
 /// The dimension numbers of an `rp.dot` or `rp.dot_general`.
 DotDimensionsAttr getDotDimensions(Operation *op);

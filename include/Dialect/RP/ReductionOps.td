@@ -8,8 +8,9 @@ def RP_ReduceOp : RP_RegionOp<"reduce", "Combines the elements along some dimens
                               [SameVariadicOperandSize, RP_Inferred]> {
   let description = [{
     A body that is one `add`, `multiply`, `maximum`, `minimum`, `and`, `or` or
-    `xor` may be applied in any order, the same on every run. Every other body,
-    and sums and products of floats narrower than f32, run in index order.
+    `xor` may be applied in any order, the same on every run. Every other body runs
+    in index order. So does a sum or product of up to 16 floats narrower than f32;
+    a longer one runs in f32, and is rounded once.
   }];
   let tensors = (ins Variadic<RP_Tensor>:$inputs, Variadic<RP_Tensor>:$init_values);
   let attributes = (ins DenseI64ArrayAttr:$dimensions);
@@ -64,7 +65,7 @@ def RP_TopKOp : RP_Op<"top_k",
   let results = (outs RP_Tensor:$values, RP_IntTensor:$indices);
   let outputCount = "2";
   let assemblyFormat = [{
-    `(` $operand `,` `k` `=` $k `)` attr-dict `:` type($operand) `->`
+    `(` $operand `,` `k` `=` custom<TopCount>($k) `)` attr-dict `:` type($operand) `->`
     `(` type($values) `,` type($indices) `)`
   }];
 }

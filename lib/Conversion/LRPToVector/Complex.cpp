@@ -205,6 +205,13 @@ Complex evaluate(Operation *op, Complex z, Complex w) {
     return power(z, w);
   if (isa<ExpOp>(op))
     return exp(z);
+  if (isa<Exp2Op>(op)) {
+    Num size = apply<math::Exp2Op>(z.re);
+    Complex turn = exp(Complex{size.like(0), z.im * std::numbers::ln2});
+    return {size * turn.re, timesOrZero(size, turn.im)};
+  }
+  if (isa<Log2Op>(op))
+    return log(z) * std::numbers::log2e;
   if (isa<Expm1Op>(op))
     return expm1(z);
   if (isa<LogOp>(op))

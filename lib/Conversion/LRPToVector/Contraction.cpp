@@ -204,8 +204,14 @@ Element Contraction::sumDirectly(Evaluator &values, const Index &index) const {
         Num sum = state[0].value;
         if (isComplex(plan.sumType)) {
           auto operand = [&](int side) {
-            return convert(read(values, side, inBatch, inFree[side], inDepth),
-                           elementOf(op->getOperand(side)), plan.sumType);
+            Element x = read(values, side, inBatch, inFree[side], inDepth);
+            if (const std::optional<Format> &format =
+                    (side == 0 ? plan.lhs : plan.rhs).format)
+              x = x.map([&](Num part) {
+                return emitRounding(part, cast<FloatType>(part.elementType()),
+                                    *format);
+              });
+            return convert(x, elementOf(op->getOperand(side)), plan.sumType);
           };
           Element lhs = operand(0), term = multiplyComplex(lhs, operand(1));
           return Elements{

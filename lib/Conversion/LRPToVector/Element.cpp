@@ -82,7 +82,10 @@ Element zeroElement(Emitter &b, Type type) {
     Num zero = zeroElement(b, complex.getElementType()).value;
     return {zero, zero};
   }
-  return fromBits(b.integer(0, bitsOf(type)), type);
+  Element zero = fromBits(b.integer(0, bitsOf(type)), type);
+  // f8E8M0FNU has no zero, but a convolution's padding must still add nothing.
+  zero.value = zero.value.like(0);
+  return zero;
 }
 
 Num toBits(const Element &element, Type type) {

@@ -163,6 +163,8 @@ Num Evaluator::randomBits(Operation *op, const Index &element, Num step) {
     auto number = op->getAttrOfType<IntegerAttr>(name);
     keys.push_back(b.integer(number ? number.getInt() : 0));
   }
+  if (seedOffset)
+    keys.front() = keys.front() + seedOffset;
   if (Value count = getRunCount(op))
     keys.push_back(at(count, 0).value);
   if (step)
@@ -180,6 +182,10 @@ Elements Evaluator::apply(Region &region, ArrayRef<Element> arguments,
        llvm::zip_equal(region.getArguments(), arguments))
     remember(argument, 0, value);
   std::optional<Index> outer = std::exchange(regionStep, step);
+  // In order, so that a long region makes no deep recursion.
+  for (Operation &op : region.front().without_terminator())
+    if (!op.use_empty() && countOf(op.getResult(0)) == 1)
+      at(op.getResult(0), 0);
   Elements results;
   for (Value returned : returnedBy(region))
     results.push_back(at(returned, 0));

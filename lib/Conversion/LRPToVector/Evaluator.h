@@ -29,6 +29,14 @@ public:
   Elements apply(Region &region, ArrayRef<Element> arguments,
                  const Index &step);
 
+  /// The first running values of a `reduce` or a `reduce_window`; the next
+  /// ones,
+  /// given those and an element of each input; and the results that they make.
+  Elements initialValues(Operation *op, int64_t lanes);
+  Elements combine(Operation *op, ArrayRef<Element> arguments,
+                   const Index &step);
+  static Elements finish(Operation *op, ArrayRef<Element> running);
+
   /// Where the part that a dynamic slice or update covers begins in `operand`.
   Index clampedStart(Value operand, ValueRange starts, ArrayRef<int64_t> sizes);
 
@@ -54,6 +62,8 @@ public:
   /// Unless 0, reading a large input also fetches what lies this many elements
   /// on. By default, an input is taken to be read from its start to its end.
   std::optional<int64_t> prefetchDistance;
+  /// What this call adds to each seed, if the kernel takes that.
+  Num seedOffset;
 
 private:
   struct Storage {

@@ -110,6 +110,21 @@ private:
     return viewOf(arena, workspaceStart, type);
   }
 
+  /// One offset serves a whole call. But nothing else tells the iterations of
+  /// another dialect's loop apart, so an op without a count takes one in each.
+  Value seedOffsetFor(Operation *twin, Kernel &kernel) {
+    auto lacksCount = [](Operation *op) {
+      return WalkResult(failure(isStochastic(op) && !getRunCount(op)));
+    };
+    if (twin->getParentOfType<LoopLikeOpInterface>() &&
+        kernel.work.walk(lacksCount).wasInterrupted())
+      return lowering.drawSeedOffset(b);
+    if (!seedOffset)
+      seedOffset = lowering.drawSeedOffset(ImplicitLocOpBuilder::atBlockBegin(
+          function.getLoc(), &function.front()));
+    return seedOffset;
+  }
+
   Num selectorOf(Operation *op) {
     return Buffer{storageOf(op->getOperand(0)), elementOf(op->getOperand(0))}
         .load(b, 0)
@@ -200,6 +215,8 @@ private:
     if (kernel->workspaceWords)
       operands.push_back(
           workspaceOf(storageFor(b.getI32Type(), kernel->workspaceWords)));
+    if (kernel->takesSeedOffset)
+      operands.push_back(seedOffsetFor(twin, *kernel));
     for (const Kernel::Step &step : kernel->steps) {
       SmallVector<Value> all(operands);
       if (step.argument)
@@ -260,23 +277,27 @@ private:
       return;
     }
     Num selector = selectorOf(op);
-    lowerChoice(op->getRegions(), [&](int64_t number) {
-      return isa<lrp::IfOp>(op) ? selector : selector == number;
+    lowerChoice(op->getRegions(), 0, [&](int64_t number) {
+      return isa<lrp::IfOp>(op) ? selector
+                                : compare(arith::CmpIPredicate::ult, selector,
+                                          selector.like(number));
     });
   }
 
-  /// Runs the first region whose number passes `test`, or else the last.
-  Nums lowerChoice(MutableArrayRef<Region> regions,
-                   function_ref<Num(int64_t)> test, int64_t number = 0) {
-    auto take = [&] {
-      splice(regions[number]);
-      return Nums();
-    };
-    return number + 1 == std::ssize(regions)
-               ? take()
-               : b.branch(test(number), take, [&] {
-                   return lowerChoice(regions, test, number + 1);
-                 });
+  /// Runs one of `regions`, which are numbered from `first`, by bisection.
+  Nums lowerChoice(MutableArrayRef<Region> regions, int64_t first,
+                   function_ref<Num(int64_t)> isBefore) {
+    int64_t half = std::ssize(regions) / 2;
+    if (half == 0) {
+      splice(regions.front());
+      return {};
+    }
+    return b.branch(
+        isBefore(first + half),
+        [&] { return lowerChoice(regions.take_front(half), first, isBefore); },
+        [&] {
+          return lowerChoice(regions.drop_front(half), first + half, isBefore);
+        });
   }
 
   func::FuncOp function;
@@ -289,7 +310,7 @@ private:
   IRMapping flat;
   SmallVector<Operation *> replaced;
   SymbolTableCollection globals;
-  Value arena;
+  Value arena, seedOffset;
   int64_t workspaceStart = 0, workspaceBytes = 0;
 };
 

@@ -3,6 +3,7 @@
 #include "Conversion/Passes.h"
 #include "Dialect/LRP/LRPOps.h"
 #include "Transforms/KernelKinds.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -18,6 +19,13 @@ constexpr int64_t operationsPerTask = 1 << 17;
 /// Tasks this long are dealt to threads as these fall free, since one core may
 /// be slower. Shorter ones do better on the core whose cache holds their data.
 constexpr int64_t operationsPerDealtTask = 1 << 21;
+/// A run can be stopped between tasks, so none is longer than this.
+constexpr int64_t mostOperationsPerTask = 1 << 28;
+/// Callers' threads may have small stacks.
+constexpr int64_t maxStackBytes = 32 << 10;
+/// The evaluator recurses along a chain of ops. `--rp-fuse` makes none this
+/// long.
+constexpr int64_t maxChainLength = 1024;
 /// A transposing loop works on squares of this side, which stay in the cache.
 constexpr int64_t transposeTile = 32, cacheWays = 8;
 
@@ -27,6 +35,8 @@ int64_t operationsOf(Operation *op) {
   int64_t count = countOf(op->getResult(0));
   if (isContraction(op))
     return 2 * count * MatrixSizes::of(op).depth;
+  if (isScan(op))
+    return 4 * count;
   if (auto windowed = dyn_cast<ReduceWindowOp>(op))
     return 2 * count * product(windowed.getWindowDimensions());
   if (isa<ReduceOp>(op))
@@ -34,6 +44,34 @@ int64_t operationsOf(Operation *op) {
   if (auto update = dyn_cast<DynamicUpdateSliceOp>(op))
     return countOf(update.getUpdate());
   return count * (isa<ReducePrecisionOp, RoundOp>(op) || !isCheap(op) ? 10 : 1);
+}
+
+/// Reports the first op of `work`, other than `root`, that cannot be evaluated.
+LogicalResult checkEvaluable(Block &work, Operation *root) {
+  DenseMap<Operation *, int64_t> depths;
+  WalkResult walked = work.walk([&](Operation *op) -> WalkResult {
+    if (op == root || isa<ReturnOp>(op))
+      return success();
+    if (!Evaluator::supports(op))
+      return op->emitOpError(
+          isa<RoundOp>(op)
+              ? "has a block format, which --rp-expand-block-formats must "
+                "spell out first"
+              : "is not supported within a fusion or a region of scalar ops");
+    // A region's single values are evaluated in order.
+    if (op->use_empty() ||
+        (op->getBlock() != &work && countOf(op->getResult(0)) == 1))
+      return success();
+    int64_t depth = 0;
+    for (Value operand : op->getOperands())
+      depth = std::max(depth, depths.lookup(operand.getDefiningOp()));
+    depths[op] = depth + 1;
+    if (depth == maxChainLength)
+      return op->emitOpError("ends a chain of more than ")
+             << maxChainLength << " ops within one fusion or region";
+    return success();
+  });
+  return failure(walked.wasInterrupted());
 }
 
 /// The packed contraction whose results the rest of the kernel takes in step.
@@ -61,14 +99,45 @@ Task::Task(Kernel &kernel, func::FuncOp function)
         {entry.getArgument(slots.consume_front()), elementOf(result)});
   if (kernel.workspaceWords)
     workspace = entry.getArgument(kernel.buffers.size());
+  if (kernel.takesSeedOffset)
+    values.seedOffset =
+        b.wrap(entry.getArgument(kernel.buffers.size() + (workspace ? 1 : 0)));
 }
 
 Buffer Task::allocate(Type element, int64_t count) {
-  OpBuilder start = OpBuilder::atBlockBegin(&entry);
-  return {memref::AllocaOp::create(start, b.getLoc(),
-                                   storageFor(element, count),
-                                   b.getI64IntegerAttr(lrp::bufferAlignment)),
+  auto start = ImplicitLocOpBuilder::atBlockBegin(b.getLoc(), &entry);
+  MemRefType type = storageFor(element, count);
+  IntegerAttr alignment = b.getI64IntegerAttr(lrp::bufferAlignment);
+  auto bytes = static_cast<int64_t>(
+      llvm::alignTo(totalBytes(type), lrp::bufferAlignment));
+  if (stackBytes + bytes <= maxStackBytes) {
+    stackBytes += bytes;
+    return {memref::AllocaOp::create(start, type, alignment), element};
+  }
+  // One block holds them all, and gets its size at the end.
+  if (!heap)
+    heap =
+        memref::AllocOp::create(start, storageFor(b.getI8Type(), 0), alignment);
+  start.setInsertionPointAfter(heap);
+  Value offset = arith::ConstantIndexOp::create(start, heapBytes);
+  heapBytes += bytes;
+  return {memref::ViewOp::create(start, type, heap, offset, ValueRange()),
           element};
+}
+
+void Task::finish() {
+  if (llvm::any_of(outputs,
+                   [](const Buffer &output) { return output.streams; }))
+    LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst);
+  if (heap) {
+    heap.getResult().setType(storageFor(b.getI8Type(), heapBytes));
+    Operation *release = memref::DeallocOp::create(b, heap);
+    // An embedder's deallocation pass leaves such a pair alone.
+    for (Operation *op : {heap.getOperation(), release})
+      op->setAttr(bufferization::BufferizationDialect::kManualDeallocation,
+                  b.getUnitAttr());
+  }
+  func::ReturnOp::create(b);
 }
 
 bool Kernel::isInPlace(Value tensor, unsigned result) const {
@@ -85,6 +154,8 @@ void Kernel::addStep(int64_t tasks, function_ref<void(Task &)> body,
   if (workspaceWords)
     types.push_back(
         storageFor(IntegerType::get(loc.getContext(), 32), workspaceWords));
+  if (takesSeedOffset)
+    types.push_back(word);
   if (!arguments.empty())
     types.push_back(word);
   size_t shared = types.size();
@@ -99,10 +170,7 @@ void Kernel::addStep(int64_t tasks, function_ref<void(Task &)> body,
   if (!arguments.empty())
     task.argument = task.b.wrap(function.getArgument(shared - 1));
   body(task);
-  if (llvm::any_of(task.outputs,
-                   [](const Buffer &output) { return output.streams; }))
-    LLVM::FenceOp::create(task.b, LLVM::AtomicOrdering::seq_cst);
-  func::ReturnOp::create(task.b);
+  task.finish();
 
   if (tasks > 1) {
     func::FuncOp callee = function;
@@ -184,8 +252,10 @@ int64_t Kernel::lanes() const {
 int64_t Kernel::tasksFor(int64_t operations) const {
   int64_t threads = lowering.target.threads,
           tasks = std::max<int64_t>(operations / operationsPerTask, 1);
+  int64_t mostEach =
+      std::max<int64_t>(operations / mostOperationsPerTask / threads, 8);
   return tasks < threads ? tasks
-                         : std::min<int64_t>(tasks / threads, 8) * threads;
+                         : std::min(tasks / threads, mostEach) * threads;
 }
 
 int64_t Kernel::estimateOperations() const {
@@ -201,16 +271,7 @@ LogicalResult emitKernel(Kernel &kernel) {
   if (root &&
       !(needsOwnKernel(root) && llvm::equal(root->getResults(), results)))
     root = nullptr;
-  WalkResult walked = kernel.work.walk([&](Operation *op) -> WalkResult {
-    if (op == root || isa<ReturnOp>(op) || Evaluator::supports(op))
-      return success();
-    if (isa<RoundOp>(op))
-      return op->emitOpError("has a block format, which "
-                             "--rp-expand-block-formats must spell out first");
-    return op->emitOpError(
-        "is not supported within a fusion or a region of scalar ops");
-  });
-  if (walked.wasInterrupted())
+  if (failed(checkEvaluable(kernel.work, root)))
     return failure();
   if (llvm::all_of(results, [](Value result) { return countOf(result) == 0; }))
     return success();
@@ -221,6 +282,8 @@ LogicalResult emitKernel(Kernel &kernel) {
     emitScatterKernel(kernel, scatter);
   else if (auto pooled = dyn_cast_if_present<SelectAndScatterOp>(root))
     emitSelectAndScatterKernel(kernel, pooled);
+  else if (auto scan = dyn_cast_if_present<ReduceWindowOp>(root))
+    emitScanKernel(kernel, scan);
   else if (root && isScannedTopK(root))
     emitTopKernel(kernel, cast<TopKOp>(root));
   else if (root)

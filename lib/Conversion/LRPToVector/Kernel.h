@@ -4,6 +4,8 @@
 #include "Blocking.h"
 #include "Evaluator.h"
 
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
 namespace rp {
 
 class Kernel;
@@ -12,8 +14,11 @@ class Kernel;
 struct Task {
   Task(Kernel &kernel, func::FuncOp function);
 
-  /// Room for `count` elements on the thread's stack.
+  /// Room for `count` elements until the task ends: on the thread's stack while
+  /// that takes little, and then on the heap.
   Buffer allocate(Type element, int64_t count);
+  /// Ends the task's code.
+  void finish();
 
   Emitter b;
   Evaluator values;
@@ -25,6 +30,8 @@ struct Task {
 
 private:
   Block &entry;
+  memref::AllocOp heap;
+  int64_t stackBytes = 0, heapBytes = 0;
 };
 
 /// The code for one twin: steps that run one after the other, each as
@@ -68,6 +75,8 @@ public:
   SmallVector<Type> buffers;
   /// Set before any step is added; every step then takes a workspace last.
   int64_t workspaceWords = 0;
+  /// Likewise; every step then takes the call's seed offset after that.
+  bool takesSeedOffset = false;
   SmallVector<Step> steps;
 
 private:
@@ -92,6 +101,7 @@ void emitPackedKernel(Kernel &kernel, Operation *contraction);
 void emitUpdateKernel(Kernel &kernel, DynamicUpdateSliceOp op);
 void emitScatterKernel(Kernel &kernel, ScatterOp op);
 void emitSelectAndScatterKernel(Kernel &kernel, SelectAndScatterOp op);
+void emitScanKernel(Kernel &kernel, ReduceWindowOp op);
 void emitSortKernel(Kernel &kernel, Operation *sortOrTopK);
 void emitTopKernel(Kernel &kernel, TopKOp op);
 /// Whether the op is a `top_k` that is better scanned for than sorted.

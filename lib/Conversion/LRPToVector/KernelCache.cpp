@@ -6,14 +6,17 @@
 
 namespace rp {
 
-Kernel *KernelCache::get(lrp::TwinOp twin, ArrayRef<Value> buffers) {
+Kernel *KernelCache::get(lrp::TwinOp twin, ArrayRef<Value> buffers,
+                         bool mayTakeSeedOffset) {
   SmallVector<unsigned> slots;
   for (Value operand : twin->getOperands())
     slots.push_back(llvm::find(buffers, operand) - buffers.begin());
   auto work = std::make_unique<Region>();
   lrp::buildTensorForm(twin, work->emplaceBlock());
   llvm::hash_code hash = llvm::hash_combine_range(slots);
+  bool takesSeedOffset = false;
   work->walk([&](Operation *op) {
+    takesSeedOffset |= mayTakeSeedOffset && isStochastic(op);
     hash =
         llvm::hash_combine(hash, OperationEquivalence::computeHash(
                                      op, OperationEquivalence::ignoreHashValue,
@@ -23,6 +26,7 @@ Kernel *KernelCache::get(lrp::TwinOp twin, ArrayRef<Value> buffers) {
   auto &bucket = kernels[hash];
   for (Entry &entry : bucket)
     if (entry.kernel->slots == slots &&
+        entry.kernel->takesSeedOffset == takesSeedOffset &&
         OperationEquivalence::isRegionEquivalentTo(
             entry.work.get(), work.get(),
             OperationEquivalence::IgnoreLocations))
@@ -32,6 +36,7 @@ Kernel *KernelCache::get(lrp::TwinOp twin, ArrayRef<Value> buffers) {
     return storageFor(buffer.getType());
   });
   auto kernel = std::make_unique<Kernel>(lowering, work->front(), slots, types);
+  kernel->takesSeedOffset = takesSeedOffset;
   if (failed(emitKernel(*kernel)))
     return nullptr;
   return bucket.emplace_back(Entry{std::move(work), std::move(kernel)})
@@ -62,9 +67,10 @@ func::FuncOp KernelCache::getCombiner(lrp::AllReduceOp op) {
       round.getParametersMutable().append(body->getArgument(2));
   });
 
-  // A map is a loop kernel, which has one step.
-  Kernel *kernel =
-      get(fusion, llvm::to_vector_of<Value>(block->getArguments()));
+  // A map is a loop kernel, which has one step. Its count differs between
+  // calls.
+  Kernel *kernel = get(fusion, llvm::to_vector_of<Value>(block->getArguments()),
+                       /*mayTakeSeedOffset=*/false);
   return kernel ? kernel->steps.front().function : nullptr;
 }
 

@@ -13,7 +13,8 @@ public:
 
   /// The kernel for `twin`, whose distinct operands are `buffers`; null after
   /// an error.
-  Kernel *get(lrp::TwinOp twin, ArrayRef<Value> buffers);
+  Kernel *get(lrp::TwinOp twin, ArrayRef<Value> buffers,
+              bool mayTakeSeedOffset = true);
 
   /// The function that applies the op's region to `combinedElements` pairs;
   /// null after an error.

@@ -5,7 +5,7 @@
 namespace rp {
 namespace {
 
-/// A row kernel keeps at most this much of a row's values on the stack.
+/// A row kernel keeps at most this much of a row's values.
 constexpr int64_t maxStagedBytes = 256 << 10;
 
 /// A batch of rows this large stays in the L1 cache between its passes.

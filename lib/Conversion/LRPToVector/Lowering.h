@@ -26,6 +26,9 @@ public:
   /// Read-only storage that holds `values`.
   Buffer getConstant(Emitter &b, DenseElementsAttr values);
 
+  /// Takes the module's seed offset, and moves it on.
+  Value drawSeedOffset(ImplicitLocOpBuilder b);
+
   const Target target;
 
 private:
@@ -33,6 +36,7 @@ private:
   SymbolTable symbols;
   DenseMap<Attribute, StringAttr> constants;
   llvm::StringMap<func::FuncOp> helpers;
+  StringAttr seedOffset;
   unsigned nextNumber = 0;
 };
 

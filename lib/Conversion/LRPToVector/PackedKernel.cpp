@@ -22,7 +22,7 @@
 namespace rp {
 namespace {
 
-/// Bounds on what a task keeps on its stack.
+/// Bounds on a task's own memory.
 constexpr int64_t maxSumBytes = 1 << 20, maxPackedBytes = 512 << 10;
 
 /// A smaller block of the result would spend too much of its time packing.

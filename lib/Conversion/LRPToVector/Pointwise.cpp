@@ -41,6 +41,14 @@ Num emitIntegerPower(Num base, Num exponent, bool isSigned) {
                   : power;
 }
 
+template <typename Multiply>
+Num highHalf(Num x, Num y) {
+  int64_t lanes = commonLanes({x, y});
+  Value left = x.splat(lanes).value();
+  return x.emitter().wrap(
+      Multiply::create(x.emitter(), left, y.splat(lanes).value()).getHigh());
+}
+
 Num emitInteger(Operation *op, Num x, Num y, Type type) {
   bool sign = isSigned(type);
   auto inRange = [&] {
@@ -55,6 +63,9 @@ Num emitInteger(Operation *op, Num x, Num y, Type type) {
     return x - y;
   if (isa<MultiplyOp, SquareOp>(op))
     return x * (y ? y : x);
+  if (isa<MulhiOp>(op))
+    return sign ? highHalf<arith::MulSIExtendedOp>(x, y)
+                : highHalf<arith::MulUIExtendedOp>(x, y);
   if (isa<DivideOp, RemainderOp>(op))
     return emitQuotient(x, y, sign, isa<RemainderOp>(op));
   if (isa<PowerOp>(op))
@@ -96,6 +107,19 @@ Num emitNextAfter(const Element &from, const Element &toward, Type type) {
   return select(isNan(x) | isNan(y), x + y, select(x == y, y, next));
 }
 
+/// a * b + c of floats narrower than f32, rounded to odd in f64, so that the
+/// rounding to their type is that of the exact result.
+Num emitNarrowFma(Num a, Num b, Num c) {
+  Num wide = toFloat(a, 64), product = wide * toFloat(b, 64),
+      addend = toFloat(c, 64);
+  // Knuth's two-sum gives what the addition lost.
+  Num sum = product + addend, added = sum - product;
+  Num kept = product - (sum - added), lost = kept + (addend - added);
+  Num isInexact = abs(lost) > 0, isTooLarge = (lost.bits() ^ sum.bits()) < 0;
+  return select(isInexact, ((sum.bits() - isTooLarge.resize(64)) | 1).asFloat(),
+                sum);
+}
+
 /// The exact result, or one close enough to round to `type`.
 Num emitFloat(Operation *op, ArrayRef<Element> operands, Type type) {
   Num x = operands[0].value,
@@ -106,6 +130,9 @@ Num emitFloat(Operation *op, ArrayRef<Element> operands, Type type) {
     return x - y;
   if (isa<MultiplyOp, SquareOp>(op))
     return x * (y ? y : x);
+  if (isa<FmaOp>(op))
+    return bitsOf(type) < 32 ? emitNarrowFma(x, y, operands[2].value)
+                             : fma(x, y, operands[2].value);
   if (isa<DivideOp>(op))
     return x / y;
   if (isa<SqrtOp>(op))
@@ -280,6 +307,8 @@ Element emitPointwise(Operation *op, ArrayRef<Element> operands) {
     return isFinite(x.value);
   if (isa<AbsOp>(op))
     return abs(x.value);
+  if (isa<NegateOp>(op) && layoutOf(type).holdsPowersOfTwo())
+    return x.value.like(double{NAN});
   if (isa<NegateOp>(op))
     return layoutOf(type).specials == Specials::NanNegativeZero ? 0 - x.value
                                                                 : -x.value;

@@ -2,19 +2,33 @@
 
 #include "Evaluator.h"
 
-namespace rp {
-namespace {
+#include "Emit/Rounding.h"
 
-Elements initialValues(Evaluator &values, ValueRange inits, int64_t lanes) {
+namespace rp {
+Elements Evaluator::initialValues(Operation *op, int64_t lanes) {
   return llvm::map_to_vector<2>(
-      inits, [&](Value init) { return values.at(init, 0).splat(lanes); });
+      op->getOperands().take_back(op->getNumResults()),
+      [&](Value init) { return at(init, 0).splat(lanes); });
 }
 
-} // namespace
+Elements Evaluator::combine(Operation *op, ArrayRef<Element> arguments,
+                            const Index &step) {
+  if (!runsInF32(op))
+    return apply(op->getRegion(0), arguments, step);
+  Num x = arguments[0].value, y = arguments[1].value;
+  return {isa<AddOp>(getSoleCombiner(op->getRegion(0))) ? x + y : x * y};
+}
+
+Elements Evaluator::finish(Operation *op, ArrayRef<Element> running) {
+  if (!runsInF32(op))
+    return Elements(running);
+  return {emitConversion(running[0].value,
+                         cast<FloatType>(elementOf(op->getResult(0))))};
+}
 
 Element Evaluator::reduceRow(ReduceOp op, const Index &row) {
   Value input = op.getInputs().front();
-  Type type = elementOf(input);
+  Type type = getRunningType(op);
   int64_t length = countOf(input) / countOf(op.getResult(0));
   // Two registers of running values hide the latency of combining.
   int64_t lanes = std::min<int64_t>(
@@ -22,7 +36,7 @@ Element Evaluator::reduceRow(ReduceOp op, const Index &row) {
       int64_t{1} << llvm::Log2_64(length));
   Num identity = constantElement(b, getReorderableIdentity(op), type).value;
   auto combine = [&](Num x, Num y) {
-    return apply(op.getBody(), {x, y}, 0).front().value;
+    return this->combine(op, {x, y}, 0).front().value;
   };
   auto read = [&](const Index &first, int64_t count) {
     return at(input, row * length + first + Index::lanes(count))
@@ -40,7 +54,8 @@ Element Evaluator::reduceRow(ReduceOp op, const Index &row) {
                                               identity.splat(lanes - tail)}));
   for (int64_t half = lanes / 2; half > 0; half /= 2)
     running = combine(running.slice(0, half), running.slice(half, half));
-  return combine(at(op.getInitValues().front(), 0).value, running);
+  return finish(op, Element(combine(at(op.getInitValues().front(), 0).value,
+                                    running)))[0];
 }
 
 Elements Evaluator::reduceInOrder(ReduceOp op, const Index &index) {
@@ -49,18 +64,18 @@ Elements Evaluator::reduceInOrder(ReduceOp op, const Index &index) {
        kept = otherDims(std::ssize(shape), op.getDimensions());
   Dims reduced = otherDims(std::ssize(shape), kept);
   Index first = Strided(pick(shape, kept), pick(strides, kept)).at(b, index);
-  return foldOver(b, pick(shape, reduced),
-                  initialValues(*this, op.getInitValues(), index.laneCount()),
-                  [&](ArrayRef<Index> coordinates, ArrayRef<Element> state) {
-                    Index position = first;
-                    for (auto [coordinate, dim] :
-                         llvm::zip(coordinates, reduced))
-                      position += coordinate * strides[dim];
-                    Elements arguments(state);
-                    for (Value input : op.getInputs())
-                      arguments.push_back(at(input, position));
-                    return apply(op.getBody(), arguments, position);
-                  });
+  Elements totals =
+      foldOver(b, pick(shape, reduced), initialValues(op, index.laneCount()),
+               [&](ArrayRef<Index> coordinates, ArrayRef<Element> state) {
+                 Index position = first;
+                 for (auto [coordinate, dim] : llvm::zip(coordinates, reduced))
+                   position += coordinate * strides[dim];
+                 Elements arguments(state);
+                 for (Value input : op.getInputs())
+                   arguments.push_back(at(input, position));
+                 return combine(op, arguments, position);
+               });
+  return finish(op, totals);
 }
 
 Elements Evaluator::reduceWindow(ReduceWindowOp op, const Index &index) {
@@ -72,8 +87,8 @@ Elements Evaluator::reduceWindow(ReduceWindowOp op, const Index &index) {
     coordinate = coordinate * dim.stride - dim.low;
     dilations.push_back(dim.baseDilation);
   }
-  return foldOver(
-      b, sizes, initialValues(*this, op.getInitValues(), index.laneCount()),
+  Elements totals = foldOver(
+      b, sizes, initialValues(op, index.laneCount()),
       [&](ArrayRef<Index> offsets, ArrayRef<Element> state) {
         Coordinates coordinates = origin;
         for (auto [coordinate, offset, dim] :
@@ -83,9 +98,10 @@ Elements Evaluator::reduceWindow(ReduceWindowOp op, const Index &index) {
         for (auto [input, init] : llvm::zip(op.getInputs(), op.getInitValues()))
           arguments.push_back(
               atOrFill(input, coordinates, dilations, at(init, 0)));
-        return apply(op.getBody(), arguments,
-                     index * product(sizes) + linearize(offsets, sizes));
+        return combine(op, arguments,
+                       index * product(sizes) + linearize(offsets, sizes));
       });
+  return finish(op, totals);
 }
 
 } // namespace rp

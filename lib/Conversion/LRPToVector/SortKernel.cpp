@@ -23,6 +23,8 @@ void emitSortKernel(Kernel &kernel, Operation *op) {
   };
   auto elementOfRow = [&](const Index &outer, Num position,
                           const Index &within) {
+    // A run that is being stopped skips tasks, and leaves any positions behind.
+    position = apply<arith::MinUIOp>(position, position.like(length - 1));
     return (outer * length + Index::variable(position, length - 1)) * inner +
            within;
   };

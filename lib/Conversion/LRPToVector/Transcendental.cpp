@@ -174,6 +174,10 @@ Num asinh(Num x) {
 Num emitTranscendental(Operation *op, Num x, Num y) {
   if (isa<ExpOp>(op))
     return exp(x);
+  if (isa<Exp2Op>(op))
+    return apply<math::Exp2Op>(x);
+  if (isa<Log2Op>(op))
+    return apply<math::Log2Op>(x);
   if (isa<Expm1Op>(op))
     return apply<math::ExpM1Op>(x);
   if (isa<LogOp>(op))

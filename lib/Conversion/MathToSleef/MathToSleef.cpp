@@ -32,8 +32,9 @@ std::string sleefName(Operation *op, VectorType type) {
 bool isInSleef(Operation *op) {
   using namespace math;
   return isa<AcosOp, AcoshOp, AsinOp, AsinhOp, AtanOp, Atan2Op, AtanhOp, CbrtOp,
-             CosOp, CoshOp, ErfOp, ErfcOp, ExpOp, ExpM1Op, LogOp, Log1pOp,
-             PowFOp, SinOp, SinhOp, TanOp, TanhOp, arith::RemFOp>(op) &&
+             CosOp, CoshOp, ErfOp, ErfcOp, ExpOp, Exp2Op, ExpM1Op, LogOp,
+             Log2Op, Log1pOp, PowFOp, SinOp, SinhOp, TanOp, TanhOp,
+             arith::RemFOp>(op) &&
          isa<Float32Type, Float64Type>(getElementTypeOrSelf(op->getResult(0)));
 }
 

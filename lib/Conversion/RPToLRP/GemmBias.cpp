@@ -2,24 +2,41 @@
 
 #include "Dialect/RP/Building.h"
 #include "Dialect/RP/Precision.h"
+#include "Transforms/KernelKinds.h"
 
 namespace rp {
 namespace {
 
 struct Scaled {
   Value value;
-  double factor = 1;
+  std::complex<double> factor = 1;
 };
+
+/// The finite float or complex number that `value` repeats. A complex 1 is not
+/// one, since multiplying by it spreads an infinity to both parts.
+std::optional<std::complex<double>> getFactor(Value value) {
+  Attribute element = getSplatElement(value);
+  auto numberOf = [](Attribute part) {
+    return cast<FloatAttr>(part).getValueAsDouble();
+  };
+  std::complex<double> factor = NAN;
+  if (isa_and_present<FloatAttr>(element))
+    factor = numberOf(element);
+  else if (auto parts = dyn_cast_if_present<ArrayAttr>(element))
+    factor = {numberOf(parts[0]), numberOf(parts[1])};
+  if (!std::isfinite(factor.real()) || !std::isfinite(factor.imag()) ||
+      (factor == 1.0 && isa<ArrayAttr>(element)))
+    return std::nullopt;
+  return factor;
+}
 
 /// Takes a constant factor off `value`, if nothing else needs the product.
 Scaled withoutFactor(Value value) {
   if (auto multiply = value.getDefiningOp<MultiplyOp>();
       multiply && value.hasOneUse())
     for (unsigned side : {0, 1})
-      if (auto factor = dyn_cast_if_present<FloatAttr>(
-              getSplatElement(multiply->getOperand(side)));
-          factor && factor.getValue().isFinite())
-        return {multiply->getOperand(1 - side), factor.getValueAsDouble()};
+      if (auto factor = getFactor(multiply->getOperand(side)))
+        return {multiply->getOperand(1 - side), *factor};
   return {value};
 }
 
@@ -55,17 +72,24 @@ Value tryForm(AddOp sum, Operation *place, function_ref<Value(Value)> outside) {
         dot->getBlock() != sum->getBlock() || getRunCount(dot))
       continue;
     Scaled bias = withoutFactor(sum->getOperand(1 - side));
+    if (bias.factor.imag() != 0 || std::signbit(bias.factor.imag()))
+      bias = {sum->getOperand(1 - side)};
     Value operands[] = {outside(dot->getOperand(0)),
                         outside(dot->getOperand(1)),
                         outside(withoutBroadcast(bias.value))};
-    if (!llvm::all_of(operands,
-                      [](Value v) { return v && isFloat(elementOf(v)); }))
+    if (!llvm::all_of(operands, [](Value v) {
+          return v && !isa<IntegerType>(elementOf(v));
+        }))
       continue;
     OpBuilder b(place);
     auto gemm = GemmBiasOp::create(
         b, dot->getLoc(), sum.getType(), operands[0], operands[1], operands[2],
-        getDotDimensions(dot), b.getF64FloatAttr(product.factor),
-        b.getF64FloatAttr(bias.factor), {}, {}, {}, {}, {});
+        getDotDimensions(dot), b.getF64FloatAttr(product.factor.real()),
+        b.getF64FloatAttr(bias.factor.real()), {}, {}, {}, {}, {});
+    if (isComplex(elementOf(sum)))
+      gemm.setAlphaImag(product.factor.imag());
+    if (int64_t batches = MatrixSizes::of(dot).batches; batches > 1)
+      gemm.setBatchSize(batches);
     copyPrecision(dot, gemm);
     return gemm;
   }

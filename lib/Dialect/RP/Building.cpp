@@ -54,6 +54,22 @@ Value TensorBuilder::slice(Value x, int64_t dim, int64_t start, int64_t limit) {
   return make<SliceOp>(x, starts, limits, Dims(rankOf(x), 1));
 }
 
+Value TensorBuilder::scale(Value x, std::complex<double> factor) {
+  if (factor == 1.0)
+    return x;
+  Type element = elementOf(x);
+  if (isComplex(element)) {
+    Type part = cast<ComplexType>(element).getElementType();
+    return make<MultiplyOp>(
+        x,
+        splat(x.getType(), getArrayAttr({getFloatAttr(part, factor.real()),
+                                         getFloatAttr(part, factor.imag())})));
+  }
+  return make<MultiplyOp>(x, isFloat(element)
+                                 ? real(x, factor.real())
+                                 : integer(x, std::llround(factor.real())));
+}
+
 Value TensorBuilder::round(Value x, const Format &format) {
   if (format.isReducePrecision())
     return make<ReducePrecisionOp>(x, format.layout.exponentBits,
@@ -61,18 +77,34 @@ Value TensorBuilder::round(Value x, const Format &format) {
   return make<RoundOp>(x, format);
 }
 
+void TensorBuilder::addCombiner(Region &body, StringRef combiner, Type scalar) {
+  InsertionGuard guard(*this);
+  Block *block = createBlock(&body, {}, {scalar, scalar}, {getLoc(), getLoc()});
+  Operation *combined = OpBuilder::create(getLoc(), getStringAttr(combiner),
+                                          block->getArguments(), scalar);
+  ReturnOp::create(*this, combined->getResults());
+}
+
 Value TensorBuilder::reduce(StringRef combiner, Value x, Value init,
                             ArrayRef<int64_t> dims) {
   auto op = ReduceOp::create(
       *this, typeOf(x).clone(pick(shapeOf(x), otherDims(rankOf(x), dims))), x,
       init, dims);
-  InsertionGuard guard(*this);
-  Type scalar = init.getType();
-  Block *body =
-      createBlock(&op.getBody(), {}, {scalar, scalar}, {getLoc(), getLoc()});
-  Operation *combined = OpBuilder::create(getLoc(), getStringAttr(combiner),
-                                          body->getArguments(), scalar);
-  ReturnOp::create(*this, combined->getResults());
+  addCombiner(op.getBody(), combiner, init.getType());
+  return op.getResult(0);
+}
+
+Value TensorBuilder::cumulate(StringRef combiner, Value x, Value init,
+                              int64_t axis) {
+  Dims sizes(rankOf(x), 1), padding(2 * rankOf(x), 0);
+  sizes[axis] = shapeOf(x)[axis];
+  padding[2 * axis] = sizes[axis] - 1;
+  auto op = ReduceWindowOp::create(
+      *this, x.getType(), x, init, sizes, DenseI64ArrayAttr(),
+      DenseIntElementsAttr::get(
+          RankedTensorType::get({rankOf(x), 2}, getI64Type()), padding),
+      DenseI64ArrayAttr(), DenseI64ArrayAttr());
+  addCombiner(op.getBody(), combiner, init.getType());
   return op.getResult(0);
 }
 
@@ -84,6 +116,7 @@ Operation *TensorBuilder::plainContraction(Operation *op, Value lhs, Value rhs,
   copy->getResult(0).setType(typeOf(op->getResult(0)).clone(element));
   copy->removeAttr(precisionAttrName);
   copy->removeAttr(algorithmAttrName);
+  copy->removeAttr(sourceTagsAttrName);
   return insert(copy);
 }
 

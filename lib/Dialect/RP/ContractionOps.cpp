@@ -1,4 +1,6 @@
 #include "Check.h"
+
+#include "Dialect/RP/Building.h"
 #include "Dialect/RP/Precision.h"
 
 namespace rp {
@@ -13,12 +15,18 @@ LogicalResult checkPrecision(const Check &check, Adaptor op) {
     if (llvm::Error error = parseAccumulatorFormat(*text).takeError())
       return check.fail("has a bad 'accumulate': ",
                         llvm::toString(std::move(error)));
-  if (op.getAlgorithm() || op.getAccumulate())
-    for (Value operand : {op.getLhs(), op.getRhs()})
-      if (!isFloat(elementOf(operand)))
-        return check.fail(
-            "takes an algorithm or an accumulator format on floats, not on ",
-            elementOf(operand));
+  DotAlgorithmAttr algorithm = op.getAlgorithm().value_or(nullptr);
+  if (!algorithm && !op.getAccumulate())
+    return success();
+  // Such an algorithm only rounds the operands, and can do that to each part.
+  bool takesComplex =
+      !op.getAccumulate() && algorithm.getNumPrimitiveOperations() == 1 &&
+      isa<Float32Type, Float64Type>(algorithm.getAccumulationType());
+  for (Type element : {elementOf(op.getLhs()), elementOf(op.getRhs())})
+    if (!isFloat(element) && !(takesComplex && isComplex(element)))
+      return check.fail(
+          "takes an algorithm or an accumulator format on floats, not on ",
+          element);
   return success();
 }
 
@@ -103,21 +111,23 @@ RP_INFER(GemmBiasOp) {
   auto product = cast<ShapedType>(results.front());
   Value bias = op.getBias();
   results.front() = product.clone(elementOf(bias));
+  if (op.getAlphaImag() != 0 && !isComplex(elementOf(bias)))
+    return check.fail("has an imaginary alpha, but a result of ",
+                      elementOf(bias));
+  int64_t batches =
+      rp::product(pick(shapeOf(op.getLhs()),
+                       op.getDotDimensionNumbers().getLhsBatchingDimensions()));
+  if (auto given = static_cast<int64_t>(op.getBatchSize());
+      given != 0 && given != batches)
+    return check.fail("has the batch_size ", given,
+                      ", but its batching dimensions give ", batches);
   return check.type(
       "a bias", bias.getType(),
       typeOf(bias).clone(product.getShape().take_back(rankOf(bias))));
 }
 
 Value GemmBiasOp::decompose(OpBuilder &builder) {
-  ImplicitLocOpBuilder b(getLoc(), builder);
-  auto scaled = [&](Value x, FloatAttr factor) -> Value {
-    if (factor.getValueAsDouble() == 1)
-      return x;
-    Attribute element = b.getFloatAttr(elementOf(x), factor.getValueAsDouble());
-    return MultiplyOp::create(
-        b, x,
-        ConstantOp::create(b, DenseElementsAttr::get(typeOf(x), element)));
-  };
+  TensorBuilder b(getLoc(), builder);
   auto dot =
       DotGeneralOp::create(b, getLhs(), getRhs(), getDotDimensionNumbers());
   dot.getResult().setType(getType());
@@ -126,8 +136,10 @@ Value GemmBiasOp::decompose(OpBuilder &builder) {
   if (bias.getType() != getType())
     bias = BroadcastInDimOp::create(
         b, getType(), bias, sequence(rankOf(bias), rankOf(dot) - rankOf(bias)));
-  Value product = scaled(dot, getAlphaAttr());
-  return AddOp::create(b, product, scaled(bias, getBetaAttr()));
+  Value product =
+      b.scale(dot, {getAlphaAttr().getValueAsDouble(), getAlphaImag()});
+  return AddOp::create(b, product,
+                       b.scale(bias, getBetaAttr().getValueAsDouble()));
 }
 
 Window getWindow(ConvolutionOp op) {

@@ -112,10 +112,27 @@ void printDotDimensions(OpAsmPrinter &printer, Operation *,
 
 ParseResult parseDotPrecision(OpAsmParser &parser, ArrayAttr &tags,
                               DotAlgorithmAttr &algorithm) {
+  SMLoc loc = parser.getCurrentLocation();
+  Attribute parsed;
+  if (parseDotPrecision(parser, tags, parsed))
+    return failure();
+  algorithm = dyn_cast_if_present<DotAlgorithmAttr>(parsed);
+  return algorithm == parsed
+             ? ParseResult(success())
+             : parser.emitError(loc, "expected a dot algorithm, not ")
+                   << parsed;
+}
+
+ParseResult parseDotPrecision(OpAsmParser &parser, ArrayAttr &tags,
+                              Attribute &algorithm) {
   while (succeeded(parser.parseOptionalComma())) {
     if (succeeded(parser.parseOptionalKeyword("algorithm"))) {
-      if (parser.parseEqual() ||
-          parser.parseCustomAttributeWithFallback(algorithm))
+      if (parser.parseEqual())
+        return failure();
+      OptionalParseResult inFull = parser.parseOptionalAttribute(algorithm);
+      if (!inFull.has_value())
+        algorithm = DotAlgorithmAttr::parse(parser, Type());
+      if (!algorithm)
         return failure();
       continue;
     }
@@ -134,7 +151,7 @@ ParseResult parseDotPrecision(OpAsmParser &parser, ArrayAttr &tags,
 }
 
 void printDotPrecision(OpAsmPrinter &printer, Operation *, ArrayAttr tags,
-                       DotAlgorithmAttr algorithm) {
+                       Attribute algorithm) {
   if (tags) {
     printer << ", precision = [";
     llvm::interleaveComma(
@@ -144,7 +161,10 @@ void printDotPrecision(OpAsmPrinter &printer, Operation *, ArrayAttr tags,
   }
   if (algorithm) {
     printer << ", algorithm = ";
-    printer.printStrippedAttrOrType(algorithm);
+    if (auto ofDot = dyn_cast<DotAlgorithmAttr>(algorithm))
+      printer.printStrippedAttrOrType(ofDot);
+    else
+      printer.printAttributeWithoutType(algorithm);
   }
 }
 

@@ -43,17 +43,19 @@ DotAlgorithmAttr::verify(function_ref<InFlightDiagnostic()> emitError, Type lhs,
                          Type rhs, Type accumulation, int64_t lhsCount,
                          int64_t rhsCount, int64_t products, bool) {
   for (Type type : {lhs, rhs, accumulation})
-    if (!isFloat(type) && !type.isTF32())
-      return emitError() << "a dot algorithm takes float types, not " << type;
+    if ((!isFloat(type) && !type.isTF32()) || isa<Float8E8M0FNUType>(type))
+      return emitError() << "a dot algorithm takes signed float types, not "
+                         << type;
+  for (Type type : {lhs, rhs})
+    if (products > 1 && !type.isBF16() && !type.isTF32())
+      return emitError()
+             << "a dot algorithm splits into pieces of bf16 or tf32, not "
+             << type;
   int pieces = piecesFor(products);
   if (!pieces)
     return emitError() << "a dot algorithm has 1, 3, 6 or 9 products, not "
                        << products;
-  for (Type type : {lhs, rhs})
-    if (pieces > 1 && !type.isBF16() && !type.isTF32())
-      return emitError()
-             << "a dot algorithm splits into pieces of bf16 or tf32, not "
-             << type;
+
   for (int64_t count : {lhsCount, rhsCount})
     if (count != 1 && count != pieces)
       return emitError() << "a dot algorithm of " << products
@@ -80,6 +82,8 @@ PrecisionPlan PrecisionPlan::of(Operation *op) {
     plan.sumType = sum.isF64() ? sum : b.getF32Type();
     if (sum != plan.sumType)
       plan.accumulator = formatOf(sum);
+    if (isComplex(defaultSumType(op)))
+      plan.sumType = ComplexType::get(plan.sumType);
     int64_t products = algorithm.getNumPrimitiveOperations();
     int pieces = piecesFor(products);
     plan.lhs = {formatOf(algorithm.getLhsPrecisionType()), pieces};
@@ -119,8 +123,9 @@ llvm::Expected<Format> parseAccumulatorFormat(StringRef text) {
 }
 
 void copyPrecision(Operation *from, Operation *to) {
-  for (StringRef name : {precisionAttrName, algorithmAttrName,
-                         accumulateAttrName, seedAttrName, siteAttrName})
+  for (StringRef name :
+       {precisionAttrName, algorithmAttrName, accumulateAttrName, seedAttrName,
+        siteAttrName, sourceTagsAttrName})
     if (Attribute value = from->getAttr(name))
       to->setAttr(name, value);
 }

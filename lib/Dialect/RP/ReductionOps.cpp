@@ -68,10 +68,11 @@ ParseResult buildCombiner(OpAsmParser &parser, SMLoc loc, StringRef name,
                           OperationState &state) {
   auto known = RegisteredOperationName::lookup(
       ("rp." + name.split('.').second).str(), parser.getContext());
-  if (!known || !known->hasTrait<Pointwise>() || state.operands.size() != 2)
+  if (!known || !known->hasTrait<Pointwise>() || state.operands.size() != 2 ||
+      state.types.size() != 1 || !isa<RankedTensorType>(state.types.front()))
     return parser.emitError(loc, "cannot apply '")
            << name << "'; expected a binary elementwise op on one input";
-  Type scalar = state.operands.back().getType();
+  Type scalar = scalarOf(getElementTypeOrSelf(state.types.front()));
   OpBuilder b(parser.getContext());
   Block *body = b.createBlock(state.regions.front().get(), {}, {scalar, scalar},
                               {state.location, state.location});
@@ -97,9 +98,26 @@ Operation *getSoleCombiner(Region &region) {
   return op;
 }
 
+bool runsInF32(Operation *op) {
+  // XLA rounds after each of this many terms, so short sums have its bits.
+  constexpr int64_t mostRoundedTerms = 16;
+  auto reduce = dyn_cast<ReduceOp>(op);
+  int64_t terms =
+      reduce ? product(pick(shapeOf(op->getOperand(0)), reduce.getDimensions()))
+             : product(cast<ReduceWindowOp>(op).getWindowDimensions());
+  Type type = elementOf(op->getResult(0));
+  return terms > mostRoundedTerms && isFloat(type) && bitsOf(type) < 32 &&
+         isa_and_present<AddOp, MultiplyOp>(getSoleCombiner(op->getRegion(0)));
+}
+
+Type getRunningType(Operation *op) {
+  return runsInF32(op) ? Float32Type::get(op->getContext())
+                       : elementOf(op->getResult(0));
+}
+
 TypedAttr getReorderableIdentity(ReduceOp op) {
   Operation *combiner = getSoleCombiner(op.getBody());
-  Type type = elementOf(op.getResult(0));
+  Type type = getRunningType(op);
   if (!combiner || isComplex(type))
     return {};
   Builder b(op.getContext());
@@ -217,6 +235,21 @@ void ReduceOp::print(OpAsmPrinter &printer) {
 
 Window getWindow(ReduceWindowOp op) { return dilatedWindow(op).get(); }
 Window getWindow(SelectAndScatterOp op) { return plainWindow(op).get(); }
+
+std::optional<Cumulation> getCumulation(ReduceWindowOp op) {
+  Window window = getWindow(op);
+  auto moves = [](const WindowDim &dim) { return !dim.isTrivial(); };
+  if (llvm::count_if(window, moves) != 1)
+    return std::nullopt;
+  int64_t axis = llvm::find_if(window, moves) - window.begin(),
+          length = shapeOf(op.getOperand(0))[axis];
+  const WindowDim &dim = window[axis];
+  if (dim.size != length || dim.stride != 1 || dim.baseDilation != 1 ||
+      dim.windowDilation != 1 || std::min(dim.low, dim.high) != 0 ||
+      dim.low + dim.high != length - 1)
+    return std::nullopt;
+  return Cumulation{axis, length, /*isReversed=*/dim.high > 0};
+}
 
 RP_INFER(ReduceWindowOp) {
   RP_REQUIRE(checkReducer(check, op));

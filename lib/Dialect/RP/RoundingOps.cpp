@@ -1,4 +1,6 @@
 #include "Check.h"
+
+#include "Dialect/RP/Precision.h"
 #include "Emit/Rounding.h"
 
 namespace rp {
@@ -86,6 +88,15 @@ Value getRunCount(Operation *op) {
   if (auto round = dyn_cast<RoundOp>(op))
     return round.getRunCount();
   return op->getNumOperands() > 2 ? op->getOperand(2) : Value();
+}
+
+bool isStochastic(Operation *op) {
+  if (auto round = dyn_cast<RoundOp>(op))
+    return round.mayBeStochastic();
+  if (!op->hasTrait<MayBeStochastic>())
+    return false;
+  auto format = op->getAttrOfType<StringAttr>(accumulateAttrName);
+  return format && llvm::cantFail(Format::parse(format)).isStochastic();
 }
 
 bool RoundOp::mayBeStochastic() {

@@ -190,6 +190,19 @@ void printOperandsThenComma(OpAsmPrinter &printer, Operation *,
     printer << operands << ',';
 }
 
+ParseResult parseTopCount(OpAsmParser &parser, IntegerAttr &count) {
+  BoolAttr isStable;
+  return failure(
+      parser.parseAttribute(count, parser.getBuilder().getI64Type()) ||
+      (succeeded(parser.parseOptionalComma()) &&
+       (parser.parseKeyword("is_stable") || parser.parseEqual() ||
+        parser.parseAttribute(isStable))));
+}
+
+void printTopCount(OpAsmPrinter &printer, Operation *, IntegerAttr count) {
+  printer.printAttributeWithoutType(count);
+}
+
 ParseResult parseCallTarget(OpAsmParser &parser, StringAttr &target) {
   return parser.parseSymbolName(target);
 }

@@ -43,6 +43,10 @@ ParseResult parseOperandsThenComma(OpAsmParser &parser,
 void printOperandsThenComma(OpAsmPrinter &printer, Operation *,
                             OperandRange operands);
 
+/// `3`, or `3, is_stable = false`: a stable order serves either way.
+ParseResult parseTopCount(OpAsmParser &parser, IntegerAttr &count);
+void printTopCount(OpAsmPrinter &printer, Operation *, IntegerAttr count);
+
 /// `@name`
 ParseResult parseCallTarget(OpAsmParser &parser, StringAttr &target);
 void printCallTarget(OpAsmPrinter &printer, Operation *, StringAttr target);
@@ -59,8 +63,11 @@ void printDotDimensions(OpAsmPrinter &printer, Operation *,
 /// `, precision = [HIGH, HIGH], algorithm = <...>`, both optional.
 ParseResult parseDotPrecision(OpAsmParser &parser, ArrayAttr &tags,
                               DotAlgorithmAttr &algorithm);
+/// The same, where the algorithm may also be an integer.
+ParseResult parseDotPrecision(OpAsmParser &parser, ArrayAttr &tags,
+                              Attribute &algorithm);
 void printDotPrecision(OpAsmPrinter &printer, Operation *, ArrayAttr tags,
-                       DotAlgorithmAttr algorithm);
+                       Attribute algorithm);
 
 /// `[b, 0, f]x[0, i, o]->[b, 0, f]`
 ParseResult parseConvDimensions(AsmParser &parser, ConvDimensionsAttr &dims);

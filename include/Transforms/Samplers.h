@@ -1,0 +1,29 @@
+#ifndef RP_TRANSFORMS_SAMPLERS_H
+#define RP_TRANSFORMS_SAMPLERS_H
+
+// The functions of `jax.random` make floats from bits, by arithmetic that only
+// works unrounded. Once inlined, their ops are known by a mark on their
+// locations, so that the default sites can round the sample alone.
+
+#include "Dialect/RP/RPOps.h"
+
+namespace rp {
+
+/// Whether `jax.random` has a function of this name, which may end in the
+/// numbers that tell its copies apart.
+bool isSamplerName(StringRef name);
+
+/// Whether a function has such a name and takes a random key.
+bool isSampler(StringRef name, TypeRange arguments);
+
+/// The location of an op at `loc` that belongs to a sampler.
+Location withinSampler(Location loc);
+
+bool isInSampler(Operation *op);
+
+/// Whether only a sampler's ops compute with `value`.
+bool feedsOnlySamplers(Value value);
+
+} // namespace rp
+
+#endif // RP_TRANSFORMS_SAMPLERS_H

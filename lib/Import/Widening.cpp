@@ -1,0 +1,52 @@
+#include "Common.h"
+
+#include "Dialect/RP/Building.h"
+
+namespace rp {
+namespace {
+
+/// StableHLO's `is_promotable`.
+bool isPromotable(Type from, Type to) {
+  return llvm::any_of(
+             std::array{isInteger, isFloat, isComplex},
+             [&](auto isKind) { return isKind(from) && isKind(to); }) &&
+         bitsOf(from) <= bitsOf(to);
+}
+
+} // namespace
+
+void widenToRegion(Operation *op) {
+  // What is malformed is left to the verifier.
+  if (!isa<ReduceOp, ReduceWindowOp, ScatterOp, AllReduceOp>(op) ||
+      op->getNumRegions() != 1 || op->getRegion(0).getNumArguments() < 2)
+    return;
+  Region &region = op->getRegion(0);
+  unsigned count = region.getNumArguments() / 2;
+  TensorBuilder b(op);
+  auto wideTypeOf = [&](Value value, unsigned number) {
+    Type wide = getElementTypeOrSelf(region.getArgument(number % count));
+    return isa<RankedTensorType>(value.getType()) &&
+                   isPromotable(elementOf(value), wide)
+               ? wide
+               : Type();
+  };
+  // A scatter's indices stand between its inputs and its updates.
+  unsigned indices = isa<ScatterOp>(op) ? count : op->getNumOperands();
+  for (OpOperand &operand : op->getOpOperands())
+    if (unsigned number = operand.getOperandNumber(); number != indices)
+      if (Type wide = wideTypeOf(operand.get(), number - (number > indices)))
+        operand.set(b.convert(operand.get(), wide));
+
+  // HLO may give the result its operand's type.
+  b.setInsertionPointAfter(op);
+  for (OpResult result : op->getResults())
+    if (Type wide = wideTypeOf(result, result.getResultNumber());
+        wide && wide != elementOf(result)) {
+      Type narrow = elementOf(result);
+      result.setType(typeOf(result).clone(wide));
+      Value converted = b.convert(result, narrow);
+      result.replaceAllUsesExcept(converted, converted.getDefiningOp());
+    }
+}
+
+} // namespace rp

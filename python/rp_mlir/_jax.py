@@ -1,0 +1,82 @@
+"""What rp needs of JAX's private interfaces. scripts/check-jax tests it on the oldest and the newest release."""
+
+import functools
+import os
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, cast
+
+import jax
+import numpy as np
+from jax._src import config
+from jax._src.interpreters import mlir
+from jax._src.lax.control_flow import conditionals
+from jax._src.lib.mlir.dialects import chlo
+from jax.extend import source_info_util
+from jax.extend.core import primitives
+from jaxlib import xla_client
+from numpy.typing import NDArray
+
+Rule = Callable[..., Any]
+
+_PLATFORMS = {"cpu": "cpu", "tpu": "tpu", "gpu": "cuda"}
+
+# rp's own frames are then left out of source locations, as JAX's are.
+source_info_util.register_exclusion(os.path.dirname(__file__) + os.sep)
+
+
+def settings() -> Hashable:
+    """The values of all the settings that `jax.jit` traces again for."""
+    return cast(Hashable, config.trace_context())
+
+
+def _on(platform: str, rule: Rule) -> Rule:
+    return lambda context, *operands, **parameters: rule(
+        context.replace(platforms=(platform,)), *operands, **parameters
+    )
+
+
+def _as_one_op(op: Rule) -> Rule:
+    return lambda _, x: [op(x)]
+
+
+@functools.cache
+def _parameters(precision_model: str) -> mlir.LoweringParameters:
+    def general(primitive: Any) -> Rule:
+        return mlir._lowerings[primitive].rule
+
+    rules: Any = (
+        # The CPU's rule refuses most algorithms.
+        (primitives.dot_general_p, general(primitives.dot_general_p)),
+        # These two make `platform_dependent`.
+        *(
+            (p, _on(_PLATFORMS[precision_model], general(p)))
+            for p in (primitives.cond_p, conditionals.platform_index_p)
+        ),
+        # Newer releases spell these out in arithmetic that only works unrounded.
+        (jax.lax.erfc_p, _as_one_op(chlo.erfc)),
+        (jax.lax.erf_inv_p, _as_one_op(chlo.erf_inv)),
+    )
+    return mlir.LoweringParameters(override_lowering_rules=rules, hoist_constants_as_args=False)
+
+
+def lower(traced: jax.stages.Traced, precision_model: str) -> jax.stages.Lowered:
+    """Lowers for the CPU, since other platforms call their own libraries, but follows the model where it matters."""
+    parameters = _parameters(precision_model)
+    return cast(jax.stages.Lowered, traced.lower(lowering_platforms=("cpu",), _private_parameters=parameters))
+
+
+@functools.lru_cache(maxsize=4096)
+def _placement(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Any, list[Any]]:
+    # JAX would otherwise narrow a 64-bit type.
+    with jax.enable_x64():
+        example = jax.device_put(np.empty(shape, dtype), jax.devices("cpu")[0], may_alias=True)
+    return example.aval, example.sharding, list(example.devices())
+
+
+def to_jax(arrays: Sequence[NDArray[Any]]) -> list[Any]:
+    """Arrays that share their memory with these. `jax.device_put` would take five times as long."""
+    results = []
+    for array in arrays:
+        aval, sharding, devices = _placement(array.shape, array.dtype)
+        results.append(xla_client.batched_device_put(aval, sharding, [array], devices, enable_x64=True))
+    return results
