@@ -11,6 +11,8 @@ mpmath.mp.prec = 120
 FUNCTIONS = {
     "exponential": (mpmath.exp, np.exp),
     "exponential_minus_one": (mpmath.expm1, np.expm1),
+    "exp2": (lambda x: mpmath.power(2, x), np.exp2),
+    "log2": (lambda x: mpmath.log(x, 2), np.log2),
     "log": (mpmath.log, np.log),
     "log_plus_one": (mpmath.log1p, np.log1p),
     "logistic": (lambda x: 1 / (1 + mpmath.exp(-x)), lambda x: 1 / (1 + np.exp(-x))),
