@@ -58,6 +58,10 @@ def to_numpy(value: Any) -> NDArray[Any]:
     return array.astype(array.dtype.newbyteorder("="))
 
 
+def bytes_of(array: NDArray[Any]) -> Bytes:
+    return array.ravel().view(_BYTE)
+
+
 def to_bytes(values: Sequence[Any], types: Sequence[TensorType], advice: str) -> list[Bytes]:
     """`advice` ends the message of an error."""
     if len(values) != len(types):
@@ -69,7 +73,7 @@ def to_bytes(values: Sequence[Any], types: Sequence[TensorType], advice: str) ->
         array = np.asarray(value, wanted.dtype) if is_number else to_numpy(value)
         if (array.shape, array.dtype) != wanted:
             raise Error(f"argument {len(buffers)}: expected {wanted}, but found {TensorType(array.shape, array.dtype)}")
-        buffers.append(array.ravel().view(_BYTE))
+        buffers.append(bytes_of(array))
     return buffers
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, cast
 
 from . import _native
-from ._arrays import TensorType, from_bytes, to_bytes, to_numpy, types_of
+from ._arrays import Bytes, TensorType, bytes_of, from_bytes, to_bytes, to_numpy, types_of
 
 Array = TypeVar("Array")
 
@@ -58,11 +58,10 @@ class Executable:
 
     def run(self, arguments: Sequence[Any], like: Sequence[object] = ()) -> list[Any]:
         """The results, as arrays of the framework that `like`, or else the arguments, come from."""
-        return self._run(arguments, like or arguments, None)
+        return self._run(to_bytes(arguments, self.inputs, self._program.advice), like or arguments)
 
-    def _run(self, arguments: Sequence[Any], like: Sequence[object], seed_offset: int | None) -> list[Any]:
-        outputs = self._program.run(to_bytes(arguments, self.inputs, self._program.advice), seed_offset)
-        return from_bytes(outputs, self.results, like)
+    def _run(self, buffers: Sequence[Bytes], like: Sequence[object], seed_offset: int | None = None) -> list[Any]:
+        return from_bytes(self._program.run(buffers, seed_offset), self.results, like)
 
     def __call__(self, *arguments: Any) -> Any:
         """The result, or a tuple unless there is just one."""
@@ -94,4 +93,4 @@ def round(x: Array, format: str, *, seed: int | None = None) -> Array:
     if not array.dtype.name.removeprefix("b").startswith("float") or array.itemsize > 8:
         raise _native.Error(f"expected an array of floats to round, but found {tensor}")
     rounding = _rounding(tensor, format)
-    return cast(Array, rounding._run([array], [x], next(_next_seeds[format]) if seed is None else seed)[0])
+    return cast(Array, rounding._run([bytes_of(array)], [x], next(_next_seeds[format]) if seed is None else seed)[0])

@@ -8,19 +8,13 @@ from typing import Any, ParamSpec, TypeVar, Unpack, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import to_numpy
+from ._arrays import bytes_of, to_numpy
 from ._programs import Executable, Options, SharedOptions, check_names, model_of
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 Numbers = int | Iterable[int] | None
 Names = str | Iterable[str] | None
-
-
-def _is_key(dtype: Any) -> bool:
-    import jax
-
-    return not isinstance(dtype, np.dtype) and jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def _listed(given: Any) -> tuple[Any, ...]:
@@ -61,19 +55,22 @@ class Call:
         self.leaves: list[NDArray[Any]] = []
         # Each leaf's shape, its dtype, and whether that is weak.
         self.types: list[tuple[tuple[int, ...], Any, bool]] = []
-        canonical: Callable[[Any], Any] = functools.cache(jax.dtypes.canonicalize_dtype)
+        canonical = jax.dtypes.canonicalize_dtype
         for leaf in self.given:
             if type(leaf) in (int, float, complex):
                 # An integer that does not fit raises OverflowError.
                 array = np.asarray(leaf, canonical(type(leaf)))
                 self.types.append(((), array.dtype, True))
-            elif type(leaf) is not np.ndarray and isinstance(leaf, jax.Array) and _is_key(leaf.dtype):
-                array = to_numpy(jax.random.key_data(leaf))
-                self.types.append((leaf.shape, leaf.dtype, False))
-            else:
+            elif type(leaf) is np.ndarray or not isinstance(leaf, jax.Array):
                 array = to_numpy(leaf)
                 array = array.astype(canonical(array.dtype), copy=False)
-                self.types.append((array.shape, array.dtype, getattr(leaf, "weak_type", False)))
+                self.types.append((array.shape, array.dtype, False))
+            elif isinstance((aval := leaf.aval).dtype, np.dtype):
+                array = np.asarray(leaf, canonical(aval.dtype))
+                self.types.append((array.shape, array.dtype, aval.weak_type))
+            else:
+                array = np.asarray(jax.random.key_data(leaf))
+                self.types.append((leaf.shape, leaf.dtype, False))
             self.leaves.append(array)
 
     def key(self) -> Hashable:
@@ -109,12 +106,13 @@ class _Compiled:
         text, results = call.lower(options)
         self.executable = Executable(text, call.function.name, options)
         infos, self.tree = jax.tree.flatten(results)
-        self.keys = {number: info.dtype for number, info in enumerate(infos) if _is_key(info.dtype)}
+        # Only random keys have a dtype that is not NumPy's.
+        self.keys = {number: info.dtype for number, info in enumerate(infos) if not isinstance(info.dtype, np.dtype)}
 
     def run(self, call: Call) -> Any:
         import jax
 
-        outputs = self.executable.run(call.leaves, like=call.given)
+        outputs = self.executable._run(list(map(bytes_of, call.leaves)), call.given)
         for number, dtype in self.keys.items():
             outputs[number] = jax.random.wrap_key_data(outputs[number], dtype=dtype)
         return jax.tree.unflatten(self.tree, outputs)
