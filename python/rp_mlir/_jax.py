@@ -29,32 +29,34 @@ def settings() -> Hashable:
     return cast(Hashable, config.trace_context())
 
 
+def _rule_of(primitive: Any) -> Rule:
+    """The one for platforms that have none of their own."""
+    return mlir._lowerings[primitive].rule
+
+
 def _on(platform: str, rule: Rule) -> Rule:
     return lambda context, *operands, **parameters: rule(
         context.replace(platforms=(platform,)), *operands, **parameters
     )
 
 
-def _as_one_op(op: Rule) -> Rule:
-    return lambda _, x: [op(x)]
+def _as_one_op(op: Rule, primitive: Any) -> Rule:
+    """JAX's own rule sees to an accuracy that is asked for."""
+    return lambda context, x, **given: _rule_of(primitive)(context, x, **given) if given.get("accuracy") else [op(x)]
 
 
 @functools.cache
 def _parameters(precision_model: str) -> mlir.LoweringParameters:
-    def general(primitive: Any) -> Rule:
-        return mlir._lowerings[primitive].rule
-
     rules: Any = (
         # The CPU's rule refuses most algorithms.
-        (primitives.dot_general_p, general(primitives.dot_general_p)),
+        (primitives.dot_general_p, _rule_of(primitives.dot_general_p)),
         # These two make `platform_dependent`.
         *(
-            (p, _on(_PLATFORMS[precision_model], general(p)))
+            (p, _on(_PLATFORMS[precision_model], _rule_of(p)))
             for p in (primitives.cond_p, conditionals.platform_index_p)
         ),
         # Newer releases spell these out in arithmetic that only works unrounded.
-        (jax.lax.erfc_p, _as_one_op(chlo.erfc)),
-        (jax.lax.erf_inv_p, _as_one_op(chlo.erf_inv)),
+        *((p, _as_one_op(op, p)) for p, op in ((jax.lax.erfc_p, chlo.erfc), (jax.lax.erf_inv_p, chlo.erf_inv))),
     )
     return mlir.LoweringParameters(override_lowering_rules=rules, hoist_constants_as_args=False)
 
@@ -69,8 +71,8 @@ def lower(traced: jax.stages.Traced, precision_model: str) -> jax.stages.Lowered
 def _placement(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Any, list[Any]]:
     # JAX would otherwise narrow a 64-bit type.
     with jax.enable_x64():
-        example = jax.device_put(np.empty(shape, dtype), jax.devices("cpu")[0], may_alias=True)
-    return example.aval, example.sharding, list(example.devices())
+        example = jax.device_put(np.empty((0,) * len(shape), dtype), jax.devices("cpu")[0])
+        return example.aval.update(shape=shape), example.sharding, list(example.devices())
 
 
 def to_jax(arrays: Sequence[NDArray[Any]]) -> list[Any]:
@@ -81,3 +83,7 @@ def to_jax(arrays: Sequence[NDArray[Any]]) -> list[Any]:
         # Committed, not forced to copy, and with 64-bit types; keywords would take half as long again.
         results.append(xla_client.batched_device_put(aval, sharding, [array], devices, True, False, shares, True))
     return results
+
+
+def wrap_keys(data: Any, dtype: Any) -> Any:
+    return jax.random.wrap_key_data(data, impl=dtype._impl)

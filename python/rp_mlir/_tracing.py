@@ -114,7 +114,9 @@ class _Compiled:
 
         outputs = self.executable._run(list(map(bytes_of, call.leaves)), call.given)
         for number, dtype in self.keys.items():
-            outputs[number] = jax.random.wrap_key_data(outputs[number], dtype=dtype)
+            from . import _jax
+
+            outputs[number] = _jax.wrap_keys(outputs[number], dtype)
         return jax.tree.unflatten(self.tree, outputs)
 
 
