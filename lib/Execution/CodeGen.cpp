@@ -12,6 +12,7 @@
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/raw_sha1_ostream.h"
+#include "llvm/Support/thread.h"
 
 using namespace mlir;
 
@@ -179,7 +180,14 @@ FailureOr<Kernels> lowerToKernels(ModuleOp module, StringRef entry,
   PassManager passes(module.getContext());
   passes.enableVerifier(options.verifyEach);
   addLoweringToVector(passes, options);
-  if (failed(passes.run(module)))
+  // A kernel's code is emitted by recursion, and the caller's stack may be
+  // small.
+  constexpr std::optional<unsigned> stackBytes = 8 << 20;
+  bool isLowered = false;
+  llvm::thread(stackBytes, [&] {
+    isLowered = succeeded(passes.run(module));
+  }).join();
+  if (!isLowered)
     return failure();
   function.setName(entryName);
   unsigned arrays = type->getNumInputs() + type->getNumResults();

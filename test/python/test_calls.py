@@ -98,9 +98,9 @@ def test_a_function_works_after_an_interrupted_call():
     assert count(np.float32(0)) == 1000
 
 
-def test_kernels_run_on_small_stacks():
+def test_programs_compile_and_run_on_small_stacks():
     script = """
-import threading, jax, numpy as np, rp_mlir as rp
+import functools, threading, jax, numpy as np, rp_mlir as rp
 f = rp.jit(lambda a: (a @ a, jax.nn.softmax(abs(a).reshape(16, -1) * 2)))
 a, seen = np.ones((1024, 1024), np.float32), []
 f(a)
@@ -108,6 +108,12 @@ threading.stack_size(128 << 10)
 thread = threading.Thread(target=lambda: seen.extend(f(a)))
 thread.start(), thread.join()
 assert (seen[0] == 1024).all() and (seen[1] == 2**-16).all()
+
+text = jax.jit(lambda x: functools.reduce(lambda x, _: jax.lax.rev(x, [0]), range(301), x)).lower(a[0]).as_text()
+threading.stack_size(512 << 10)
+thread = threading.Thread(target=lambda: seen.append(rp.compile(text)(np.arange(1024, dtype=np.float32))))
+thread.start(), thread.join()
+assert seen[2][0] == 1023
 """
     environment = os.environ | {"OMP_STACKSIZE": "128K", "PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
