@@ -68,8 +68,8 @@ llvm::Expected<Shards> listShards(llvm::MemoryBuffer &index) {
     auto array =
         std::ranges::lower_bound(shard->second, name, {}, &StoredArray::name);
     if (array == shard->second.end() || array->name != name)
-      return createStringError("the index puts '" + name + "' in '" + place +
-                               "', which does not have it");
+      return createStringError("the index puts '" + Twine(name) + "' in '" +
+                               place + "', which does not have it");
     shards.arrays.push_back(*array);
   }
   return shards;
