@@ -29,7 +29,10 @@ protected:
         &errors, nullptr);
     module = rpModuleCreateImport(context, ref(R"(
       func.func @main(%x: tensor<1xf32>) -> tensor<f32> {
-        %0 = stablehlo.dot %x, %x : (tensor<1xf32>, tensor<1xf32>) -> tensor<f32>
+        %m = stablehlo.broadcast_in_dim %x, dims = [1] : (tensor<1xf32>) -> tensor<2x1xf32>
+        %d = stablehlo.dot_general %m, %m, contracting_dims = [1] x [1] : (tensor<2x1xf32>, tensor<2x1xf32>) -> tensor<2x2xf32>
+        %s = stablehlo.slice %d [0:1, 0:1] : (tensor<2x2xf32>) -> tensor<1x1xf32>
+        %0 = stablehlo.reshape %s : (tensor<1x1xf32>) -> tensor<f32>
         return %0 : tensor<f32>
       })"),
                                   ref("dot.mlir"), RpPrecisionModelTPU);
@@ -68,7 +71,7 @@ TEST_F(CAPI, AModuleCompilesMoreThanOnce) {
   EXPECT_EQ(y, HUGE_VALF);
   rpExecutableDestroy(executable);
 
-  // A TPU's dot rounds 257 to bf16's 256.
+  // A TPU's product of matrices rounds 257 to bf16's 256.
   executable = rpExecutableCreate(module, nullptr);
   ASSERT_TRUE(run(sizeof(x))) << errors;
   EXPECT_EQ(y, 256 * 256);
