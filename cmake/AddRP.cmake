@@ -1,12 +1,23 @@
 # Settings that every rp target shares.
+
+# Headers include each other as rp/..., which is where they are installed.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/headers)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/headers/rp SYMBOLIC)
+# The paths without rp/ are for programs that were written against 0.1.
+set(RP_INCLUDES
+  "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/headers>" "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+  $<INSTALL_INTERFACE:include> $<INSTALL_INTERFACE:${RP_INSTALL_INCLUDEDIR}>)
+
 add_library(RPOptions INTERFACE)
-target_include_directories(RPOptions INTERFACE
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${RP_INSTALL_INCLUDEDIR}>)
+target_include_directories(RPOptions INTERFACE ${RP_INCLUDES})
 target_include_directories(RPOptions SYSTEM INTERFACE
-  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/generated> $<BUILD_INTERFACE:${RP_GENERATED_DIR}>
+  ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
 target_compile_options(RPOptions INTERFACE
   "$<BUILD_INTERFACE:-Wall;$<$<NOT:$<BOOL:$<TARGET_PROPERTY:RP_THROWS>>>:-fno-exceptions>;-ffp-contract=off;-fvisibility-inlines-hidden>")
-target_compile_features(RPOptions INTERFACE cxx_std_20)
+# The headers need C++17. A host that names no standard gets rp's own.
+target_compile_features(RPOptions INTERFACE
+  "$<IF:$<BOOL:$<TARGET_PROPERTY:CXX_STANDARD>>,cxx_std_17,cxx_std_20>")
 target_link_libraries(RPOptions INTERFACE MLIR LLVM)
 install(TARGETS RPOptions EXPORT RPTargets)
 
@@ -51,7 +62,7 @@ find_program(RP_TBLGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 
 # rp_tablegen(OUTPUT INPUT FLAG...) appends the generated file to RP_GENERATED.
 function(rp_tablegen output input)
-  set(path ${CMAKE_CURRENT_BINARY_DIR}/${output})
+  set(path ${RP_GENERATED_DIR}/${output})
   cmake_path(GET path PARENT_PATH folder)
   file(MAKE_DIRECTORY ${folder})
   list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)

@@ -1,8 +1,8 @@
 include(CMakePackageConfigHelpers)
 
-install(DIRECTORY include/ ${PROJECT_BINARY_DIR}/include/ DESTINATION ${RP_INSTALL_INCLUDEDIR}
+install(DIRECTORY include/ ${RP_GENERATED_DIR}/ DESTINATION ${RP_INSTALL_INCLUDEDIR}
   FILES_MATCHING PATTERN *.h PATTERN *.td PATTERN *.h.inc
-  PATTERN CMakeFiles EXCLUDE PATTERN reference EXCLUDE)
+  PATTERN *.def PATTERN reference EXCLUDE)
 
 set(package lib/cmake/RP)
 install(EXPORT RPTargets NAMESPACE RP:: DESTINATION ${package})

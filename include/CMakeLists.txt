@@ -8,6 +8,7 @@ foreach(pair "decls;h" "defs;cpp")
   rp_tablegen(Dialect/RP/RPDialect.${suffix}.inc ${rp} -gen-dialect-${kind} -dialect=rp)
   rp_tablegen(Dialect/RP/RPEnums.${suffix}.inc ${rp} -gen-enum-${kind})
   rp_tablegen(Dialect/RP/RPAttributes.${suffix}.inc ${rp} -gen-attrdef-${kind} -attrdefs-dialect=rp)
+  rp_tablegen(Dialect/RP/RPInterfaces.${suffix}.inc Dialect/RP/RPInterfaces.td -gen-op-interface-${kind})
   rp_tablegen(Dialect/RP/RPOps.${suffix}.inc ${rp} -gen-op-${kind})
   rp_tablegen(Dialect/LRP/LRPDialect.${suffix}.inc ${lrp} -gen-dialect-${kind} -dialect=lrp)
   rp_tablegen(Dialect/LRP/LRPInterfaces.${suffix}.inc ${lrp} -gen-op-interface-${kind})
@@ -18,7 +19,7 @@ rp_tablegen(Conversion/Passes.h.inc Conversion/Passes.td -gen-pass-decls -name C
 
 # The reference pages; scripts/reference copies them to docs/reference.
 rp_tablegen(reference/rp.md ${rp} -gen-dialect-doc -dialect=rp)
-rp_tablegen(reference/lrp.md ${lrp} -gen-dialect-doc -dialect=lrp ${only_lrp})
+rp_tablegen(reference/lrp.md ${lrp} -gen-dialect-doc -dialect=lrp "-op-include-regex=^lrp.(while|if|case|terminator)")
 rp_tablegen(reference/transforms.md Transforms/Passes.td -gen-pass-doc)
 rp_tablegen(reference/conversions.md Conversion/Passes.td -gen-pass-doc)
 

@@ -1,11 +1,11 @@
 // The compiled half of `rp_mlir`. Arrays cross as plain bytes; the Python half
 // knows their frameworks and element types.
 
-#include "Execution/Arguments.h"
-#include "Execution/Executable.h"
-#include "Import/Import.h"
-#include "Study/Reports.h"
-#include "Support/Diagnostics.h"
+#include "rp/Execution/Arguments.h"
+#include "rp/Execution/Executable.h"
+#include "rp/Import/Import.h"
+#include "rp/Reports/Reports.h"
+#include "rp/Support/Diagnostics.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
@@ -20,13 +20,16 @@
 
 #include <mutex>
 
+using namespace mlir;
+
 namespace nb = nanobind;
 using namespace nb::literals;
 using namespace rp;
 
 namespace {
 
-using Text = std::optional<std::string>;
+/// Each option's value as text, by its flag's name.
+using Given = std::map<std::string, std::string>;
 using Input =
     nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
@@ -36,6 +39,25 @@ using Signature = std::vector<std::pair<std::vector<int64_t>, std::string>>;
 struct Error : std::runtime_error {
   using runtime_error::runtime_error;
 };
+
+constexpr unsigned sharedUses =
+    OptionInfo::Import | OptionInfo::Compile | OptionInfo::Run;
+
+Settings settingsOf(const Given &given) {
+  Settings settings;
+  for (const auto &[name, value] : given)
+    if (llvm::Error error = settings.set(name, value, /*uses=*/~0U))
+      throw Error(llvm::toString(std::move(error)));
+  return settings;
+}
+
+/// The name and the type of each option of these uses.
+Given optionsOf(unsigned uses) {
+  Given types;
+  for (const OptionInfo &row : OptionInfo::list(uses))
+    types[row.name.str()] = row.type;
+  return types;
+}
 
 Signature signatureOf(TypeRange types) {
   Signature signature;
@@ -70,9 +92,9 @@ private:
 /// A program in a context of its own, which is either compiled or studied.
 class Program {
 public:
-  Program(const std::string &text, const std::string &name, std::string entry,
-          PrecisionModel model, std::optional<int> threads)
-      : entry(std::move(entry)), threads(threads) {
+  Program(const std::string &text, const std::string &name,
+          const Given &options)
+      : settings(settingsOf(options)) {
     context.printOpOnDiagnostic(false);
     context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
       messages += describe(diagnostic) + '\n';
@@ -80,14 +102,15 @@ public:
     DialectRegistry registry;
     registerDialects(registry);
     context.appendDialectRegistry(registry);
-    if (threads)
-      require(checkThreadCount(*threads));
+    loadStubDialects(&context);
+    if (settings.threadCount())
+      require(checkThreadCount(settings.threads));
     withoutGil([&] {
-      module = importProgram(text, name, &context, model);
+      module = importProgram(text, name, &context, settings.precisionModel);
       require(success(static_cast<bool>(module)));
-      type = valueOf(selectEntry(*module, this->entry));
+      type = valueOf(selectEntry(*module, settings.entry));
       hoistingAdvice = adviseOnHoistedConstants(
-          module->lookupSymbol<FunctionOpInterface>(this->entry));
+          module->lookupSymbol<FunctionOpInterface>(settings.entry));
     });
   }
 
@@ -95,14 +118,12 @@ public:
   Signature results() const { return signatureOf(type.getResults()); }
   const std::string &advice() const { return hoistingAdvice; }
 
-  void compile(Text round, Text sites, Text accumulate, uint64_t seed,
-               bool optimize) {
+  void compile() {
     withoutGil([&] {
       auto compilers = startCompilerThreads();
-      require(applyRoundings(*module, {std::move(round), std::move(sites),
-                                       std::move(accumulate)}));
-      executable = Executable::compile(*module, entry,
-                                       {.seed = seed, .optimize = optimize});
+      require(applyRoundings(*module, settings.rounding()));
+      executable =
+          Executable::compile(*module, settings.entry, settings.pipeline());
       require(success(executable != nullptr));
     });
   }
@@ -131,29 +152,15 @@ public:
   }
 
   /// The study's reports by their kinds, the program that a search found, and
-  /// any
-  /// warning.
-  std::map<std::string, std::string>
-  sweep(const std::vector<Input> &arguments, const std::string &title,
-        std::vector<int> exponentBits, std::vector<int> mantissaBits,
-        const std::vector<std::string> &formats, std::string sites,
-        double tolerance, const Text &sensitivity, const std::string &profile,
-        bool search, const Text &accumulate, uint64_t seed) {
+  /// any warning.
+  std::map<std::string, std::string> sweep(const std::vector<Input> &arguments,
+                                           const std::string &title) {
     std::map<std::string, std::string> reports;
     Signals signals;
     withoutGil([&] {
       auto compilers = startCompilerThreads();
-      StudyOptions options{entry, std::move(sites), std::move(exponentBits),
-                           std::move(mantissaBits)};
-      for (const std::string &name : formats)
-        require(Format::parse(name).moveInto(options.formats.emplace_back()));
-      if (sensitivity)
-        require(Format::parse(*sensitivity).moveInto(options.sensitivity));
-      require(Format::parse(profile).moveInto(options.profile));
-      options.tolerance = tolerance;
-      options.search = search;
-      options.accumulate = accumulate.value_or("");
-      options.pipeline.seed = seed;
+      StudyOptions options;
+      require(StudyOptions::from(settings).moveInto(options));
       options.proceed = [&](StringRef, int64_t, int64_t) { return !signals(); };
       options.isInterrupted = std::ref(signals);
       StudyResults study = valueOf(runStudy(*module, view(arguments), options));
@@ -182,9 +189,7 @@ private:
   void withoutGil(function_ref<void()> work) {
     nb::gil_scoped_release released;
     std::scoped_lock turn(mutex);
-    llvm::scope_exit restore(
-        [usual = getThreadCount()] { setThreadCount(usual); });
-    setThreadCount(threads.value_or(getThreadCount()));
+    ScopedThreadCount threads(settings.threadCount());
     work();
   }
 
@@ -219,8 +224,8 @@ private:
     return views;
   }
 
-  std::string entry, messages, hoistingAdvice;
-  std::optional<int> threads;
+  Settings settings;
+  std::string messages, hoistingAdvice;
   std::mutex mutex;
   MLIRContext context{MLIRContext::Threading::DISABLED};
   OwningOpRef<ModuleOp> module;
@@ -233,22 +238,20 @@ private:
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares it.
 NB_MODULE(_native, m) {
   [[maybe_unused]] nb::exception<Error> error(m, "Error");
-  nb::enum_<PrecisionModel>(m, "PrecisionModel")
-      .value("cpu", PrecisionModel::CPU)
-      .value("tpu", PrecisionModel::TPU)
-      .value("gpu", PrecisionModel::GPU);
+  m.attr("PROGRAM_OPTIONS") = optionsOf(sharedUses | OptionInfo::Round);
+  m.attr("STUDY_OPTIONS") = optionsOf(sharedUses | OptionInfo::Study);
+  m.def("precision_model", [](const Given &options) {
+    return precisionModelNames[static_cast<int>(
+                                   settingsOf(options).precisionModel)]
+        .str();
+  });
   nb::class_<Program>(m, "Program")
-      .def(nb::init<const std::string &, const std::string &, std::string,
-                    PrecisionModel, std::optional<int>>(),
-           "text"_a, "name"_a, "entry"_a, "model"_a, "threads"_a.none())
+      .def(nb::init<const std::string &, const std::string &, const Given &>(),
+           "text"_a, "name"_a, "options"_a)
       .def_prop_ro("inputs", &Program::inputs)
       .def_prop_ro("results", &Program::results)
-      .def("compile", &Program::compile, "round"_a.none(), "sites"_a.none(),
-           "accumulate"_a.none(), "seed"_a, "optimize"_a)
+      .def("compile", &Program::compile)
       .def_prop_ro("advice", &Program::advice)
       .def("run", &Program::run, "arguments"_a, "seed_offset"_a = nb::none())
-      .def("sweep", &Program::sweep, "arguments"_a, "title"_a,
-           "exponent_bits"_a, "mantissa_bits"_a, "formats"_a, "sites"_a,
-           "tolerance"_a, "sensitivity"_a.none(), "profile"_a, "search"_a,
-           "accumulate"_a.none(), "seed"_a);
+      .def("sweep", &Program::sweep, "arguments"_a, "title"_a);
 }

@@ -1,4 +1,4 @@
-rp_add_library(RPDriver common/Driver.cpp LINK RPDistributed RPImport)
+rp_add_library(RPDriver common/Driver.cpp common/Flags.cpp LINK RPDistributed RPImport)
 
 rp_add_tool(rp-compile RPDriver)
 rp_add_tool(rp-opt RPExecution RPImport)

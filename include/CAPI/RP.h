@@ -48,6 +48,22 @@ typedef struct RpExecutable {
 /** Compiles a copy of `module`. `options` may be NULL. */
 MLIR_CAPI_EXPORTED RpExecutable
 rpExecutableCreate(MlirModule module, const RpCompileOptions *options);
+/** One of rp-run's flags, without its dashes, and its value as text. */
+typedef struct RpOption {
+  MlirStringRef name, value;
+} RpOption;
+
+/** The same, with any of the options that `rpOptionGetInfo` lists. */
+MLIR_CAPI_EXPORTED RpExecutable rpExecutableCreateWithOptions(
+    MlirModule module, intptr_t numOptions, const RpOption *options);
+
+typedef struct RpOptionInfo {
+  MlirStringRef name, type, defaultValue, help;
+} RpOptionInfo;
+
+/** Describes the option of this number, and is false past the last. */
+MLIR_CAPI_EXPORTED bool rpOptionGetInfo(intptr_t number, RpOptionInfo *info);
+
 MLIR_CAPI_EXPORTED void rpExecutableDestroy(RpExecutable executable);
 static inline bool rpExecutableIsNull(RpExecutable executable) {
   return !executable.ptr;

@@ -1,3 +1,5 @@
+// What generated code asks of whoever runs it.
+
 #ifndef RP_CONVERSION_HOSTCALLS_H
 #define RP_CONVERSION_HOSTCALLS_H
 

@@ -1,15 +1,17 @@
+// The passes from one dialect to another.
+
 #ifndef RP_CONVERSION_PASSES_H
 #define RP_CONVERSION_PASSES_H
 
-#include "Conversion/HostCalls.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
+#include "rp/Conversion/HostCalls.h"
 
 namespace rp {
 
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
-#include "Conversion/Passes.h.inc"
+#include "rp/Conversion/Passes.h.inc"
 
 /// Lets upstream's One-Shot Bufferize turn `rp` ops into their twins.
 void registerBufferizableOpInterfaceExternalModels(

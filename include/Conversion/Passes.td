@@ -1,3 +1,5 @@
+// The passes from one dialect to another, and their manual.
+
 #ifndef RP_CONVERSION_PASSES_TD
 #define RP_CONVERSION_PASSES_TD
 
@@ -8,13 +10,18 @@ class RP_TargetPass<string name> : Pass<name, "::mlir::ModuleOp"> {
                         "The CPU to generate code for; by default the host">];
 }
 
+defvar RP_UpstreamDialects = ["::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect", "::mlir::vector::VectorDialect", "::rp::RPDialect"];
+
 def RPToLRPPass : Pass<"rp-to-lrp", "::mlir::ModuleOp"> {
   let summary = "Turn each `rp` op into its `lrp` twin";
   let description = [{
-    Inlines calls, turns results into trailing output arguments, and allocates a
+    Turns results into trailing output arguments, and allocates a
     buffer for each other value. Loop state, `dynamic_update_slice` and `scatter`
     work in place where nothing else reads the old contents. A dot with its
-    scaling and bias becomes `lrp.gemm_bias`.
+    scaling and bias becomes `lrp.gemm_bias`. Calls stay, except within
+    the region of a twin, which has no buffers to pass.
 
     ```mlir
     func.func @f(%x: memref<8xf32> {lrp.param = 0 : index},
@@ -25,6 +32,37 @@ def RPToLRPPass : Pass<"rp-to-lrp", "::mlir::ModuleOp"> {
     ```
   }];
   let dependentDialects = ["::rp::lrp::LRPDialect"];
+}
+
+def RPToLinalgPass : Pass<"rp-to-linalg", "::mlir::ModuleOp"> {
+  let summary = "Turn `rp` ops into upstream's, on tensors";
+  let description = [{
+    Most ops become a `linalg.generic` of `arith`, `math` and `scf` on scalars,
+    with rp's roundings and its order of summation. Other ops, and every type, stay
+    as they are. Collectives and checks are refused.
+
+    ```mlir
+    %0 = rp.negate %x : tensor<?xf32>
+    // becomes
+    %0 = linalg.generic {...} ins(%x : tensor<?xf32>) outs(%empty : tensor<?xf32>) {
+    ^bb0(%in: f32, %out: f32):
+      %1 = arith.negf %in : f32
+      linalg.yield %1 : f32
+    } -> tensor<?xf32>
+    ```
+  }];
+  let dependentDialects = RP_UpstreamDialects # ["::mlir::complex::ComplexDialect"];
+}
+
+def RPToArithPass : Pass<"rp-to-arith"> {
+  let summary = "Turn each rounding into `arith` ops, where it stands";
+  let description = [{
+    Lowers `rp.reduce_precision`, `rp.round` and `rp.format`, within the regions of
+    any other dialect's ops. A scalar or a vector gives `arith` and `math` on its own
+    shape, and a tensor a `linalg.generic` of those. A stochastic rounding counts its
+    runs in a `memref.global`, so the pass must then run on a module.
+  }];
+  let dependentDialects = RP_UpstreamDialects;
 }
 
 def LRPToVectorPass : RP_TargetPass<"lrp-to-vector"> {
@@ -43,6 +81,7 @@ def LRPToVectorPass : RP_TargetPass<"lrp-to-vector"> {
 
 def MathToSleefPass : RP_TargetPass<"rp-math-to-sleef"> {
   let summary = "Turn transcendental `math` ops into calls of SLEEF's vector functions";
+  let description = "They are those that give the same bits at every vector width.";
   let dependentDialects = ["::mlir::func::FuncDialect", "::mlir::vector::VectorDialect"];
 }
 

@@ -1,3 +1,5 @@
+// The CPU that code is generated for.
+
 #ifndef RP_CONVERSION_TARGET_H
 #define RP_CONVERSION_TARGET_H
 
@@ -26,6 +28,9 @@ struct Target {
   int64_t vectorBits = 128, vectorRegisters = 16;
   /// The host's, whatever the CPU. They shape tasks and tiles, never results.
   int64_t threads = 1, l2CacheBytes = 0;
+  /// SLEEF's name for the instruction set; empty if it has no functions with
+  /// fused multiply-adds for it.
+  llvm::StringRef sleefExtension;
 };
 
 } // namespace rp

@@ -1,7 +1,9 @@
+// Finds out whether a launcher started several ranks, and joins them.
+
 #ifndef RP_DISTRIBUTED_LAUNCH_H
 #define RP_DISTRIBUTED_LAUNCH_H
 
-#include "Execution/World.h"
+#include "rp/Distributed/World.h"
 
 namespace rp {
 

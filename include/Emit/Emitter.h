@@ -1,15 +1,18 @@
+// A builder of scalar and vector code, with operators.
+
 #ifndef RP_EMIT_EMITTER_H
 #define RP_EMIT_EMITTER_H
+
+#include "rp/Support/LLVM.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Builders.h"
 
-#include <concepts>
+#include <cmath>
+#include <type_traits>
 
 namespace rp {
-using namespace mlir;
-
 class Emitter;
 
 /// A scalar or a vector of signless integers or floats, with operators, so that
@@ -61,18 +64,19 @@ public:
   Num operator-() const;
   Num operator~() const { return *this ^ like(-1); }
 
+  template <typename T>
+  using IfLiteral = std::enable_if_t<std::is_arithmetic_v<T>, Num>;
+
 #define RP_OPERATOR(op)                                                        \
   Num operator op(Num rhs) const;                                              \
   template <typename T>                                                        \
-    requires std::is_arithmetic_v<T>                                           \
-  Num operator op(T rhs) const {                                               \
+  IfLiteral<T> operator op(T rhs) const {                                      \
     return *this op like(rhs);                                                 \
   }
 #define RP_ARITHMETIC(op)                                                      \
   RP_OPERATOR(op)                                                              \
   template <typename T>                                                        \
-    requires std::is_arithmetic_v<T>                                           \
-  friend Num operator op(T lhs, Num rhs) {                                     \
+  friend IfLiteral<T> operator op(T lhs, Num rhs) {                            \
     return rhs.like(lhs) op rhs;                                               \
   }
   RP_ARITHMETIC(+)
@@ -149,6 +153,12 @@ private:
   DenseMap<Attribute, Value> constants;
 };
 
+/// The op's last bit is that of whichever library computes it.
+bool needsMathLibrary(Operation *op);
+
+/// Emitters emit what they may need; this drops from `block` what they did not.
+void eraseUnused(Block &block);
+
 /// `element` in as many lanes as `shape` has.
 Type withLanesOf(Type element, Num shape);
 /// The largest number of lanes among `operands`.
@@ -160,7 +170,7 @@ Num Num::cast(Type element) const {
 }
 
 /// Applies the elementwise `Op`.
-template <typename Op, std::same_as<Num>... Rest>
+template <typename Op, typename... Rest>
 Num apply(Num first, Rest... rest) {
   int64_t lanes = commonLanes({first, rest...});
   // Braces fix the order in which the broadcasts are emitted.

@@ -1,8 +1,10 @@
+// The one emitter that rounds.
+
 #ifndef RP_EMIT_ROUNDING_H
 #define RP_EMIT_ROUNDING_H
 
-#include "Emit/Emitter.h"
-#include "Formats/Grid.h"
+#include "rp/Emit/Emitter.h"
+#include "rp/Formats/Grid.h"
 
 namespace rp {
 

@@ -1,8 +1,10 @@
+// Compiles a function to an object file and a C header.
+
 #ifndef RP_EXECUTION_AHEADOFTIME_H
 #define RP_EXECUTION_AHEADOFTIME_H
 
-#include "Pipelines/Pipelines.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "rp/Pipelines/Pipelines.h"
 
 namespace rp {
 

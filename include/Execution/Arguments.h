@@ -1,25 +1,19 @@
+// Reads a function's arguments from files.
+
 #ifndef RP_EXECUTION_ARGUMENTS_H
 #define RP_EXECUTION_ARGUMENTS_H
 
-#include "Execution/Array.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "rp/Arrays/ArrayNames.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 namespace rp {
-
-struct Parameter {
-  RankedTensorType type;
-  /// The framework's name for it, such as `params['w']`; or empty.
-  std::string name;
-};
 
 SmallVector<Parameter> parametersOf(Region &body);
 
 /// What to add to an error about a function's arguments, if JAX has made some
 /// of them from constants; else nothing.
 std::string adviseOnHoistedConstants(FunctionOpInterface function);
-
-struct StoredArray;
 
 /// Reads a function's arguments from `.npy`, `.npz` and `.safetensors` files
 /// and from sharded checkpoints, by the rules in docs/command-line.md.
@@ -48,6 +42,13 @@ private:
   ArrayRef<Parameter> parameters;
   bool mayCast;
 };
+
+/// Reads the contents of a `.npy` file that should hold a `wanted`. NumPy has
+/// no name for bf16 and the narrower types, so for those `wanted` says what the
+/// bytes are. Any other difference is an error that gives both types.
+llvm::Expected<Array> parseNpy(StringRef contents, RankedTensorType wanted);
+/// The same for the file at `path`; an error names it.
+llvm::Expected<Array> readNpy(StringRef path, RankedTensorType wanted);
 
 } // namespace rp
 

@@ -1,11 +1,14 @@
+// A function compiled into this process.
+
 #ifndef RP_EXECUTION_EXECUTABLE_H
 #define RP_EXECUTION_EXECUTABLE_H
 
-#include "Dialect/RP/Errors.h"
-#include "Execution/Array.h"
-#include "Execution/World.h"
-#include "Pipelines/Pipelines.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "rp/Arrays/Array.h"
+#include "rp/Distributed/Threads.h"
+#include "rp/Distributed/World.h"
+#include "rp/Pipelines/Pipelines.h"
+#include "rp/Support/Diagnostics.h"
 
 namespace llvm::orc {
 class LLJIT;
@@ -18,12 +21,6 @@ class Watchdog;
 
 /// Makes `entry` the module's one public function and returns its type.
 FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry);
-
-/// Sets how many threads run kernels; by default, one for each core.
-void setThreadCount(int threads);
-int getThreadCount();
-/// Refuses a number of threads that a user cannot mean.
-llvm::Error checkThreadCount(int threads);
 
 /// Takes the number and the operands of each `rp.observe.N` call that runs.
 using Observer =

@@ -1,3 +1,5 @@
+// Number formats and their spellings.
+
 #ifndef RP_FORMATS_FORMAT_H
 #define RP_FORMATS_FORMAT_H
 
@@ -50,7 +52,12 @@ struct FloatLayout {
   /// The largest finite value, capped at that of a double.
   double largest() const;
 
-  bool operator==(const FloatLayout &) const = default;
+  bool operator==(const FloatLayout &other) const {
+    return exponentBits == other.exponentBits &&
+           mantissaBits == other.mantissaBits && bias == other.bias &&
+           specials == other.specials;
+  }
+  bool operator!=(const FloatLayout &other) const { return !(*this == other); }
 };
 
 enum class RoundingMode {
@@ -93,6 +100,13 @@ struct Format {
 
   /// The spelling that `parse` reads back.
   std::string str() const;
+  bool operator==(const Format &other) const { return str() == other.str(); }
+  bool operator!=(const Format &other) const { return !(*this == other); }
+  // NOLINTNEXTLINE(readability-identifier-naming): LLVM looks for this name.
+  friend llvm::hash_code hash_value(const Format &format) {
+    return llvm::hash_value(format.str());
+  }
+
   bool isReducePrecision() const;
   bool isBlock() const { return scaling != Scaling::None; }
   bool isStochastic() const { return mode == RoundingMode::Stochastic; }

@@ -1,7 +1,9 @@
+// A format's numbers for one type of operand.
+
 #ifndef RP_FORMATS_GRID_H
 #define RP_FORMATS_GRID_H
 
-#include "Formats/Format.h"
+#include "rp/Formats/Format.h"
 
 #include <array>
 

@@ -1,3 +1,5 @@
+// bfloat16 as a C++ number.
+
 #ifndef RP_FORMATS_BFLOAT16_H
 #define RP_FORMATS_BFLOAT16_H
 

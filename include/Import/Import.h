@@ -1,3 +1,5 @@
+// Programs in and out: StableHLO and HLO.
+
 #ifndef RP_IMPORT_IMPORT_H
 #define RP_IMPORT_IMPORT_H
 
@@ -9,6 +11,13 @@ namespace rp {
 
 /// The device whose meaning an imported precision tag takes.
 enum class PrecisionModel { CPU, TPU, GPU };
+constexpr llvm::StringLiteral precisionModelNames[] = {"cpu", "tpu", "gpu"};
+
+/// Gives `context` stand-ins for the dialects `stablehlo`, `chlo`, `mhlo` and
+/// `sdy`, so that it can never have the real ones. It spares each import and
+/// export a copy: any other context is left as it is, and the work is done in
+/// one of rp's own.
+void loadStubDialects(mlir::MLIRContext *context);
 
 /// Reads the main buffer of `source` as StableHLO or `rp` text, or both mixed.
 /// The model applies to StableHLO's ops; those of `rp` mean what they say.

@@ -1,3 +1,5 @@
+// The order of the passes, and their registration.
+
 #ifndef RP_PIPELINES_PIPELINES_H
 #define RP_PIPELINES_PIPELINES_H
 

@@ -1,13 +1,14 @@
+// A precision study: how narrow a program can go, what breaks it, and where.
+
 #ifndef RP_STUDY_STUDY_H
 #define RP_STUDY_STUDY_H
 
-#include "Execution/Array.h"
-#include "Execution/World.h"
-#include "Formats/Format.h"
-#include "Pipelines/Pipelines.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "rp/Arrays/Array.h"
+#include "rp/Distributed/World.h"
+#include "rp/Formats/Format.h"
+#include "rp/Pipelines/Options.h"
 
-// A precision study: how narrow a program can go, what breaks it, and where.
 // docs/sweep.md defines each figure.
 namespace rp {
 
@@ -19,11 +20,14 @@ constexpr std::pair<int, int> exponentLimits{1, 11}, mantissaLimits{0, 52};
 constexpr int64_t loopFactor = 32, loopAllowance = 1000;
 
 struct StudyOptions {
-  std::string entry = "main", sites = "all";
+  /// The study that a front end's options ask for.
+  static llvm::Expected<StudyOptions> from(const Settings &settings);
+
+  std::string entry = Settings().entry, sites = Settings().roundAt;
   /// The grid is every eXmY of these widths; it may be empty.
   std::vector<int> exponentBits, mantissaBits;
   std::vector<Format> formats;
-  double tolerance = 0.01;
+  double tolerance = Settings().tolerance;
   /// The format to round each site to alone.
   std::optional<Format> sensitivity;
   /// The format whose overflow and underflow the range profile counts.
@@ -121,6 +125,10 @@ struct StudyResults {
 
 /// The storage that a format takes for each value, a block's scale included.
 double bitsPerValue(const Format &format);
+
+std::string numberText(double value);
+/// `3.1e-04`, `0` or `not finite`.
+std::string errorText(double error);
 
 /// Studies the entry function of `module`, whose calls it inlines. Errors are
 /// diagnostics in the module's context.

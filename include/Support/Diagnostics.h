@@ -1,12 +1,23 @@
+// Errors as diagnostics, and diagnostics as text.
+
 #ifndef RP_SUPPORT_DIAGNOSTICS_H
 #define RP_SUPPORT_DIAGNOSTICS_H
 
 #include "mlir/IR/Diagnostics.h"
+#include "llvm/Support/Error.h"
 
 namespace rp {
 
 /// `file:line:column: message`, or the message alone if it has no place.
 std::string describe(const mlir::Diagnostic &diagnostic);
+
+/// Reports `error`, if there is one, as a diagnostic without a place.
+inline mlir::LogicalResult report(mlir::MLIRContext *context,
+                                  llvm::Error error) {
+  return error ? emitError(mlir::UnknownLoc::get(context),
+                           llvm::toString(std::move(error)))
+               : mlir::success();
+}
 
 } // namespace rp
 

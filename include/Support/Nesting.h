@@ -1,3 +1,5 @@
+// The limit on how deeply input may nest.
+
 #ifndef RP_SUPPORT_NESTING_H
 #define RP_SUPPORT_NESTING_H
 

@@ -1,3 +1,5 @@
+// The passes within a dialect.
+
 #ifndef RP_TRANSFORMS_PASSES_H
 #define RP_TRANSFORMS_PASSES_H
 
@@ -8,10 +10,20 @@ namespace rp {
 
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
-#include "Transforms/Passes.h.inc"
+#include "rp/Transforms/Passes.h.inc"
 
 /// Inlines every call and drops the private functions. Fails on recursion.
 mlir::LogicalResult inlineCalls(mlir::ModuleOp module);
+
+/// Inlines the calls in regions that become part of a kernel, and no others.
+mlir::LogicalResult inlineIntoKernels(mlir::ModuleOp module);
+
+/// Puts the ops of each `rp.fusion` and `rp.gemm_bias` in its place.
+void dissolveFusions(mlir::ModuleOp module);
+
+/// What `--rp-expand-block-formats` and `--rp-split-sums` do.
+mlir::LogicalResult expandBlockFormats(mlir::ModuleOp module);
+void splitSums(mlir::ModuleOp module);
 
 /// What `--rp-seed-roundings` does, to the stochastic ops that `isChosen`.
 void seedRoundings(mlir::ModuleOp module, uint64_t seed,

@@ -1,3 +1,5 @@
+// The passes within a dialect, and their manual.
+
 #ifndef RP_TRANSFORMS_PASSES_TD
 #define RP_TRANSFORMS_PASSES_TD
 
@@ -25,6 +27,9 @@ def RoundPass : RP_Pass<"rp-round"> {
 
     `at` is a comma-separated union of `all`, `inputs`, `contractions`,
     `existing`, `op:NAME` and `loc:REGEX`. One that matches nothing is an error.
+
+    Sites are followed through calls, which stay. Where they tell two calls of a
+    function apart, the function is copied.
   }];
   let options = [Option<"format", "format", "std::string", "", "The format to round to">,
                  Option<"sites", "at", "std::string", "\"all\"", "Where to round">];
@@ -52,6 +57,16 @@ def SeedRoundingsPass : RP_Pass<"rp-seed-roundings"> {
 
 def ExpandBlockFormatsPass : RP_Pass<"rp-expand-block-formats"> {
   let summary = "Spell block formats out as a reduction and scalar roundings";
+  let description = "The rounded value must be a tensor of static shape.";
+}
+
+def SplitSumsPass : RP_Pass<"rp-split-sums"> {
+  let summary = "Spell long sums out in the stages that fix their order";
+  let description = [{
+    Cuts long reductions and cumulative sums into blocks, makes a matrix times a
+    vector a reduction, and a complex contraction four real ones. The stages
+    follow from shapes alone, and docs/semantics.md gives them.
+  }];
 }
 
 def ExpandPrecisionPass : RP_Pass<"rp-expand-precision"> {
@@ -74,14 +89,17 @@ def ExpandPrecisionPass : RP_Pass<"rp-expand-precision"> {
 def SimplifyPass : RP_Pass<"rp-simplify"> {
   let summary = "Fold, share and reshape the work without changing its meaning";
   let description = [{
-    Folds constants, merges equal ops, takes unchanging state out of loops,
-    splits long reductions and cumulative sums so that threads can share them, and
-    turns dots into the forms that run fastest.
+    Does what `--rp-split-sums` does. Then it folds constants, applies the
+    canonical forms, merges equal ops, and takes transposes into dots.
   }];
 }
 
 def FusePass : RP_Pass<"rp-fuse"> {
   let summary = "Group ops into `rp.fusion`s, each of which becomes one kernel";
+  let description = [{
+    A producer joins its consumers if none of its elements is then computed
+    twice. Ops that are not on tensors of static shape stay as they are.
+  }];
 }
 
 def CostPass : RP_Pass<"rp-cost"> {
@@ -91,7 +109,7 @@ def CostPass : RP_Pass<"rp-cost"> {
     for each element. A dot or convolution is two flops for each product of
     pieces, and three with an accumulator format. Bytes are those read and
     written; a fusion counts only its operands and results. A loop counts one
-    iteration, and a branch counts all its regions.
+    iteration, a branch all its regions, and a call its callee.
 
     ```mlir
     %0 = rp.tanh %x {rp.cost = {bytes = 64, flops = 0, transcendentals = 8}} : tensor<8xf32>
@@ -118,7 +136,7 @@ def AssignBuffersPass : Pass<"lrp-assign-buffers", "::mlir::ModuleOp"> {
   let description = [{
     Each `memref.alloc` becomes a `memref.view` into a new last argument, marked
     `lrp.arena`. Temporaries that are never live together share space. Constants
-    become read-only globals.
+    become read-only globals. A callee's arena is a temporary of its caller.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::memref::MemRefDialect"];
 }

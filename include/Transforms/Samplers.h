@@ -1,3 +1,5 @@
+// Tells the ops of `jax.random`'s samplers from the rest.
+
 #ifndef RP_TRANSFORMS_SAMPLERS_H
 #define RP_TRANSFORMS_SAMPLERS_H
 
@@ -5,7 +7,7 @@
 // works unrounded. Once inlined, their ops are known by a mark on their
 // locations, so that the default sites can round the sample alone.
 
-#include "Dialect/RP/RPOps.h"
+#include "rp/Dialect/RP/RPOps.h"
 
 namespace rp {
 

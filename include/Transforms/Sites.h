@@ -1,8 +1,10 @@
+// The places where a program can round, and how users name them.
+
 #ifndef RP_TRANSFORMS_SITES_H
 #define RP_TRANSFORMS_SITES_H
 
-#include "Dialect/RP/Building.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "rp/Dialect/RP/Building.h"
 
 namespace rp {
 

@@ -1,18 +1,33 @@
-#include "CAPI/RP.h"
+// The C API.
 
-#include "Dialect/LRP/LRPOps.h"
-#include "Execution/Executable.h"
-#include "Import/Import.h"
+#include "rp/CAPI/RP.h"
+
 #include "mlir/CAPI/IR.h"
 #include "mlir/CAPI/Registration.h"
 #include "mlir/CAPI/Support.h"
 #include "mlir/IR/Verifier.h"
+#include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Execution/Executable.h"
+#include "rp/Pipelines/Options.h"
 
+using namespace mlir;
 using namespace rp;
 
 MLIR_DEFINE_CAPI_DIALECT_REGISTRATION(RP, rp, RPDialect)
 MLIR_DEFINE_CAPI_DIALECT_REGISTRATION(LRP, lrp, lrp::LRPDialect)
-DEFINE_C_API_PTR_METHODS(RpExecutable, Executable)
+namespace {
+
+constexpr unsigned uses =
+    OptionInfo::Compile | OptionInfo::Round | OptionInfo::Run;
+
+struct Compiled {
+  std::unique_ptr<Executable> executable;
+  std::optional<int> threads;
+};
+
+} // namespace
+
+DEFINE_C_API_PTR_METHODS(RpExecutable, Compiled)
 
 static_assert(RpPrecisionModelTPU == static_cast<int>(PrecisionModel::TPU) &&
               RpPrecisionModelGPU == static_cast<int>(PrecisionModel::GPU));
@@ -33,30 +48,64 @@ MlirModule rpModuleCreateImport(MlirContext context, MlirStringRef text,
 RpExecutable rpExecutableCreate(MlirModule module,
                                 const RpCompileOptions *options) {
   RpCompileOptions flags = options ? *options : RpCompileOptions{};
-  auto given = [](MlirStringRef text) {
-    return text.length ? std::optional(unwrap(text).str()) : std::nullopt;
+  std::string seed = std::to_string(flags.seed);
+  SmallVector<RpOption> given;
+  for (auto [name, value] :
+       {std::pair<StringRef, MlirStringRef>{"entry", flags.entry},
+        {"round", flags.round},
+        {"round-at", flags.roundAt},
+        {"accumulate", flags.accumulate},
+        {"cpu", flags.cpu},
+        {"seed", wrap(StringRef(seed))}})
+    if (value.length)
+      given.push_back({wrap(name), value});
+  return rpExecutableCreateWithOptions(module, std::ssize(given), given.data());
+}
+
+RpExecutable rpExecutableCreateWithOptions(MlirModule module,
+                                           intptr_t numOptions,
+                                           const RpOption *options) {
+  auto fails = [&](llvm::Error error) {
+    return failed(report(unwrap(module).getContext(), std::move(error)));
   };
-  std::string entry = given(flags.entry).value_or("main");
+  Settings settings;
+  for (const RpOption &option : ArrayRef(options, numOptions))
+    if (fails(settings.set(unwrap(option.name), unwrap(option.value), uses)))
+      return {nullptr};
   OwningOpRef<ModuleOp> copy = unwrap(module).clone();
-  if (failed(verify(*copy)) || failed(selectEntry(*copy, entry)) ||
-      failed(applyRoundings(*copy, {given(flags.round), given(flags.roundAt),
-                                    given(flags.accumulate)})))
+  if ((settings.threadCount() && fails(checkThreadCount(settings.threads))) ||
+      failed(verify(*copy)) || failed(selectEntry(*copy, settings.entry)) ||
+      failed(applyRoundings(*copy, settings.rounding())))
     return {nullptr};
-  return wrap(
-      Executable::compile(*copy, entry, {unwrap(flags.cpu).str(), flags.seed})
-          .release());
+  std::unique_ptr<Executable> executable =
+      Executable::compile(*copy, settings.entry, settings.pipeline());
+  return wrap(executable
+                  ? new Compiled{std::move(executable), settings.threadCount()}
+                  : nullptr);
+}
+
+bool rpOptionGetInfo(intptr_t number, RpOptionInfo *info) {
+  std::vector<OptionInfo> rows = OptionInfo::list(uses);
+  if (number < 0 || number >= std::ssize(rows))
+    return false;
+  const OptionInfo &row = rows[number];
+  *info = {wrap(row.name), wrap(row.type), wrap(row.defaultValue),
+           wrap(row.help)};
+  return true;
 }
 
 void rpExecutableDestroy(RpExecutable executable) { delete unwrap(executable); }
 
 MlirType rpExecutableGetType(RpExecutable executable) {
-  return wrap(unwrap(executable)->getType());
+  return wrap(unwrap(executable)->executable->getType());
 }
 
 MlirLogicalResult rpExecutableRun(RpExecutable executable, intptr_t numInputs,
                                   const RpBuffer *inputs, intptr_t numResults,
                                   const RpBuffer *results) {
-  FunctionType type = unwrap(executable)->getType();
+  auto &[function, threads] = *unwrap(executable);
+  ScopedThreadCount scope(threads);
+  FunctionType type = function->getType();
   SmallVector<ArrayView> in, out;
   auto view = [&](TypeRange types, ArrayRef<RpBuffer> buffers,
                   SmallVector<ArrayView> &views) {
@@ -69,5 +118,5 @@ MlirLogicalResult rpExecutableRun(RpExecutable executable, intptr_t numInputs,
   return wrap(
       success(view(type.getInputs(), {inputs, inputs + numInputs}, in) &&
               view(type.getResults(), {results, results + numResults}, out) &&
-              succeeded(unwrap(executable)->run(in, out))));
+              succeeded(function->run(in, out))));
 }

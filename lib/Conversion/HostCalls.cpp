@@ -1,4 +1,6 @@
-#include "Conversion/HostCalls.h"
+// What generated code asks of whoever runs it.
+
+#include "rp/Conversion/HostCalls.h"
 
 #include "mlir/IR/Builders.h"
 

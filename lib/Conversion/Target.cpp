@@ -1,4 +1,6 @@
-#include "Conversion/Target.h"
+// The CPU that code is generated for.
+
+#include "rp/Conversion/Target.h"
 
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -54,12 +56,16 @@ Expected<Target> Target::get(StringRef cpu) {
       backendFor(target.triple)
           ->createMCSubtargetInfo(target.triple, target.cpu, target.features));
   if (!target.triple.isX86()) {
+    target.sleefExtension = "advsimd";
     target.vectorRegisters = 32;
   } else if (info->checkFeatures("+avx512f")) {
     target.vectorBits = 512;
+    target.sleefExtension = "avx512f";
     target.vectorRegisters = 32;
   } else if (info->checkFeatures("+avx")) {
     target.vectorBits = 256;
+    if (info->checkFeatures("+avx2,+fma"))
+      target.sleefExtension = "avx2";
   }
   target.threads = hardware_concurrency().compute_thread_count();
   target.l2CacheBytes =

@@ -1,7 +1,10 @@
-#include "Distributed/Launch.h"
+// Finds out whether a launcher started several ranks, and joins them.
 
-#include "Execution/Executable.h"
+#include "rp/Distributed/Launch.h"
+
 #include "Mpi.h"
+#include "rp/Distributed/Threads.h"
+#include "rp/Support/LLVM.h"
 
 #include <sched.h>
 #include <unistd.h>

@@ -1,3 +1,5 @@
+// Ranks that MPI connects.
+
 #include "Mpi.h"
 
 #include "llvm/Support/WithColor.h"

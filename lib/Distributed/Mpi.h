@@ -1,7 +1,9 @@
+// Ranks that MPI connects.
+
 #ifndef RP_LIB_DISTRIBUTED_MPI_H
 #define RP_LIB_DISTRIBUTED_MPI_H
 
-#include "Execution/World.h"
+#include "rp/Distributed/World.h"
 
 namespace rp {
 

@@ -1,9 +1,13 @@
-#include "Emit/Emitter.h"
+// A builder of scalar and vector code, with operators.
+
+#include "rp/Emit/Emitter.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -32,6 +36,25 @@ Nums wrapAll(Emitter &emitter, ValueRange values) {
 }
 
 } // namespace
+
+bool needsMathLibrary(Operation *op) {
+  using namespace mlir::math;
+  return isa<AcosOp, AcoshOp, AsinOp, AsinhOp, AtanOp, Atan2Op, AtanhOp, CbrtOp,
+             CosOp, CoshOp, ErfOp, ErfcOp, ExpOp, Exp2Op, ExpM1Op, LogOp,
+             Log2Op, Log1pOp, PowFOp, SinOp, SinhOp, TanOp, TanhOp>(op);
+}
+
+void eraseUnused(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+    if (op.getNumResults() > 0 && isOpTriviallyDead(&op)) {
+      op.erase();
+      continue;
+    }
+    for (Region &region : op.getRegions())
+      for (Block &inner : region)
+        eraseUnused(inner);
+  }
+}
 
 Type withLanesOf(Type element, Num shape) {
   return shape.isVector() ? VectorType::get(shape.lanes(), element) : element;
@@ -263,6 +286,9 @@ static Attribute foldVectorComparison(Operation *op,
 }
 
 Num Emitter::fold(Operation *op) {
+  // Folding would give the bits of the compiler's own library.
+  if (needsMathLibrary(op))
+    return wrap(op->getResult(0));
   SmallVector<Attribute, 3> known(op->getNumOperands());
   for (auto [operand, attribute] : llvm::zip(op->getOperands(), known))
     matchPattern(operand, m_Constant(&attribute));

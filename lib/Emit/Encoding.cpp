@@ -1,4 +1,8 @@
-#include "Emit/Rounding.h"
+// Narrow floats' bit patterns to values in f32, and back.
+
+#include "rp/Emit/Rounding.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

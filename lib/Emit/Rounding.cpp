@@ -1,6 +1,10 @@
-#include "Emit/Rounding.h"
+// The one emitter that rounds.
+
+#include "rp/Emit/Rounding.h"
 
 #include "mlir/IR/Matchers.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

@@ -1,12 +1,15 @@
-#include "Execution/AheadOfTime.h"
+// Compiles a function to an object file and a C header.
+
+#include "rp/Execution/AheadOfTime.h"
 
 #include "CodeGen.h"
-#include "Conversion/Passes.h"
-#include "Dialect/LRP/LRPOps.h"
-#include "Execution/Executable.h"
+#include "rp/Conversion/Passes.h"
+#include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Execution/Executable.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Regex.h"
 
+using namespace mlir;
 using llvm::formatv;
 
 namespace rp {

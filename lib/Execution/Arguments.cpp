@@ -1,28 +1,80 @@
-#include "Execution/Arguments.h"
+// Reads a function's arguments from files.
 
-#include "ArrayNames.h"
+#include "rp/Execution/Arguments.h"
+
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Execution/Executable.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
 
-bool isZip(StringRef contents) {
-  return contents.starts_with("PK\3\4") || contents.starts_with("PK\5\6");
+/// Floats round to nearest even. Integers must keep their values.
+llvm::Expected<Array> convert(const Array &source, RankedTensorType wanted) {
+  MLIRContext *context = wanted.getContext();
+  context->loadDialect<RPDialect, func::FuncDialect>();
+  TensorBuilder b(UnknownLoc::get(context), context);
+  OwningOpRef<ModuleOp> module = ModuleOp::create(b.getLoc());
+  b.setInsertionPointToEnd(module->getBody());
+  auto function =
+      func::FuncOp::create(b, "main", b.getFunctionType(source.type, wanted));
+  b.setInsertionPointToEnd(function.addEntryBlock());
+  func::ReturnOp::create(
+      b, b.convert(function.getArgument(0), wanted.getElementType()));
+
+  llvm::Expected<Array> result = Array::allocate(wanted);
+  if (!result)
+    return result;
+  std::unique_ptr<Executable> executable =
+      Executable::compile(*module, "main", {});
+  if (!executable || failed(executable->run(viewsOf(source), viewsOf(*result))))
+    return llvm::createStringError("the array could not be converted");
+  if (!isFloat(result->partType()))
+    for (int64_t i = 0; i < source.size(); ++i)
+      if (source.valueAt(i) != result->valueAt(i))
+        return llvm::createStringError(
+            llvm::formatv("element {0} is {1}, which {2} cannot hold", i,
+                          source.elementText(i), wanted.getElementType()));
+  return result;
 }
 
-llvm::Expected<StoredArrays> listArrays(llvm::MemoryBuffer &file) {
-  StringRef contents = file.getBuffer();
-  if (isZip(contents))
-    return listNpz(file);
-  if (isSafetensors(contents))
-    return listSafetensors(file);
-  llvm::Expected<StoredArray> array = consumeNpyHeader(contents);
-  if (!array)
-    return array.takeError();
-  array->setData(file, contents);
-  return StoredArrays{*array};
+llvm::Expected<Array> loadAs(const StoredArray &stored, RankedTensorType wanted,
+                             bool mayCast) {
+  llvm::Expected<Array> array = stored.load(wanted, mayCast);
+  return !array || array->type == wanted ? std::move(array)
+                                         : convert(*array, wanted);
+}
+
+llvm::Expected<Array>
+readSole(RankedTensorType wanted,
+         function_ref<llvm::Error(ArgumentReader &)> read) {
+  Parameter parameter{wanted, ""};
+  ArgumentReader reader(parameter, /*mayCast=*/false);
+  if (llvm::Error error = read(reader))
+    return error;
+  if (reader.found != 1)
+    return llvm::createStringError("expected one array, but found " +
+                                   Twine(reader.found));
+  return reader.arguments.front();
 }
 
 } // namespace
+
+llvm::Expected<Array> parseNpy(StringRef contents, RankedTensorType wanted) {
+  return readSole(wanted, [&](ArgumentReader &reader) {
+    return reader.read(*llvm::MemoryBuffer::getMemBuffer(
+        contents, "", /*RequiresNullTerminator=*/false));
+  });
+}
+
+llvm::Expected<Array> readNpy(StringRef path, RankedTensorType wanted) {
+  return readSole(wanted,
+                  [&](ArgumentReader &reader) { return reader.read(path); });
+}
 
 SmallVector<Parameter> parametersOf(Region &body) {
   return llvm::map_to_vector(body.getArguments(), [](Value argument) {
@@ -70,7 +122,7 @@ llvm::Error ArgumentReader::take(ArrayRef<StoredArray> arrays,
   for (const StoredArray *stored : *chosen) {
     if (found < parameters.size()) {
       llvm::Expected<Array> array =
-          stored->load(parameters[found].type, mayCast);
+          loadAs(*stored, parameters[found].type, mayCast);
       if (!array)
         return stored->name.empty()
                    ? array.takeError()

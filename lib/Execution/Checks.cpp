@@ -1,6 +1,10 @@
+// Runs a program's own checks.
+
 #include "Checks.h"
 
-#include "Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Building.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

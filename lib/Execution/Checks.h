@@ -1,7 +1,9 @@
+// Runs a program's own checks.
+
 #ifndef RP_LIB_EXECUTION_CHECKS_H
 #define RP_LIB_EXECUTION_CHECKS_H
 
-#include "Execution/Executable.h"
+#include "rp/Execution/Executable.h"
 
 namespace rp {
 

@@ -1,6 +1,7 @@
+// From `rp` to machine code, on all cores.
+
 #include "CodeGen.h"
 
-#include "Execution/Executable.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Threading.h"
@@ -8,6 +9,7 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/OpenMP/OpenMPToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "rp/Execution/Executable.h"
 #include "llvm/ExecutionEngine/Orc/CompileUtils.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -26,9 +28,9 @@ constexpr StringLiteral llvmPasses = "function(early-cse,simplifycfg,loop-mssa("
 /// A share smaller than this many ops does not pay for a thread.
 constexpr int64_t leastOpsPerShare = 100;
 
-/// Deals the functions out, largest first, to modules of about equal size. Each
-/// module declares what it uses from the others.
-SmallVector<OwningOpRef<ModuleOp>> dealOut(ModuleOp module, int64_t threads) {
+/// Partitions the functions, largest first, into modules of about equal size.
+/// Each module declares what it uses from the others.
+SmallVector<OwningOpRef<ModuleOp>> partition(ModuleOp module, int64_t threads) {
   SmallVector<std::pair<int64_t, func::FuncOp>> functions;
   int64_t total = 0;
   for (auto function : module.getOps<func::FuncOp>()) {
@@ -213,14 +215,14 @@ FailureOr<Objects> generateCode(ModuleOp module, const Target &target,
   if (failed(team))
     return failure();
   World &ranks = **team;
-  SmallVector<OwningOpRef<ModuleOp>> dealt =
-      dealOut(module, exportedName.empty() ? target.threads * ranks.size : 1);
+  SmallVector<OwningOpRef<ModuleOp>> parts =
+      partition(module, exportedName.empty() ? target.threads * ranks.size : 1);
 
   // As nested modules, this rank's shares go through the passes side by side.
   OwningOpRef<ModuleOp> all = ModuleOp::create(module.getLoc());
-  for (int64_t number = ranks.rank; number < std::ssize(dealt);
+  for (int64_t number = ranks.rank; number < std::ssize(parts);
        number += ranks.size)
-    all->push_back(dealt[number].release());
+    all->push_back(parts[number].release());
   PassManager passes(context);
   passes.enableVerifier(options.verifyEach);
   addLoweringToLLVM(passes.nest<ModuleOp>(), options);
@@ -235,7 +237,7 @@ FailureOr<Objects> generateCode(ModuleOp module, const Target &target,
             objects[i] = compileShare(shares[i], exportedName, target, options);
             return success(objects[i] != nullptr);
           })) ||
-      failed(report(context, addOthers(objects, std::ssize(dealt), ranks))))
+      failed(report(context, addOthers(objects, std::ssize(parts), ranks))))
     return failure();
   return objects;
 }

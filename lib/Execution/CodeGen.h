@@ -1,10 +1,12 @@
+// From `rp` to machine code, on all cores.
+
 #ifndef RP_LIB_EXECUTION_CODEGEN_H
 #define RP_LIB_EXECUTION_CODEGEN_H
 
-#include "Conversion/Target.h"
-#include "Execution/World.h"
-#include "Pipelines/Pipelines.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "rp/Conversion/Target.h"
+#include "rp/Distributed/World.h"
+#include "rp/Pipelines/Pipelines.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 namespace rp {

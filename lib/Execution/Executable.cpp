@@ -1,18 +1,20 @@
-#include "Execution/Executable.h"
+// A function compiled into this process.
+
+#include "rp/Execution/Executable.h"
 
 #include "Checks.h"
 #include "CodeGen.h"
-#include "Collectives.h"
-#include "Conversion/Passes.h"
-#include "Dialect/LRP/LRPOps.h"
 #include "Watchdog.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "rp/Conversion/Passes.h"
+#include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Distributed/Collectives.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 
-#include <omp.h>
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -74,17 +76,6 @@ llvm::Expected<Pointer> lookUp(llvm::orc::LLJIT &jit, StringRef name) {
 }
 
 } // namespace
-
-void setThreadCount(int threads) { omp_set_num_threads(threads); }
-int getThreadCount() { return omp_get_max_threads(); }
-
-llvm::Error checkThreadCount(int threads) {
-  constexpr int most = 1024;
-  if (threads < 1 || threads > most)
-    return llvm::createStringError("--threads must be from 1 to " +
-                                   Twine(most) + ", not " + Twine(threads));
-  return llvm::Error::success();
-}
 
 FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry) {
   auto chosen = module.lookupSymbol<func::FuncOp>(entry);

@@ -1,10 +1,14 @@
+// Ends a run that is interrupted or loops too long.
+
 #include "Watchdog.h"
 
-#include "Conversion/HostCalls.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "rp/Conversion/HostCalls.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

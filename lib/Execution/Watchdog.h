@@ -1,7 +1,9 @@
+// Ends a run that is interrupted or loops too long.
+
 #ifndef RP_LIB_EXECUTION_WATCHDOG_H
 #define RP_LIB_EXECUTION_WATCHDOG_H
 
-#include "Execution/Executable.h"
+#include "rp/Execution/Executable.h"
 
 #include <atomic>
 #include <chrono>

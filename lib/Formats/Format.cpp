@@ -1,4 +1,6 @@
-#include "Formats/Format.h"
+// Number formats and their spellings.
+
+#include "rp/Formats/Format.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"

@@ -1,4 +1,6 @@
-#include "Formats/Grid.h"
+// A format's numbers for one type of operand.
+
+#include "rp/Formats/Grid.h"
 
 #include "llvm/ADT/STLExtras.h"
 

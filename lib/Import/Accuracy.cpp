@@ -2,9 +2,11 @@
 
 #include "Common.h"
 
-#include "Dialect/RP/Building.h"
-#include "Emit/Rounding.h"
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Emit/Rounding.h"
 #include "llvm/Support/Regex.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -43,9 +45,7 @@ LogicalResult honourAccuracy(Operation *op) {
   auto says = [&](StringRef word) {
     return StringRef(text).contains_insensitive(word);
   };
-  if (!isa<CbrtOp, CosineOp, ExpOp, Exp2Op, Expm1Op, LogOp, Log2Op, Log1pOp,
-           LogisticOp, RsqrtOp, SineOp, SqrtOp, TanOp, TanhOp, AcosOp, AcoshOp,
-           AsinOp, AsinhOp, AtanhOp, CoshOp, ErfOp, SinhOp>(op) ||
+  if (!op->hasTrait<trait::Transcendental>() || op->getNumOperands() != 1 ||
       !(says("default") || says("highest") || says("tolerance")))
     return op->emitOpError("has a result_accuracy that is not supported: ")
            << asked;

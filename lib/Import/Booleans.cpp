@@ -1,6 +1,10 @@
+// Long constants of booleans, as later releases of MLIR write them.
+
 #include "Common.h"
 
 #include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

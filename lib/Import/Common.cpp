@@ -1,6 +1,10 @@
+// What the readers and the writer share.
+
 #include "Common.h"
 
 #include "llvm/Support/Regex.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -55,25 +59,22 @@ LogicalResult checkShape(Location loc, ArrayRef<int64_t> shape) {
   return success();
 }
 
-std::string foreignName(StringRef mnemonic) {
-  if (llvm::is_contained<StringRef>(
-          {"copy", "format", "fusion", "gemm_bias", "round"}, mnemonic))
+std::string foreignName(OperationName name) {
+  if (name.hasTrait<trait::Native>())
     return "";
-  bool isChlo = llvm::is_contained<StringRef>(
-      {"acos", "acosh", "asin", "asinh", "atan", "atanh", "cosh", "erf",
-       "erf_inv", "erfc", "mulhi", "next_after", "sinh", "square", "top_k"},
-      mnemonic);
-  return ((isChlo ? "chlo." : "stablehlo.") + mnemonic).str();
+  return ((name.hasTrait<trait::Chlo>() ? "chlo." : "stablehlo.") +
+          name.stripDialect())
+      .str();
 }
 
 std::optional<RegisteredOperationName> nativeName(OperationName foreign) {
   StringRef mnemonic = foreign.stripDialect();
   if (mnemonic == "partition_id")
     mnemonic = "replica_id";
-  if (foreignName(mnemonic).empty() && mnemonic != "copy")
-    return std::nullopt;
-  return RegisteredOperationName::lookup(("rp." + mnemonic).str(),
-                                         foreign.getContext());
+  auto name = RegisteredOperationName::lookup(("rp." + mnemonic).str(),
+                                              foreign.getContext());
+  return name && foreignName(*name).empty() && mnemonic != "copy" ? std::nullopt
+                                                                  : name;
 }
 
 bool isPlacementAnnotation(StringRef target) {

@@ -1,11 +1,12 @@
+// What the readers and the writer share.
+
 #ifndef RP_LIB_IMPORT_COMMON_H
 #define RP_LIB_IMPORT_COMMON_H
 
-#include "Dialect/RP/RPOps.h"
-#include "Import/Import.h"
-#include "Support/Nesting.h"
+#include "rp/Dialect/RP/RPOps.h"
+#include "rp/Import/Import.h"
+#include "rp/Support/Nesting.h"
 
-// What the readers and the writer share.
 namespace rp {
 
 Location locationAt(llvm::SourceMgr &source, MLIRContext *context,
@@ -35,15 +36,16 @@ LogicalResult checkStableHLO(Operation *op);
 /// Gives the tags of an imported dot or convolution the model's meaning.
 void applyPrecisionModel(Operation *op, PrecisionModel model);
 
-/// The name of StableHLO's or CHLO's op for an `rp` op of this mnemonic, or an
-/// empty string if there is none.
-std::string foreignName(StringRef mnemonic);
+/// The name of StableHLO's or CHLO's op for an `rp` op, or an empty string if
+/// there is none.
+std::string foreignName(OperationName name);
 
 /// Whether a custom call only says where or how its operand is stored.
 bool isPlacementAnnotation(StringRef target);
 
-/// Loads `rp`, `func`, and thin dialects that parse StableHLO's text as `rp`.
-void loadImportDialects(MLIRContext *context);
+constexpr std::array<StringLiteral, 4> stubDialectNames = {"stablehlo", "chlo",
+                                                           "mhlo", "sdy"};
+bool hasStubDialects(MLIRContext *context);
 
 /// Marks an op that was written in StableHLO or HLO, while it is imported.
 constexpr StringLiteral importedAttrName = "rp.imported";

@@ -1,11 +1,16 @@
-#include "Export.h"
+// Writes a program as StableHLO.
 
-#include "Dialect/RP/Building.h"
-#include "Dialect/RP/Collectives.h"
-#include "Dialect/RP/Precision.h"
-#include "Transforms/Passes.h"
+#include "Export.h"
+#include "StubContext.h"
+
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Collectives.h"
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Transforms/Passes.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -90,7 +95,7 @@ LogicalResult prepare(Operation *op) {
 LogicalResult rename(Operation *op) {
   if (!isa<RPDialect>(op->getDialect()))
     return success();
-  std::string name = foreignName(op->getName().stripDialect());
+  std::string name = foreignName(op->getName());
   if (name.empty())
     return op->emitOpError("cannot be exported");
   OperationState state(op->getLoc(), name, op->getOperands(),
@@ -107,7 +112,11 @@ LogicalResult rename(Operation *op) {
 } // namespace
 
 LogicalResult exportStableHLO(ModuleOp module, raw_ostream &os) {
-  loadImportDialects(module.getContext());
+  if (!hasStubDialects(module.getContext())) {
+    StubContext own(module.getContext());
+    OwningOpRef<ModuleOp> copy = copyInto(&own, module);
+    return copy ? exportStableHLO(*copy, os) : failure();
+  }
   auto forEachOp = [&](function_ref<LogicalResult(Operation *)> step) {
     return failure(
         module.walk([&](Operation *op) { return WalkResult(step(op)); })
@@ -117,7 +126,8 @@ LogicalResult exportStableHLO(ModuleOp module, raw_ostream &os) {
   expand.addPass(createInlinePass());
   expand.addPass(createExpandBlockFormatsPass());
   tidy.addPass(createCSEPass());
-  if (failed(expand.run(module)) || failed(forEachOp(prepare)) ||
+  if (failed(requireAllStatic(module, "the export")) ||
+      failed(expand.run(module)) || failed(forEachOp(prepare)) ||
       failed(tidy.run(module)) || failed(forEachOp(rename)))
     return failure();
   module.print(os);

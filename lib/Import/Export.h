@@ -1,3 +1,5 @@
+// Writes a program as StableHLO.
+
 #ifndef RP_LIB_IMPORT_EXPORT_H
 #define RP_LIB_IMPORT_EXPORT_H
 

@@ -3,10 +3,12 @@
 
 #include "Export.h"
 
-#include "Dialect/RP/Building.h"
-#include "Emit/Rounding.h"
 #include "mlir/IR/IRMapping.h"
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Emit/Rounding.h"
 #include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

@@ -1,11 +1,15 @@
+// Turns HLO's instructions into `rp` ops.
+
 #include "HLOAttributes.h"
 #include "Replicas.h"
 
-#include "Dialect/RP/Building.h"
-#include "Transforms/Samplers.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Verifier.h"
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Transforms/Samplers.h"
 #include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
 
 namespace rp::hlo {
 namespace {
@@ -279,7 +283,7 @@ private:
     auto name =
         RegisteredOperationName::lookup("rp." + mnemonic, b.getContext());
     if (!name ||
-        (foreignName(mnemonic).empty() && mnemonic != "copy" &&
+        (foreignName(*name).empty() && mnemonic != "copy" &&
          mnemonic != "fusion") ||
         mnemonic == "return") {
       fail(instruction.opcode,

@@ -1,8 +1,12 @@
+// Turns HLO's attributes into those of `rp` ops.
+
 #include "HLOAttributes.h"
 #include "Replicas.h"
 
-#include "Dialect/RP/Precision.h"
+#include "rp/Dialect/RP/Precision.h"
 #include "llvm/Support/JSON.h"
+
+using namespace mlir;
 
 namespace rp::hlo {
 namespace {

@@ -1,8 +1,10 @@
+// Turns HLO's attributes into those of `rp` ops.
+
 #ifndef RP_LIB_IMPORT_HLOATTRIBUTES_H
 #define RP_LIB_IMPORT_HLOATTRIBUTES_H
 
-#include "Dialect/RP/Collectives.h"
 #include "HLOText.h"
+#include "rp/Dialect/RP/Collectives.h"
 
 namespace rp::hlo {
 
@@ -12,7 +14,7 @@ Cursor required(const Cursor &source, const Instruction &instruction,
 
 /// The attributes of the `rp` op for an instruction whose operands have these
 /// element types.
-NamedAttrList convertAttributes(Cursor source, const Instruction &instruction,
+mlir::NamedAttrList convertAttributes(Cursor source, const Instruction &instruction,
                                 ArrayRef<Type> operands);
 
 /// Fails on an attribute of the instruction that may bear on a value, and that
@@ -31,7 +33,7 @@ struct GemmConfig {
   double beta;
   DotDimensionsAttr dimensions;
   /// The precision tags and algorithm, as attributes of a dot.
-  NamedAttrList precision;
+  mlir::NamedAttrList precision;
 };
 GemmConfig parseGemmConfig(Cursor source, const Instruction &instruction,
                            ArrayRef<Type> operands);

@@ -1,5 +1,9 @@
+// HLO's spellings of replica groups.
+
 #include "HLOAttributes.h"
 #include "Replicas.h"
+
+using namespace mlir;
 
 namespace rp::hlo {
 namespace {

@@ -1,7 +1,11 @@
+// Parses HLO's text.
+
 #include "HLOText.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
 
 namespace rp::hlo {
 namespace {

@@ -1,3 +1,5 @@
+// Parses HLO's text.
+
 #ifndef RP_LIB_IMPORT_HLOTEXT_H
 #define RP_LIB_IMPORT_HLOTEXT_H
 
@@ -110,7 +112,7 @@ struct Module {
   size_t entry = 0;
   int64_t replicas = 1, partitions = 1;
   /// The source position of each stack frame that metadata refers to.
-  DenseMap<int64_t, LocationAttr> frames;
+  DenseMap<int64_t, mlir::LocationAttr> frames;
 };
 
 Module parseModule(Cursor text);

@@ -2,8 +2,10 @@
 
 #include "Common.h"
 
-#include "Dialect/RP/Precision.h"
-#include "Transforms/KernelKinds.h"
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Transforms/KernelKinds.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

@@ -1,7 +1,11 @@
+// Numbers replicas and partitions as one list of devices.
+
 #include "Replicas.h"
 
 #include "Common.h"
-#include "Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Building.h"
+
+using namespace mlir;
 
 namespace rp {
 

@@ -1,8 +1,10 @@
+// Numbers replicas and partitions as one list of devices.
+
 #ifndef RP_LIB_IMPORT_REPLICAS_H
 #define RP_LIB_IMPORT_REPLICAS_H
 
-#include "Dialect/RP/Collectives.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "rp/Dialect/RP/Collectives.h"
 
 // XLA numbers its devices by replica and by partition. In `rp`, each device is
 // a replica.

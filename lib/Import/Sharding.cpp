@@ -1,7 +1,11 @@
+// Spells out the manual sharding of Shardy's ops.
+
 #include "Sharding.h"
 
-#include "Dialect/RP/Building.h"
 #include "Replicas.h"
+#include "rp/Dialect/RP/Building.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

@@ -1,3 +1,5 @@
+// Spells out the manual sharding of Shardy's ops.
+
 #ifndef RP_LIB_IMPORT_SHARDING_H
 #define RP_LIB_IMPORT_SHARDING_H
 

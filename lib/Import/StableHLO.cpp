@@ -1,12 +1,17 @@
+// Reads StableHLO.
+
 #include "Common.h"
 #include "Replicas.h"
 #include "Sharding.h"
+#include "StubContext.h"
 
-#include "Dialect/RP/Building.h"
-#include "Dialect/RP/Precision.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Precision.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -179,7 +184,9 @@ LogicalResult verifyAndNumberDevices(ModuleOp module) {
 /// Drops what other dialects attached, so that the result parses without them.
 void dropForeignAttributes(ModuleOp module) {
   auto isOpaque = [](NamedAttribute attribute) {
-    return isa<OpaqueAttr>(attribute.getValue());
+    return attribute.getValue()
+        .walk([](OpaqueAttr) { return WalkResult::interrupt(); })
+        .wasInterrupted();
   };
   module.walk([&](func::FuncOp function) {
     auto keptOf = [&](ArrayRef<NamedAttribute> all) {
@@ -207,10 +214,16 @@ void dropForeignAttributes(ModuleOp module) {
 OwningOpRef<ModuleOp> importStableHLO(llvm::SourceMgr &source,
                                       MLIRContext *context,
                                       PrecisionModel model) {
-  loadImportDialects(context);
+  context->loadDialect<RPDialect, func::FuncDialect>();
   FailureOr<StringRef> text = programText(source, context);
   if (failed(text))
     return nullptr;
+  if (!hasStubDialects(context) &&
+      llvm::any_of(stubDialectNames,
+                   [&](StringRef name) { return text->contains(name); })) {
+    StubContext own(context);
+    return copyInto(context, importStableHLO(source, &own, model).get());
+  }
   std::string packed = packBooleans(*text);
   OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(
       packed.empty() ? *text : packed,

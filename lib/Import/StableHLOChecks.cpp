@@ -1,6 +1,10 @@
+// Refuses what `rp` takes but StableHLO does not.
+
 #include "Common.h"
 
-#include "Dialect/RP/Precision.h"
+#include "rp/Dialect/RP/Precision.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

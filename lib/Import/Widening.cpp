@@ -1,6 +1,10 @@
+// Regions that combine in a wider type than their operands have.
+
 #include "Common.h"
 
-#include "Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Building.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

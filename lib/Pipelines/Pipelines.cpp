@@ -1,8 +1,7 @@
-#include "Pipelines/Pipelines.h"
+// The order of the passes, and their registration.
 
-#include "Conversion/Passes.h"
-#include "Dialect/LRP/LRPOps.h"
-#include "Transforms/Passes.h"
+#include "rp/Pipelines/Pipelines.h"
+
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/SCFToOpenMP/SCFToOpenMP.h"
@@ -15,18 +14,24 @@
 #include "mlir/Dialect/OpenMP/OpenMPDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "rp/Conversion/Passes.h"
+#include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Pipelines/Options.h"
+#include "rp/Transforms/Passes.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
 
 struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
-  Option<std::string> cpu{
-      *this, "cpu",
-      llvm::cl::desc("The CPU to generate code for; by default the host")};
+  Option<std::string> cpu{*this, "cpu",
+                          llvm::cl::desc(OptionInfo::helpOf("cpu"))};
   Option<uint64_t> seed{*this, "seed",
-                        llvm::cl::desc("The seed of stochastic roundings")};
-  Option<bool> optimize{*this, "optimize", llvm::cl::desc("Simplify and fuse"),
-                        llvm::cl::init(true)};
+                        llvm::cl::desc(OptionInfo::helpOf("seed"))};
+  Option<bool> optimize{*this, "optimize",
+                        llvm::cl::desc(OptionInfo::helpOf("optimize")),
+                        llvm::cl::init(Settings().optimize)};
 };
 
 } // namespace
@@ -35,10 +40,13 @@ LogicalResult applyRoundings(ModuleOp module, const RoundingOptions &options) {
   if (options.sites && !options.format)
     return emitError(UnknownLoc::get(module.getContext()),
                      "--round-at needs --round, which says what to round to");
+  // Sites are quicker to find without calls.
+  if (options.format && failed(inlineCalls(module)))
+    return failure();
   PassManager passes(module.getContext());
   if (options.format)
-    passes.addPass(
-        createRoundPass({*options.format, options.sites.value_or("all")}));
+    passes.addPass(createRoundPass(
+        {*options.format, options.sites.value_or(Settings().roundAt)}));
   if (options.accumulate)
     passes.addPass(createAccumulatePass({*options.accumulate}));
   return passes.empty() ? success() : passes.run(module);
@@ -52,6 +60,8 @@ void addLoweringToVector(OpPassManager &passes,
   if (options.optimize) {
     passes.addPass(createSimplifyPass());
     passes.addPass(createFusePass());
+  } else {
+    passes.addPass(createSplitSumsPass());
   }
   passes.addPass(createRPToLRPPass());
   passes.addPass(createAssignBuffersPass());

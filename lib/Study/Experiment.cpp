@@ -1,10 +1,14 @@
+// Runs a program under one choice of formats, and measures its error.
+
 #include "Experiment.h"
 
-#include "Dialect/RP/Collectives.h"
-#include "Formats/Grid.h"
-#include "Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/PassManager.h"
+#include "rp/Dialect/RP/Collectives.h"
+#include "rp/Formats/Grid.h"
+#include "rp/Transforms/Passes.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

@@ -1,9 +1,11 @@
+// Runs a program under one choice of formats, and measures its error.
+
 #ifndef RP_LIB_STUDY_EXPERIMENT_H
 #define RP_LIB_STUDY_EXPERIMENT_H
 
-#include "Execution/Executable.h"
-#include "Study/Study.h"
-#include "Transforms/Sites.h"
+#include "rp/Execution/Executable.h"
+#include "rp/Study/Study.h"
+#include "rp/Transforms/Sites.h"
 
 namespace rp {
 

@@ -6,6 +6,8 @@
 
 #include "Experiment.h"
 
+using namespace mlir;
+
 namespace rp {
 
 double meanBits(ArrayRef<SiteResult> sites, const Assignment &assignment) {

@@ -1,4 +1,8 @@
+// A site's name and line in the user's code.
+
 #include "Sources.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

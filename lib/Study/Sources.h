@@ -1,7 +1,9 @@
+// A site's name and line in the user's code.
+
 #ifndef RP_LIB_STUDY_SOURCES_H
 #define RP_LIB_STUDY_SOURCES_H
 
-#include "Transforms/Sites.h"
+#include "rp/Transforms/Sites.h"
 
 namespace rp {
 

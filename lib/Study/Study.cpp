@@ -1,7 +1,11 @@
+// A precision study: how narrow a program can go, what breaks it, and where.
+
 #include "Experiment.h"
 #include "Sources.h"
 
 #include "mlir/Parser/Parser.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -206,6 +210,36 @@ private:
 };
 
 } // namespace
+
+llvm::Expected<StudyOptions> StudyOptions::from(const Settings &settings) {
+  StudyOptions options{settings.entry, settings.roundAt};
+  if (settings.formats.empty() || settings.isGiven("exponent") ||
+      settings.isGiven("mantissa")) {
+    options.exponentBits = settings.exponent;
+    options.mantissaBits = settings.mantissa;
+  }
+  for (const std::string &name : settings.formats)
+    if (llvm::Error error =
+            Format::parse(name).moveInto(options.formats.emplace_back()))
+      return error;
+  if (settings.isGiven("sensitivity"))
+    if (llvm::Error error =
+            Format::parse(settings.sensitivity).moveInto(options.sensitivity))
+      return error;
+  if (llvm::Error error =
+          Format::parse(options.sensitivity && !settings.isGiven("profile")
+                            ? settings.sensitivity
+                            : settings.profile)
+              .moveInto(options.profile))
+    return error;
+  options.search = settings.isGiven("search");
+  options.tolerance = options.search ? settings.search : settings.tolerance;
+  options.accumulate = settings.accumulate;
+  options.pipeline = settings.pipeline();
+  if (llvm::Error error = check(options))
+    return error;
+  return options;
+}
 
 double bitsPerValue(const Format &format) {
   constexpr double scaleBits = 8;

@@ -1,8 +1,11 @@
-#include "Experiment.h"
-#include "Presentation.h"
+// What a study's results say, in sentences.
 
+#include "Experiment.h"
+
+#include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 
+using namespace mlir;
 using llvm::formatv;
 
 namespace rp {
@@ -97,6 +100,16 @@ void judgeGrid(const StudyResults &results, Verdict &verdict) {
 }
 
 } // namespace
+
+std::string numberText(double value) {
+  return formatv("{0}", llvm::format("%.4g", value));
+}
+
+std::string errorText(double error) {
+  if (error == 0 || !std::isfinite(error))
+    return error == 0 ? "0" : "not finite";
+  return formatv("{0}", llvm::format("%.1e", error));
+}
 
 Verdict judge(const StudyResults &results) {
   const StudyOptions &options = results.options;

@@ -1,4 +1,6 @@
-#include "Support/Diagnostics.h"
+// Errors as diagnostics, and diagnostics as text.
+
+#include "rp/Support/Diagnostics.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

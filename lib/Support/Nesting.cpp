@@ -1,4 +1,6 @@
-#include "Support/Nesting.h"
+// The limit on how deeply input may nest.
+
+#include "rp/Support/Nesting.h"
 
 namespace rp {
 

@@ -1,10 +1,14 @@
-#include "Dialect/RP/Building.h"
-#include "Dialect/RP/Precision.h"
-#include "Transforms/Passes.h"
+// --rp-accumulate: a format for running sums.
+
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Transforms/Passes.h"
+
+using namespace mlir;
 
 namespace rp {
 #define GEN_PASS_DEF_ACCUMULATEPASS
-#include "Transforms/Passes.h.inc"
+#include "rp/Transforms/Passes.h.inc"
 
 namespace {
 
@@ -104,11 +108,8 @@ struct AccumulatePass : impl::AccumulatePassBase<AccumulatePass> {
     getOperation().walk([&](Operation *op) {
       if ((isContraction(op) || isa<GemmBiasOp>(op)) &&
           llvm::all_of(op->getOperands().take_front(2), isReal))
-        op->setAttr(accumulateAttrName,
-                    StringAttr::get(&getContext(), parsed->str()));
-      if (!isa<ReduceOp, ReduceWindowOp, ScatterOp, SelectAndScatterOp,
-               AllReduceOp>(op) ||
-          !accumulateSums(op, *parsed))
+        setAccumulator(op, *parsed);
+      if (!op->hasTrait<trait::Combining>() || !accumulateSums(op, *parsed))
         return;
       if (auto windowed = dyn_cast<ReduceWindowOp>(op))
         if (std::optional<Cumulation> scan = getCumulation(windowed);

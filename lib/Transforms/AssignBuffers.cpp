@@ -1,5 +1,8 @@
-#include "Dialect/LRP/LRPOps.h"
-#include "Transforms/Passes.h"
+// --lrp-assign-buffers: every temporary in one arena.
+
+#include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Transforms/Calls.h"
+#include "rp/Transforms/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -7,14 +10,43 @@
 
 #include <map>
 
+using namespace mlir;
+
 namespace rp {
 #define GEN_PASS_DEF_ASSIGNBUFFERSPASS
-#include "Transforms/Passes.h.inc"
+#include "rp/Transforms/Passes.h.inc"
 
 namespace {
 
 bool isLRP(Operation *op) {
   return isa_and_present<lrp::LRPDialect>(op->getDialect());
+}
+
+/// The user is done with the buffer when it ends. Another dialect's op may keep
+/// a view of it for longer.
+bool isTransient(OpOperand &use, const CallGraph &calls) {
+  auto call = dyn_cast<func::CallOp>(use.getOwner());
+  func::FuncOp callee = call ? calls.calleeOf(call) : nullptr;
+  if (!callee)
+    return isLRP(use.getOwner());
+  return llvm::any_of(lrp::roleAttrNames, [&](StringRef role) {
+    return callee.getArgAttr(use.getOperandNumber(), role);
+  });
+}
+
+/// Gives each call the arena that its callee has been given.
+void passArenas(func::FuncOp function, const CallGraph &calls) {
+  function.walk([&](func::CallOp call) {
+    func::FuncOp callee = calls.calleeOf(call);
+    if (!callee || callee.getNumArguments() == call.getNumOperands())
+      return;
+    OpBuilder b(call);
+    call.getOperandsMutable().append(
+        memref::AllocOp::create(
+            b, call.getLoc(),
+            cast<MemRefType>(callee.getArgumentTypes().back()))
+            .getResult());
+  });
 }
 
 /// Replaces a buffer that only a constant ever writes by a global.
@@ -49,7 +81,8 @@ struct Temporary {
   int64_t bytes = 0, offset = 0;
 };
 
-SmallVector<Temporary> findTemporaries(func::FuncOp function) {
+SmallVector<Temporary> findTemporaries(func::FuncOp function,
+                                       const CallGraph &calls) {
   DenseMap<Operation *, std::pair<int64_t, int64_t>> steps;
   int64_t step = 0;
   function.walk([&](Operation *op, const WalkStage &stage) {
@@ -60,8 +93,8 @@ SmallVector<Temporary> findTemporaries(func::FuncOp function) {
 
   SmallVector<Temporary> temporaries;
   function.walk([&](memref::AllocOp alloc) {
-    // Another dialect's op may keep a view of the buffer for longer.
-    if (!llvm::all_of(alloc->getUsers(), isLRP))
+    if (!llvm::all_of(alloc->getUses(),
+                      [&](OpOperand &use) { return isTransient(use, calls); }))
       return;
     Temporary temporary{alloc};
     temporary.bytes = static_cast<int64_t>(
@@ -109,12 +142,13 @@ int64_t chooseOffsets(MutableArrayRef<Temporary> temporaries) {
   return total;
 }
 
-LogicalResult placeInArena(func::FuncOp function) {
+LogicalResult placeInArena(func::FuncOp function, const CallGraph &calls) {
+  passArenas(function, calls);
   function.walk([](memref::AllocOp alloc) {
     if (alloc->use_empty())
       alloc.erase();
   });
-  SmallVector<Temporary> temporaries = findTemporaries(function);
+  SmallVector<Temporary> temporaries = findTemporaries(function, calls);
   if (temporaries.empty())
     return success();
   OpBuilder b(function.getContext());
@@ -143,8 +177,11 @@ struct AssignBuffersPass : impl::AssignBuffersPassBase<AssignBuffersPass> {
     SymbolTable symbols(getOperation());
     getOperation().walk(
         [&](lrp::ConstantOp constant) { makeGlobal(constant, symbols); });
-    for (auto function : getOperation().getOps<func::FuncOp>())
-      if (failed(placeInArena(function)))
+    CallGraph calls(getOperation());
+    if (failed(calls.addAll()))
+      return signalPassFailure();
+    for (func::FuncOp function : calls.functions())
+      if (failed(placeInArena(function, calls)))
         return signalPassFailure();
   }
 };

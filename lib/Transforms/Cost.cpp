@@ -1,12 +1,14 @@
-#include "Dialect/RP/Precision.h"
-#include "Transforms/KernelKinds.h"
-#include "Transforms/Passes.h"
+// --rp-cost: the flops, transcendentals and bytes of each op.
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Transforms/Calls.h"
+#include "rp/Transforms/Passes.h"
+
+using namespace mlir;
 
 namespace rp {
 #define GEN_PASS_DEF_COSTPASS
-#include "Transforms/Passes.h.inc"
+#include "rp/Transforms/Passes.h.inc"
 
 namespace {
 
@@ -25,13 +27,6 @@ struct Cost {
   }
 };
 
-bool isTranscendental(Operation *op) {
-  return isa<AcosOp, AcoshOp, AsinOp, AsinhOp, AtanOp, Atan2Op, AtanhOp, CbrtOp,
-             CoshOp, CosineOp, ErfOp, ErfcOp, ErfInvOp, ExpOp, Exp2Op, Expm1Op,
-             LogOp, Log2Op, Log1pOp, LogisticOp, PowerOp, RsqrtOp, SineOp,
-             SinhOp, SqrtOp, TanOp, TanhOp>(op);
-}
-
 int64_t bytesMoved(Operation *op) {
   int64_t read = 0, written = 0;
   for (Value operand : op->getOperands())
@@ -44,84 +39,88 @@ int64_t bytesMoved(Operation *op) {
          written;
 }
 
-/// How often the op runs a region of scalar ops.
-int64_t runsOf(Operation *op, unsigned region) {
-  int64_t input = countOf(op->getOperand(0));
-  if (isa<AllReduceOp>(op))
-    return llvm::sum_of(llvm::map_range(op->getOperands(), countOf));
-  if (auto windowed = dyn_cast<ReduceWindowOp>(op); windowed && !isScan(op))
-    return countOf(op->getResult(0)) * product(windowed.getWindowDimensions());
-  if (auto pooled = dyn_cast<SelectAndScatterOp>(op))
-    return countOf(pooled.getSource()) *
-           (region == 0 ? product(pooled.getWindowDimensions()) - 1 : 1);
-  if (auto sort = dyn_cast<SortOp>(op); sort && input > 0) {
-    int64_t rank = rankOf(op->getOperand(0));
-    return input *
-           llvm::Log2_64_Ceil(shapeOf(op->getOperand(
-               0))[(static_cast<int64_t>(sort.getDimension()) + rank) % rank]);
+class Annotator {
+public:
+  explicit Annotator(const CallGraph &calls) : calls(calls) {}
+
+  /// A function must come after its callees.
+  Cost annotate(Operation *op) {
+    bool isOurs = isa_and_present<RPDialect>(op->getDialect());
+    if (isa<ReturnOp>(op))
+      return {};
+    Cost cost =
+        isOurs && !isControlFlow(op) ? costOfKernel(op) : costWithin(op);
+    if (isa<func::FuncOp>(op))
+      functions[op] = cost;
+    if (isOurs || isa<func::FuncOp, func::CallOp>(op)) {
+      Builder b(op);
+      op->setDiscardableAttr(
+          "rp.cost",
+          b.getDictionaryAttr(
+              {b.getNamedAttr("flops", b.getI64IntegerAttr(cost.flops)),
+               b.getNamedAttr("transcendentals",
+                              b.getI64IntegerAttr(cost.transcendentals)),
+               b.getNamedAttr("bytes", b.getI64IntegerAttr(cost.bytes))}));
+    }
+    return cost;
   }
-  return isa<ScatterOp>(op) ? countOf(op->getOperands().back()) : input;
-}
 
-Cost annotate(Operation *op);
-
-Cost annotate(Region &region) {
-  Cost total;
-  for (Operation &op : region.getOps())
-    if (isa_and_present<RPDialect>(op.getDialect()) && !isa<ReturnOp>(op))
+private:
+  Cost annotate(Region &region) {
+    Cost total;
+    for (Operation &op : region.getOps())
       total += annotate(&op);
-  return total;
-}
+    return total;
+  }
 
-Cost costOf(Operation *op) {
-  Cost cost;
-  if (isa<func::FuncOp, WhileOp, IfOp, CaseOp>(op)) {
+  Cost costWithin(Operation *op) {
+    auto call = dyn_cast<func::CallOp>(op);
+    Cost cost = call ? functions.lookup(calls.calleeOf(call)) : Cost();
     for (Region &region : op->getRegions())
       cost += annotate(region);
     return cost;
   }
-  if (isContraction(op)) {
-    PrecisionPlan plan = PrecisionPlan::of(op);
-    int64_t perProduct =
-        (isComplex(plan.sumType) ? 8 : 2) + plan.accumulator.has_value();
-    cost.flops = perProduct * std::ssize(plan.products()) *
-                 countOf(op->getResult(0)) * MatrixSizes::of(op).depth;
-  } else if (auto gemm = dyn_cast<GemmBiasOp>(op)) {
-    Region separate;
-    OpBuilder b(op->getContext());
-    b.setInsertionPointToEnd(&separate.emplaceBlock());
-    gemm.decompose(b);
-    cost = annotate(separate).repeated(1);
-  } else if (isPointwise(op) && !isa<CopyOp, BitcastConvertOp>(op)) {
-    (isTranscendental(op) ? cost.transcendentals : cost.flops) =
-        (isa<FmaOp>(op) ? 2 : 1) * countOf(op->getResult(0));
-  }
-  for (Region &region : op->getRegions())
-    cost += annotate(region).repeated(
-        isa<FusionOp>(op) ? 1 : runsOf(op, region.getRegionNumber()));
-  cost.bytes = isa<ConstantOp>(op) ? 0 : bytesMoved(op);
-  return cost;
-}
 
-Cost annotate(Operation *op) {
-  Cost cost = costOf(op);
-  Builder b(op);
-  op->setDiscardableAttr(
-      "rp.cost",
-      b.getDictionaryAttr(
-          {b.getNamedAttr("flops", b.getI64IntegerAttr(cost.flops)),
-           b.getNamedAttr("transcendentals",
-                          b.getI64IntegerAttr(cost.transcendentals)),
-           b.getNamedAttr("bytes", b.getI64IntegerAttr(cost.bytes))}));
-  return cost;
-}
+  Cost costOfKernel(Operation *op) {
+    Cost cost;
+    if (isContraction(op)) {
+      PrecisionPlan plan = PrecisionPlan::of(op);
+      int64_t perProduct =
+          (isComplex(plan.sumType) ? 8 : 2) + plan.accumulator.has_value();
+      cost.flops = perProduct * std::ssize(plan.products()) *
+                   countOf(op->getResult(0)) * MatrixSizes::of(op).depth;
+    } else if (auto gemm = dyn_cast<GemmBiasOp>(op)) {
+      Region separate;
+      OpBuilder b(op->getContext());
+      b.setInsertionPointToEnd(&separate.emplaceBlock());
+      gemm.decompose(b);
+      cost = annotate(separate).repeated(1);
+    } else if (isPointwise(op) && !isa<CopyOp, BitcastConvertOp>(op)) {
+      (op->hasTrait<trait::Transcendental>() ? cost.transcendentals
+                                             : cost.flops) =
+          (isa<FmaOp>(op) ? 2 : 1) * countOf(op->getResult(0));
+    }
+    auto scalar = dyn_cast<ScalarRegionOpInterface>(op);
+    for (Region &region : op->getRegions())
+      cost += annotate(region).repeated(
+          scalar ? scalar.countRuns(region.getRegionNumber()) : 1);
+    cost.bytes = isa<ConstantOp>(op) ? 0 : bytesMoved(op);
+    return cost;
+  }
+
+  const CallGraph &calls;
+  DenseMap<Operation *, Cost> functions;
+};
 
 struct CostPass : impl::CostPassBase<CostPass> {
   void runOnOperation() override {
-    if (failed(inlineCalls(getOperation())))
+    CallGraph calls(getOperation());
+    if (failed(requireAllStatic(getOperation(), "a cost")) ||
+        failed(calls.addAll()))
       return signalPassFailure();
-    for (auto function : getOperation().getOps<func::FuncOp>())
-      annotate(function);
+    Annotator annotator(calls);
+    for (func::FuncOp function : calls.functions())
+      annotator.annotate(function);
   }
 };
 

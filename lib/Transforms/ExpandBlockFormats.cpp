@@ -1,10 +1,14 @@
-#include "Dialect/RP/Building.h"
-#include "Emit/Rounding.h"
-#include "Transforms/Passes.h"
+// --rp-expand-block-formats: MX and NVFP4 in plain ops.
+
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Emit/Rounding.h"
+#include "rp/Transforms/Passes.h"
+
+using namespace mlir;
 
 namespace rp {
 #define GEN_PASS_DEF_EXPANDBLOCKFORMATSPASS
-#include "Transforms/Passes.h.inc"
+#include "rp/Transforms/Passes.h.inc"
 
 namespace {
 
@@ -99,7 +103,7 @@ private:
                                 tiny, scaled);
     }
     return b.make<RoundOp>(scaled, op.getParameters(),
-                           b.getStringAttr(format.element().str()),
+                           FormatAttr::get(b.getContext(), format.element()),
                            IntegerAttr(), op.getSeedAttr(), op.getSiteAttr());
   }
 
@@ -189,23 +193,32 @@ private:
 struct ExpandBlockFormatsPass
     : impl::ExpandBlockFormatsPassBase<ExpandBlockFormatsPass> {
   void runOnOperation() override {
-    getOperation().walk([](RoundOp op) {
-      std::optional<Format> format = op.getStaticFormat();
-      if (!format || !format->isBlock())
-        return;
-      DenseMap<int64_t, Value> byAxis;
-      for (OpOperand &use : llvm::make_early_inc_range(op->getUses())) {
-        int64_t axis =
-            op.getAxisAttr() ? op.getAxisAttr().getInt() : axisFor(use);
-        Value &rounded = byAxis[axis];
-        if (!rounded)
-          rounded = BlockRounding(op, *format, axis).build();
-        use.set(rounded);
-      }
-      op.erase();
-    });
+    if (failed(expandBlockFormats(getOperation())))
+      signalPassFailure();
   }
 };
 
 } // namespace
+
+LogicalResult expandBlockFormats(ModuleOp module) {
+  WalkResult walked = module.walk([](RoundOp op) -> WalkResult {
+    if (!op.hasBlockFormat())
+      return success();
+    if (failed(requireStatic(op, "a block format")))
+      return failure();
+    DenseMap<int64_t, Value> byAxis;
+    for (OpOperand &use : llvm::make_early_inc_range(op->getUses())) {
+      int64_t axis =
+          op.getAxisAttr() ? op.getAxisAttr().getInt() : axisFor(use);
+      Value &rounded = byAxis[axis];
+      if (!rounded)
+        rounded = BlockRounding(op, *op.getStaticFormat(), axis).build();
+      use.set(rounded);
+    }
+    op.erase();
+    return success();
+  });
+  return failure(walked.wasInterrupted());
+}
+
 } // namespace rp

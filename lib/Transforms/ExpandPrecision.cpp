@@ -1,10 +1,14 @@
-#include "Dialect/RP/Building.h"
-#include "Dialect/RP/Precision.h"
-#include "Transforms/Passes.h"
+// --rp-expand-precision: tags and algorithms in plain ops.
+
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Transforms/Passes.h"
+
+using namespace mlir;
 
 namespace rp {
 #define GEN_PASS_DEF_EXPANDPRECISIONPASS
-#include "Transforms/Passes.h.inc"
+#include "rp/Transforms/Passes.h.inc"
 
 namespace {
 
@@ -59,8 +63,7 @@ Value expand(Operation *op, const PrecisionPlan &plan) {
     Value right = i + j == 0 ? rhs[j] : finitePart(rhs[j]);
     Operation *partial = b.plainContraction(op, left, right, plan.sumType);
     if (plan.accumulator)
-      partial->setAttr(accumulateAttrName,
-                       b.getStringAttr(plan.accumulator->str()));
+      setAccumulator(partial, *plan.accumulator);
     sum =
         sum ? b.make<AddOp>(sum, partial->getResult(0)) : partial->getResult(0);
   }
@@ -70,13 +73,15 @@ Value expand(Operation *op, const PrecisionPlan &plan) {
 struct ExpandPrecisionPass
     : impl::ExpandPrecisionPassBase<ExpandPrecisionPass> {
   void runOnOperation() override {
-    getOperation().walk([](Operation *op) {
+    getOperation().walk([&](Operation *op) {
       if (!isContraction(op))
         return;
       PrecisionPlan plan = PrecisionPlan::of(op);
       if ((!plan.lhs.format && !plan.rhs.format) ||
           (plan.accumulator && plan.depth > 1))
         return;
+      if (plan.depth > 1 && failed(requireStatic(op, "a split into pieces")))
+        return signalPassFailure();
       op->getResult(0).replaceAllUsesWith(expand(op, plan));
       op->erase();
     });

@@ -1,19 +1,24 @@
+// --rp-fuse: groups of ops that each become one kernel.
+//
 // Fusion walks each block backward. Every op that is stored starts a group, and
 // each producer joins its consumers' group if that computes none of its
 // elements twice. To tell, each use carries an `Access`: how the group's kernel
 // will read the value.
 
-#include "Dialect/LRP/LRPOps.h"
-#include "Dialect/RP/Building.h"
-#include "Transforms/KernelKinds.h"
-#include "Transforms/Passes.h"
+#include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Evaluation/Evaluator.h"
+#include "rp/Transforms/KernelKinds.h"
+#include "rp/Transforms/Passes.h"
 
 #include <deque>
 #include <numeric>
 
+using namespace mlir;
+
 namespace rp {
 #define GEN_PASS_DEF_FUSEPASS
-#include "Transforms/Passes.h.inc"
+#include "rp/Transforms/Passes.h.inc"
 
 namespace {
 
@@ -57,10 +62,10 @@ bool isSource(Operation *op) {
 }
 
 bool isFusible(Operation *op) {
-  return isSource(op) || isView(op) || isPointwise(op) || isContraction(op) ||
-         needsOwnKernel(op) ||
-         isa<ReduceOp, ReduceWindowOp, MapOp, GatherOp, PadOp, ConcatenateOp,
-             BitcastConvertOp>(op);
+  if (op->getNumOperands() == 0 || isa<OptimizationBarrierOp>(op))
+    return isSource(op);
+  return (isPointwise(op) && isStatic(op)) || needsOwnKernel(op) ||
+         Evaluator::supports(op);
 }
 
 /// Whether computing `value` within its block reads `source`.
@@ -291,9 +296,7 @@ struct FusePass : impl::FusePassBase<FusePass> {
     sinkConstants(getOperation());
     SmallVector<Block *> blocks;
     getOperation().walk<WalkOrder::PreOrder>([&](Operation *op) {
-      if (isa<lrp::TwinOp>(op) ||
-          (isa_and_present<RPDialect>(op->getDialect()) &&
-           !isa<WhileOp, IfOp, CaseOp>(op)))
+      if (isa<lrp::TwinOp>(op) || hasKernelRegions(op))
         return WalkResult::skip();
       for (Region &region : op->getRegions())
         llvm::append_range(blocks, llvm::make_pointer_range(region));

@@ -1,14 +1,17 @@
-#include "Dialect/RP/Precision.h"
-#include "Transforms/Passes.h"
+// --rp-graph: a program for Graphviz.
+
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/Support/FormatVariadic.h"
 
+using namespace mlir;
 using llvm::formatv;
 
 namespace rp {
 #define GEN_PASS_DEF_GRAPHPASS
-#include "Transforms/Passes.h.inc"
+#include "rp/Transforms/Passes.h.inc"
 
 namespace {
 
@@ -43,8 +46,8 @@ std::string precisionOf(Operation *op) {
   else if (auto tags = op->getAttrOfType<ArrayAttr>(precisionAttrName))
     for (Precision tag : tags.getAsValueRange<PrecisionAttr, Precision>())
       parts.push_back(stringifyPrecision(tag).str());
-  if (auto format = op->getAttrOfType<StringAttr>(accumulateAttrName))
-    parts.push_back("sums in " + format.str());
+  if (FormatAttr format = getAccumulator(op))
+    parts.push_back("sums in " + format.getSpelling().str());
   return llvm::join(parts, ", ");
 }
 
@@ -104,10 +107,9 @@ private:
                 detail = precisionOf(op);
     StringRef look =
         isContraction(op) || isa<GemmBiasOp>(op) ? ", fillcolor=lightblue" : "";
-    if (isa<ReducePrecisionOp, RoundOp>(op)) {
-      auto round = dyn_cast<RoundOp>(op);
-      detail = round ? round.getFormat().value_or("run-time format").str()
-                     : cast<ReducePrecisionOp>(op).getRoundingFormat().str();
+    if (auto rounding = dyn_cast<RoundingOpInterface>(op)) {
+      std::optional<Format> format = rounding.getStaticFormat();
+      detail = format ? format->str() : "run-time format";
       look = ", fillcolor=darkred, fontcolor=white";
     }
     Operation *combiner =

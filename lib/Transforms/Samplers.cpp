@@ -1,6 +1,8 @@
-#include "Transforms/Samplers.h"
+// Tells the ops of `jax.random`'s samplers from the rest.
 
-#include "Transforms/KernelKinds.h"
+#include "rp/Transforms/Samplers.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

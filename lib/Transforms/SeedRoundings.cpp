@@ -1,10 +1,14 @@
-#include "Dialect/RP/Building.h"
-#include "Dialect/RP/Precision.h"
-#include "Transforms/Passes.h"
+// --rp-seed-roundings: a stream of bits for each stochastic op.
+
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Transforms/Passes.h"
+
+using namespace mlir;
 
 namespace rp {
 #define GEN_PASS_DEF_SEEDROUNDINGSPASS
-#include "Transforms/Passes.h.inc"
+#include "rp/Transforms/Passes.h.inc"
 
 namespace {
 

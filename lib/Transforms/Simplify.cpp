@@ -1,72 +1,20 @@
-#include "Dialect/RP/Building.h"
-#include "Dialect/RP/Precision.h"
-#include "Transforms/KernelKinds.h"
-#include "Transforms/Passes.h"
+// --rp-simplify: less work for the same bits.
+
+#include "rp/Dialect/RP/Precision.h"
+
+#include "rp/Transforms/Passes.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
+using namespace mlir;
+
 namespace rp {
 #define GEN_PASS_DEF_SIMPLIFYPASS
-#include "Transforms/Passes.h.inc"
+#include "rp/Transforms/Passes.h.inc"
 
 namespace {
-
-LogicalResult replace(PatternRewriter &rewriter, Operation *op, Value value) {
-  rewriter.replaceOp(op, value);
-  return success();
-}
-
-LogicalResult dropCopy(CopyOp op, PatternRewriter &rewriter) {
-  return replace(rewriter, op, op.getOperand());
-}
-
-/// A broadcast or a transpose that moves no element is a reshape.
-template <typename Op>
-LogicalResult toReshape(Op op, PatternRewriter &rewriter) {
-  ArrayRef<int64_t> dims, sizes;
-  if constexpr (std::is_same_v<Op, TransposeOp>)
-    dims = op.getPermutation(), sizes = shapeOf(op);
-  else
-    dims = op.getBroadcastDimensions(), sizes = shapeOf(op.getOperand());
-  Dims order;
-  for (auto [dim, size] : llvm::zip(dims, sizes))
-    if (size != 1)
-      order.push_back(dim);
-  if (countOf(op) != countOf(op.getOperand()) || !llvm::is_sorted(order))
-    return failure();
-  rewriter.replaceOpWithNewOp<ReshapeOp>(op, op.getType(), op.getOperand());
-  return success();
-}
-
-/// State that a loop passes on unchanged is read from outside the loop.
-LogicalResult dropUnchangedState(WhileOp op, PatternRewriter &rewriter) {
-  Operation *end = op.getBody().front().getTerminator();
-  BitVector unchanged(op.getNumOperands());
-  SmallVector<Value> kept;
-  for (auto [i, input] : llvm::enumerate(op.getInputs())) {
-    unchanged[i] = end->getOperand(i) == op.getBody().getArgument(i);
-    if (!unchanged[i])
-      kept.push_back(input);
-  }
-  if (unchanged.none())
-    return failure();
-
-  WhileOp rebuilt = rebuildWhile(rewriter, op, kept);
-  end->eraseOperands(unchanged);
-  for (Region *region : rebuilt.getRegions()) {
-    for (unsigned i : unchanged.set_bits())
-      rewriter.replaceAllUsesWith(region->getArgument(i), op.getOperand(i));
-    region->front().eraseArguments(unchanged);
-  }
-  SmallVector<Value> results(op.getInputs());
-  for (auto [i, result] :
-       llvm::zip(unchanged.flip().set_bits(), rebuilt.getResults()))
-    results[i] = result;
-  rewriter.replaceOp(op, results);
-  return success();
-}
 
 /// transpose(dot(a, b)) is dot(b, a), whose consumers can join its epilogue.
 LogicalResult swapTransposedDot(TransposeOp op, PatternRewriter &rewriter) {
@@ -91,211 +39,18 @@ LogicalResult swapTransposedDot(TransposeOp op, PatternRewriter &rewriter) {
                              dims.getRhsContractingDimensions(),
                              dims.getLhsContractingDimensions()));
   swapped.getResult().setType(op.getType());
-  return replace(rewriter, op, swapped);
-}
-
-/// A complex product is four real ones, which the packed kernel can run.
-template <typename Op>
-LogicalResult splitComplex(Op op, PatternRewriter &rewriter) {
-  auto complex = dyn_cast<ComplexType>(PrecisionPlan::of(op).sumType);
-  MatrixSizes size = MatrixSizes::of(op);
-  if (!complex || std::min(size.rows, size.columns) < 8)
-    return failure();
-  TensorBuilder b(op.getLoc(), rewriter);
-  // An algorithm rounds the parts itself.
-  DotAlgorithmAttr algorithm = op.getAlgorithmAttr();
-  auto widened = [&](Value x) { return algorithm ? x : b.convert(x, complex); };
-  Value lhs = widened(op.getLhs()), rhs = widened(op.getRhs());
-  Value parts[] = {b.make<RealOp>(lhs), b.make<ImagOp>(lhs),
-                   b.make<RealOp>(rhs), b.make<ImagOp>(rhs)};
-  SmallVector<Value> products;
-  for (auto [left, right] : {std::pair{0, 2}, {1, 3}, {0, 3}, {1, 2}}) {
-    auto product = cast<Op>(b.plainContraction(op, parts[left], parts[right],
-                                               complex.getElementType()));
-    product.setAlgorithmAttr(algorithm);
-    products.push_back(product);
-  }
-  Value real = b.make<SubtractOp>(products[0], products[1]);
-  Value imaginary = b.make<AddOp>(products[2], products[3]);
-  return replace(rewriter, op,
-                 b.convert(b.make<ComplexOp>(real, imaginary), elementOf(op)));
-}
-
-/// A matrix times a vector, along the matrix's rows, is a row reduction: it
-/// reads each element once, so packing would only add a transpose.
-template <typename Op>
-LogicalResult matrixVectorToReduction(Op op, PatternRewriter &rewriter) {
-  PrecisionPlan plan = PrecisionPlan::of(op);
-  MatrixSizes size = MatrixSizes::of(op);
-  if (!isFloat(plan.sumType) || plan.lhs.format || plan.rhs.format ||
-      plan.accumulator || std::min(size.rows, size.columns) != 1 ||
-      size.depth < 64)
-    return failure();
-  DotDimensionsAttr dims = getDotDimensions(op);
-  int64_t batch = std::ssize(dims.getLhsBatchingDimensions());
-  int64_t summed = std::ssize(dims.getLhsContractingDimensions());
-  auto isInRows = [&](Value x, ArrayRef<int64_t> batchDims,
-                      ArrayRef<int64_t> summedDims) {
-    return joined(batchDims, summedDims) ==
-               joined(sequence(batch), sequence(summed, rankOf(x) - summed)) ||
-           (batch == 0 && summed == 1 && countOf(x) == size.depth);
-  };
-  if (!isInRows(op.getLhs(), dims.getLhsBatchingDimensions(),
-                dims.getLhsContractingDimensions()) ||
-      !isInRows(op.getRhs(), dims.getRhsBatchingDimensions(),
-                dims.getRhsContractingDimensions()))
-    return failure();
-
-  TensorBuilder b(op.getLoc(), rewriter);
-  auto spread = [&](Value x, int64_t rows) {
-    x = b.reshape(b.convert(x, plan.sumType), {size.batches, rows, size.depth});
-    return b.broadcast(x, {size.batches, size.rows * size.columns, size.depth},
-                       {0, 1, 2});
-  };
-  Value lhs = spread(op.getLhs(), size.rows);
-  Value products = b.make<MultiplyOp>(lhs, spread(op.getRhs(), size.columns));
-  Value sums =
-      b.reduce(AddOp::getOperationName(), products,
-               b.splat(scalarOf(plan.sumType), b.getZeroAttr(plan.sumType)), 2);
-  return replace(rewriter, op,
-                 b.convert(b.reshape(sums, shapeOf(op)), elementOf(op)));
-}
-
-/// Reduces in two stages where one would leave threads idle or stride through
-/// memory. The stages depend on the shape alone, so the bits do not depend on
-/// the number of threads.
-LogicalResult splitReduction(ReduceOp op, PatternRewriter &rewriter) {
-  constexpr int64_t leastElements = 1 << 15, enoughRows = 16, rowChunk = 4096,
-                    columnChunk = 16;
-  TypedAttr identity = getReorderableIdentity(op);
-  Value x = op.getOperand(0), init = op.getOperand(1);
-  Dims dims(op.getDimensions());
-  if (!identity || dims.empty() || countOf(x) < leastElements)
-    return failure();
-  llvm::sort(dims);
-  size_t lastRun = dims.size() - 1;
-  while (lastRun > 0 && dims[lastRun - 1] + 1 == dims[lastRun])
-    --lastRun;
-  ArrayRef<int64_t> shape = shapeOf(x),
-                    run = ArrayRef(dims).drop_front(lastRun);
-  int64_t outer = product(shape.take_front(run.front())),
-          length = product(pick(shape, run));
-  int64_t inner = product(shape.drop_front(run.back() + 1));
-  int64_t chunk = inner == 1 ? rowChunk : columnChunk;
-  if (lastRun == 0 &&
-      (length < 4 * chunk || (inner == 1 && outer >= enoughRows)))
-    return failure();
-
-  TensorBuilder b(op.getLoc(), rewriter);
-  StringRef combiner = getSoleCombiner(op.getBody())->getName().getStringRef();
-  x = b.convert(x, identity.getType());
-  init = b.convert(init, identity.getType());
-  Value neutral = b.splat(init.getType(), identity);
-  auto finish = [&](Value total) {
-    Value result = op.getResult(0);
-    return replace(
-        rewriter, op,
-        b.convert(b.reshape(total, shapeOf(result)), elementOf(result)));
-  };
-  if (lastRun > 0) {
-    Value partial = b.reduce(combiner, x, neutral, run);
-    return finish(
-        b.reduce(combiner, partial, init, ArrayRef(dims).take_front(lastRun)));
-  }
-
-  // A chunk that divides the length leaves no remainder to reduce apart.
-  for (int64_t size = chunk; size < 2 * chunk; size += inner == 1 ? 16 : 1)
-    if (length % size == 0) {
-      chunk = size;
-      break;
-    }
-  int64_t whole = length / chunk * chunk;
-  x = b.reshape(x, {outer, length, inner});
-  Value partial = b.reduce(
-      combiner,
-      b.reshape(b.slice(x, 1, 0, whole), {outer, whole / chunk, chunk, inner}),
-      neutral, 2);
-  if (whole < length) {
-    Value rest =
-        b.reshape(b.reduce(combiner, b.slice(x, 1, whole, length), neutral, 1),
-                  {outer, 1, inner});
-    partial = b.make<ConcatenateOp>(ValueRange{partial, rest}, 1);
-  }
-  return finish(b.reduce(combiner, partial, init, 1));
-}
-
-/// Whether combining with `init` any number of times is the same as once.
-bool isIdempotent(Operation *combiner, Value init) {
-  if (isa<MaximumOp, MinimumOp>(combiner))
-    return true;
-  Attribute known = getSplatElement(init);
-  int neutral = isa<MultiplyOp>(combiner);
-  if (auto real = dyn_cast_if_present<FloatAttr>(known))
-    return real.getValueAsDouble() == neutral;
-  return known && cast<IntegerAttr>(known).getValue() == neutral;
-}
-
-/// Scans short blocks, then their totals, and combines the two. That is linear
-/// work which threads can share, and a sum's error grows with the logarithm of
-/// its length.
-LogicalResult splitScan(ReduceWindowOp op, PatternRewriter &rewriter) {
-  Operation *combiner = getSoleCombiner(op.getBody());
-  if (!isReorderableScan(op) || !isIdempotent(combiner, op.getOperand(1)) ||
-      countOf(op.getResult(0)) == 0)
-    return failure();
-  auto [axis, length, isReversed] = *getCumulation(op);
-  TensorBuilder b(op.getLoc(), rewriter);
-  Value result = op.getResult(0), init = op.getOperand(1);
-  Value x = b.convert(op.getOperand(0), getRunningType(op));
-  if (runsInF32(op))
-    init =
-        b.splat(scalarOf(elementOf(x)),
-                b.getFloatAttr(
-                    elementOf(x),
-                    cast<FloatAttr>(getSplatElement(init)).getValueAsDouble()));
-  int64_t outer = product(shapeOf(x).take_front(axis)),
-          inner = product(shapeOf(x).drop_front(axis + 1)),
-          blocks = llvm::divideCeilSigned(length, scanBlock);
-  auto inDirection = [&](Value lines) {
-    return isReversed ? b.make<ReverseOp>(lines, int64_t{1}) : lines;
-  };
-  auto padded = [&](Value lines, int64_t low, int64_t high) {
-    return b.make<PadOp>(lines, init, Dims{0, low, 0}, Dims{0, high, 0},
-                         Dims(3, 0));
-  };
-  StringRef name = combiner->getName().getStringRef();
-
-  x = padded(inDirection(b.reshape(x, {outer, length, inner})), 0,
-             blocks * scanBlock - length);
-  Value within = b.cumulate(
-      name, b.reshape(x, {outer, blocks, scanBlock, inner}), init, 2);
-  Value totals = b.reshape(b.slice(within, 2, scanBlock - 1, scanBlock),
-                           {outer, blocks, inner});
-  Value before = b.broadcast(b.cumulate(name, padded(totals, 1, -1), init, 1),
-                             shapeOf(within), {0, 1, 3});
-  Value all = b.OpBuilder::create(op.getLoc(), b.getStringAttr(name),
-                                  {before, within}, within.getType())
-                  ->getResult(0);
-  all = inDirection(b.slice(b.reshape(all, shapeOf(x)), 1, 0, length));
-  return replace(rewriter, op,
-                 b.convert(b.reshape(all, shapeOf(result)), elementOf(result)));
+  rewriter.replaceOp(op, swapped);
+  return success();
 }
 
 struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
   void runOnOperation() override {
+    splitSums(getOperation());
     RewritePatternSet patterns(&getContext());
-    patterns.add(dropCopy)
-        .add(toReshape<BroadcastInDimOp>)
-        .add(toReshape<TransposeOp>)
-        .add(dropUnchangedState)
-        .add(swapTransposedDot)
-        .add(splitComplex<DotOp>)
-        .add(splitComplex<DotGeneralOp>)
-        .add(splitComplex<ConvolutionOp>)
-        .add(matrixVectorToReduction<DotOp>)
-        .add(matrixVectorToReduction<DotGeneralOp>)
-        .add(splitReduction)
-        .add(splitScan);
+    for (RegisteredOperationName name : getContext().getRegisteredOperations())
+      if (isa<RPDialect>(name.getDialect()))
+        name.getCanonicalizationPatterns(patterns, &getContext());
+    patterns.add(swapTransposedDot);
     GreedyRewriteConfig config;
     config.setUseTopDownTraversal().setRegionSimplificationLevel(
         GreedySimplifyRegionLevel::Disabled);

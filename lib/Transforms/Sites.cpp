@@ -1,19 +1,15 @@
-#include "Transforms/Sites.h"
+// The places where a program can round, and how users name them.
 
-#include "Transforms/Samplers.h"
+#include "rp/Transforms/Sites.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "rp/Transforms/Samplers.h"
 #include "llvm/Support/Regex.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
-
-/// The op only passes on elements that it was given.
-bool onlyMoves(Operation *op) {
-  return isa<BroadcastInDimOp, ReshapeOp, TransposeOp, SliceOp, ReverseOp,
-             ConcatenateOp, PadOp, DynamicSliceOp, DynamicUpdateSliceOp,
-             GatherOp, OptimizationBarrierOp, CopyOp, SelectOp, SortOp, TopKOp,
-             AllGatherOp, WhileOp, IfOp, CaseOp, FusionOp>(op);
-}
 
 /// The op takes the operand as a reduction's initial value.
 bool startsReduction(OpOperand &use) {
@@ -52,7 +48,7 @@ bool isComputed(const Site &site) {
     return !feedsOnlySamplers(site.value);
   if (isa<ConstantOp>(site.op))
     return site.value.use_empty() || !feedsOnlySamplers(site.value);
-  return !onlyMoves(site.op);
+  return !site.op->hasTrait<trait::MovesOnly>();
 }
 
 bool locationMatches(Location loc, const llvm::Regex &pattern) {
@@ -82,10 +78,12 @@ SmallVector<Site> allSites(ModuleOp module) {
       sites.push_back({Site::Kind::Value, value, op, number});
   };
   for (auto function : module.getOps<func::FuncOp>()) {
+    if (function.isExternal())
+      continue;
     for (BlockArgument argument : function.getArguments())
       addValue(argument, nullptr, argument.getArgNumber());
     function.getBody().walk([&](Operation *op) {
-      if (isa<ReducePrecisionOp, RoundOp>(op))
+      if (isa<RoundingOpInterface>(op))
         sites.push_back({Site::Kind::Existing, op->getOperand(0), op});
       if (!isa_and_present<RPDialect>(op->getDialect()) || isInScalarRegion(op))
         return;

@@ -1,7 +1,8 @@
 """Shows exactly what a tensor program computes when its numbers are narrower."""
 
 from ._native import Error
-from ._programs import Executable, Options, compile, round
+from ._options import Options
+from ._programs import Executable, compile, round
 from ._studies import Report, sweep
 from ._tracing import jit
 

@@ -4,57 +4,22 @@ import collections
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, cast
+from typing import Any, TypeVar, Unpack, cast
 
 from . import _native
 from ._arrays import Bytes, TensorType, bytes_of, from_bytes, to_bytes, to_numpy, types_of
+from ._options import Options, as_flags
 
 Array = TypeVar("Array")
-
-
-class SharedOptions(TypedDict, total=False):
-    """rp-run's and rp-sweep's flags of these names."""
-
-    round_at: str
-    accumulate: str | None
-    precision_model: Literal["cpu", "tpu", "gpu"]
-    seed: int
-    threads: int | None
-    entry: str
-
-
-class Options(SharedOptions, total=False):
-    """rp-run's flags of these names."""
-
-    round: str | None
-    optimize: bool
-
-
-def check_names(options: SharedOptions, known: type) -> None:
-    if unknown := options.keys() - known.__annotations__.keys():
-        raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(known.__annotations__)}")
-
-
-def model_of(options: SharedOptions) -> _native.PrecisionModel:
-    models, model = _native.PrecisionModel.__members__, options.get("precision_model", "cpu")
-    if model not in models:
-        raise _native.Error(f"unknown precision model {model!r}; the models are {', '.join(models)}")
-    return models[model]
-
-
-def load(text: str, name: str, options: SharedOptions) -> _native.Program:
-    return _native.Program(text, name, options.get("entry", "main"), model_of(options), options.get("threads"))
 
 
 class Executable:
     """A compiled program. `inputs` and `results` give each tensor's shape and dtype."""
 
     def __init__(self, text: str, name: str, options: Options) -> None:
-        check_names(options, Options)
-        self._program = load(text, name, options)
+        self._program = _native.Program(text, name, as_flags(options, _native.PROGRAM_OPTIONS))
         self.inputs, self.results = types_of(self._program.inputs), types_of(self._program.results)
-        roundings = options.get("round"), options.get("round_at"), options.get("accumulate")
-        self._program.compile(*roundings, options.get("seed", 0), options.get("optimize", True))
+        self._program.compile()
 
     def run(self, arguments: Sequence[Any], like: Sequence[object] = ()) -> list[Any]:
         """The results, as arrays of the framework that `like`, or else the arguments, come from."""

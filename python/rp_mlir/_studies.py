@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
+from . import _native
 from ._arrays import to_bytes, types_of
-from ._programs import SharedOptions, check_names, load
+from ._options import SharedOptions, as_flags
 from ._tracing import Call, Function, Numbers
 
 
@@ -36,7 +37,7 @@ def sweep(
     exponent: Iterable[int] | None = None,
     mantissa: Iterable[int] | None = None,
     formats: Sequence[str] = (),
-    tolerance: float = 0.01,
+    tolerance: float | None = None,
     sensitivity: str | None = None,
     profile: str | None = None,
     search: float | None = None,
@@ -44,28 +45,16 @@ def sweep(
     **options: Unpack[SharedOptions],
 ) -> Report:
     """Studies a JAX function or program text on these arguments. The options are rp-sweep's flags."""
-    check_names(options, SharedOptions)
+    study = {"exponent": exponent, "mantissa": mantissa, "formats": formats, "tolerance": tolerance}
+    study |= {"sensitivity": sensitivity, "profile": profile or None, "search": search}
+    flags = as_flags({**options, **study}, _native.STUDY_OPTIONS)
     if isinstance(model, str):
         text, name, leaves = model, "<program>", list(arguments)
     else:
         call = Call(Function(model, static_argnums), arguments, {})
-        text, name, leaves = call.lower(options)[0], call.function.name, call.leaves
-    program = load(text, name, options)
-    has_grid = not formats or exponent is not None or mantissa is not None
-    reports = program.sweep(
-        to_bytes(leaves, types_of(program.inputs), program.advice),
-        name,
-        sorted(set(range(2, 9) if exponent is None else exponent)) if has_grid else [],
-        sorted(set(range(24) if mantissa is None else mantissa)) if has_grid else [],
-        formats.split(",") if isinstance(formats, str) else list(formats),
-        options.get("round_at", "all"),
-        tolerance if search is None else search,
-        sensitivity,
-        profile or sensitivity or "f16",
-        search is not None,
-        options.get("accumulate"),
-        options.get("seed", 0),
-    )
+        text, name, leaves = call.lower(flags)[0], call.function.name, call.leaves
+    program = _native.Program(text, name, flags)
+    reports = program.sweep(to_bytes(leaves, types_of(program.inputs), program.advice), name)
     if "warning" in reports:
         warnings.warn(reports["warning"], stacklevel=2)
     return Report(reports["text"], reports["html"], json.loads(reports["json"]), reports.get("program"))

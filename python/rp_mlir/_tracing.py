@@ -8,8 +8,10 @@ from typing import Any, ParamSpec, TypeVar, Unpack, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _native
 from ._arrays import bytes_of, to_numpy
-from ._programs import Executable, Options, SharedOptions, check_names, model_of
+from ._options import Options, as_flags
+from ._programs import Executable
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -83,7 +85,7 @@ class Call:
             raise ValueError(f"a static argument of {self.function.name} is not hashable: {error}") from None
         return self.tree, tuple(self.places), tuple(self.types), static, _jax.settings()
 
-    def lower(self, options: SharedOptions) -> tuple[str, Any]:
+    def lower(self, flags: dict[str, str]) -> tuple[str, Any]:
         """The function's StableHLO for these arguments, and the tree of its results."""
         import jax
 
@@ -93,7 +95,7 @@ class Call:
         every = self.static | dict(zip(self.places, jax.tree.unflatten(self.tree, types), strict=True))
         keywords = {place: value for place, value in every.items() if isinstance(place, str)}
         arguments = [every[number] for number in range(len(every) - len(keywords))]
-        lowered = _jax.lower(self.function.jitted.trace(*arguments, **keywords), model_of(options).name)
+        lowered = _jax.lower(self.function.jitted.trace(*arguments, **keywords), _native.precision_model(flags))
         return lowered.as_text(debug_info=True), lowered.out_info
 
 
@@ -103,7 +105,7 @@ class _Compiled:
     def __init__(self, call: Call, options: Options) -> None:
         import jax
 
-        text, results = call.lower(options)
+        text, results = call.lower(as_flags(options, _native.PROGRAM_OPTIONS))
         self.executable = Executable(text, call.function.name, options)
         infos, self.tree = jax.tree.flatten(results)
         # Only random keys have a dtype that is not NumPy's.
@@ -130,7 +132,7 @@ def jit(
     **options: Unpack[Options],
 ) -> Callable[Parameters, Result]:
     """Like `jax.jit`, but runs on rp, and compiles again when that would. A donated argument is left as it is."""
-    check_names(options, Options)
+    as_flags(options, _native.PROGRAM_OPTIONS)
     traceable = Function(function, static_argnums, static_argnames)
     programs: dict[Hashable, _Compiled] = {}
 

@@ -1,72 +1,33 @@
+// What the tools that run a program share.
+
 #include "Driver.h"
 
-#include "Distributed/Launch.h"
-#include "Execution/Files.h"
-#include "Support/Diagnostics.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "rp/Arrays/Files.h"
+#include "rp/Distributed/Launch.h"
+#include "rp/Support/Diagnostics.h"
 #include "llvm/Support/WithColor.h"
+
+using namespace mlir;
 
 namespace cl = llvm::cl;
 
 namespace rp {
 
-namespace {
-
-/// Takes a flag's name from the LLVM library, which has a flag of its own by
-/// it.
-StringRef reclaimed(StringRef name) {
-  if (cl::Option *taken = cl::getRegisteredOptions().lookup(name))
-    taken->removeArgument();
-  return name;
-}
-
-} // namespace
-
-PrecisionModelFlag::PrecisionModelFlag(cl::OptionCategory &category)
-    : opt("precision-model", cl::desc("What the program's precision tags mean"),
-          cl::cat(category), cl::init(PrecisionModel::CPU),
-          cl::values(clEnumValN(PrecisionModel::CPU, "cpu",
-                                "f32 for every tag (default)"),
-                     clEnumValN(PrecisionModel::TPU, "tpu",
-                                "1, 3 or 6 products of bf16"),
-                     clEnumValN(PrecisionModel::GPU, "gpu",
-                                "tf32, or f32 for HIGHEST"))) {}
-
-Driver::Driver()
+Driver::Driver(unsigned uses)
     : file(cl::Positional, cl::desc("<program>"), cl::cat(category)),
-      entry("entry", cl::desc("The function to run"), cl::init("main"),
-            cl::cat(category)),
-      sites("round-at",
-            cl::desc("Where to round: a comma-separated union of all, inputs, "
-                     "contractions, existing, op:NAME and loc:REGEX"),
-            cl::value_desc("sites"), cl::init("all"), cl::cat(category)),
-      accumulate(
-          "accumulate",
-          cl::desc("Round the running sums of dots, convolutions and sums"),
-          cl::value_desc("format"), cl::cat(category)),
-      cpu("cpu", cl::desc("Generate code for this CPU instead of the host"),
-          cl::value_desc("name"), cl::cat(category)),
       inputs("input",
              cl::desc("The next arguments: a .npy, .npz or .safetensors file, "
                       "or FILE:NAME"),
              cl::value_desc("file"), cl::cat(category)),
-      model(category),
-      seed("seed", cl::desc("The seed of stochastic roundings"),
-           cl::cat(category)),
-      threads(
-          reclaimed("threads"),
-          cl::desc("How many threads to run on; by default one for each core"),
-          cl::cat(category)),
-      optimize("optimize", cl::desc("Simplify and fuse (default: true)"),
-               cl::init(true), cl::cat(category)),
-      verifyEach("verify-each", cl::desc("Verify the IR after each pass"),
-                 cl::cat(category)),
       castInputs("cast-inputs",
                  cl::desc("Convert inputs to their parameters' element types"),
-                 cl::cat(category)) {
+                 cl::cat(category)),
+      flags(OptionInfo::Import | OptionInfo::Compile | uses, category) {
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);
+  loadStubDialects(&context);
   context.printOpOnDiagnostic(false);
   diagnostics.emplace(source, &context);
   placeless.emplace(&context, [this](Diagnostic &diagnostic) {
@@ -80,9 +41,11 @@ Driver::Driver()
   });
 }
 
-void Driver::parseCommandLine(int argc, char **argv, StringRef overview) {
+LogicalResult Driver::parseCommandLine(int argc, char **argv,
+                                       StringRef overview) {
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(argc, argv, overview);
+  return report(flags.read().moveInto(settings));
 }
 
 LogicalResult Driver::onEveryRank(function_ref<LogicalResult()> work) {
@@ -113,10 +76,10 @@ LogicalResult Driver::checkWritable(ArrayRef<std::string> files) {
 }
 
 LogicalResult Driver::readProgram() {
-  if (threads.getNumOccurrences()) {
-    if (failed(report(checkThreadCount(threads))))
+  if (std::optional<int> threads = settings.threadCount()) {
+    if (failed(report(checkThreadCount(*threads))))
       return failure();
-    setThreadCount(threads);
+    setThreadCount(*threads);
   }
   if (file.empty())
     return fail() << "no program was given; '-' is standard input";
@@ -136,14 +99,15 @@ LogicalResult Driver::readProgram() {
 }
 
 OwningOpRef<ModuleOp> Driver::importProgram() {
-  OwningOpRef<ModuleOp> module = rp::importProgram(source, &context, model);
+  OwningOpRef<ModuleOp> module =
+      rp::importProgram(source, &context, settings.precisionModel);
   if (!module)
     return nullptr;
-  FailureOr<FunctionType> type = selectEntry(*module, entry);
+  FailureOr<FunctionType> type = selectEntry(*module, settings.entry);
   if (failed(type))
     return nullptr;
   entryType = *type;
-  auto function = module->lookupSymbol<func::FuncOp>(entry);
+  auto function = module->lookupSymbol<func::FuncOp>(settings.entry);
   parameters = parametersOf(function.getBody());
   hoistingAdvice = adviseOnHoistedConstants(function);
   return module;
@@ -157,22 +121,17 @@ FailureOr<SmallVector<Array>> Driver::readInputs() {
                                   << llvm::toString(std::move(error))
                                   << hoistingAdvice);
   if (reader.found != entryType.getNumInputs())
-    return LogicalResult(fail() << file << ": '" << entry << "' expects "
-                                << entryType.getNumInputs() << " inputs ("
-                                << entryType.getInputs() << "), but found "
-                                << reader.found << hoistingAdvice);
+    return LogicalResult(fail()
+                         << file << ": '" << settings.entry << "' expects "
+                         << entryType.getNumInputs() << " inputs ("
+                         << entryType.getInputs() << "), but found "
+                         << reader.found << hoistingAdvice);
   return std::move(reader.arguments);
 }
 
-OwningOpRef<ModuleOp> RoundingDriver::importRounded() {
-  auto given = [](const cl::opt<std::string> &flag) {
-    return flag.getNumOccurrences() ? std::optional(flag.getValue())
-                                    : std::nullopt;
-  };
+OwningOpRef<ModuleOp> Driver::importRounded() {
   OwningOpRef<ModuleOp> module = importProgram();
-  return module &&
-                 succeeded(applyRoundings(
-                     *module, {given(round), given(sites), given(accumulate)}))
+  return module && succeeded(applyRoundings(*module, settings.rounding()))
              ? std::move(module)
              : nullptr;
 }

@@ -1,28 +1,28 @@
+// What the tools that run a program share.
+
 #ifndef RP_TOOLS_COMMON_DRIVER_H
 #define RP_TOOLS_COMMON_DRIVER_H
 
-#include "Execution/Arguments.h"
-#include "Execution/Executable.h"
-#include "Import/Import.h"
+#include "Flags.h"
+
 #include "mlir/IR/Diagnostics.h"
+#include "rp/Execution/Arguments.h"
+#include "rp/Execution/Executable.h"
+#include "rp/Import/Import.h"
 #include "llvm/Support/CommandLine.h"
 
 namespace rp {
-
-/// `--precision-model`
-struct PrecisionModelFlag : llvm::cl::opt<PrecisionModel> {
-  explicit PrecisionModelFlag(llvm::cl::OptionCategory &category);
-};
 
 /// What the tools that run a program share: their flags, and the way from a
 /// file to a module and its inputs.
 class Driver {
 public:
-  Driver();
+  /// It takes the options for importing and compiling, and those of `uses`.
+  explicit Driver(unsigned uses);
 
   /// Parses the command line; a tool's own flags must exist by now, in
   /// `category`.
-  void parseCommandLine(int argc, char **argv, StringRef overview);
+  LogicalResult parseCommandLine(int argc, char **argv, StringRef overview);
 
   /// Runs a tool's `work` on each rank that `mpirun` started, or on this
   /// process alone. If it fails on one, it fails on all.
@@ -44,23 +44,19 @@ public:
   LogicalResult readProgram();
   /// Imports the program, selects its entry and sets `entryType`.
   OwningOpRef<ModuleOp> importProgram();
+  /// The same, with `--round` and `--accumulate` applied.
+  OwningOpRef<ModuleOp> importRounded();
   FailureOr<SmallVector<Array>> readInputs();
-
-  PipelineOptions pipelineOptions() const {
-    return {cpu, seed, optimize, verifyEach};
-  }
   LogicalResult report(llvm::Error error) {
     return rp::report(&context, std::move(error));
   }
   InFlightDiagnostic fail() { return emitError(UnknownLoc::get(&context)); }
 
   llvm::cl::OptionCategory category{"Options"};
-  llvm::cl::opt<std::string> file, entry, sites, accumulate, cpu;
+  llvm::cl::opt<std::string> file;
   llvm::cl::list<std::string> inputs;
-  PrecisionModelFlag model;
-  llvm::cl::opt<uint64_t> seed;
-  llvm::cl::opt<int> threads;
-  llvm::cl::opt<bool> optimize, verifyEach, castInputs;
+  llvm::cl::opt<bool> castInputs;
+  Settings settings;
 
   MLIRContext context;
   std::unique_ptr<World> world = std::make_unique<World>();
@@ -69,24 +65,13 @@ public:
 private:
   static constexpr StringLiteral rankMarker = "{rank}";
 
+  Flags flags;
   SmallVector<Parameter> parameters;
   std::string hoistingAdvice;
   std::string firstError;
   llvm::SourceMgr source;
-  std::optional<SourceMgrDiagnosticHandler> diagnostics;
-  std::optional<ScopedDiagnosticHandler> placeless;
-};
-
-/// A tool that rounds the program to one format.
-class RoundingDriver : public Driver {
-public:
-  /// Imports the program, and applies `--round` and `--accumulate`.
-  OwningOpRef<ModuleOp> importRounded();
-
-private:
-  llvm::cl::opt<std::string> round{
-      "round", llvm::cl::desc("Round to this format"),
-      llvm::cl::value_desc("format"), llvm::cl::cat(category)};
+  std::optional<mlir::SourceMgrDiagnosticHandler> diagnostics;
+  std::optional<mlir::ScopedDiagnosticHandler> placeless;
 };
 
 } // namespace rp

@@ -1,7 +1,7 @@
 // What stock mlir-opt looks for in --load-dialect-plugin and
 // --load-pass-plugin.
 
-#include "Pipelines/Pipelines.h"
+#include "rp/Pipelines/Pipelines.h"
 
 #include "mlir/Tools/Plugins/DialectPlugin.h"
 #include "mlir/Tools/Plugins/PassPlugin.h"

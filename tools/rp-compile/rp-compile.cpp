@@ -1,21 +1,23 @@
+// rp-compile: a program as an object file and a C header.
+
 #include "../common/Driver.h"
 
-#include "Execution/AheadOfTime.h"
-#include "Execution/Files.h"
+#include "rp/Arrays/Files.h"
+#include "rp/Execution/AheadOfTime.h"
 #include "llvm/ADT/SmallString.h"
 #include "llvm/Support/Path.h"
 
+using namespace mlir;
 using namespace rp;
 namespace cl = llvm::cl;
 
 namespace {
 
-class Compiler : public RoundingDriver {
+class Compiler : public Driver {
 public:
-  Compiler() {
+  Compiler() : Driver(OptionInfo::Round) {
     castInputs.removeArgument();
     inputs.removeArgument();
-    threads.removeArgument();
   }
 
   LogicalResult run() {
@@ -29,9 +31,10 @@ public:
     OwningOpRef<ModuleOp> module = importRounded();
     if (!module)
       return failure();
-    FailureOr<CompiledObject> compiled = compileToObject(
-        *module, entry, name.empty() ? llvm::sys::path::stem(output) : name,
-        pipelineOptions());
+    FailureOr<CompiledObject> compiled =
+        compileToObject(*module, settings.entry,
+                        name.empty() ? llvm::sys::path::stem(output) : name,
+                        settings.pipeline());
     return failure(
         failed(compiled) ||
         failed(report(writeFile(
@@ -53,7 +56,8 @@ private:
 
 int main(int argc, char **argv) {
   Compiler compiler;
-  compiler.parseCommandLine(
-      argc, argv, "Compiles a program to an object file and a C header\n");
-  return failed(compiler.run());
+  return failed(compiler.parseCommandLine(
+             argc, argv,
+             "Compiles a program to an object file and a C header\n")) ||
+         failed(compiler.run());
 }

@@ -1,6 +1,8 @@
-#include "Execution/Files.h"
-#include "Import/Import.h"
-#include "Pipelines/Pipelines.h"
+// rp-opt: runs rp's passes and MLIR's.
+
+#include "rp/Arrays/Files.h"
+#include "rp/Import/Import.h"
+#include "rp/Pipelines/Pipelines.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/InitAllDialects.h"

@@ -1,12 +1,15 @@
+// rp-run: compiles a program and runs it.
+
 #include "../common/Driver.h"
 
-#include "Execution/Files.h"
-#include "Execution/Npy.h"
-#include "Formats/Format.h"
+#include "rp/Arrays/Files.h"
+#include "rp/Arrays/Npy.h"
+#include "rp/Formats/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <chrono>
 
+using namespace mlir;
 using namespace rp;
 namespace cl = llvm::cl;
 
@@ -21,8 +24,9 @@ double millisecondsFor(Work work) {
       .count();
 }
 
-class Runner : public RoundingDriver {
+class Runner : public Driver {
 public:
+  Runner() : Driver(OptionInfo::Round | OptionInfo::Run) {}
   LogicalResult run() {
     if (listFormats) {
       printFormatTable(llvm::outs());
@@ -37,7 +41,7 @@ public:
     if (!executable || failed(report(checkDistinct(files))))
       return failure();
     if (!outputs.empty() && outputs.size() != entryType.getNumResults())
-      return fail() << file << ": '" << entry << "' has "
+      return fail() << file << ": '" << settings.entry << "' has "
                     << entryType.getNumResults() << " results ("
                     << entryType.getResults() << "), but found "
                     << outputs.size() << " outputs";
@@ -71,9 +75,9 @@ public:
 private:
   std::unique_ptr<Executable> compile() {
     OwningOpRef<ModuleOp> module = importRounded();
-    return module
-               ? Executable::compile(*module, entry, pipelineOptions(), *world)
-               : nullptr;
+    return module ? Executable::compile(*module, settings.entry,
+                                        settings.pipeline(), *world)
+                  : nullptr;
   }
 
   LogicalResult writeResults(ArrayRef<ArrayView> results) {
@@ -121,7 +125,8 @@ private:
 
 int main(int argc, char **argv) {
   Runner runner;
-  runner.parseCommandLine(argc, argv,
-                          "Compiles and runs a StableHLO, HLO or rp program\n");
-  return failed(runner.onEveryRank([&] { return runner.run(); }));
+  return failed(runner.parseCommandLine(
+             argc, argv,
+             "Compiles and runs a StableHLO, HLO or rp program\n")) ||
+         failed(runner.onEveryRank([&] { return runner.run(); }));
 }

@@ -1,13 +1,16 @@
+// rp-sweep: finds how narrow a program's numbers can be.
+
 #include "../common/Driver.h"
 
-#include "Dialect/RP/Collectives.h"
-#include "Execution/Files.h"
-#include "Study/Reports.h"
+#include "rp/Arrays/Files.h"
+#include "rp/Dialect/RP/Collectives.h"
+#include "rp/Reports/Reports.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
 
 #include <csignal>
 
+using namespace mlir;
 using namespace rp;
 namespace cl = llvm::cl;
 
@@ -34,6 +37,7 @@ bool showProgress(StringRef stage, int64_t done, int64_t total) {
 
 class Sweeper : public Driver {
 public:
+  Sweeper() : Driver(OptionInfo::Run | OptionInfo::Study) {}
   LogicalResult run() {
     StudyOptions options;
     if (failed(readOptions(options)) || failed(readProgram()))
@@ -95,83 +99,18 @@ public:
   }
 
 private:
-  /// Reads `FIRST:LAST` or one number.
-  LogicalResult readRange(const cl::opt<std::string> &flag,
-                          std::pair<int, int> limits,
-                          std::vector<int> &widths) {
-    auto [from, to] = StringRef(flag).split(':');
-    auto [least, most] = limits;
-    int first = 0, last = 0;
-    if (from.getAsInteger(10, first) ||
-        (StringRef(flag).contains(':') ? to : from).getAsInteger(10, last) ||
-        first < least || first > last || last > most)
-      return fail() << "--" << flag.ArgStr << " takes FIRST:LAST within "
-                    << least << ":" << most << ", not '" << flag << "'";
-    llvm::append_range(widths, llvm::seq(first, last + 1));
-    return success();
-  }
-
-  LogicalResult readFormat(StringRef text, Format &format) {
-    return report(Format::parse(text).moveInto(format));
-  }
-
   LogicalResult readOptions(StudyOptions &options) {
-    options.entry = entry;
-    options.sites = sites;
-    options.accumulate = accumulate;
-    options.pipeline = pipelineOptions();
+    if (failed(report(StudyOptions::from(settings).moveInto(options))))
+      return failure();
     options.proceed = showProgress;
     options.isInterrupted = [] { return interrupted != 0; };
     options.world = world.get();
-    options.search = search.getNumOccurrences();
-    options.tolerance = options.search ? search : tolerance;
     if (!options.search && !output.empty())
       return fail() << "--output takes the program that --search finds, and so "
                        "needs --search";
-    if ((formats.empty() || exponent.getNumOccurrences() ||
-         mantissa.getNumOccurrences()) &&
-        (failed(readRange(exponent, exponentLimits, options.exponentBits)) ||
-         failed(readRange(mantissa, mantissaLimits, options.mantissaBits))))
-      return failure();
-    for (const std::string &name : formats)
-      if (failed(readFormat(name, options.formats.emplace_back())))
-        return failure();
-    if (sensitivity.getNumOccurrences() &&
-        failed(readFormat(sensitivity, options.sensitivity.emplace())))
-      return failure();
-    return readFormat(options.sensitivity && !profile.getNumOccurrences()
-                          ? sensitivity
-                          : profile,
-                      options.profile);
+    return success();
   }
 
-  cl::opt<std::string> exponent{
-      "exponent", cl::desc("The grid's exponent bits (default: 2:8)"),
-      cl::init("2:8"), cl::cat(category)};
-  cl::opt<std::string> mantissa{
-      "mantissa", cl::desc("The grid's mantissa bits (default: 0:23)"),
-      cl::init("0:23"), cl::cat(category)};
-  cl::list<std::string> formats{"formats",
-                                cl::desc("Formats to try; without --exponent "
-                                         "or --mantissa, in place of the grid"),
-                                cl::CommaSeparated, cl::cat(category)};
-  cl::opt<double> tolerance{
-      "tolerance",
-      cl::desc("The relative error that the verdict allows (default: 0.01)"),
-      cl::init(0.01), cl::cat(category)};
-  cl::opt<std::string> sensitivity{
-      "sensitivity",
-      cl::desc("Rank the sites by the error when each alone is rounded"),
-      cl::value_desc("format"), cl::cat(category)};
-  cl::opt<std::string> profile{
-      "profile",
-      cl::desc("Count what overflows or vanishes in this format (default: that "
-               "of --sensitivity, else f16)"),
-      cl::value_desc("format"), cl::init("f16"), cl::cat(category)};
-  cl::opt<double> search{
-      "search",
-      cl::desc("Find a format for each site, within this relative error"),
-      cl::value_desc("tolerance"), cl::cat(category)};
   cl::opt<std::string> output{
       "output",
       cl::desc("Where the search's program goes (default: NAME.mixed.mlir)"),
@@ -186,7 +125,7 @@ private:
 
 int main(int argc, char **argv) {
   Sweeper sweeper;
-  sweeper.parseCommandLine(argc, argv,
-                           "Finds how narrow a program's numbers can be\n");
-  return failed(sweeper.onEveryRank([&] { return sweeper.run(); }));
+  return failed(sweeper.parseCommandLine(
+             argc, argv, "Finds how narrow a program's numbers can be\n")) ||
+         failed(sweeper.onEveryRank([&] { return sweeper.run(); }));
 }

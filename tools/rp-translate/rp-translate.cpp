@@ -1,11 +1,15 @@
-#include "../common/Driver.h"
+// rp-translate: between `rp`, StableHLO and HLO.
 
-#include "Execution/Files.h"
+#include "../common/Flags.h"
+
 #include "mlir/Tools/mlir-translate/MlirTranslateMain.h"
 #include "mlir/Tools/mlir-translate/Translation.h"
+#include "rp/Arrays/Files.h"
+#include "rp/Support/Diagnostics.h"
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/WithColor.h"
 
+using namespace mlir;
 using namespace rp;
 
 namespace {
@@ -52,12 +56,21 @@ llvm::Expected<LogicalResult> translate(ArrayRef<char *> given) {
 } // namespace
 
 int main(int argc, char **argv) {
-  PrecisionModelFlag model(llvm::cl::getGeneralCategory());
-  auto importing = [&](auto import) {
-    return [&model, import](const std::shared_ptr<llvm::SourceMgr> &source,
-                            MLIRContext *context) {
-      context->printOpOnDiagnostic(false);
-      return OwningOpRef<Operation *>(import(*source, context, model));
+  Flags flags(OptionInfo::Import, llvm::cl::getGeneralCategory());
+  using Importer = OwningOpRef<ModuleOp> (*)(llvm::SourceMgr &, MLIRContext *,
+                                             PrecisionModel);
+  auto read = [&](Importer import, llvm::SourceMgr &source,
+                  MLIRContext *context) -> OwningOpRef<ModuleOp> {
+    context->printOpOnDiagnostic(false);
+    Settings settings;
+    if (failed(report(context, flags.read().moveInto(settings))))
+      return nullptr;
+    return import(source, context, settings.precisionModel);
+  };
+  auto importing = [&](Importer import) {
+    return [&read, import](const std::shared_ptr<llvm::SourceMgr> &source,
+                           MLIRContext *context) {
+      return OwningOpRef<Operation *>(read(import, *source, context));
     };
   };
   TranslateToMLIRRegistration fromStableHLO(
@@ -68,8 +81,7 @@ int main(int argc, char **argv) {
       "export-stablehlo", "rp to StableHLO text",
       [&](const std::shared_ptr<llvm::SourceMgr> &source, raw_ostream &os,
           MLIRContext *context) {
-        context->printOpOnDiagnostic(false);
-        OwningOpRef<ModuleOp> module = importProgram(*source, context, model);
+        OwningOpRef<ModuleOp> module = read(importProgram, *source, context);
         return module ? exportStableHLO(*module, os) : failure();
       });
   llvm::Expected<LogicalResult> result = translate({argv, argv + argc});

@@ -1,11 +1,13 @@
+// The ops of the `lrp` dialect.
+
 #ifndef RP_DIALECT_LRP_LRPOPS_H
 #define RP_DIALECT_LRP_LRPOPS_H
 
-#include "Dialect/RP/RPOps.h"
+#include "rp/Dialect/RP/RPOps.h"
 
 namespace rp::lrp {
 
-using Effects = SmallVectorImpl<MemoryEffects::EffectInstance>;
+using Effects = SmallVectorImpl<mlir::MemoryEffects::EffectInstance>;
 void getTwinEffects(Operation *op, Effects &effects);
 LogicalResult verifyTwin(Operation *op);
 /// How many values the op's first region returns.
@@ -13,10 +15,10 @@ unsigned countReturned(Operation *op);
 
 } // namespace rp::lrp
 
-#include "Dialect/LRP/LRPDialect.h.inc"
-#include "Dialect/LRP/LRPInterfaces.h.inc"
+#include "rp/Dialect/LRP/LRPDialect.h.inc"
+#include "rp/Dialect/LRP/LRPInterfaces.h.inc"
 #define GET_OP_CLASSES
-#include "Dialect/LRP/LRPOps.h.inc"
+#include "rp/Dialect/LRP/LRPOps.h.inc"
 
 namespace rp::lrp {
 
@@ -24,9 +26,14 @@ namespace rp::lrp {
 constexpr StringLiteral paramAttrName = "lrp.param";
 constexpr StringLiteral outputAttrName = "lrp.output";
 constexpr StringLiteral arenaAttrName = "lrp.arena";
+constexpr StringLiteral roleAttrNames[] = {paramAttrName, outputAttrName,
+                                           arenaAttrName};
 
 /// Temporaries lie at multiples of this many bytes within the arena.
 constexpr int64_t bufferAlignment = 64;
+
+/// The op lies, at any depth, in a region that becomes part of a kernel.
+bool isInKernel(Operation *op);
 
 /// Builds the twin of the `rp` op, and moves the op's regions into it.
 TwinOp createTwin(OpBuilder &builder, Operation *op, ValueRange inputs,

@@ -1,3 +1,5 @@
+// The `lrp` dialect: a twin for each `rp` op, and control flow on buffers.
+
 #ifndef RP_DIALECT_LRP_LRPOPS_TD
 #define RP_DIALECT_LRP_LRPOPS_TD
 
@@ -8,18 +10,30 @@ def LRP_Dialect : Dialect {
   let cppNamespace = "::rp::lrp";
   let summary = "The `rp` ops on buffers";
   let description = [{
-    Each `rp` op has a twin here with the same name, attributes and regions. A
-    twin takes its outputs as trailing memref operands and returns nothing. Its
-    regions keep their tensor-level `rp` ops. It is valid when the `rp` op on
-    tensors of the same shapes is.
+    Each `rp` op but `while`, `if`, `case` and `return` has a twin here, which
+    follows from it by these rules:
+
+    - It has the same name, attributes and regions. The regions keep their `rp`
+      ops on tensors, and use no value from outside.
+    - Its operands are the op's operands and then its results, as row-major
+      memrefs of static shape. It returns nothing.
+    - It reads the first kind and writes the second.
+    - It is valid when the `rp` op on tensors of the same shapes is, and gives
+      that op's values, once `--rp-split-sums` has fixed the stages of long sums.
+    - It is written as `lrp.NAME(buffers) {attributes} regions : types`.
 
     ```mlir
-    lrp.add(%a, %b, %sum) : memref<8xf32>, memref<8xf32>, memref<8xf32>
+    func.func @sum(%a: memref<8xf32>, %b: memref<8xf32>, %sum: memref<8xf32>) {
+      lrp.add(%a, %b, %sum) : memref<8xf32>, memref<8xf32>, memref<8xf32>
+      return
+    }
     ```
 
     A function's arguments say what they are: `lrp.param = N` is parameter N,
     which is only read, `lrp.output = N` is result N, and `lrp.arena` holds the
     temporaries.
+
+    The ops below are the dialect's own.
   }];
   let dependentDialects = ["::rp::RPDialect", "::mlir::memref::MemRefDialect"];
 }
@@ -61,6 +75,16 @@ foreach op = !instances<RP_Op>() in
 
 def LRP_TerminatorOp : Op<LRP_Dialect, "terminator", [Pure, Terminator]> {
   let summary = "Ends a region of `lrp` ops";
+  let description = [{
+    It gives nothing, since results lie in buffers. A region may leave it out.
+
+    ```mlir
+    func.func @nothing(%p: memref<i1>) {
+      lrp.if(%p) { lrp.terminator }, { lrp.terminator } : memref<i1>
+      return
+    }
+    ```
+  }];
   let assemblyFormat = "attr-dict";
 }
 
@@ -74,15 +98,57 @@ class LRP_FlowOp<string mnemonic, string text, Type selector>
 
 def LRP_WhileOp : LRP_FlowOp<"while",
     "Runs `cond`, which writes the selector, then `body` while that is true", I1> {
-  let description = "The loop's state lives in buffers that `body` updates in place.";
+  let description = [{
+    The loop's state lives in buffers that `body` updates in place.
+
+    ```mlir
+    func.func @double(%n: memref<i32>, %limit: memref<i32>, %more: memref<i1>) {
+      lrp.while(%more) {
+        lrp.compare(%n, %limit, %more) {comparison_direction = #rp<comparison_direction LT>}
+            : memref<i32>, memref<i32>, memref<i1>
+      }, {
+        lrp.add(%n, %n, %n) : memref<i32>, memref<i32>, memref<i32>
+      } : memref<i1>
+      return
+    }
+    ```
+  }];
   let regions = (region SizedRegion<1>:$cond, SizedRegion<1>:$body);
 }
 
 def LRP_IfOp : LRP_FlowOp<"if", "Runs one of two regions", I1> {
+  let description = [{
+    Both regions leave their results in the same buffers.
+
+    ```mlir
+    func.func @flip(%p: memref<i1>, %x: memref<8xf32>, %y: memref<8xf32>) {
+      lrp.if(%p) {
+        lrp.negate(%x, %y) : memref<8xf32>, memref<8xf32>
+      }, {
+        lrp.copy(%x, %y) : memref<8xf32>, memref<8xf32>
+      } : memref<i1>
+      return
+    }
+    ```
+  }];
   let regions = (region SizedRegion<1>:$true_branch, SizedRegion<1>:$false_branch);
 }
 
 def LRP_CaseOp : LRP_FlowOp<"case", "Runs the region at an index; out of range, the last", I32> {
+  let description = [{
+    All regions leave their results in the same buffers.
+
+    ```mlir
+    func.func @pick(%i: memref<i32>, %x: memref<8xf32>, %y: memref<8xf32>) {
+      lrp.case(%i) {
+        lrp.sine(%x, %y) : memref<8xf32>, memref<8xf32>
+      }, {
+        lrp.cosine(%x, %y) : memref<8xf32>, memref<8xf32>
+      } : memref<i32>
+      return
+    }
+    ```
+  }];
   let regions = (region SizedRegion<1>:$first, VariadicRegion<SizedRegion<1>>:$others);
 }
 

@@ -1,7 +1,9 @@
+// Helpers for passes that build and rearrange `rp` ops.
+
 #ifndef RP_DIALECT_RP_BUILDING_H
 #define RP_DIALECT_RP_BUILDING_H
 
-#include "Dialect/RP/RPOps.h"
+#include "rp/Dialect/RP/RPOps.h"
 
 #include <complex>
 

@@ -1,7 +1,9 @@
+// The groups of replicas that collectives take.
+
 #ifndef RP_DIALECT_RP_COLLECTIVES_H
 #define RP_DIALECT_RP_COLLECTIVES_H
 
-#include "Dialect/RP/RPOps.h"
+#include "rp/Dialect/RP/RPOps.h"
 
 namespace rp {
 
@@ -16,7 +18,7 @@ Groups decodeGroups(DenseIntElementsAttr table);
 
 /// The op's result depends on the replica that runs it, or on the others.
 inline bool isCollective(Operation *op) {
-  return isa<AllReduceOp, AllGatherOp, ReplicaIdOp>(op);
+  return op->hasTrait<trait::Collective>();
 }
 inline bool hasCollectives(Operation *root) {
   return root

@@ -2,20 +2,17 @@
 
 defvar RP_PrecisionAttributes = (ins OptionalAttr<RP_PrecisionConfig>:$precision_config,
                                      OptionalAttr<RP_DotAlgorithm>:$algorithm,
-                                     OptionalAttr<StrAttr>:$accumulate,
+                                     OptionalAttr<RP_Format>:$accumulate,
                                      OptionalAttr<I64Attr>:$seed,
                                      OptionalAttr<I64Attr>:$site);
 
 // The operands decide the result's shape; its element type is free, and that of
 // `lhs` unless a builder is told otherwise.
 class RP_ContractionOp<string mnemonic, string text, dag own>
-    : RP_Op<mnemonic, text, [RP_MayBeStochastic, RP_Inferred]> {
-  let description = [{
-    `precision_config` and `algorithm` split f32 operands into narrower pieces.
-    `accumulate` names a format that the running sum is rounded to after every
-    product; a stochastic one draws its bits as `rp.round` does.
-  }];
-  let tensors = (ins RP_Tensor:$lhs, RP_Tensor:$rhs, Optional<RP_IntTensor>:$run_count);
+    : RP_Op<mnemonic, text,
+            [DeclareOpInterfaceMethods<RP_ContractionInterface>, RP_MayBeStochastic, RP_Inferred]> {
+  let tensors = (ins RP_DynamicTensor:$lhs, RP_DynamicTensor:$rhs, Optional<RP_IntTensor>:$run_count);
+  let results = (outs RP_DynamicTensor:$result);
   let attributes = !con(own, RP_PrecisionAttributes);
   let extraClassDeclaration = [{
     static bool isCompatibleReturnTypes(::mlir::TypeRange l, ::mlir::TypeRange r) {
@@ -32,6 +29,17 @@ defvar RP_DotTail = [{
 def RP_DotGeneralOp : RP_ContractionOp<"dot_general",
     "Product over any batch and contracting dimensions",
     (ins RP_DotDimensions:$dot_dimension_numbers)> {
+  let description = [{
+    The result has the batch dimensions, then the other ones of `lhs`, then those
+    of `rhs`. Precision is as for `rp.dot`.
+
+    ```mlir
+    %a = rp.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : tensor<2x2xf32>
+    %r = rp.dot_general %a, %a, batching_dims = [0] x [0], contracting_dims = [1] x [1]
+        : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2xf32>
+    // %r = dense<[5.0, 25.0]> : tensor<2xf32>
+    ```
+  }];
   let assemblyFormat = !strconcat("$lhs `,` $rhs `,` custom<DotDimensions>($dot_dimension_numbers)", RP_DotTail);
   let builders = [OpBuilder<(ins "::mlir::Value":$lhs, "::mlir::Value":$rhs,
                                  "DotDimensionsAttr":$dimensions), [{
@@ -40,6 +48,20 @@ def RP_DotGeneralOp : RP_ContractionOp<"dot_general",
 }
 
 def RP_DotOp : RP_ContractionOp<"dot", "Product of vectors and matrices", (ins)> {
+  let description = [{
+    Sums over the last dimension of `lhs` and the first of `rhs`, in f32 at least,
+    and rounds once to the result's type. `precision` and `algorithm` split f32
+    operands into narrower pieces. `accumulate` is a format that the running sum
+    is rounded to after every product; a stochastic one draws its bits as
+    `rp.round` does. docs/precision.md has the rules.
+
+    ```mlir
+    %x = rp.constant dense<[257.0, 1.0]> : tensor<2xf32>
+    %y = rp.constant dense<[1.0, 2.0]> : tensor<2xf32>
+    %r = rp.dot %x, %y, precision = [DEFAULT, DEFAULT] : (tensor<2xf32>, tensor<2xf32>) -> tensor<f32>
+    // %r = dense<258.0> : tensor<f32>
+    ```
+  }];
   let assemblyFormat = !strconcat("$lhs `,` $rhs", RP_DotTail);
 }
 
@@ -53,6 +75,19 @@ def RP_ConvolutionOp : RP_ContractionOp<"convolution",
          RP_ConvDimensions:$dimension_numbers,
          DefaultValuedAttr<I64Attr, "1">:$feature_group_count,
          DefaultValuedAttr<I64Attr, "1">:$batch_group_count)> {
+  let description = [{
+    `dim_numbers` gives the layouts: `b` is the batch, `f` the features, `i` and
+    `o` the kernel's input and output features, and numbers the spatial
+    dimensions. Precision is as for `rp.dot`.
+
+    ```mlir
+    %x = rp.constant dense<[[[1.0, 2.0, 3.0]]]> : tensor<1x1x3xf32>
+    %w = rp.constant dense<[[[1.0, 10.0]]]> : tensor<1x1x2xf32>
+    %r = rp.convolution(%x, %w) dim_numbers = [b, f, 0]x[o, i, 0]->[b, f, 0], window = {pad = [[1, 0]]}
+        : (tensor<1x1x3xf32>, tensor<1x1x2xf32>) -> tensor<1x1x3xf32>
+    // %r = dense<[[[10.0, 21.0, 32.0]]]> : tensor<1x1x3xf32>
+    ```
+  }];
   let assemblyFormat = [{
     `(` operands `)` `dim_numbers` `=` custom<ConvDimensions>($dimension_numbers) `,`
     `window` `=` `{` custom<ConvWindow>($window_strides, $padding, $lhs_dilation,
@@ -73,7 +108,7 @@ def RP_DoubleAttr : FloatAttrBase<F64, "64-bit float attribute"> {
 }
 
 def RP_GemmBiasOp : RP_Op<"gemm_bias", "alpha * dot(lhs, rhs) + beta * bias",
-    [RP_MayBeStochastic, RP_Inferred]> {
+    [RP_MayBeStochastic, RP_Native, RP_Inferred]> {
   let description = [{
     Has the bits of the separate ops: the dot, both products and the sum each
     round. A factor of 1 is not applied. `bias` has the result's shape, or its
@@ -83,6 +118,14 @@ def RP_GemmBiasOp : RP_Op<"gemm_bias", "alpha * dot(lhs, rhs) + beta * bias",
     result, and `batch_size`, unless it is 0, must be the number of matrix
     products. `algorithm` is a dot's, or an integer: the number of a library's
     kernel, which is kept and changes no value.
+
+    ```mlir
+    %a = rp.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : tensor<2x2xf32>
+    %bias = rp.constant dense<[1.0, 0.0]> : tensor<2xf32>
+    %r = rp.gemm_bias %a, %a, %bias, contracting_dims = [1] x [0] {alpha = 2.0, beta = 1.0}
+        : (tensor<2x2xf32>, tensor<2x2xf32>, tensor<2xf32>) -> tensor<2x2xf32>
+    // %r = dense<[[15.0, 20.0], [31.0, 44.0]]> : tensor<2x2xf32>
+    ```
   }];
   let tensors = (ins RP_InexactTensor:$lhs, RP_InexactTensor:$rhs, RP_InexactTensor:$bias);
   let attributes = !con(

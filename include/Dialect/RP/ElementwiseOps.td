@@ -1,7 +1,14 @@
 // The ops that work on one element at a time.
 
-class RP_PointwiseOp<string mnemonic, string text, list<Trait> traits>
-    : RP_Op<mnemonic, text, !listconcat([Pure, RP_Pointwise], traits)>;
+class RP_PointwiseOp<string mnemonic, string text, list<Trait> traits, code declarations = "">
+    : RP_Op<mnemonic, text, !listconcat([Pure, RP_Pointwise], traits)> {
+  let results = (outs RP_DynamicTensor:$result);
+  let extraClassDeclaration = declarations # [{
+    static bool isCompatibleReturnTypes(::mlir::TypeRange l, ::mlir::TypeRange r) {
+      return ::rp::areCompatible(l, r);
+    }
+  }];
+}
 
 class RP_SimpleOp<string mnemonic, string text, dag operands, list<Trait> traits>
     : RP_PointwiseOp<mnemonic, text, traits> {
@@ -18,182 +25,296 @@ class RP_SimpleOp<string mnemonic, string text, dag operands, list<Trait> traits
   }];
 }
 
-class RP_Unary<string mnemonic, Type type, string text,
-               list<Trait> traits = [SameOperandsAndResultType]>
-    : RP_SimpleOp<mnemonic, text, (ins type:$operand), traits>;
-class RP_Binary<string mnemonic, Type type, string text,
-                list<Trait> traits = [SameOperandsAndResultType]>
-    : RP_SimpleOp<mnemonic, text, (ins type:$lhs, type:$rhs), traits>;
+// Two elements of each operand and of the result, for an op's example.
+class RP_Sample<list<string> operands, string result, string element = "f32",
+                string resultElement = element> {
+  defvar type = "tensor<2x" # element # ">";
+  defvar resultType = "tensor<2x" # resultElement # ">";
+  defvar names = !foreach(i, !range(operands), ["%x", "%y", "%z"][i]);
+  string before = !interleave(!foreach(i, !range(operands),
+      names[i] # " = rp.constant dense<[" # operands[i] # "]> : " # type # "\n"), "");
+  string after = !interleave(names, ", ") # " : " #
+      !if(!eq(type, resultType), type,
+          "(" # !interleave(!listsplat(type, !size(operands)), ", ") # ") -> " # resultType) #
+      "\n// %r = dense<[" # result # "]> : " # resultType;
+}
 
-def RP_AbsOp : RP_Unary<"abs", RP_NumberTensor, "Magnitude", [RP_Inferred]>;
-def RP_AcosOp : RP_Unary<"acos", RP_InexactTensor, "Inverse cosine">;
-def RP_AcoshOp : RP_Unary<"acosh", RP_InexactTensor, "Inverse hyperbolic cosine">;
-def RP_AsinOp : RP_Unary<"asin", RP_InexactTensor, "Inverse sine">;
-def RP_AsinhOp : RP_Unary<"asinh", RP_InexactTensor, "Inverse hyperbolic sine">;
-def RP_AtanOp : RP_Unary<"atan", RP_InexactTensor, "Inverse tangent">;
-def RP_AtanhOp : RP_Unary<"atanh", RP_InexactTensor, "Inverse hyperbolic tangent">;
-def RP_CbrtOp : RP_Unary<"cbrt", RP_InexactTensor, "Cube root">;
-def RP_CeilOp : RP_Unary<"ceil", RP_FloatTensor, "Nearest whole number above">;
-def RP_ClzOp : RP_Unary<"count_leading_zeros", RP_IntTensor, "Zero bits above the top one">;
-def RP_CopyOp : RP_Unary<"copy", RP_Tensor, "The operand, unchanged">;
-def RP_CoshOp : RP_Unary<"cosh", RP_InexactTensor, "Hyperbolic cosine">;
-def RP_CosineOp : RP_Unary<"cosine", RP_InexactTensor, "Cosine">;
-def RP_ErfOp : RP_Unary<"erf", RP_FloatTensor, "Error function">;
-def RP_ErfcOp : RP_Unary<"erfc", RP_FloatTensor, "1 - erf(x)">;
-def RP_ErfInvOp : RP_Unary<"erf_inv", RP_FloatTensor, "Inverse of erf">;
-def RP_ExpOp : RP_Unary<"exponential", RP_InexactTensor, "e^x">;
-def RP_Exp2Op : RP_Unary<"exp2", RP_InexactTensor, "2^x">;
-def RP_Expm1Op : RP_Unary<"exponential_minus_one", RP_InexactTensor, "e^x - 1">;
-def RP_FloorOp : RP_Unary<"floor", RP_FloatTensor, "Nearest whole number below">;
-def RP_ImagOp : RP_Unary<"imag", RP_InexactTensor, "Imaginary part", [RP_Inferred]>;
-def RP_IsFiniteOp : RP_Unary<"is_finite", RP_FloatTensor, "Neither infinite nor NaN", [RP_Inferred]>;
-def RP_LogOp : RP_Unary<"log", RP_InexactTensor, "Natural logarithm">;
-def RP_Log2Op : RP_Unary<"log2", RP_InexactTensor, "Logarithm to base 2">;
-def RP_Log1pOp : RP_Unary<"log_plus_one", RP_InexactTensor, "log(1 + x)">;
-def RP_LogisticOp : RP_Unary<"logistic", RP_InexactTensor, "1 / (1 + e^-x)">;
-def RP_NegateOp : RP_Unary<"negate", RP_NumberTensor, "Negation">;
-def RP_NotOp : RP_Unary<"not", RP_BitsTensor, "Bitwise complement">;
-def RP_PopcntOp : RP_Unary<"popcnt", RP_IntTensor, "Number of one bits">;
-def RP_RealOp : RP_Unary<"real", RP_InexactTensor, "Real part", [RP_Inferred]>;
-def RP_RoundAwayOp : RP_Unary<"round_nearest_afz", RP_FloatTensor, "Nearest whole number, ties away from zero">;
-def RP_RoundEvenOp : RP_Unary<"round_nearest_even", RP_FloatTensor, "Nearest whole number, ties to even">;
-def RP_RsqrtOp : RP_Unary<"rsqrt", RP_InexactTensor, "1 / sqrt(x)">;
-def RP_SignOp : RP_Unary<"sign", RP_NumberTensor, "x / |x|; zeros and NaN stay">;
-def RP_SineOp : RP_Unary<"sine", RP_InexactTensor, "Sine">;
-def RP_SinhOp : RP_Unary<"sinh", RP_InexactTensor, "Hyperbolic sine">;
-def RP_SqrtOp : RP_Unary<"sqrt", RP_InexactTensor, "Square root">;
-def RP_SquareOp : RP_Unary<"square", RP_NumberTensor, "x * x">;
-def RP_TanOp : RP_Unary<"tan", RP_InexactTensor, "Tangent">;
-def RP_TanhOp : RP_Unary<"tanh", RP_InexactTensor, "Hyperbolic tangent">;
+// The result has the operands' type, unless a trait says how else to find it.
+class RP_MappingOp<string mnemonic, string text, dag operands, string details,
+                   RP_Sample sample, list<Trait> traits>
+    : RP_SimpleOp<mnemonic, text, operands, !listconcat([Elementwise], traits,
+        !if(!empty(!filter(t, traits, !or(!eq(t, RP_Inferred), !eq(t, SameOperandsAndResultShape)))),
+            [SameOperandsAndResultType], []<Trait>))> {
+  let description = details # "\n\n```mlir\n" # sample.before # "%r = rp." # mnemonic # " " #
+                    sample.after # "\n```";
+}
 
-def RP_AddOp : RP_Binary<"add", RP_Tensor, "Sum; on i1, or">;
-def RP_AndOp : RP_Binary<"and", RP_BitsTensor, "Bitwise and">;
-def RP_Atan2Op : RP_Binary<"atan2", RP_InexactTensor, "Angle of the point (rhs, lhs)">;
-def RP_ComplexOp : RP_Binary<"complex", RP_TensorOf<[F32, F64]>, "lhs + i * rhs", [SameTypeOperands, RP_Inferred]>;
-def RP_DivideOp : RP_Binary<"divide", RP_NumberTensor, "Quotient; an integer over 0 is all ones">;
-def RP_MaximumOp : RP_Binary<"maximum", RP_Tensor, "The larger one; NaN wins">;
-def RP_MinimumOp : RP_Binary<"minimum", RP_Tensor, "The smaller one; NaN wins">;
-def RP_MulhiOp : RP_Binary<"mulhi", RP_IntTensor, "The high half of the full product">;
-def RP_MultiplyOp : RP_Binary<"multiply", RP_Tensor, "Product; on i1, and">;
-def RP_NextAfterOp : RP_Binary<"next_after", RP_FloatTensor, "The value after lhs on the way to rhs">;
-def RP_OrOp : RP_Binary<"or", RP_BitsTensor, "Bitwise or">;
-def RP_PowerOp : RP_Binary<"power", RP_NumberTensor, "lhs to the power of rhs">;
-def RP_RemainderOp : RP_Binary<"remainder", RP_TensorOf<[RP_Int, RP_Float]>, "Remainder with the sign of lhs">;
-def RP_ShiftLeftOp : RP_Binary<"shift_left", RP_IntTensor, "Shift toward the top bit">;
-def RP_ShiftRightArithmeticOp : RP_Binary<"shift_right_arithmetic", RP_IntTensor, "Shift that repeats the top bit">;
-def RP_ShiftRightLogicalOp : RP_Binary<"shift_right_logical", RP_IntTensor, "Shift that brings in zeros">;
-def RP_SubtractOp : RP_Binary<"subtract", RP_NumberTensor, "Difference">;
-def RP_XorOp : RP_Binary<"xor", RP_BitsTensor, "Bitwise exclusive or">;
+class RP_Unary<string mnemonic, list<Type> elements, string text, string details,
+               RP_Sample sample, list<Trait> traits = []>
+    : RP_MappingOp<mnemonic, text, (ins RP_DynamicOf<elements>:$operand), details, sample, traits>;
 
-def RP_FmaOp : RP_SimpleOp<"fma", "a * b + c, with a single rounding",
-    (ins RP_FloatTensor:$a, RP_FloatTensor:$b, RP_FloatTensor:$c), [SameOperandsAndResultType]>;
-def RP_SelectOp : RP_SimpleOp<"select", "on_true where pred holds, else on_false",
-    (ins RP_BoolTensor:$pred, RP_Tensor:$on_true, RP_Tensor:$on_false), [RP_Inferred]>;
-def RP_ClampOp : RP_SimpleOp<"clamp", "minimum(maximum(operand, min), max)",
-    (ins RP_Tensor:$min, RP_Tensor:$operand, RP_Tensor:$max), [RP_Inferred]>;
+class RP_Binary<string mnemonic, list<Type> elements, string text, string details,
+                RP_Sample sample, list<Trait> traits = []>
+    : RP_MappingOp<mnemonic, text, (ins RP_DynamicOf<elements>:$lhs, RP_DynamicOf<elements>:$rhs),
+                   details, sample, traits>;
 
-def RP_ConvertOp : RP_Unary<"convert", RP_Tensor, "Conversion with a single rounding",
-                            [SameOperandsAndResultShape]> {
+def RP_AbsOp : RP_Unary<"abs", RP_Number, "Magnitude",
+    "The magnitude of a complex number is real. The most negative integer stays as it is.",
+    RP_Sample<["-1.5, 2.0"], "1.5, 2.0">, [RP_Cheap, RP_Inferred]>;
+def RP_AcosOp : RP_Unary<"acos", RP_Inexact, "Inverse cosine",
+    "In radians, from 0 to pi. A real operand beyond 1 in magnitude gives NaN.",
+    RP_Sample<["1.0, 0.0"], "0.0, 1.5708">, [RP_Transcendental, RP_Chlo]>;
+def RP_AcoshOp : RP_Unary<"acosh", RP_Inexact, "Inverse hyperbolic cosine",
+    "A real operand below 1 gives NaN.",
+    RP_Sample<["1.0, 2.0"], "0.0, 1.317">, [RP_Transcendental, RP_Chlo]>;
+def RP_AsinOp : RP_Unary<"asin", RP_Inexact, "Inverse sine",
+    "In radians, from -pi/2 to pi/2. A real operand beyond 1 in magnitude gives NaN.",
+    RP_Sample<["0.5, -1.0"], "0.5236, -1.5708">, [RP_Transcendental, RP_Chlo]>;
+def RP_AsinhOp : RP_Unary<"asinh", RP_Inexact, "Inverse hyperbolic sine",
+    "It is finite for every finite operand.",
+    RP_Sample<["0.0, 1.0"], "0.0, 0.8814">, [RP_Transcendental, RP_Chlo]>;
+def RP_AtanOp : RP_Unary<"atan", RP_Inexact, "Inverse tangent",
+    "In radians, from -pi/2 to pi/2.",
+    RP_Sample<["0.0, 1.0"], "0.0, 0.7854">, [RP_Transcendental, RP_Chlo]>;
+def RP_AtanhOp : RP_Unary<"atanh", RP_Inexact, "Inverse hyperbolic tangent",
+    "1 and -1 give infinities, and a real operand beyond them NaN.",
+    RP_Sample<["0.0, 0.5"], "0.0, 0.5493">, [RP_Transcendental, RP_Chlo]>;
+def RP_CbrtOp : RP_Unary<"cbrt", RP_Inexact, "Cube root",
+    "A real root has the operand's sign. A complex one is the principal root.",
+    RP_Sample<["-8.0, 27.0"], "-2.0, 3.0">, [RP_Transcendental]>;
+def RP_CeilOp : RP_Unary<"ceil", [RP_Float], "Nearest whole number above",
+    "The result is a float, with the operand's sign.",
+    RP_Sample<["-1.5, 1.25"], "-1.0, 2.0">>;
+def RP_ClzOp : RP_Unary<"count_leading_zeros", [RP_Int], "Zero bits above the top one",
+    "Zero gives the type's width.",
+    RP_Sample<["1, 0"], "31, 32", "i32">>;
+def RP_CopyOp : RP_Unary<"copy", RP_Any, "The operand, unchanged",
+    "HLO has it, and its twin copies a buffer. On tensors, `--canonicalize` drops it.",
+    RP_Sample<["1.0, 2.0"], "1.0, 2.0">, [RP_MovesOnly, RP_Native]> {
+  let hasCanonicalizeMethod = 1;
+}
+def RP_CoshOp : RP_Unary<"cosh", RP_Inexact, "Hyperbolic cosine",
+    "It overflows only where the exact result does.",
+    RP_Sample<["0.0, 1.0"], "1.0, 1.5431">, [RP_Transcendental, RP_Chlo]>;
+def RP_CosineOp : RP_Unary<"cosine", RP_Inexact, "Cosine",
+    "The operand is in radians, and may be of any size.",
+    RP_Sample<["0.0, 1.0"], "1.0, 0.5403">, [RP_Transcendental]>;
+def RP_ErfOp : RP_Unary<"erf", [RP_Float], "Error function",
+    "The integral of 2 e^(-t^2) / sqrt(pi), from 0 to the operand.",
+    RP_Sample<["0.0, 1.0"], "0.0, 0.8427">, [RP_Transcendental, RP_Chlo]>;
+def RP_ErfcOp : RP_Unary<"erfc", [RP_Float], "1 - erf(x)",
+    "It stays accurate where `erf` is close to 1.",
+    RP_Sample<["0.0, 1.0"], "1.0, 0.1573">, [RP_Transcendental, RP_Chlo]>;
+def RP_ErfInvOp : RP_Unary<"erf_inv", [RP_Float], "Inverse of erf",
+    "1 and -1 give infinities, and an operand beyond them NaN.",
+    RP_Sample<["0.0, 0.5"], "0.0, 0.4769">, [RP_Transcendental, RP_Chlo]>;
+def RP_ExpOp : RP_Unary<"exponential", RP_Inexact, "e^x",
+    "A result below the normal range is subnormal, not zero.",
+    RP_Sample<["0.0, 1.0"], "1.0, 2.7183">, [RP_Transcendental]>;
+def RP_Exp2Op : RP_Unary<"exp2", RP_Inexact, "2^x",
+    "A whole operand gives an exact power of two.",
+    RP_Sample<["-1.0, 3.0"], "0.5, 8.0">, [RP_Transcendental]>;
+def RP_Expm1Op : RP_Unary<"exponential_minus_one", RP_Inexact, "e^x - 1",
+    "It stays accurate near 0.",
+    RP_Sample<["0.0, 1.0"], "0.0, 1.7183">, [RP_Transcendental]>;
+def RP_FloorOp : RP_Unary<"floor", [RP_Float], "Nearest whole number below",
+    "The result is a float, with the operand's sign.",
+    RP_Sample<["-1.5, 1.25"], "-2.0, 1.0">>;
+def RP_ImagOp : RP_Unary<"imag", RP_Inexact, "Imaginary part",
+    "That of a real number is 0.",
+    RP_Sample<["(1.0, 2.0), (3.0, 4.0)"], "2.0, 4.0", "complex<f32>", "f32">, [RP_Cheap, RP_Inferred]>;
+def RP_IsFiniteOp : RP_Unary<"is_finite", [RP_Float], "Neither infinite nor NaN",
+    "Zeros and subnormals are finite.",
+    RP_Sample<["1.0, 0x7F800000"], "true, false", "f32", "i1">, [RP_Cheap, RP_Inferred]>;
+def RP_LogOp : RP_Unary<"log", RP_Inexact, "Natural logarithm",
+    "Zero gives -inf, and a negative real operand NaN.",
+    RP_Sample<["1.0, 2.0"], "0.0, 0.6931">, [RP_Transcendental]>;
+def RP_Log2Op : RP_Unary<"log2", RP_Inexact, "Logarithm to base 2",
+    "A power of two gives its exact exponent.",
+    RP_Sample<["0.5, 8.0"], "-1.0, 3.0">, [RP_Transcendental]>;
+def RP_Log1pOp : RP_Unary<"log_plus_one", RP_Inexact, "log(1 + x)",
+    "It stays accurate near 0.",
+    RP_Sample<["0.0, 1.0"], "0.0, 0.6931">, [RP_Transcendental]>;
+def RP_LogisticOp : RP_Unary<"logistic", RP_Inexact, "1 / (1 + e^-x)",
+    "The sigmoid, as one op: nothing within it overflows or rounds to a narrow type.",
+    RP_Sample<["0.0, 1.0"], "0.5, 0.7311">, [RP_Transcendental]>;
+def RP_NegateOp : RP_Unary<"negate", RP_Number, "Negation",
+    "Integers wrap. A float type without a negative zero keeps its zero.",
+    RP_Sample<["1.5, -2.0"], "-1.5, 2.0">, [RP_Cheap]>;
+def RP_NotOp : RP_Unary<"not", RP_Bits, "Bitwise complement",
+    "On i1 it is the logical not.",
+    RP_Sample<["0, 5"], "-1, -6", "i32">, [RP_Cheap]>;
+def RP_PopcntOp : RP_Unary<"popcnt", [RP_Int], "Number of one bits",
+    "A negative number counts in two's complement.",
+    RP_Sample<["7, -1"], "3, 32", "i32">>;
+def RP_RealOp : RP_Unary<"real", RP_Inexact, "Real part",
+    "That of a real number is the number.",
+    RP_Sample<["(1.0, 2.0), (3.0, 4.0)"], "1.0, 3.0", "complex<f32>", "f32">, [RP_Cheap, RP_Inferred]>;
+def RP_RoundAwayOp : RP_Unary<"round_nearest_afz", [RP_Float], "Nearest whole number, ties away from zero",
+    "The result is a float. `rp.round` rounds to a format instead.",
+    RP_Sample<["2.5, -0.5"], "3.0, -1.0">>;
+def RP_RoundEvenOp : RP_Unary<"round_nearest_even", [RP_Float], "Nearest whole number, ties to even",
+    "The result is a float. `rp.round` rounds to a format instead.",
+    RP_Sample<["2.5, 3.5"], "2.0, 4.0">>;
+def RP_RsqrtOp : RP_Unary<"rsqrt", RP_Inexact, "1 / sqrt(x)",
+    "It is a square root and a division, never a processor's estimate.",
+    RP_Sample<["4.0, 0.25"], "0.5, 2.0">, [RP_Transcendental]>;
+def RP_SignOp : RP_Unary<"sign", RP_Number, "x / |x|",
+    "Zeros and NaN stay as they are.",
+    RP_Sample<["-3.0, 0.0"], "-1.0, 0.0">>;
+def RP_SineOp : RP_Unary<"sine", RP_Inexact, "Sine",
+    "The operand is in radians, and may be of any size.",
+    RP_Sample<["0.0, 1.0"], "0.0, 0.8415">, [RP_Transcendental]>;
+def RP_SinhOp : RP_Unary<"sinh", RP_Inexact, "Hyperbolic sine",
+    "It overflows only where the exact result does.",
+    RP_Sample<["0.0, 1.0"], "0.0, 1.1752">, [RP_Transcendental, RP_Chlo]>;
+def RP_SqrtOp : RP_Unary<"sqrt", RP_Inexact, "Square root",
+    "A real root is correctly rounded, and that of a negative number is NaN.",
+    RP_Sample<["4.0, 2.0"], "2.0, 1.4142">, [RP_Transcendental]>;
+def RP_SquareOp : RP_Unary<"square", RP_Number, "x * x",
+    "It has the bits of `rp.multiply`.",
+    RP_Sample<["-3.0, 0.5"], "9.0, 0.25">, [RP_Cheap, RP_Chlo]>;
+def RP_TanOp : RP_Unary<"tan", RP_Inexact, "Tangent",
+    "The operand is in radians, and may be of any size.",
+    RP_Sample<["0.0, 1.0"], "0.0, 1.5574">, [RP_Transcendental]>;
+def RP_TanhOp : RP_Unary<"tanh", RP_Inexact, "Hyperbolic tangent",
+    "A large real operand gives exactly 1 or -1.",
+    RP_Sample<["1.0, -20.0"], "0.7616, -1.0">, [RP_Transcendental]>;
+
+def RP_AddOp : RP_Binary<"add", RP_Any, "Sum",
+    "Integers wrap. On i1 it is the logical or.",
+    RP_Sample<["1.0, 256.0", "2.0, 1.0"], "3.0, 256.0", "bf16">, [RP_Cheap]>;
+def RP_AndOp : RP_Binary<"and", RP_Bits, "Bitwise and",
+    "On i1 it is the logical and.",
+    RP_Sample<["12, -1", "10, 5"], "8, 5", "i32">, [RP_Cheap, Commutative]>;
+def RP_Atan2Op : RP_Binary<"atan2", RP_Inexact, "Angle of the point (rhs, lhs)",
+    "In radians, from -pi to pi.",
+    RP_Sample<["1.0, 0.0", "1.0, -1.0"], "0.7854, 3.1416">, [RP_Transcendental]>;
+def RP_ComplexOp : RP_Binary<"complex", [F32, F64], "lhs + i * rhs",
+    "Both parts keep their bits, so an infinite one does not spread.",
+    RP_Sample<["1.0, 3.0", "2.0, 4.0"], "(1.0, 2.0), (3.0, 4.0)", "f32", "complex<f32>">, [SameTypeOperands, RP_Inferred]>;
+def RP_DivideOp : RP_Binary<"divide", RP_Number, "Quotient",
+    "Integers round toward zero, and one over 0 is all ones.",
+    RP_Sample<["-7, 7", "2, 0"], "-3, -1", "i32">>;
+def RP_MaximumOp : RP_Binary<"maximum", RP_Any, "The larger one",
+    "NaN wins, and -0 is below +0. Complex numbers compare as in `rp.compare`.",
+    RP_Sample<["1.0, 5.0", "2.0, 3.0"], "2.0, 5.0">, [RP_Cheap]>;
+def RP_MinimumOp : RP_Binary<"minimum", RP_Any, "The smaller one",
+    "NaN wins, and -0 is below +0. Complex numbers compare as in `rp.compare`.",
+    RP_Sample<["1.0, 5.0", "2.0, 3.0"], "1.0, 3.0">, [RP_Cheap]>;
+def RP_MulhiOp : RP_Binary<"mulhi", [RP_Int], "The high half of the full product",
+    "It is signed or unsigned, as the type is.",
+    RP_Sample<["65536, -1", "65536, 1"], "1, -1", "i32">, [RP_Chlo, Commutative]>;
+def RP_MultiplyOp : RP_Binary<"multiply", RP_Any, "Product",
+    "Integers wrap. On i1 it is the logical and. It is never fused with an addition.",
+    RP_Sample<["1.5, -2.0", "2.0, 4.0"], "3.0, -8.0">, [RP_Cheap]>;
+def RP_NextAfterOp : RP_Binary<"next_after", [RP_Float], "The value after lhs on the way to rhs",
+    "If the two are equal, the result is rhs.",
+    RP_Sample<["1.0, 1.0", "2.0, 0.0"], "1.125, 0.9375", "f8E4M3FN">, [RP_Chlo]>;
+def RP_OrOp : RP_Binary<"or", RP_Bits, "Bitwise or",
+    "On i1 it is the logical or.",
+    RP_Sample<["12, 0", "10, 5"], "14, 5", "i32">, [RP_Cheap, Commutative]>;
+def RP_PowerOp : RP_Binary<"power", RP_Number, "lhs to the power of rhs",
+    "An integer other than 1 and -1 to a negative power is 0.",
+    RP_Sample<["2.0, 9.0", "3.0, 0.5"], "8.0, 3.0">, [RP_Transcendental]>;
+def RP_RemainderOp : RP_Binary<"remainder", [RP_Int, RP_Float], "Remainder with the sign of lhs",
+    "That of floats is exact. An integer over 0 leaves itself.",
+    RP_Sample<["-7, 7", "2, 0"], "-1, 7", "i32">>;
+def RP_ShiftLeftOp : RP_Binary<"shift_left", [RP_Int], "Shift toward the top bit",
+    "A shift by the width or more gives 0.",
+    RP_Sample<["3, 3", "2, 32"], "12, 0", "i32">>;
+def RP_ShiftRightArithmeticOp : RP_Binary<"shift_right_arithmetic", [RP_Int], "Shift that repeats the top bit",
+    "A shift by the width or more leaves copies of that bit.",
+    RP_Sample<["-8, -8", "1, 40"], "-4, -1", "i32">>;
+def RP_ShiftRightLogicalOp : RP_Binary<"shift_right_logical", [RP_Int], "Shift that brings in zeros",
+    "A shift by the width or more gives 0.",
+    RP_Sample<["-1, -1", "28, 32"], "15, 0", "i32">>;
+def RP_SubtractOp : RP_Binary<"subtract", RP_Number, "Difference",
+    "Integers wrap.",
+    RP_Sample<["1.0, 5.0", "2.0, 3.0"], "-1.0, 2.0">, [RP_Cheap]>;
+def RP_XorOp : RP_Binary<"xor", RP_Bits, "Bitwise exclusive or",
+    "On i1 it is true where the two differ.",
+    RP_Sample<["12, 5", "10, 5"], "6, 0", "i32">, [RP_Cheap, Commutative]>;
+
+def RP_FmaOp : RP_MappingOp<"fma", "a * b + c, with a single rounding",
+    (ins RP_DynamicOf<[RP_Float]>:$a, RP_DynamicOf<[RP_Float]>:$b, RP_DynamicOf<[RP_Float]>:$c),
+    "The product is exact, in every float type.",
+    RP_Sample<["17.0, 2.0", "17.0, 3.0", "-288.0, 1.0"], "1.0, 7.0", "bf16">, [RP_Cheap]>;
+
+def RP_ConvertOp : RP_Unary<"convert", RP_Any, "Conversion with a single rounding",
+    "Floats round to nearest even. A float becomes an integer toward zero and saturates, and NaN gives 0.",
+    RP_Sample<["-2.75, 300.0"], "-2, 127", "f32", "i8">, [RP_Cheap, SameOperandsAndResultShape]> {
   let hasFolder = 1;
 }
 
-def RP_BitcastConvertOp : RP_Op<"bitcast_convert", "The same bits as another type", [Pure]> {
+def RP_SelectOp : RP_SimpleOp<"select", "on_true where pred holds, else on_false",
+    (ins RP_DynamicOf<[RP_Bool]>:$pred, RP_DynamicTensor:$on_true, RP_DynamicTensor:$on_false),
+    [RP_Cheap, RP_MovesOnly, RP_Inferred]> {
+  let description = [{
+    A `pred` of rank 0 serves every element.
+
+    ```mlir
+    %p = rp.constant dense<[true, false]> : tensor<2xi1>
+    %x = rp.constant dense<[1.0, 2.0]> : tensor<2xf32>
+    %y = rp.constant dense<[3.0, 4.0]> : tensor<2xf32>
+    %r = rp.select %p, %x, %y : tensor<2xi1>, tensor<2xf32>
+    // %r = dense<[1.0, 4.0]> : tensor<2xf32>
+    ```
+  }];
+}
+
+def RP_ClampOp : RP_SimpleOp<"clamp", "minimum(maximum(operand, min), max)",
+    (ins RP_DynamicTensor:$min, RP_DynamicTensor:$operand, RP_DynamicTensor:$max),
+    [RP_Cheap, RP_Inferred]> {
+  let description = [{
+    A bound of rank 0 serves every element.
+
+    ```mlir
+    %low = rp.constant dense<0.0> : tensor<f32>
+    %high = rp.constant dense<6.0> : tensor<f32>
+    %x = rp.constant dense<[-1.0, 2.0, 9.0]> : tensor<3xf32>
+    %r = rp.clamp %low, %x, %high : (tensor<f32>, tensor<3xf32>, tensor<f32>) -> tensor<3xf32>
+    // %r = dense<[0.0, 2.0, 6.0]> : tensor<3xf32>
+    ```
+  }];
+}
+
+def RP_BitcastConvertOp : RP_Op<"bitcast_convert", "The same bits as another type", [Pure, RP_Cheap]> {
   let description = [{
     Between types of different widths, the narrower side has one more dimension,
-    the last, which runs from the low bits to the high bits.
+    the last, which runs from the low bits to the high bits. The shapes must then
+    be static.
+
+    ```mlir
+    %x = rp.constant dense<1.0> : tensor<f32>
+    %r = rp.bitcast_convert %x : (tensor<f32>) -> tensor<2xui16>
+    // %r = dense<[0, 0x3F80]> : tensor<2xui16>
+    ```
   }];
-  let tensors = (ins RP_Tensor:$operand);
+  let tensors = (ins RP_DynamicTensor:$operand);
+  let results = (outs RP_DynamicTensor:$result);
   let assemblyFormat = "$operand attr-dict `:` custom<SameType>(type($operand), type($result))";
   let hasVerifier = 1;
 }
 
-def RP_CompareOp : RP_PointwiseOp<"compare", "Comparison", [SameTypeOperands, RP_Inferred]> {
+def RP_CompareOp : RP_PointwiseOp<"compare", "Comparison",
+    [RP_Cheap, Elementwise, SameOperandsElementType, RP_Inferred]> {
   let description = [{
     `TOTALORDER` orders floats as -NaN < -inf < -0 < +0 < inf < NaN. Complex
     numbers compare by real part, then by imaginary part.
+
+    ```mlir
+    %x = rp.constant dense<[-0.0, 2.0]> : tensor<2xf32>
+    %y = rp.constant dense<[0.0, 1.0]> : tensor<2xf32>
+    %r = rp.compare LT, %x, %y, TOTALORDER : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xi1>
+    // %r = dense<[true, false]> : tensor<2xi1>
+    ```
   }];
-  let tensors = (ins RP_Tensor:$lhs, RP_Tensor:$rhs);
+  let tensors = (ins RP_DynamicTensor:$lhs, RP_DynamicTensor:$rhs);
   let attributes = (ins RP_DirectionAttr:$comparison_direction,
                         OptionalAttr<RP_OrderingAttr>:$compare_type);
   let assemblyFormat = [{
     $comparison_direction `,` $lhs `,` $rhs (`,` $compare_type^)? attr-dict `:`
     functional-type(operands, results)
   }];
-}
-
-def RP_ReducePrecisionOp : RP_PointwiseOp<"reduce_precision",
-    "Rounding to fewer exponent and mantissa bits", [SameOperandsAndResultType]> {
-  let description = [{
-    Rounds the mantissa to nearest even, then turns what lies outside the
-    exponent's range into an infinity or a zero. NaNs come back unchanged. It
-    equals XLA's op bit for bit.
-
-    ```mlir
-    %y = rp.reduce_precision %x, format = e5m10 : tensor<8xf32>
-    ```
-  }];
-  let tensors = (ins RP_FloatTensor:$operand);
-  let attributes = (ins ConfinedAttr<I32Attr, [IntPositive]>:$exponent_bits,
-                        ConfinedAttr<I32Attr, [IntNonNegative]>:$mantissa_bits);
-  let assemblyFormat = [{
-    $operand `,` `format` `=` custom<Widths>($exponent_bits, $mantissa_bits)
-    attr-dict `:` custom<SameType>(type($operand), type($result))
-  }];
-  let extraClassDeclaration = [{ Format getRoundingFormat(); }];
-  let hasFolder = 1;
-}
-
-def RP_RoundOp : RP_Op<"round", "Rounding to any format, in any mode",
-    [RP_MayBeStochastic, RP_Pointwise, RP_Inferred]> {
-  let description = [{
-    Rounds to a format, spelled as on the command line, and keeps the operand's
-    type. A block format's blocks run along `axis`, by default the last
-    dimension. Without `format`, the first of `parameters` is a scalar format
-    chosen at run time, as `rp.format` or `rp::encodeFormatOperand` gives it.
-
-    Stochastic rounding draws its bits from `seed`, `site`, the element's
-    position and the last of `parameters` if that is a `tensor<i64>`, which
-    counts the times that the op has run. `--rp-seed-roundings` sets all three.
-    Each call of the compiled function draws fresh bits. A rounding that may be
-    stochastic is not pure, so no pass merges it with another or hoists it.
-
-    ```mlir
-    %a = rp.round %x, format = "f8E4M3FN+saturate" : tensor<8xf32>
-    %b = rp.round %x, format = bf16 : tensor<8xf32>
-    %c = rp.round %x (%format : tensor<4x9xi64>) : tensor<8xf32>
-    ```
-  }];
-  let tensors = (ins RP_FloatTensor:$operand, Variadic<RP_IntTensor>:$parameters);
-  let attributes = (ins OptionalAttr<StrAttr>:$format, OptionalAttr<I64Attr>:$axis,
-                        OptionalAttr<I64Attr>:$seed, OptionalAttr<I64Attr>:$site);
-  let assemblyFormat = [{
-    $operand (` ` `(` $parameters^ `:` type($parameters) `)`)?
-    (`,` `format` `=` custom<FormatName>($format)^)? attr-dict `:`
-    custom<SameType>(type($operand), type($result))
-  }];
-  let builders = [OpBuilder<(ins "::mlir::Value":$operand, "const Format &":$format)>];
-  let extraClassDeclaration = [{
-    /// The format, unless it is a run-time operand.
-    std::optional<Format> getStaticFormat();
-    /// The run-time format, or null.
-    ::mlir::Value getFormatOperand();
-    /// The count of earlier runs, or null.
-    ::mlir::Value getRunCount();
-    bool mayBeStochastic();
-  }];
-  let hasFolder = 1;
-}
-
-def RP_FormatOp : RP_Op<"format", "A scalar format as a value", [Pure, RP_Inferred]> {
-  let description = [{
-    Gives the table that `rp.round` takes as a run-time format.
-
-    ```mlir
-    %half = rp.format "f16+stochastic"
-    ```
-  }];
-  let attributes = (ins StrAttr:$format);
-  let assemblyFormat = "custom<FormatName>($format) attr-dict";
-  let extraClassDeclaration = [{ ::mlir::DenseElementsAttr getTable(); }];
-  let hasFolder = 1;
 }

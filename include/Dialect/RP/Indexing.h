@@ -1,7 +1,9 @@
+// The dimension numbers that a gather and a scatter share.
+
 #ifndef RP_DIALECT_RP_INDEXING_H
 #define RP_DIALECT_RP_INDEXING_H
 
-#include "Dialect/RP/RPOps.h"
+#include "rp/Dialect/RP/RPOps.h"
 
 namespace rp {
 
@@ -20,7 +22,7 @@ struct Indexing {
   Dims indexDims() const { return otherDims(rankOf(indices), indexVectorDim); }
   /// The rank of the third tensor.
   int64_t rank() const {
-    return std::ssize(windowDims) + std::ssize(indexDims());
+    return static_cast<int64_t>(windowDims.size() + indexDims().size());
   }
   /// The third tensor's dimensions that match `indexDims`.
   Dims windowNumberDims() const { return otherDims(rank(), windowDims); }

@@ -1,7 +1,9 @@
+// What a contraction's tags, algorithm and accumulator amount to.
+
 #ifndef RP_DIALECT_RP_PRECISION_H
 #define RP_DIALECT_RP_PRECISION_H
 
-#include "Dialect/RP/RPOps.h"
+#include "rp/Dialect/RP/RPOps.h"
 
 namespace rp {
 
@@ -35,6 +37,10 @@ struct PrecisionPlan {
 
 /// Parses a format for a running sum, or says why it cannot be one.
 llvm::Expected<Format> parseAccumulatorFormat(StringRef text);
+
+/// A contraction's `accumulate`, or null.
+FormatAttr getAccumulator(Operation *op);
+void setAccumulator(Operation *op, const Format &format);
 
 /// The names of the attributes that every contraction has.
 constexpr StringLiteral precisionAttrName = "precision_config";

@@ -1,3 +1,5 @@
+// The attributes of `rp` ops.
+
 #ifndef RP_DIALECT_RP_RPATTRIBUTES_TD
 #define RP_DIALECT_RP_RPATTRIBUTES_TD
 
@@ -29,6 +31,33 @@ def RP_PrecisionConfig : TypedArrayAttrBase<RP_PrecisionAttr, "precision tags">;
 class RP_Attr<string name, string attrMnemonic> : AttrDef<RP_Dialect, name> {
   let mnemonic = attrMnemonic;
   let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def RP_FormatAttr : AttrDef<RP_Dialect, "Format"> {
+  let mnemonic = "format";
+  let summary = "A number format, with its rounding mode";
+  let description = [{
+    It is spelled as on the command line, and parsed when it is made. An op also
+    takes the spelling as a plain string in its place.
+
+    ```mlir
+    %x = rp.constant dense<[1.0, 256.0]> : tensor<2xf32>
+    %r = rp.dot %x, %x {accumulate = #rp.format<"bf16+up">} : (tensor<2xf32>, tensor<2xf32>) -> tensor<f32>
+    // %r = dense<66048.0> : tensor<f32>
+    ```
+  }];
+  let parameters = (ins StringRefParameter<"the usual spelling">:$spelling,
+                        AttrParameter<"::rp::Format", "", "const ::rp::Format &">:$value);
+  let builders = [AttrBuilder<(ins "const ::rp::Format &":$format)>];
+  let skipDefaultBuilders = 1;
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+}
+
+def RP_Format : Attr<CPred<"::llvm::isa<::rp::FormatAttrOrName>($_self)">, "a format"> {
+  let storageType = "::rp::FormatAttrOrName";
+  let returnType = "::llvm::StringRef";
+  let constBuilderCall = "::rp::FormatAttrOrName($_builder.getStringAttr($0))";
 }
 
 def RP_Dims : OptionalArrayRefParameter<"int64_t"> {

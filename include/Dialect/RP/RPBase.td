@@ -1,6 +1,9 @@
+// The `rp` dialect, and the classes of its types and ops.
+
 #ifndef RP_DIALECT_RP_RPBASE_TD
 #define RP_DIALECT_RP_RPBASE_TD
 
+include "Dialect/RP/RPInterfaces.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -10,8 +13,14 @@ def RP_Dialect : Dialect {
   let cppNamespace = "::rp";
   let summary = "Tensor ops whose every rounding is kept";
   let description = [{
-    The ops have StableHLO's names, syntax and semantics, on static shapes.
-    `rp.round`, `rp.fusion` and `rp.gemm_bias` are the dialect's own.
+    The ops have StableHLO's names, syntax and semantics. `rp.round`, `rp.format`,
+    `rp.fusion`, `rp.gemm_bias` and `rp.copy` are the dialect's own.
+
+    Elementwise ops, dots and convolutions take dynamic sizes. `rp.reduce_precision`
+    and `rp.round` also take scalars, vectors and unranked tensors. Every other op
+    is on tensors of static shape.
+
+    In each example, a comment gives what a value holds, to 0.001.
   }];
   let useDefaultAttributePrinterParser = 1;
   let hasConstantMaterializer = 1;
@@ -33,13 +42,21 @@ class RP_Limited<Type shaped> : ConfinedType<shaped, [CPred<"::rp::isWithinLimit
 
 class RP_TensorOf<list<Type> elements> : RP_Limited<StaticShapeTensorOf<elements>>;
 
-def RP_Tensor : RP_TensorOf<[RP_Bool, RP_Int, RP_Float, RP_Complex]>;
+class RP_DynamicOf<list<Type> elements> : RP_Limited<RankedTensorOf<elements>>;
+
+defvar RP_Any = [RP_Bool, RP_Int, RP_Float, RP_Complex];
+defvar RP_Bits = [RP_Bool, RP_Int];
+defvar RP_Inexact = [RP_Float, RP_Complex];
+defvar RP_Number = [RP_Int, RP_Float, RP_Complex];
+
+def RP_Tensor : RP_TensorOf<RP_Any>;
 def RP_BoolTensor : RP_TensorOf<[RP_Bool]>;
 def RP_IntTensor : RP_TensorOf<[RP_Int]>;
-def RP_BitsTensor : RP_TensorOf<[RP_Bool, RP_Int]>;
+def RP_BitsTensor : RP_TensorOf<RP_Bits>;
 def RP_FloatTensor : RP_TensorOf<[RP_Float]>;
-def RP_InexactTensor : RP_TensorOf<[RP_Float, RP_Complex]>;
-def RP_NumberTensor : RP_TensorOf<[RP_Int, RP_Float, RP_Complex]>;
+def RP_InexactTensor : RP_TensorOf<RP_Inexact>;
+def RP_NumberTensor : RP_TensorOf<RP_Number>;
+def RP_DynamicTensor : RP_DynamicOf<RP_Any>;
 
 class RP_Trait<string name> : NativeOpTrait<name> { let cppNamespace = "::rp"; }
 
@@ -51,6 +68,8 @@ def RP_Pointwise : RP_Trait<"Pointwise">;
 // Pure, unless the op draws random bits.
 def RP_MayBeStochastic : TraitList<[AlwaysSpeculatable, MemoryEffectsOpInterface,
                                     RP_Trait<"MayBeStochastic">]>;
+
+def RP_ScalarRegions : TraitList<[DeclareOpInterfaceMethods<RP_ScalarRegionInterface>]>;
 
 class RP_PlainOp<string mnemonic, list<Trait> traits = []>
     : Op<RP_Dialect, mnemonic, traits>;

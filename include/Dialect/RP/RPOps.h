@@ -1,58 +1,55 @@
+// The ops of the `rp` dialect.
+
 #ifndef RP_DIALECT_RP_RPOPS_H
 #define RP_DIALECT_RP_RPOPS_H
 
-#include "Dialect/RP/Errors.h"
-#include "Dialect/RP/Tensors.h"
-#include "Formats/Format.h"
-#include "mlir/Bytecode/BytecodeOpInterface.h"
-#include "mlir/IR/Builders.h"
-#include "mlir/IR/OpImplementation.h"
-#include "mlir/IR/TypeUtilities.h"
-#include "mlir/Interfaces/InferTypeOpInterface.h"
-#include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "rp/Dialect/RP/Attributes.h"
+#include "rp/Dialect/RP/Tensors.h"
+#include "rp/Dialect/RP/Traits.h"
+#include "rp/Support/Diagnostics.h"
 
-#include "Dialect/RP/RPDialect.h.inc"
-#include "Dialect/RP/RPEnums.h.inc"
-#define GET_ATTRDEF_CLASSES
-#include "Dialect/RP/RPAttributes.h.inc"
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
 
 namespace rp {
 
-/// Each result element depends on the operands' elements at its own index. An
-/// operand of rank 0 serves every index.
-template <typename Op>
-struct Pointwise : OpTrait::TraitBase<Op, Pointwise> {};
-
-LogicalResult verifyInferred(Operation *op);
-
-/// The op's constraints stand in its `inferReturnTypes`.
-template <typename Op>
-struct Inferred : OpTrait::TraitBase<Op, Inferred> {
-  static LogicalResult verifyTrait(Operation *op) { return verifyInferred(op); }
-};
-
-/// Whether the op is a rounding or a contraction that may draw random bits.
-bool isStochastic(Operation *op);
-
-/// Each run of a stochastic op makes a new value, as an allocation does. So it
-/// is neither merged nor hoisted, yet is dropped if nothing uses it.
-template <typename Op>
-struct MayBeStochastic : OpTrait::TraitBase<Op, MayBeStochastic> {
-  void getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
-    if (Operation *op = this->getOperation(); isStochastic(op))
-      effects.emplace_back(MemoryEffects::Allocate::get(), op->getOpResult(0));
-  }
+/// A dot or a convolution as `batches` products of matrices. A size that is not
+/// known counts as very large.
+struct MatrixSizes {
+  static MatrixSizes of(Operation *op);
+  int64_t batches, rows, columns, depth;
 };
 
 } // namespace rp
 
+#include "rp/Dialect/RP/RPInterfaces.h.inc"
+
 #define GET_OP_CLASSES
-#include "Dialect/RP/RPOps.h.inc"
+#include "rp/Dialect/RP/RPOps.h.inc"
 
 namespace rp {
 
 /// Whether the op is `Pointwise`, or a bitcast between types of one width.
 bool isPointwise(Operation *op);
+
+/// The op only changes which element of its first operand is read.
+inline bool isView(Operation *op) { return isa<ViewOpInterface>(op); }
+
+inline bool isUpdate(Operation *op) { return op->hasTrait<trait::Update>(); }
+
+inline bool isControlFlow(Operation *op) {
+  return op->hasTrait<trait::ControlFlow>();
+}
+
+/// The op is of `rp`, and its regions become part of its kernel.
+bool hasKernelRegions(Operation *op);
+
+/// Whether all operands and results are tensors of static shape.
+bool isStatic(Operation *op);
+/// Refuses an op of `rp` that is not, in the name of `what` needs that.
+LogicalResult requireStatic(Operation *op, StringRef what);
+/// The same for each op within `root`.
+LogicalResult requireAllStatic(Operation *root, StringRef what);
 
 /// Whether each element of `value` is read only to make the element of `root`
 /// at the same row-major position.
@@ -93,7 +90,7 @@ struct WindowDim {
   int64_t baseDilation = 1, windowDilation = 1;
   bool reversed = false;
 
-  /// How many windows fit over `input` elements.
+  /// How many windows fit over `input` elements; dynamic if a size is.
   int64_t count(int64_t input) const;
   /// Whether window `i` is just element `i`.
   bool isTrivial() const {
@@ -119,7 +116,7 @@ std::optional<Cumulation> getCumulation(ReduceWindowOp op);
 /// The dimension numbers of an `rp.dot` or `rp.dot_general`.
 DotDimensionsAttr getDotDimensions(Operation *op);
 inline bool isContraction(Operation *op) {
-  return isa<DotOp, DotGeneralOp, ConvolutionOp>(op);
+  return isa<ContractionOpInterface>(op);
 }
 
 } // namespace rp

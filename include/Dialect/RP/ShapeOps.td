@@ -2,6 +2,14 @@
 
 def RP_ConstantOp : RP_Op<"constant", "A literal tensor",
     [Pure, ConstantLike, AllTypesMatch<["value", "result"]>]> {
+  let description = [{
+    The elements are written out as `dense<...>`. One element alone is repeated.
+
+    ```mlir
+    %r = rp.constant dense<1.5> : tensor<2xbf16>
+    // %r = dense<[1.5, 1.5]> : tensor<2xbf16>
+    ```
+  }];
   let attributes = (ins ElementsAttr:$value);
   let assemblyFormat = "attr-dict $value";
   let hasFolder = 1;
@@ -9,6 +17,14 @@ def RP_ConstantOp : RP_Op<"constant", "A literal tensor",
 }
 
 def RP_IotaOp : RP_Op<"iota", "Each element's index along one dimension", [Pure]> {
+  let description = [{
+    The index is converted to the element type, as by `rp.convert`.
+
+    ```mlir
+    %r = rp.iota dim = 1 : tensor<2x3xi32>
+    // %r = dense<[[0, 1, 2], [0, 1, 2]]> : tensor<2x3xi32>
+    ```
+  }];
   let attributes = (ins I64Attr:$iota_dimension);
   let assemblyFormat = "`dim` `=` $iota_dimension attr-dict `:` type($result)";
   let hasVerifier = 1;
@@ -16,39 +32,91 @@ def RP_IotaOp : RP_Op<"iota", "Each element's index along one dimension", [Pure]
 
 class RP_MovingOp<string mnemonic, string text, string syntax,
                   list<Trait> traits = [RP_Inferred]>
-    : RP_Op<mnemonic, text, !listconcat([Pure], traits)> {
+    : RP_Op<mnemonic, text, !listconcat([Pure, RP_MovesOnly], traits)> {
   let tensors = (ins RP_Tensor:$operand);
   let assemblyFormat = syntax # " attr-dict `:` functional-type(operands, results)";
 }
 
+class RP_View<list<string> overridden = []> : DeclareOpInterfaceMethods<RP_ViewInterface, overridden>;
+
 def RP_BroadcastInDimOp : RP_MovingOp<"broadcast_in_dim",
     "Repeats the operand along new or unit dimensions",
-    "$operand `,` `dims` `=` $broadcast_dimensions", [SameOperandsAndResultElementType]> {
+    "$operand `,` `dims` `=` $broadcast_dimensions", [RP_View<>, SameOperandsAndResultElementType]> {
+  let description = [{
+    `dims` gives the result's dimension for each of the operand's.
+
+    ```mlir
+    %x = rp.constant dense<[1, 2]> : tensor<2xi32>
+    %r = rp.broadcast_in_dim %x, dims = [0] : (tensor<2xi32>) -> tensor<2x3xi32>
+    // %r = dense<[[1, 1, 1], [2, 2, 2]]> : tensor<2x3xi32>
+    ```
+  }];
+  let hasCanonicalizeMethod = 1;
   let attributes = (ins DenseI64ArrayAttr:$broadcast_dimensions);
   let hasVerifier = 1;
   let hasFolder = 1;
 }
 
 def RP_ReshapeOp : RP_MovingOp<"reshape", "The same elements in another shape",
-    "$operand", [SameOperandsAndResultElementType]> {
+    "$operand", [RP_View<>, SameOperandsAndResultElementType]> {
+  let description = [{
+    The elements keep their row-major order.
+
+    ```mlir
+    %x = rp.constant dense<[[1, 2, 3], [4, 5, 6]]> : tensor<2x3xi32>
+    %r = rp.reshape %x : (tensor<2x3xi32>) -> tensor<3x2xi32>
+    // %r = dense<[[1, 2], [3, 4], [5, 6]]> : tensor<3x2xi32>
+    ```
+  }];
   let hasVerifier = 1;
   let hasFolder = 1;
 }
 
 def RP_TransposeOp : RP_MovingOp<"transpose", "Permutes the dimensions",
-    "$operand `,` `dims` `=` $permutation"> {
+    "$operand `,` `dims` `=` $permutation", [RP_View<>, RP_Inferred]> {
+  let description = [{
+    `dims` gives the operand's dimension for each of the result's.
+
+    ```mlir
+    %x = rp.constant dense<[[1, 2, 3], [4, 5, 6]]> : tensor<2x3xi32>
+    %r = rp.transpose %x, dims = [1, 0] : (tensor<2x3xi32>) -> tensor<3x2xi32>
+    // %r = dense<[[1, 4], [2, 5], [3, 6]]> : tensor<3x2xi32>
+    ```
+  }];
+  let hasCanonicalizeMethod = 1;
   let attributes = (ins DenseI64ArrayAttr:$permutation);
   let hasFolder = 1;
 }
 
 def RP_SliceOp : RP_MovingOp<"slice", "A strided part of the operand",
-    "$operand custom<Ranges>($start_indices, $limit_indices, $strides)"> {
+    "$operand custom<Ranges>($start_indices, $limit_indices, $strides)",
+    [RP_View<["getViewOffset"]>, RP_Inferred]> {
+  let description = [{
+    Each dimension has a start, a limit that is left out, and a stride, by default
+    1.
+
+    ```mlir
+    %x = rp.constant dense<[[1, 2, 3], [4, 5, 6]]> : tensor<2x3xi32>
+    %r = rp.slice %x [1:2, 0:3:2] : (tensor<2x3xi32>) -> tensor<1x2xi32>
+    // %r = dense<[[4, 6]]> : tensor<1x2xi32>
+    ```
+  }];
   let attributes = (ins DenseI64ArrayAttr:$start_indices,
                         DenseI64ArrayAttr:$limit_indices, DenseI64ArrayAttr:$strides);
   let hasFolder = 1;
 }
 
-def RP_ReverseOp : RP_MovingOp<"reverse", "Reverses some dimensions", ""> {
+def RP_ReverseOp : RP_MovingOp<"reverse", "Reverses some dimensions", "",
+    [RP_View<["getViewOffset"]>, RP_Inferred]> {
+  let description = [{
+    Along each of `dims`, the last element comes first.
+
+    ```mlir
+    %x = rp.constant dense<[[1, 2, 3], [4, 5, 6]]> : tensor<2x3xi32>
+    %r = rp.reverse %x, dims = [1] : tensor<2x3xi32>
+    // %r = dense<[[3, 2, 1], [6, 5, 4]]> : tensor<2x3xi32>
+    ```
+  }];
   let attributes = (ins DenseI64ArrayAttr:$dimensions);
   let assemblyFormat = [{
     $operand `,` `dims` `=` $dimensions attr-dict `:`
@@ -58,6 +126,16 @@ def RP_ReverseOp : RP_MovingOp<"reverse", "Reverses some dimensions", ""> {
 
 def RP_ConcatenateOp : RP_MovingOp<"concatenate", "Joins tensors along a dimension",
     "custom<OperandsThenComma>($inputs) `dim` `=` $dimension"> {
+  let description = [{
+    The inputs agree in every other dimension.
+
+    ```mlir
+    %x = rp.constant dense<[1, 2]> : tensor<2xi32>
+    %y = rp.constant dense<[3]> : tensor<1xi32>
+    %r = rp.concatenate %x, %y, dim = 0 : (tensor<2xi32>, tensor<1xi32>) -> tensor<3xi32>
+    // %r = dense<[1, 2, 3]> : tensor<3xi32>
+    ```
+  }];
   let tensors = (ins Variadic<RP_Tensor>:$inputs);
   let attributes = (ins I64Attr:$dimension);
 }
@@ -65,6 +143,18 @@ def RP_ConcatenateOp : RP_MovingOp<"concatenate", "Joins tensors along a dimensi
 def RP_PadOp : RP_MovingOp<"pad", "Pads around and between elements; negative edges cut",
     "$operand `,` $padding_value `,` `low` `=` $edge_padding_low `,` `high` `=` "
     "$edge_padding_high `,` `interior` `=` $interior_padding"> {
+  let description = [{
+    `interior` values go between the elements first. Then `low` and `high` go at
+    the ends.
+
+    ```mlir
+    %x = rp.constant dense<[1, 2, 3]> : tensor<3xi32>
+    %zero = rp.constant dense<0> : tensor<i32>
+    %r = rp.pad %x, %zero, low = [1], high = [-1], interior = [1]
+        : (tensor<3xi32>, tensor<i32>) -> tensor<5xi32>
+    // %r = dense<[0, 1, 0, 2, 0]> : tensor<5xi32>
+    ```
+  }];
   let tensors = (ins RP_Tensor:$operand, RP_Tensor:$padding_value);
   let attributes = (ins DenseI64ArrayAttr:$edge_padding_low,
                         DenseI64ArrayAttr:$edge_padding_high,
@@ -74,18 +164,56 @@ def RP_PadOp : RP_MovingOp<"pad", "Pads around and between elements; negative ed
 
 def RP_DynamicSliceOp : RP_MovingOp<"dynamic_slice",
     "A part whose start is computed, and clamped to fit",
-    "$operand `,` custom<OperandsThenComma>($start_indices) `sizes` `=` $slice_sizes"> {
+    "$operand `,` custom<OperandsThenComma>($start_indices) `sizes` `=` $slice_sizes",
+    [RP_View<>, RP_Inferred]> {
+  let description = [{
+    There is a start of rank 0 for each dimension.
+
+    ```mlir
+    %x = rp.constant dense<[1, 2, 3, 4]> : tensor<4xi32>
+    %i = rp.constant dense<3> : tensor<i32>
+    %r = rp.dynamic_slice %x, %i, sizes = [2] : (tensor<4xi32>, tensor<i32>) -> tensor<2xi32>
+    // %r = dense<[3, 4]> : tensor<2xi32>
+    ```
+  }];
   let tensors = (ins RP_Tensor:$operand, Variadic<RP_IntTensor>:$start_indices);
   let attributes = (ins DenseI64ArrayAttr:$slice_sizes);
 }
 
 def RP_DynamicUpdateSliceOp : RP_MovingOp<"dynamic_update_slice",
-    "Replaces a part whose start is computed, and clamped to fit", "operands"> {
+    "Replaces a part whose start is computed, and clamped to fit", "operands",
+    [RP_Update, RP_Inferred]> {
+  let description = [{
+    There is a start of rank 0 for each dimension. It runs in place if nothing
+    reads the old value.
+
+    ```mlir
+    %x = rp.constant dense<[1, 2, 3, 4]> : tensor<4xi32>
+    %y = rp.constant dense<[8, 9]> : tensor<2xi32>
+    %i = rp.constant dense<1> : tensor<i32>
+    %r = rp.dynamic_update_slice %x, %y, %i : (tensor<4xi32>, tensor<2xi32>, tensor<i32>) -> tensor<4xi32>
+    // %r = dense<[1, 8, 9, 4]> : tensor<4xi32>
+    ```
+  }];
   let tensors = (ins RP_Tensor:$operand, RP_Tensor:$update,
                      Variadic<RP_IntTensor>:$start_indices);
 }
 
 def RP_GatherOp : RP_MovingOp<"gather", "Slices at many starts, each clamped to fit", ""> {
+  let description = [{
+    Each vector along `index_vector_dim` is a start in the dimensions of
+    `start_index_map`. The slices' own dimensions, less the collapsed and batching
+    ones, are the result's `offset_dims`. This one looks up rows:
+
+    ```mlir
+    %x = rp.constant dense<[[1, 2, 3], [4, 5, 6]]> : tensor<2x3xi32>
+    %rows = rp.constant dense<[1, 0]> : tensor<2xi32>
+    %r = "rp.gather"(%x, %rows) <{slice_sizes = array<i64: 1, 3>, dimension_numbers = #rp.gather<
+        offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>}>
+        : (tensor<2x3xi32>, tensor<2xi32>) -> tensor<2x3xi32>
+    // %r = dense<[[4, 5, 6], [1, 2, 3]]> : tensor<2x3xi32>
+    ```
+  }];
   let tensors = (ins RP_Tensor:$operand, RP_IntTensor:$start_indices);
   let attributes = (ins RP_GatherDimensions:$dimension_numbers,
                         DenseI64ArrayAttr:$slice_sizes,
@@ -94,7 +222,16 @@ def RP_GatherOp : RP_MovingOp<"gather", "Slices at many starts, each clamped to 
 }
 
 def RP_OptimizationBarrierOp : RP_Op<"optimization_barrier",
-    "The operands, hidden from folding and fusion", [Pure, RP_Inferred]> {
+    "The operands, hidden from folding and fusion", [Pure, RP_MovesOnly, RP_Inferred]> {
+  let description = [{
+    No rounding needs one, since no pass drops a rounding.
+
+    ```mlir
+    %x = rp.constant dense<[1, 2, 3, 4]> : tensor<4xi32>
+    %r = rp.optimization_barrier %x : tensor<4xi32>
+    // %r = dense<[1, 2, 3, 4]> : tensor<4xi32>
+    ```
+  }];
   let tensors = (ins Variadic<RP_Tensor>:$inputs);
   let results = (outs Variadic<RP_Tensor>:$results);
   let outputCount = "getNumOperands() / 2";

@@ -1,12 +1,11 @@
+// The element types, limits and shapes of tensors.
+
 #ifndef RP_DIALECT_RP_TENSORS_H
 #define RP_DIALECT_RP_TENSORS_H
 
-#include "mlir/IR/BuiltinTypes.h"
-#include "mlir/IR/Value.h"
+#include "rp/Support/LLVM.h"
 
 namespace rp {
-using namespace mlir;
-
 /// The kinds of element that `rp` tensors hold. A signless integer is signed.
 bool isBool(Type type);
 bool isInteger(Type type);
@@ -30,8 +29,11 @@ constexpr int64_t maxRank = 32, maxElements = int64_t{1} << 40,
                   maxReplicas = 1 << 20;
 /// The product of the sizes, with 1 for each 0; it saturates.
 uint64_t extentOf(ArrayRef<int64_t> shape);
-/// Whether a tensor or memref of static shape keeps to the limits.
+/// Whether a ranked tensor or memref keeps to the limits.
 bool isWithinLimits(Type shaped);
+
+/// Whether the types differ at most in sizes that one side leaves dynamic.
+bool areCompatible(TypeRange first, TypeRange second);
 
 using Dims = SmallVector<int64_t, 6>;
 
@@ -43,7 +45,7 @@ inline ArrayRef<int64_t> shapeOf(Value value) {
 }
 inline int64_t rankOf(Value value) { return typeOf(value).getRank(); }
 inline int64_t countOf(Value value) { return typeOf(value).getNumElements(); }
-inline Type elementOf(Value value) { return typeOf(value).getElementType(); }
+inline Type elementOf(Value value) { return mlir::getElementTypeOrSelf(value); }
 inline int64_t totalBytes(ShapedType type) {
   return type.getNumElements() * bytesOf(type.getElementType());
 }

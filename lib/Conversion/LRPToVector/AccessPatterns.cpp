@@ -3,9 +3,11 @@
 
 #include "Kernel.h"
 
-#include "Transforms/KernelKinds.h"
+#include "rp/Transforms/KernelKinds.h"
 
 #include <numeric>
+
+using namespace mlir;
 
 namespace rp {
 namespace {

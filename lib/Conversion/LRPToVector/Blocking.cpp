@@ -1,6 +1,10 @@
+// Cuts a range of positions into blocks and vectors.
+
 #include "Blocking.h"
 
 #include <numeric>
+
+using namespace mlir;
 
 namespace rp {
 

@@ -1,7 +1,9 @@
+// Cuts a range of positions into blocks and vectors.
+
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_BLOCKING_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_BLOCKING_H
 
-#include "Index.h"
+#include "rp/Evaluation/Index.h"
 
 namespace rp {
 

@@ -1,11 +1,18 @@
+// Turns a function's twins into calls of kernels.
+
 #include "FunctionLowering.h"
 
-#include "Conversion/HostCalls.h"
-#include "Dialect/RP/Collectives.h"
+#include "../SeedOffset.h"
+
+#include "rp/Conversion/HostCalls.h"
+#include "rp/Dialect/RP/Collectives.h"
+
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -118,11 +125,8 @@ private:
     };
     if (twin->getParentOfType<LoopLikeOpInterface>() &&
         kernel.work.walk(lacksCount).wasInterrupted())
-      return lowering.drawSeedOffset(b);
-    if (!seedOffset)
-      seedOffset = lowering.drawSeedOffset(ImplicitLocOpBuilder::atBlockBegin(
-          function.getLoc(), &function.front()));
-    return seedOffset;
+      return drawSeedOffset(b, function->getParentOp());
+    return getCallsSeedOffset(function);
   }
 
   Num selectorOf(Operation *op) {
@@ -223,6 +227,8 @@ private:
         all.push_back(b.integer(*step.argument).value());
       func::CallOp::create(b, step.function, all);
     }
+    if (kernel->workspaceWords && !isAlone)
+      release(b, operands[buffers.size()]);
     return success();
   }
 
@@ -310,7 +316,7 @@ private:
   IRMapping flat;
   SmallVector<Operation *> replaced;
   SymbolTableCollection globals;
-  Value arena, seedOffset;
+  Value arena;
   int64_t workspaceStart = 0, workspaceBytes = 0;
 };
 

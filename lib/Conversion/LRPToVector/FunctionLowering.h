@@ -1,3 +1,5 @@
+// Turns a function's twins into calls of kernels.
+
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_FUNCTIONLOWERING_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_FUNCTIONLOWERING_H
 

@@ -1,14 +1,19 @@
+// The steps and tasks of one twin's code, and the choice of its kind.
+
 #include "Kernel.h"
 
-#include "Conversion/Passes.h"
-#include "Dialect/LRP/LRPOps.h"
-#include "Transforms/KernelKinds.h"
-#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "rp/Conversion/Passes.h"
+#include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Transforms/KernelKinds.h"
+
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 #include <numeric>
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -16,9 +21,9 @@ namespace {
 /// A task of this many operations takes a few times as long as starting
 /// threads.
 constexpr int64_t operationsPerTask = 1 << 17;
-/// Tasks this long are dealt to threads as these fall free, since one core may
+/// Tasks this long are scheduled dynamically, since one core may
 /// be slower. Shorter ones do better on the core whose cache holds their data.
-constexpr int64_t operationsPerDealtTask = 1 << 21;
+constexpr int64_t operationsPerDynamicTask = 1 << 21;
 /// A run can be stopped between tasks, so none is longer than this.
 constexpr int64_t mostOperationsPerTask = 1 << 28;
 /// Callers' threads may have small stacks.
@@ -26,8 +31,6 @@ constexpr int64_t maxStackBytes = 32 << 10;
 /// The evaluator recurses along a chain of ops. `--rp-fuse` makes none this
 /// long.
 constexpr int64_t maxChainLength = 1024;
-/// A transposing loop works on squares of this side, which stay in the cache.
-constexpr int64_t transposeTile = 32, cacheWays = 8;
 
 int64_t operationsOf(Operation *op) {
   if (op->getNumResults() == 0 || isView(op) || isa<ConstantOp>(op))
@@ -35,15 +38,12 @@ int64_t operationsOf(Operation *op) {
   int64_t count = countOf(op->getResult(0));
   if (isContraction(op))
     return 2 * count * MatrixSizes::of(op).depth;
-  if (isScan(op))
-    return 4 * count;
-  if (auto windowed = dyn_cast<ReduceWindowOp>(op))
-    return 2 * count * product(windowed.getWindowDimensions());
-  if (isa<ReduceOp>(op))
-    return 2 * countOf(op->getOperand(0));
+  if (isa<ReduceOp, ReduceWindowOp>(op))
+    return (isScan(op) ? 4 : 2) *
+           cast<ScalarRegionOpInterface>(op).countRuns(0);
   if (auto update = dyn_cast<DynamicUpdateSliceOp>(op))
     return countOf(update.getUpdate());
-  return count * (isa<ReducePrecisionOp, RoundOp>(op) || !isCheap(op) ? 10 : 1);
+  return count * (isa<RoundingOpInterface>(op) || !isCheap(op) ? 10 : 1);
 }
 
 /// Reports the first op of `work`, other than `root`, that cannot be evaluated.
@@ -52,12 +52,8 @@ LogicalResult checkEvaluable(Block &work, Operation *root) {
   WalkResult walked = work.walk([&](Operation *op) -> WalkResult {
     if (op == root || isa<ReturnOp>(op))
       return success();
-    if (!Evaluator::supports(op))
-      return op->emitOpError(
-          isa<RoundOp>(op)
-              ? "has a block format, which --rp-expand-block-formats must "
-                "spell out first"
-              : "is not supported within a fusion or a region of scalar ops");
+    if (failed(Evaluator::verifySupported(op)))
+      return failure();
     // A region's single values are evaluated in order.
     if (op->use_empty() ||
         (op->getBlock() != &work && countOf(op->getResult(0)) == 1))
@@ -74,8 +70,26 @@ LogicalResult checkEvaluable(Block &work, Operation *root) {
   return failure(walked.wasInterrupted());
 }
 
+LogicalResult emitOwnKernel(Kernel &kernel, Operation *root) {
+  auto with = [&]<typename Op>(void (*emit)(Kernel &, Op)) {
+    return [&kernel, emit](Op op) {
+      emit(kernel, op);
+      return success();
+    };
+  };
+  if (isScannedTopK(root))
+    return with(emitTopKernel)(cast<TopKOp>(root));
+  return TypeSwitch<Operation *, LogicalResult>(root)
+      .Case(with(emitUpdateKernel))
+      .Case(with(emitScatterKernel))
+      .Case(with(emitSelectAndScatterKernel))
+      .Case(with(emitScanKernel))
+      .Case<SortOp, TopKOp>(with(emitSortKernel))
+      .Default([](Operation *op) { return op->emitOpError("has no kernel"); });
+}
+
 /// The packed contraction whose results the rest of the kernel takes in step.
-Operation *findEpilogued(Kernel &kernel) {
+Operation *findPackedContraction(Kernel &kernel) {
   for (Operation &op : kernel.work)
     if (isPackedContraction(&op) && kernel.results().size() == 1 &&
         !op.use_empty() &&
@@ -131,11 +145,7 @@ void Task::finish() {
     LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst);
   if (heap) {
     heap.getResult().setType(storageFor(b.getI8Type(), heapBytes));
-    Operation *release = memref::DeallocOp::create(b, heap);
-    // An embedder's deallocation pass leaves such a pair alone.
-    for (Operation *op : {heap.getOperation(), release})
-      op->setAttr(bufferization::BufferizationDialect::kManualDeallocation,
-                  b.getUnitAttr());
+    release(b, heap);
   }
   func::ReturnOp::create(b);
 }
@@ -175,7 +185,7 @@ void Kernel::addStep(int64_t tasks, function_ref<void(Task &)> body,
   if (tasks > 1) {
     func::FuncOp callee = function;
     if (tasks > lowering.target.threads &&
-        estimateOperations() / tasks >= operationsPerDealtTask)
+        estimateOperations() / tasks >= operationsPerDynamicTask)
       callee->setAttr(dealtAttrName, task.b.getUnitAttr());
     function =
         lowering.addFunction(loc, "kernel", TypeRange(types).drop_back());
@@ -205,23 +215,16 @@ void Kernel::addLoop(ValueRange tensors,
   int64_t count = countOf(tensors.front());
   if (count == 0)
     return;
-  bool transposes = false;
-  for (Value tensor : tensors) {
+  for (Value tensor : tensors)
     run = std::gcd(run, runLengthOf(tensor));
-    transposes |= contiguousStrideOf(tensor) > 1;
-  }
-  if (transposes && addTransposingLoop(tensors, body, run))
+  if (addTransposingLoop(tensors, body, run))
     return;
+
   int64_t width = lanes(),
           tasks = tasksFor(std::max(estimateOperations(), 2 * count));
   Blocking blocks = Blocking::consecutive(
       count, run, llvm::divideCeilSigned(count, tasks), width);
-  if (transposes && run > transposeTile && tasks > 1) {
-    // Each lane reads its own cache line, and those may all fall in one set.
-    width = std::min(width, cacheWays);
-    blocks = {count / run, run, std::min(count / run, transposeTile),
-              transposeTile};
-  }
+
   addStep(blocks.count(), [&](Task &task) {
     blocks.forEachVector(
         blocks.block(task.number), width,
@@ -276,19 +279,9 @@ LogicalResult emitKernel(Kernel &kernel) {
   if (llvm::all_of(results, [](Value result) { return countOf(result) == 0; }))
     return success();
 
-  if (auto update = dyn_cast_if_present<DynamicUpdateSliceOp>(root))
-    emitUpdateKernel(kernel, update);
-  else if (auto scatter = dyn_cast_if_present<ScatterOp>(root))
-    emitScatterKernel(kernel, scatter);
-  else if (auto pooled = dyn_cast_if_present<SelectAndScatterOp>(root))
-    emitSelectAndScatterKernel(kernel, pooled);
-  else if (auto scan = dyn_cast_if_present<ReduceWindowOp>(root))
-    emitScanKernel(kernel, scan);
-  else if (root && isScannedTopK(root))
-    emitTopKernel(kernel, cast<TopKOp>(root));
-  else if (root)
-    emitSortKernel(kernel, root);
-  else if (Operation *contraction = findEpilogued(kernel))
+  if (root)
+    return emitOwnKernel(kernel, root);
+  if (Operation *contraction = findPackedContraction(kernel))
     emitPackedKernel(kernel, contraction);
   else if (auto reduction = llvm::find_if(
                kernel.work,

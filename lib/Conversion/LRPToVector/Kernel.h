@@ -1,8 +1,10 @@
+// The steps and tasks of one twin's code, and the choice of its kind.
+
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_KERNEL_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_KERNEL_H
 
 #include "Blocking.h"
-#include "Evaluator.h"
+#include "BufferEvaluator.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
@@ -21,7 +23,7 @@ struct Task {
   void finish();
 
   Emitter b;
-  Evaluator values;
+  BufferEvaluator values;
   SmallVector<Buffer> outputs;
   /// i32s that all tasks share, if the kernel asked for them.
   Value workspace;

@@ -1,8 +1,12 @@
+// One kernel for all twins that do the same work.
+
 #include "KernelCache.h"
 
-#include "Conversion/HostCalls.h"
-#include "Dialect/RP/Building.h"
 #include "mlir/IR/IRMapping.h"
+#include "rp/Conversion/HostCalls.h"
+#include "rp/Dialect/RP/Building.h"
+
+using namespace mlir;
 
 namespace rp {
 

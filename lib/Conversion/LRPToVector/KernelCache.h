@@ -1,8 +1,10 @@
+// One kernel for all twins that do the same work.
+
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_KERNELCACHE_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_KERNELCACHE_H
 
-#include "Dialect/LRP/LRPOps.h"
 #include "Kernel.h"
+#include "rp/Dialect/LRP/LRPOps.h"
 
 namespace rp {
 

@@ -1,30 +1,21 @@
+// --lrp-to-vector: kernels for the CPU.
+
 #include "FunctionLowering.h"
 
-#include "Conversion/HostCalls.h"
-#include "Conversion/Passes.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "rp/Conversion/HostCalls.h"
+#include "rp/Conversion/Passes.h"
+
+using namespace mlir;
 
 namespace rp {
 #define GEN_PASS_DEF_LRPTOVECTORPASS
-#include "Conversion/Passes.h.inc"
+#include "rp/Conversion/Passes.h.inc"
 
 namespace {
-
-/// The evaluator emits what it may need; this drops what it did not.
-void eraseUnused(Block &block) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
-    if (op.getNumResults() > 0 && isOpTriviallyDead(&op)) {
-      op.erase();
-      continue;
-    }
-    for (Region &region : op.getRegions())
-      for (Block &inner : region)
-        eraseUnused(inner);
-  }
-}
 
 DenseSet<StringAttr> symbolsUsedIn(ModuleOp module) {
   DenseSet<StringAttr> used;

@@ -1,6 +1,10 @@
+// The kernels that go over their results by vectors, or by rows.
+
 #include "Kernel.h"
 
-#include "Transforms/KernelKinds.h"
+#include "rp/Transforms/KernelKinds.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

@@ -1,7 +1,10 @@
+// The functions and constants that a module's kernels share.
+
 #include "Lowering.h"
 
-#include "Conversion/HostCalls.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
 
 namespace rp {
 
@@ -33,25 +36,6 @@ func::FuncOp Lowering::getHelper(StringRef name, TypeRange arguments,
         b.getFunctionType(arguments, ValueRange(results).getTypes()));
   }
   return helper;
-}
-
-Value Lowering::drawSeedOffset(ImplicitLocOpBuilder b) {
-  MemRefType type = storageFor(b.getI64Type(), 1);
-  if (!seedOffset) {
-    OpBuilder detached(b.getContext());
-    seedOffset = symbols.insert(
-        memref::GlobalOp::create(
-            detached, b.getLoc(), seedOffsetName, b.getStringAttr("private"),
-            type, b.getI64TensorAttr(0), /*constant=*/false, IntegerAttr()),
-        module.getBody()->begin());
-  }
-  Value variable = memref::GetGlobalOp::create(b, type, seedOffset);
-  Value step = arith::ConstantOp::create(
-      b, b.getI64IntegerAttr(static_cast<int64_t>(seedOffsetStep)));
-  Value first = arith::ConstantIndexOp::create(b, 0);
-  // Calls of an object file's function may run at the same time.
-  return memref::AtomicRMWOp::create(b, arith::AtomicRMWKind::addi, step,
-                                     variable, first);
 }
 
 Buffer Lowering::getConstant(Emitter &b, DenseElementsAttr values) {

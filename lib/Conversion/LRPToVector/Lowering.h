@@ -1,10 +1,13 @@
+// The functions and constants that a module's kernels share.
+
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_LOWERING_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_LOWERING_H
 
-#include "Conversion/Target.h"
-#include "Element.h"
+#include "Buffer.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "rp/Conversion/Target.h"
 
 namespace rp {
 
@@ -26,9 +29,6 @@ public:
   /// Read-only storage that holds `values`.
   Buffer getConstant(Emitter &b, DenseElementsAttr values);
 
-  /// Takes the module's seed offset, and moves it on.
-  Value drawSeedOffset(ImplicitLocOpBuilder b);
-
   const Target target;
 
 private:
@@ -36,7 +36,7 @@ private:
   SymbolTable symbols;
   DenseMap<Attribute, StringAttr> constants;
   llvm::StringMap<func::FuncOp> helpers;
-  StringAttr seedOffset;
+
   unsigned nextNumber = 0;
 };
 

@@ -1,8 +1,11 @@
+// The inner routines that all packed contractions of a module share.
+
 #include "MicroKernels.h"
 
-#include "Contraction.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -39,32 +42,27 @@ void callHelper(
 
 struct MultiplyArguments {
   Value packedA, packedB, sums;
-  Num panelStride, stepStride, firstSum, sumStride, rows, columns, depth,
-      isFirst;
+  Num panelStride, stepStride, sumStride, rows, columns;
+  Chain chain;
 };
 
 /// One tile of sums, over the whole depth.
 void emitTile(Emitter &b, const Tile &tile, const MultiplyArguments &x,
               const Index &firstA, Num firstB, Num firstSum) {
-  SmallVector<Index> places;
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    Index first = anywhere(firstSum + x.sumStride * row);
-    for (int64_t vector = 0; vector < tile.vectors; ++vector)
-      places.push_back(first + vector * tile.lanes + Index::lanes(tile.lanes));
-  }
-  Nums zeros(places.size(),
-             zeroElement(b, tile.element).value.splat(tile.lanes));
-  auto plusEarlier = [&](ArrayRef<Num> sums, bool add) {
-    return b.branch(
-        x.isFirst, [&] { return Nums(sums); },
-        [&] {
-          Nums totals;
-          for (auto [place, sum] : llvm::zip(places, sums)) {
-            Num earlier = loadLanes(b, x.sums, place);
-            totals.push_back(add ? earlier + sum : earlier);
-          }
-          return totals;
-        });
+  auto placesFrom = [&](Num offset) {
+    SmallVector<Index> places;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      Index first = anywhere(offset + firstSum + x.sumStride * row);
+      for (int64_t vector = 0; vector < tile.vectors; ++vector)
+        places.push_back(first + vector * tile.lanes +
+                         Index::lanes(tile.lanes));
+    }
+    return places;
+  };
+  auto loadFrom = [&](Num offset) {
+    return llvm::map_to_vector<4>(placesFrom(offset), [&](const Index &place) {
+      return loadLanes(b, x.sums, place);
+    });
   };
 
   auto addStep = [&](Num step, int64_t ahead, MutableArrayRef<Num> sums) {
@@ -99,18 +97,30 @@ void emitTile(Emitter &b, const Tile &tile, const MultiplyArguments &x,
                   });
   };
 
-  // An accumulator goes on from the earlier sums; any other adds them at the
-  // end, which is more accurate and hides the loads.
-  Nums sums = tile.accumulator ? plusEarlier(zeros, false) : zeros;
-  Num unrolled = b.integer(0);
+  Nums sums = b.branch(
+      x.chain.resumes, [&] { return loadFrom(x.chain.source); },
+      [&] {
+        return Nums(tile.rows * tile.vectors,
+                    zeroElement(b, tile.element).value.splat(tile.lanes));
+      });
+  Num depth = x.chain.end - x.chain.begin, unrolled = b.integer(0);
   if (tile.planes == 1 && !tile.accumulator) {
     constexpr int64_t together = 4;
-    unrolled = x.depth & -together;
+    unrolled = depth & -together;
     sums = addSteps(b.integer(0), unrolled, together, sums);
   }
-  sums = addSteps(unrolled, x.depth, 1, sums);
-  for (auto [place, sum] :
-       llvm::zip(places, tile.accumulator ? sums : plusEarlier(sums, true)))
+  sums = addSteps(unrolled, depth, 1, sums);
+  if (!tile.accumulator)
+    sums = b.branch(
+        x.chain.adds,
+        [&] {
+          Nums totals = loadFrom(x.chain.target);
+          for (auto [total, sum] : llvm::zip(totals, sums))
+            total = total + sum;
+          return totals;
+        },
+        [&] { return sums; });
+  for (auto [place, sum] : llvm::zip(placesFrom(x.chain.target), sums))
     storeLanes(x.sums, place, sum);
 }
 
@@ -135,27 +145,30 @@ void transposeSquare(Emitter &b, MutableArrayRef<Num> lines) {
 
 void callMultiply(Emitter &caller, Lowering &lowering, const Tile &tile,
                   Value packedA, Value packedB, PanelLayout layout, Value sums,
-                  Num firstSum, int64_t sumStride, Num rows, Num columns,
-                  Num depth, Num isFirst) {
+                  int64_t sumStride, Num rows, Num columns,
+                  const Chain &chain) {
   std::string name = llvm::formatv(
       "multiply_{0}_{1}x{2}x{3}{4}", tile.element, tile.rows, tile.columns(),
       tile.planes, tile.accumulator ? "_" + tile.accumulator->str() : "");
   callHelper(
       caller, lowering, name, {packedA, packedB, sums},
-      {caller.integer(layout.panel), caller.integer(layout.step), firstSum,
-       caller.integer(sumStride), rows, columns, depth, isFirst},
+      {caller.integer(layout.panel), caller.integer(layout.step),
+       caller.integer(sumStride), rows, columns, chain.begin, chain.end,
+       chain.resumes, chain.source, chain.adds, chain.target},
       [&](Emitter &b, ValueRange buffers, ArrayRef<Num> n) {
-        MultiplyArguments x{buffers[0], buffers[1], buffers[2], n[0],
-                            n[1],       n[2],       n[3],       n[4],
-                            n[5],       n[6],       n[7]};
+        MultiplyArguments x{
+            buffers[0], buffers[1], buffers[2],
+            n[0],       n[1],       n[2],
+            n[3],       n[4],       {n[5], n[6], n[7], n[8], n[9], n[10]}};
         Num panels = (x.columns + (tile.columns() - 1)) / tile.columns();
         Num rowTiles = (x.rows + (tile.rows - 1)) / tile.rows;
         b.loop(b.integer(0), panels, [&](Num panel) {
           b.loop(b.integer(0), rowTiles, [&](Num rowTile) {
             Num row = rowTile * tile.rows;
-            emitTile(b, tile, x, anywhere(row * tile.rowStride()),
-                     panel * x.panelStride,
-                     x.firstSum + row * x.sumStride + panel * tile.columns());
+            emitTile(b, tile, x,
+                     anywhere(row * tile.rowStride() + x.chain.begin),
+                     panel * x.panelStride + x.chain.begin * x.stepStride,
+                     row * x.sumStride + panel * tile.columns());
           });
         });
       });

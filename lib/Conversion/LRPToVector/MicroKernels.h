@@ -1,8 +1,10 @@
+// The inner routines that all packed contractions of a module share.
+
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_MICROKERNELS_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_MICROKERNELS_H
 
-#include "Formats/Format.h"
 #include "Lowering.h"
+#include "rp/Elements/Products.h"
 
 // The routines that all packed contractions of a module share.
 namespace rp {
@@ -18,7 +20,7 @@ struct Tile {
   int64_t columns() const { return vectors * lanes; }
   /// The most depth that one call takes: a panel of B then stays in the L1
   /// cache.
-  int64_t maxDepth() const { return llvm::divideCeilSigned(8, planes) * 32; }
+  int64_t maxDepth() const { return ProductSum::blockLength(planes); }
   /// Packed A is [row][plane][depth]. The slack keeps rows in different cache
   /// sets.
   int64_t planeStride() const { return maxDepth() + 16; }
@@ -32,12 +34,20 @@ struct PanelLayout {
   int64_t panel, step;
 };
 
-/// Adds A * B to C, or sets C to it if `isFirst`. The sizes round up to whole
-/// tiles.
+/// The steps of the packed depth from `begin` to `end`, as a part of each sum's
+/// chain of multiply-adds. The offsets are those of the first sum.
+struct Chain {
+  Num begin, end;
+  /// Whether it goes on from the values at `source`, and not from zero.
+  Num resumes, source;
+  /// Whether its result is added to the values at `target`, or replaces them.
+  Num adds, target;
+};
+
+/// Runs `chain` on A * B. The sizes round up to whole tiles.
 void callMultiply(Emitter &b, Lowering &lowering, const Tile &tile,
                   Value packedA, Value packedB, PanelLayout layout, Value sums,
-                  Num firstSum, int64_t sumStride, Num rows, Num columns,
-                  Num depth, Num isFirst);
+                  int64_t sumStride, Num rows, Num columns, const Chain &chain);
 
 /// The side of the squares that `callTranspose` moves.
 constexpr int64_t transposeWidth = 8;

@@ -1,4 +1,5 @@
-// Each task owns a block of the result, and needs no other task:
+// The kernel of a large dot or convolution. Each task owns a block of the
+// result, and needs no other task:
 //
 //   for each block of depth:
 //     pack B                       the operand whose free axis is the columns
@@ -10,14 +11,16 @@
 // Packing evaluates the operand, so it is where roundings, splits, other fused
 // producers and a convolution's patches happen.
 
-#include "Contraction.h"
 #include "Kernel.h"
 #include "MicroKernels.h"
-#include "Pointwise.h"
+#include "rp/Elements/Pointwise.h"
+#include "rp/Evaluation/Contraction.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
 #include <numeric>
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -26,7 +29,7 @@ namespace {
 constexpr int64_t maxSumBytes = 1 << 20, maxPackedBytes = 512 << 10;
 
 /// A smaller block of the result would spend too much of its time packing.
-constexpr int64_t leastDealtBlock = int64_t{256} * 384;
+constexpr int64_t leastSplitBlock = int64_t{256} * 384;
 constexpr int64_t linesAhead = 2;
 
 int64_t roundUp(int64_t value, int64_t multiple) {
@@ -95,6 +98,20 @@ private:
                                    : axis.in(side).runLength();
   }
 
+  /// Where the runs allow it, the packed parts of the depth end where the sum's
+  /// blocks do.
+  void chooseDepth(int64_t run, int64_t length) {
+    int64_t runs = product.depth.size() / run;
+    isAligned = runs == 1 || run % length == 0 || length % run == 0;
+    depth =
+        isAligned
+            ? Blocking{runs, run, std::clamp<int64_t>(length / run, 1, runs),
+                       std::min(run, length)}
+            : Blocking::consecutive(product.depth.size(), run, length, lanes);
+    keepsPartials =
+        product.isBlocked() && !(isAligned && length == tile.maxDepth());
+  }
+
   void chooseBlocks() {
     const Contraction::Axis &rowAxis = product.free[rowSide],
                             &columnAxis = product.free[columnSide];
@@ -110,8 +127,7 @@ private:
     // With few rows, reading B is all the work, and long lines stream best.
     bool streams =
         height <= 4 * tile.rows && !alongDepth[columnSide] && width >= 1024;
-    depth = Blocking::consecutive(product.depth.size(), depthRun,
-                                  streams ? 32 : tile.maxDepth(), lanes);
+    chooseDepth(depthRun, streams ? 32 : tile.maxDepth());
     int64_t blockColumns =
         std::min(maxPackedBytes / (roundUp(depth.capacity(), transposeWidth) *
                                    tile.planes * bytes),
@@ -126,7 +142,7 @@ private:
                               kernel.tasksFor(kernel.estimateOperations() / 4));
     // Large blocks are halved further, so that a faster thread can take more.
     while (wanted > 1 && product.batch.size() * down * across < 4 * wanted &&
-           height / down * (width / across) >= 2 * leastDealtBlock)
+           height / down * (width / across) >= 2 * leastSplitBlock)
       ++(height / down >= width / across ? down : across);
     for (int64_t tasks = 0;
          (tasks = product.batch.size() * down * across) % wanted != 0 &&
@@ -294,13 +310,39 @@ private:
     });
   }
 
+  /// Calls `run` with each part of `deep` that lies within one block of the
+  /// sum. A block's unfinished chain waits at `partials`, and the first block's
+  /// at `totals` itself.
+  void forEachChain(const Range &deep, Num totals, Num partials,
+                    function_ref<void(const Chain &)> run) const {
+    Emitter &b = totals.emitter();
+    Num first = depth.start(deep.block), last = first + deep.size();
+    if (!product.isBlocked())
+      return run({b.integer(0), deep.size(), first > 0, totals,
+                  b.boolean(false), totals});
+    int64_t block = tile.maxDepth();
+    auto part = [&](Num begin, Num end) {
+      Num isLater = begin >= block, waiting = select(isLater, partials, totals);
+      Num finishes = (end % block == 0) | (end == product.depth.size());
+      run({begin - first, end - first, begin % block != 0, waiting,
+           finishes & isLater, select(finishes, totals, waiting)});
+    };
+    if (isAligned)
+      return part(first, last);
+    Num middle = min(last, (first / block + 1) * block);
+    part(first, middle);
+    b.when(middle < last, [&] { part(middle, last); });
+  }
+
   void emitTask(Task &task) {
     Emitter &b = task.b;
     int64_t depthRows = roundUp(depth.capacity(), transposeWidth);
     // Between blocks of depth, the sums of all the task's strips must be kept.
     int64_t sumsPerStrip = stripCapacity() * sumStride(),
             keptStrips = depth.count() > 1 ? rows.capacity() : 1;
-    Value sums = task.allocate(tile.element, keptStrips * sumsPerStrip).memref;
+    int64_t kept = keptStrips * sumsPerStrip;
+    Value sums =
+        task.allocate(tile.element, (keepsPartials ? 2 : 1) * kept).memref;
     Value packedA =
         task.allocate(tile.element, roundUp(stripCapacity(), transposeWidth) *
                                         tile.rowStride())
@@ -344,9 +386,10 @@ private:
         Num firstSum = keptStrips > 1
                            ? (stripNumber - mine.begin) * sumsPerStrip
                            : b.integer(0);
-        callMultiply(b, kernel.lowering, tile, packedA, packedB, layout, sums,
-                     firstSum, sumStride(), strip.size(), wide.size(),
-                     deep.size(), depthNumber == 0);
+        forEachChain(deep, firstSum, firstSum + kept, [&](const Chain &chain) {
+          callMultiply(b, kernel.lowering, tile, packedA, packedB, layout, sums,
+                       sumStride(), strip.size(), wide.size(), chain);
+        });
         b.when(depthNumber == depth.count() - 1, [&] {
           emitEpilogue(task, sums, firstSum, inBatch, strip, wide);
         });
@@ -361,6 +404,7 @@ private:
   int64_t bytes;
   int rowSide = 0, columnSide = 1;
   bool alongDepth[2] = {}, inPanels = true;
+  bool isAligned = true, keepsPartials = false;
   Tile tile{};
   /// The lanes of the vectors that pack and that run the epilogue.
   int64_t lanes = 0;

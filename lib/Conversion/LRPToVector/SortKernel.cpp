@@ -3,7 +3,7 @@
 
 #include "Kernel.h"
 
-#include "Pointwise.h"
+using namespace mlir;
 
 namespace rp {
 
@@ -11,8 +11,7 @@ void emitSortKernel(Kernel &kernel, Operation *op) {
   auto sort = dyn_cast<SortOp>(op);
   Value keys = op->getOperand(0);
   ArrayRef<int64_t> shape = shapeOf(keys);
-  int64_t dim = sort ? static_cast<int64_t>(sort.getDimension()) : -1;
-  dim += dim < 0 ? std::ssize(shape) : 0;
+  int64_t dim = sort ? sort.getSortedDim() : std::ssize(shape) - 1;
   int64_t count = countOf(keys), length = shape[dim], rows = count / length;
   int64_t inner = product(shape.drop_front(dim + 1));
   // Of each sorted run, only as many as the result has can matter.
@@ -48,44 +47,37 @@ void emitSortKernel(Kernel &kernel, Operation *op) {
               to = count - from;
           Num perRow = (width * 2 + (length - 1)) / (width * 2),
               merges = perRow * rows;
-          b.loop(
-              merges * task.number / tasks, merges * (task.number + 1) / tasks,
-              [&](Num merge) {
-                Num row = merge / perRow, base = row * length,
-                    low = merge % perRow * width * 2;
-                Num middle = min(low + width, b.integer(length)),
-                    high = min(middle + width, b.integer(length));
-                auto [outer, within] =
-                    Index::variable(row, rows - 1).divide(b, inner);
-                b.loop(
-                    low, min(high, low + kept), {low, middle},
-                    [&](Num next, ArrayRef<Num> heads) {
-                      // Past the end, any position that was written will do.
-                      auto head = [&](Num at) {
-                        return loadLanes(
-                            b, task.workspace,
-                            anywhere(from + base + select(at < high, at, low)));
-                      };
-                      Num left = head(heads[0]), right = head(heads[1]);
-                      Elements pairs;
-                      for (Value input : op->getOperands())
-                        for (Num position : {right, left})
-                          pairs.push_back(task.values.at(
-                              input, elementOfRow(outer, position, within)));
-                      Num precedes =
-                          sort ? task.values.apply(sort.getBody(), pairs, 0)[0]
-                                     .value
-                               : emitCompare(Direction::GT,
-                                             /*totalOrder=*/true, pairs[0],
-                                             pairs[1], elementOf(keys));
-                      Num takeRight =
-                          (heads[1] < high) & ((heads[0] >= middle) | precedes);
-                      storeLanes(task.workspace, anywhere(to + base + next),
-                                 select(takeRight, right, left));
-                      return Nums{heads[0] + (~takeRight).resize(64),
-                                  heads[1] + takeRight.resize(64)};
-                    });
-              });
+          b.loop(merges * task.number / tasks,
+                 merges * (task.number + 1) / tasks, [&](Num merge) {
+                   Num row = merge / perRow, base = row * length,
+                       low = merge % perRow * width * 2;
+                   Num middle = min(low + width, b.integer(length)),
+                       high = min(middle + width, b.integer(length));
+                   auto [outer, within] =
+                       Index::variable(row, rows - 1).divide(b, inner);
+                   b.loop(low, min(high, low + kept), {low, middle},
+                          [&](Num next, ArrayRef<Num> heads) {
+                            // Past the end, any position that was written will
+                            // do.
+                            auto head = [&](Num at) {
+                              return loadLanes(
+                                  b, task.workspace,
+                                  anywhere(from + base +
+                                           select(at < high, at, low)));
+                            };
+                            Num left = head(heads[0]), right = head(heads[1]);
+                            Index second = elementOfRow(outer, left, within);
+                            Num precedes = task.values.precedes(
+                                op, elementOfRow(outer, right, within), second);
+                            Num takeRight = (heads[1] < high) &
+                                            ((heads[0] >= middle) | precedes);
+                            storeLanes(task.workspace,
+                                       anywhere(to + base + next),
+                                       select(takeRight, right, left));
+                            return Nums{heads[0] + (~takeRight).resize(64),
+                                        heads[1] + takeRight.resize(64)};
+                          });
+                 });
         },
         sequence(passes));
 

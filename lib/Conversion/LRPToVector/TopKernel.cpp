@@ -4,7 +4,9 @@
 
 #include "Kernel.h"
 
-#include "Pointwise.h"
+#include "rp/Elements/Pointwise.h"
+
+using namespace mlir;
 
 namespace rp {
 

@@ -5,10 +5,13 @@
 
 #include "Kernel.h"
 
+using namespace mlir;
+
 namespace rp {
 namespace {
 
-constexpr int64_t side = 32;
+/// Below the second of these, a line's lanes lie close enough together.
+constexpr int64_t side = 32, leastSide = 8;
 
 /// The size of the dimension of `tensor` that has this stride, or 0.
 int64_t sizeAtStride(Value tensor, int64_t stride) {
@@ -24,21 +27,26 @@ int64_t sizeAtStride(Value tensor, int64_t stride) {
 bool Kernel::addTransposingLoop(ValueRange tensors,
                                 function_ref<void(Task &, const Index &)> body,
                                 int64_t run) {
-  int64_t count = countOf(tensors.front()),
-          stride = contiguousStrideOf(tensors.front());
+  int64_t count = countOf(tensors.front()), stride = 0;
+  for (Value tensor : tensors)
+    stride = std::max(stride, contiguousStrideOf(tensor));
+  if (stride <= 1)
+    return false;
   SetVector<Value> sources;
   for (Value tensor : tensors)
     for (Value source : sourcesOf(tensor))
-      if (isa_and_present<TransposeOp>(source.getDefiningOp()) &&
-          contiguousStrideOf(source) == stride)
+      if (contiguousStrideOf(source) == stride)
         sources.insert(source);
+  int64_t height = sizeAtStride(sources.front(), stride),
+          tall = std::min(side, height);
+  if (height < leastSide || run < side || stride % run != 0)
+    return false;
   // The last square of a line overlaps the one before, so some elements are
   // made twice, which a kernel that works in place cannot allow.
   bool isInPlace =
       llvm::SmallDenseSet<unsigned>(llvm::from_range, slots).size() <
       slots.size();
-  int64_t height = sources.empty() ? 0 : sizeAtStride(sources.front(), stride);
-  if (isInPlace || height < side || run < side || stride % run != 0)
+  if (isInPlace && (height % tall != 0 || run % side != 0))
     return false;
 
   int64_t down = llvm::divideCeilSigned(height, side),
@@ -52,43 +60,46 @@ bool Kernel::addTransposingLoop(ValueRange tensors,
     auto staged = llvm::map_to_vector(sources, [&](Value source) {
       return task.allocate(elementOf(source), side * side);
     });
-    b.loop(task.number * squares / tasks, (task.number + 1) * squares / tasks,
-           [&](Num number) {
-             Coordinates square =
-                 delinearize(b, Index::variable(number, squares - 1), grid);
-             auto startOf = [&](const Index &tile, int64_t size) {
-               return size % side == 0
-                          ? tile * side
-                          : Index::variable(min((tile * side).emit(b),
-                                                b.integer(size - side)),
-                                            size - side);
-             };
-             Index corner =
-                 (square[0] * height + startOf(square[3], height)) * stride +
-                 square[1] * run + startOf(square[2], run);
-             auto forEachLine =
-                 [&](function_ref<void(const Index &, const Index &)> visit) {
-                   b.loop(side, [&](Num line) {
-                     forEachVector(b, side, lanes(), [&](const Index &along) {
-                       visit(Index::variable(line, side - 1), along);
-                     });
-                   });
-                 };
-             task.values.prefetchDistance = side;
-             forEachLine([&](const Index &column, const Index &rows) {
-               for (auto [source, buffer] : llvm::zip(sources, staged))
-                 buffer.store(
-                     column * side + rows,
-                     task.values.at(source, corner + rows * stride + column));
-             });
-             forEachLine([&](const Index &row, const Index &columns) {
-               Index index = corner + row * stride + columns;
-               for (auto [source, buffer] : llvm::zip(sources, staged))
-                 task.values.remember(source, index,
-                                      buffer.load(b, columns * side + row));
-               body(task, index);
-             });
-           });
+    b.loop(
+        task.number * squares / tasks, (task.number + 1) * squares / tasks,
+        [&](Num number) {
+          Coordinates square =
+              delinearize(b, Index::variable(number, squares - 1), grid);
+          auto startOf = [&](const Index &tile, int64_t size) {
+            int64_t step = std::min(side, size);
+            return size % step == 0
+                       ? tile * step
+                       : Index::variable(
+                             min((tile * step).emit(b), b.integer(size - step)),
+                             size - step);
+          };
+          Index corner =
+              (square[0] * height + startOf(square[3], height)) * stride +
+              square[1] * run + startOf(square[2], run);
+          auto forEachLine =
+              [&](int64_t lines, int64_t length,
+                  function_ref<void(const Index &, const Index &)> visit) {
+                b.loop(lines, [&](Num line) {
+                  forEachVector(b, length, lanes(), [&](const Index &along) {
+                    visit(Index::variable(line, lines - 1), along);
+                  });
+                });
+              };
+          task.values.prefetchDistance = side;
+          forEachLine(side, tall, [&](const Index &column, const Index &rows) {
+            for (auto [source, buffer] : llvm::zip(sources, staged))
+              buffer.store(
+                  column * side + rows,
+                  task.values.at(source, corner + rows * stride + column));
+          });
+          forEachLine(tall, side, [&](const Index &row, const Index &columns) {
+            Index index = corner + row * stride + columns;
+            for (auto [source, buffer] : llvm::zip(sources, staged))
+              task.values.remember(source, index,
+                                   buffer.load(b, columns * side + row));
+            body(task, index);
+          });
+        });
   });
   return true;
 }

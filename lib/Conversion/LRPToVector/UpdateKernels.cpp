@@ -2,6 +2,8 @@
 
 #include "Kernel.h"
 
+using namespace mlir;
+
 namespace rp {
 namespace {
 
@@ -23,8 +25,10 @@ void emitUpdateKernel(Kernel &kernel, DynamicUpdateSliceOp op) {
   kernel.addLoop(
       update,
       [&](Task &task, const Index &index) {
-        Index start = task.values.clampedStart(
-            op.getOperand(), op.getStartIndices(), shapeOf(update));
+        Index start = linearize(task.values.clampedStart(op.getOperand(),
+                                                         op.getStartIndices(),
+                                                         shapeOf(update)),
+                                shapeOf(op));
         Element value = task.values.at(update, index);
         task.outputs.front().store(start + place.at(task.b, index), value);
       },
@@ -39,7 +43,7 @@ void emitScatterKernel(Kernel &kernel, ScatterOp op) {
                     updateShape = shapeOf(op.getUpdates().front());
   if (product(updateShape) == 0)
     return;
-  Dims strides = stridesOf(shape), updateStrides = stridesOf(updateShape);
+  Dims updateStrides = stridesOf(updateShape);
   Dims numberDims = indexing.windowNumberDims(),
        windowShape = pick(updateShape, indexing.windowDims);
   Dims extent(shape.size(), 1);
@@ -66,15 +70,7 @@ void emitScatterKernel(Kernel &kernel, ScatterOp op) {
     foldOver(
         b, pick(updateShape, numberDims), {},
         [&](ArrayRef<Index> window, ArrayRef<Element>) {
-          Index start;
-          Num wanted = b.boolean(true);
-          for (auto [dim, first] :
-               llvm::zip(indexing.startDims,
-                         task.values.windowStart(indexing, window))) {
-            int64_t last = shape[dim] - extent[dim];
-            wanted = wanted & (first >= 0) & (first <= last);
-            start += Index::variable(first, last) * strides[dim];
-          }
+          auto [start, wanted] = task.values.scatterStart(op, window);
           if (tasks > 1) {
             Index corner =
                 start + task.values.withinWindow(
@@ -153,18 +149,10 @@ void emitSelectAndScatterKernel(Kernel &kernel, SelectAndScatterOp op) {
             return foldOver(
                 b, sizes, initial,
                 [&](ArrayRef<Index> offsets, ArrayRef<Element> state) {
-                  Num inside = b.boolean(true);
-                  Coordinates coordinates;
-                  for (auto [dim, size, at, offset] :
-                       llvm::zip(window, shape, place, offsets)) {
-                    Num position = (at * dim.stride + offset - dim.low).emit(b);
-                    inside = inside & (position >= 0) & (position < size);
-                    coordinates.push_back(Index::variable(position, size - 1));
-                  }
+                  auto [position, inside] =
+                      placeInWindow(b, window, shape, place, offsets);
                   Index index =
-                      (slab * product(shape) + linearize(coordinates, shape)) *
-                          inner +
-                      lanes;
+                      (slab * product(shape) + position) * inner + lanes;
                   Num number = linearize(offsets, sizes).emit(b).resize(32);
                   return unflatten(
                       b.branch(
@@ -179,14 +167,7 @@ void emitSelectAndScatterKernel(Kernel &kernel, SelectAndScatterOp op) {
           scan({zeroElement(b, elementOf(operand)).splat(count),
                 b.integer(-1, 32).splat(count)},
                [&](const Index &index, Num number, ArrayRef<Element> best) {
-                 Element next = task.values.at(operand, index);
-                 Num keep =
-                     (best[1].value >= 0) &
-                     task.values
-                         .apply(op.getSelect(), {best[0], next}, index)[0]
-                         .value;
-                 return Elements{select(keep, best[0], next),
-                                 select(keep, best[1].value, number)};
+                 return task.values.selectBetter(op, best, index, number);
                })[1]
               .value;
       Index from =

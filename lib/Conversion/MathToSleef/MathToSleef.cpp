@@ -1,40 +1,43 @@
-#include "Conversion/Passes.h"
-#include "Conversion/Target.h"
-#include "Dialect/RP/Errors.h"
-#include "Emit/Emitter.h"
+// --rp-math-to-sleef: transcendentals as calls of SLEEF.
+
+#include "rp/Conversion/Passes.h"
+#include "rp/Conversion/Target.h"
+#include "rp/Emit/Emitter.h"
+#include "rp/Support/Diagnostics.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/Support/FormatVariadic.h"
 
+using namespace mlir;
+
 namespace rp {
 #define GEN_PASS_DEF_MATHTOSLEEFPASS
-#include "Conversion/Passes.h.inc"
+#include "rp/Conversion/Passes.h.inc"
 
 namespace {
 
-/// The name of SLEEF's function for `op` on such vectors.
-std::string sleefName(Operation *op, VectorType type) {
+/// The name of SLEEF's function for `op` on such vectors. Those of the `finz`
+/// family give the same bits for every extension, whatever the other lanes
+/// hold. Without an extension, SLEEF chooses one when it is called.
+std::string sleefName(Operation *op, VectorType type, StringRef extension) {
   StringRef name = op->getName().stripDialect(), accuracy = "_u10";
   if (isa<math::PowFOp>(op))
     name = "pow";
   else if (isa<arith::RemFOp>(op))
-    name = "fmod", accuracy = "";
+    name = "fmod", accuracy = extension.empty() ? "" : "_";
   else if (isa<math::ErfcOp>(op))
     accuracy = "_u15";
-  return llvm::formatv("Sleef_{0}{1}{2}{3}", name,
+  return llvm::formatv("Sleef_{0}{1}{2}{3}{4}{5}",
+                       extension.empty() ? "" : "finz_", name,
                        type.getElementType().isF64() ? 'd' : 'f',
-                       type.getNumElements(), accuracy)
+                       type.getNumElements(), accuracy, extension)
       .str();
 }
 
 bool isInSleef(Operation *op) {
-  using namespace math;
-  return isa<AcosOp, AcoshOp, AsinOp, AsinhOp, AtanOp, Atan2Op, AtanhOp, CbrtOp,
-             CosOp, CoshOp, ErfOp, ErfcOp, ExpOp, Exp2Op, ExpM1Op, LogOp,
-             Log2Op, Log1pOp, PowFOp, SinOp, SinhOp, TanOp, TanhOp,
-             arith::RemFOp>(op) &&
+  return (needsMathLibrary(op) || isa<arith::RemFOp>(op)) &&
          isa<Float32Type, Float64Type>(getElementTypeOrSelf(op->getResult(0)));
 }
 
@@ -54,15 +57,16 @@ struct MathToSleefPass : impl::MathToSleefPassBase<MathToSleefPass> {
       });
   }
 
-  /// Every call takes a whole register, so that an element gives the same bits
-  /// in a loop's body and in its tail.
+  /// Every call takes a whole register. A function that SLEEF chooses looks at
+  /// all its lanes together, and so gets one element in each.
   static void replace(Operation *op, Emitter &&b, const Target &target,
                       SymbolTable &symbols) {
     b.setInsertionPoint(op);
     Num result = b.wrap(op->getResult(0));
     int64_t native = target.lanes(result.width());
     auto type = VectorType::get(native, result.elementType());
-    std::string name = sleefName(op, type);
+    std::string name = sleefName(op, type, target.sleefExtension);
+    int64_t step = target.sleefExtension.empty() ? 1 : native;
     auto callee = symbols.lookup<func::FuncOp>(name);
     if (!callee) {
       callee = func::FuncOp::create(
@@ -74,8 +78,8 @@ struct MathToSleefPass : impl::MathToSleefPassBase<MathToSleefPass> {
     }
 
     Nums parts;
-    for (int64_t first = 0; first < result.lanes(); first += native) {
-      int64_t count = std::min(native, result.lanes() - first);
+    for (int64_t first = 0; first < result.lanes(); first += step) {
+      int64_t count = std::min(step, result.lanes() - first);
       auto lanes = llvm::to_vector(llvm::seq(first, first + count));
       lanes.resize(native, first);
       SmallVector<Value> operands;

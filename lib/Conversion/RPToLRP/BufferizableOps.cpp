@@ -4,11 +4,12 @@
 
 #include "Bufferizer.h"
 
-#include "Conversion/Passes.h"
 #include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "rp/Conversion/Passes.h"
 
+using namespace mlir;
 using namespace mlir::bufferization;
 
 namespace rp {
@@ -68,19 +69,13 @@ private:
   bool hasFailed = false;
 };
 
-/// The op stays on tensors, within the region of a twin.
-bool staysInTwin(Operation *op) {
-  Operation *parent = op->getParentOp();
-  return parent && (isa<lrp::TwinOp>(parent) ||
-                    (isa_and_present<RPDialect>(parent->getDialect()) &&
-                     !isa<WhileOp, IfOp, CaseOp>(parent)) ||
-                    staysInTwin(parent));
-}
-
 struct Model
     : BufferizableOpInterface::ExternalModel<Model, BufferizableOpInterface> {
   bool hasTensorSemantics(Operation *op) const {
-    return !isa<ReturnOp>(op) && !staysInTwin(op);
+    bool isScalar =
+        isa<RoundingOpInterface>(op) &&
+        llvm::none_of(op->getOperandTypes(), llvm::IsaPred<TensorType>);
+    return !isScalar && !isa<ReturnOp>(op) && !lrp::isInKernel(op);
   }
   bool bufferizesToAllocation(Operation *, Value value) const {
     return isa<OpResult>(value);
@@ -109,15 +104,19 @@ struct Model
                                  const BufferizationState &) const {
     return success();
   }
-  FailureOr<BufferLikeType> getBufferType(Operation *, Value value,
+  FailureOr<BufferLikeType> getBufferType(Operation *op, Value value,
                                           const BufferizationOptions &,
                                           const BufferizationState &,
                                           SmallVector<Value> &) const {
+    if (failed(requireStatic(op, "a twin")))
+      return failure();
     return cast<BufferLikeType>(bufferTypeFor(value.getType()));
   }
   LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
                           const BufferizationOptions &options,
                           BufferizationState &state) const {
+    if (failed(requireStatic(op, "a twin")))
+      return failure();
     return OneShotBufferizer(rewriter, options, state).replace(op);
   }
 };

@@ -1,7 +1,12 @@
+// Builds the twins of `rp` ops, and their buffers.
+
 #include "Bufferizer.h"
 
-#include "Dialect/RP/Building.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "rp/Dialect/RP/Building.h"
+
+using namespace mlir;
 
 namespace rp {
 
@@ -70,6 +75,10 @@ FailureOr<SmallVector<Value>> Bufferizer::convert(Operation *op) {
     if (failed(convertRegion(loop.getCond(), twin.getCond(), outputs, goOn)) ||
         failed(convertRegion(loop.getBody(), twin.getBody(), outputs, outputs)))
       return failure();
+  } else if (auto call = dyn_cast<func::CallOp>(op)) {
+    SmallVector<Value> buffers = buffersOf(call.getOperands());
+    llvm::append_range(buffers, outputs);
+    func::CallOp::create(b, call.getCalleeAttr(), TypeRange(), buffers);
   } else if (isa<IfOp, CaseOp>(op)) {
     Value selector = bufferOf(op->getOperand(0));
     Operation *twin =

@@ -1,7 +1,9 @@
+// Builds the twins of `rp` ops, and their buffers.
+
 #ifndef RP_LIB_CONVERSION_RPTOLRP_BUFFERIZER_H
 #define RP_LIB_CONVERSION_RPTOLRP_BUFFERIZER_H
 
-#include "Dialect/LRP/LRPOps.h"
+#include "rp/Dialect/LRP/LRPOps.h"
 
 namespace rp {
 

@@ -1,8 +1,12 @@
+// Finds each dot with its scaling and bias.
+
 #include "Steps.h"
 
-#include "Dialect/RP/Building.h"
-#include "Dialect/RP/Precision.h"
-#include "Transforms/KernelKinds.h"
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Transforms/KernelKinds.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

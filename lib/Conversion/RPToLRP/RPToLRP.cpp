@@ -1,15 +1,20 @@
+// --rp-to-lrp: functions of tensors as functions of buffers.
+
 #include "Bufferizer.h"
 #include "Steps.h"
 
-#include "Conversion/Passes.h"
-#include "Transforms/Passes.h"
+#include "rp/Conversion/Passes.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/IRMapping.h"
+#include "rp/Transforms/Passes.h"
+
+using namespace mlir;
 
 namespace rp {
 #define GEN_PASS_DEF_RPTOLRPPASS
-#include "Conversion/Passes.h.inc"
+#include "rp/Conversion/Passes.h.inc"
 
 namespace {
 
@@ -28,7 +33,11 @@ private:
   LogicalResult convertBody(Block &from, ValueRange arguments) override {
     buffers.map(from.getArguments(), arguments);
     for (Operation &op : from.without_terminator()) {
-      if (!isa_and_present<RPDialect>(op.getDialect()))
+      if (isa<func::CallOp>(op) &&
+          failed(verifySignature(&op, op.getResultTypes())))
+        return failure();
+      if (!isa<func::CallOp>(op) &&
+          !isa_and_present<RPDialect>(op.getDialect()))
         return op.emitOpError(
             "is not supported: only 'rp' ops have an 'lrp' twin; "
             "--one-shot-bufferize takes a mix of dialects");
@@ -43,13 +52,30 @@ private:
   IRMapping buffers;
 };
 
+bool worksOnTensors(func::FuncOp function) {
+  auto hasTensor = [](TypeRange types) {
+    return llvm::any_of(types, llvm::IsaPred<TensorType>);
+  };
+  auto gives = [&](Operation *op) {
+    return WalkResult(
+        failure(hasTensor(op->getResultTypes()) && !lrp::isInKernel(op)));
+  };
+  return hasTensor(function.getArgumentTypes()) ||
+         hasTensor(function.getResultTypes()) ||
+         function.walk(gives).wasInterrupted();
+}
+
 LogicalResult convertFunction(func::FuncOp function) {
   auto types = llvm::to_vector(llvm::concat<const Type>(
       function.getArgumentTypes(), function.getResultTypes()));
   if (!types.empty() && llvm::all_of(types, llvm::IsaPred<MemRefType>))
     return success();
-  if (failed(verifySignature(function, types)))
+  if (failed(verifySignature(function, types)) ||
+      failed(requireAllStatic(function, "a twin")))
     return failure();
+  if (!function.isExternal() && !function.getBody().hasOneBlock())
+    return function.emitError("function '")
+           << function.getName() << "' needs a body of one block";
   formGemmBias(function);
 
   OpBuilder b(function.getContext());
@@ -59,37 +85,39 @@ LogicalResult convertFunction(func::FuncOp function) {
   SmallVector<DictionaryAttr> roles;
   for (auto [i, type] : llvm::enumerate(types)) {
     bool isParam = i < params;
-    body.addArgument(bufferTypeFor(type), isParam
+    body.addArgument(bufferTypeFor(type), isParam && !function.isExternal()
                                               ? function.getArgument(i).getLoc()
                                               : function.getLoc());
     roles.push_back(b.getDictionaryAttr(b.getNamedAttr(
         isParam ? lrp::paramAttrName : lrp::outputAttrName,
         b.getIndexAttr(static_cast<int64_t>(isParam ? i : i - params)))));
   }
-  if (failed(FunctionBufferizer(b.getContext())
-                 .convert(function.front(), body,
-                          body.getArguments().take_front(params),
-                          body.getArguments().drop_front(params))))
-    return failure();
-  b.setInsertionPointToEnd(&body);
-  func::ReturnOp::create(b, function.getLoc());
-
-  function.getBody().takeBody(converted);
-  function.setFunctionType(b.getFunctionType(body.getArgumentTypes(), {}));
+  FunctionType type = b.getFunctionType(body.getArgumentTypes(), {});
+  if (!function.isExternal()) {
+    if (failed(FunctionBufferizer(b.getContext())
+                   .convert(function.front(), body,
+                            body.getArguments().take_front(params),
+                            body.getArguments().drop_front(params))))
+      return failure();
+    b.setInsertionPointToEnd(&body);
+    func::ReturnOp::create(b, function.getLoc());
+    function.getBody().takeBody(converted);
+    shareBuffers(body);
+  }
+  function.setFunctionType(type);
   function.removeResAttrsAttr();
   function.setAllArgAttrs(roles);
-  shareBuffers(body);
   return success();
 }
 
 struct RPToLRPPass : impl::RPToLRPPassBase<RPToLRPPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (failed(inlineCalls(module)))
+    if (failed(inlineIntoKernels(module)))
       return signalPassFailure();
     sinkConstants(module);
     for (auto function : module.getOps<func::FuncOp>())
-      if (failed(convertFunction(function)))
+      if (worksOnTensors(function) && failed(convertFunction(function)))
         return signalPassFailure();
   }
 };

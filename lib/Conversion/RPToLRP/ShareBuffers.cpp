@@ -1,7 +1,11 @@
+// Removes the copies that are not needed.
+
 #include "Steps.h"
 
-#include "Transforms/KernelKinds.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "rp/Transforms/KernelKinds.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -48,7 +52,9 @@ void tryShare(lrp::TwinOp twin, Value source, Value target) {
         continue;
       if (twin->isBeforeInBlock(step)) {
         readLater |= buffer == source;
-        writtenLater |= hasEffect<MemoryEffects::Write>(user, buffer);
+        // A call does not say what it writes.
+        writtenLater |= isa<CallOpInterface>(user) ||
+                        hasEffect<MemoryEffects::Write>(user, buffer);
       } else if (buffer == source) {
         if (step->isBeforeInBlock(first))
           first = step;

@@ -1,7 +1,9 @@
+// The steps of --rp-to-lrp before and after bufferizing.
+
 #ifndef RP_LIB_CONVERSION_RPTOLRP_STEPS_H
 #define RP_LIB_CONVERSION_RPTOLRP_STEPS_H
 
-#include "Dialect/LRP/LRPOps.h"
+#include "rp/Dialect/LRP/LRPOps.h"
 
 namespace rp {
 

@@ -1,6 +1,7 @@
-#include "Conversion/Passes.h"
+// --rp-vector-to-llvm: kernels in the LLVM dialect.
 
-#include "Dialect/LRP/LRPOps.h"
+#include "rp/Conversion/Passes.h"
+
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
@@ -13,10 +14,13 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/OpenMP/OpenMPDialect.h"
+#include "rp/Dialect/LRP/LRPOps.h"
+
+using namespace mlir;
 
 namespace rp {
 #define GEN_PASS_DEF_VECTORTOLLVMPASS
-#include "Conversion/Passes.h.inc"
+#include "rp/Conversion/Passes.h.inc"
 
 namespace {
 
@@ -25,8 +29,7 @@ struct VectorToLLVMPass : impl::VectorToLLVMPassBase<VectorToLLVMPass> {
     // LLVM has no use for the arguments' roles.
     for (auto function : getOperation().getOps<func::FuncOp>())
       for (unsigned number = 0; number < function.getNumArguments(); ++number)
-        for (StringRef role :
-             {lrp::paramAttrName, lrp::outputAttrName, lrp::arenaAttrName})
+        for (StringRef role : lrp::roleAttrNames)
           function.removeArgAttr(number, role);
 
     SymbolTable functions(getOperation());

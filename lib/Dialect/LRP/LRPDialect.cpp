@@ -1,10 +1,14 @@
-#include "Dialect/LRP/LRPOps.h"
+// Registers the ops of `lrp`.
+
+#include "rp/Dialect/LRP/LRPOps.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Interfaces/FoldInterfaces.h"
 
-#include "Dialect/LRP/LRPDialect.cpp.inc"
-#include "Dialect/LRP/LRPInterfaces.cpp.inc"
+using namespace mlir;
+
+#include "rp/Dialect/LRP/LRPDialect.cpp.inc"
+#include "rp/Dialect/LRP/LRPInterfaces.cpp.inc"
 
 namespace {
 
@@ -23,6 +27,6 @@ void rp::lrp::LRPDialect::initialize() {
   addInterfaces<ConstantPlacement>();
   addOperations<
 #define GET_OP_LIST
-#include "Dialect/LRP/LRPOps.cpp.inc"
+#include "rp/Dialect/LRP/LRPOps.cpp.inc"
       >();
 }

@@ -1,4 +1,8 @@
-#include "Dialect/LRP/LRPOps.h"
+// The ops of the `lrp` dialect.
+
+#include "rp/Dialect/LRP/LRPOps.h"
+
+using namespace mlir;
 
 #define GET_OP_CLASSES
-#include "Dialect/LRP/LRPOps.cpp.inc"
+#include "rp/Dialect/LRP/LRPOps.cpp.inc"

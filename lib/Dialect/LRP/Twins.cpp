@@ -1,7 +1,11 @@
-#include "Dialect/LRP/LRPOps.h"
+// How an `lrp` op follows from its `rp` op.
 
-#include "Dialect/RP/Building.h"
+#include "rp/Dialect/LRP/LRPOps.h"
+
 #include "mlir/IR/IRMapping.h"
+#include "rp/Dialect/RP/Building.h"
+
+using namespace mlir;
 
 namespace rp::lrp {
 namespace {
@@ -75,6 +79,12 @@ LogicalResult verifyTwin(Operation *op) {
   return tensorOp->getName().verifyInvariants(tensorOp);
 }
 
+bool isInKernel(Operation *op) {
+  Operation *parent = op->getParentOp();
+  return parent && (isa<TwinOp>(parent) || hasKernelRegions(parent) ||
+                    isInKernel(parent));
+}
+
 TwinOp createTwin(OpBuilder &builder, Operation *op, ValueRange inputs,
                   ValueRange outputs) {
   Operation *twin =
@@ -115,7 +125,7 @@ bool canShareBuffer(TwinOp twin, unsigned input, unsigned output) {
 
   // These ops start from a copy of their operand, and then change part of it.
   if (auto result = dyn_cast<OpResult>(root);
-      result && isa<rp::DynamicUpdateSliceOp, rp::ScatterOp>(result.getOwner()))
+      result && isUpdate(result.getOwner()))
     return argument.hasOneUse() &&
            result.getOwner()->getOperand(result.getResultNumber()) == argument;
   return roots.size() == 1 && isReadInStep(argument, root);

@@ -1,9 +1,13 @@
-#include "Dialect/RP/Building.h"
+// Helpers for passes that build and rearrange `rp` ops.
 
-#include "Dialect/RP/Precision.h"
+#include "rp/Dialect/RP/Building.h"
+
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "rp/Dialect/RP/Precision.h"
+
+using namespace mlir;
 
 namespace rp {
 
@@ -160,9 +164,8 @@ bool capturesValues(Operation *op) {
 
 bool isInScalarRegion(Operation *op) {
   Operation *parent = op ? op->getParentOp() : nullptr;
-  return parent && ((isa_and_present<RPDialect>(parent->getDialect()) &&
-                     !isa<WhileOp, IfOp, CaseOp, FusionOp>(parent)) ||
-                    isInScalarRegion(parent));
+  return parent &&
+         (isa<ScalarRegionOpInterface>(parent) || isInScalarRegion(parent));
 }
 
 WhileOp rebuildWhile(OpBuilder &builder, WhileOp loop, ValueRange inputs) {

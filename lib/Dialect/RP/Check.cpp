@@ -1,6 +1,10 @@
+// The tests that the ops' type rules share.
+
 #include "Check.h"
 
 #include "llvm/Support/InterleavedRange.h"
+
+using namespace mlir;
 
 namespace rp {
 
@@ -53,7 +57,9 @@ LogicalResult Check::atLeast(StringRef what, ArrayRef<int64_t> values,
 }
 
 LogicalResult Check::type(StringRef what, Type found, Type wanted) const {
-  if (found != wanted)
+  if (found != wanted && (!isa<RankedTensorType>(found) ||
+                          cast<RankedTensorType>(found).getEncoding() ||
+                          !areCompatible(found, wanted)))
     return fail("has ", what, " of type ", found, ", but needs ", wanted);
   return success();
 }
@@ -134,6 +140,8 @@ Window Check::WindowAttributes::get() const {
 }
 
 int64_t WindowDim::count(int64_t input) const {
+  if (ShapedType::isDynamic(input) || ShapedType::isDynamic(size))
+    return ShapedType::kDynamic;
   auto dilated = [](int64_t elements, int64_t dilation) {
     return elements == 0 ? 0 : (elements - 1) * dilation + 1;
   };

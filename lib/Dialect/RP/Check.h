@@ -1,7 +1,9 @@
+// The tests that the ops' type rules share.
+
 #ifndef RP_LIB_DIALECT_RP_CHECK_H
 #define RP_LIB_DIALECT_RP_CHECK_H
 
-#include "Dialect/RP/RPOps.h"
+#include "rp/Dialect/RP/RPOps.h"
 
 /// Opens the definition of an op's type rule, in which `op` is its adaptor,
 /// `check` reports on it, and `results` takes the inferred types.
@@ -47,6 +49,7 @@ public:
   /// Each of `values` is at least `least`, and small enough to compute with.
   LogicalResult atLeast(StringRef what, ArrayRef<int64_t> values,
                         int64_t least) const;
+  /// The types agree, wherever both have a static size.
   LogicalResult type(StringRef what, Type found, Type wanted) const;
   /// There is an input, and all have one shape.
   LogicalResult sameShapes(ValueRange inputs) const;

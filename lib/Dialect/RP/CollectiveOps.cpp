@@ -1,5 +1,9 @@
+// The type rules of collectives.
+
 #include "Check.h"
-#include "Dialect/RP/Collectives.h"
+#include "rp/Dialect/RP/Collectives.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -57,6 +61,10 @@ Groups decodeGroups(DenseIntElementsAttr table) {
   }
   llvm::erase(groups, Dims());
   return groups;
+}
+
+int64_t AllReduceOp::countRuns(unsigned) {
+  return llvm::sum_of(llvm::map_range(getInputs(), countOf));
 }
 
 RP_INFER(AllReduceOp) {

@@ -1,20 +1,50 @@
+// The type rules and sizes of dots and convolutions.
+
 #include "Check.h"
 
-#include "Dialect/RP/Building.h"
-#include "Dialect/RP/Precision.h"
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Precision.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
+
+/// Whether two sizes can be the same.
+bool mayEqual(int64_t a, int64_t b) {
+  return a == b || ShapedType::isDynamic(a) || ShapedType::isDynamic(b);
+}
+
+/// How many positions these dimensions of `x` have.
+int64_t sizeOf(Value x, ArrayRef<int64_t> dims) {
+  Dims sizes = pick(shapeOf(x), dims);
+  return ShapedType::isDynamicShape(sizes) ? INT64_MAX : product(sizes);
+}
+
+MatrixSizes sizesOfDot(Operation *op) {
+  Value lhs = op->getOperand(0), rhs = op->getOperand(1);
+  DotDimensionsAttr dims = getDotDimensions(op);
+  ArrayRef<int64_t> batch = dims.getLhsBatchingDimensions(),
+                    summed = dims.getLhsContractingDimensions();
+  return {sizeOf(lhs, batch),
+          sizeOf(lhs, otherDims(rankOf(lhs), batch, summed)),
+          sizeOf(rhs, otherDims(rankOf(rhs), dims.getRhsBatchingDimensions(),
+                                dims.getRhsContractingDimensions())),
+          std::min(sizeOf(lhs, summed),
+                   sizeOf(rhs, dims.getRhsContractingDimensions()))};
+}
 
 template <typename Adaptor>
 LogicalResult checkPrecision(const Check &check, Adaptor op) {
   ArrayAttr tags = op.getPrecisionConfigAttr();
   if (tags && !tags.empty())
     RP_REQUIRE(check.length("precision tags", tags.size(), 2));
-  if (std::optional<StringRef> text = op.getAccumulate())
-    if (llvm::Error error = parseAccumulatorFormat(*text).takeError())
-      return check.fail("has a bad 'accumulate': ",
-                        llvm::toString(std::move(error)));
+  if (FormatAttrOrName given = op.getAccumulateAttr())
+    if (auto format = dyn_cast<FormatAttr>(Attribute(given));
+        !format || format.getValue().isBlock())
+      return check.fail(
+          "has a bad 'accumulate': ",
+          llvm::toString(parseAccumulatorFormat(given.getValue()).takeError()));
   DotAlgorithmAttr algorithm = op.getAlgorithm().value_or(nullptr);
   if (!algorithm && !op.getAccumulate())
     return success();
@@ -58,14 +88,17 @@ LogicalResult inferDot(const Check &check, Adaptor op, DotDimensionsAttr dims,
       return check.fail(verb, " ", left.size(), " lhs dimensions with ",
                         right.size(), " rhs dimensions");
     for (auto [l, r] : llvm::zip(left, right))
-      if (lhs[l] != rhs[r])
+      if (!mayEqual(lhs[l], rhs[r]))
         return check.fail(verb, " dimension ", l, " of size ", lhs[l],
                           " with dimension ", r, " of size ", rhs[r]);
   }
+  Dims batch = pick(lhs, lhsBatch);
+  // A dynamic size is the least of all.
+  for (auto [size, other] : llvm::zip(batch, pick(rhs, rhsBatch)))
+    size = std::max(size, other);
   return infers(
       results,
-      joined(pick(lhs, lhsBatch),
-             pick(lhs, otherDims(std::ssize(lhs), lhsBatch, lhsSummed)),
+      joined(batch, pick(lhs, otherDims(std::ssize(lhs), lhsBatch, lhsSummed)),
              pick(rhs, otherDims(std::ssize(rhs), rhsBatch, rhsSummed))),
       elementOf(op.getLhs()));
 }
@@ -91,6 +124,25 @@ DotDimensionsAttr getDotDimensions(Operation *op) {
   if (auto general = dyn_cast<DotGeneralOp>(op))
     return general.getDotDimensionNumbers();
   return matrixDimensions(op->getOperand(0));
+}
+
+MatrixSizes MatrixSizes::of(Operation *op) {
+  return cast<ContractionOpInterface>(op).getMatrixSizes();
+}
+
+MatrixSizes DotOp::getMatrixSizes() { return sizesOfDot(*this); }
+MatrixSizes DotGeneralOp::getMatrixSizes() { return sizesOfDot(*this); }
+
+MatrixSizes ConvolutionOp::getMatrixSizes() {
+  int64_t rank = rankOf(getLhs()),
+          features = getDimensionNumbers().getKernel()[1];
+  auto groups =
+      static_cast<int64_t>(getFeatureGroupCount() * getBatchGroupCount());
+  return {groups,
+          sizeOf(getResult(),
+                 otherDims(rank, getDimensionNumbers().getOutput()[1])),
+          sizeOf(getRhs(), features) / groups,
+          sizeOf(getRhs(), otherDims(rank, features))};
 }
 
 RP_INFER(DotGeneralOp) {
@@ -167,21 +219,28 @@ RP_INFER(ConvolutionOp) {
   RP_REQUIRE(check.atLeast("group counts", {featureGroups, batchGroups}, 1));
   if (featureGroups > 1 && batchGroups > 1)
     return check.fail("has both feature groups and batch groups");
-  if (input[1] % featureGroups != 0 || input[1] / featureGroups != kernel[0])
+  auto divides = [](int64_t groups, int64_t size) {
+    return ShapedType::isDynamic(size) || size % groups == 0;
+  };
+  auto perGroup = [](int64_t size, int64_t groups) {
+    return ShapedType::isDynamic(size) ? size : size / groups;
+  };
+  if (!divides(featureGroups, input[1]) ||
+      !mayEqual(perGroup(input[1], featureGroups), kernel[0]))
     return check.fail("has ", input[1],
                       " input features, but its kernel takes ", kernel[0],
                       " in each of ", featureGroups, " groups");
-  if (input[0] % batchGroups != 0)
+  if (!divides(batchGroups, input[0]))
     return check.fail("cannot split a batch of ", input[0], " into ",
                       batchGroups, " groups");
-  if (kernel[1] % (featureGroups * batchGroups) != 0)
+  if (!divides(featureGroups * batchGroups, kernel[1]))
     return check.fail("cannot split ", kernel[1], " output features into ",
                       featureGroups * batchGroups, " groups");
 
   Check::WindowAttributes window = windowOf(op, ArrayRef(kernel).drop_front(2));
   RP_REQUIRE(check.window(window, ArrayRef(input).drop_front(2)));
   Dims shape(rank);
-  shape[dims.getOutput()[0]] = input[0] / batchGroups;
+  shape[dims.getOutput()[0]] = perGroup(input[0], batchGroups);
   shape[dims.getOutput()[1]] = kernel[1];
   for (auto [i, dim] : llvm::enumerate(window.get()))
     shape[dims.getOutput()[i + 2]] = dim.count(input[i + 2]);

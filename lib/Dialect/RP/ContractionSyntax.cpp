@@ -1,4 +1,8 @@
+// The syntax of dots and convolutions.
+
 #include "Syntax.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

@@ -1,8 +1,12 @@
+// The type rules and syntax of loops, branches, fusions and checks.
+
 #include "Check.h"
-#include "Dialect/RP/Building.h"
 #include "Syntax.h"
+#include "rp/Dialect/RP/Building.h"
 
 #include "llvm/ADT/StringSwitch.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -34,6 +38,33 @@ LogicalResult verifySignature(Operation *function, TypeRange types) {
              << type;
   }
   return success();
+}
+
+bool isStatic(Operation *op) {
+  auto isStaticTensor = [](Type type) {
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    return tensor && tensor.hasStaticShape();
+  };
+  return llvm::all_of(op->getOperandTypes(), isStaticTensor) &&
+         llvm::all_of(op->getResultTypes(), isStaticTensor);
+}
+
+LogicalResult requireStatic(Operation *op, StringRef what) {
+  if (!isa_and_present<RPDialect>(op->getDialect()) || isStatic(op))
+    return success();
+  return op->emitOpError("is not on tensors of static shape, which ")
+         << what << " needs";
+}
+
+LogicalResult requireAllStatic(Operation *root, StringRef what) {
+  return failure(root->walk([&](Operation *op) {
+                       return WalkResult(requireStatic(op, what));
+                     })
+                     .wasInterrupted());
+}
+
+bool hasKernelRegions(Operation *op) {
+  return isa<ScalarRegionOpInterface, FusionOp>(op);
 }
 
 RP_INFER(IfOp) { return infersReturned(check, op.getRegions(), {}, results); }

@@ -1,4 +1,8 @@
+// The type rules of elementwise ops.
+
 #include "Check.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -99,6 +103,8 @@ LogicalResult BitcastConvertOp::verify() {
     std::swap(narrow, wide);
   int64_t narrowBits = bitsOf(elementOf(narrow)),
           wideBits = bitsOf(elementOf(wide));
+  if (narrowBits != wideBits)
+    RP_REQUIRE(requireStatic(*this, "a change of width"));
   if (isComplex(elementOf(narrow)) != isComplex(elementOf(wide)) ||
       wideBits % narrowBits != 0)
     return emitOpError("cannot read ")

@@ -1,5 +1,9 @@
+// The type rules of gather and scatter.
+
 #include "Check.h"
-#include "Dialect/RP/Indexing.h"
+#include "rp/Dialect/RP/Indexing.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -79,6 +83,8 @@ RP_INFER(GatherOp) {
   return infers(results, sideBySide(x, pick(sizes, window)),
                 elementOf(x.operand));
 }
+
+int64_t ScatterOp::countRuns(unsigned) { return countOf(getUpdates().front()); }
 
 RP_INFER(ScatterOp) {
   RP_REQUIRE(check.length("operands", op.getOperands().size(),

@@ -1,4 +1,8 @@
-#include "Dialect/RP/Precision.h"
+// What a contraction's tags, algorithm and accumulator amount to.
+
+#include "rp/Dialect/RP/Precision.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -98,8 +102,8 @@ PrecisionPlan PrecisionPlan::of(Operation *op) {
                   1 + static_cast<int>(cast<PrecisionAttr>(tag).getValue())};
     plan.depth = std::max(plan.lhs.pieces, plan.rhs.pieces);
   }
-  if (auto text = op->getAttrOfType<StringAttr>(accumulateAttrName))
-    plan.accumulator = llvm::cantFail(parseAccumulatorFormat(text));
+  if (FormatAttr format = getAccumulator(op))
+    plan.accumulator = format.getValue();
   return plan;
 }
 
@@ -120,6 +124,14 @@ llvm::Expected<Format> parseAccumulatorFormat(StringRef text) {
         "': a running sum is one value, and a block format scales " +
         Twine(format->blockSize()) + " together");
   return format;
+}
+
+FormatAttr getAccumulator(Operation *op) {
+  return op->getAttrOfType<FormatAttr>(accumulateAttrName);
+}
+
+void setAccumulator(Operation *op, const Format &format) {
+  op->setAttr(accumulateAttrName, FormatAttr::get(op->getContext(), format));
 }
 
 void copyPrecision(Operation *from, Operation *to) {

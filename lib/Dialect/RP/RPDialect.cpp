@@ -1,3 +1,5 @@
+// Registers the ops, attributes and interfaces of `rp`.
+
 #include "Syntax.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -6,10 +8,12 @@
 #include "mlir/Transforms/InliningUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
-#include "Dialect/RP/RPDialect.cpp.inc"
-#include "Dialect/RP/RPEnums.cpp.inc"
+using namespace mlir;
+
+#include "rp/Dialect/RP/RPDialect.cpp.inc"
+#include "rp/Dialect/RP/RPEnums.cpp.inc"
 #define GET_ATTRDEF_CLASSES
-#include "Dialect/RP/RPAttributes.cpp.inc"
+#include "rp/Dialect/RP/RPAttributes.cpp.inc"
 
 namespace rp {
 namespace {
@@ -26,21 +30,27 @@ struct Inliner : DialectInlinerInterface {
 
 } // namespace
 
+FormatAttr FormatAttr::get(MLIRContext *context, const Format &format) {
+  return Base::get(context, format.str(), format);
+}
+
 void RPDialect::initialize() {
   getContext()->loadDialect<math::MathDialect>();
   addOperations<
 #define GET_OP_LIST
-#include "Dialect/RP/RPOps.cpp.inc"
+#include "rp/Dialect/RP/RPOps.cpp.inc"
       >();
   addAttributes<
 #define GET_ATTRDEF_LIST
-#include "Dialect/RP/RPAttributes.cpp.inc"
+#include "rp/Dialect/RP/RPAttributes.cpp.inc"
       >();
   addInterfaces<Inliner>();
 }
 
 Operation *RPDialect::materializeConstant(OpBuilder &builder, Attribute value,
                                           Type type, Location loc) {
+  if (!isa<TensorType>(type))
+    return arith::ConstantOp::materialize(builder, value, type, loc);
   auto elements = dyn_cast<ElementsAttr>(value);
   if (!elements || elements.getType() != type)
     return nullptr;

@@ -1,4 +1,10 @@
+// The ops of the `rp` dialect.
+
 #include "Syntax.h"
 
+using namespace mlir;
+
+#include "rp/Dialect/RP/RPInterfaces.cpp.inc"
+
 #define GET_OP_CLASSES
-#include "Dialect/RP/RPOps.cpp.inc"
+#include "rp/Dialect/RP/RPOps.cpp.inc"

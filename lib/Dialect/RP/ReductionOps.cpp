@@ -1,5 +1,11 @@
+// The type rules, syntax and regions of reductions and sorts.
+
 #include "Check.h"
 #include "Syntax.h"
+
+#include "rp/Dialect/RP/Order.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -146,6 +152,30 @@ TypedAttr getReorderableIdentity(ReduceOp op) {
     identity = isSigned(type) ? APInt::getSignedMaxValue(width)
                               : APInt::getMaxValue(width);
   return identity ? b.getIntegerAttr(type, *identity) : TypedAttr();
+}
+
+int64_t ReduceOp::countRuns(unsigned) { return countOf(getOperand(0)); }
+
+int64_t MapOp::countRuns(unsigned) { return countOf(getOperand(0)); }
+
+int64_t ReduceWindowOp::countRuns(unsigned) {
+  return countOf(getResult(0)) *
+         (isScan(*this) ? 1 : product(getWindowDimensions()));
+}
+
+int64_t SelectAndScatterOp::countRuns(unsigned region) {
+  return countOf(getSource()) *
+         (region == 0 ? product(getWindowDimensions()) - 1 : 1);
+}
+
+int64_t SortOp::getSortedDim() {
+  auto dim = static_cast<int64_t>(getDimension());
+  return dim < 0 ? dim + rankOf(getOperand(0)) : dim;
+}
+
+int64_t SortOp::countRuns(unsigned) {
+  Value keys = getOperand(0);
+  return countOf(keys) * llvm::Log2_64_Ceil(shapeOf(keys)[getSortedDim()]);
 }
 
 RP_INFER(ReduceOp) {

@@ -1,7 +1,11 @@
+// The type rules and folds of the ops that round.
+
 #include "Check.h"
 
-#include "Dialect/RP/Precision.h"
-#include "Emit/Rounding.h"
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Emit/Rounding.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -14,9 +18,14 @@ RankedTensorType formatOperandType(MLIRContext *context) {
                                IntegerType::get(context, 64));
 }
 
-OpFoldResult foldConstant(Attribute known, const Format &format) {
+OpFoldResult foldConstant(Attribute known, Type type, const Format &format) {
+  if (auto scalar = dyn_cast_if_present<FloatAttr>(known)) {
+    DenseElementsAttr rounded =
+        foldRounding(DenseElementsAttr::get(scalarOf(type), known), format);
+    return rounded ? rounded.getSplatValue<Attribute>() : Attribute();
+  }
   auto values = dyn_cast_if_present<DenseElementsAttr>(known);
-  if (!values || values.empty() ||
+  if (!values || values.getType() != type || values.empty() ||
       (!values.isSplat() && values.size() > maxFoldedElements))
     return {};
   return foldRounding(values, format);
@@ -29,13 +38,18 @@ Format ReducePrecisionOp::getRoundingFormat() {
                                  static_cast<int>(getMantissaBits()));
 }
 
+std::optional<Format> ReducePrecisionOp::getStaticFormat() {
+  return getRoundingFormat();
+}
+
 OpFoldResult ReducePrecisionOp::fold(FoldAdaptor adaptor) {
   Format format = getRoundingFormat();
   FloatLayout type = operandLayoutFor(layoutOf(elementOf(*this)));
   if (format.layout.exponentBits >= type.exponentBits &&
-      format.layout.mantissaBits >= type.mantissaBits)
+      format.layout.mantissaBits >= type.mantissaBits &&
+      getOperand().getType() == getType())
     return getOperand();
-  return foldConstant(adaptor.getOperand(), format);
+  return foldConstant(adaptor.getOperand(), getType(), format);
 }
 
 void RoundOp::build(OpBuilder &builder, OperationState &state, Value operand,
@@ -47,8 +61,8 @@ void RoundOp::build(OpBuilder &builder, OperationState &state, Value operand,
 RP_INFER(RoundOp) {
   Value x = op.getOperand();
   ValueRange parameters = op.getParameters();
-  if (std::optional<StringRef> text = op.getFormat()) {
-    llvm::Expected<Format> format = Format::parse(*text);
+  if (FormatAttrOrName given = op.getFormatAttr()) {
+    llvm::Expected<Format> format = given.resolve();
     if (!format)
       return check.fail("has an ", llvm::toString(format.takeError()));
   } else if (parameters.empty()) {
@@ -63,15 +77,19 @@ RP_INFER(RoundOp) {
     RP_REQUIRE(check.type("a run count", parameters.front().getType(),
                           scalarOf(IntegerType::get(x.getContext(), 64))));
   }
+  auto shaped = dyn_cast<ShapedType>(x.getType());
   if (IntegerAttr axis = op.getAxisAttr())
-    RP_REQUIRE(check.dims("block axes", axis.getInt(), rankOf(x)));
+    RP_REQUIRE(check.dims("block axes", axis.getInt(),
+                          !shaped            ? 0
+                          : shaped.hasRank() ? shaped.getRank()
+                                             : maxRank));
   results.push_back(x.getType());
   return success();
 }
 
 std::optional<Format> RoundOp::getStaticFormat() {
-  if (std::optional<StringRef> text = getFormat())
-    return llvm::cantFail(Format::parse(*text));
+  if (FormatAttrOrName format = getFormatAttr())
+    return llvm::cantFail(format.resolve());
   return std::nullopt;
 }
 
@@ -95,8 +113,13 @@ bool isStochastic(Operation *op) {
     return round.mayBeStochastic();
   if (!op->hasTrait<MayBeStochastic>())
     return false;
-  auto format = op->getAttrOfType<StringAttr>(accumulateAttrName);
-  return format && llvm::cantFail(Format::parse(format)).isStochastic();
+  FormatAttr format = getAccumulator(op);
+  return format && format.getValue().isStochastic();
+}
+
+bool RoundOp::hasBlockFormat() {
+  std::optional<Format> format = getStaticFormat();
+  return format && format->isBlock();
 }
 
 bool RoundOp::mayBeStochastic() {
@@ -108,11 +131,11 @@ OpFoldResult RoundOp::fold(FoldAdaptor adaptor) {
   std::optional<Format> format = getStaticFormat();
   if (!format || format->isStochastic() || format->isBlock())
     return {};
-  return foldConstant(adaptor.getOperand(), *format);
+  return foldConstant(adaptor.getOperand(), getType(), *format);
 }
 
 RP_INFER(FormatOp) {
-  llvm::Expected<Format> format = Format::parse(op.getFormat());
+  llvm::Expected<Format> format = op.getFormatAttr().resolve();
   if (!format)
     return check.fail("has an ", llvm::toString(format.takeError()));
   if (format->isBlock())
@@ -124,8 +147,8 @@ RP_INFER(FormatOp) {
 
 DenseElementsAttr FormatOp::getTable() {
   return DenseElementsAttr::get(
-      getType(), ArrayRef(encodeFormatOperand(
-                     llvm::cantFail(Format::parse(getFormat())))));
+      getType(),
+      ArrayRef(encodeFormatOperand(llvm::cantFail(getFormatAttr().resolve()))));
 }
 
 OpFoldResult FormatOp::fold(FoldAdaptor) { return getTable(); }

@@ -1,4 +1,8 @@
+// The type rules and folds of the ops that move elements.
+
 #include "Check.h"
+
+using namespace mlir;
 
 namespace rp {
 namespace {

@@ -1,4 +1,8 @@
+// The parts of StableHLO's syntax that a declarative format cannot express.
+
 #include "Syntax.h"
+
+using namespace mlir;
 
 namespace rp {
 
@@ -41,7 +45,8 @@ void printSimpleOp(OpAsmPrinter &printer, Operation *op) {
   printer << " : ";
   Type result = op->getResult(0).getType();
   auto likeResult = [&](Type type) { return type == result; };
-  if (isa<SelectOp>(op))
+  if (isa<SelectOp>(op) &&
+      llvm::all_of(op->getOperands().drop_front().getTypes(), likeResult))
     printer << op->getOperand(0).getType() << ", " << result;
   else if (llvm::all_of(op->getOperandTypes(), likeResult))
     printer << result;
@@ -112,7 +117,7 @@ void printWidths(OpAsmPrinter &printer, Operation *, IntegerAttr exponent,
   printer << 'e' << exponent.getInt() << 'm' << mantissa.getInt();
 }
 
-ParseResult parseFormatName(OpAsmParser &parser, StringAttr &format) {
+ParseResult parseFormatName(AsmParser &parser, FormatAttrOrName &format) {
   SMLoc loc = parser.getCurrentLocation();
   std::string text;
   if (parser.parseKeywordOrString(&text))
@@ -131,12 +136,13 @@ ParseResult parseFormatName(OpAsmParser &parser, StringAttr &format) {
   llvm::Expected<Format> parsed = Format::parse(text);
   if (!parsed)
     return parser.emitError(loc, llvm::toString(parsed.takeError()));
-  format = parser.getBuilder().getStringAttr(parsed->str());
+  format = FormatAttr::get(parser.getContext(), *parsed);
   return success();
 }
 
-void printFormatName(OpAsmPrinter &printer, Operation *, StringAttr format) {
-  printer.printString(format);
+void printFormatName(OpAsmPrinter &printer, Operation *,
+                     FormatAttrOrName format) {
+  printer.printString(format.getValue());
 }
 
 ParseResult parseRanges(OpAsmParser &parser, DenseI64ArrayAttr &starts,

@@ -1,9 +1,10 @@
+// The parts of StableHLO's syntax that a declarative format cannot express.
+
 #ifndef RP_LIB_DIALECT_RP_SYNTAX_H
 #define RP_LIB_DIALECT_RP_SYNTAX_H
 
-#include "Dialect/RP/RPOps.h"
+#include "rp/Dialect/RP/RPOps.h"
 
-// The parts of StableHLO's syntax that a declarative format cannot express.
 namespace rp {
 
 using Unresolved = OpAsmParser::UnresolvedOperand;
@@ -28,8 +29,9 @@ void printWidths(OpAsmPrinter &printer, Operation *, IntegerAttr exponent,
                  IntegerAttr mantissa);
 
 /// `bf16+up` or `"bf16+up"`, stored in its usual spelling.
-ParseResult parseFormatName(OpAsmParser &parser, StringAttr &format);
-void printFormatName(OpAsmPrinter &printer, Operation *, StringAttr format);
+ParseResult parseFormatName(AsmParser &parser, FormatAttrOrName &format);
+void printFormatName(OpAsmPrinter &printer, Operation *,
+                     FormatAttrOrName format);
 
 /// `[0:4, 1:8:2]`
 ParseResult parseRanges(OpAsmParser &parser, DenseI64ArrayAttr &starts,

@@ -1,8 +1,12 @@
-#include "Dialect/RP/Tensors.h"
+// The element types, limits and shapes of tensors.
 
-#include "Formats/Format.h"
+#include "rp/Dialect/RP/Tensors.h"
+
+#include "rp/Formats/Format.h"
 
 #include <numeric>
+
+using namespace mlir;
 
 namespace rp {
 
@@ -41,6 +45,13 @@ uint64_t extentOf(ArrayRef<int64_t> shape) {
 bool isWithinLimits(Type shaped) {
   ArrayRef<int64_t> shape = cast<ShapedType>(shaped).getShape();
   return std::ssize(shape) <= maxRank && extentOf(shape) <= maxElements;
+}
+
+bool areCompatible(TypeRange first, TypeRange second) {
+  return llvm::equal(first, second, [](Type a, Type b) {
+    return getElementTypeOrSelf(a) == getElementTypeOrSelf(b) &&
+           succeeded(verifyCompatibleShape(a, b));
+  });
 }
 
 int64_t product(ArrayRef<int64_t> sizes) {

@@ -1,0 +1,92 @@
+// The ops that round to a format.
+
+def RP_Roundable : AnyTypeOf<[RP_Float, FixedVectorOfAnyRank<[RP_Float]>, RP_DynamicOf<[RP_Float]>,
+                              UnrankedTensorOf<[RP_Float]>],
+                             "a float, or a fixed vector or a tensor of floats within the limits">;
+
+defvar RP_RoundingTraits = [RP_Cheap, DeclareOpInterfaceMethods<RP_RoundingInterface>];
+
+def RP_ReducePrecisionOp : RP_PointwiseOp<"reduce_precision",
+    "Rounding to fewer exponent and mantissa bits",
+    RP_RoundingTraits # [SameOperandsAndResultType, ElementwiseMappable],
+    "Format getRoundingFormat();"> {
+  let description = [{
+    Rounds the mantissa to nearest even, then turns what lies outside the
+    exponent's range into an infinity or a zero. NaNs come back unchanged. It
+    equals XLA's op bit for bit.
+
+    ```mlir
+    %x = rp.constant dense<[1.1, 1.0e-5]> : tensor<2xf32>
+    %r = rp.reduce_precision %x, format = e5m2 : tensor<2xf32>
+    // %r = dense<[1.0, 0.0]> : tensor<2xf32>
+    ```
+  }];
+  let tensors = (ins RP_Roundable:$operand);
+  let attributes = (ins ConfinedAttr<I32Attr, [IntPositive]>:$exponent_bits,
+                        ConfinedAttr<I32Attr, [IntNonNegative]>:$mantissa_bits);
+  let results = (outs RP_Roundable:$result);
+  let assemblyFormat = [{
+    $operand `,` `format` `=` custom<Widths>($exponent_bits, $mantissa_bits)
+    attr-dict `:` custom<SameType>(type($operand), type($result))
+  }];
+  let hasFolder = 1;
+}
+
+def RP_RoundOp : RP_Op<"round", "Rounding to any format, in any mode",
+    RP_RoundingTraits # [RP_MayBeStochastic, RP_Native, RP_Pointwise, RP_Inferred]> {
+  let description = [{
+    Rounds to a format, spelled as on the command line, and keeps the operand's
+    type. A block format's blocks run along `axis`, by default the last
+    dimension, of a tensor of static shape. Without `format`, the first of
+    `parameters` is a scalar format chosen at run time, as `rp.format` or
+    `rp::encodeFormatOperand` gives it.
+
+    Stochastic rounding draws its bits from `seed`, `site`, the element's
+    position and the last of `parameters` if that is a `tensor<i64>`, which
+    counts the times that the op has run. `--rp-seed-roundings` sets all three.
+    Each call of the compiled function draws fresh bits. A rounding that may be
+    stochastic is not pure, so no pass merges it with another or hoists it.
+
+    ```mlir
+    %x = rp.constant dense<[1.1, 500.0]> : tensor<2xf32>
+    %r = rp.round %x, format = "f8E4M3FN+saturate" : tensor<2xf32>
+    // %r = dense<[1.125, 448.0]> : tensor<2xf32>
+    ```
+  }];
+  let tensors = (ins RP_Roundable:$operand, Variadic<RP_IntTensor>:$parameters);
+  let attributes = (ins OptionalAttr<RP_Format>:$format, OptionalAttr<I64Attr>:$axis,
+                        OptionalAttr<I64Attr>:$seed, OptionalAttr<I64Attr>:$site);
+  let results = (outs RP_Roundable:$result);
+  let assemblyFormat = [{
+    $operand (` ` `(` $parameters^ `:` type($parameters) `)`)?
+    (`,` `format` `=` custom<FormatName>($format)^)? attr-dict `:`
+    custom<SameType>(type($operand), type($result))
+  }];
+  let builders = [OpBuilder<(ins "::mlir::Value":$operand, "const Format &":$format)>];
+  let extraClassDeclaration = [{
+    /// The run-time format, or null.
+    ::mlir::Value getFormatOperand();
+    /// The count of earlier runs, or null.
+    ::mlir::Value getRunCount();
+    bool mayBeStochastic();
+    bool hasBlockFormat();
+  }];
+  let hasFolder = 1;
+}
+
+def RP_FormatOp : RP_Op<"format", "A scalar format as a value", [Pure, RP_Native, RP_Inferred]> {
+  let description = [{
+    Gives the table that `rp.round` takes as a run-time format.
+
+    ```mlir
+    %format = rp.format "e5m2+up"
+    %x = rp.constant dense<[1.1, -1.1]> : tensor<2xf32>
+    %r = rp.round %x (%format : tensor<4x9xi64>) : tensor<2xf32>
+    // %r = dense<[1.25, -1.0]> : tensor<2xf32>
+    ```
+  }];
+  let attributes = (ins RP_Format:$format);
+  let assemblyFormat = "custom<FormatName>($format) attr-dict";
+  let extraClassDeclaration = [{ ::mlir::DenseElementsAttr getTable(); }];
+  let hasFolder = 1;
+}

@@ -1,0 +1,26 @@
+// What an elementwise op does to scalars and vectors.
+
+#ifndef RP_ELEMENTS_POINTWISE_H
+#define RP_ELEMENTS_POINTWISE_H
+
+#include "rp/Dialect/RP/RPOps.h"
+#include "rp/Elements/Element.h"
+
+namespace rp {
+
+/// Whether `emitPointwise` knows the op, on its type of element.
+bool hasElementRule(Operation *op);
+
+/// Maps a pointwise op other than `rp.round` to arith and math, for scalars and
+/// vectors alike.
+Element emitPointwise(Operation *op, ArrayRef<Element> operands);
+
+/// What `rp.convert` does.
+Element convert(const Element &x, Type from, Type to);
+
+Num emitCompare(Direction direction, bool totalOrder, const Element &lhs,
+                const Element &rhs, Type type);
+
+} // namespace rp
+
+#endif // RP_ELEMENTS_POINTWISE_H

@@ -1,0 +1,63 @@
+// The arithmetic of a contraction's sum, whatever finds its terms.
+
+#ifndef RP_ELEMENTS_PRODUCTS_H
+#define RP_ELEMENTS_PRODUCTS_H
+
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Elements/Element.h"
+#include "rp/Emit/Rounding.h"
+
+namespace rp {
+
+/// How a dot or a convolution multiplies a pair of elements, which is one term,
+/// and adds the terms up:
+///
+///   for each block of terms:
+///     partial = 0
+///     for each term, and each of its planes: partial += factor * factor
+///     total += partial
+class ProductSum {
+public:
+  explicit ProductSum(Operation *op);
+
+  /// How many products one term makes.
+  int64_t planes() const { return static_cast<int64_t>(products.size()); }
+  /// The factor in each of those, given an element of operand `side`.
+  Nums factorsOf(const Element &element, int side) const;
+
+  /// The terms of a block. Short chains are more accurate than one long one.
+  static int64_t blockLength(int64_t planes) {
+    return llvm::divideCeilSigned(8, planes) * 32;
+  }
+  /// Whether there are blocks to add up; otherwise all terms are one chain.
+  bool isBlocked() const { return blocked; }
+
+  /// The state of a sum of no terms; the state after the term of this number;
+  /// and the result. `random` takes the number of a product.
+  Elements start(Emitter &b, int64_t lanes) const;
+  Elements add(ArrayRef<Element> state, Num term, const Element &lhs,
+               const Element &rhs, function_ref<Num(Num)> random) const;
+  Element finish(ArrayRef<Element> state) const;
+
+  Operation *op;
+  PrecisionPlan plan;
+
+private:
+  /// A run of pieces, from the first to just before the second.
+  using Pieces = std::pair<int, int>;
+
+  Element addComplex(const Element &sum, const Element &lhs,
+                     const Element &rhs) const;
+
+  SmallVector<std::array<Pieces, 2>> products;
+  bool blocked;
+};
+
+/// sum + a * b. With an accumulator format, the product and the sum round to
+/// their own type, and the sum then to the format.
+Num addProduct(Num sum, Num a, Num b, const std::optional<Format> &accumulator,
+               RandomBits random = nullptr);
+
+} // namespace rp
+
+#endif // RP_ELEMENTS_PRODUCTS_H

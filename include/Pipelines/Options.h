@@ -1,0 +1,70 @@
+// What a user can ask for, by name, through any front end.
+
+#ifndef RP_PIPELINES_OPTIONS_H
+#define RP_PIPELINES_OPTIONS_H
+
+#include "rp/Import/Import.h"
+#include "rp/Pipelines/Pipelines.h"
+
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/Error.h"
+
+namespace rp {
+
+/// A row of Options.def.
+struct OptionInfo {
+  /// What takes the option. A front end takes those of some of these.
+  enum Use : unsigned {
+    Import = 1,
+    Compile = 2,
+    Round = 4,
+    Run = 8,
+    Study = 16
+  };
+
+  static std::vector<OptionInfo> list(unsigned uses);
+  /// The help of the option of this name.
+  static llvm::StringRef helpOf(llvm::StringRef name);
+
+  llvm::StringRef name, type, defaultValue;
+  Use use;
+  llvm::StringRef valueName, help;
+};
+
+/// A field for each row of Options.def.
+class Settings {
+public:
+  using Text = std::string;
+  using Texts = std::vector<std::string>;
+  using Flag = bool;
+  using Integer = int;
+  using Unsigned = uint64_t;
+  using Real = double;
+  using Widths = std::vector<int>;
+  using Model = PrecisionModel;
+
+  /// Each has its default.
+  Settings();
+
+  /// Parses `value` for the option of this name, which must be among `uses`. A
+  /// second list of texts adds to the first.
+  llvm::Error set(llvm::StringRef name, llvm::StringRef value, unsigned uses);
+  bool isGiven(llvm::StringRef name) const { return given.contains(name); }
+
+  PipelineOptions pipeline() const { return {cpu, seed, optimize, verifyEach}; }
+  RoundingOptions rounding() const;
+  /// The number of threads, if one was given.
+  std::optional<int> threadCount() const {
+    return isGiven("threads") ? std::optional(threads) : std::nullopt;
+  }
+
+#define RP_OPTION(field, name, Type, ...) Type field{};
+#include "rp/Pipelines/Options.def"
+
+private:
+  llvm::StringSet<> given;
+};
+
+} // namespace rp
+
+#endif // RP_PIPELINES_OPTIONS_H

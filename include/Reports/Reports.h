@@ -1,0 +1,25 @@
+// Shows a study's results.
+
+#ifndef RP_REPORTS_REPORTS_H
+#define RP_REPORTS_REPORTS_H
+
+#include "rp/Study/Study.h"
+
+namespace rp {
+
+/// The JSON's layout; it changes only with a migration.
+constexpr int studyJsonVersion = 1;
+
+/// What the reports say if `StudyResults::searchMissed`.
+constexpr StringLiteral searchMissedText =
+    "The search found no program that keeps the error within the tolerance.";
+
+/// `title` names the program.
+void printText(raw_ostream &os, const StudyResults &results, bool colors);
+void printJson(raw_ostream &os, const StudyResults &results, StringRef title);
+/// One page that needs no other file and runs no script.
+void printHtml(raw_ostream &os, const StudyResults &results, StringRef title);
+
+} // namespace rp
+
+#endif // RP_REPORTS_REPORTS_H

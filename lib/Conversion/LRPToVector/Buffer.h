@@ -1,0 +1,47 @@
+// Loads and stores of elements, on the flat memrefs that hold tensors.
+
+#ifndef RP_LIB_CONVERSION_LRPTOVECTOR_BUFFER_H
+#define RP_LIB_CONVERSION_LRPTOVECTOR_BUFFER_H
+
+#include "rp/Elements/Element.h"
+#include "rp/Evaluation/Index.h"
+
+namespace rp {
+
+constexpr int64_t cacheLine = 64;
+
+/// The flat memref of signless integers, f32 or f64 that holds such elements.
+MemRefType storageFor(Type element, int64_t count);
+inline MemRefType storageFor(Type shaped) {
+  auto type = cast<ShapedType>(shaped);
+  return storageFor(type.getElementType(), type.getNumElements());
+}
+/// The contents of a constant's storage.
+DenseElementsAttr storedForm(DenseElementsAttr values);
+
+/// Frees what a `memref.alloc` gave, so that an embedder's deallocation pass
+/// leaves the pair alone.
+void release(Emitter &b, Value allocated);
+
+/// Loads and stores on a flat memref, as wide as the index allows.
+Num loadLanes(Emitter &b, Value memref, const Index &index);
+/// With `streams`, aligned vectors go past the cache.
+void storeLanes(Value memref, const Index &index, Num value,
+                bool streams = false);
+
+/// A tensor's storage.
+struct Buffer {
+  Element load(Emitter &b, const Index &index) const;
+  void store(const Index &index, const Element &value) const;
+  /// The position need not lie within the buffer.
+  void prefetch(Emitter &b, const Index &index) const;
+
+  Value memref;
+  Type element;
+  /// Whether stores go past the cache; the task must then end in a fence.
+  bool streams = false;
+};
+
+} // namespace rp
+
+#endif // RP_LIB_CONVERSION_LRPTOVECTOR_BUFFER_H

@@ -1,0 +1,45 @@
+// The evaluator of a CPU kernel, whose tensors lie in buffers.
+
+#ifndef RP_LIB_CONVERSION_LRPTOVECTOR_BUFFEREVALUATOR_H
+#define RP_LIB_CONVERSION_LRPTOVECTOR_BUFFEREVALUATOR_H
+
+#include "Lowering.h"
+
+#include "rp/Evaluation/Evaluator.h"
+
+namespace rp {
+
+class BufferEvaluator : public Evaluator {
+public:
+  BufferEvaluator(Emitter &b, Lowering &lowering)
+      : Evaluator(b), lowering(lowering) {}
+
+  /// The `count` elements of `tensor` from `first` on lie in `buffer`.
+  void setStorage(Value tensor, Buffer buffer, Index first, int64_t count) {
+    storage[tensor] = {buffer, std::move(first), count};
+  }
+
+  /// Unless 0, reading a large input also fetches what lies this many elements
+  /// on. By default, an input is taken to be read from its start to its end.
+  std::optional<int64_t> prefetchDistance;
+
+private:
+  struct Storage {
+    Buffer buffer;
+    Index first;
+    int64_t count;
+  };
+
+  std::optional<Element> load(Value tensor, const Index &index) override;
+  Element loadConstant(DenseElementsAttr values, const Index &index) override;
+  int64_t rowLanes(Type type) const override;
+  Num roundToAnyFormat(Num x, ArrayRef<Num> grid, RandomBits random) override;
+  void prefetch(Value tensor, const Buffer &buffer, const Index &read);
+
+  Lowering &lowering;
+  DenseMap<Value, Storage> storage;
+};
+
+} // namespace rp
+
+#endif // RP_LIB_CONVERSION_LRPTOVECTOR_BUFFEREVALUATOR_H

@@ -1,0 +1,63 @@
+// The walk that each view takes over its operand.
+
+#include "rp/Dialect/RP/RPOps.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+Dims operandStrides(Operation *op) {
+  return stridesOf(shapeOf(op->getOperand(0)));
+}
+
+} // namespace
+
+Dims ReshapeOp::getViewStrides() { return stridesOf(shapeOf(*this)); }
+
+Dims DynamicSliceOp::getViewStrides() { return operandStrides(*this); }
+
+Dims TransposeOp::getViewStrides() {
+  return pick(operandStrides(*this), getPermutation());
+}
+
+Dims BroadcastInDimOp::getViewStrides() {
+  Dims strides(rankOf(*this), 0);
+  for (auto [dim, size, stride] :
+       llvm::zip(getBroadcastDimensions(), shapeOf(getOperand()),
+                 operandStrides(*this)))
+    strides[dim] = size == 1 ? 0 : stride;
+  return strides;
+}
+
+Dims SliceOp::getViewStrides() {
+  Dims strides = operandStrides(*this);
+  for (auto [stride, step] : llvm::zip(strides, getStrides()))
+    stride *= step;
+  return strides;
+}
+
+int64_t SliceOp::getViewOffset() {
+  int64_t offset = 0;
+  for (auto [start, stride] :
+       llvm::zip(getStartIndices(), operandStrides(*this)))
+    offset += start * stride;
+  return offset;
+}
+
+Dims ReverseOp::getViewStrides() {
+  Dims strides = operandStrides(*this);
+  for (int64_t dim : getDimensions())
+    strides[dim] = -strides[dim];
+  return strides;
+}
+
+int64_t ReverseOp::getViewOffset() {
+  Dims strides = operandStrides(*this);
+  int64_t offset = 0;
+  for (int64_t dim : getDimensions())
+    offset += (shapeOf(*this)[dim] - 1) * strides[dim];
+  return offset;
+}
+
+} // namespace rp

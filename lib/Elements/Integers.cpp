@@ -1,0 +1,81 @@
+// Integer arithmetic that never traps.
+
+#include "Functions.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+/// `y`, or 1 where a division by it would trap. Dividing the most negative
+/// value by 1 gives what dividing it by -1 should.
+Num safeDivisor(Num x, Num y, bool isSigned) {
+  Num traps = y == 0;
+  if (isSigned)
+    traps = traps | ((y == -1) &
+                     (x == APInt::getSignedMinValue(x.width()).getSExtValue()));
+  return select(traps, y.like(1), y);
+}
+
+Num isShort(Num amount) {
+  return unsignedLess(amount, amount.like(static_cast<int>(amount.width())));
+}
+
+Num limited(Num amount) {
+  return select(isShort(amount), amount,
+                amount.like(static_cast<int>(amount.width()) - 1));
+}
+
+} // namespace
+
+Num unsignedLess(Num lhs, Num rhs) {
+  return compare(arith::CmpIPredicate::ult, lhs, rhs);
+}
+
+Num integerQuotient(Num x, Num y, bool isSigned) {
+  Num divisor = safeDivisor(x, y, isSigned);
+  return select(y == 0, x.like(-1),
+                isSigned ? apply<arith::DivSIOp>(x, divisor) : x / divisor);
+}
+
+Num integerRemainder(Num x, Num y, bool isSigned) {
+  Num divisor = safeDivisor(x, y, isSigned);
+  return select(y == 0, x,
+                isSigned ? apply<arith::RemSIOp>(x, divisor) : x % divisor);
+}
+
+Num integerPower(Num base, Num exponent, bool isSigned) {
+  Emitter &b = base.emitter();
+  int64_t lanes = commonLanes({base, exponent});
+  Nums state{base.like(1).splat(lanes), base.splat(lanes),
+             exponent.splat(lanes)};
+  Num power = b.loop(b.integer(0), b.integer(base.width()), state,
+                     [](Num, ArrayRef<Num> s) {
+                       return Nums{select((s[2] & 1) == 1, s[0] * s[1], s[0]),
+                                   s[1] * s[1], s[2] >> 1};
+                     })[0];
+  // Only 1 and -1 have whole reciprocals.
+  return isSigned ? select((exponent < 0) & (base != 1) & (base != -1),
+                           base.like(0), power)
+                  : power;
+}
+
+Num highHalf(Num x, Num y, bool isSigned) {
+  Emitter &b = x.emitter();
+  int64_t lanes = commonLanes({x, y});
+  Value left = x.splat(lanes).value(), right = y.splat(lanes).value();
+  return b.wrap(isSigned
+                    ? arith::MulSIExtendedOp::create(b, left, right).getHigh()
+                    : arith::MulUIExtendedOp::create(b, left, right).getHigh());
+}
+
+Num shiftLeft(Num x, Num amount) {
+  return select(isShort(amount), x << limited(amount), x.like(0));
+}
+
+Num shiftRight(Num x, Num amount, bool repeatsSign) {
+  return repeatsSign ? apply<arith::ShRSIOp>(x, limited(amount))
+                     : select(isShort(amount), x >> limited(amount), x.like(0));
+}
+
+} // namespace rp

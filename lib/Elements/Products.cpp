@@ -1,0 +1,144 @@
+// The arithmetic of a contraction's sum.
+
+#include "rp/Elements/Products.h"
+
+#include "Functions.h"
+
+#include "rp/Dialect/RP/Order.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+Element plus(const Element &x, const Element &y) {
+  return {x.value + y.value, x.imaginary ? x.imaginary + y.imaginary : Num()};
+}
+
+} // namespace
+
+ProductSum::ProductSum(Operation *op) : op(op), plan(PrecisionPlan::of(op)) {
+  // Leading pieces add up exactly, so one multiply-add can stand for all the
+  // products of a piece: a0 b0 + a0 b1 = a0 (b0 + b1). An accumulator format
+  // must see each product.
+  if (plan.accumulator) {
+    for (auto [i, j] : plan.products())
+      products.push_back({Pieces{i, i + 1}, Pieces{j, j + 1}});
+  } else {
+    for (int i = 0; i < plan.lhs.pieces; ++i) {
+      Pieces partners{0, std::min(plan.rhs.pieces, plan.depth - i)};
+      if (!products.empty() && products.back()[1] == partners)
+        ++products.back()[0].second;
+      else
+        products.push_back({Pieces{i, i + 1}, partners});
+    }
+  }
+  blocked = !plan.accumulator && !isa<IntegerType>(plan.sumType) &&
+            MatrixSizes::of(op).depth > blockLength(planes());
+}
+
+Nums ProductSum::factorsOf(const Element &element, int side) const {
+  const Split &split = side == 0 ? plan.lhs : plan.rhs;
+  Num x = split.format
+              ? element.value
+              : convert(element, elementOf(op->getOperand(side)), plan.sumType)
+                    .value;
+  Nums pieces;
+  Num rest = x;
+  for (int i = 0; i < split.pieces; ++i) {
+    pieces.push_back(split.format
+                         ? emitRounding(rest, cast<FloatType>(x.elementType()),
+                                        split.formatOf(i))
+                         : x);
+    if (i + 1 < split.pieces)
+      rest = rest - pieces.back();
+  }
+
+  Nums result;
+  for (const auto &product : products) {
+    auto [first, last] = product[side];
+    Num sum = pieces[first];
+    for (int i = first + 1; i < last; ++i)
+      sum = sum + pieces[i];
+    // Only the first product sees infinities and NaNs, so that a low piece of
+    // zero never meets one.
+    if (!result.empty())
+      sum = select(isFinite(sum), sum, sum.like(0));
+    else if (last > 1)
+      sum = select(isFinite(sum), sum, x);
+    result.push_back(sum.isFloat() ? toFloat(sum, bitsOf(plan.sumType)) : sum);
+  }
+  return result;
+}
+
+Elements ProductSum::start(Emitter &b, int64_t lanes) const {
+  Element zero = zeroElement(b, plan.sumType);
+  Elements state{zero.splat(lanes)};
+  // Adding -0 changes no bit.
+  if (blocked)
+    state.push_back(
+        zero.map([](Num part) { return part.like(-0.0); }).splat(lanes));
+  return state;
+}
+
+Element ProductSum::addComplex(const Element &sum, const Element &lhs,
+                               const Element &rhs) const {
+  auto factor = [&](Element x, int side) {
+    if (const std::optional<Format> &format =
+            (side == 0 ? plan.lhs : plan.rhs).format)
+      x = x.map([&](Num part) {
+        return emitRounding(part, cast<FloatType>(part.elementType()), *format);
+      });
+    x = convert(x, elementOf(op->getOperand(side)), plan.sumType);
+    return Complex{x.value, x.imaginary};
+  };
+  Complex left = factor(lhs, 0), product = left * factor(rhs, 1);
+  return plus(sum, {product.re, product.im});
+}
+
+Elements ProductSum::add(ArrayRef<Element> state, Num term, const Element &lhs,
+                         const Element &rhs,
+                         function_ref<Num(Num)> random) const {
+  Emitter &b = term.emitter();
+  Elements next(state);
+  if (blocked)
+    next = unflatten(b.branch((term % blockLength(planes()) == 0) & (term > 0),
+                              [&] {
+                                return flatten({zeroElement(b, plan.sumType),
+                                                plus(state[1], state[0])});
+                              },
+                              [&] { return flatten(state); }),
+                     state);
+  if (isComplex(plan.sumType)) {
+    next[0] = addComplex(next[0], lhs, rhs);
+    return next;
+  }
+
+  Nums left = factorsOf(lhs, 0), right = factorsOf(rhs, 1);
+  Num sum = next[0].value;
+  // Loads bound a small sum, so a fused multiply-add would gain nothing, and
+  // without one it has the bits of StableHLO's own interpreter.
+  if (plan.depth == 1 && !plan.accumulator && isSmallContraction(op))
+    sum = sum + left[0] * right[0];
+  else
+    for (int64_t plane = 0; plane < planes(); ++plane)
+      sum = addProduct(sum, left[plane], right[plane], plan.accumulator,
+                       [&] { return random(term * planes() + plane); });
+  next[0] = sum;
+  return next;
+}
+
+Element ProductSum::finish(ArrayRef<Element> state) const {
+  return convert(blocked ? plus(state[1], state[0]) : state[0], plan.sumType,
+                 elementOf(op->getResult(0)));
+}
+
+Num addProduct(Num sum, Num a, Num b, const std::optional<Format> &accumulator,
+               RandomBits random) {
+  if (accumulator)
+    return emitRounding(sum + a * b, cast<FloatType>(sum.elementType()),
+                        *accumulator, random);
+  return sum.isFloat() ? fma(a, b, sum) : sum + a * b;
+}
+
+} // namespace rp

@@ -1,0 +1,82 @@
+// A study as text for a terminal.
+
+#include "Presentation.h"
+#include "rp/Reports/Reports.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using llvm::formatv;
+
+namespace rp {
+namespace {
+
+/// The mantissa runs down the page, so that the default grid fits 80 columns.
+void printGrid(raw_ostream &os, const StudyResults &results, bool colors) {
+  const StudyOptions &options = results.options;
+  os << "Relative error of each eXmY; * is within "
+     << numberText(options.tolerance) << "\n    ";
+  for (int exponent : options.exponentBits)
+    os << formatv("{0,6}  ", "e" + std::to_string(exponent));
+  for (int mantissa : options.mantissaBits) {
+    os << formatv("\nm{0,-3}", mantissa);
+    for (int exponent : options.exponentBits) {
+      const FormatResult *cell = results.cell(exponent, mantissa);
+      if (!cell)
+        break;
+      Color color = colorOf(cell->difference.error, options.tolerance);
+      if (colors)
+        os << formatv("\033[30;48;2;{0};{1};{2}m", color.red, color.green,
+                      color.blue);
+      os << formatv("{0,6}{1} ", cellText(cell->difference.error),
+                    cell->difference.isWithin(options.tolerance) ? '*' : ' ');
+      if (colors)
+        os << "\033[0m";
+    }
+  }
+  os << "\n\n";
+}
+
+void printTable(raw_ostream &os, Table table, size_t mostRows) {
+  if (table.rows.empty())
+    return;
+  size_t hidden = table.rows.size() - std::min(table.rows.size(), mostRows);
+  table.rows.resize(table.rows.size() - hidden);
+  table.rows.insert(table.rows.begin(), table.header);
+  std::vector<size_t> widths(table.header.size());
+  for (auto &row : table.rows)
+    for (auto [width, cell] : llvm::zip(widths, row)) {
+      // A name from the program must not drive the terminal.
+      std::ranges::replace_if(
+          cell, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
+      width = std::max(width, cell.size());
+    }
+  os << table.title << '\n';
+  for (const auto &row : table.rows) {
+    for (auto [column, cell] : llvm::enumerate(row))
+      os << "  "
+         << (column < table.firstNumber
+                 ? llvm::left_justify
+                 : llvm::right_justify)(cell, widths[column]);
+    os << '\n';
+  }
+  if (hidden)
+    os << "  and " << hidden << " more, in --json and --html\n";
+  os << '\n';
+}
+
+} // namespace
+
+void printText(raw_ostream &os, const StudyResults &results, bool colors) {
+  constexpr size_t mostSites = 8;
+  if (!results.options.exponentBits.empty())
+    printGrid(os, results, colors);
+  printTable(os, namedFormatTable(results), SIZE_MAX);
+  for (Table table :
+       {rangeTable(results), sensitivityTable(results), searchTable(results)})
+    printTable(os, std::move(table), mostSites);
+  for (const std::string &sentence : summaryOf(results))
+    os << sentence << '\n';
+}
+
+} // namespace rp
