@@ -5,10 +5,11 @@ target_link_libraries(rp-unit-tests PRIVATE RPExecution RPImport GTest::gtest_ma
 add_executable(rp-capi-tests unit/CAPITest.cpp)
 target_link_libraries(rp-capi-tests PRIVATE RPCAPI GTest::gtest_main)
 
-# The example is built against the installed package by a test. This gives
-# clang-tidy its flags.
-add_library(RPEmbedExample OBJECT ../examples/embed/embed.cpp)
-target_link_libraries(RPEmbedExample PRIVATE RPExecution)
+# The examples are built against the installed package by tests. This gives
+# clang-tidy their flags.
+add_library(RPExamples OBJECT ../examples/embed/embed.cpp ../examples/host/host.cpp)
+target_include_directories(RPExamples PRIVATE ../examples/host/include)
+target_link_libraries(RPExamples PRIVATE RPExecution)
 
 add_subdirectory(fuzz)
 

@@ -1,3 +1,5 @@
+// A context that drops its diagnostics.
+
 #ifndef RP_TEST_FUZZ_QUIET_H
 #define RP_TEST_FUZZ_QUIET_H
 

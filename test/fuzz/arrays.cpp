@@ -2,8 +2,8 @@
 
 #include "Quiet.h"
 
-#include "Execution/Arguments.h"
 #include "mlir/IR/Builders.h"
+#include "rp/Execution/Arguments.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer names it.
 extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {

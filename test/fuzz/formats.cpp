@@ -1,7 +1,7 @@
 // Any text is refused, or else is a format that prints to itself and has a
 // grid.
 
-#include "Formats/Grid.h"
+#include "rp/Formats/Grid.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer names it.
 extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {

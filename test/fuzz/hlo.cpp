@@ -2,8 +2,8 @@
 
 #include "Quiet.h"
 
-#include "Import/Import.h"
-#include "Pipelines/Pipelines.h"
+#include "rp/Import/Import.h"
+#include "rp/Pipelines/Pipelines.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer names it.
 extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {

@@ -1,4 +1,6 @@
-#include "Formats/bfloat16.h"
+// The C++ bfloat16 type.
+
+#include "rp/Formats/bfloat16.h"
 
 #include "Oracles.h"
 

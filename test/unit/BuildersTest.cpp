@@ -1,6 +1,10 @@
-#include "Dialect/RP/RPOps.h"
+// The ops' C++ builders and accessors.
+
+#include "rp/Dialect/RP/RPOps.h"
 
 #include <gtest/gtest.h>
+
+using namespace mlir;
 
 namespace rp {
 namespace {
@@ -29,6 +33,32 @@ TEST(Builders, InferResultTypesFromOperands) {
                 b, x, w, DotDimensionsAttr::get(&context, {}, {}, {1}, {0}))
                 .getType(),
             tensor({2, 5}));
+}
+
+TEST(Builders, TakeAFormatOrItsName) {
+  MLIRContext context;
+  context.loadDialect<RPDialect>();
+  ImplicitLocOpBuilder b(UnknownLoc::get(&context), &context);
+  Block block;
+  b.setInsertionPointToEnd(&block);
+  Value x =
+      block.addArgument(RankedTensorType::get({2}, b.getF32Type()), b.getLoc());
+  Attribute half =
+      FormatAttr::get(&context, llvm::cantFail(Format::parse("f16+up")));
+
+  auto round = RoundOp::create(b, x, ValueRange(), b.getStringAttr("F16+UP"),
+                               IntegerAttr(), IntegerAttr(), IntegerAttr());
+  EXPECT_EQ(round->getAttr("format"), half);
+  EXPECT_EQ(round.getFormat(), "f16+up");
+  StringAttr name = round.getFormatAttr();
+  EXPECT_EQ(name, "f16+up");
+
+  auto dot = DotGeneralOp::create(
+      b, x, x, DotDimensionsAttr::get(&context, {}, {}, {0}, {0}));
+  dot->setAttr("accumulate", name);
+  EXPECT_EQ(dot->getAttr("accumulate"), half);
+  dot.setAccumulate("bf16");
+  EXPECT_EQ(dot.getAccumulateAttr().getValue(), "bf16");
 }
 
 } // namespace

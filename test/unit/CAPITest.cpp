@@ -1,5 +1,7 @@
-#include "CAPI/RP.h"
+// The C API.
+
 #include "mlir-c/Diagnostics.h"
+#include "rp/CAPI/RP.h"
 
 #include <gtest/gtest.h>
 
@@ -78,6 +80,23 @@ TEST_F(CAPI, AModuleCompilesMoreThanOnce) {
   EXPECT_TRUE(mlirTypeEqual(
       rpExecutableGetType(executable),
       mlirTypeParseGet(context, ref("(tensor<1xf32>) -> tensor<f32>"))));
+}
+
+TEST_F(CAPI, OptionsGoByName) {
+  RpOption options[] = {{ref("accumulate"), ref("e5m2")},
+                        {ref("threads"), ref("1")},
+                        {ref("rounding"), ref("bf16")}};
+  executable = rpExecutableCreateWithOptions(module, 2, options);
+  ASSERT_TRUE(run(sizeof(x))) << errors;
+  EXPECT_EQ(y, HUGE_VALF);
+
+  std::string names;
+  RpOptionInfo info;
+  for (intptr_t number = 0; rpOptionGetInfo(number, &info); ++number)
+    names.append(number ? ", " : "").append(info.name.data, info.name.length);
+  EXPECT_TRUE(
+      rpExecutableIsNull(rpExecutableCreateWithOptions(module, 3, options)));
+  EXPECT_EQ(errors, "unknown option 'rounding'; the options are " + names);
 }
 
 TEST_F(CAPI, WrongBuffersAreRefused) {

@@ -1,4 +1,6 @@
-#include "Formats/Format.h"
+// The spellings of formats.
+
+#include "rp/Formats/Format.h"
 
 #include <gtest/gtest.h>
 

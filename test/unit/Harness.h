@@ -1,8 +1,10 @@
+// Compiles and runs program text for a test.
+
 #ifndef RP_TEST_UNIT_HARNESS_H
 #define RP_TEST_UNIT_HARNESS_H
 
-#include "Execution/Executable.h"
-#include "Import/Import.h"
+#include "rp/Execution/Executable.h"
+#include "rp/Import/Import.h"
 
 #include <gtest/gtest.h>
 

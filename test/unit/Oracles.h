@@ -1,3 +1,5 @@
+// Roundings by other means than rp's.
+
 #ifndef RP_TEST_UNIT_ORACLES_H
 #define RP_TEST_UNIT_ORACLES_H
 

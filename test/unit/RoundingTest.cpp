@@ -1,9 +1,13 @@
+// Generated roundings against the oracles.
+
 #include "Harness.h"
 #include "Oracles.h"
 
-#include "Dialect/RP/RPOps.h"
-#include "Emit/Rounding.h"
+#include "rp/Dialect/RP/RPOps.h"
+#include "rp/Emit/Rounding.h"
 #include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
 
 namespace rp::test {
 namespace {

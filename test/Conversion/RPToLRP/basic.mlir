@@ -1,7 +1,7 @@
 // RUN: rp-opt %s --rp-to-lrp | rp-opt | FileCheck %s
 
 // CHECK-LABEL: @signature(%arg0: memref<8xf32> {lrp.param = 0 : index}, %arg1: memref<8xf32> {lrp.output = 0 : index}, %arg2: memref<8xf32> {lrp.output = 1 : index})
-// CHECK-NEXT: lrp.round(%arg0, %arg1) {format = "bf16"}
+// CHECK-NEXT: lrp.round(%arg0, %arg1) {format = #rp.format<"bf16">}
 // CHECK-NEXT: lrp.copy(%arg0, %arg2)
 // CHECK-NEXT: return
 func.func @signature(%x: tensor<8xf32>) -> (tensor<8xf32>, tensor<8xf32>) {

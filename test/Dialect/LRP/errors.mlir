@@ -1,7 +1,7 @@
 // RUN: rp-opt %s --split-input-file --verify-diagnostics
 
 func.func @f(%x: memref<4xf32>, %y: memref<5xf32>) {
-  // expected-error @+1 {{requires the same type for all operands and results}}
+  // expected-error @+1 {{must have the same shape and base type}}
   lrp.add(%x, %x, %y) : memref<4xf32>, memref<4xf32>, memref<5xf32>
   return
 }

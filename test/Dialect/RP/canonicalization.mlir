@@ -44,3 +44,27 @@ func.func @merges_equal_precision_only(%x: tensor<4xf32>) -> (tensor<f32>, tenso
       allow_imprecise_accumulation = false> : (tensor<4xf32>, tensor<4xf32>) -> tensor<f32>
   return %0, %1, %2, %3 : tensor<f32>, tensor<f32>, tensor<f32>, tensor<f32>
 }
+
+// CHECK-LABEL: @moves_nothing
+// CHECK-NEXT: %[[ROW:.*]] = rp.reshape %arg0 : (tensor<4xf32>) -> tensor<4x1xf32>
+// CHECK-NEXT: return %[[ROW]]
+func.func @moves_nothing(%x: tensor<4xf32>) -> tensor<4x1xf32> {
+  %0 = rp.broadcast_in_dim %x, dims = [1] : (tensor<4xf32>) -> tensor<1x4xf32>
+  %1 = rp.copy %0 : tensor<1x4xf32>
+  %2 = rp.transpose %1, dims = [1, 0] : (tensor<1x4xf32>) -> tensor<4x1xf32>
+  return %2 : tensor<4x1xf32>
+}
+
+// CHECK-LABEL: @unchanged_state
+// CHECK-NEXT: %[[SUM:.*]] = rp.while(%[[X:.*]] = %arg0) : tensor<f32> cond
+// CHECK: rp.add %[[X]], %arg1
+// CHECK: return %[[SUM]], %arg1
+func.func @unchanged_state(%x: tensor<f32>, %step: tensor<f32>, %p: tensor<i1>) -> (tensor<f32>, tensor<f32>) {
+  %0:2 = rp.while(%a = %x, %b = %step) : tensor<f32>, tensor<f32> cond {
+    rp.return %p : tensor<i1>
+  } do {
+    %1 = rp.add %a, %b : tensor<f32>
+    rp.return %1, %b : tensor<f32>, tensor<f32>
+  }
+  return %0#0, %0#1 : tensor<f32>, tensor<f32>
+}

@@ -1,7 +1,7 @@
 // RUN: rp-opt %s --split-input-file --verify-diagnostics
 
 func.func @f(%x: tensor<4xi32>) {
-  // expected-error @+1 {{must be statically shaped tensor of floating-point values}}
+  // expected-error @+1 {{must be a float, or a fixed vector or a tensor of floats}}
   %0 = rp.reduce_precision %x, format = e5m2 : tensor<4xi32>
   return
 }
@@ -163,5 +163,37 @@ func.func @f(%x: tensor<f32>) {
 func.func @f(%x: tensor<f32>) {
   // expected-error @+1 {{has a region that returns ('tensor<f32>'), but it must return ('tensor<i1>')}}
   %0 = rp.while(%a = %x) : tensor<f32> cond { rp.return %a : tensor<f32> } do { rp.return %a : tensor<f32> }
+  return
+}
+
+// -----
+
+func.func @f(%x: f32) {
+  // expected-error @+1 {{unknown format 'fp8'}}
+  %0 = "rp.round"(%x) <{format = #rp.format<"fp8">}> : (f32) -> f32
+  return
+}
+
+// -----
+
+func.func @f(%x: f32) {
+  // expected-error @+1 {{has an unknown format 'fp8'}}
+  %0 = "rp.round"(%x) <{format = "fp8"}> : (f32) -> f32
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<?x3xf32>, %y: tensor<4x?xf32>) {
+  // expected-error @+1 {{contracts dimension 1 of size 3 with dimension 0 of size 4}}
+  %0 = rp.dot %x, %y : (tensor<?x3xf32>, tensor<4x?xf32>) -> tensor<?x?xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<?xf32>) {
+  // expected-error @+1 {{is not on tensors of static shape, which a change of width needs}}
+  %0 = rp.bitcast_convert %x : (tensor<?xf32>) -> tensor<?x2xf16>
   return
 }

@@ -1,0 +1,82 @@
+"""The examples in the reference and in the walk through the stages are true."""
+
+import re
+import subprocess
+
+import pytest
+
+import rp_mlir as rp
+from tools import BIN, ROOT, assert_same, tool
+from upstream import run_upstream
+
+
+def sections(page):
+    parts = re.split(r"^### `(l?rp\.\w+)`.*$", (ROOT / "docs/reference" / page).read_text(), flags=re.M)
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def examples(text):
+    return re.findall(r"^```mlir\n(.*?)^```", text, flags=re.M | re.S)
+
+
+OPS = sections("rp.md")
+CLAIM = re.compile(r"// (%\w+) = (dense<.*>) : (tensor<.*>)")
+
+
+def as_function(example):
+    """It checks each value that a comment gives, and returns them."""
+    claims = CLAIM.findall(example)
+    values, types = (", ".join(claim[part] for claim in claims) for part in (0, 2))
+    checked = CLAIM.sub(
+        r"\1_wanted = rp.constant \2 : \3\nrp.custom_call @check.expect_almost_eq(\1, \1_wanted) : (\3, \3) -> ()", example
+    )
+    end = f"return {values} : {types}" if claims else "return"
+    return [f"func.func @main() -> ({types}) {{\n{body}{end}\n}}" for body in (checked, example)]
+
+
+def test_the_reference_has_every_op():
+    declared = (BIN.parent / "generated/rp/Dialect/RP/RPOps.h.inc").read_text()
+    assert set(re.findall(r'StringLiteral\("(rp\.\w+)"\)', declared)) == set(OPS)
+
+
+@pytest.mark.parametrize("dialect", ["rp", "lrp"])
+def test_every_op_has_a_test_of_its_syntax(dialect):
+    files = (path.read_text() for path in (ROOT / "test/Dialect" / dialect.upper()).glob("*.mlir"))
+    tested = set(re.findall(rf"\b{dialect}\.(\w+)", "".join(text for text in files if "round-trip" in text)))
+    assert {name.removeprefix("rp.") for name in OPS} <= tested
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_an_op_is_described_and_its_example_holds(name):
+    section = re.sub(r"Syntax:\n\n```\n.*?```", "", OPS[name], flags=re.S)
+    assert re.match(r"\s*_.*_\s+[A-Za-z0-9`]", section) and not re.match(r"\s*_.*_\s+```", section)
+    example = examples(section)[0]
+    assert re.search(rf"{name}\b", example)
+    checked, plain = as_function(example)
+    results = rp.compile(checked).run([])
+    if not re.search("all_|replica_id|custom_call", name):
+        for got, wanted in zip(run_upstream(plain, [], results), results, strict=True):
+            assert_same(got, wanted)
+
+
+def test_an_example_that_is_wrong_would_fail():
+    with pytest.raises(rp.Error, match="check failed"):
+        rp.compile(as_function(examples(OPS["rp.sine"])[0].replace("0.8415", "0.85"))[0]).run([])
+
+
+def test_the_other_examples_parse():
+    assert all(examples(section) for section in sections("lrp.md").values())
+    for example in examples((ROOT / "docs/reference/lrp.md").read_text()):
+        tool("rp-opt", text=example)
+    rp.compile(as_function(examples((ROOT / "docs/reference/rp.md").read_text())[-1])[0]).run([])
+
+
+def test_each_stage_is_what_the_page_shows():
+    page = (ROOT / "docs/stages.md").read_text()
+    text = examples(page)[0]
+    stages = re.findall(r"^```sh\n(.*?)\n```\n.*?^```mlir\n(.*?)^```", page, flags=re.M | re.S)
+    assert len(stages) >= 6
+    for command, shown in stages:
+        name, *flags = command.split()
+        text = subprocess.run([BIN / name, *flags], input=text, capture_output=True, text=True, check=True).stdout
+        assert re.search(r".*".join(re.escape("".join(part.split())) for part in shown.split("...")), "".join(text.split()))

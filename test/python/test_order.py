@@ -1,0 +1,163 @@
+"""Sums have the bits of the order in docs/semantics.md, whatever the CPU and the optimizations."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from workloads import WORKLOADS
+
+import rp_mlir as rp
+from tools import assert_same, normal
+
+WAYS = [{}, {"cpu": "x86-64-v3"}, {"optimize": False}, {"cpu": "x86-64-v2", "threads": 1}]
+ZERO = np.float32(0)
+
+
+def in_every_way(function, *inputs, ways=WAYS, **options):
+    """The results, which must be the same each way."""
+    first, *others = (jax.tree.leaves(rp.jit(function, **way, **options)(*inputs)) for way in ways)
+    for other in others:
+        for got, wanted in zip(other, first, strict=True):
+            assert_same(got, wanted)
+    return first
+
+
+def fma(a, b, c):
+    """The f64 sum is rounded to odd, so that f32 rounds it once."""
+    product, addend = np.float64(a) * b, np.float64(c)
+    total = product + addend
+    added = total - product
+    lost = (product - (total - added)) + (addend - added)
+    even = (total.view(np.int64) & 1) == 0
+    return np.float32(np.where((lost != 0) & even, np.nextafter(total, np.copysign(np.inf, lost)), total))
+
+
+def dot(a, b, small=False):
+    blocks = []
+    for first in range(0, len(b), 256):
+        chain = np.zeros((len(a), b.shape[1]), np.float32)
+        for k in range(first, min(first + 256, len(b))):
+            chain = chain + a[:, k, None] * b[k] if small else fma(a[:, k, None], b[k], chain)
+        blocks.append(chain)
+    return functools.reduce(np.add, blocks)
+
+
+def row_sums(x):
+    count = min(128 // x.itemsize, 1 << int(np.log2(x.shape[-1])))
+    partials = [functools.reduce(np.add, np.moveaxis(x[..., j::count], -1, 0)) for j in range(count)]
+    while (count := count // 2) > 0:
+        partials = [partials[j] + partials[j + count] for j in range(count)]
+    return partials[0]
+
+
+@pytest.mark.parametrize("shape", [(30, 700, 45), (8, 600, 1100), (9, 256, 9), (2, 513, 40), (3, 600, 5), (40, 3, 40)])
+def test_a_dot_is_blocks_of_256(shape):
+    rows, depth, columns = shape
+    a, b = normal(rows, depth), normal(depth, columns)
+    wanted = dot(a, b, small=max(rows, columns) < 8 or depth < 4)
+    for got in in_every_way(lambda a, b, at: (a @ b, at.T @ (b * 1), (b.T @ at).T), a, b, a.T.copy()):
+        assert_same(got, wanted)
+
+
+@pytest.mark.parametrize("inner", [5, 96, 64, 300])
+def test_a_dot_over_two_dimensions_takes_them_in_order(inner):
+    a, b = normal(inner, 20, 7), normal(7, 20, inner, seed=1)
+    (got,) = in_every_way(lambda a, b: lax.dot_general(a, b, (((2, 0), (0, 2)), ((), ()))), a, b)
+    assert_same(got, dot(a.transpose(1, 2, 0).reshape(20, -1), b.transpose(0, 2, 1).reshape(-1, 20)))
+
+
+@pytest.mark.parametrize("layout", [("NWC", "WIO", "NWC"), ("NCW", "OIW", "NCW")])
+def test_a_convolution_takes_its_terms_by_its_input_layout(layout):
+    x, w = normal(1, 20, 100), normal(3, 100, 12)
+    stored = (x, w) if layout[0] == "NWC" else (x.transpose(0, 2, 1), w.transpose(2, 1, 0))
+    (got,) = in_every_way(lambda x, w: lax.conv_general_dilated(x, w, (1,), "VALID", dimension_numbers=layout), *stored)
+    patches = np.stack([x[0, i : i + 18] for i in range(3)], 1)
+    if layout[0] == "NWC":
+        assert_same(got[0], dot(patches.reshape(18, -1), w.reshape(-1, 12)))
+    else:
+        assert_same(got[0].T, dot(patches.transpose(0, 2, 1).reshape(18, -1), w.transpose(1, 0, 2).reshape(-1, 12)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [8, 23, 32, 1000])
+def test_a_row_is_interleaved_partial_sums(length, dtype):
+    x = normal(37, length, dtype=dtype)
+    # The second is read across its rows, and the third is summed within another kernel.
+    sums = in_every_way(lambda x, t: (x.sum(1), t.T.sum(1), x.sum(1)[::-1].at[0].add(0)[::-1]), x, x.T.copy())
+    for got in sums:
+        assert_same(got, row_sums(x))
+
+
+def test_a_matrix_times_a_vector_is_a_row_sum():
+    a, v = normal(50, 300), normal(300)
+    assert_same(in_every_way(jnp.matmul, a, v)[0], row_sums(a * v))
+
+
+def test_long_reductions_have_stages():
+    row, columns = normal(4096 * 9), normal(1024, 40)
+    whole, down = in_every_way(lambda row, columns: (row.sum(), columns.sum(0)), row, columns)
+    assert_same(whole, row_sums(row_sums(row.reshape(9, 4096))))
+    assert_same(down, functools.reduce(np.add, functools.reduce(np.add, columns.reshape(64, 16, 40).swapaxes(0, 1))))
+
+
+def test_a_cumulative_sum_is_blocks_of_16():
+    x = normal(160)
+    within = np.cumsum(x.reshape(10, 16), 1)
+    before = np.cumsum(np.append(ZERO, within[:-1, -1]))
+    assert_same(in_every_way(jnp.cumsum, x)[0], (before[:, None] + within).ravel())
+
+
+@pytest.mark.parametrize("precision", ["default", "high", "highest"])
+def test_tagged_and_complex_dots(precision):
+    a, b = normal(20, 333), normal(333, 1100)
+
+    def products(a, b):
+        return jnp.dot(a, b, precision=precision), (a + 1j * a[::-1]) @ (b[:, :9] - 2j), (a[:2] * 1j) @ b[:, :3]
+
+    in_every_way(products, a, b, precision_model="tpu")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_transcendentals_ignore_the_other_lanes(dtype):
+    # Large arguments among small ones take another path through the trigonometric functions.
+    x = (normal(4099) * 10.0 ** np.where(np.arange(4099) % 11, 1, 16 * normal(4099) ** 2 % 18)).astype(dtype)
+    ops = [lax.sin, lax.cos, lax.tan, lax.log, lax.log1p, lax.exp, lax.expm1, lax.tanh, lax.erf, lax.erfc, lax.cbrt]
+    ops += [lax.atan, lax.asinh, lax.sinh, lambda x: lax.pow(abs(x), x / 9), lambda x: lax.rem(x, x[::-1])]
+    in_every_way(lambda x: [op(x) for op in ops], x)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_workloads(name):
+    workload = WORKLOADS[name]
+    with jax.enable_x64(False):
+        in_every_way(workload.function, *(normal(*shape) for shape in workload.shapes), ways=WAYS[:3])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_float_programs(seed):
+    random = np.random.default_rng(seed)
+    sizes = [1, 3, 8, 17, 64, 100, 300, 1030]
+    x = normal(*random.choice(sizes[:-1], 2), random.choice(sizes[:4]), seed=seed)
+
+    def program(x):
+        random, results = np.random.default_rng(seed), []
+        for _ in range(5):
+            x = x.transpose(random.permutation(3)).astype(random.choice(["float32"] * 3 + ["bfloat16", "float64"]))
+            axis, width = int(random.integers(3)), random.choice(sizes[: 8 if x.size < 9999 else 3])
+            weights = jnp.sin(jnp.arange(x.shape[2] * width, dtype=np.float32)).reshape(width, -1).astype(x.dtype)
+            steps = [
+                lambda x=x, axis=axis: x - x.mean(axis, keepdims=True),
+                lambda x=x, axis=axis: x * x.sum((axis, (axis + 1) % 3), keepdims=True),
+                lambda x=x, axis=axis: jnp.cumsum(x, axis),
+                lambda x=x, axis=axis: jax.nn.softmax(x, axis) + x,
+                lambda x=x, weights=weights: x @ weights.T,
+                lambda x=x: x * jnp.einsum("abc,dbc->ad", x, x).sum(1)[:, None, None],
+            ]
+            x = jnp.tanh(steps[random.integers(len(steps))]() / 7)
+            results.append(x.sum())
+        return x, results
+
+    in_every_way(program, x, ways=WAYS[:3])
