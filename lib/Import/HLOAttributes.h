@@ -14,8 +14,9 @@ Cursor required(const Cursor &source, const Instruction &instruction,
 
 /// The attributes of the `rp` op for an instruction whose operands have these
 /// element types.
-mlir::NamedAttrList convertAttributes(Cursor source, const Instruction &instruction,
-                                ArrayRef<Type> operands);
+mlir::NamedAttrList convertAttributes(Cursor source,
+                                      const Instruction &instruction,
+                                      ArrayRef<Type> operands);
 
 /// Fails on an attribute of the instruction that may bear on a value, and that
 /// nothing has read.

@@ -81,9 +81,9 @@ Error parse(StringRef name, StringRef text, Settings::Widths &widths) {
 Error parse(StringRef, StringRef text, Settings::Model &model) {
   const auto *found = llvm::find(precisionModelNames, text);
   if (found == std::end(precisionModelNames))
-    return llvm::createStringError("unknown precision model '" + text +
-                                   "'; the models are " +
-                                   llvm::join(ArrayRef(precisionModelNames), ", "));
+    return llvm::createStringError(
+        "unknown precision model '" + text + "'; the models are " +
+        llvm::join(ArrayRef(precisionModelNames), ", "));
   model = static_cast<PrecisionModel>(found - precisionModelNames);
   return Error::success();
 }

@@ -52,6 +52,8 @@ TEST(Builders, TakeAFormatOrItsName) {
   EXPECT_EQ(round.getFormat(), "f16+up");
   StringAttr name = round.getFormatAttr();
   EXPECT_EQ(name, "f16+up");
+  RankedTensorType type = round.getType();
+  EXPECT_EQ(type.getShape(), round.getOperand().getType().getShape());
 
   auto dot = DotGeneralOp::create(
       b, x, x, DotDimensionsAttr::get(&context, {}, {}, {0}, {0}));

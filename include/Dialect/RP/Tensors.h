@@ -57,6 +57,27 @@ inline RankedTensorType tensorLike(Type shaped) {
   return RankedTensorType::get(type.getShape(), type.getElementType());
 }
 
+/// The type of what is rounded: a float, or a vector or a tensor of floats.
+/// One that has a shape serves as a shaped type without a cast.
+class RoundableType : public Type {
+public:
+  using Type::Type;
+  static bool classof(Type) { return true; }
+
+  operator ShapedType() const { return shaped(); }
+  operator RankedTensorType() const {
+    return cast<RankedTensorType>(Type(*this));
+  }
+  Type getElementType() const { return mlir::getElementTypeOrSelf(*this); }
+  ArrayRef<int64_t> getShape() const { return shaped().getShape(); }
+  int64_t getRank() const { return shaped().getRank(); }
+  int64_t getDimSize(unsigned dim) const { return shaped().getDimSize(dim); }
+  int64_t getNumElements() const { return shaped().getNumElements(); }
+
+private:
+  ShapedType shaped() const { return cast<ShapedType>(Type(*this)); }
+};
+
 int64_t product(ArrayRef<int64_t> sizes);
 /// The row-major strides of `shape`, in elements.
 Dims stridesOf(ArrayRef<int64_t> shape);
