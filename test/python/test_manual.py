@@ -28,22 +28,27 @@ def as_function(example):
     claims = CLAIM.findall(example)
     values, types = (", ".join(claim[part] for claim in claims) for part in (0, 2))
     checked = CLAIM.sub(
-        r"\1_wanted = rp.constant \2 : \3\nrp.custom_call @check.expect_almost_eq(\1, \1_wanted) : (\3, \3) -> ()", example
+        r"\1_wanted = rp.constant \2 : \3\nrp.custom_call @check.expect_almost_eq(\1, \1_wanted) : (\3, \3) -> ()",
+        example,
     )
     end = f"return {values} : {types}" if claims else "return"
     return [f"func.func @main() -> ({types}) {{\n{body}{end}\n}}" for body in (checked, example)]
 
 
+def declared(dialect):
+    header = (BIN.parent / f"generated/rp/Dialect/{dialect.upper()}/{dialect.upper()}Ops.h.inc").read_text()
+    return set(re.findall(rf'StringLiteral\("({dialect}\.\w+)"\)', header))
+
+
 def test_the_reference_has_every_op():
-    declared = (BIN.parent / "generated/rp/Dialect/RP/RPOps.h.inc").read_text()
-    assert set(re.findall(r'StringLiteral\("(rp\.\w+)"\)', declared)) == set(OPS)
+    assert declared("rp") == set(OPS)
 
 
 @pytest.mark.parametrize("dialect", ["rp", "lrp"])
 def test_every_op_has_a_test_of_its_syntax(dialect):
     files = (path.read_text() for path in (ROOT / "test/Dialect" / dialect.upper()).glob("*.mlir"))
-    tested = set(re.findall(rf"\b{dialect}\.(\w+)", "".join(text for text in files if "round-trip" in text)))
-    assert {name.removeprefix("rp.") for name in OPS} <= tested
+    tested = set(re.findall(rf"\b{dialect}\.\w+", "".join(text for text in files if "round-trip" in text)))
+    assert declared(dialect) == tested
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -79,4 +84,6 @@ def test_each_stage_is_what_the_page_shows():
     for command, shown in stages:
         name, *flags = command.split()
         text = subprocess.run([BIN / name, *flags], input=text, capture_output=True, text=True, check=True).stdout
-        assert re.search(r".*".join(re.escape("".join(part.split())) for part in shown.split("...")), "".join(text.split()))
+        assert re.search(
+            r".*".join(re.escape("".join(part.split())) for part in shown.split("...")), "".join(text.split())
+        )

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from workloads import WORKLOADS
 
 import rp_mlir as rp
 from tools import assert_same, normal
+from workloads import WORKLOADS
 
 WAYS = [{}, {"cpu": "x86-64-v3"}, {"optimize": False}, {"cpu": "x86-64-v2", "threads": 1}]
 ZERO = np.float32(0)

@@ -9,9 +9,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from jax import lax
-from test_differential import SIZES, Generator
 
 import rp_mlir as rp
+from test_differential import SIZES, Generator
 from tools import NAMES, ROOT, assert_same, normal, tool, type_of
 from upstream import BUFFERIZE, LLVM, pipe, run_upstream
 
@@ -46,7 +46,9 @@ def test_random_programs(seed):
 
 def sums(x, w):
     pooled = jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, (3, 2), (2, 1), "SAME").sum())(x)
-    images = lax.conv_general_dilated(x[None, :, :], w[:, :20].reshape(4, 10, 150)[..., :30], [2], [(3, -1)], [2], [3], feature_group_count=2)
+    images = lax.conv_general_dilated(
+        x[None, :, :], w[:, :20].reshape(4, 10, 150)[..., :30], [2], [(3, -1)], [2], [3], feature_group_count=2
+    )
     products = jnp.dot(x, w, precision="high"), x @ w[:, 0], x[:2] @ w[:, :3], (x * 1j) @ (w + 1j)
     return x.sum(1), x.sum(0), jnp.cumsum(x, 1), lax.cumsum(x, 0, reverse=True), x.argmax(1), pooled, images, products
 
@@ -78,7 +80,12 @@ def with_dynamic_sizes(body, inputs, result):
     helper = "func.func private @f(%x: {0}, %y: {1}) -> {2} {{\n" + body + "\nreturn %r : {2}\n}}\n"
     tail = "%r = func.call @f(%x, %y) : ({0}, {1}) -> {2}\n"
     casts = "%x = tensor.cast %a : {0} to {3}\n%y = tensor.cast %b : {1} to {4}\n".format(*types, *loose)
-    dynamic = head + casts + tail.format(*loose) + f"%s = tensor.cast %r : {loose[2]} to {types[2]}\nreturn %s : {types[2]}\n}}"
+    dynamic = (
+        head
+        + casts
+        + tail.format(*loose)
+        + f"%s = tensor.cast %r : {loose[2]} to {types[2]}\nreturn %s : {types[2]}\n}}"
+    )
     return helper.format(*loose) + dynamic, helper.format(*types).replace("private @f", "@main")
 
 
@@ -136,7 +143,8 @@ def test_stock_tools_run_the_digits_classifier():
     text = tool("rp-opt", "--rp-round=format=f8E4M3FN", text=text).stdout
     (wanted,) = rp.compile(text).run(inputs)
     constants = "".join(
-        f'%{i} = arith.constant dense<"0x{array.tobytes().hex()}"> : {type_of(array)}\n' for i, array in enumerate(inputs)
+        f'%{i} = arith.constant dense<"0x{array.tobytes().hex()}"> : {type_of(array)}\n'
+        for i, array in enumerate(inputs)
     )
     caller = f"""func.func private @printMemrefF32(tensor<*xf32>)
         func.func @show() {{ {constants}

@@ -28,6 +28,9 @@ module {
     } : memref<i32>
     return
   }
+  func.func @terminator() {
+    lrp.terminator
+  }
   func.func @fusion(%arg0: memref<4xi32>, %arg1: memref<4xi32>) {
     lrp.fusion(%arg0, %arg1) {
     ^bb0(%arg2: tensor<4xi32>):
