@@ -81,9 +81,9 @@ Rule ruleFor() = delete;
     return {__VA_ARGS__};                                                      \
   }
 #define RP_OF(result) [](const Operands &in) -> Element { return result; }
-#define RP_OF_X(result) +[](Num x) { return result; }
-#define RP_OF_XY(result) +[](Num x, Num y) { return result; }
-#define RP_OF_Z(result) +[](Complex z) { return result; }
+#define RP_OF_X(result) (+[](Num x) { return result; })
+#define RP_OF_XY(result) (+[](Num x, Num y) { return result; })
+#define RP_OF_Z(result) (+[](Complex z) { return result; })
 
 // clang-format off
 RP_RULE(AbsOp, .any = absolute)
