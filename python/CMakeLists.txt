@@ -17,8 +17,15 @@ install(TARGETS _native DESTINATION rp_mlir COMPONENT wheel EXCLUDE_FROM_ALL)
 
 # With the package's files linked beside the module, `build/python` can be imported from.
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY rp_mlir)
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} rp_mlir/*.py)
-file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/rp_mlir)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} rp_mlir/*.py)
 foreach(source ${sources})
+  cmake_path(GET source PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${CMAKE_CURRENT_BINARY_DIR}/${source} SYMBOLIC)
 endforeach()
+
+# PyTorch finds the backend there as it does after `pip install`.
+file(READ ../pyproject.toml project)
+string(REGEX MATCH "entry-points\\.([a-z_]+)\\.([a-z]+) = \"([^\"]+)\"" entry "${project}")
+file(CONFIGURE OUTPUT rp_mlir.dist-info/entry_points.txt CONTENT "[${CMAKE_MATCH_1}]\n${CMAKE_MATCH_2} = ${CMAKE_MATCH_3}\n")
+file(CONFIGURE OUTPUT rp_mlir.dist-info/METADATA CONTENT "Name: rp-mlir\nVersion: ${PROJECT_VERSION}\n")

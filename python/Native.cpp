@@ -33,6 +33,8 @@ using Given = std::map<std::string, std::string>;
 using Input =
     nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
+/// Where a tensor lies, and how many bytes it has.
+using Span = std::pair<uintptr_t, size_t>;
 /// Each tensor's shape and element type.
 using Signature = std::vector<std::pair<std::vector<int64_t>, std::string>>;
 
@@ -151,6 +153,18 @@ public:
     return outputs;
   }
 
+  /// For memory that the caller keeps alive.
+  void runAt(const std::vector<Span> &arguments,
+             const std::vector<Span> &results) {
+    Signals signals;
+    withoutGil([&] {
+      require(executable->runWatched(view(type.getInputs(), arguments),
+                                     view(type.getResults(), results),
+                                     {.isInterrupted = signals}));
+    });
+    signals.rethrow();
+  }
+
   /// The study's reports by their kinds, the program that a search found, and
   /// any warning.
   std::map<std::string, std::string> sweep(const std::vector<Input> &arguments,
@@ -213,15 +227,21 @@ private:
     return std::move(*result);
   }
 
-  SmallVector<ArrayView> view(const std::vector<Input> &arguments) {
-    auto bytes = llvm::map_to_vector(arguments, [](const Input &argument) {
-      return MutableArrayRef(
-          reinterpret_cast<char *>(const_cast<uint8_t *>(argument.data())),
-          argument.size());
+  SmallVector<ArrayView> view(TypeRange types, ArrayRef<Span> spans) {
+    auto bytes = llvm::map_to_vector(spans, [](const Span &span) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has no pointers.
+      return MutableArrayRef(reinterpret_cast<char *>(span.first), span.second);
     });
     SmallVector<ArrayView> views;
-    require(viewBytes(type.getInputs(), bytes).moveInto(views));
+    require(viewBytes(types, bytes).moveInto(views));
     return views;
+  }
+  SmallVector<ArrayView> view(const std::vector<Input> &arguments) {
+    return view(type.getInputs(),
+                llvm::map_to_vector(arguments, [](const Input &argument) {
+                  return Span(reinterpret_cast<uintptr_t>(argument.data()),
+                              argument.size());
+                }));
   }
 
   Settings settings;
@@ -237,6 +257,8 @@ private:
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares it.
 NB_MODULE(_native, m) {
+  // PyTorch's caches hold programs until the process ends.
+  nb::set_leak_warnings(false);
   [[maybe_unused]] nb::exception<Error> error(m, "Error");
   m.attr("PROGRAM_OPTIONS") = optionsOf(sharedUses | OptionInfo::Round);
   m.attr("STUDY_OPTIONS") = optionsOf(sharedUses | OptionInfo::Study);
@@ -244,6 +266,12 @@ NB_MODULE(_native, m) {
     return precisionModelNames[static_cast<int>(
                                    settingsOf(options).precisionModel)]
         .str();
+  });
+  m.def("is_block_format", [](const std::string &name) {
+    llvm::Expected<Format> format = Format::parse(name);
+    if (!format)
+      throw Error(llvm::toString(format.takeError()));
+    return format->isBlock();
   });
   nb::class_<Program>(m, "Program")
       .def(nb::init<const std::string &, const std::string &, const Given &>(),
@@ -253,5 +281,6 @@ NB_MODULE(_native, m) {
       .def("compile", &Program::compile)
       .def_prop_ro("advice", &Program::advice)
       .def("run", &Program::run, "arguments"_a, "seed_offset"_a = nb::none())
+      .def("run_at", &Program::runAt, "arguments"_a, "results"_a)
       .def("sweep", &Program::sweep, "arguments"_a, "title"_a);
 }

@@ -40,8 +40,17 @@ bool isInitialValue(OpOperand &first) {
   return true;
 }
 
+bool hasMark(Location loc, StringRef mark) {
+  auto fused = dyn_cast<FusedLocWith<StringAttr>>(loc);
+  return fused && fused.getMetadata() == mark;
+}
+
+bool isInside(const Site &site) { return hasMark(site.getLoc(), "rp.inside"); }
+
 /// Whether `all` names the site.
 bool isComputed(const Site &site) {
+  if (isInside(site))
+    return false;
   if (site.kind != Site::Kind::Value || !site.op)
     return site.kind == Site::Kind::Value;
   if (isInSampler(site.op) && !isa<FusionOp>(site.op))
@@ -68,6 +77,13 @@ bool locationMatches(Location loc, const llvm::Regex &pattern) {
       .wasInterrupted();
 }
 
+Value asUserKnows(BlockArgument argument) {
+  if (hasMark(argument.getLoc(), "rp.transposed") && argument.hasOneUse())
+    if (auto transpose = dyn_cast<TransposeOp>(*argument.user_begin()))
+      return transpose;
+  return argument;
+}
+
 /// Every site of the program.
 SmallVector<Site> allSites(ModuleOp module) {
   SmallVector<Site> sites;
@@ -81,7 +97,7 @@ SmallVector<Site> allSites(ModuleOp module) {
     if (function.isExternal())
       continue;
     for (BlockArgument argument : function.getArguments())
-      addValue(argument, nullptr, argument.getArgNumber());
+      addValue(asUserKnows(argument), nullptr, argument.getArgNumber());
     function.getBody().walk([&](Operation *op) {
       if (isa<RoundingOpInterface>(op))
         sites.push_back({Site::Kind::Existing, op->getOperand(0), op});
@@ -108,7 +124,7 @@ llvm::Expected<Matcher> parsePart(StringRef part) {
   if (part == "all")
     return isComputed;
   if (part == "inputs")
-    return [](const Site &s) { return !s.op; };
+    return [](const Site &s) { return !s.op && !isInside(s); };
   if (part == "contractions")
     return [](const Site &s) { return s.kind == Operand; };
   if (part == "existing")
@@ -123,7 +139,8 @@ llvm::Expected<Matcher> parsePart(StringRef part) {
       return llvm::createStringError("bad regular expression '" + part +
                                      "': " + why);
     return [pattern](const Site &s) {
-      return s.kind == Value && locationMatches(s.getLoc(), *pattern);
+      return s.kind == Value && !isInside(s) &&
+             locationMatches(s.getLoc(), *pattern);
     };
   }
   return llvm::createStringError("unknown site '" + part +
@@ -173,7 +190,7 @@ FailureOr<SmallVector<Site>> findSites(ModuleOp module, StringRef selection) {
     BitVector matched(sites.size());
     for (auto [i, site] : llvm::enumerate(sites))
       matched[i] = (*matches)(site);
-    if (matched.none())
+    if (matched.none() && !hasMark(module.getLoc(), "rp.piece"))
       return emitError(module.getLoc(), "the site '")
              << part << "' matches no float value in the program";
     chosen |= matched;

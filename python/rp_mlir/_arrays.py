@@ -38,14 +38,14 @@ def types_of(signature: Sequence[tuple[Sequence[int], str]]) -> tuple[TensorType
     return tuple(TensorType(tuple(shape), _DTYPES[element]) for shape, element in signature)
 
 
-def _is_from(framework: str, kind: str, value: object) -> bool:
+def is_from(framework: str, kind: str, value: object) -> bool:
     """Imports nothing: a framework that is not loaded has made no array."""
     return framework in sys.modules and isinstance(value, getattr(sys.modules[framework], kind))
 
 
 def to_numpy(value: Any) -> NDArray[Any]:
     """A row-major array in the machine's byte order, which is a view if `value` is one already."""
-    if type(value) is not np.ndarray and _is_from("torch", "Tensor", value):
+    if type(value) is not np.ndarray and is_from("torch", "Tensor", value):
         # NumPy's own types leave out bfloat16 and float8, so a tensor goes by way of its bytes.
         dense = value.detach().resolve_conj().resolve_neg().contiguous()
         # A tensor of one element is contiguous with any stride.
@@ -88,10 +88,10 @@ def _to_torch(data: Bytes, tensor: TensorType) -> Any:
 def from_bytes(buffers: Sequence[Bytes], types: Sequence[TensorType], arguments: Sequence[object]) -> list[Any]:
     """Arrays of the framework that `arguments` come from, which share `buffers`."""
     kinds = {type(argument): argument for argument in arguments}.values()
-    if any(_is_from("torch", "Tensor", argument) for argument in kinds):
+    if any(is_from("torch", "Tensor", argument) for argument in kinds):
         return list(map(_to_torch, buffers, types))
     arrays: list[Any] = [np.ndarray(*tensor, data) for data, tensor in zip(buffers, types, strict=True)]
-    if any(_is_from("jax", "Array", argument) for argument in kinds):
+    if any(is_from("jax", "Array", argument) for argument in kinds):
         from . import _jax
 
         return _jax.to_jax(arrays)

@@ -16,6 +16,8 @@ from jax.extend.core import primitives
 from jaxlib import xla_client
 from numpy.typing import NDArray
 
+from . import _jax_rounding
+
 Rule = Callable[..., Any]
 
 _PLATFORMS = {"cpu": "cpu", "tpu": "tpu", "gpu": "cuda"}
@@ -48,6 +50,7 @@ def _as_one_op(op: Rule, primitive: Any) -> Rule:
 @functools.cache
 def _parameters(precision_model: str) -> mlir.LoweringParameters:
     rules: Any = (
+        (_jax_rounding.round_p, _jax_rounding.as_rp_op),
         # The CPU's rule refuses most algorithms.
         (primitives.dot_general_p, _rule_of(primitives.dot_general_p)),
         # These two make `platform_dependent`.

@@ -1,16 +1,11 @@
 """Compiles and runs program text."""
 
-import collections
-import functools
-import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar, Unpack, cast
+from collections.abc import Sequence
+from typing import Any, Unpack
 
 from . import _native
-from ._arrays import Bytes, TensorType, bytes_of, from_bytes, to_bytes, to_numpy, types_of
+from ._arrays import Bytes, from_bytes, to_bytes, types_of
 from ._options import Options, as_flags
-
-Array = TypeVar("Array")
 
 
 class Executable:
@@ -37,25 +32,3 @@ class Executable:
 def compile(text: str, **options: Unpack[Options]) -> Executable:
     """Compiles rp, StableHLO or HLO text."""
     return Executable(text, "<program>", options)
-
-
-@functools.lru_cache(maxsize=64)
-def _rounding(tensor: TensorType, format: str) -> Executable:
-    identity = f"func.func @main(%x: {tensor}) -> {tensor} {{ return %x : {tensor} }}"
-    return compile(identity, round=format)
-
-
-_next_seeds: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
-
-
-def round(x: Array, format: str, *, seed: int | None = None) -> Array:
-    """Rounds a float array to a format, and keeps its dtype. Blocks run along the last dimension.
-
-    Without a seed, the calls with one format take the seeds 0, 1, 2, ... in turn.
-    """
-    array = to_numpy(x)
-    tensor = TensorType(array.shape, array.dtype)
-    if not array.dtype.name.removeprefix("b").startswith("float") or array.itemsize > 8:
-        raise _native.Error(f"expected an array of floats to round, but found {tensor}")
-    rounding = _rounding(tensor, format)
-    return cast(Array, rounding._run([bytes_of(array)], [x], next(_next_seeds[format]) if seed is None else seed)[0])

@@ -3,14 +3,14 @@
 import html
 import json
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from . import _native
+from . import _models, _native
 from ._arrays import to_bytes, types_of
+from ._jax_tracing import Numbers
 from ._options import SharedOptions, as_flags
-from ._tracing import Call, Function, Numbers
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Report:
 
 
 def sweep(
-    model: Callable[..., object] | str,
+    model: object,
     *arguments: Any,
     exponent: Iterable[int] | None = None,
     mantissa: Iterable[int] | None = None,
@@ -44,15 +44,17 @@ def sweep(
     static_argnums: Numbers = None,
     **options: Unpack[SharedOptions],
 ) -> Report:
-    """Studies a JAX function or program text on these arguments. The options are rp-sweep's flags."""
+    """Studies a JAX function, a PyTorch model or program text on these arguments.
+
+    The options are rp-sweep's flags. Other keywords that the model takes are passed to it.
+    """
+    others = {key: value for key, value in options.items() if key.replace("_", "-") not in _native.STUDY_OPTIONS}
+    keywords = _models.keywords_taken_by(model, others)
     study = {"exponent": exponent, "mantissa": mantissa, "formats": formats, "tolerance": tolerance}
     study |= {"sensitivity": sensitivity, "profile": profile or None, "search": search}
-    flags = as_flags({**options, **study}, _native.STUDY_OPTIONS)
-    if isinstance(model, str):
-        text, name, leaves = model, "<program>", list(arguments)
-    else:
-        call = Call(Function(model, static_argnums), arguments, {})
-        text, name, leaves = call.lower(flags)[0], call.function.name, call.leaves
+    given = {key: value for key, value in options.items() if key not in keywords}
+    flags = as_flags({**given, **study}, _native.STUDY_OPTIONS)
+    name, text, leaves, _ = _models.lower(model, arguments, keywords, static_argnums, flags)
     program = _native.Program(text, name, flags)
     reports = program.sweep(to_bytes(leaves, types_of(program.inputs), program.advice), name)
     if "warning" in reports:

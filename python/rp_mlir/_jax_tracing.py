@@ -1,9 +1,8 @@
 """Turns JAX functions into programs."""
 
-import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, ParamSpec, TypeVar, Unpack, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +12,6 @@ from ._arrays import bytes_of, to_numpy
 from ._options import Options, as_flags
 from ._programs import Executable
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 Numbers = int | Iterable[int] | None
 Names = str | Iterable[str] | None
 
@@ -122,24 +119,16 @@ class _Compiled:
         return jax.tree.unflatten(self.tree, outputs)
 
 
-def jit(
-    function: Callable[Parameters, Result],
-    *,
-    static_argnums: Numbers = None,
-    static_argnames: Names = None,
-    donate_argnums: Numbers = None,
-    donate_argnames: Names = None,
-    **options: Unpack[Options],
-) -> Callable[Parameters, Result]:
-    """Like `jax.jit`, but runs on rp, and compiles again when that would. A donated argument is left as it is."""
-    as_flags(options, _native.PROGRAM_OPTIONS)
-    traceable = Function(function, static_argnums, static_argnames)
-    programs: dict[Hashable, _Compiled] = {}
+class Jitted:
+    """A function that runs on rp, and is compiled again when `jax.jit` would do so."""
 
-    def run(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
-        call = Call(traceable, arguments, keywords)
+    def __init__(self, function: Function, options: Options) -> None:
+        self.function, self.options = function, options
+        self._programs: dict[Hashable, _Compiled] = {}
+
+    def prepare(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Callable[[], Any]:
+        """The call, ready to run."""
+        call = Call(self.function, arguments, keywords)
         key = call.key()
-        program = programs.get(key) or programs.setdefault(key, _Compiled(call, options))
-        return cast(Result, program.run(call))
-
-    return functools.update_wrapper(run, function, updated=())
+        program = self._programs.get(key) or self._programs.setdefault(key, _Compiled(call, self.options))
+        return lambda: program.run(call)

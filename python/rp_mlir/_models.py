@@ -1,0 +1,138 @@
+"""Takes a model to its framework's front end."""
+
+import contextlib
+import functools
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar, Unpack, cast, overload
+
+import numpy as np
+
+from . import _jax_tracing, _native
+from ._arrays import is_from
+from ._jax_tracing import Names, Numbers
+from ._options import Options, as_flags
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def is_torch_model(model: object) -> bool:
+    owner = getattr(model, "__self__", model)
+    return is_from("torch.nn", "Module", owner) or is_from("torch.export", "ExportedProgram", owner)
+
+
+def _has_tensors_alone(given: object) -> bool:
+    if "torch" not in sys.modules:
+        return False
+    leaves = sys.modules["torch.utils._pytree"].tree_leaves(given)
+    kinds = {type(leaf): leaf for leaf in leaves}.values()
+    has_others = any(isinstance(leaf, np.ndarray) or is_from("jax", "Array", leaf) for leaf in kinds)
+    return not has_others and any(is_from("torch", "Tensor", leaf) for leaf in kinds)
+
+
+def _by_framework(model: object, given: object, on_torch: Callable[[], Result], on_jax: Callable[[], Result]) -> Result:
+    """A JAX function may be given PyTorch's tensors too, and only tracing tells it from a function of tensors."""
+    if is_torch_model(model):
+        return on_torch()
+    if not _has_tensors_alone(given):
+        return on_jax()
+    try:
+        return on_torch()
+    except _native.Error:
+        raise
+    except Exception:
+        if importlib.util.find_spec("jax"):
+            with contextlib.suppress(Exception):
+                return on_jax()
+        raise
+
+
+@overload
+def jit(
+    function: Callable[Parameters, Result],
+    *,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    **options: Unpack[Options],
+) -> Callable[Parameters, Result]: ...
+@overload
+def jit(function: object, **options: Unpack[Options]) -> Callable[..., Any]: ...
+def jit(
+    function: Any,
+    *,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    **options: Unpack[Options],
+) -> Callable[..., Any]:
+    """Runs a JAX function, or a PyTorch module, function or exported program, on rp.
+
+    It compiles again when `jax.jit` would, or when a model or its arguments change in more than their tensors' values. A
+    donated argument is left as it is.
+    """
+    as_flags(options, _native.PROGRAM_OPTIONS)
+
+    @functools.cache
+    def for_torch() -> Any:
+        from ._torch.capture import Jitted
+
+        return Jitted(function, options)
+
+    @functools.cache
+    def for_jax() -> _jax_tracing.Jitted:
+        return _jax_tracing.Jitted(_jax_tracing.Function(function, static_argnums, static_argnames), options)
+
+    is_jax_function = False
+
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        def on_jax() -> Callable[[], Any]:
+            nonlocal is_jax_function
+            ready = for_jax().prepare(arguments, keywords)
+            is_jax_function = True
+            return ready
+
+        if is_jax_function:
+            return on_jax()()
+        return _by_framework(function, (arguments, keywords), lambda: for_torch().prepare(arguments, keywords), on_jax)()
+
+    return functools.update_wrapper(run, function, updated=())
+
+
+def keywords_taken_by(model: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that it names, or that hold tensors. Many models take any keyword, and would hide a mistyped option."""
+    function = getattr(model, "forward", model)
+    named = inspect.signature(function).parameters if keywords and callable(function) else ()
+    return {key: value for key, value in keywords.items() if key in named or _has_tensors_alone(value)}
+
+
+class Lowered(NamedTuple):
+    """A model's program for some arguments, and that program's own arguments, with their names if it has any."""
+
+    name: str
+    text: str
+    arrays: list[Any]
+    names: Sequence[str] = ()
+
+
+def lower(
+    model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any], static: Numbers, flags: dict[str, str]
+) -> Lowered:
+    def on_torch() -> Lowered:
+        from ._torch import capture
+
+        name, text, arrays = capture.lower(model, arguments, keywords)
+        return Lowered(name, text, list(arrays.values()), list(arrays))
+
+    def on_jax() -> Lowered:
+        call = _jax_tracing.Call(_jax_tracing.Function(model, static), arguments, dict(keywords))
+        return Lowered(call.function.name, call.lower(flags)[0], cast(list[Any], call.leaves))
+
+    if isinstance(model, str):
+        return Lowered("<program>", model, list(arguments))
+    return _by_framework(model, (arguments, keywords), on_torch, on_jax)

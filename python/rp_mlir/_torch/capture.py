@@ -1,0 +1,206 @@
+"""Captures a model with `torch.export`, and runs or writes what it captured."""
+
+import contextlib
+import functools
+import traceback
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._subclasses import fake_tensor
+from torch.export._tree_utils import is_equivalent, reorder_kwargs
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.traceback import annotate as note
+from torch.fx.traceback import preserve_node_meta
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from .._native import Error
+from .._options import Options
+from . import trees
+from .graphs import Compiled, Lowered, Runner, arguments_of, inputs_of, split
+from .lowering import DEPENDS_ON_DATA
+from .models import Call, join
+from .origins import Origin, annotate, current_line, origin_of, users_line
+
+_NEEDS_DATA = (
+    GuardOnDataDependentSymNode,
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.DynamicOutputShapeException,
+)
+_ADVICE = '; torch.compile(model, backend="rp") runs the parts around it'
+
+
+def _memory_of(tensor: torch.Tensor) -> Hashable:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+class _Watcher(TorchFunctionMode):  # type: ignore[misc]
+    """Keeps what the export loses: lines outside `forward`, and the gradients of tensors that no module holds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tensors: list[torch.Tensor] = []
+
+    def __torch_function__(self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        leaves = tree_leaves((args, kwargs))
+        self.tensors += (x for x in leaves if isinstance(x, torch.Tensor) and not fake_tensor.is_fake(x))
+        with note({"rp_line": current_line()}):
+            return function(*args, **kwargs or {})
+
+
+class _Root(torch.nn.Module):  # type: ignore[misc]
+    """What is exported: a function of flat tensors, and the modules that it uses."""
+
+    def __init__(self, modules: Sequence[Any], forward: Callable[..., Any]) -> None:
+        super().__init__()
+        self.held, self.function = torch.nn.ModuleList(modules), forward
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        return self.function(tensors)
+
+
+class _Unlifted(torch.nn.Module):  # type: ignore[misc]
+    """An exported program as a module whose ops keep their origins."""
+
+    def __init__(self, program: Any) -> None:
+        super().__init__()
+        module = program.module()
+        annotate(module, str)
+        self._modules, self._parameters, self._buffers = module._modules, module._parameters, module._buffers
+        constants = {name: x for name, x in vars(module).items() if isinstance(x, torch.Tensor)}
+        vars(self).update(constants, graph_module=module)
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        module = self.graph_module
+        inputs, structure = tree_flatten((arguments, reorder_kwargs(keywords, module._in_spec)))
+        if not is_equivalent(structure, module._in_spec, lambda kind, _, other, __: kind == other):
+            raise Error(f"the program was exported for the arguments {module._in_spec}, but is given {structure}")
+        return tree_unflatten(torch.fx.Interpreter(module).run(*inputs, enable_io_processing=False), module._out_spec)
+
+
+def callable_of(model: Any) -> Any:
+    return _Unlifted(model) if isinstance(model, torch.export.ExportedProgram) else model
+
+
+@contextlib.contextmanager
+def _tracing() -> Iterator[None]:
+    has_gradients = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
+        try:
+            yield
+        except _NEEDS_DATA as error:
+            frames = reversed(traceback.extract_tb(error.__traceback__))
+            place = Origin(0, "", "", users_line((frame.filename, frame.lineno or 0) for frame in frames))
+            raise Error(place.describe("the model's Python code depends on a tensor's values" + _ADVICE)) from error
+
+
+class Captured:
+    """The graph for one kind of call."""
+
+    def __init__(self, call: Call) -> None:
+        self.name: str = getattr(call.model, "__name__", type(call.model).__name__)
+        watcher = _Watcher()
+        root = _Root(list(call.modules.values()), functools.partial(self._trace, call, watcher))
+        with _tracing(), preserve_node_meta():
+            exported = torch.export.export(root, tuple(call.given.tensors))
+        prefixes = list(call.modules)
+
+        def rename(path: str) -> str:
+            _, *words = path.split(".", 2)
+            return join(prefixes[int(words[0])], "".join(words[1:])) if words else ""
+
+        self.graph_module = exported.graph_module
+        annotate(self.graph_module, rename)
+        for node in self.graph_module.graph.nodes:
+            if node.meta.get("unbacked_bindings"):
+                raise origin_of(node).refuse(node.target, DEPENDS_ON_DATA + _ADVICE)
+        self._find_inputs(call, exported, watcher)
+
+    def _trace(self, call: Call, watcher: _Watcher, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Also notes what the model changes within its arguments, as a language model does to its cache."""
+        arguments, keywords = call.given.skeleton.fill(tensors)
+        containers = trees.Parts((arguments, keywords)).containers
+        before = list(map(trees.contents, containers))
+        with watcher:
+            result = call.model(*arguments, **keywords)
+        changed = {i: trees.contents(x) for i, x in enumerate(containers) if trees.has_changed(x, before[i])}
+        parts = trees.Parts((result, changed), containers)
+        self.skeleton = parts.skeleton
+        # AOTAutograd would give a view of an input without running the program, and so unrounded.
+        return [tensor.clone() for tensor in parts.tensors]
+
+    def _find_inputs(self, call: Call, exported: Any, watcher: _Watcher) -> None:
+        """Each input of the graph is one of a call's tensors, by its number, or else a constant."""
+        held, names = {**exported.state_dict, **exported.constants}, call.names()
+        state = list(enumerate(call.tensors))[len(call.given.tensors) :]
+        numbers = {key: number for number, x in reversed(state) for key in (id(x), _memory_of(x))}
+        originals = {_memory_of(tensor): tensor for tensor in watcher.tensors}
+        given = iter(range(len(call.given.tensors)))
+        self.sources: list[Any] = []
+        self.names: list[str] = []
+        for spec in exported.graph_signature.input_specs:
+            if spec.target is None:
+                source = next(given)
+            else:
+                tensor = held[spec.target]
+                memory = _memory_of(tensor)
+                source = numbers.get(id(tensor), numbers.get(memory, originals.get(memory, tensor)))
+            self.sources.append(source)
+            self.names.append(names[source] if isinstance(source, int) else f"constant{len(self.names)}")
+
+    def values(self, call: Call) -> list[torch.Tensor]:
+        return [call.tensors[source] if isinstance(source, int) else source for source in self.sources]
+
+    def result(self, call: Call, tensors: Sequence[torch.Tensor]) -> Any:
+        result, changed = self.skeleton.fill(tensors, call.given.containers)
+        for number, new in changed.items():
+            trees.refill(call.given.containers[number], new)
+        return result
+
+
+class Jitted:
+    """A model that runs on rp, and is captured again for each new kind of call."""
+
+    def __init__(self, model: Any, options: Options) -> None:
+        self.model, self.options = callable_of(model), options
+        self._known: dict[Hashable, tuple[Captured, Any]] = {}
+
+    def prepare(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
+        """The call, ready to run."""
+        call = Call(self.model, arguments, keywords)
+        key = call.key()
+        if key not in self._known:
+            captured = Captured(call)
+            runner = Runner(captured.name, captured.names, self.options, is_piece=False)
+            with _tracing():
+                self._known[key] = captured, runner.compile(captured.graph_module, captured.values(call))
+            # A model that counts its calls has just changed.
+            self._known.setdefault(Call(self.model, arguments, keywords).key(), self._known[key])
+        captured, function = self._known[key]
+        return lambda: captured.result(call, function(*captured.values(call)))
+
+
+def lower(model: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[str, str, dict[str, torch.Tensor]]:
+    """The model's name, the text of its forward pass, and that program's arguments by name. The model stays as it is."""
+    graphs: list[Any] = []
+
+    def keep(graph_module: Any, _: object) -> Any:
+        graphs.append(graph_module)
+        return graph_module
+
+    with torch.no_grad():
+        call = Call(callable_of(model), arguments, keywords)
+        captured = Captured(call)
+        with _tracing():
+            split(captured.graph_module, captured.values(call), keep, None)
+    named = dict(zip(captured.names, captured.values(call), strict=True))
+    inputs = inputs_of(graphs[0], captured.names)
+    values = [named[input.name] for input in inputs]
+    # The new values of what the model changes come first.
+    count, total = (len(each.graph.output_node().args[0]) for each in (captured.graph_module, graphs[0]))
+    lowered = Lowered(graphs[0], values, inputs, slice(total - count, None))
+    if lowered.failures:
+        Compiled(lowered, captured.name, {}, is_piece=True, with_results=False)(values)
+    text, feeds = lowered.program(with_results=True, with_status=False)
+    return captured.name, text, dict(zip((feed.name for feed in feeds), arguments_of(feeds, values), strict=True))

@@ -1,0 +1,112 @@
+"""Matrix products and attention. Narrow floats are summed in f32, and a bias joins the sum before it is rounded."""
+
+import math
+
+import torch
+
+from ..moves import cut, repeat_each, reshape
+from ..regions import reduce
+from ..values import Number, Value, apply, broadcast, convert, emit, full, iota, select, wide, widen, working_type
+from .table import Call, add_rules, rule
+
+
+def dot(x: Value, y: Value, summed: tuple[int, int] = (-1, -2)) -> Value:
+    """The last two dimensions of each operand are a matrix. StableHLO's op is subject to the precision model."""
+    batch, (left, right) = list(range(x.rank - 2)), summed
+    dims = f"batching_dims = {batch} x {batch}, " * bool(batch)
+    dims += f"contracting_dims = [{x.rank + left}] x [{y.rank + right}]"
+    shape = (*x.shape[:-2], x.shape[-3 - left], y.shape[-3 - right])
+    return emit(f"stablehlo.dot_general {x}, {y}, {dims}", [x, y], shape, working_type(x.dtype))
+
+
+@rule("addmm baddbmm")
+def add_product(call: Call, bias: Value, x: Value, y: Value, beta: Number, alpha: Number) -> Value:
+    product = dot(x, y) if alpha == 1 else dot(x, y) * alpha
+    return product if beta == 0 else product + (wide(bias) if beta == 1 else wide(bias) * beta)
+
+
+@rule("addmv")
+def add_vector_product(call: Call, bias: Value, x: Value, y: Value, beta: Number, alpha: Number) -> Value:
+    return add_product(call, reshape(bias, (bias.count, 1)), x, reshape(y, (y.count, 1)), beta, alpha)
+
+
+@rule("_grouped_mm")
+def grouped_product(call: Call, x: Value, y: Value, ends: Value | None, bias: Value | None, *_: object) -> Value:
+    """Shapes are static, so each group's product is of whole operands, and is masked."""
+    if bias is not None or (x.rank, y.rank) == (3, 2):
+        raise NotImplementedError("is not supported with a bias, or with groups of columns")
+    if ends is None:
+        return dot(x, y)
+    # Groups of rows each meet one matrix; groups along the sum each give one.
+    length = x.shape[0] if y.rank == 3 else x.shape[1]
+    groups = reduce("add", convert(iota((length, 1)) >= convert(ends, torch.int64), torch.int64), [1])
+    if y.rank == 2:
+        spread = broadcast(y, (ends.count, *y.shape))
+        return dot(broadcast(x, (ends.count, *x.shape)), select(groups.eq(iota(spread.shape)), spread, 0))
+    result = full(call.shape, 0, working_type(x.dtype))
+    for group in range(ends.count):
+        result = select(groups.eq(group), dot(x, reshape(cut(y, 0, range(group, group + 1)), y.shape[1:])), result)
+    return result
+
+
+def _scale(call: Call, query: Value) -> float:
+    given: float | None = call.arguments["scale"]
+    return 1 / math.sqrt(query.shape[-1]) if given is None else given
+
+
+def _for_each_head(x: Value, query: Value) -> Value:
+    return x if x.shape[1] == query.shape[1] else repeat_each(x, 1, query.shape[1] // x.shape[1])
+
+
+def _weights(call: Call, query: Value, key: Value, mask: Value | None) -> tuple[Value, Value, Value]:
+    """The weights of attention before they are scaled to sum to 1, that scale, and each row's log-sum-exp."""
+    scores = dot(query, _for_each_head(key, query), (-1, -1)) * _scale(call, query)
+    if call.arguments["is_causal"]:
+        scores = select(iota(scores.shape, 2) >= iota(scores.shape, 3), scores, -math.inf)
+    scores = scores if mask is None else scores + widen(mask, scores.dtype)
+    # A row that is masked whole gives zeros.
+    largest = reduce("maximum", scores, [3])
+    largest = select(largest.eq(-math.inf), 0, largest)
+    powers = apply("exponential", scores - largest)
+    total = reduce("add", powers, [3])
+    total = select(total.eq(0), 1, total)
+    return powers, 1 / total, largest + apply("log", total)
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def attention(
+    call: Call, query: Value, key: Value, value: Value, chance: float, _: bool, mask: Value | None, *__: object
+) -> tuple[Value, Value]:
+    powers, scale, log_sum = _weights(call, query, key, mask)
+    value = _for_each_head(value, query)
+    if value.dtype == powers.dtype:
+        return dot(powers * scale, value), log_sum
+    # PyTorch's kernel narrows the weights before it scales them.
+    return dot(convert(powers, value.dtype), value) * scale, log_sum
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu_backward")
+def attention_backward(call: Call, gradient: Value, query: Value, key: Value, value: Value, *rest: Value) -> list[Value]:
+    """It finds the weights again, since the saved results may have been rounded."""
+    powers, scale, _ = _weights(call, query, key, rest[4])
+    weights = powers * scale
+    of_weights = dot(gradient, _for_each_head(value, query), (-1, -1))
+    of_scores = weights * (of_weights - reduce("add", of_weights * weights, [3])) * _scale(call, query)
+    of_scores, weights = convert(of_scores, query.dtype), convert(weights, query.dtype)
+
+    def shared(x: Value) -> Value:
+        return reduce("add", reshape(x, (*key.shape[:2], query.shape[1] // key.shape[1], *x.shape[2:])), [2])
+
+    of_query = dot(of_scores, _for_each_head(key, query))
+    return [of_query, shared(dot(of_scores, query, (-2, -2))), shared(dot(weights, gradient, (-2, -2)))]
+
+
+add_rules(
+    {
+        "_int_mm": lambda call, x, y: dot(convert(x, call.dtype), convert(y, call.dtype)),
+        "bmm mm": lambda call, x, y, *_: dot(x, y),
+        "dot": lambda call, x, y: dot(reshape(x, (1, x.count)), reshape(y, (y.count, 1))),
+        "mv": lambda call, x, y: dot(x, reshape(y, (y.count, 1))),
+        "transformers::grouped_mm_fallback": lambda call, x, y, ends: grouped_product(call, x, y, ends, None),
+    }
+)

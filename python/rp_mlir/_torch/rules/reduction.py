@@ -1,0 +1,146 @@
+"""Reductions, cumulative ops, sorts and distances."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import torch
+
+from ..moves import along, at_least_1d, dim_of, flatten, move_dim, replaced, reshape, take, cut
+from ..program import current
+from ..regions import cumulate, reduce, sort
+from ..values import (
+    Value,
+    apply,
+    compare,
+    convert,
+    integers,
+    iota,
+    is_nan,
+    magnitude,
+    select,
+    type_of,
+    wide,
+    widen,
+)
+from .table import Call, Rule, add_rules, rule
+
+
+def _dims(call: Call, x: Value) -> list[int]:
+    """None, or an empty list, means all."""
+    given = call.arguments.get("dim")
+    listed = [given] if isinstance(given, int) else given or range(x.rank)
+    return [dim_of(dim, x) for dim in listed if x.rank]
+
+
+def _reducing(op: str) -> Rule:
+    return lambda call, x, *_: reduce(op, widen(x, call.dtype), _dims(call, x))
+
+
+def _cumulating(op: str) -> Rule:
+    return lambda call, x, dim, *_: cumulate(op, widen(x, call.dtype), dim_of(dim, x))
+
+
+def mean(x: Value, dims: Sequence[int], correction: float = 0) -> Value:
+    return reduce("add", x, dims) / max(math.prod(x.shape[dim] for dim in dims) - correction, 0)
+
+
+@rule("var_mean.correction")
+def variance_and_mean(call: Call, x: Value, _: object, correction: float | None, *__: object) -> tuple[Value, Value]:
+    x, dims = wide(x), _dims(call, x)
+    middle = mean(x, dims)
+    distance = magnitude(x - middle)
+    return mean(distance * distance, dims, 1 if correction is None else correction), middle
+
+
+@rule("any")
+def any_(call: Call, x: Value, *_: object) -> Value:
+    return reduce("or", convert(x, torch.bool), [] if call.arguments.get("dim") == [] else _dims(call, x))
+
+
+def _extremum(op: str, call: Call, x: Value, dim: int | None, *_: object) -> tuple[Value, Value]:
+    """The first place that has it. A NaN beats every number."""
+    x, dim = (flatten(x), 0) if dim is None else (at_least_1d(x), dim_of(dim, x))
+    x = wide(x)
+    best = reduce(op, x, [dim])
+    return best, reduce("minimum", select(x.eq(best) | is_nan(x), iota(x.shape, dim), x.shape[dim]), [dim])
+
+
+def _key(x: Value) -> Value:
+    """In the total order of these, the zeros are equal and any NaN is the largest."""
+    return select(is_nan(x), math.nan, wide(x) + 0.0) if x.dtype.is_floating_point else x
+
+
+def _sorted(x: Value, dim: int, descends: bool) -> list[Value]:
+    order = "TOTALORDER" if x.dtype.is_floating_point else ""
+    return sort(lambda a, b: compare("GT" if descends else "LT", a, b, order), _key(x), [x, iota(x.shape, dim)], dim)
+
+
+@rule("sort.default sort.stable")
+def sort_(call: Call, x: Value, *_: object) -> list[Value]:
+    return _sorted(at_least_1d(x), dim_of(call.arguments["dim"], x), call.arguments["descending"])
+
+
+@rule("topk")
+def top(call: Call, x: Value, k: int, dim: int, is_largest: bool, *_: object) -> list[Value]:
+    x, dim = at_least_1d(x), dim_of(dim, x)
+    if not is_largest:
+        return [cut(result, dim, range(k)) for result in _sorted(x, dim, descends=False)]
+    key = move_dim(_key(x), dim, x.rank - 1)
+    shape = replaced(key.shape, x.rank - 1, k)
+    types = type_of(shape, key.dtype), type_of(shape, torch.int32)
+    text = f"rp.top_k({key}, k = {k}) : {key.result.type} -> ({', '.join(types)})"
+    found = Value(shape, torch.int32, current.get().emit(text, [key.result], types, only_moves=True)[1])
+    indices = convert(move_dim(found, x.rank - 1, dim), torch.int64)
+    return [take(x, *along(indices, dim)), indices]
+
+
+@rule("searchsorted.Tensor")
+def search_sorted(call: Call, bounds: Value, x: Value, _: bool, right: bool, side: str | None, sorter: object) -> Value:
+    """A count needs no order, and so no sorter."""
+    common = torch.promote_types(bounds.dtype, x.dtype)
+    x = reshape(convert(x, common), (*x.shape, 1))
+    bounds = reshape(convert(bounds, common), replaced(bounds.shape, bounds.rank - 1, *[1][: x.rank - 1], bounds.shape[-1]))
+    is_past = bounds > x if right or side == "right" else bounds >= x
+    return reduce("add", convert(~is_past, torch.int64), [is_past.rank - 1])
+
+
+def norm(x: Value, p: float) -> Value:
+    """Along the last dimension."""
+    gaps, last = magnitude(x), [x.rank - 1]
+    if p == math.inf:
+        return apply("maximum", reduce("maximum", gaps, last), 0)
+    if p in (0, 1):
+        return reduce("add", gaps if p else convert(gaps.ne(0), gaps.dtype), last)
+    if p == 2:
+        return apply("sqrt", reduce("add", gaps * gaps, last))
+    return apply("power", reduce("add", apply("power", gaps, p), last), 1 / p)
+
+
+@rule("_cdist_forward")
+def cross_distances(call: Call, x: Value, y: Value, p: float, *_: object) -> Value:
+    return norm(reshape(wide(x), (*x.shape[:-1], 1, x.shape[-1])) - reshape(wide(y), (*y.shape[:-2], 1, *y.shape[-2:])), p)
+
+
+@rule("_pdist_forward")
+def pair_distances(call: Call, x: Value, p: float) -> Value:
+    first, second = (take(x, [0], [integers(rows)]) for rows in torch.triu_indices(x.shape[0], x.shape[0], 1).tolist())
+    return norm(wide(first) - wide(second), p)
+
+
+add_rules(
+    {
+        "amax max.default": _reducing("maximum"),
+        "amin min.default": _reducing("minimum"),
+        "argmax": lambda *arguments: _extremum("maximum", *arguments)[1],
+        "argmin": lambda *arguments: _extremum("minimum", *arguments)[1],
+        "cumprod": _cumulating("multiply"),
+        "cumsum": _cumulating("add"),
+        "max.dim": functools.partial(_extremum, "maximum"),
+        "mean": lambda call, x, *_: mean(widen(x, call.dtype), _dims(call, x)),
+        "min.dim": functools.partial(_extremum, "minimum"),
+        "prod": _reducing("multiply"),
+        "sum": _reducing("add"),
+        "var.correction": lambda *arguments: variance_and_mean(*arguments)[0],
+    }
+)

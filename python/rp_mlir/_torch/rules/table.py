@@ -1,0 +1,65 @@
+"""The table of rules.
+
+A rule takes a `Call`, then the op's arguments in the order of its schema, with a `Value` for each tensor. It gives the
+op's results, which are then converted to their dtypes, and reshaped or broadcast to their shapes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+from ..values import Shape, Value
+
+
+class Lowerer(Protocol):
+    def require(self, holds: Value, error: type[Exception], message: str) -> None:
+        """Makes a run raise `error` unless every element is true."""
+
+    def draw(self, sample: Callable[[], torch.Tensor], like: torch.Tensor) -> Value:
+        """An argument that `sample` gives anew for each run."""
+
+    def storage_of(self, tensor: torch.Tensor, first: int, last: int) -> tuple[Value, int]:
+        """A tensor's memory as a flat value that covers those offsets, and the offset at which it starts."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """The op, and its arguments and results as tensors without data."""
+
+    lowerer: Lowerer
+    op: Any
+    arguments: dict[str, Any]
+    results: list[torch.Tensor]
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.results[0].shape)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.results[0].dtype
+
+
+Rule = Callable[..., Any]
+_Rule = TypeVar("_Rule", bound=Rule)
+
+RULES: dict[str, Rule] = {}
+
+
+def add_rules(rules: dict[str, Rule]) -> None:
+    """A key lists ops, or single overloads, such as `max.dim`. They are ATen's unless they have a namespace."""
+    RULES.update({name if "::" in name else f"aten::{name}": rule for key, rule in rules.items() for name in key.split()})
+
+
+def rule(key: str) -> Callable[[_Rule], _Rule]:
+    def add(function: _Rule) -> _Rule:
+        add_rules({key: function})
+        return function
+
+    return add
+
+
+def find_rule(op: Any) -> Rule | None:
+    return RULES.get(f"{op._schema.name}.{op._overloadname}") or RULES.get(op._schema.name)

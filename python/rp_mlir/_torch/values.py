@@ -1,0 +1,205 @@
+"""Tensors of the program in the making, and elementwise arithmetic on them, which broadcasts as PyTorch's does."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._arrays import TensorType
+from .program import Result, current
+
+Shape = tuple[int, ...]
+Number = bool | int | float | complex
+
+
+@functools.cache
+def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    try:
+        return np.dtype(str(dtype).removeprefix("torch."))
+    except TypeError:
+        raise NotImplementedError(f"is not supported on {dtype}") from None
+
+
+@functools.lru_cache(maxsize=4096)
+def type_of(shape: Shape, dtype: torch.dtype) -> str:
+    return str(TensorType(shape, numpy_dtype(dtype)))
+
+
+def _operator(op: str, is_reflected: bool = False) -> Callable[["Value", "Value | Number"], "Value"]:
+    return lambda x, y: apply(op, y, x) if is_reflected else apply(op, x, y)
+
+
+def _comparison(direction: str) -> Callable[["Value", "Value | Number"], "Value"]:
+    return lambda x, y: compare(direction, x, y)
+
+
+@dataclass(eq=False)
+class Value:
+    shape: Shape
+    dtype: torch.dtype
+    result: Result
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return self.result.name
+
+    def __neg__(self) -> "Value":
+        return apply("negate", self)
+
+    def __invert__(self) -> "Value":
+        return apply("not", self)
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __mod__, __and__, __or__, __xor__ = map(_operator, ("remainder", "and", "or", "xor"))
+    __lt__, __le__, __gt__, __ge__, eq, ne = map(_comparison, ("LT", "LE", "GT", "GE", "EQ", "NE"))
+
+
+def names(values: Iterable[Value]) -> str:
+    return ", ".join(map(str, values))
+
+
+def emit_many(
+    text: str, operands: Sequence[Value], types: Sequence[tuple[Shape, torch.dtype]], only_moves: bool = False
+) -> list[Value]:
+    """`text` ends before the op's function type."""
+    results = [type_of(*type) for type in types]
+    text += f" : ({', '.join(operand.result.type for operand in operands)}) -> ({', '.join(results)})"
+    made = current.get().emit(text, [operand.result for operand in operands], results, only_moves)
+    return [Value(*type, result) for type, result in zip(types, made, strict=True)]
+
+
+def emit(text: str, operands: Sequence[Value], shape: Iterable[int], dtype: torch.dtype) -> Value:
+    return emit_many(text, operands, [(tuple(shape), dtype)])[0]
+
+
+def move(text: str, operands: Sequence[Value], shape: Iterable[int]) -> Value:
+    """An op that only passes on elements of the first operand's type."""
+    return emit_many(text, operands, [(tuple(shape), operands[0].dtype)], only_moves=True)[0]
+
+
+def _source(text: str, shape: Shape, dtype: torch.dtype) -> Value:
+    type = type_of(shape, dtype)
+    return Value(shape, dtype, current.get().emit(f"{text} : {type}", (), [type], only_moves=False)[0])
+
+
+def full(shape: Iterable[int], number: Number, dtype: torch.dtype) -> Value:
+    with np.errstate(all="ignore"):
+        element = np.asarray(number).astype(numpy_dtype(dtype))
+    text = str(bool(element)).lower() if dtype == torch.bool else f'"0x{element.tobytes().hex()}"'
+    return _source(f"rp.constant dense<{text}>", tuple(shape), dtype)
+
+
+def integers(numbers: Sequence[int]) -> Value:
+    return _source(f"rp.constant dense<{list(numbers)}>", (len(numbers),), torch.int64)
+
+
+def iota(shape: Iterable[int], dim: int = 0) -> Value:
+    return _source(f"rp.iota dim = {dim}", tuple(shape), torch.int64)
+
+
+def broadcast(x: Value, shape: Iterable[int], dims: Iterable[int] | None = None) -> Value:
+    """By default, `x` gives the last dimensions."""
+    shape = tuple(shape)
+    if shape == x.shape:
+        return x
+    dims = range(len(shape) - x.rank, len(shape)) if dims is None else dims
+    return move(f"rp.broadcast_in_dim {x}, dims = {list(dims)}", [x], shape)
+
+
+def aligned(*operands: Value | Number) -> list[Value]:
+    """Of one shape. A number takes the type of the last tensor."""
+    tensors = [operand for operand in operands if isinstance(operand, Value)]
+    shape = np.broadcast_shapes(*{tensor.shape for tensor in tensors})
+    return [broadcast(x, shape) if isinstance(x, Value) else full(shape, x, tensors[-1].dtype) for x in operands]
+
+
+def apply(op: str, *operands: Value | Number, dtype: torch.dtype | None = None) -> Value:
+    values = aligned(*operands)
+    return emit(f"rp.{op} {names(values)}", values, values[0].shape, dtype or values[0].dtype)
+
+
+def compare(direction: str, x: Value, y: Value | Number, order: str = "") -> Value:
+    values = aligned(x, y)
+    return emit(f"rp.compare {direction}, {names(values)}{order and ', '}{order}", values, values[0].shape, torch.bool)
+
+
+def select(condition: Value, x: Value | Number, y: Value | Number) -> Value:
+    values = aligned(condition, x, y)
+    return emit_many(f"rp.select {names(values)}", values, [(values[1].shape, values[1].dtype)], only_moves=True)[0]
+
+
+def is_nan(x: Value) -> Value:
+    return x.ne(x)
+
+
+def magnitude(x: Value) -> Value:
+    return apply("abs", x, dtype=x.dtype.to_real()) if x.dtype.is_signed else x
+
+
+def parts(z: Value) -> tuple[Value, Value]:
+    return apply("real", z, dtype=z.dtype.to_real()), apply("imag", z, dtype=z.dtype.to_real())
+
+
+def from_parts(real: Value, imaginary: Value | Number) -> Value:
+    return apply("complex", real, imaginary, dtype=real.dtype.to_complex())
+
+
+def working_type(dtype: torch.dtype) -> torch.dtype:
+    """PyTorch computes on narrower floats in f32."""
+    return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
+
+
+@functools.cache
+def _saturates(dtype: torch.dtype) -> bool:
+    """That depends on the release of PyTorch."""
+    return bool(torch.full((), math.inf).to(dtype).float().isfinite())
+
+
+def convert(x: Value | Number, dtype: torch.dtype) -> Value:
+    """As PyTorch converts: to a narrower float by way of f32, and to a small integer by way of a large one."""
+    if not isinstance(x, Value):
+        return full((), x, dtype) if dtype == working_type(dtype) else convert(full((), x, torch.float32), dtype)
+    if x.dtype == dtype:
+        return x
+    if dtype == torch.bool:
+        return x.ne(0)
+    if x.dtype.is_complex and not dtype.is_complex:
+        return convert(parts(x)[0], dtype)
+    if dtype != working_type(dtype):
+        x = convert(x, torch.float32)
+        if dtype.itemsize == 1 and _saturates(dtype):
+            x = apply("clamp", torch.finfo(dtype).min, x, torch.finfo(dtype).max)
+    elif x.dtype.is_floating_point and not (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize < 4:
+        x = convert(x, torch.int32)
+    return apply("convert", x, dtype=dtype)
+
+
+def widen(x: Value | Number, dtype: torch.dtype) -> Value:
+    """`x` as a value of `dtype`, in the type that PyTorch computes on those in."""
+    return convert(convert(x, dtype), working_type(dtype))
+
+
+def wide(x: Value) -> Value:
+    return widen(x, x.dtype)
+
+
+def lowest(dtype: torch.dtype) -> Number:
+    return -math.inf if dtype.is_floating_point else dtype != torch.bool and torch.iinfo(dtype).min
+
+
+def highest(dtype: torch.dtype) -> Number:
+    return math.inf if dtype.is_floating_point else dtype == torch.bool or torch.iinfo(dtype).max
