@@ -153,7 +153,7 @@ public:
     return outputs;
   }
 
-  /// For memory that the caller keeps alive.
+  /// For memory that the caller keeps alive. The results must be aligned.
   void runAt(const std::vector<Span> &arguments,
              const std::vector<Span> &results) {
     Signals signals;
@@ -233,7 +233,7 @@ private:
       return MutableArrayRef(reinterpret_cast<char *>(span.first), span.second);
     });
     SmallVector<ArrayView> views;
-    require(viewBytes(types, bytes).moveInto(views));
+    require(viewUnalignedBytes(types, bytes).moveInto(views));
     return views;
   }
   SmallVector<ArrayView> view(const std::vector<Input> &arguments) {

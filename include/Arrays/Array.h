@@ -49,6 +49,9 @@ private:
 /// Views each buffer as its type, if it has the size and alignment for that.
 llvm::Expected<SmallVector<ArrayView>>
 viewBytes(TypeRange types, ArrayRef<MutableArrayRef<char>> buffers);
+/// The same for a function's inputs, which it can read at any address.
+llvm::Expected<SmallVector<ArrayView>>
+viewUnalignedBytes(TypeRange types, ArrayRef<MutableArrayRef<char>> buffers);
 
 /// Refuses more bytes than the machine has, or than this process may have.
 llvm::Error checkMemory(uint64_t bytes);

@@ -76,7 +76,7 @@ void ArrayView::print(raw_ostream &os) const {
 }
 
 llvm::Expected<SmallVector<ArrayView>>
-viewBytes(TypeRange types, ArrayRef<MutableArrayRef<char>> buffers) {
+viewUnalignedBytes(TypeRange types, ArrayRef<MutableArrayRef<char>> buffers) {
   if (buffers.size() != types.size())
     return llvm::createStringError(llvm::formatv(
         "expected {0} arrays, but found {1}", types.size(), buffers.size()));
@@ -87,12 +87,21 @@ viewBytes(TypeRange types, ArrayRef<MutableArrayRef<char>> buffers) {
       return llvm::createStringError(
           llvm::formatv("array {0} has {1} bytes, but a {2} has {3}", number,
                         buffer.size(), type, view.bytes()));
-    if (!buffer.empty() &&
-        !llvm::isAddrAligned(llvm::Align(bytesOf(view.partType())), view.data))
-      return llvm::createStringError(
-          llvm::formatv("array {0} is not aligned for its elements", number));
     views.push_back(view);
   }
+  return views;
+}
+
+llvm::Expected<SmallVector<ArrayView>>
+viewBytes(TypeRange types, ArrayRef<MutableArrayRef<char>> buffers) {
+  auto views = viewUnalignedBytes(types, buffers);
+  if (views)
+    for (auto [number, view] : llvm::enumerate(*views))
+      if (view.bytes() > 0 &&
+          !llvm::isAddrAligned(llvm::Align(bytesOf(view.partType())),
+                               view.data))
+        return llvm::createStringError(
+            llvm::formatv("array {0} is not aligned for its elements", number));
   return views;
 }
 

@@ -24,6 +24,7 @@ _DTYPES: dict[str, np.dtype[Any]] = {
     **{f"f{name[5]}{name[7:].upper()}": np.dtype(name) for name in ml_dtypes.__all__ if name.startswith("float")},
 }
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+DTYPES_BY_NAME = {dtype.name: dtype for dtype in _NAMES}
 
 
 class TensorType(NamedTuple):

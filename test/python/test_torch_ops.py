@@ -84,7 +84,9 @@ def samples_of(info, dtype):
     torch.manual_seed(0)
     has_gradients = short(info).startswith(WITH_GRADIENTS) and short(info) != "embedding_bag"
     with warnings.catch_warnings(action="ignore"):
-        return [(s.input, s.args, s.kwargs) for s in info.sample_inputs("cpu", dtype, requires_grad=has_gradients)]
+        samples = [(s.input, s.args, s.kwargs) for s in info.sample_inputs("cpu", dtype, requires_grad=has_gradients)]
+    # The shape of what a mask picks depends on data.
+    return [sample for sample in samples if info.name != "__getitem__" or "True" not in str(sample[1])]
 
 
 def results_and_gradients(function, samples):
@@ -113,11 +115,12 @@ def check(info, dtype, numbers):
     function = Calls(info)
     wanted, got = (results_and_gradients(each, samples()) for each in (function, rp.jit(function)))
     exact = functools.cache(lambda: results_and_gradients(function, tree_map_only(torch.Tensor, in_f64, samples())))
-    if info.name == "topk":
-        # Which of equal elements is picked is left open.
-        for i, (x, rest, _) in enumerate(samples()):
-            for results in (wanted, got):
-                results[2 * i + 1] = x.gather(rest[1] if len(rest) > 1 else -1, results[2 * i + 1])
+    if info.name in ("sort", "topk"):
+        # The order of equal elements is left open.
+        for i, (x, rest, keywords) in enumerate(samples()):
+            dim = [*rest[info.name == "topk" :], keywords.get("dim", -1)][0]
+            for results in (wanted, got) * (not keywords.get("stable")):
+                results[2 * i + 1] = x.gather(dim, results[2 * i + 1])
     for i, (x, y) in enumerate(zip(got, wanted, strict=True)):
         if "empty" in info.name or "resize" in info.name:
             assert (x.shape, x.dtype) == (y.shape, y.dtype)

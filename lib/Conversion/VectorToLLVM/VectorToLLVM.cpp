@@ -60,7 +60,11 @@ struct VectorToLLVMPass : impl::VectorToLLVMPassBase<VectorToLLVMPass> {
     config.foldingMode = DialectConversionFoldingMode::Never;
     if (failed(applyPartialConversion(getOperation(), target,
                                       std::move(patterns), config)))
-      signalPassFailure();
+      return signalPassFailure();
+
+    // Weights that are mapped from a file may lie at any address.
+    getOperation().walk([](LLVM::LoadOp load) { load.setAlignment(1); });
+    getOperation().walk([](LLVM::masked_gather load) { load.setAlignment(1); });
   }
 };
 

@@ -109,6 +109,8 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         nodes: dict[Any, Any] = dict(zip(graph_module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         for node in graph_module.graph.nodes:
             arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), nodes.__getitem__)
+            # Some decompositions change a list that they are given.
+            arguments = [list(each) if isinstance(each, list) else each for each in arguments]
             if node.op == "get_attr":
                 nodes[node] = operator.attrgetter(node.target)(graph_module)
             elif node.op == "call_function":

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
+from .._native import Error
 from .trees import Parts
 
 _SETTINGS = (bool, int, float, str, type(None))
@@ -58,6 +59,10 @@ class Call:
             for path, module in root.named_modules(prefix=prefix):
                 self._add(path, module)
         self.tensors = [*self.given.tensors, *self.state.values()]
+        for number, tensor in enumerate(self.tensors):
+            if not tensor.is_cpu or tensor.layout != torch.strided:
+                found = f"is {tensor.layout} on {tensor.device}"
+                raise Error(f"{self.names()[number]} must be a dense tensor on the CPU, but {found}")
 
     def _add(self, path: str, module: Any) -> None:
         self._settings += (id(module), *module._forward_hooks, *module._forward_pre_hooks)

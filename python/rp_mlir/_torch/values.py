@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arrays import TensorType
+from .._arrays import DTYPES_BY_NAME, TensorType
 from .program import Result, current
 
 Shape = tuple[int, ...]
@@ -18,10 +18,10 @@ Number = bool | int | float | complex
 
 @functools.cache
 def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
-    try:
-        return np.dtype(str(dtype).removeprefix("torch."))
-    except TypeError:
-        raise NotImplementedError(f"is not supported on {dtype}") from None
+    found = DTYPES_BY_NAME.get(str(dtype).removeprefix("torch."))
+    if found is None:
+        raise NotImplementedError(f"is not supported on {dtype}")
+    return found
 
 
 @functools.lru_cache(maxsize=4096)

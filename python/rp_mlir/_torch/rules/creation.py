@@ -5,7 +5,7 @@ import functools
 import torch
 from torch.utils._pytree import tree_map_only
 
-from ..values import Number, Value, convert, full, iota, wide
+from ..values import Number, Value, convert, full, iota, wide, widen
 from .table import Call, add_rules, rule
 
 
@@ -22,20 +22,29 @@ def _empty_like(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @rule("rand rand_like randn randn_like randint randint_like.default randint_like.low_dtype randperm")
-@rule("bernoulli.p exponential normal.float_float normal_functional uniform")
+@rule("bernoulli.p cauchy exponential geometric log_normal normal.float_float normal_functional uniform")
 def sample(call: Call, *_: object) -> Value:
     """These read no tensor's elements, so PyTorch itself runs them, and a seed gives what it gives in eager mode."""
     op, given = call.op, call.arguments
     return call.lowerer.draw(lambda: op(**tree_map_only(torch.Tensor, _empty_like, given)), call.results[0])
 
 
+@rule("normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor")
+def normal(call: Call, mean: Value | float, deviation: Value | float, *_: object) -> Value:
+    like = call.results[0]
+    unit = call.lowerer.draw(lambda: _empty_like(like).normal_(), like)
+    return wide(unit) * widen(deviation, call.dtype) + widen(mean, call.dtype)
+
+
 @rule("native_dropout")
 def dropout(call: Call, x: Value, chance: float, is_training: bool | None) -> tuple[Value, Value]:
     if is_training is False:
         return x, full((), True, torch.bool)
+    if chance == 1:
+        return wide(x) * 0, full((), False, torch.bool)
     mask = functools.partial(_empty_like, call.results[1])
     kept = call.lowerer.draw(lambda: mask().bernoulli_(1 - chance), call.results[1])
-    scale = convert(1 / (1 - chance) if chance < 1 else 0, x.dtype)
+    scale = convert(1 / (1 - chance), x.dtype)
     return wide(x) * (wide(convert(kept, x.dtype)) * wide(scale)), kept
 
 

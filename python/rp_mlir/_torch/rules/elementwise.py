@@ -190,6 +190,7 @@ add_rules(
     {
         "abs": lambda call, x: magnitude(wide(x)),
         "add": lambda call, x, y, alpha: widen(x, call.dtype) + _scaled(call, y, alpha),
+        "angle": lambda call, z: apply("atan2", *parts(widen(z, z.dtype if z.dtype.is_complex else call.dtype))[::-1]),
         "bitwise_right_shift __rshift__": _in_result_type(
             lambda x, y: apply("shift_right_arithmetic" if x.dtype.is_signed else "shift_right_logical", x, y)
         ),
@@ -198,6 +199,9 @@ add_rules(
         "_conj conj_physical _conj_physical": lambda call, z: from_parts(parts(z)[0], -parts(z)[1]),
         "copysign": _in_result_type(lambda x, y: select(_sign_bit(x) ^ _sign_bit(y), -x, x)),
         "floor": _on_floats("floor"),
+        "fmax": _in_result_type(lambda x, y: select((x > y) | is_nan(y), x, y)),
+        "fmin": _in_result_type(lambda x, y: select((x < y) | is_nan(y), x, y)),
+        "hypot": _in_result_type(lambda x, y: magnitude(from_parts(x, y))),
         "floor_divide": lambda call, x, y: divide(call, x, y, "floor"),
         "isnan": lambda call, x: is_nan(x),
         "leaky_relu": lambda call, x, slope: select(x > 0, wide(x), wide(x) * slope),

@@ -10,7 +10,7 @@ import torch
 
 from ..moves import replaced, reshape, take
 from ..regions import Window, pool, put, reduce, reduce_windows
-from ..values import Shape, Value, convert, full, integers, iota, is_nan, lowest, select, wide
+from ..values import Number, Shape, Value, convert, full, highest, integers, iota, is_nan, lowest, select, wide
 from .table import Call, rule
 
 # The elements that each place of a window covers, for each of the last dimensions.
@@ -28,6 +28,11 @@ def _windows(call: Call, inputs: Shape, outputs: Shape) -> list[Window]:
     return list(map(Window.giving, windows, outputs[-count:], inputs[-count:]))
 
 
+def _places(x: Value, count: int) -> Value:
+    """Each element's position within its last `count` dimensions."""
+    return reshape(iota((*x.shape[:-count], math.prod(x.shape[-count:])), x.rank - count), x.shape)
+
+
 @rule("max_pool2d_with_indices max_pool3d_with_indices")
 def max_pool(call: Call, x: Value, *_: object) -> tuple[Value, Value]:
     def better(best: Value, place: Value, new: Value, new_place: Value) -> list[Value]:
@@ -35,8 +40,7 @@ def max_pool(call: Call, x: Value, *_: object) -> tuple[Value, Value]:
         return [select(wins, new, best), select(wins, new_place, place)]
 
     windows = _windows(call, x.shape, call.shape)
-    outer = x.shape[: -len(windows)]
-    places = reshape(iota((*outer, math.prod(x.shape[len(outer) :])), len(outer)), x.shape)
+    places = _places(x, len(windows))
     return pool("maximum", x, windows), reduce_windows(better, [x, places], [lowest(x.dtype), -1], windows)[1]
 
 
@@ -48,15 +52,17 @@ def max_pool_backward(call: Call, gradient: Value, x: Value, *rest: Value) -> Va
     return put(full((planes, x.count // planes), 0, gradient.dtype), [0, 1], [iota(places.shape), places], gradient, "add")
 
 
+def _gather_spans(x: Value, dim: int, along: Sequence[range], filler: Number) -> Value:
+    """`dim` becomes two: the spans, and each one's elements."""
+    shape = (len(along), max(1, *map(len, along)), *[1] * (x.rank - dim - 1))
+    starts, ends = (reshape(integers(bounds), (len(along), 1)) for bounds in zip(*map(_bounds, along), strict=True))
+    places = starts + iota(shape[:2], 1)
+    return select(reshape(places < ends, shape), take(x, [dim], [places], place=dim), filler)
+
+
 def _sum_spans(x: Value, spans: Spans) -> Value:
-    """Dimension by dimension, as a gather of each span and a sum."""
     for dim, along in enumerate(spans, x.rank - len(spans)):
-        longest = max(1, *map(len, along))
-        shape = (len(along), longest, *[1] * (x.rank - dim - 1))
-        starts, ends = (reshape(integers(bounds), (len(along), 1)) for bounds in zip(*map(_bounds, along), strict=True))
-        places = starts + iota(shape[:2], 1)
-        terms = select(reshape(places < ends, shape), take(x, [dim], [places], place=dim), 0)
-        x = reshape(reduce("add", terms, [dim + 1]), replaced(x.shape, dim, len(along)))
+        x = reshape(reduce("add", _gather_spans(x, dim, along, 0), [dim + 1]), replaced(x.shape, dim, len(along)))
     return x
 
 
@@ -99,6 +105,17 @@ def average_pool(call: Call, x: Value, *_: object) -> Value:
 @rule("_adaptive_avg_pool2d _adaptive_avg_pool3d")
 def adaptive_average_pool(call: Call, x: Value, *_: object) -> Value:
     return _averaged(call, _sum_spans(wide(x), _spans(call, x.shape, call.shape)), x.shape)
+
+
+@rule("adaptive_max_pool2d adaptive_max_pool3d")
+def adaptive_max_pool(call: Call, x: Value, *_: object) -> tuple[Value, Value]:
+    spans = _spans(call, x.shape, call.shape)
+    places, dims = _places(x, len(spans)), range(x.rank - len(spans), x.rank + len(spans), 2)
+    for dim, along in zip(dims, spans, strict=True):
+        x, places = _gather_spans(x, dim, along, lowest(x.dtype)), _gather_spans(places, dim, along, highest(places.dtype))
+    within = [dim + 1 for dim in dims]
+    best = reduce("maximum", x, within)
+    return best, reduce("minimum", select(x.eq(best) | is_nan(x), places, highest(places.dtype)), within)
 
 
 @rule("avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")

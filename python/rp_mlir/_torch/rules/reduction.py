@@ -53,6 +53,14 @@ def variance_and_mean(call: Call, x: Value, _: object, correction: float | None,
     return mean(distance * distance, dims, 1 if correction is None else correction), middle
 
 
+@rule("logsumexp")
+def log_sum_exp(call: Call, x: Value, *_: object) -> Value:
+    x, dims = widen(x, call.dtype), _dims(call, x)
+    largest = reduce("maximum", x, dims)
+    largest = select(magnitude(largest).eq(math.inf), 0, largest)
+    return apply("log", reduce("add", apply("exponential", x - largest), dims)) + largest
+
+
 @rule("any")
 def any_(call: Call, x: Value, *_: object) -> Value:
     return reduce("or", convert(x, torch.bool), [] if call.arguments.get("dim") == [] else _dims(call, x))
@@ -64,6 +72,13 @@ def _extremum(op: str, call: Call, x: Value, dim: int | None, *_: object) -> tup
     x = wide(x)
     best = reduce(op, x, [dim])
     return best, reduce("minimum", select(x.eq(best) | is_nan(x), iota(x.shape, dim), x.shape[dim]), [dim])
+
+
+def _running_extremum(op: str, call: Call, x: Value, dim: int) -> tuple[Value, Value]:
+    """The last place that has it."""
+    x, dim = at_least_1d(wide(x)), dim_of(dim, x)
+    best = cumulate(op, x, dim)
+    return best, cumulate("maximum", select(x.eq(best) | is_nan(x), iota(x.shape, dim), 0), dim)
 
 
 def _key(x: Value) -> Value:
@@ -79,6 +94,12 @@ def _sorted(x: Value, dim: int, descends: bool) -> list[Value]:
 @rule("sort.default sort.stable")
 def sort_(call: Call, x: Value, *_: object) -> list[Value]:
     return _sorted(at_least_1d(x), dim_of(call.arguments["dim"], x), call.arguments["descending"])
+
+
+@rule("kthvalue")
+def kth_smallest(call: Call, x: Value, k: int, dim: int, *_: object) -> list[Value]:
+    x, dim = at_least_1d(x), dim_of(dim, x)
+    return [cut(result, dim, range(k - 1, k)) for result in _sorted(x, dim, descends=False)]
 
 
 @rule("topk")
@@ -134,6 +155,9 @@ add_rules(
         "amin min.default": _reducing("minimum"),
         "argmax": lambda *arguments: _extremum("maximum", *arguments)[1],
         "argmin": lambda *arguments: _extremum("minimum", *arguments)[1],
+        "bucketize.Tensor": lambda call, x, bounds, _, right: search_sorted(call, bounds, x, _, right, None, None),
+        "cummax": functools.partial(_running_extremum, "maximum"),
+        "cummin": functools.partial(_running_extremum, "minimum"),
         "cumprod": _cumulating("multiply"),
         "cumsum": _cumulating("add"),
         "max.dim": functools.partial(_extremum, "maximum"),
