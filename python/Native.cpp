@@ -6,6 +6,7 @@
 #include "rp/Import/Import.h"
 #include "rp/Reports/Reports.h"
 #include "rp/Support/Diagnostics.h"
+#include "rp/Support/FloatEnvironment.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
@@ -204,6 +205,7 @@ private:
     nb::gil_scoped_release released;
     std::scoped_lock turn(mutex);
     ScopedThreadCount threads(settings.threadCount());
+    ScopedFloatEnvironment arithmetic;
     work();
   }
 

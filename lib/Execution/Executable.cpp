@@ -10,6 +10,7 @@
 #include "rp/Conversion/Passes.h"
 #include "rp/Dialect/LRP/LRPOps.h"
 #include "rp/Distributed/Collectives.h"
+#include "rp/Support/FloatEnvironment.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
@@ -202,6 +203,7 @@ FailureOr<RunOutcome> Executable::runWatched(ArrayRef<ArrayView> inputs,
       buffers.push_back(array.data);
   }
   buffers.push_back(arena.data);
+  ScopedFloatEnvironment arithmetic;
   CheckScope scope(checks, options.observer);
   auto shouldStop = [&] {
     scope.isMuted =

@@ -41,7 +41,7 @@ def types_of(signature: Sequence[tuple[Sequence[int], str]]) -> tuple[TensorType
 
 def is_from(framework: str, kind: str, value: object) -> bool:
     """Imports nothing: a framework that is not loaded has made no array."""
-    return framework in sys.modules and isinstance(value, getattr(sys.modules[framework], kind))
+    return isinstance(value, getattr(sys.modules.get(framework), kind, ()))
 
 
 def to_numpy(value: Any) -> NDArray[Any]:

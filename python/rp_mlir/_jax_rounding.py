@@ -1,6 +1,7 @@
 """`rp.round` as a primitive of JAX's, with a straight-through gradient."""
 
 import functools
+import itertools
 from typing import Any
 
 import jax
@@ -12,34 +13,36 @@ from jax.interpreters import ad, batching, mlir
 from . import _native, _rounding
 
 round_p = Primitive("rp_round")
+_numbers = itertools.count()
 
 
 def round(x: Any, format: str, seed: int | None) -> Any:
     _rounding.check(x.dtype.name, format)
-    return round_p.bind(x, format=format, seed=seed)
+    # The number keeps XLA from merging two roundings that each draw their own bits.
+    return round_p.bind(x, format=format, seed=seed, number=next(_numbers))
 
 
-def _call_back(x: Any, format: str, seed: int | None) -> Any:
+def _call_back(x: Any, format: str, seed: int | None, number: int) -> Any:
     return jax.pure_callback(lambda x: _rounding.round_now(np.asarray(x), format, seed), jax.typeof(x), x)
 
 
-def _mapped(operands: Any, dims: Any, format: str, seed: int | None) -> tuple[Any, int]:
+def _mapped(operands: Any, dims: Any, format: str, seed: int | None, number: int) -> tuple[Any, int]:
     each = functools.partial(round, format=format, seed=seed)
     if _native.is_block_format(format):
         return jax.lax.map(each, jax.numpy.moveaxis(operands[0], dims[0], 0)), 0
     return each(operands[0]), dims[0]
 
 
-def as_rp_op(context: Any, x: Any, format: str, seed: int | None) -> list[Any]:
+def as_rp_op(context: Any, x: Any, format: str, seed: int | None, number: int) -> list[Any]:
     """The rule for programs that rp runs."""
     x.context.allow_unregistered_dialects = True
     attributes: dict[str, Any] = {"format": ir.StringAttr.get(format)}
     if seed is not None:
-        attributes["seed"] = ir.Attribute.parse(f"{seed} : i64")
+        attributes |= {"seed": ir.Attribute.parse(f"{seed} : i64"), "site": ir.Attribute.parse("0 : i64")}
     return list(ir.Operation.create("rp.round", [x.type], [x], attributes).results)
 
 
-round_p.def_impl(_rounding.round_now)
+round_p.def_impl(lambda x, format, seed, number: _rounding.round_now(x, format, seed))
 round_p.def_abstract_eval(lambda x, **_: x)
 ad.defjvp(round_p, lambda tangent, x, **_: tangent)
 batching.primitive_batchers[round_p] = _mapped

@@ -99,7 +99,9 @@ def jit(
 
         if is_jax_function:
             return on_jax()()
-        return _by_framework(function, (arguments, keywords), lambda: for_torch().prepare(arguments, keywords), on_jax)()
+        return _by_framework(
+            function, (arguments, keywords), lambda: for_torch().prepare(arguments, keywords), on_jax
+        )()
 
     return functools.update_wrapper(run, function, updated=())
 

@@ -31,7 +31,9 @@ def round_now(x: Any, format: str, seed: int | None) -> Any:
     array = to_numpy(x)
     tensor = TensorType(array.shape, array.dtype)
     check(array.dtype.name, format, tensor)
-    return _rounding(tensor, format)._run([bytes_of(array)], [x], next(_next_seeds[format]) if seed is None else seed)[0]
+    return _rounding(tensor, format)._run([bytes_of(array)], [x], next(_next_seeds[format]) if seed is None else seed)[
+        0
+    ]
 
 
 def round(x: Array, format: str, *, seed: int | None = None) -> Array:

@@ -16,8 +16,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import rp_mlir as rp
 
 EVERY_SAMPLE = os.environ.get("RP_TORCH_SAMPLES") == "all"
-NAMES = (name.removeprefix("aten::").partition(".") for name in torch._C._dispatch_get_all_op_names() if "aten::" in name)
-CORE = {op for op, _, overload in NAMES if torch.Tag.core in getattr(getattr(torch.ops.aten, op), overload or "default").tags}
+NAMES = (
+    name.removeprefix("aten::").partition(".") for name in torch._C._dispatch_get_all_op_names() if "aten::" in name
+)
+CORE = {
+    op
+    for op, _, overload in NAMES
+    if torch.Tag.core in getattr(getattr(torch.ops.aten, op), overload or "default").tags
+}
 
 # The samples of an op that has none under its own name.
 REACHED_BY = {
@@ -52,7 +58,17 @@ REACHED_BY = {
 SETTLED = {"sym_is_contiguous", "sym_numel", "sym_size", "sym_storage_offset", "sym_stride"}
 DEPENDS_ON_DATA = {"_local_scalar_dense", "nonzero"}
 LARGE = {"addmv", "baddbmm", "linear", "matmul", "rms_norm", "scaled_dot_product_attention", "cross_entropy"}
-WITH_GRADIENTS = ("adaptive_avg", "avg", "conv", "embedding", "group_norm", "max_pool", "native_layer", "scaled", "unfold")
+WITH_GRADIENTS = (
+    "adaptive_avg",
+    "avg",
+    "conv",
+    "embedding",
+    "group_norm",
+    "max_pool",
+    "native_layer",
+    "scaled",
+    "unfold",
+)
 
 WANTED = CORE | LARGE | {name for names in REACHED_BY.values() for name in names.split()}
 

@@ -43,6 +43,9 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
         self.tensors: list[torch.Tensor] = []
 
     def __torch_function__(self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        # The branches of `torch.cond` are traced by Dynamo, which would trace this too.
+        if torch.compiler.is_dynamo_compiling():
+            return function(*args, **kwargs or {})
         leaves = tree_leaves((args, kwargs))
         self.tensors += (x for x in leaves if isinstance(x, torch.Tensor) and not fake_tensor.is_fake(x))
         with note({"rp_line": current_line()}):
@@ -181,7 +184,9 @@ class Jitted:
         return lambda: captured.result(call, function(*captured.values(call)))
 
 
-def lower(model: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[str, str, dict[str, torch.Tensor]]:
+def lower(
+    model: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[str, str, dict[str, torch.Tensor]]:
     """The model's name, the text of its forward pass, and that program's arguments by name. The model stays as it is."""
     graphs: list[Any] = []
 

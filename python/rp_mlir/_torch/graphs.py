@@ -89,7 +89,9 @@ def arguments_of(feeds: Sequence[Feed], values: Sequence[Any]) -> list[torch.Ten
 
 
 class Compiled:
-    def __init__(self, lowered: Lowered, name: str, options: Options, is_piece: bool, with_results: bool = True) -> None:
+    def __init__(
+        self, lowered: Lowered, name: str, options: Options, is_piece: bool, with_results: bool = True
+    ) -> None:
         text, self.feeds = lowered.program(with_results, with_status=True, is_piece=is_piece)
         self.executable = Executable(text, name, options)
         self.outputs, self.views, self.failures = lowered.outputs, lowered.views, lowered.failures

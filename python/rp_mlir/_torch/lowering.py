@@ -109,8 +109,6 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         nodes: dict[Any, Any] = dict(zip(graph_module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         for node in graph_module.graph.nodes:
             arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), nodes.__getitem__)
-            # Some decompositions change a list that they are given.
-            arguments = [list(each) if isinstance(each, list) else each for each in arguments]
             if node.op == "get_attr":
                 nodes[node] = operator.attrgetter(node.target)(graph_module)
             elif node.op == "call_function":
@@ -159,7 +157,7 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         if op._schema.is_mutable:
             return self._update(op, arguments, keywords)
         with self._fakes:
-            result = op(*arguments, **keywords)
+            result = op(*_with_new_lists(arguments), **keywords)
         results = tree_leaves(result)
         tensors = [each for each in results if isinstance(each, torch.Tensor)]
         if not any(tensor.numel() for tensor in tensors):
@@ -176,7 +174,9 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
 
     def _apply(self, rule: Rule, op: Any, arguments: Sequence[Any], keywords: Mapping[str, Any], results: Any) -> Any:
         given = {
-            parameter.name: arguments[i] if i < len(arguments) else keywords.get(parameter.name, parameter.default_value)
+            parameter.name: arguments[i]
+            if i < len(arguments)
+            else keywords.get(parameter.name, parameter.default_value)
             for i, parameter in enumerate(op._schema.arguments)
         }
         operands = tree_map_only(torch.Tensor, self.value_of, list(given.values()))
@@ -190,7 +190,7 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
             # A primitive of the decompositions has an implementation in ATen's ops.
             function = getattr(op, "impl_aten", None) or decomposition_table.get(op) or op.decompose
             with self:
-                result = function(*arguments, **keywords)
+                result = function(*_with_new_lists(arguments), **keywords)
             self._decomposing.pop()
             if result is not NotImplemented:
                 return result
@@ -204,6 +204,11 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         result = self._lower(getattr(twin, op._overloadname), arguments, keywords)
         self._bind(target, _fitted(self.value_of(result), target))
         return target
+
+
+def _with_new_lists(arguments: Sequence[Any]) -> list[Any]:
+    """Some decompositions change a list that they are given."""
+    return [list(each) if isinstance(each, list) else each for each in arguments]
 
 
 def _fitted(result: Any, tensor: torch.Tensor) -> Value:

@@ -77,7 +77,8 @@ class Call:
         """Equal for calls that one captured graph serves."""
         first: dict[int, int] = {}
         tensors = tuple(
-            (x.shape, x.stride(), x.dtype, x.requires_grad, first.setdefault(id(x), i)) for i, x in enumerate(self.tensors)
+            (x.shape, x.stride(), x.dtype, x.requires_grad, first.setdefault(id(x), i))
+            for i, x in enumerate(self.tensors)
         )
         autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
         modes = torch.is_grad_enabled(), torch.get_default_dtype(), autocast

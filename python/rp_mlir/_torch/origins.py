@@ -67,7 +67,8 @@ def annotate(graph_module: Any, rename: Callable[[str], str]) -> None:
         if not isinstance(part, torch.fx.GraphModule):
             continue
         for node in part.graph.nodes:
-            node.meta = {**node.meta, "custom": {"rp": _found(node, rename), **node.meta.get("custom", {})}}
+            notes = node.meta.get("custom", {})
+            node.meta = {**node.meta, "custom": {**notes, "rp": notes.get("rp") or _found(node, rename)}}
         if part is not graph_module:
             # Only an interpreter passes such notes on.
             part.forward = torch.fx.Interpreter(part).run

@@ -37,7 +37,7 @@ def quoted(text: str) -> str:
 def _location(op: Op, mark: str = "") -> str:
     line = op.origin.line
     place = quoted(op.origin.name) + (f"({quoted(line[0])}:{line[1]}:0)" if line else "")
-    mark = mark if op.is_site or op.only_moves else "rp.inside"
+    mark = mark if op.is_site else "rp.inside"
     return f'loc(fused<"{mark}">[{place}])' if mark else f"loc({place})"
 
 
@@ -70,7 +70,10 @@ class Program:
         outer, self.ops = self.ops, []
         arguments = [Result(self._name(), type, Op("", (), self.origin)) for type in types]
         yield arguments
-        lines += [f"^bb0({', '.join(f'{name}: {type}' for name, type, _ in arguments)}):", *(op.text for op in self.ops)]
+        lines += [
+            f"^bb0({', '.join(f'{name}: {type}' for name, type, _ in arguments)}):",
+            *(op.text for op in self.ops),
+        ]
         self.ops = outer
 
     def find_sites(self, results: Iterable[Result]) -> None:

@@ -65,7 +65,9 @@ def reduce(op: str, x: Value, dims: Iterable[int]) -> Value:
     return reshape(result, (1 if dim in dims else size for dim, size in enumerate(x.shape)))
 
 
-def reduce_windows(body: Body, inputs: Sequence[Value], starts: Sequence[Number], last: Sequence[Window]) -> list[Value]:
+def reduce_windows(
+    body: Body, inputs: Sequence[Value], starts: Sequence[Number], last: Sequence[Window]
+) -> list[Value]:
     """`last` has the windows of the last dimensions."""
     windows = [Window()] * (inputs[0].rank - len(last)) + list(last)
     sizes, strides, dilations, _, _ = map(_array, zip(*windows, strict=True))

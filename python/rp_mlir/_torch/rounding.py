@@ -25,12 +25,28 @@ def _mapped(info: Any, dims: tuple[int, ...], x: torch.Tensor, format: str, seed
     return torch.ops.rp.round(x, format, seed), 0
 
 
+def _pass_back(context: object, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+    return gradient, None, None
+
+
 torch.library.impl("rp::round", "default", _run)
 torch.library.register_fake("rp::round", _like)
 torch.library.register_vmap("rp::round", _mapped)
-torch.library.register_autograd("rp::round", lambda context, gradient: (gradient, None, None))
+torch.library.register_autograd("rp::round", _pass_back)
+
+
+class _StraightThrough(torch.autograd.Function):  # type: ignore[misc]
+    """`torch.func` takes no gradient from an op's registration."""
+
+    generate_vmap_rule = True
+    forward = staticmethod(lambda x, format, seed: torch.ops.rp.round(x, format, seed))
+    setup_context = staticmethod(lambda context, inputs, output: None)
+    backward = staticmethod(_pass_back)
+    jvp = staticmethod(lambda context, tangent, *_: tangent)
 
 
 def round(x: torch.Tensor, format: str, seed: int | None) -> torch.Tensor:
+    is_transformed = not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
     # An op's integers are signed.
-    return torch.ops.rp.round(x, format, seed - 2**64 if seed is not None and seed >= 2**63 else seed)
+    seed = seed - 2**64 if seed is not None and 2**63 <= seed < 2**64 else seed
+    return (_StraightThrough.apply if is_transformed else torch.ops.rp.round)(x, format, seed)

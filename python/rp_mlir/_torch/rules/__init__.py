@@ -1,6 +1,17 @@
 """One rule for each ATen op that is not left to PyTorch's decompositions, in a file for each family."""
 
-from . import contraction, convolution, creation, elementwise, fourier, indexing, normalization, pooling, reduction, shape
+from . import (
+    contraction,
+    convolution,
+    creation,
+    elementwise,
+    fourier,
+    indexing,
+    normalization,
+    pooling,
+    reduction,
+    shape,
+)
 
 __all__ = [
     "contraction",

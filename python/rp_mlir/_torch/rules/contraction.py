@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from ..moves import cut, repeat_each, reshape
+from ..moves import cut, repeat_each, reshape, transpose
 from ..regions import reduce
 from ..values import Number, Value, apply, broadcast, convert, emit, full, iota, select, wide, widen, working_type
 from .table import Call, add_rules, rule
@@ -30,23 +30,39 @@ def add_vector_product(call: Call, bias: Value, x: Value, y: Value, beta: Number
     return add_product(call, reshape(bias, (bias.count, 1)), x, reshape(y, (y.count, 1)), beta, alpha)
 
 
-@rule("_grouped_mm")
-def grouped_product(call: Call, x: Value, y: Value, ends: Value | None, bias: Value | None, *_: object) -> Value:
-    """Shapes are static, so each group's product is of whole operands, and is masked."""
+def _groups(length: int, ends: Value) -> Value:
+    """The group of each row."""
+    return reduce("add", convert(iota((length, 1)) >= convert(ends, torch.int64), torch.int64), [1])
+
+
+def _by_groups_of_rows(x: Value, matrices: Value, ends: Value) -> Value:
+    """Shapes are static, so each group's matrix meets all the rows, and the group's are picked."""
+    groups, result = _groups(x.shape[0], ends), full((), 0, working_type(x.dtype))
+    for group in range(ends.count):
+        matrix = reshape(cut(matrices, 0, range(group, group + 1)), matrices.shape[1:])
+        result = select(groups.eq(group), dot(x, matrix), result)
+    return result
+
+
+def _by_groups_of_terms(x: Value, y: Value, ends: Value) -> Value:
+    """One matrix for each group."""
+    shape = (ends.count, *y.shape)
+    return dot(broadcast(x, (ends.count, *x.shape)), select(_groups(y.shape[0], ends).eq(iota(shape)), y, 0))
+
+
+@rule("_grouped_mm transformers::grouped_mm_fallback")
+def grouped_product(call: Call, x: Value, y: Value, ends: Value | None, bias: Value | None = None, *_: object) -> Value:
     if bias is not None or (x.rank, y.rank) == (3, 2):
         raise NotImplementedError("is not supported with a bias, or with groups of columns")
     if ends is None:
         return dot(x, y)
-    # Groups of rows each meet one matrix; groups along the sum each give one.
-    length = x.shape[0] if y.rank == 3 else x.shape[1]
-    groups = reduce("add", convert(iota((length, 1)) >= convert(ends, torch.int64), torch.int64), [1])
-    if y.rank == 2:
-        spread = broadcast(y, (ends.count, *y.shape))
-        return dot(broadcast(x, (ends.count, *x.shape)), select(groups.eq(iota(spread.shape)), spread, 0))
-    result = full(call.shape, 0, working_type(x.dtype))
-    for group in range(ends.count):
-        result = select(groups.eq(group), dot(x, reshape(cut(y, 0, range(group, group + 1)), y.shape[1:])), result)
-    return result
+    return (_by_groups_of_rows if y.rank == 3 else _by_groups_of_terms)(x, y, ends)
+
+
+@rule("transformers::grouped_mm_fallback_backward")
+def grouped_product_backward(call: Call, x: Value, matrices: Value, ends: Value, gradient: Value) -> list[Value]:
+    of_rows = _by_groups_of_rows(gradient, transpose(matrices, [0, 2, 1]), ends)
+    return [of_rows, _by_groups_of_terms(transpose(x, [1, 0]), gradient, ends)]
 
 
 def _scale(call: Call, query: Value) -> float:
@@ -86,7 +102,9 @@ def attention(
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")
-def attention_backward(call: Call, gradient: Value, query: Value, key: Value, value: Value, *rest: Value) -> list[Value]:
+def attention_backward(
+    call: Call, gradient: Value, query: Value, key: Value, value: Value, *rest: Value
+) -> list[Value]:
     """It finds the weights again, since the saved results may have been rounded."""
     powers, scale, _ = _weights(call, query, key, rest[4])
     weights = powers * scale
@@ -107,6 +125,5 @@ add_rules(
         "bmm mm": lambda call, x, y, *_: dot(x, y),
         "dot": lambda call, x, y: dot(reshape(x, (1, x.count)), reshape(y, (y.count, 1))),
         "mv": lambda call, x, y: dot(x, reshape(y, (y.count, 1))),
-        "transformers::grouped_mm_fallback": lambda call, x, y, ends: grouped_product(call, x, y, ends, None),
     }
 )

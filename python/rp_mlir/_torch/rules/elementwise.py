@@ -163,11 +163,13 @@ def sign(call: Call, x: Value) -> Value:
 
 @rule("rp::round")
 def round_to_format(call: Call, x: Value, format: str, seed: int | None) -> Value:
-    attributes = "" if seed is None else f" {{seed = {seed} : i64}}"
+    attributes = "" if seed is None else f" {{seed = {seed} : i64, site = 0 : i64}}"
     return emit(f"rp.round {x}, format = {quoted(format)}{attributes}", [x], x.shape, x.dtype)
 
 
-_SAME_NAMES = "acos acosh asin asinh atan atan2 atanh cosh erf erfc exp2 log log2 maximum minimum rsqrt sinh sqrt tan tanh"
+_SAME_NAMES = (
+    "acos acosh asin asinh atan atan2 atanh cosh erf erfc exp2 log log2 maximum minimum rsqrt sinh sqrt tan tanh"
+)
 _OTHER_NAMES = {
     "bitwise_and logical_and": "and",
     "bitwise_left_shift __lshift__": "shift_left",
@@ -216,6 +218,8 @@ add_rules(
         "silu": _in_result_type(lambda x: x / (1 + apply("exponential", -x))),
         "sub": lambda call, x, y, alpha: widen(x, call.dtype) - _scaled(call, y, alpha),
         "trunc": _in_result_type(truncate),
-        "where.self": lambda call, mask, x, y: select(convert(mask, torch.bool), *(convert(v, call.dtype) for v in (x, y))),
+        "where.self": lambda call, mask, x, y: select(
+            convert(mask, torch.bool), *(convert(v, call.dtype) for v in (x, y))
+        ),
     }
 )

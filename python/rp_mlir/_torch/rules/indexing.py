@@ -25,7 +25,9 @@ def embedding(call: Call, table: Value, indices: Value, *_: object) -> Value:
 
 
 @rule("embedding_dense_backward")
-def embedding_backward(call: Call, gradient: Value, indices: Value, rows: int, padding: int, by_frequency: bool) -> Value:
+def embedding_backward(
+    call: Call, gradient: Value, indices: Value, rows: int, padding: int, by_frequency: bool
+) -> Value:
     indices, gradient = convert(indices, torch.int64), wide(gradient)
     if by_frequency:
         counts = put(full((rows, 1), 0, gradient.dtype), [0], [indices], full((), 1, gradient.dtype), "add")
@@ -58,7 +60,9 @@ _COMBINERS |= {"prod": "multiply", "sum": "add"}
 
 
 @rule("scatter scatter_reduce")
-def scatter(call: Call, x: Value, dim: int, index: Value, new: Value | Number, how: str = "", with_old: bool = True) -> Value:
+def scatter(
+    call: Call, x: Value, dim: int, index: Value, new: Value | Number, how: str = "", with_old: bool = True
+) -> Value:
     if index.count == 0:
         return x
     x, dim, index = at_least_1d(x), dim_of(dim, x), at_least_1d(index)
@@ -114,7 +118,9 @@ def _put_by_mask(call: Call, x: Value, first: int, mask: Value, new: Value, accu
     dim = new.rank - 1 - (x.rank - first - mask.rank)
     if dim >= 0 and new.shape[dim] != 1:
         picked = reduce("add", convert(mask, torch.int64), range(mask.rank))
-        call.lowerer.require(picked.eq(new.shape[dim]), RuntimeError, f"the mask does not pick {new.shape[dim]} elements")
+        call.lowerer.require(
+            picked.eq(new.shape[dim]), RuntimeError, f"the mask does not pick {new.shape[dim]} elements"
+        )
         new = take(new, [dim], [_numbered(mask)], place=dim)
     elif dim >= 0:
         new = reshape(new, (*new.shape[:dim], *[1] * mask.rank, *new.shape[dim + 1 :]))
@@ -138,7 +144,10 @@ def embedding_bag(call: Call, table: Value, indices: Value, starts: Value, *opti
     """Gives the bags, the bag of each index, the size of each bag, and for `max` the row of each element."""
     mode, weights = ("sum", "mean", "max")[options[1]], options[3]
     indices, one = checked(call, indices, table.shape[0]), full((), 1, torch.int64)
-    bags = cumulate("add", put(full(indices.shape, 0, torch.int64), [0], [convert(starts, torch.int64)], one, "add"), 0) - 1
+    bags = (
+        cumulate("add", put(full(indices.shape, 0, torch.int64), [0], [convert(starts, torch.int64)], one, "add"), 0)
+        - 1
+    )
     targets = [select(indices.eq(call.arguments["padding_idx"]), -1, bags)]
     sizes = put(full((call.shape[0], 1), 0, torch.int64), [0], targets, one, "add")
     rows = wide(take(table, [0], [indices]))

@@ -49,7 +49,9 @@ def max_pool(call: Call, x: Value, *_: object) -> tuple[Value, Value]:
 def max_pool_backward(call: Call, gradient: Value, x: Value, *rest: Value) -> Value:
     planes = math.prod(x.shape[: -_count_pooled(call)])
     gradient, places = (reshape(each, (planes, each.count // planes)) for each in (wide(gradient), rest[-1]))
-    return put(full((planes, x.count // planes), 0, gradient.dtype), [0, 1], [iota(places.shape), places], gradient, "add")
+    return put(
+        full((planes, x.count // planes), 0, gradient.dtype), [0, 1], [iota(places.shape), places], gradient, "add"
+    )
 
 
 def _gather_spans(x: Value, dim: int, along: Sequence[range], filler: Number) -> Value:
@@ -112,7 +114,10 @@ def adaptive_max_pool(call: Call, x: Value, *_: object) -> tuple[Value, Value]:
     spans = _spans(call, x.shape, call.shape)
     places, dims = _places(x, len(spans)), range(x.rank - len(spans), x.rank + len(spans), 2)
     for dim, along in zip(dims, spans, strict=True):
-        x, places = _gather_spans(x, dim, along, lowest(x.dtype)), _gather_spans(places, dim, along, highest(places.dtype))
+        x, places = (
+            _gather_spans(x, dim, along, lowest(x.dtype)),
+            _gather_spans(places, dim, along, highest(places.dtype)),
+        )
     within = [dim + 1 for dim in dims]
     best = reduce("maximum", x, within)
     return best, reduce("minimum", select(x.eq(best) | is_nan(x), places, highest(places.dtype)), within)

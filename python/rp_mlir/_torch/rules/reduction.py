@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ..moves import along, at_least_1d, dim_of, flatten, move_dim, replaced, reshape, take, cut
+from ..moves import along, at_least_1d, cut, dim_of, flatten, move_dim, replaced, reshape, take
 from ..program import current
 from ..regions import cumulate, reduce, sort
 from ..values import (
@@ -121,7 +121,9 @@ def search_sorted(call: Call, bounds: Value, x: Value, _: bool, right: bool, sid
     """A count needs no order, and so no sorter."""
     common = torch.promote_types(bounds.dtype, x.dtype)
     x = reshape(convert(x, common), (*x.shape, 1))
-    bounds = reshape(convert(bounds, common), replaced(bounds.shape, bounds.rank - 1, *[1][: x.rank - 1], bounds.shape[-1]))
+    bounds = reshape(
+        convert(bounds, common), replaced(bounds.shape, bounds.rank - 1, *[1][: x.rank - 1], bounds.shape[-1])
+    )
     is_past = bounds > x if right or side == "right" else bounds >= x
     return reduce("add", convert(~is_past, torch.int64), [is_past.rank - 1])
 
@@ -140,7 +142,9 @@ def norm(x: Value, p: float) -> Value:
 
 @rule("_cdist_forward")
 def cross_distances(call: Call, x: Value, y: Value, p: float, *_: object) -> Value:
-    return norm(reshape(wide(x), (*x.shape[:-1], 1, x.shape[-1])) - reshape(wide(y), (*y.shape[:-2], 1, *y.shape[-2:])), p)
+    return norm(
+        reshape(wide(x), (*x.shape[:-1], 1, x.shape[-1])) - reshape(wide(y), (*y.shape[:-2], 1, *y.shape[-2:])), p
+    )
 
 
 @rule("_pdist_forward")

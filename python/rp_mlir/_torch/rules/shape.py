@@ -75,7 +75,9 @@ def as_strided(call: Call, x: Value, shape: list[int], strides: list[int], offse
 
 
 @rule("as_strided_scatter")
-def as_strided_scatter(call: Call, x: Value, new: Value, shape: list[int], strides: list[int], offset: int | None) -> Value:
+def as_strided_scatter(
+    call: Call, x: Value, new: Value, shape: list[int], strides: list[int], offset: int | None
+) -> Value:
     tensor = call.arguments["self"]
     flat, own = _in_storage(call, x.shape, tensor.stride(), None)
     shift = 0 if offset is None else offset - tensor.storage_offset()

@@ -50,7 +50,9 @@ RULES: dict[str, Rule] = {}
 
 def add_rules(rules: dict[str, Rule]) -> None:
     """A key lists ops, or single overloads, such as `max.dim`. They are ATen's unless they have a namespace."""
-    RULES.update({name if "::" in name else f"aten::{name}": rule for key, rule in rules.items() for name in key.split()})
+    RULES.update(
+        {name if "::" in name else f"aten::{name}": rule for key, rule in rules.items() for name in key.split()}
+    )
 
 
 def rule(key: str) -> Callable[[_Rule], _Rule]:

@@ -1,0 +1,353 @@
+"""PyTorch modules, functions and exported programs on rp, against eager mode."""
+
+import collections
+import copy
+import dataclasses
+import json
+import subprocess
+import sys
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+import rp_mlir as rp
+from tools import tool
+
+FP8 = "f8E5M2"
+
+
+def r(x):
+    return x.detach().to(torch.float8_e5m2).to(x.dtype)
+
+
+def same(got, wanted):
+    assert_close(got, wanted, rtol=0, atol=0, equal_nan=True)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.up, self.down = nn.LayerNorm(16), nn.Linear(16, 32), nn.Linear(32, 16)
+
+    def forward(self, x, scale=1.0):
+        return self.down(functional.gelu(self.up(self.norm(x)))) * scale
+
+
+LINE = Block.forward.__code__.co_firstlineno + 1
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+@pytest.fixture
+def x():
+    return torch.randn(2, 5, 16)
+
+
+@pytest.fixture
+def block():
+    return Block()
+
+
+def test_each_kind_of_model(block, x):
+    wanted = block(x, scale=2.0)
+    exported = torch.export.export(block, (x,), {"scale": 2.0})
+    for model in (block, block.forward, lambda x, scale: block(x, scale), exported, exported.run_decompositions()):
+        assert_close(rp.jit(model)(x, scale=2.0), wanted)
+    assert_close(rp.jit(lambda module, x: module(x, 2.0))(block, x), wanted)
+    with torch.inference_mode():
+        assert_close(rp.jit(block)(x.clone(), 2.0), wanted)
+
+
+def test_an_exported_program_keeps_its_own_terms(block, x):
+    dynamic = torch.export.export(block, (x,), dynamic_shapes=({1: torch.export.Dim("length")},))
+    assert_close(rp.jit(dynamic)(x[:, :3]), block(x[:, :3]))
+    with pytest.raises(rp.Error, match="was exported for"):
+        rp.jit(dynamic)(x, x)
+    with pytest.raises(Exception, match="Guard failed"):
+        rp.jit(dynamic)(x[:1])
+
+
+def test_a_jax_function_still_takes_tensors(x):
+    assert_close(rp.jit(lambda x: jnp.tanh(x).astype(jnp.float32))(x), x.tanh())
+    with pytest.raises(RuntimeError, match="must have same reduction dim"):
+        rp.jit(lambda x: torch.mm(x[0], x[0]))(x)
+
+
+def test_jax_is_not_needed():
+    script = "import sys; sys.modules['jax'] = None; import torch, rp_mlir as rp; x = torch.ones(2); "
+    script += "assert rp.jit(torch.neg)(x)[0] == torch.compile(torch.neg, backend='rp')(x)[0] == -1"
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=rp.__path__[0] + "/..")
+
+
+def test_structures_come_and_go(x):
+    Pair = collections.namedtuple("Pair", "first second")
+
+    @dataclasses.dataclass
+    class State:
+        seen: list
+        total: torch.Tensor
+
+    def step(batch, state):
+        state.seen.append(batch["x"] * 2)
+        state.total = state.total + 1
+        return Pair({"same": batch["x"], "name": batch["name"]}, (state, None, 3))
+
+    state, jitted = State([], torch.zeros(())), rp.jit(step)
+    for count in (1, 2):
+        result = jitted({"x": x, "name": "n"}, state=state)
+        assert type(result) is Pair and result.first["name"] == "n" and result.second[1:] == (None, 3)
+        assert result.second[0] is state and len(state.seen) == state.total == count
+    same([result.first["same"], state.seen[1]], [x, x * 2])
+
+
+def test_it_follows_the_model_and_traces_only_when_it_must(block, x):
+    traces = []
+    block.register_forward_hook(lambda *_: traces.append(1) if torch.compiler.is_exporting() else None)
+    jitted = rp.jit(block)
+
+    def check(count, x=x):
+        assert_close(jitted(x), block(x))
+        assert len(traces) == count
+
+    check(1)
+    with torch.no_grad():
+        block.up.weight.mul_(2)
+    block.down.bias.data = torch.ones(16)
+    block.down.weight = nn.Parameter(torch.randn(16, 32) / 8)
+    check(1)
+    block.norm.eps = 0.5
+    check(2)
+    block.norm = nn.Identity()
+    check(3)
+    check(4, x[:1])
+    block.double()
+    check(5, x.double())
+
+
+def test_weights_are_read_where_they_lie(tmp_path):
+    model = nn.Sequential(nn.Conv2d(8, 64, 3), nn.Flatten(), nn.Linear(256, 512)).to(memory_format=torch.channels_last)
+    # As in a file that is mapped at an odd offset.
+    odd = torch.frombuffer(bytearray(1 + 4 * 512 * 256), dtype=torch.float32, offset=1).view(512, 256)
+    model[2].weight.data = odd.copy_(model[2].weight.detach())
+    x, jitted = torch.randn(3, 8, 4, 4), rp.jit(model)
+    assert_close(jitted(x), model(x))
+    with torch.profiler.profile(profile_memory=True) as profile:
+        jitted(x)
+    assert sum(max(event.self_cpu_memory_usage, 0) for event in profile.events()) < model[0].weight.nbytes
+    assert rp.export(model, x, path=tmp_path).program.stat().st_size < 5000
+
+
+def test_blocks_of_an_argument_ignore_its_layout():
+    x = (torch.randn(40, 64) * torch.logspace(-3, 3, 64)).T
+    same(rp.jit(torch.neg, round="mxfp4", round_at="inputs")(x), -rp.round(x.contiguous(), "mxfp4"))
+
+
+def test_changes_in_place_and_strides(x):
+    def change(x, y):
+        x[:, 1::2].mul_(2)
+        x[x > 1] = 1
+        y.diagonal().add_(1)
+        return x.transpose(0, 2) + 1
+
+    mine, theirs = [x.clone(), torch.eye(4)[1:]], [x.clone(), torch.eye(4)[1:]]
+    assert_close([rp.jit(change)(*mine), mine], [change(*theirs), theirs], check_stride=True)
+
+
+def test_a_branch_can_fail_only_if_it_is_taken():
+    def pick(x, i):
+        return torch.cond(i.max() < 3, lambda x, i: x[i], lambda x, i: x[:1] - 1, (x, i))
+
+    jitted = rp.jit(pick)
+    assert [jitted(torch.arange(3.0), torch.tensor([i])).item() for i in (2, 7)] == [2, -1]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_narrow_op_rounds_once(dtype):
+    x, w = torch.randn(64, 256).to(dtype), torch.randn(256, 256).to(dtype)
+    exactly = [lambda x, w: x * 0.3 + 0.3, lambda x, w: x.add(w[0], alpha=0.3) / 0.7, lambda x, w: x**3 % 0.3]
+    nearly = [
+        lambda x, w: x.softmax(-1),
+        lambda x, w: functional.layer_norm(x, (256,), w[0], w[1]),
+        lambda x, w: functional.rms_norm(x, (256,), w[0]),
+        lambda x, w: functional.gelu(x, approximate="tanh"),
+        lambda x, w: functional.silu(x),
+        lambda x, w: functional.linear(x, w, w[0]),
+        lambda x, w: functional.conv1d(x[None], w[:64, :192].reshape(64, 64, 3), w[0, :64]),
+        lambda x, w: w.mean(0),
+    ]
+
+    def every(x, w):
+        return [function(x, w) for function in exactly + nearly]
+
+    shares = [(got != wanted).float().mean() for got, wanted in zip(rp.jit(every)(x, w), every(x, w), strict=True)]
+    # The order of a sum in f32 moves a few results across a tie. A second rounding would move a quarter.
+    assert max(shares[: len(exactly)]) == 0 and max(shares) < 0.01
+
+
+def test_autocast(block, x):
+    jitted = rp.jit(block)
+    plain = jitted(x)
+    with torch.autocast("cpu"):
+        got, wanted = jitted(x), block(x)
+    assert plain.dtype == torch.float32 and (got != wanted).float().mean() < 0.02
+    assert_close(*(torch.autograd.grad(y.sum(), block.up.weight) for y in (got, wanted)), rtol=0.02, atol=0.002)
+
+
+@pytest.mark.parametrize("has_gradients", [False, True])
+@pytest.mark.parametrize("run", [rp.jit, lambda model, **options: torch.compile(model, backend="rp", options=options)])
+def test_results_are_rounded_and_not_insides(block, x, run, has_gradients):
+    def whole(x):
+        y = block(x, 0.3)
+        return functional.scaled_dot_product_attention(y[None], y[None], x[None]), functional.rms_norm(
+            y, (16,)
+        ).softmax(1)
+
+    def linear(layer, x):
+        return r(functional.linear(x, r(layer.weight), r(layer.bias)))
+
+    y = r(linear(block.down, r(functional.gelu(linear(block.up, r(block.norm(r(x))))))) * 0.3)
+    wanted = r(functional.scaled_dot_product_attention(y[None], y[None], r(x)[None]))
+    with torch.set_grad_enabled(has_gradients):
+        same(run(whole, round=FP8)(x), (wanted, r(r(functional.rms_norm(y, (16,))).softmax(1))))
+
+
+def test_other_sites_and_options(block, x):
+    def linear(layer, x, rounded):
+        return functional.linear(rounded(x), rounded(layer.weight), layer.bias)
+
+    def by_hand(rounded):
+        return linear(block.down, functional.gelu(linear(block.up, block.norm(x), rounded)), rounded)
+
+    assert_close(rp.jit(block, round=FP8, round_at="contractions")(x), by_hand(r))
+    assert_close(rp.jit(block, precision_model="tpu")(x), by_hand(lambda x: x.bfloat16().float()))
+    assert_close(
+        rp.jit(block, round=FP8, round_at="loc:^norm/")(x), block.down(functional.gelu(block.up(r(block.norm(x)))))
+    )
+    same(rp.jit(nn.Identity(), round=FP8)(x), r(x))
+    with pytest.raises(rp.Error, match="matches no float value"):
+        rp.jit(block, round=FP8, round_at="loc:nothing")(x)
+
+
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_reports_name_modules_and_lines(block, x, is_exported):
+    model = nn.Sequential(collections.OrderedDict({"é b": block}))
+    report = rp.sweep(torch.export.export(model, (x,)) if is_exported else model, x, formats=["bf16"], sensitivity=FP8)
+    sources = {site["name"].removeprefix("é b"): site["source"] for site in report.data["sensitivity"]}
+    for name in (".norm/layer_norm", ".up/linear", "/gelu", ".down/linear", "/mul"):
+        assert sources[name] == f"{__file__}:{LINE}"
+    assert ".up.weight" in sources and len(sources) == 12 and "up/linear" in report.html
+
+
+def test_a_sweep_takes_keywords_and_leaves_the_model_alone(block, x):
+    (result,) = rp.sweep(block, x=x, scale=3.0, formats=[FP8]).data["results"]
+    wanted = block(x, 3.0)
+    assert result["error"] == pytest.approx(
+        ((rp.jit(block, round=FP8)(x, 3.0) - wanted).norm() / wanted.norm()).item(), 1e-4
+    )
+    with pytest.raises(TypeError, match="unknown option 'round_on'"):
+        rp.sweep(block, x, round_on="all")
+    norm = nn.BatchNorm1d(5)
+    assert len(rp.sweep(norm, x, formats=[FP8]).data["sites"]) == 4 and norm.num_batches_tracked == 0
+
+
+class Applies(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: torch.lgamma(x), r"aten\.lgamma\.default is not supported, in the module '1'"),
+        (lambda x: torch.linalg.inv(x[0, :, :5]), "linalg_inv.* is not supported, in the module '1'"),
+        (lambda x: x[x > 0], r"aten\.index.* depends on data; torch\.compile.*in the module '1'"),
+        (lambda x: x if x.sum() > 0 else -x, r"depends on a tensor's values; torch\.compile"),
+    ],
+)
+def test_a_refusal_names_the_op_and_its_place(x, function, message):
+    with pytest.raises(rp.Error, match=f"test_torch.py:{function.__code__.co_firstlineno}: .*{message}"):
+        rp.jit(nn.Sequential(nn.ReLU(), Applies(function)))(x)
+
+
+def test_bad_tensors_are_errors(block, x, tmp_path):
+    model = nn.Sequential(nn.Embedding(4, 2))
+    for attempt in (rp.jit(model), lambda x: rp.sweep(model, x), lambda x: rp.export(model, x, path=tmp_path)):
+        with pytest.raises(IndexError, match="embedding: an index is out of range .* size 4, in the module '0'"):
+            attempt(torch.tensor([0, 4]))
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        rp.jit(lambda x: 1 // x)(torch.tensor([0]))
+    with pytest.raises(rp.Error, match="x must be a dense tensor on the CPU, but is torch.strided on meta"):
+        rp.jit(block)(x.to("meta"))
+
+
+@pytest.mark.parametrize("run", [rp.jit, lambda model: torch.compile(model, backend="rp")])
+def test_five_steps_of_sgd(run):
+    layers = [nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.MaxPool2d(2), nn.Dropout(0.2)]
+    layers += [nn.Conv2d(8, 8, 3, stride=2, groups=2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 4)]
+    theirs, images, labels = nn.Sequential(*layers), torch.randn(16, 3, 12, 12), torch.randint(4, (16,))
+    mine = copy.deepcopy(theirs)
+
+    def train(model, function):
+        torch.manual_seed(1)
+        optimizer, losses = torch.optim.SGD(model.parameters(), 0.1), []
+        for _ in range(5):
+            optimizer.zero_grad()
+            losses.append(functional.cross_entropy(function(images), labels))
+            losses[-1].backward()
+            optimizer.step()
+        return losses, model.state_dict()
+
+    assert_close(train(mine, run(mine)), train(theirs, theirs), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("sites", ["contractions", "all"])
+def test_the_backward_pass_is_rounded_too(sites):
+    layer, x, gradient = nn.Linear(16, 8, bias=False), torch.randn(5, 16, requires_grad=True), torch.randn(5, 8)
+    rp.jit(layer, round=FP8, round_at=sites)(x).backward(gradient)
+    last = r if sites == "all" else torch.clone
+    assert_close([x.grad, layer.weight.grad], [last(r(gradient) @ r(layer.weight)), last(r(gradient).T @ r(x))])
+
+
+def test_gradients_reach_what_a_function_closes_over(x):
+    hidden = {"weight": nn.Parameter(torch.randn(16))}
+    rp.jit(lambda x: (x * hidden["weight"]).sum())(x).backward()
+    assert_close(hidden["weight"].grad, x.sum((0, 1)))
+
+
+def test_torch_compile_runs_the_pieces_of_any_shape(block, x):
+    def model(x):
+        y = block(x)
+        return y[y[..., 0] > 0].exp() if y.argmax() >= 0 else y
+
+    compiled = torch.compile(model, backend="rp", options={"round": FP8, "round_at": "loc:down/"})
+    for length in (5, 4, 3):
+        y = r(block(x[:, :length]))
+        assert_close(compiled(x[:, :length]), y[y[..., 0] > 0].exp())
+    with pytest.raises(Exception, match="unknown option 'rund'"):
+        torch.compile(block, backend="rp", options={"rund": FP8})(x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_tools_run_an_export(block, x, tmp_path, dtype):
+    block, x = block.to(dtype), x.to(dtype)
+    program, arrays = rp.export(block, x, scale=2.0, path=tmp_path / "new folder")
+    tool("rp-run", program, f"--input={arrays}", f"--output={tmp_path}/y.npy", f"--round={FP8}")
+    got = torch.from_numpy(np.load(tmp_path / "y.npy").view(np.uint8)).view(dtype)
+    same(got, rp.jit(block, round=FP8)(x, scale=2.0))
+    tool("rp-sweep", program, f"--input={arrays}", f"--formats={FP8}", f"--json={tmp_path}/study.json")
+    study = json.loads((tmp_path / "study.json").read_text())
+    assert study["sites"] == rp.sweep(block, x, scale=2.0, formats=[FP8]).data["sites"]
