@@ -95,9 +95,7 @@ def check(name: str) -> list[bool]:
     passed = [meets("error, in units of 1e-4", error / 1e-4, most=1)]
     if name in RACED:
         (_, eager_mb), (first, peak_mb), (inductors, _) = (in_new_process(name, way) for way in WAYS)
-        print(
-            f"first call {first:.1f} s, on Inductor {inductors:.1f}; peak {peak_mb:.0f} MB, in eager mode {eager_mb:.0f}"
-        )
+        print(f"first call {first:.1f} s, Inductor's {inductors:.1f}; peak {peak_mb:.0f} MB, eager's {eager_mb:.0f}")
         passed += [
             meets("a call's time over eager's", times["rp"] / times["eager"], most=1),
             meets("the first call's over Inductor's", first / inductors, most=0.5),

@@ -1,4 +1,4 @@
-"""What rp needs of JAX's private interfaces. scripts/check-jax tests it on the oldest and the newest release."""
+"""What rp needs of JAX's private interfaces. scripts/check-releases tests it on the oldest and the newest release."""
 
 import functools
 import os

@@ -73,8 +73,8 @@ def jit(
 ) -> Callable[..., Any]:
     """Runs a JAX function, or a PyTorch module, function or exported program, on rp.
 
-    It compiles again when `jax.jit` would, or when a model or its arguments change in more than their tensors' values. A
-    donated argument is left as it is.
+    It compiles again when `jax.jit` would, or when a model or its arguments change in more than their tensors'
+    values. A donated argument is left as it is.
     """
     as_flags(options, _native.PROGRAM_OPTIONS)
 

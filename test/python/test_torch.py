@@ -285,12 +285,12 @@ def test_a_refusal_names_the_op_and_its_place(x, function, message):
 def test_bad_tensors_are_errors(block, x, tmp_path):
     model = nn.Sequential(nn.Embedding(4, 2))
     for attempt in (rp.jit(model), lambda x: rp.sweep(model, x), lambda x: rp.export(model, x, path=tmp_path)):
-        with pytest.raises(IndexError, match="embedding: an index is out of range .* size 4, in the module '0'"):
+        with pytest.raises(IndexError, match=r"embedding: an index is out of range .* size 4, in the module '0'"):
             attempt(torch.tensor([0, 4]))
     assert not list(tmp_path.iterdir())
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         rp.jit(lambda x: 1 // x)(torch.tensor([0]))
-    with pytest.raises(rp.Error, match="x must be a dense tensor on the CPU, but is torch.strided on meta"):
+    with pytest.raises(rp.Error, match=r"x must be a dense tensor on the CPU, but is torch.strided on meta"):
         rp.jit(block)(x.to("meta"))
 
 
@@ -339,6 +339,17 @@ def test_torch_compile_runs_the_pieces_of_any_shape(block, x):
         assert_close(compiled(x[:, :length]), y[y[..., 0] > 0].exp())
     with pytest.raises(Exception, match="unknown option 'rund'"):
         torch.compile(block, backend="rp", options={"rund": FP8})(x)
+
+
+def test_an_argument_may_have_a_weights_name(tmp_path):
+    class Scale(nn.Linear):
+        def forward(self, weight):
+            return weight - self.weight
+
+    model, x = Scale(3, 3), torch.randn(3, 3)
+    program, arrays = rp.export(model, x, path=tmp_path)
+    tool("rp-run", program, f"--input={arrays}", f"--output={tmp_path}/y.npy")
+    same(torch.from_numpy(np.load(tmp_path / "y.npy")), model(x))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

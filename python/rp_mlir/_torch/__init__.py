@@ -1,1 +1,1 @@
-"""The PyTorch front end: `capture` exports a model, `graphs` splits it into forward and backward, `lowering` writes text."""
+"""The PyTorch front end: `capture` exports a model, `graphs` splits it into passes, and `lowering` writes each."""

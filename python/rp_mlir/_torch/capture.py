@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from .._native import Error
 from .._options import Options
 from . import trees
-from .graphs import Compiled, Lowered, Runner, arguments_of, inputs_of, split
+from .graphs import Compiled, Lowered, Runner, arguments_of, inputs_of, numbers_of, split
 from .lowering import DEPENDS_ON_DATA
 from .models import Call, join
 from .origins import Origin, annotate, current_line, origin_of, users_line
@@ -72,7 +72,7 @@ class _Unlifted(torch.nn.Module):  # type: ignore[misc]
         annotate(module, str)
         self._modules, self._parameters, self._buffers = module._modules, module._parameters, module._buffers
         constants = {name: x for name, x in vars(module).items() if isinstance(x, torch.Tensor)}
-        vars(self).update(constants, graph_module=module)
+        self.__dict__.update(constants, graph_module=module)
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         module = self.graph_module
@@ -187,7 +187,7 @@ class Jitted:
 def lower(
     model: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[str, str, dict[str, torch.Tensor]]:
-    """The model's name, the text of its forward pass, and that program's arguments by name. The model stays as it is."""
+    """The model's name, the text of its forward pass, and that text's arguments by name. The model stays as it is."""
     graphs: list[Any] = []
 
     def keep(graph_module: Any, _: object) -> Any:
@@ -199,9 +199,10 @@ def lower(
         captured = Captured(call)
         with _tracing():
             split(captured.graph_module, captured.values(call), keep, None)
-    named = dict(zip(captured.names, captured.values(call), strict=True))
-    inputs = inputs_of(graphs[0], captured.names)
-    values = [named[input.name] for input in inputs]
+    inputs, numbers, given = inputs_of(graphs[0], captured.names), numbers_of(graphs[0]), captured.values(call)
+    values = [given[number] for number in numbers if number is not None]
+    if len(values) < len(inputs):
+        raise Error(f"{captured.name} changes a tensor that overlaps another of its inputs; give it a clone")
     # The new values of what the model changes come first.
     count, total = (len(each.graph.output_node().args[0]) for each in (captured.graph_module, graphs[0]))
     lowered = Lowered(graphs[0], values, inputs, slice(total - count, None))

@@ -121,13 +121,13 @@ def split(graph_module: Any, values: Sequence[Any], forward: Any, backward: Any,
         return compilers(graph_module, values)
 
 
+def numbers_of(graph_module: Any) -> list[int | None]:
+    """Which of the captured graph's inputs each of this one's is, as AOTAutograd has noted."""
+    return [getattr(node.meta.get("desc"), "idx", None) for node in graph_module.graph.find_nodes(op="placeholder")]
+
+
 def inputs_of(graph_module: Any, names: Sequence[str]) -> list[Input]:
-    """AOTAutograd notes which of the captured graph's inputs each is."""
-    inputs = []
-    for node in graph_module.graph.find_nodes(op="placeholder"):
-        number = getattr(node.meta.get("desc"), "idx", None)
-        inputs.append(Input(node.name if number is None else names[number]))
-    return inputs
+    return [Input("value" + str(i) if n is None else names[n]) for i, n in enumerate(numbers_of(graph_module))]
 
 
 class Runner:

@@ -56,6 +56,7 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         self._fakes = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, static_shapes=True)
         self._values: dict[int, tuple[torch.Tensor, Value]] = {}
         self._sharers: dict[int, list[torch.Tensor]] = {}
+        self._names: set[str] = set()
         self._decomposing: list[Any] = []
         self._conditions: list[Value] = []
 
@@ -70,6 +71,10 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         return self._values[id(tensor)][1]
 
     def _argument(self, like: torch.Tensor, name: str, get: Callable[..., torch.Tensor], is_site: bool) -> Value:
+        # An export's arrays go by their names.
+        while name in self._names:
+            name += "_"
+        self._names.add(name)
         order = memory_order(like)
         shape = tuple(like.shape[dim] for dim in order or range(like.ndim))
         self.feeds.append(Feed(name, get, order))

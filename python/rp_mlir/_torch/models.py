@@ -3,6 +3,8 @@
 import functools
 import inspect
 import re
+import types
+import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,12 +14,17 @@ from torch.utils._pytree import keystr, tree_flatten_with_path
 from .._native import Error
 from .trees import Parts
 
-_SETTINGS = (bool, int, float, str, type(None))
+_SETTINGS = {bool, int, float, str, type(None), types.FunctionType, types.BuiltinFunctionType}
+
+
+def _is_setting(value: object) -> bool:
+    return type(value) in _SETTINGS or (type(value) is tuple and all(map(_is_setting, value)))
 
 
 def _variables_of(first: Any) -> dict[str, Any]:
     """Those that a function reads, or the functions of its file that it calls."""
-    functions, found = [first], {}
+    functions = [first]
+    found: dict[str, Any] = {}
     for function in functions:
         variables = inspect.getclosurevars(function)
         own = {**variables.globals, **variables.nonlocals}
@@ -54,7 +61,7 @@ class Call:
         held |= {f"module{i}": x for i, x in enumerate(self.given.skeleton.shared) if isinstance(x, torch.nn.Module)}
         self.modules = {name: x for name, x in held.items() if isinstance(x, torch.nn.Module)}
         self.state = {name: x for name, x in held.items() if isinstance(x, torch.Tensor)}
-        self._settings: list[Hashable] = [x for x in held.values() if type(x) in _SETTINGS]
+        self._settings: list[Hashable] = [x for x in held.values() if _is_setting(x)]
         for prefix, root in self.modules.items():
             for path, module in root.named_modules(prefix=prefix):
                 self._add(path, module)
@@ -65,10 +72,10 @@ class Call:
                 raise Error(f"{self.names()[number]} must be a dense tensor on the CPU, but {found}")
 
     def _add(self, path: str, module: Any) -> None:
-        self._settings += (id(module), *module._forward_hooks, *module._forward_pre_hooks)
+        self._settings += (weakref.ref(module), *module._forward_hooks, *module._forward_pre_hooks)
         for table in (module._parameters, module._buffers, vars(module)):
             for name, value in table.items():
-                if type(value) in _SETTINGS:
+                if _is_setting(value):
                     self._settings.append(value)
                 elif isinstance(value, torch.Tensor):
                     self.state[join(path, name)] = value

@@ -98,7 +98,7 @@ def taken_shape(x: Value, dims: Sequence[int], indices: Sequence[Value], place: 
 
 
 def take(x: Value, dims: Sequence[int], indices: Sequence[Value], place: int = 0) -> Value:
-    """Indexes each of `dims`, in ascending order, by tensors of one shape. That shape follows `place` other dimensions."""
+    """Indexes `dims`, which ascend, by tensors of one shape. In the result, that follows `place` other dimensions."""
     shape = taken_shape(x, dims, indices, place)
     if x.count == 0 or math.prod(shape) == 0:
         return full(shape, 0, x.dtype)

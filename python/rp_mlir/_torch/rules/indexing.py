@@ -1,4 +1,4 @@
-"""Ops that read or write where a tensor of indices says. As in eager mode, an index that is out of range is an error."""
+"""Ops that read or write where a tensor of indices says. As in eager mode, an index out of range is an error."""
 
 from typing import Any
 

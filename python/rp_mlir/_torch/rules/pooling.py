@@ -92,7 +92,8 @@ def _spans(call: Call, inputs: Shape, outputs: Shape, with_padding: bool = False
 
 
 def _averaged(call: Call, sums: Value, inputs: Shape) -> Value:
-    if divisor := call.arguments.get("divisor_override"):
+    divisor: int | None = call.arguments.get("divisor_override")
+    if divisor:
         return sums / divisor
     spans = _spans(call, inputs, sums.shape, call.arguments.get("count_include_pad", False))
     lengths = (reshape(integers(list(map(len, along))), (len(along), *[1] * i)) for i, along in enumerate(spans[::-1]))

@@ -92,6 +92,16 @@ def _diagonal(x: Value, offset: int, first: int, second: int) -> tuple[list[int]
     return list(starts), [steps + start for start in starts.values()]
 
 
+@rule("diagonal.default")
+def diagonal(call: Call, x: Value, offset: int, first: int, second: int) -> Value:
+    return take(x, *_diagonal(x, offset, first, second), place=x.rank - 2)
+
+
+@rule("diagonal_scatter")
+def diagonal_scatter(call: Call, x: Value, new: Value, offset: int, first: int, second: int) -> Value:
+    return put(x, *_diagonal(x, offset, first, second), convert(new, x.dtype), place=x.rank - 2)
+
+
 @rule("unfold")
 def unfold(call: Call, x: Value, dim: int, size: int, step: int) -> Value:
     if x.rank == 0:
@@ -135,6 +145,16 @@ def view_as_complex(call: Call, x: Value) -> Value:
     return from_parts(cut(x, x.rank - 1, range(1)), cut(x, x.rank - 1, range(1, 2)))
 
 
+@rule("flip")
+def flip(call: Call, x: Value, dims: list[int]) -> Value:
+    return reverse(x, (dim_of(dim, x) for dim in dims)) if x.rank and dims else x
+
+
+@rule("permute")
+def permute(call: Call, x: Value, order: list[int]) -> Value:
+    return transpose(x, (dim_of(dim, x) for dim in order))
+
+
 @rule("transpose.int")
 def swap(call: Call, x: Value, first: int, second: int) -> Value:
     swapped = {dim_of(first, x): dim_of(second, x), dim_of(second, x): dim_of(first, x)}
@@ -147,11 +167,7 @@ add_rules(
         "prims::convert_element_type prims::view_of squeeze unsqueeze view.default": lambda call, x, *_: x,
         "expand": lambda call, x, *_: broadcast(x, call.shape),
         "copy": lambda call, x, new, *_: aligned(x, new)[1],
-        "diagonal.default": lambda call, x, *dims: take(x, *_diagonal(x, *dims), place=x.rank - 2),
-        "diagonal_scatter": lambda call, x, new, *dims: put(x, *_diagonal(x, *dims), new, place=x.rank - 2),
-        "flip": lambda call, x, dims: reverse(x, (dim_of(dim, x) for dim in dims)) if x.rank and dims else x,
-        "permute": lambda call, x, order: transpose(x, (dim_of(dim, x) for dim in order)),
-        "prims::broadcast_in_dim": lambda call, x, shape, dims: broadcast(x, shape, dims),
+        "prims::broadcast_in_dim": lambda call, x, *_: broadcast(x, call.shape, call.arguments["broadcast_dimensions"]),
         "t": lambda call, x: transpose(x, reversed(range(x.rank))),
         "view_as_real": lambda call, z: stack_last(parts(z)),
     }

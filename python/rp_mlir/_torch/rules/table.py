@@ -4,7 +4,7 @@ A rule takes a `Call`, then the op's arguments in the order of its schema, with 
 op's results, which are then converted to their dtypes, and reshaped or broadcast to their shapes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -48,7 +48,7 @@ _Rule = TypeVar("_Rule", bound=Rule)
 RULES: dict[str, Rule] = {}
 
 
-def add_rules(rules: dict[str, Rule]) -> None:
+def add_rules(rules: Mapping[str, Rule]) -> None:
     """A key lists ops, or single overloads, such as `max.dim`. They are ATen's unless they have a namespace."""
     RULES.update(
         {name if "::" in name else f"aten::{name}": rule for key, rule in rules.items() for name in key.split()}
