@@ -1,4 +1,4 @@
-"""`rp.jit` beside `jax.jit`, and what the installed JAX writes. scripts/check-jax runs these on other releases."""
+"""`rp.jit` beside `jax.jit`, and what the installed JAX writes. scripts/check-releases runs these on others."""
 
 import functools
 
