@@ -80,6 +80,8 @@ def short(info):
 # One variant reads the memory around its argument, which a program is not given.
 INFOS = [x for x in opinfos.op_db if short(x) in WANTED - DEPENDS_ON_DATA and x.variant_test_name != "partial_views"]
 
+INFOS = [info for info in INFOS if info.supported_dtypes("cpu")]
+
 
 def test_every_core_op_has_samples():
     reached = {name for key in REACHED_BY for name in key.split()}
