@@ -162,6 +162,50 @@ def test_changes_in_place_and_strides(x):
     assert_close([rp.jit(change)(*mine), mine], [change(*theirs), theirs], check_stride=True)
 
 
+def test_tensors_that_a_model_assigns(x):
+    class Remembers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total, self.count, self.last = nn.Buffer(torch.zeros(16)), torch.zeros(()), None
+
+        def forward(self, x):
+            self.total = self.total + x[0, 0]
+            self.count += 1
+            self.last = x if self.last is None else self.last * self.count
+            return self.total + self.last
+
+    mine, theirs = Remembers(), Remembers()
+    jitted = rp.jit(mine)
+    for _ in range(3):
+        same([jitted(x), mine.count, mine.state_dict()], [theirs(x), theirs.count, theirs.state_dict()])
+
+
+class Reverses(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.clone())
+    backward = staticmethod(lambda context, gradient: -gradient)
+
+
+def hooked(x):
+    y = x.clone()
+    y.register_hook(torch.neg)
+    return y
+
+
+@pytest.mark.parametrize("function", [lambda x: Reverses.apply(x), hooked])
+def test_a_custom_gradient_is_never_dropped(x, function):
+    y = rp.jit(function)(x.requires_grad_())
+    same(y, x)
+    with pytest.raises(rp.Error, match=r"cannot follow (ReversesBackward|a tensor's hook)"):
+        y.sum().backward()
+    torch.compile(function, backend="rp")(x).sum().backward()
+    assert (x.grad == -1).all()
+
+
+def test_weight_norm(x):
+    layer = nn.utils.parametrizations.weight_norm(nn.Linear(16, 3))
+    assert_close(*(torch.autograd.grad(f(x).sin().sum(), [*layer.parameters()]) for f in (rp.jit(layer), layer)))
+
+
 def test_a_branch_can_fail_only_if_it_is_taken():
     def pick(x, i):
         return torch.cond(i.max() < 3, lambda x, i: x[i], lambda x, i: x[:1] - 1, (x, i))

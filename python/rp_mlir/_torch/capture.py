@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from .._native import Error
 from .._options import Options
-from . import trees
+from . import effects, trees
 from .graphs import Compiled, Lowered, Runner, arguments_of, inputs_of, numbers_of, split
 from .lowering import DEPENDS_ON_DATA
 from .models import Call, join
@@ -35,19 +35,27 @@ def _memory_of(tensor: torch.Tensor) -> Hashable:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
+def _version_of(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
 class _Watcher(TorchFunctionMode):  # type: ignore[misc]
     """Keeps what the export loses: lines outside `forward`, and the gradients of tensors that no module holds."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.tensors: list[torch.Tensor] = []
+        # The real tensors that the model uses, and how often each had been changed before.
+        self.versions: dict[torch.Tensor, int] = {}
+        self.has_hooks = False
 
     def __torch_function__(self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         # The branches of `torch.cond` are traced by Dynamo, which would trace this too.
         if torch.compiler.is_dynamo_compiling():
             return function(*args, **kwargs or {})
-        leaves = tree_leaves((args, kwargs))
-        self.tensors += (x for x in leaves if isinstance(x, torch.Tensor) and not fake_tensor.is_fake(x))
+        for x in tree_leaves((args, kwargs)):
+            if isinstance(x, torch.Tensor) and not fake_tensor.is_fake(x):
+                self.versions.setdefault(x, _version_of(x))
+        self.has_hooks |= function is torch.Tensor.register_hook
         with note({"rp_line": current_line()}):
             return function(*args, **kwargs or {})
 
@@ -105,8 +113,10 @@ class Captured:
         self.name: str = getattr(call.model, "__name__", type(call.model).__name__)
         watcher = _Watcher()
         root = _Root(list(call.modules.values()), functools.partial(self._trace, call, watcher))
-        with _tracing(), preserve_node_meta():
+        with _tracing(), preserve_node_meta(), effects.attributes_as_buffers(list(dict.fromkeys(call.submodules))):
             exported = torch.export.export(root, tuple(call.given.tensors))
+        if any(_version_of(tensor) != version for tensor, version in watcher.versions.items()):
+            raise Error(f"{self.name} changes a tensor that is neither an argument nor a module's{_ADVICE}")
         prefixes = list(call.modules)
 
         def rename(path: str) -> str:
@@ -125,10 +135,11 @@ class Captured:
         arguments, keywords = call.given.skeleton.fill(tensors)
         containers = trees.Parts((arguments, keywords)).containers
         before = list(map(trees.contents, containers))
-        with watcher:
+        with effects.undoing_assignments(call.submodules) as assigned, watcher:
             result = call.model(*arguments, **keywords)
         changed = {i: trees.contents(x) for i, x in enumerate(containers) if trees.has_changed(x, before[i])}
-        parts = trees.Parts((result, changed), containers)
+        parts = trees.Parts((result, changed, assigned), containers)
+        self.lost_gradient = "a tensor's hook" if watcher.has_hooks else effects.custom_backward(parts.tensors)
         self.skeleton = parts.skeleton
         # AOTAutograd would give a view of an input without running the program, and so unrounded.
         return [tensor.clone() for tensor in parts.tensors]
@@ -138,7 +149,7 @@ class Captured:
         held, names = {**exported.state_dict, **exported.constants}, call.names()
         state = list(enumerate(call.tensors))[len(call.given.tensors) :]
         numbers = {key: number for number, x in reversed(state) for key in (id(x), _memory_of(x))}
-        originals = {_memory_of(tensor): tensor for tensor in watcher.tensors}
+        originals = {_memory_of(tensor): tensor for tensor in watcher.versions}
         given = iter(range(len(call.given.tensors)))
         self.sources: list[Any] = []
         self.names: list[str] = []
@@ -156,7 +167,9 @@ class Captured:
         return [call.tensors[source] if isinstance(source, int) else source for source in self.sources]
 
     def result(self, call: Call, tensors: Sequence[torch.Tensor]) -> Any:
-        result, changed = self.skeleton.fill(tensors, call.given.containers)
+        result, changed, assigned = self.skeleton.fill(tensors, call.given.containers)
+        for (number, name), tensor in assigned.items():
+            setattr(call.submodules[number], name, tensor)
         for number, new in changed.items():
             trees.refill(call.given.containers[number], new)
         return result
@@ -176,6 +189,9 @@ class Jitted:
         if key not in self._known:
             captured = Captured(call)
             runner = Runner(captured.name, captured.names, self.options, is_piece=False)
+            if captured.lost_gradient:
+                runner.without_backward = f"rp.jit cannot follow {captured.lost_gradient} in a backward pass; "
+                runner.without_backward += 'torch.compile(model, backend="rp") can'
             with _tracing():
                 self._known[key] = captured, runner.compile(captured.graph_module, captured.values(call))
             # A model that counts its calls has just changed.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
+from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import default_partition
 from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
 
@@ -130,6 +131,10 @@ def inputs_of(graph_module: Any, names: Sequence[str]) -> list[Input]:
     return [Input("value" + str(i) if n is None else names[n]) for i, n in enumerate(numbers_of(graph_module))]
 
 
+def _refuse(why: str, *_: object) -> None:
+    raise Error(why)
+
+
 class Runner:
     """Compiles one captured graph. A pass is compiled when it first meets each set of shapes."""
 
@@ -138,6 +143,8 @@ class Runner:
         self.visible = slice(None)
         # Of the values that the forward pass saves, those that are its inputs or views of them.
         self.saved_inputs: set[str] = set()
+        # Why the backward graph is not the model's, if so.
+        self.without_backward = ""
 
     def compile(self, graph_module: Any, values: Sequence[Any]) -> Any:
         return split(graph_module, values, self._forward, self._backward, self._partition)
@@ -152,7 +159,9 @@ class Runner:
         self.saved_inputs = {node.name for node in tensors if storage_key(node.meta["val"]) in stored}
         return self._lazily(graph_module, inputs_of(graph_module, self.names), self.visible, self.is_piece)
 
-    def _backward(self, graph_module: Any, _: object) -> Callable[..., Any]:
+    def _backward(self, graph_module: Any, _: object) -> Any:
+        if self.without_backward:
+            return make_boxed_func(functools.partial(_refuse, self.without_backward))
         nodes = graph_module.graph.find_nodes(op="placeholder")
         inputs = [
             Input(input.name, node.name in self.saved_inputs or node.name.startswith("tangents"))

@@ -62,6 +62,7 @@ class Call:
         self.modules = {name: x for name, x in held.items() if isinstance(x, torch.nn.Module)}
         self.state = {name: x for name, x in held.items() if isinstance(x, torch.Tensor)}
         self._settings: list[Hashable] = [x for x in held.values() if _is_setting(x)]
+        self.submodules: list[Any] = []
         for prefix, root in self.modules.items():
             for path, module in root.named_modules(prefix=prefix):
                 self._add(path, module)
@@ -72,7 +73,9 @@ class Call:
                 raise Error(f"{self.names()[number]} must be a dense tensor on the CPU, but {found}")
 
     def _add(self, path: str, module: Any) -> None:
-        self._settings += (weakref.ref(module), *module._forward_hooks, *module._forward_pre_hooks)
+        self.submodules.append(module)
+        hooks = *module._forward_hooks, *module._forward_pre_hooks, *module._backward_hooks
+        self._settings += (weakref.ref(module), *hooks)
         for table in (module._parameters, module._buffers, vars(module)):
             for name, value in table.items():
                 if _is_setting(value):

@@ -57,6 +57,13 @@ def group_norm(call: Call, x: Value, weight: Value | None, bias: Value | None, *
     return _affine(reshape(y, x.shape), _by_channel(weight, x), _by_channel(bias, x)), middle, scale
 
 
+@rule("_weight_norm_interface_backward")
+def weight_norm_backward(call: Call, gradient: Value, v: Value, g: Value, norms: Value, dim: int) -> list[Value]:
+    gradient, direction = wide(gradient), wide(v) / wide(norms)
+    of_length = reduce("add", gradient * direction, (other for other in range(v.rank) if other != dim))
+    return [wide(g) / wide(norms) * (gradient - direction * of_length), of_length]
+
+
 @rule("_native_batch_norm_legit_no_training")
 def batch_norm(
     call: Call, x: Value, weight: Value | None, bias: Value | None, middle: Value, variance: Value, *_: object
