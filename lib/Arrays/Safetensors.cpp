@@ -3,7 +3,7 @@
 
 #include "rp/Arrays/StoredArray.h"
 
-#include "rp/Support/Nesting.h"
+#include "Json.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/JSON.h"
@@ -45,14 +45,10 @@ llvm::Expected<StoredArrays> listSafetensors(llvm::MemoryBuffer &file) {
     return createStringError("the file is truncated within its header");
   StringRef text = data.take_front(length);
   data = data.drop_front(length);
-  if (findTooDeep(text))
-    return createStringError("the header is nested more than " +
-                             Twine(maxNesting) + " deep");
   // The text starts with a brace, so it is an object if it is JSON.
-  llvm::Expected<json::Value> header = json::parse(text);
+  llvm::Expected<json::Value> header = parseJson(text, "the header");
   if (!header)
-    return createStringError("the header is not JSON: " +
-                             llvm::toString(header.takeError()));
+    return header.takeError();
 
   StoredArrays arrays;
   for (const auto &[key, value] : *header->getAsObject()) {

@@ -3,7 +3,7 @@
 
 #include "rp/Arrays/StoredArray.h"
 
-#include "rp/Support/Nesting.h"
+#include "Json.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/Path.h"
 
@@ -20,13 +20,9 @@ using Places = std::map<std::string, std::string>;
 
 llvm::Expected<Places> parseIndex(StringRef text) {
   text.consume_front("\xEF\xBB\xBF");
-  if (findTooDeep(text))
-    return createStringError("the index is nested more than " +
-                             Twine(maxNesting) + " deep");
-  llvm::Expected<json::Value> index = json::parse(text);
+  llvm::Expected<json::Value> index = parseJson(text, "the index");
   if (!index)
-    return createStringError("the index is not JSON: " +
-                             llvm::toString(index.takeError()));
+    return index.takeError();
   json::Path::Root root;
   json::ObjectMapper fields(*index, root);
   Places places;

@@ -1,0 +1,26 @@
+// JSON within an array file.
+
+#ifndef RP_ARRAYS_JSON_H
+#define RP_ARRAYS_JSON_H
+
+#include "rp/Support/Nesting.h"
+#include "llvm/Support/JSON.h"
+
+namespace rp {
+
+/// Keeps to the limit on nesting. An error names the text as `what`.
+inline llvm::Expected<llvm::json::Value> parseJson(llvm::StringRef text,
+                                                   llvm::StringRef what) {
+  if (findTooDeep(text))
+    return llvm::createStringError(what + " is nested more than " +
+                                   llvm::Twine(maxNesting) + " deep");
+  llvm::Expected<llvm::json::Value> value = llvm::json::parse(text);
+  if (!value)
+    return llvm::createStringError(
+        what + " is not JSON: " + llvm::toString(value.takeError()));
+  return value;
+}
+
+} // namespace rp
+
+#endif // RP_ARRAYS_JSON_H
