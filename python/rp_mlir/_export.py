@@ -28,8 +28,8 @@ def export(
     **keywords: Any,
 ) -> Exported:
     """Writes `model.mlir` and `model.npz` in the folder `path`, or else a `path` that ends in .mlir, and its .npz."""
-    flags = {"precision-model": precision_model}
-    name, text, arrays, names = _models.lower(model, arguments, keywords, static_argnums, {**flags})
+    flags: dict[str, str] = {"precision-model": precision_model}
+    name, text, arrays, names = _models.lower(model, arguments, keywords, static_argnums, flags)
     # What the tools would refuse is refused here.
     _native.Program(text, name, flags)
     program = Path(path) if Path(path).suffix == ".mlir" else Path(path) / "model.mlir"

@@ -17,6 +17,7 @@ _next_seeds: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
 @functools.lru_cache(maxsize=64)
 def _rounding(tensor: TensorType, format: str) -> Executable:
+    check(tensor.dtype.name, format, tensor)
     identity = f"func.func @main(%x: {tensor}) -> {tensor} {{ return %x : {tensor} }}"
     return compile(identity, round=format)
 
@@ -29,11 +30,8 @@ def check(dtype: str, format: str, found: object = None) -> None:
 
 def round_now(x: Any, format: str, seed: int | None) -> Any:
     array = to_numpy(x)
-    tensor = TensorType(array.shape, array.dtype)
-    check(array.dtype.name, format, tensor)
-    return _rounding(tensor, format)._run([bytes_of(array)], [x], next(_next_seeds[format]) if seed is None else seed)[
-        0
-    ]
+    rounding = _rounding(TensorType(array.shape, array.dtype), format)
+    return rounding._run([bytes_of(array)], [x], next(_next_seeds[format]) if seed is None else seed)[0]
 
 
 def round(x: Array, format: str, *, seed: int | None = None) -> Array:
