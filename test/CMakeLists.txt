@@ -11,6 +11,12 @@ add_library(RPExamples OBJECT ../examples/embed/embed.cpp ../examples/host/host.
 target_include_directories(RPExamples PRIVATE ../examples/host/include)
 target_link_libraries(RPExamples PRIVATE RPExecution)
 
+# With this folder in LD_LIBRARY_PATH, --device=cuda runs its PTX on the host.
+add_library(rp-cuda-emulator SHARED
+  cuda/Arithmetic.cpp cuda/Driver.cpp cuda/Launch.cpp cuda/Memory.cpp cuda/Parser.cpp cuda/TensorCores.cpp)
+set_target_properties(rp-cuda-emulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY cuda)
+target_compile_options(rp-cuda-emulator PRIVATE -O2 -Wall -ffp-contract=off)
+
 add_subdirectory(fuzz)
 
 find_program(RP_LIT lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)

@@ -41,6 +41,8 @@ class Array : public ArrayView {
 public:
   /// Uninitialized memory, aligned for any vector.
   static llvm::Expected<Array> allocate(RankedTensorType type);
+  /// Memory from elsewhere, such as a GPU's.
+  static Array adopt(RankedTensorType type, std::shared_ptr<char> storage);
 
 private:
   std::shared_ptr<char> storage;

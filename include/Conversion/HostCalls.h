@@ -32,6 +32,12 @@ constexpr int64_t combinedElements = 2048;
 constexpr llvm::StringLiteral seedOffsetName = "rp_seed_offset";
 constexpr uint64_t seedOffsetStep = 0xD1342543DE82EF95;
 
+/// After `--lrp-to-gpu`, a function's buffers lie on the GPU. So must each
+/// `memref.global` with this unit attribute.
+constexpr llvm::StringLiteral onGpuAttrName = "rp.on_gpu";
+/// Kernels count on this for each buffer's address.
+constexpr int64_t gpuAlignment = 16;
+
 /// A host that has a kernel for dots of f32 with nothing fused into them gives
 /// the module this unit attribute. Such a dot's tasks then call a function with
 /// five i64: the addresses of a `PlainDot` and of three buffers, and a number.

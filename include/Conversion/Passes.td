@@ -15,6 +15,10 @@ defvar RP_UpstreamDialects = ["::mlir::arith::ArithDialect", "::mlir::linalg::Li
     "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
     "::mlir::tensor::TensorDialect", "::mlir::vector::VectorDialect", "::rp::RPDialect"];
 
+defvar RP_KernelDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
+    "::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect", "::rp::RPDialect"];
+
 def RPToLRPPass : Pass<"rp-to-lrp", "::mlir::ModuleOp"> {
   let summary = "Turn each `rp` op into its `lrp` twin";
   let description = [{
@@ -77,10 +81,29 @@ def LRPToVectorPass : RP_TargetPass<"lrp-to-vector"> {
   let options = [RP_CpuOption,
                  Option<"optimize", "optimize", "bool", "true",
                         "If false, a tensor core's sums are not packed, and follow their plain statement">];
-  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
-                           "::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
-                           "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect",
-                           "::rp::RPDialect"];
+  let dependentDialects = RP_KernelDialects;
+}
+
+def LRPToGPUPass : Pass<"lrp-to-gpu", "::mlir::ModuleOp"> {
+  let summary = "Turn each `lrp` op into launches of GPU kernels";
+  let description = [{
+    The kernels go into one `gpu.module`, for upstream's `--convert-gpu-to-nvvm`
+    with bare pointers. A function stays on the host with its loops and branches,
+    and its buffers are taken to lie on the GPU, aligned to 16 bytes. What only the
+    host can do gets copies, by `gpu.memcpy`: checks, collectives, and the kernels
+    of `--lrp-to-vector` for twins that need SLEEF.
+
+    ```mlir
+    gpu.launch_func @kernels::@kernel_0 blocks in (%c4, %c1, %c1) threads in (%c256, %c1, %c1)
+        args(%x : memref<4096xf32>, %y : memref<4096xf32>)
+    ```
+  }];
+  let options = [Option<"chip", "chip", "unsigned", "90",
+                        "The compute capability, such as 90 for an H100, whose tensor cores may be used">,
+                 RP_CpuOption,
+                 Option<"optimize", "optimize", "bool", "true",
+                        "If false, a tensor core's sums are not tiled, and follow their plain statement">];
+  let dependentDialects = RP_KernelDialects # ["::mlir::gpu::GPUDialect"];
 }
 
 def MathToSleefPass : RP_TargetPass<"rp-math-to-sleef"> {

@@ -15,6 +15,11 @@ bool hasElementRule(Operation *op);
 /// vectors alike.
 Element emitPointwise(Operation *op, ArrayRef<Element> operands);
 
+/// Whether SLEEF computes this op of arith or math.
+bool isSleefs(Operation *op);
+/// Whether `emitPointwise` makes such an op of this one.
+bool needsSleef(Operation *op);
+
 /// What `rp.convert` does.
 Element convert(const Element &x, Type from, Type to);
 

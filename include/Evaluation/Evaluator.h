@@ -10,6 +10,14 @@
 
 namespace rp {
 
+/// Threads that reduce one row together, each with some of its partial results.
+struct Team {
+  int64_t size = 1;
+  Index member = 0;
+  /// The value of the member that is so many further on. All ask at once.
+  function_ref<Num(Num, int64_t)> fromAhead = nullptr;
+};
+
 /// Emits the code that computes any elements of any tensor in a kernel's body.
 /// A kernel's loops ask for the elements of its results, and the evaluator
 /// follows the ops back to loads. That is all there is to fusion. A target
@@ -47,6 +55,11 @@ public:
   Elements combineNext(Operation *op, ArrayRef<Element> running,
                        const Index &index);
   static Elements finish(Operation *op, ArrayRef<Element> running);
+
+  /// A row reduction's result, in the team's first member. The team's size
+  /// divides `countPartials`, and equals it unless that divides the row's
+  /// length.
+  Element reduceTogether(ReduceOp op, const Index &row, const Team &team);
 
   /// Whether the padding of a window leaves its initial values as they are.
   Num ignoresPadding(ReduceWindowOp op);
@@ -127,7 +140,8 @@ private:
   // Reductions.cpp
   Elements compute(ReduceOp op, const Index &index);
   Elements compute(ReduceWindowOp op, const Index &index);
-  Num reduceAlongRow(ReduceOp op, const Index &row, int64_t lanes);
+  Num reduceAlongRow(ReduceOp op, const Index &row, int64_t lanes,
+                     const Team &team = {});
   Num reduceShortRows(ReduceOp op, const Index &firstRow);
   Num reduceAcrossRows(ReduceOp op, const Index &rows);
   Elements reduceInOrder(ReduceOp op, const Index &index);

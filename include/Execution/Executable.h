@@ -18,6 +18,8 @@ namespace rp {
 
 class Collectives;
 class FrozenWork;
+class Gpu;
+class GpuProgram;
 class Watchdog;
 
 /// Makes `entry` the module's one public function and returns its type.
@@ -41,6 +43,9 @@ struct RunOptions {
   /// Working memory, in place of the executable's own, for programs that take
   /// turns. It grows as needed.
   Array *arena = nullptr;
+  /// The `CUstream` on which a GPU works; by default the legacy one. A run ends
+  /// when its work does.
+  void *stream = nullptr;
 };
 
 /// After a run that was interrupted or gave up, the results mean nothing.
@@ -64,6 +69,11 @@ public:
 
   FunctionType getType() const { return type; }
   FailureOr<SmallVector<Array>> allocateResults() const;
+  /// The GPU that it runs on, or null. Each array of a call may then lie there
+  /// or on the host.
+  Gpu *getGpu() const;
+  /// Room for the results where it runs.
+  FailureOr<SmallVector<Array>> allocateResultsOnDevice() const;
 
   /// Calls the function. The arrays must have its types and must not overlap
   /// where they are written. Fails if a check does. Calls share one arena, so
@@ -85,6 +95,8 @@ public:
 
 private:
   explicit Executable(Location loc);
+  /// Calls the entry on the addresses of its arrays and its arena.
+  FailureOr<RunOutcome> callWatched(char **buffers, const RunOptions &options);
 
   Location loc;
   FunctionType type;
@@ -92,6 +104,7 @@ private:
   std::unique_ptr<Collectives> collectives;
   std::unique_ptr<Watchdog> watchdog;
   std::unique_ptr<FrozenWork> frozen;
+  std::unique_ptr<GpuProgram> onGpu;
   bool isReplicated = false;
   /// Generated code reads the first.
   uint64_t seedOffset = 0, nextSeedOffset = 0;

@@ -58,7 +58,7 @@ public:
   bool isGiven(llvm::StringRef name) const { return given.contains(name); }
 
   PipelineOptions pipeline() const {
-    return {cpu, seed, optimize, verifyEach, frozen, cache};
+    return {cpu, seed, optimize, verifyEach, frozen, cache, device};
   }
   RoundingOptions rounding() const;
   /// The number of threads, if one was given.

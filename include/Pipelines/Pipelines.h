@@ -24,6 +24,8 @@ struct PipelineOptions {
   bool frozen = false;
   /// The folder in which machine code is kept between processes, if any.
   std::string cache = {};
+  /// Where an `Executable` runs: `cpu`, `cuda` or `cuda:N`.
+  std::string device = "cpu";
 };
 
 /// What the flags of these names say; `format` and `sites` are `--round` and
@@ -52,6 +54,14 @@ void addLoweringToVector(mlir::OpPassManager &passes,
 /// From those kernels to the LLVM and OpenMP dialects.
 void addLoweringToLLVM(mlir::OpPassManager &passes,
                        const PipelineOptions &options);
+
+/// From `rp` to launches of kernels in a `gpu.module`, for a GPU of this
+/// compute capability, such as 90.
+void addLoweringToGPU(mlir::OpPassManager &passes,
+                      const PipelineOptions &options, unsigned chip);
+/// From that `gpu.module`, on which the passes run, to the LLVM and NVVM
+/// dialects.
+void addLoweringToNVVM(mlir::OpPassManager &passes);
 
 /// Adds `rp`, `lrp` and the upstream dialects that they are lowered through.
 void registerDialects(mlir::DialectRegistry &registry);

@@ -118,6 +118,8 @@ def FusePass : RP_Pass<"rp-fuse"> {
     A producer joins its consumers if none of its elements is then computed
     twice. Ops that are not on tensors of static shape stay as they are.
   }];
+  let options = [Option<"fusesSleef", "sleef", "bool", "true",
+                        "If false, ops that call SLEEF stay alone, so that they take no other work from a GPU">];
 }
 
 def CostPass : RP_Pass<"rp-cost"> {

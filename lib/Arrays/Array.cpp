@@ -126,6 +126,14 @@ llvm::Expected<Array> Array::allocate(RankedTensorType type) {
   return array;
 }
 
+Array Array::adopt(RankedTensorType type, std::shared_ptr<char> storage) {
+  Array array;
+  array.type = type;
+  array.data = storage.get();
+  array.storage = std::move(storage);
+  return array;
+}
+
 llvm::Error checkMemory(uint64_t bytes) {
   static const uint64_t limit = usableBytes();
   if (bytes > limit)

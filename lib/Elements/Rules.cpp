@@ -229,4 +229,26 @@ Element emitPointwise(Operation *op, ArrayRef<Element> operands) {
   return rule.any(in);
 }
 
+bool isSleefs(Operation *op) {
+  return (needsMathLibrary(op) || isa<arith::RemFOp>(op)) &&
+         isa<Float32Type, Float64Type>(getElementTypeOrSelf(op->getResult(0)));
+}
+
+bool needsSleef(Operation *op) {
+  if (!hasElementRule(op))
+    return false;
+  Region scratch(op);
+  Block &block = scratch.emplaceBlock();
+  Emitter b(op->getLoc(), block);
+  auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+    return zeroElement(b, elementOf(operand)).map([&](Num part) {
+      return b.wrap(block.addArgument(part.elementType(), op->getLoc()));
+    });
+  });
+  emitPointwise(op, operands);
+  return block
+      .walk([](Operation *made) { return WalkResult(failure(isSleefs(made))); })
+      .wasInterrupted();
+}
+
 } // namespace rp

@@ -107,8 +107,16 @@ Elements Evaluator::compute(ReduceOp op, const Index &index) {
   return finish(op, combine(op, {at(op.getInitValues().front(), 0), total}, 0));
 }
 
-/// Each lane holds one partial result.
-Num Evaluator::reduceAlongRow(ReduceOp op, const Index &row, int64_t lanes) {
+Element Evaluator::reduceTogether(ReduceOp op, const Index &row,
+                                  const Team &team) {
+  Num total = reduceAlongRow(op, row, countPartials(op) / team.size, team);
+  return finish(op,
+                combine(op, {at(op.getInitValues().front(), 0), total}, 0))[0];
+}
+
+/// Each lane of each member holds one partial result.
+Num Evaluator::reduceAlongRow(ReduceOp op, const Index &row, int64_t lanes,
+                              const Team &team) {
   Value input = op.getInputs().front();
   Type type = getRunningType(op);
   int64_t length = countOf(input) / countOf(op.getResult(0));
@@ -131,15 +139,32 @@ Num Evaluator::reduceAlongRow(ReduceOp op, const Index &row, int64_t lanes) {
   if (inRanks)
     identity = toRank(identity, isMaximum);
 
-  Num running = foldOver(b, length / lanes, Element(identity.splat(lanes)),
-                         [&](ArrayRef<Index> step, ArrayRef<Element> state) {
-                           return Elements{combine(
-                               state[0].value, read(step[0] * lanes, lanes))};
-                         })[0]
-                    .value;
-  if (int64_t tail = length % lanes)
+  int64_t partials = lanes * team.size, tail = length % partials;
+  Num running =
+      foldOver(b, length / partials, Element(identity.splat(lanes)),
+               [&](ArrayRef<Index> step, ArrayRef<Element> state) {
+                 return Elements{combine(
+                     state[0].value,
+                     read(step[0] * partials + team.member * lanes, lanes))};
+               })[0]
+          .value;
+  if (tail > 0 && team.size == 1) {
     running = combine(running, b.concatenate({read(length - tail, tail),
                                               identity.splat(lanes - tail)}));
+  } else if (tail > 0) {
+    Num member = team.member.emit(b);
+    running =
+        combine(running, b.choose(
+                             member < tail,
+                             [&] {
+                               return read(Index::variable(member, tail - 1) +
+                                               (length - tail),
+                                           1);
+                             },
+                             [&] { return identity; }));
+  }
+  for (int64_t half = team.size / 2; half > 0; half /= 2)
+    running = combine(running, team.fromAhead(running, half));
   for (int64_t half = lanes / 2; half > 0; half /= 2)
     running = combine(running.slice(0, half), running.slice(half, half));
   return inRanks ? fromRank(running, isMaximum) : running;

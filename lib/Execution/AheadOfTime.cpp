@@ -62,6 +62,11 @@ FailureOr<CompiledObject> compileToObject(ModuleOp module, StringRef entry,
   if (!llvm::Regex("^[A-Za-z_][A-Za-z0-9_]*$").match(name) || name == "main")
     return LogicalResult(emitError(UnknownLoc::get(context), "'")
                          << name << "' cannot be the name of a C function");
+  if (options.device != "cpu")
+    return LogicalResult(
+        emitError(UnknownLoc::get(context),
+                  "an object file runs on the device 'cpu' alone, not on '")
+        << options.device << "'");
   llvm::Expected<Target> target = Target::get(options.cpu);
   if (failed(report(context, target.takeError())))
     return failure();

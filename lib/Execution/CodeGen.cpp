@@ -104,7 +104,8 @@ void takeBuffersAsArray(llvm::Function &entry) {
   }
 }
 
-void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+void optimize(llvm::Module &module, llvm::TargetMachine &machine,
+              StringRef pipeline) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager callGraph;
@@ -116,7 +117,7 @@ void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, callGraph, modules);
   llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(passes, llvmPasses));
+  llvm::cantFail(builder.parsePassPipeline(passes, pipeline));
   passes.run(module, modules);
 }
 
@@ -140,10 +141,13 @@ std::unique_ptr<llvm::MemoryBuffer> emitObject(llvm::Module &module,
   SmallVector<char, 0> bytes;
   {
     llvm::raw_svector_ostream stream(bytes);
-    BackendPasses passes;
-    machine.addPassesToEmitFile(passes, stream, nullptr,
-                                llvm::CodeGenFileType::ObjectFile);
-    passes.run(module);
+    bool isPtx = machine.getTargetTriple().isNVPTX();
+    auto passes = isPtx ? std::make_unique<llvm::legacy::PassManager>()
+                        : std::make_unique<BackendPasses>();
+    machine.addPassesToEmitFile(*passes, stream, nullptr,
+                                isPtx ? llvm::CodeGenFileType::AssemblyFile
+                                      : llvm::CodeGenFileType::ObjectFile);
+    passes->run(module);
   }
   return std::make_unique<llvm::SmallVectorMemoryBuffer>(
       std::move(bytes), /*RequiresNullTerminator=*/false);
@@ -178,22 +182,8 @@ compileShare(ModuleOp share, StringRef exportedName, const Target &target,
   }
   dispatchTasks(*module);
 
-  std::optional<CacheEntry> cached;
-  if (!options.cache.empty()) {
-    cached.emplace(options.cache, *module,
-                   target.cpu + " " + target.features + " " +
-                       (options.optimize ? llvmPasses.str() : ""));
-    if (std::unique_ptr<llvm::MemoryBuffer> object = cached->read())
-      return object;
-  }
-  if (options.optimize)
-    optimize(*module, *machine);
-  std::unique_ptr<llvm::MemoryBuffer> object = emitObject(*module, *machine);
-  if (llvm::Error error =
-          cached ? cached->write(object->getBuffer()) : llvm::Error::success())
-    emitWarning(share.getLoc(), "the cache cannot keep this program: ")
-        << llvm::toString(std::move(error));
-  return object;
+  return compileOrRecall(*module, *machine, options.optimize ? llvmPasses : "",
+                         options.cache, share.getLoc());
 }
 
 /// `builders` if they all have the same code for the same CPU, else this
@@ -228,15 +218,41 @@ llvm::Error addOthers(Objects &objects, int64_t total, World &ranks) {
 
 } // namespace
 
+std::unique_ptr<llvm::MemoryBuffer>
+compileOrRecall(llvm::Module &module, llvm::TargetMachine &machine,
+                StringRef pipeline, StringRef cache, Location loc) {
+  std::optional<CacheEntry> cached;
+  if (!cache.empty()) {
+    cached.emplace(cache, module,
+                   (machine.getTargetCPU() + " " +
+                    machine.getTargetFeatureString() + " " + pipeline)
+                       .str());
+    if (std::unique_ptr<llvm::MemoryBuffer> object = cached->read())
+      return object;
+  }
+  if (!pipeline.empty())
+    optimize(module, machine, pipeline);
+  std::unique_ptr<llvm::MemoryBuffer> object = emitObject(module, machine);
+  if (llvm::Error error =
+          cached ? cached->write(object->getBuffer()) : llvm::Error::success())
+    emitWarning(loc, "the cache cannot keep this program: ")
+        << llvm::toString(std::move(error));
+  return object;
+}
+
 FailureOr<Kernels> lowerToKernels(ModuleOp module, StringRef entry,
-                                  const PipelineOptions &options) {
+                                  const PipelineOptions &options,
+                                  unsigned chip) {
   FailureOr<FunctionType> type = selectEntry(module, entry);
   if (failed(type))
     return failure();
   auto function = module.lookupSymbol<func::FuncOp>(entry);
   PassManager passes(module.getContext());
   passes.enableVerifier(options.verifyEach);
-  addLoweringToVector(passes, options);
+  if (chip)
+    addLoweringToGPU(passes, options, chip);
+  else
+    addLoweringToVector(passes, options);
   // A kernel's code is emitted by recursion, and the caller's stack may be
   // small.
   constexpr std::optional<unsigned> stackBytes = 8 << 20;

@@ -26,10 +26,19 @@ struct Kernels {
 };
 
 /// Lowers `entry` to kernels and a function `entryName`, whose last argument is
-/// the arena.
+/// the arena. Unless `chip` is 0, they are for a GPU of that compute
+/// capability.
 mlir::FailureOr<Kernels> lowerToKernels(mlir::ModuleOp module,
                                         llvm::StringRef entry,
-                                        const PipelineOptions &options);
+                                        const PipelineOptions &options,
+                                        unsigned chip = 0);
+
+/// The object file, or the PTX, that LLVM's passes of this pipeline and its
+/// backend make of `module`. The folder `cache`, if any, keeps it.
+std::unique_ptr<llvm::MemoryBuffer>
+compileOrRecall(llvm::Module &module, llvm::TargetMachine &machine,
+                llvm::StringRef pipeline, llvm::StringRef cache,
+                mlir::Location loc);
 
 /// Compiles a module of kernels, consuming its functions. With `exportedName`,
 /// the result is one object file in which the entry has that name and nothing

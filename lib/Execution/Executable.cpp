@@ -6,6 +6,7 @@
 #include "CodeGen.h"
 #include "DirectCalls.h"
 #include "FrozenWork.h"
+#include "GpuProgram.h"
 #include "Watchdog.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -13,6 +14,7 @@
 #include "rp/Dialect/LRP/LRPOps.h"
 #include "rp/Distributed/Collectives.h"
 #include "rp/Support/FloatEnvironment.h"
+#include "rp/Transforms/Marks.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
@@ -24,9 +26,10 @@ namespace {
 
 /// Leaves each constant where it already lies, in the context, so that LLVM
 /// never sees its bytes.
-Symbols detachConstants(ModuleOp module) {
-  Symbols symbols;
+void detachConstants(ModuleOp module, Symbols &symbols) {
   for (auto global : module.getOps<memref::GlobalOp>()) {
+    if (global.isExternal())
+      continue;
     // The variables lie in the executable.
     if (global.getConstant()) {
       auto values = cast<DenseElementsAttr>(global.getInitialValueAttr());
@@ -37,7 +40,26 @@ Symbols detachConstants(ModuleOp module) {
     global.removeInitialValueAttr();
     global.setPublic();
   }
-  return symbols;
+}
+
+BitVector findWeights(ModuleOp module, StringRef entry) {
+  BitVector weights;
+  if (auto function = module.lookupSymbol<func::FuncOp>(entry))
+    for (BlockArgument argument : function.getArguments())
+      weights.push_back(isWeightArgument(argument));
+  return weights;
+}
+
+FailureOr<SmallVector<Array>>
+allocateAll(FunctionType type,
+            function_ref<llvm::Expected<Array>(RankedTensorType)> allocate) {
+  SmallVector<Array> results;
+  for (Type result : type.getResults())
+    if (failed(
+            report(type.getContext(), allocate(cast<RankedTensorType>(result))
+                                          .moveInto(results.emplace_back()))))
+      return failure();
+  return results;
 }
 
 llvm::Expected<std::unique_ptr<llvm::orc::LLJIT>> link(Objects objects,
@@ -119,6 +141,11 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
         << options.cpu << "'";
     return nullptr;
   }
+  std::shared_ptr<Gpu> gpu;
+  if (fails(Gpu::open(options.device).moveInto(gpu)))
+    return nullptr;
+  BitVector frozenInputs =
+      gpu && options.frozen ? findWeights(module, entry) : BitVector();
   FailureOr<std::unique_ptr<FrozenWork>> frozen = std::unique_ptr<FrozenWork>();
   if (options.frozen)
     frozen = FrozenWork::takeFrom(module, entry, options, *target);
@@ -129,7 +156,8 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
                             ? HostKernels::find(*target)
                             : HostKernels();
   builtIn.offerTo(module);
-  FailureOr<Kernels> kernels = lowerToKernels(module, entry, options);
+  FailureOr<Kernels> kernels =
+      lowerToKernels(module, entry, options, gpu ? gpu->chip : 0);
   if (failed(kernels))
     return nullptr;
   auto function = module.lookupSymbol<func::FuncOp>(entryName);
@@ -146,24 +174,33 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
     if (!executable->collectives)
       return nullptr;
   }
-  uint64_t bytes = 0;
-  for (Value buffer : function.getArguments())
-    bytes = llvm::SaturatingAdd<uint64_t>(bytes, totalBytes(typeOf(buffer)));
   executable->arenaType = tensorLike(function.getArgumentTypes().back());
-  if (fails(checkMemory(bytes)) ||
-      fails(Array::allocate(executable->arenaType).moveInto(executable->arena)))
-    return nullptr;
-
-  // Ranks that share the work must all go on to it.
-  if (builders.size == 1)
-    executable->call =
-        callDirectly(function, builtIn.plainDot, *executable->watchdog);
+  Symbols symbols;
+  if (gpu) {
+    executable->onGpu = GpuProgram::takeFrom(module, gpu, options,
+                                             *executable->watchdog, symbols);
+    if (!executable->onGpu)
+      return nullptr;
+    executable->onGpu->isFrozen = frozenInputs;
+  } else {
+    uint64_t bytes = 0;
+    for (Value buffer : function.getArguments())
+      bytes = llvm::SaturatingAdd<uint64_t>(bytes, totalBytes(typeOf(buffer)));
+    if (fails(checkMemory(bytes)) ||
+        fails(
+            Array::allocate(executable->arenaType).moveInto(executable->arena)))
+      return nullptr;
+    // Ranks that share the work must all go on to it.
+    if (builders.size == 1)
+      executable->call =
+          callDirectly(function, builtIn.plainDot, *executable->watchdog);
+  }
   if (executable->call)
     return executable;
 
   Watchdog::instrument(module);
   collapseTaskLoops(module);
-  Symbols symbols = detachConstants(module);
+  detachConstants(module, symbols);
   symbols.emplace_back(seedOffsetName, &executable->seedOffset);
   symbols.emplace_back(Watchdog::variableName, executable->watchdog.get());
   symbols.emplace_back(Watchdog::functionName,
@@ -194,19 +231,23 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
   return executable;
 }
 
+Gpu *Executable::getGpu() const { return onGpu ? onGpu->gpu.get() : nullptr; }
+
 FailureOr<SmallVector<Array>> Executable::allocateResults() const {
-  SmallVector<Array> results;
-  for (Type result : type.getResults()) {
-    llvm::Expected<Array> array =
-        Array::allocate(cast<RankedTensorType>(result));
-    if (failed(report(loc.getContext(), array.takeError())))
-      return failure();
-    results.push_back(*array);
-  }
-  return results;
+  return allocateAll(type, Array::allocate);
+}
+
+FailureOr<SmallVector<Array>> Executable::allocateResultsOnDevice() const {
+  if (!onGpu)
+    return allocateResults();
+  return allocateAll(type, [&](RankedTensorType result) {
+    return onGpu->gpu->allocate(result);
+  });
 }
 
 void Executable::thaw() {
+  if (onGpu)
+    onGpu->forgetWeights();
   if (frozen)
     frozen->forget();
 }
@@ -219,7 +260,6 @@ LogicalResult Executable::run(ArrayRef<ArrayView> inputs,
 FailureOr<RunOutcome> Executable::runWatched(ArrayRef<ArrayView> inputs,
                                              ArrayRef<ArrayView> results,
                                              const RunOptions &options) {
-  SmallVector<char *> buffers;
   for (auto [arrays, wanted] :
        {std::pair{inputs, type.getInputs()}, {results, type.getResults()}}) {
     auto found = llvm::map_to_vector(
@@ -227,9 +267,27 @@ FailureOr<RunOutcome> Executable::runWatched(ArrayRef<ArrayView> inputs,
     if (ArrayRef(found) != wanted)
       return LogicalResult(emitError(loc, "expected arrays of (")
                            << wanted << "), but found (" << found << ")");
-    for (const ArrayView &array : arrays)
-      buffers.push_back(array.data);
   }
+  SmallVector<ArrayView> all(inputs);
+  if (frozen) {
+    FailureOr<RunOutcome> outcome = frozen->update(
+        inputs,
+        {.isInterrupted = isReplicated ? nullptr : options.isInterrupted,
+         .stream = options.stream});
+    if (failed(outcome) || outcome->wasInterrupted)
+      return outcome;
+    llvm::append_range(all, frozen->results);
+  }
+  if (onGpu) {
+    FailureOr<RunOutcome> outcome;
+    llvm::Error error = onGpu->run(
+        all, results, totalBytes(arenaType), options.stream,
+        [&](char **buffers) { outcome = callWatched(buffers, options); });
+    if (failed(report(loc.getContext(), std::move(error))))
+      return failure();
+    return outcome;
+  }
+
   if (options.arena)
     arena = {};
   Array &room = options.arena ? *options.arena : arena;
@@ -239,17 +297,14 @@ FailureOr<RunOutcome> Executable::runWatched(ArrayRef<ArrayView> inputs,
                       Array::allocate(arenaType).moveInto(room))))
       return failure();
   }
-  buffers.push_back(room.data);
-  if (frozen) {
-    FailureOr<RunOutcome> outcome = frozen->update(
-        inputs,
-        {.isInterrupted = isReplicated ? nullptr : options.isInterrupted});
-    if (failed(outcome) || outcome->wasInterrupted)
-      return outcome;
-    auto kept = llvm::map_to_vector(
-        frozen->results, [](const Array &array) { return array.data; });
-    buffers.insert(buffers.begin() + inputs.size(), kept.begin(), kept.end());
-  }
+  llvm::append_range(all, results);
+  all.push_back(room);
+  return callWatched(
+      llvm::map_to_vector(all, std::mem_fn(&ArrayView::data)).data(), options);
+}
+
+FailureOr<RunOutcome> Executable::callWatched(char **buffers,
+                                              const RunOptions &options) {
   ScopedFloatEnvironment arithmetic;
   CheckScope scope(checks, options.observer);
   auto shouldStop = [&] {
@@ -259,7 +314,7 @@ FailureOr<RunOutcome> Executable::runWatched(ArrayRef<ArrayView> inputs,
   };
   watchdog->start(shouldStop, options.loopLimits);
   seedOffset = std::exchange(nextSeedOffset, nextSeedOffset + seedOffsetStep);
-  auto program = [&] { call(buffers.data()); };
+  auto program = [&] { call(buffers); };
   if (!collectives)
     program();
   else if (failed(

@@ -22,9 +22,9 @@ FrozenWork::takeFrom(ModuleOp module, StringRef entry, PipelineOptions options,
   if (failed(selectEntry(module, entry)) || failed(passes.run(module)))
     return failure();
   auto frozen = std::make_unique<FrozenWork>();
-  OwningOpRef<ModuleOp> work =
-      splitOffWeightWork(module, entry, frozen->weights,
-                         options.optimize ? 2 * target.lanes(32) : 0);
+  OwningOpRef<ModuleOp> work = splitOffWeightWork(
+      module, entry, frozen->weights,
+      options.optimize && options.device == "cpu" ? 2 * target.lanes(32) : 0);
   if (!work)
     return std::unique_ptr<FrozenWork>();
   options.frozen = false;
@@ -43,7 +43,7 @@ FailureOr<RunOutcome> FrozenWork::update(ArrayRef<ArrayView> inputs,
   if (!results.empty() && places == addresses)
     return RunOutcome{};
   forget();
-  FailureOr<SmallVector<Array>> fresh = work->allocateResults();
+  FailureOr<SmallVector<Array>> fresh = work->allocateResultsOnDevice();
   if (failed(fresh))
     return failure();
   FailureOr<RunOutcome> outcome =

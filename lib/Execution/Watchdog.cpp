@@ -87,11 +87,15 @@ void Watchdog::dispatch(Watchdog *self, TaskCaller call, void *task,
   self->runTasks(count, [&](int64_t number) { call(task, words, number); });
 }
 
+bool Watchdog::allowsTask() {
+  if (std::this_thread::get_id() == caller)
+    poll();
+  return !interrupted;
+}
+
 void Watchdog::runTasks(int64_t count, function_ref<void(int64_t)> task) {
   rp::runTasks(count, [&](int64_t number) {
-    if (std::this_thread::get_id() == caller)
-      poll();
-    if (!interrupted)
+    if (allowsTask())
       task(number);
   });
 }

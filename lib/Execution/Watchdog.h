@@ -33,6 +33,8 @@ public:
   static void dispatch(Watchdog *self, TaskCaller call, void *task,
                        const int64_t *words, int64_t count);
 
+  /// Whether a task, or a launch on a GPU, may still begin.
+  bool allowsTask();
   /// `rp::runTasks`, but none begins after an interruption.
   void runTasks(int64_t count, function_ref<void(int64_t)> task);
 

@@ -2,9 +2,15 @@
 
 #include "rp/Pipelines/Pipelines.h"
 
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/SCFToOpenMP/SCFToOpenMP.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -34,22 +40,33 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
                         llvm::cl::init(Settings().optimize)};
 };
 
-} // namespace
-
-void addLoweringToVector(OpPassManager &passes,
-                         const PipelineOptions &options) {
+void addLoweringToBuffers(OpPassManager &passes, const PipelineOptions &options,
+                          bool fusesSleef) {
   passes.addPass(createInlinePass());
   passes.addPass(createSeedRoundingsPass({options.seed}));
   passes.addPass(createAssignUnitsPass());
   passes.addPass(createExpandBlockFormatsPass());
   if (options.optimize) {
     passes.addPass(createSimplifyPass());
-    passes.addPass(createFusePass());
+    passes.addPass(createFusePass({fusesSleef}));
   } else {
     passes.addPass(createSplitSumsPass());
   }
   passes.addPass(createRPToLRPPass());
   passes.addPass(createAssignBuffersPass());
+}
+
+} // namespace
+
+void addLoweringToGPU(OpPassManager &passes, const PipelineOptions &options,
+                      unsigned chip) {
+  addLoweringToBuffers(passes, options, /*fusesSleef=*/false);
+  passes.addPass(createLRPToGPUPass({chip, options.cpu, options.optimize}));
+}
+
+void addLoweringToVector(OpPassManager &passes,
+                         const PipelineOptions &options) {
+  addLoweringToBuffers(passes, options, /*fusesSleef=*/true);
   passes.addPass(createLRPToVectorPass({options.cpu, options.optimize}));
 }
 
@@ -67,6 +84,13 @@ void registerDialects(DialectRegistry &registry) {
                   math::MathDialect, memref::MemRefDialect, omp::OpenMPDialect,
                   scf::SCFDialect, vector::VectorDialect>();
   func::registerInlinerExtension(registry);
+  // `addLoweringToNVVM` asks each dialect for its patterns.
+  arith::registerConvertArithToLLVMInterface(registry);
+  cf::registerConvertControlFlowToLLVMInterface(registry);
+  registerConvertFuncToLLVMInterface(registry);
+  registerConvertMemRefToLLVMInterface(registry);
+  ub::registerConvertUBToLLVMInterface(registry);
+  vector::registerConvertVectorToLLVMInterface(registry);
   registerBufferizableOpInterfaceExternalModels(registry);
 }
 

@@ -8,6 +8,7 @@
 #include "LoopUpdates.h"
 #include "rp/Dialect/LRP/LRPOps.h"
 #include "rp/Dialect/RP/Building.h"
+#include "rp/Elements/Pointwise.h"
 #include "rp/Evaluation/Evaluator.h"
 #include "rp/Transforms/KernelKinds.h"
 #include "rp/Transforms/Passes.h"
@@ -110,13 +111,14 @@ int64_t rowsKeptBy(BroadcastInDimOp op) {
 
 class BlockFuser {
 public:
-  explicit BlockFuser(Block &block) : block(block) {}
+  BlockFuser(Block &block, bool fusesSleef)
+      : block(block), fusesSleef(fusesSleef) {}
 
   void run() {
     for (Operation &op : block)
       classify(&op);
     for (Operation &op : llvm::reverse(block))
-      if (isFusible(&op))
+      if (isFusible(&op) && (fusesSleef || !needsSleef(&op)))
         place(&op);
     // Consumers come first, so what a group replaces has no other use left.
     for (Group &group : groups)
@@ -310,6 +312,7 @@ private:
   }
 
   Block &block;
+  bool fusesSleef;
   std::deque<Group> groups;
   DenseMap<Operation *, SmallVector<Access, 2>> accesses;
   DenseSet<Operation *> placed;
@@ -322,6 +325,8 @@ private:
 };
 
 struct FusePass : impl::FusePassBase<FusePass> {
+  using FusePassBase::FusePassBase;
+
   void runOnOperation() override {
     sinkConstants(getOperation());
     keepUpdatesInPlace(getOperation());
@@ -334,7 +339,7 @@ struct FusePass : impl::FusePassBase<FusePass> {
       return WalkResult::advance();
     });
     for (Block *block : blocks)
-      BlockFuser(*block).run();
+      BlockFuser(*block, fusesSleef).run();
   }
 };
 

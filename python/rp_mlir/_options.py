@@ -18,6 +18,7 @@ class SharedOptions(TypedDict, total=False):
     accumulate: str | None
     cache: str | os.PathLike[str] | None
     cpu: str | None
+    device: str
     entry: str
     optimize: bool
     precision_model: PrecisionModel

@@ -2,6 +2,8 @@
 
 #include "Kernel.h"
 
+#include "../Kernels/Rows.h"
+
 #include "rp/Conversion/Passes.h"
 #include "rp/Dialect/LRP/LRPOps.h"
 #include "rp/Dialect/RP/Precision.h"
@@ -29,48 +31,6 @@ constexpr int64_t operationsPerDynamicTask = 1 << 21;
 constexpr int64_t mostOperationsPerTask = 1 << 28;
 /// Callers' threads may have small stacks.
 constexpr int64_t maxStackBytes = 32 << 10;
-/// The evaluator recurses along a chain of ops. `--rp-fuse` makes none this
-/// long.
-constexpr int64_t maxChainLength = 1024;
-
-int64_t operationsOf(Operation *op) {
-  if (op->getNumResults() == 0 || isView(op) || isa<ConstantOp>(op))
-    return 0;
-  int64_t count = countOf(op->getResult(0));
-  if (isContraction(op))
-    return 2 * count * MatrixSizes::of(op).depth;
-  if (isa<ReduceOp, ReduceWindowOp>(op))
-    return (isScan(op) ? 4 : 2) *
-           cast<ScalarRegionOpInterface>(op).countRuns(0);
-  if (auto update = dyn_cast<DynamicUpdateSliceOp>(op))
-    return countOf(update.getUpdate());
-  return count * (isa<RoundingOpInterface>(op) || !isCheap(op) ? 10 : 1);
-}
-
-/// Reports the first op of `work`, other than `root`, that cannot be evaluated.
-LogicalResult checkEvaluable(Block &work, Operation *root) {
-  DenseMap<Operation *, int64_t> depths;
-  WalkResult walked = work.walk([&](Operation *op) -> WalkResult {
-    if (op == root || isa<ReturnOp>(op))
-      return success();
-    if (failed(Evaluator::verifySupported(op)))
-      return failure();
-    // A region's single values are evaluated in order.
-    if (op->use_empty() ||
-        (op->getBlock() != &work && countOf(op->getResult(0)) == 1))
-      return success();
-    int64_t depth = 0;
-    for (Value operand : op->getOperands())
-      depth = std::max(depth, depths.lookup(operand.getDefiningOp()));
-    depths[op] = depth + 1;
-    if (depth == maxChainLength)
-      return op->emitOpError("ends a chain of more than ")
-             << maxChainLength << " ops within one fusion or region";
-    return success();
-  });
-  return failure(walked.wasInterrupted());
-}
-
 LogicalResult emitOwnKernel(Kernel &kernel, Operation *root) {
   auto with = [&]<typename Op>(void (*emit)(Kernel &, Op)) {
     return [&kernel, emit](Op op) {
@@ -81,7 +41,10 @@ LogicalResult emitOwnKernel(Kernel &kernel, Operation *root) {
   if (isScannedTopK(root))
     return with(emitTopKernel)(cast<TopKOp>(root));
   return TypeSwitch<Operation *, LogicalResult>(root)
-      .Case(with(emitUpdateKernel))
+      .Case([&](DynamicUpdateSliceOp op) {
+        emitUpdateKernel(kernel, op);
+        return success();
+      })
       .Case(with(emitScatterKernel))
       .Case(with(emitSelectAndScatterKernel))
       .Case(with(emitScanKernel))
@@ -89,36 +52,14 @@ LogicalResult emitOwnKernel(Kernel &kernel, Operation *root) {
       .Default([](Operation *op) { return op->emitOpError("has no kernel"); });
 }
 
-/// The packed contraction whose results the rest of the kernel takes in step.
-Operation *findPackedContraction(Kernel &kernel) {
-  for (Operation &op : kernel.work)
-    if (isPackedContraction(&op) && kernel.results().size() == 1 &&
-        (kernel.lowering.packsUnits || !getTensorCore(&op)) &&
-        !op.use_empty() &&
-        isReadInStep(op.getResult(0), kernel.results().front()))
-      return &op;
-  return nullptr;
-}
-
 } // namespace
 
 Task::Task(Kernel &kernel, func::FuncOp function)
-    : b(function.getLoc(), function.front()), values(b, kernel.lowering),
+    : Worker(kernel, kernel.lowering, function.front()),
       entry(function.front()) {
-  b.convertsHalves = kernel.lowering.target.convertsHalves;
-  ArrayRef<unsigned> slots = kernel.slots;
-  for (Value input : kernel.work.getArguments())
-    values.setStorage(
-        input, {entry.getArgument(slots.consume_front()), elementOf(input)}, 0,
-        countOf(input));
-  for (Value result : kernel.results())
-    outputs.push_back(
-        {entry.getArgument(slots.consume_front()), elementOf(result)});
-  if (kernel.workspaceWords)
-    workspace = entry.getArgument(kernel.buffers.size());
-  if (kernel.takesSeedOffset)
-    values.seedOffset =
-        b.wrap(entry.getArgument(kernel.buffers.size() + (workspace ? 1 : 0)));
+  values.cacheBytes = kernel.lowering.target.l2CacheBytes;
+  // Two registers of running values hide the latency of combining.
+  values.rowBits = 2 * kernel.lowering.target.vectorBits;
 }
 
 Buffer Task::allocate(Type element, int64_t count) {
@@ -153,24 +94,11 @@ void Task::finish() {
   func::ReturnOp::create(b);
 }
 
-bool Kernel::isInPlace(Value tensor, unsigned result) const {
-  if (auto reshape = tensor.getDefiningOp<ReshapeOp>())
-    tensor = reshape.getOperand();
-  auto input = dyn_cast<BlockArgument>(tensor);
-  return input &&
-         slots[input.getArgNumber()] == slots[work.getNumArguments() + result];
-}
-
 void Kernel::addStep(int64_t tasks, function_ref<void(Task &)> body,
                      ArrayRef<int64_t> arguments) {
   Location loc = work.getTerminator()->getLoc();
   Type word = IntegerType::get(loc.getContext(), 64);
-  SmallVector<Type> types(buffers);
-  if (workspaceWords)
-    types.push_back(
-        storageFor(IntegerType::get(loc.getContext(), 32), workspaceWords));
-  if (takesSeedOffset)
-    types.push_back(word);
+  SmallVector<Type> types = getArgumentTypes();
   if (!arguments.empty())
     types.push_back(word);
   size_t shared = types.size();
@@ -214,9 +142,7 @@ void Kernel::addStep(int64_t tasks, function_ref<void(Task &)> body,
     steps.push_back({function, argument});
 }
 
-void Kernel::addLoop(ValueRange tensors,
-                     function_ref<void(Task &, const Index &)> body,
-                     int64_t run) {
+void Kernel::addLoop(ValueRange tensors, LoopBody body, int64_t run) {
   int64_t count = countOf(tensors.front());
   if (count == 0)
     return;
@@ -270,44 +196,39 @@ int64_t Kernel::tasksFor(int64_t operations) const {
                          : std::min(tasks / threads, mostEach) * threads;
 }
 
-int64_t Kernel::estimateOperations() const {
-  int64_t operations = 0;
-  for (Operation &op : work)
-    operations += operationsOf(&op);
-  return operations;
+/// A result this large would leave the cache before it is read, so fetching its
+/// lines only to overwrite them wastes a third of the bandwidth.
+bool Kernel::streams(unsigned result) const {
+  constexpr int64_t leastStreamedBytes = 32 << 20;
+  return totalBytes(typeOf(results()[result])) >= leastStreamedBytes &&
+         llvm::none_of(work.getArguments(),
+                       [&](Value input) { return isInPlace(input, result); });
 }
 
-LogicalResult emitKernel(Kernel &kernel) {
-  OperandRange results = kernel.results();
-  Operation *root = results.empty() ? nullptr : results.front().getDefiningOp();
-  if (root &&
-      !(needsOwnKernel(root) && llvm::equal(root->getResults(), results)))
-    root = nullptr;
-  if (Operation *update = root ? getReshapedUpdate(root) : nullptr)
-    root = update;
-  if (failed(checkEvaluable(kernel.work, root)))
-    return failure();
-  if (llvm::all_of(results, [](Value result) { return countOf(result) == 0; }))
+LogicalResult Kernel::emit() {
+  FailureOr<Operation *> root = findRoot();
+  if (failed(root) || isEmpty())
+    return root;
+  if (*root)
+    return emitOwnKernel(*this, *root);
+  if (emitPlainDotKernel(*this))
     return success();
-
-  if (root)
-    return emitOwnKernel(kernel, root);
-  if (emitPlainDotKernel(kernel))
-    return success();
-  if (Operation *contraction = findPackedContraction(kernel))
-    emitPackedKernel(kernel, contraction);
-  else if (auto reduction = llvm::find_if(
-               kernel.work,
-               [&](Operation &op) {
-                 return isRowReduction(&op) && results.size() == 1 &&
-                        countOf(results.front()) % countOf(op.getResult(0)) ==
-                            0;
-               });
-           reduction != kernel.work.end())
-    emitRowKernel(kernel, countOf(reduction->getResult(0)));
+  if (Operation *contraction = findPackedContraction(lowering.packsUnits))
+    emitPackedKernel(*this, contraction);
+  else if (int64_t rows = countRows(*this))
+    emitRowKernel(*this, rows);
   else
-    emitLoopKernel(kernel);
+    emitLoopKernel(*this);
   return success();
+}
+
+void Kernel::call(Emitter &b, ValueRange arguments) {
+  for (const Step &step : steps) {
+    SmallVector<Value> all(arguments);
+    if (step.argument)
+      all.push_back(b.integer(*step.argument).value());
+    func::CallOp::create(b, step.function, all);
+  }
 }
 
 } // namespace rp

@@ -6,6 +6,28 @@
 using namespace mlir;
 
 namespace rp {
+namespace {
+
+/// The address of the input's element that the one of `tensor` at `position` is
+/// made of, if there plainly is one; and that element's bytes.
+std::optional<std::pair<Num, int64_t>> findAddress(Task &task, Value tensor,
+                                                   const Index &position) {
+  for (Value source : sourcesOf(tensor)) {
+    if (auto input = dyn_cast<BlockArgument>(source)) {
+      int64_t bytes = bytesOf(elementOf(input));
+      return std::pair(addressOf(task.b, task.values.memoryOf(input)) +
+                           position.emit(task.b) * bytes,
+                       bytes);
+    }
+    if (Operation *op = source.getDefiningOp(); isa<TransposeOp, SliceOp>(op))
+      return findAddress(task, op->getOperand(0),
+                         walkOf(op).at(task.b, position) +
+                             cast<ViewOpInterface>(op).getViewOffset());
+  }
+  return std::nullopt;
+}
+
+} // namespace
 
 std::optional<UpcomingLines> PackedKernel::linesOf(Task &task, int side,
                                                    const Index &inBatch,

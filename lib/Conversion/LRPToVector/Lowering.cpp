@@ -1,70 +1,61 @@
-// The functions and constants that a module's kernels share.
+// The CPU, as the target of a module.
 
 #include "Lowering.h"
 
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "Kernel.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "rp/Conversion/HostCalls.h"
+#include "rp/Dialect/RP/Building.h"
 
 using namespace mlir;
 
 namespace rp {
 
-func::FuncOp Lowering::addFunction(Location loc, StringRef name,
-                                   TypeRange arguments) {
-  Builder b(module);
-  auto function =
-      func::FuncOp::create(loc, (name + "_" + Twine(nextNumber++)).str(),
-                           b.getFunctionType(arguments, {}));
-  function.setPrivate();
-  function.addEntryBlock();
-  for (auto [number, type] : llvm::enumerate(arguments))
-    if (isa<MemRefType>(type))
-      function.setArgAttr(number, "llvm.noalias", b.getUnitAttr());
-  symbols.insert(function);
-  return function;
+Lowering::Lowering(ModuleOp module, Target target, bool packsUnits)
+    : Library(module), target(std::move(target)), packsUnits(packsUnits),
+      callsPlainDots(module->hasAttr(takesPlainDotsAttrName)) {
+  convertsHalves = this->target.convertsHalves;
+  if (auto types = module->getAttrOfType<ArrayAttr>(multipliesAttrName))
+    llvm::append_range(hostMultiplies, types.getAsValueRange<TypeAttr>());
 }
 
-func::FuncOp Lowering::getHelper(StringRef name, TypeRange arguments,
-                                 function_ref<Nums(Emitter &, Block &)> build) {
-  func::FuncOp &helper = helpers[name];
-  if (!helper) {
-    helper = addFunction(UnknownLoc::get(module.getContext()), name, arguments);
-    Emitter b(helper.getLoc(), helper.front());
-    b.convertsHalves = target.convertsHalves;
-    auto results = llvm::map_to_vector(
-        build(b, helper.front()), [](Num result) { return result.value(); });
-    func::ReturnOp::create(b, results);
-    helper.setFunctionType(
-        b.getFunctionType(arguments, ValueRange(results).getTypes()));
-  }
-  return helper;
+std::unique_ptr<TwinKernel> Lowering::emitKernel(const Work &work) {
+  auto kernel = std::make_unique<Kernel>(*this, work);
+  return succeeded(kernel->emit()) ? std::move(kernel) : nullptr;
 }
 
-func::FuncOp Lowering::getHostFunction(StringRef name, unsigned words) {
-  func::FuncOp &function = helpers[name];
-  if (!function) {
-    Builder b(module);
-    function = func::FuncOp::create(
-        module.getLoc(), name,
-        b.getFunctionType(SmallVector<Type>(words, b.getI64Type()), {}));
-    function.setPrivate();
-    symbols.insert(function);
-  }
-  return function;
-}
+func::FuncOp Lowering::getCombiner(lrp::AllReduceOp op) {
+  TensorBuilder b(op.getLoc(), op.getContext());
+  Type elements =
+           MemRefType::get({combinedElements}, elementOf(op.getOperand(0))),
+       count = MemRefType::get({}, b.getI64Type());
+  Region scratch;
+  Block *block =
+      b.createBlock(&scratch, {}, {elements, elements, count, elements},
+                    SmallVector<Location>(4, op.getLoc()));
+  auto fusion = lrp::FusionOp::create(b, block->getArguments());
+  Type tensor = tensorLike(elements);
+  Block *body =
+      b.createBlock(&fusion.getBody(), {}, {tensor, tensor, tensorLike(count)},
+                    SmallVector<Location>(3, op.getLoc()));
+  auto map =
+      MapOp::create(b, tensor, body->getArguments().take_front(2), sequence(1));
+  ReturnOp::create(b, map.getResults());
+  IRMapping mapping;
+  op.getBody().cloneInto(&map.getBody(), mapping);
+  map.walk([&](RoundOp round) {
+    if (round.mayBeStochastic() && !round.getRunCount())
+      round.getParametersMutable().append(body->getArgument(2));
+  });
 
-Buffer Lowering::getConstant(Emitter &b, DenseElementsAttr values) {
-  MemRefType type = storageFor(values.getType());
-  StringAttr &name = constants[values];
-  if (!name) {
-    OpBuilder detached(b.getContext());
-    name = symbols.insert(
-        memref::GlobalOp::create(
-            detached, b.getLoc(), "data_" + std::to_string(nextNumber++),
-            b.getStringAttr("private"), type, storedForm(values),
-            /*constant=*/true, IntegerAttr()),
-        module.getBody()->begin());
-  }
-  return {memref::GetGlobalOp::create(b, type, name), values.getElementType()};
+  // A map is a loop kernel, which has one step. Its count differs between
+  // calls.
+  TwinKernel *kernel =
+      combiners.get(fusion, llvm::to_vector_of<Value>(block->getArguments()),
+                    /*mayTakeSeedOffset=*/false);
+  return kernel ? static_cast<Kernel *>(kernel)->steps.front().function
+                : nullptr;
 }
 
 } // namespace rp

@@ -1,6 +1,6 @@
-// A cumulative window as one pass along each line: each result is the one
-// before it combined with one more element.
+// A cumulative window, whose tasks share out its lines.
 
+#include "../Kernels/Sequences.h"
 #include "Kernel.h"
 
 using namespace mlir;
@@ -27,39 +27,9 @@ void emitScanKernel(Kernel &kernel, ReduceWindowOp op) {
       lanes);
 
   kernel.addStep(blocks.count(), [&](Task &task) {
-    Emitter &b = task.b;
-    Evaluator &values = task.values;
-    Num runs = values.ignoresPadding(op);
     blocks.forEachVector(
         blocks.block(task.number), lanes,
-        [&](const Index &line, const Index &) {
-          auto [outer, within] = line.divide(b, inner);
-          auto positionOf = [&](const Index &step) {
-            return scanPosition(scan, outer, step, inner) + within;
-          };
-          auto inOnePass = [&] {
-            foldOver(b, scan.length, values.initialValues(op, line.laneCount()),
-                     [&](ArrayRef<Index> step, ArrayRef<Element> state) {
-                       Index index = positionOf(step[0]);
-                       Elements next = values.combineNext(op, state, index);
-                       for (auto [output, value] : llvm::zip(
-                                task.outputs, Evaluator::finish(op, next)))
-                         output.store(index, value);
-                       return next;
-                     });
-            return Nums();
-          };
-          auto windowByWindow = [&] {
-            b.loop(scan.length, [&](Num step) {
-              Index index = positionOf(Index::variable(step, scan.length - 1));
-              for (auto [output, result] :
-                   llvm::zip(task.outputs, op.getResults()))
-                output.store(index, values.at(result, index));
-            });
-            return Nums();
-          };
-          b.branch(runs, inOnePass, windowByWindow);
-        });
+        [&](const Index &line, const Index &) { scanLines(task, op, line); });
   });
 }
 

@@ -24,8 +24,7 @@ int64_t sizeAtStride(Value tensor, int64_t stride) {
 
 } // namespace
 
-bool Kernel::addTransposingLoop(ValueRange tensors,
-                                function_ref<void(Task &, const Index &)> body,
+bool Kernel::addTransposingLoop(ValueRange tensors, LoopBody body,
                                 int64_t run) {
   int64_t count = countOf(tensors.front()), stride = 0;
   for (Value tensor : tensors)

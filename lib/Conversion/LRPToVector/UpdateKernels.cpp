@@ -1,117 +1,57 @@
 // Kernels that write some elements of their result, not each one in turn.
 
+#include "../Kernels/Sequences.h"
 #include "Kernel.h"
 
 using namespace mlir;
 
 namespace rp {
-namespace {
-
-/// Fills each result with the tensor that it starts from, unless it holds that.
-void startFrom(Kernel &kernel, ValueRange tensors) {
-  for (auto [number, tensor] : llvm::enumerate(tensors))
-    if (!kernel.isInPlace(tensor, number))
-      kernel.addLoop(tensor, [&](Task &task, const Index &index) {
-        task.outputs[number].store(index, task.values.at(tensor, index));
-      });
-}
-
-} // namespace
-
-void emitUpdateKernel(Kernel &kernel, DynamicUpdateSliceOp op) {
-  startFrom(kernel, op.getOperand());
-  Value update = op.getUpdate();
-  Strided place(shapeOf(update), stridesOf(shapeOf(op)));
-  kernel.addLoop(
-      update,
-      [&](Task &task, const Index &index) {
-        Index start = linearize(task.values.clampedStart(op.getOperand(),
-                                                         op.getStartIndices(),
-                                                         shapeOf(update)),
-                                shapeOf(op));
-        Element value = task.values.at(update, index);
-        task.outputs.front().store(start + place.at(task.b, index), value);
-      },
-      place.runLength());
-}
 
 void emitScatterKernel(Kernel &kernel, ScatterOp op) {
   startFrom(kernel, op.getInputs());
-  Indexing indexing(op.getScatterDimensionNumbers(), op.getInputs().front(),
-                    op.getScatterIndices());
-  ArrayRef<int64_t> shape = shapeOf(indexing.operand),
-                    updateShape = shapeOf(op.getUpdates().front());
-  if (product(updateShape) == 0)
+  Scattering scatter(op);
+  int64_t updates = product(scatter.updateShape),
+          windowSize = product(scatter.windowShape),
+          run = scatter.windowShape.empty() ? 1 : scatter.windowShape.back();
+  if (updates == 0)
     return;
-  Dims updateStrides = stridesOf(updateShape);
-  Dims numberDims = indexing.windowNumberDims(),
-       windowShape = pick(updateShape, indexing.windowDims);
-  Dims extent(shape.size(), 1);
-  for (auto [dim, size] : llvm::zip(indexing.operandWindowDims(), windowShape))
-    extent[dim] = size;
-  int64_t windowSize = product(windowShape),
-          run = windowShape.empty() ? 1 : windowShape.back();
-  Strided numberInUpdates(pick(updateShape, numberDims),
-                          pick(updateStrides, numberDims));
-  Strided offsetInUpdates(windowShape,
-                          pick(updateStrides, indexing.windowDims));
-
-  // If windows are either the same or apart, each task can take those that
-  // start in its part of the operand, and so keep their order.
-  bool apart = llvm::all_of(indexing.startDims,
-                            [&](int64_t dim) { return extent[dim] == 1; });
-  int64_t tasks = apart && windowSize >= 16
-                      ? std::min(kernel.tasksFor(4 * product(updateShape)),
+  // Each task can take the windows that start in its part of the operand, and
+  // so keep their order.
+  int64_t tasks = scatter.areApart && windowSize >= 16
+                      ? std::min(kernel.tasksFor(4 * updates),
                                  kernel.lowering.target.threads)
                       : 1;
+  int64_t part = llvm::divideCeilSigned(countOf(op.getResult(0)), tasks);
 
   kernel.addStep(tasks, [&](Task &task) {
     Emitter &b = task.b;
-    foldOver(
-        b, pick(updateShape, numberDims), {},
-        [&](ArrayRef<Index> window, ArrayRef<Element>) {
-          auto [start, wanted] = task.values.scatterStart(op, window);
-          if (tasks > 1) {
-            Index corner =
-                start + task.values.withinWindow(
-                            indexing, window, Coordinates(windowShape.size()));
-            wanted = wanted & (corner.emit(b) / llvm::divideCeilSigned(
-                                                    product(shape), tasks) ==
-                               task.number);
-          }
-          b.when(wanted, [&] {
-            Index firstUpdate = numberInUpdates.at(
-                b, linearize(window, pick(updateShape, numberDims)));
-            forEachVector(
-                b, windowSize, kernel.lanes(),
-                [&](const Index &offset) {
-                  Index target =
-                      start + task.values.withinWindow(
-                                  indexing, window,
-                                  delinearize(b, offset, windowShape));
-                  Index source = firstUpdate + offsetInUpdates.at(b, offset);
-                  Elements arguments;
-                  for (const Buffer &output : task.outputs)
-                    arguments.push_back(output.load(b, target));
-                  for (Value updates : op.getUpdates())
-                    arguments.push_back(task.values.at(updates, source));
-                  for (auto [output, value] : llvm::zip(
-                           task.outputs,
-                           task.values.apply(op.getBody(), arguments, source)))
-                    output.store(target, value);
-                },
-                run);
-          });
-          return Elements();
-        });
+    scatter.forEachWindow(task, [&](ArrayRef<Index> window, const Index &start,
+                                    Num wanted) {
+      if (tasks > 1)
+        wanted =
+            wanted & (scatter.targetOf(task, window, start, 0).emit(b) / part ==
+                      task.number);
+      b.when(wanted, [&] {
+        forEachVector(
+            b, windowSize, kernel.lanes(),
+            [&](const Index &offset) {
+              scatter.update(task, window, start, offset);
+            },
+            run);
+      });
+    });
   });
 }
 
 void emitSelectAndScatterKernel(Kernel &kernel, SelectAndScatterOp op) {
   Value operand = op.getOperand(), source = op.getSource();
-  kernel.addLoop(op->getResults(), [&](Task &task, const Index &index) {
-    task.outputs.front().store(index, task.values.at(op.getInitValue(), 0));
-  });
+  kernel.addLoop(
+      op->getResults(),
+      [&](Worker &worker, const Index &index) {
+        worker.outputs.front().store(index,
+                                     worker.values.at(op.getInitValue(), 0));
+      },
+      0);
   if (countOf(source) == 0)
     return;
 

@@ -2,7 +2,7 @@
 
 #include "rp/Conversion/Passes.h"
 #include "rp/Conversion/Target.h"
-#include "rp/Emit/Emitter.h"
+#include "rp/Elements/Pointwise.h"
 #include "rp/Support/Diagnostics.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -36,11 +36,6 @@ std::string sleefName(Operation *op, VectorType type, StringRef extension) {
       .str();
 }
 
-bool isInSleef(Operation *op) {
-  return (needsMathLibrary(op) || isa<arith::RemFOp>(op)) &&
-         isa<Float32Type, Float64Type>(getElementTypeOrSelf(op->getResult(0)));
-}
-
 struct MathToSleefPass : impl::MathToSleefPassBase<MathToSleefPass> {
   using MathToSleefPassBase::MathToSleefPassBase;
 
@@ -51,7 +46,7 @@ struct MathToSleefPass : impl::MathToSleefPassBase<MathToSleefPass> {
     SymbolTable symbols(getOperation());
     for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
       function.walk([&](Operation *op) {
-        if (isInSleef(op))
+        if (isSleefs(op))
           replace(op, Emitter(op->getLoc(), function.front()), *target,
                   symbols);
       });

@@ -1,9 +1,9 @@
-// The evaluator of a CPU kernel, whose tensors lie in buffers.
+// The evaluator of a kernel, whose tensors lie in buffers.
 
-#ifndef RP_LIB_CONVERSION_LRPTOVECTOR_BUFFEREVALUATOR_H
-#define RP_LIB_CONVERSION_LRPTOVECTOR_BUFFEREVALUATOR_H
+#ifndef RP_LIB_CONVERSION_KERNELS_BUFFEREVALUATOR_H
+#define RP_LIB_CONVERSION_KERNELS_BUFFEREVALUATOR_H
 
-#include "Lowering.h"
+#include "Library.h"
 
 #include "rp/Evaluation/Evaluator.h"
 
@@ -11,8 +11,8 @@ namespace rp {
 
 class BufferEvaluator : public Evaluator {
 public:
-  BufferEvaluator(Emitter &b, Lowering &lowering)
-      : Evaluator(b), lowering(lowering) {}
+  BufferEvaluator(Emitter &b, Library &library)
+      : Evaluator(b), library(library) {}
 
   /// The `count` elements of `tensor` from `first` on lie in `buffer`.
   void setStorage(Value tensor, Buffer buffer, Index first, int64_t count) {
@@ -28,6 +28,10 @@ public:
   /// Unless 0, reading a large input also fetches what lies this many elements
   /// on. By default, an input is taken to be read from its start to its end.
   std::optional<int64_t> prefetchDistance;
+  /// An input of no more bytes than this is never fetched ahead.
+  int64_t cacheBytes = INT64_MAX;
+  /// How many bits of a row are combined at once.
+  int64_t rowBits = 0;
 
 private:
   struct Storage {
@@ -42,10 +46,10 @@ private:
   Num roundToAnyFormat(Num x, ArrayRef<Num> grid, RandomBits random) override;
   void prefetch(Value tensor, const Buffer &buffer, const Index &read);
 
-  Lowering &lowering;
+  Library &library;
   DenseMap<Value, Storage> storage;
 };
 
 } // namespace rp
 
-#endif // RP_LIB_CONVERSION_LRPTOVECTOR_BUFFEREVALUATOR_H
+#endif // RP_LIB_CONVERSION_KERNELS_BUFFEREVALUATOR_H

@@ -1,4 +1,4 @@
-// The evaluator of a CPU kernel.
+// The evaluator of a kernel, whose tensors lie in buffers.
 
 #include "BufferEvaluator.h"
 
@@ -16,8 +16,7 @@ void BufferEvaluator::prefetch(Value tensor, const Buffer &buffer,
           width = bytesOf(elementOf(tensor));
   int64_t distance = prefetchDistance.value_or(
       bytes >= leastStreamedBytes ? bytesAhead / width : 0);
-  if (distance == 0 || !isa<BlockArgument>(tensor) ||
-      bytes <= lowering.target.l2CacheBytes)
+  if (distance == 0 || !isa<BlockArgument>(tensor) || bytes <= cacheBytes)
     return;
   buffer.prefetch(b, read, distance);
 }
@@ -37,12 +36,11 @@ std::optional<Element> BufferEvaluator::load(Value tensor, const Index &index) {
 
 Element BufferEvaluator::loadConstant(DenseElementsAttr values,
                                       const Index &index) {
-  return lowering.getConstant(b, values).load(b, index);
+  return library.getConstant(b, values).load(b, index);
 }
 
 int64_t BufferEvaluator::rowLanes(Type type) const {
-  // Two registers of running values hide the latency of combining.
-  return 2 * lowering.target.lanes(std::max<int64_t>(bitsOf(type), 32));
+  return std::max<int64_t>(rowBits / std::max<int64_t>(bitsOf(type), 32), 1);
 }
 
 /// All sites share one copy of the code.
@@ -56,7 +54,7 @@ Num BufferEvaluator::roundToAnyFormat(Num x, ArrayRef<Num> grid,
   for (Num field : grid)
     operands.push_back(field.value());
 
-  func::FuncOp rounder = lowering.getHelper(
+  func::FuncOp rounder = library.getHelper(
       llvm::formatv("round_{0}x{1}", x.lanes(), x.elementType()).str(),
       ValueRange(operands).getTypes(), [&](Emitter &inner, Block &entry) {
         auto all =

@@ -1,8 +1,9 @@
-// Turns a function's twins into calls of kernels.
+// Turns the twins in a module's functions into calls of kernels.
 
 #include "FunctionLowering.h"
 
 #include "../SeedOffset.h"
+#include "KernelCache.h"
 
 #include "rp/Conversion/HostCalls.h"
 #include "rp/Dialect/RP/Collectives.h"
@@ -16,6 +17,11 @@ using namespace mlir;
 
 namespace rp {
 namespace {
+
+/// The entries of the module's tables of calls to the host.
+struct HostCalls {
+  SmallVector<Attribute> checks, collectives;
+};
 
 /// The function is as `--lrp-assign-buffers` leaves one.
 bool hasOnlyTwins(func::FuncOp function) {
@@ -43,9 +49,9 @@ bool hasOnlyTwins(func::FuncOp function) {
 
 class FunctionLowering {
 public:
-  FunctionLowering(func::FuncOp function, Lowering &lowering,
+  FunctionLowering(func::FuncOp function, Backend &backend,
                    KernelCache &kernels, HostCalls &hostCalls)
-      : function(function), lowering(lowering), kernels(kernels),
+      : function(function), backend(backend), kernels(kernels),
         hostCalls(hostCalls), b(function.getLoc(), function.front()) {}
 
   /// Other ops go on using the buffers as they are.
@@ -119,7 +125,7 @@ private:
 
   /// One offset serves a whole call. But nothing else tells the iterations of
   /// another dialect's loop apart, so an op without a count takes one in each.
-  Value seedOffsetFor(Operation *twin, Kernel &kernel) {
+  Value seedOffsetFor(Operation *twin, TwinKernel &kernel) {
     auto lacksCount = [](Operation *op) {
       return WalkResult(failure(isStochastic(op) && !getRunCount(op)));
     };
@@ -130,9 +136,13 @@ private:
   }
 
   Num selectorOf(Operation *op) {
-    return Buffer{storageOf(op->getOperand(0)), elementOf(op->getOperand(0))}
-        .load(b, 0)
-        .value;
+    Num selector;
+    backend.useOnHost(
+        b, storageOf(op->getOperand(0)), 1, [&](ValueRange storage) {
+          selector =
+              Buffer{storage[0], elementOf(op->getOperand(0))}.load(b, 0).value;
+        });
+    return selector;
   }
 
   LogicalResult lowerRegions(Operation *parent) {
@@ -192,7 +202,9 @@ private:
     if (auto values = dyn_cast_if_present<DenseElementsAttr>(
             global.getConstantInitValue());
         values && isElement(values.getElementType())) {
-      flat.map(buffer, lowering.getConstant(b, values).memref);
+      flat.map(buffer, backend.getHostLibrary()
+                           .getConstant(b, values, backend.isGpu())
+                           .memref);
       replaced.push_back(op);
     }
   }
@@ -204,14 +216,14 @@ private:
                    {check.getCallTargetNameAttr(),
                     TypeAttr::get(tensorLike(check.getOperand(0).getType())),
                     LocationAttr(check.getLoc())}),
-               check.getBuffers());
+               check.getBuffers(), /*inputs=*/2);
       return success();
     }
     if (isa<lrp::AllReduceOp, lrp::AllGatherOp, lrp::ReplicaIdOp>(twin))
       return lowerCollective(twin);
 
     SetVector<Value> buffers(llvm::from_range, twin->getOperands());
-    Kernel *kernel = kernels.get(twin, buffers.getArrayRef());
+    TwinKernel *kernel = kernels.get(twin, buffers.getArrayRef());
     if (!kernel)
       return failure();
     auto operands = llvm::map_to_vector(
@@ -221,23 +233,22 @@ private:
           workspaceOf(storageFor(b.getI32Type(), kernel->workspaceWords)));
     if (kernel->takesSeedOffset)
       operands.push_back(seedOffsetFor(twin, *kernel));
-    for (const Kernel::Step &step : kernel->steps) {
-      SmallVector<Value> all(operands);
-      if (step.argument)
-        all.push_back(b.integer(*step.argument).value());
-      func::CallOp::create(b, step.function, all);
-    }
+    kernel->call(b, operands);
     if (kernel->workspaceWords && !isAlone)
       release(b, operands[buffers.size()]);
     return success();
   }
 
   void callHost(StringRef callee, SmallVectorImpl<Attribute> &table,
-                Attribute entry, ValueRange buffers) {
-    SmallVector<Value> operands{b.integer(std::ssize(table)).value()};
-    for (Value buffer : buffers)
-      operands.push_back(addressOf(b, storageOf(buffer)).value());
-    func::CallOp::create(b, callee, TypeRange(), operands);
+                Attribute entry, ValueRange buffers, size_t inputs) {
+    auto given = llvm::map_to_vector(
+        buffers, [&](Value buffer) { return storageOf(buffer); });
+    backend.useOnHost(b, given, inputs, [&](ValueRange reached) {
+      SmallVector<Value> operands{b.integer(std::ssize(table)).value()};
+      for (Value buffer : reached)
+        operands.push_back(addressOf(b, buffer).value());
+      func::CallOp::create(b, callee, TypeRange(), operands);
+    });
     table.push_back(entry);
   }
 
@@ -250,7 +261,7 @@ private:
       call.groups = gather.getReplicaGroups();
       call.dim = static_cast<int64_t>(gather.getAllGatherDim());
     } else if (auto reduce = dyn_cast<lrp::AllReduceOp>(*twin)) {
-      func::FuncOp combiner = kernels.getCombiner(reduce);
+      func::FuncOp combiner = backend.getCombiner(reduce);
       if (!combiner)
         return failure();
       call.kind = AllReduce;
@@ -262,7 +273,7 @@ private:
       call.input = tensorLike(input.getType());
       call.result = tensorLike(output.getType());
       callHost(collectiveFunctionName, hostCalls.collectives, call.encode(),
-               {input, output});
+               {input, output}, /*inputs=*/call.kind == ReplicaId ? 0 : 1);
     }
     return success();
   }
@@ -303,7 +314,7 @@ private:
   }
 
   func::FuncOp function;
-  Lowering &lowering;
+  Backend &backend;
   KernelCache &kernels;
   HostCalls &hostCalls;
   Emitter b;
@@ -316,14 +327,58 @@ private:
   int64_t workspaceStart = 0, workspaceBytes = 0;
 };
 
+DenseSet<StringAttr> symbolsUsedIn(ModuleOp module) {
+  DenseSet<StringAttr> used;
+  module.walk([&](Operation *op) {
+    if (auto call = dyn_cast<func::CallOp>(op))
+      used.insert(call.getCalleeAttr().getAttr());
+    else if (auto pointer = dyn_cast<func::ConstantOp>(op))
+      used.insert(pointer.getValueAttr().getAttr());
+    else if (auto use = dyn_cast<memref::GetGlobalOp>(op))
+      used.insert(use.getNameAttr().getAttr());
+  });
+  return used;
+}
+
+/// Declares a function of the host, and the table of its calls.
+void declare(ModuleOp module, Library &library, StringRef function,
+             StringRef table, ArrayRef<Attribute> calls) {
+  if (calls.empty())
+    return;
+  module->setAttr(table, Builder(module).getArrayAttr(calls));
+  library.getHostFunction(function, 3);
+}
+
 } // namespace
 
-LogicalResult lowerFunction(func::FuncOp function, bool isCalled,
-                            Lowering &lowering, KernelCache &kernels,
-                            HostCalls &hostCalls) {
-  bool isAlone = !isCalled && hasOnlyTwins(function);
-  FunctionLowering lowered(function, lowering, kernels, hostCalls);
-  return isAlone ? lowered.runAlone() : lowered.runAmongOthers();
+LogicalResult lowerFunctions(ModuleOp module, Backend &backend) {
+  DenseSet<StringAttr> called = symbolsUsedIn(module);
+  KernelCache kernels(backend);
+  HostCalls hostCalls;
+  for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
+    if (function.isExternal())
+      continue;
+    bool isAlone =
+        !called.contains(function.getNameAttr()) && hasOnlyTwins(function);
+    // Other ops would take the GPU's memory for the host's.
+    if (!isAlone && backend.isGpu())
+      return function.emitError(
+          "a function for the GPU may hold rp's ops alone, as --rp-inline, "
+          "--rp-to-lrp and --lrp-assign-buffers leave them");
+    FunctionLowering lowered(function, backend, kernels, hostCalls);
+    if (failed(isAlone ? lowered.runAlone() : lowered.runAmongOthers()))
+      return failure();
+  }
+  Library &library = backend.getHostLibrary();
+  declare(module, library, checkFunctionName, checksAttrName, hostCalls.checks);
+  declare(module, library, collectiveFunctionName, collectivesAttrName,
+          hostCalls.collectives);
+  eraseUnused(*module.getBody());
+  DenseSet<StringAttr> used = symbolsUsedIn(module);
+  for (auto global : llvm::to_vector(module.getOps<memref::GlobalOp>()))
+    if (global.isPrivate() && !used.contains(global.getNameAttr()))
+      global.erase();
+  return success();
 }
 
 } // namespace rp

@@ -1,7 +1,7 @@
 // Loads and stores of elements, on the flat memrefs that hold tensors.
 
-#ifndef RP_LIB_CONVERSION_LRPTOVECTOR_BUFFER_H
-#define RP_LIB_CONVERSION_LRPTOVECTOR_BUFFER_H
+#ifndef RP_LIB_CONVERSION_KERNELS_BUFFER_H
+#define RP_LIB_CONVERSION_KERNELS_BUFFER_H
 
 #include "rp/Elements/Element.h"
 #include "rp/Evaluation/Index.h"
@@ -50,4 +50,4 @@ Num addressOf(Emitter &b, Value memref);
 
 } // namespace rp
 
-#endif // RP_LIB_CONVERSION_LRPTOVECTOR_BUFFER_H
+#endif // RP_LIB_CONVERSION_KERNELS_BUFFER_H

@@ -1,8 +1,9 @@
 // How a tensor's elements lie in the memory that they are computed from. The
 // answers only choose loop orders; any order gives the same results.
 
-#include "Kernel.h"
+#include "AccessPatterns.h"
 
+#include "rp/Evaluation/Evaluator.h"
 #include "rp/Transforms/KernelKinds.h"
 
 #include <numeric>
@@ -82,23 +83,6 @@ int64_t contiguousStrideOf(Value tensor) {
     found = std::max(found, stride);
   }
   return found;
-}
-
-std::optional<std::pair<Num, int64_t>> findAddress(Task &task, Value tensor,
-                                                   const Index &position) {
-  for (Value source : sourcesOf(tensor)) {
-    if (auto input = dyn_cast<BlockArgument>(source)) {
-      int64_t bytes = bytesOf(elementOf(input));
-      return std::pair(addressOf(task.b, task.values.memoryOf(input)) +
-                           position.emit(task.b) * bytes,
-                       bytes);
-    }
-    if (Operation *op = source.getDefiningOp(); isa<TransposeOp, SliceOp>(op))
-      return findAddress(task, op->getOperand(0),
-                         walkOf(op).at(task.b, position) +
-                             cast<ViewOpInterface>(op).getViewOffset());
-  }
-  return std::nullopt;
 }
 
 } // namespace rp

@@ -1,0 +1,22 @@
+// How a tensor's elements lie in the memory that they are computed from.
+
+#ifndef RP_LIB_CONVERSION_KERNELS_ACCESSPATTERNS_H
+#define RP_LIB_CONVERSION_KERNELS_ACCESSPATTERNS_H
+
+#include "rp/Support/LLVM.h"
+
+#include "mlir/IR/Value.h"
+
+namespace rp {
+
+/// The tensors that are not pointwise results, and that `tensor` reads at its
+/// own positions.
+SmallVector<Value> sourcesOf(Value tensor);
+/// How many consecutive elements of `tensor` are read with constant strides.
+int64_t runLengthOf(Value tensor);
+/// The stride within `tensor` that steps through memory contiguously, or 0.
+int64_t contiguousStrideOf(Value tensor);
+
+} // namespace rp
+
+#endif // RP_LIB_CONVERSION_KERNELS_ACCESSPATTERNS_H

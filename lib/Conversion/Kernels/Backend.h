@@ -1,0 +1,36 @@
+// What a target brings to the lowering of a module.
+
+#ifndef RP_LIB_CONVERSION_KERNELS_BACKEND_H
+#define RP_LIB_CONVERSION_KERNELS_BACKEND_H
+
+#include "TwinKernel.h"
+
+#include "rp/Dialect/LRP/LRPOps.h"
+
+namespace rp {
+
+class Backend {
+public:
+  virtual ~Backend() = default;
+
+  /// Null after an error.
+  virtual std::unique_ptr<TwinKernel> emitKernel(const Work &work) = 0;
+  /// The host's function that applies the op's region to `combinedElements`
+  /// pairs; null after an error.
+  virtual func::FuncOp getCombiner(lrp::AllReduceOp op) = 0;
+  /// That of the module whose functions are lowered.
+  virtual Library &getHostLibrary() = 0;
+  /// Whether the functions' buffers lie on a GPU.
+  virtual bool isGpu() const { return false; }
+
+  /// Calls `use` with storage for `buffers` that the host can reach. It reads
+  /// the first `inputs`, and writes the others.
+  virtual void useOnHost(Emitter &, ValueRange buffers, size_t /*inputs*/,
+                         function_ref<void(ValueRange)> use) {
+    use(buffers);
+  }
+};
+
+} // namespace rp
+
+#endif // RP_LIB_CONVERSION_KERNELS_BACKEND_H

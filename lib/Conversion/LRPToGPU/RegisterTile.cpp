@@ -1,0 +1,151 @@
+// A tile's product by ordinary instructions. The block is a square of threads,
+// each with up to 8 by 8 sums.
+
+#include "TileProduct.h"
+
+#include "rp/Elements/UnitSum.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+constexpr int64_t threadsAcross = 16, usualDepth = 16;
+
+class RegisterTile : public TileProduct {
+public:
+  explicit RegisterTile(const Contraction &product)
+      : plan(product.plan), planes(product.planes()),
+        isPlain(!plan.unit && !plan.accumulator) {
+    // Long code for each product leaves no gain in many sums.
+    int64_t most =
+        threadsAcross * (isPlain && bitsOf(plan.sumType) <= 32 ? 8 : 4);
+    chooseSizes(product, {threadsAcross, threadsAcross},
+                {plan.unit ? most / 2 : most, most});
+    int64_t step = plan.unit ? plan.unit->terms : 1,
+            part = partLengthOf(product);
+    depth = step * llvm::divideCeilSigned(usualDepth, step);
+    if (part % depth != 0)
+      depth = step;
+    while (RegisterTile::sharedBytes() > mostSharedBytes)
+      (plan.unit ? sizes[sizes[0] < sizes[1]] : depth) /= 2;
+  }
+
+  int64_t sharedBytes() const override {
+    return 2 * depth * planes * stride() * bytesOf(plan.sumType);
+  }
+
+  void put(Thread &thread, Value shared, const Index &stage, int side,
+           const Index &line, const Index &term,
+           ArrayRef<Num> factors) const override {
+    Buffer room = roomOf(thread, shared);
+    for (int64_t plane = 0; plane < planes; ++plane)
+      room.store(placeOf(stage, side, term, plane) + line, factors[plane]);
+  }
+
+  Nums start(Emitter &b) const override {
+    return Nums(perThread(0),
+                zeroElement(b, plan.sumType).value.splat(perThread(1)));
+  }
+
+  Nums multiply(Thread &thread, Value shared, const Index &stage, int64_t terms,
+                ArrayRef<Num> sums) const override {
+    Emitter &b = thread.b;
+    Buffer room = roomOf(thread, shared);
+    std::array lines{linesOf(thread, 0), linesOf(thread, 1)};
+    auto read = [&](int side, Num term, int64_t plane) {
+      Nums parts;
+      for (const Index &run : lines[side])
+        parts.push_back(
+            room.load(b, placeOf(stage, side, Index::variable(term, depth - 1),
+                                 plane) +
+                             run)
+                .value);
+      return b.concatenate(parts);
+    };
+    auto addStep = [&](Num number, ArrayRef<Num> before) {
+      Nums after;
+      UnitSum core(plan);
+      Num first = number * core.unit.terms,
+          last = min(first + core.unit.terms, b.integer(terms));
+      for (int64_t row = 0; row < std::ssize(before); ++row)
+        after.push_back(core.step(before[row], first, last, [&](Num term) {
+          return std::array{read(0, term, 0).lane(row), read(1, term, 0)};
+        }));
+      return after;
+    };
+    auto addTerm = [&](Num term, ArrayRef<Num> before) {
+      Nums after(before);
+      for (int64_t plane = 0; plane < planes; ++plane) {
+        Num left = read(0, term, plane), right = read(1, term, plane);
+        for (int64_t row = 0; row < std::ssize(after); ++row)
+          after[row] =
+              addProduct(after[row], left.lane(row).splat(right.lanes()), right,
+                         plan.accumulator);
+      }
+      return after;
+    };
+    if (plan.unit)
+      return b.loop(b.integer(0),
+                    b.integer(llvm::divideCeilSigned(terms, plan.unit->terms)),
+                    sums, addStep);
+    if (!isPlain || terms < depth)
+      return b.loop(b.integer(0), b.integer(terms), sums, addTerm);
+    // In straight code, the next tile's loads can be under way meanwhile.
+    Nums now(sums);
+    for (int64_t term = 0; term < terms; ++term)
+      now = addTerm(b.integer(term), now);
+    return now;
+  }
+
+  void spill(Thread &thread, ArrayRef<Num> sums,
+             function_ref<void(const Index &, const Index &, Num)> store)
+      const override {
+    SmallVector<Index> rows = linesOf(thread, 0), columns = linesOf(thread, 1);
+    int64_t height = rows.front().laneCount(),
+            width = columns.front().laneCount();
+    for (int64_t row = 0; row < std::ssize(sums); ++row)
+      for (int64_t run = 0; run < std::ssize(columns); ++run)
+        store(rows[row / height].first() + row % height, columns[run],
+              sums[row].slice(run * width, width));
+  }
+
+private:
+  int64_t perThread(int side) const { return sizes[side] / threadsAcross; }
+  /// A term's factors of both sides lie in a row. The slack spreads the rows
+  /// over the banks.
+  int64_t stride() const { return sizes[0] + sizes[1] + threadLanes; }
+  Index placeOf(const Index &stage, int side, const Index &term,
+                int64_t plane) const {
+    return ((stage * planes + plane) * depth + term) * stride() +
+           side * sizes[0];
+  }
+  Buffer roomOf(Thread &thread, Value shared) const {
+    return thread.viewOf(shared, 0, plan.sumType,
+                         2 * planes * depth * stride());
+  }
+
+  /// The thread's lines, in runs that lie beside those of its neighbours.
+  SmallVector<Index> linesOf(Thread &thread, int side) const {
+    auto [down, across] = thread.number.divide(thread.b, threadsAcross);
+    int64_t lanes = std::min(perThread(side), threadLanes);
+    SmallVector<Index> runs;
+    for (int64_t first = 0; first < sizes[side]; first += lanes * threadsAcross)
+      runs.push_back((side == 0 ? down : across) * lanes + first +
+                     Index::lanes(lanes));
+    return runs;
+  }
+
+  PrecisionPlan plan;
+  int64_t planes;
+  bool isPlain;
+};
+
+} // namespace
+
+std::unique_ptr<TileProduct>
+TileProduct::inRegisters(const Contraction &product) {
+  return std::make_unique<RegisterTile>(product);
+}
+
+} // namespace rp

@@ -1,0 +1,58 @@
+// How a block multiplies the tiles of a contraction that lie in its shared
+// memory.
+
+#ifndef RP_LIB_CONVERSION_LRPTOGPU_TILEPRODUCT_H
+#define RP_LIB_CONVERSION_LRPTOGPU_TILEPRODUCT_H
+
+#include "GpuKernel.h"
+
+#include "rp/Evaluation/Contraction.h"
+
+namespace rp {
+
+/// Side 0 of a tile has `sizes[0]` lines of `depth` terms, and side 1 likewise.
+/// Each thread holds some of their sums. `stage` is 0 or 1: one stage is filled
+/// while the other is multiplied.
+class TileProduct {
+public:
+  /// With the GPU's tensor cores, if the sum asked for is theirs; else null.
+  static std::unique_ptr<TileProduct> onTensorCores(const Contraction &product,
+                                                    unsigned chip);
+  /// With ordinary instructions.
+  static std::unique_ptr<TileProduct> inRegisters(const Contraction &product);
+  virtual ~TileProduct() = default;
+
+  /// Of both stages.
+  virtual int64_t sharedBytes() const = 0;
+  /// Keeps an operand's factors. Those of terms past the end are zeros.
+  virtual void put(Thread &thread, Value shared, const Index &stage, int side,
+                   const Index &line, const Index &term,
+                   ArrayRef<Num> factors) const = 0;
+  /// Waits until all that the block has put is there.
+  virtual void publish(Thread &thread) const { thread.synchronize(); }
+
+  virtual Nums start(Emitter &b) const = 0;
+  /// The sums after the first `terms` of a stage.
+  virtual Nums multiply(Thread &thread, Value shared, const Index &stage,
+                        int64_t terms, ArrayRef<Num> sums) const = 0;
+  /// Calls `store` with the row and the columns of each of the thread's sums.
+  virtual void
+  spill(Thread &thread, ArrayRef<Num> sums,
+        function_ref<void(const Index &, const Index &, Num)> store) const = 0;
+
+  std::array<int64_t, 2> sizes{};
+  int64_t depth = 0;
+
+protected:
+  /// Sets `sizes` to powers of two between these, as large as leaves enough
+  /// blocks.
+  void chooseSizes(const Contraction &product, std::array<int64_t, 2> least,
+                   std::array<int64_t, 2> most);
+};
+
+/// After each so many terms a sum starts again, and is added to a total; or 0.
+int64_t partLengthOf(const Contraction &product);
+
+} // namespace rp
+
+#endif // RP_LIB_CONVERSION_LRPTOGPU_TILEPRODUCT_H
