@@ -87,8 +87,8 @@ def LRPToVectorPass : RP_TargetPass<"lrp-to-vector"> {
 def LRPToGPUPass : Pass<"lrp-to-gpu", "::mlir::ModuleOp"> {
   let summary = "Turn each `lrp` op into launches of GPU kernels";
   let description = [{
-    The kernels go into one `gpu.module`, for upstream's `--convert-gpu-to-nvvm`
-    with bare pointers. A function stays on the host with its loops and branches,
+    The kernels go into one `gpu.module`, for `--rp-gpu-to-nvvm`.
+    A function stays on the host with its loops and branches,
     and its buffers are taken to lie on the GPU, aligned to 16 bytes. What only the
     host can do gets copies, by `gpu.memcpy`: checks, collectives, and the kernels
     of `--lrp-to-vector` for twins that need SLEEF.
@@ -119,6 +119,14 @@ def VectorToLLVMPass : Pass<"rp-vector-to-llvm", "::mlir::ModuleOp"> {
     vector in one conversion. Each memref argument becomes a bare pointer.
   }];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
+}
+
+def GPUToNVVMPass : Pass<"rp-gpu-to-nvvm", "::mlir::ModuleOp"> {
+  let summary = "Turn the kernels in each `gpu.module` into the LLVM and NVVM dialects";
+  let description = [{
+    Applies upstream's patterns, as `--convert-gpu-to-nvvm` does with bare pointers.
+    But `math` ops become instructions, so that nothing needs CUDA's libdevice.
+  }];
 }
 
 #endif // RP_CONVERSION_PASSES_TD

@@ -59,8 +59,7 @@ void addLoweringToLLVM(mlir::OpPassManager &passes,
 /// compute capability, such as 90.
 void addLoweringToGPU(mlir::OpPassManager &passes,
                       const PipelineOptions &options, unsigned chip);
-/// From that `gpu.module`, on which the passes run, to the LLVM and NVVM
-/// dialects.
+/// From the kernels in that `gpu.module` to the LLVM and NVVM dialects.
 void addLoweringToNVVM(mlir::OpPassManager &passes);
 
 /// Adds `rp`, `lrp` and the upstream dialects that they are lowered through.

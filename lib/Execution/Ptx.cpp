@@ -57,17 +57,17 @@ FailureOr<std::string> extractPtx(ModuleOp module, unsigned chip,
   registerNVVMDialectTranslation(registry);
   module.getContext()->appendDialectRegistry(registry);
 
-  OwningOpRef<gpu::GPUModuleOp> kernels =
-      *module.getOps<gpu::GPUModuleOp>().begin();
-  kernels.get()->remove();
-  auto passes = PassManager::on<gpu::GPUModuleOp>(module.getContext());
+  gpu::GPUModuleOp kernels = *module.getOps<gpu::GPUModuleOp>().begin();
+  OwningOpRef<ModuleOp> holder = ModuleOp::create(module.getLoc());
+  kernels->moveBefore(holder->getBody(), holder->end());
+  PassManager passes(module.getContext());
   passes.enableVerifier(options.verifyEach);
   addLoweringToNVVM(passes);
-  if (failed(passes.run(*kernels)))
+  if (failed(passes.run(*holder)))
     return failure();
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> code = translateModuleToLLVMIR(
-      *kernels, context, "rp", /*disableVerification=*/true);
+      kernels, context, "rp", /*disableVerification=*/true);
   if (!code)
     return failure();
 

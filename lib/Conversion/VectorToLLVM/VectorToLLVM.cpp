@@ -1,5 +1,6 @@
 // --rp-vector-to-llvm: kernels in the LLVM dialect.
 
+#include "Patterns.h"
 #include "rp/Conversion/Passes.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -49,24 +50,13 @@ struct VectorToLLVMPass : impl::VectorToLLVMPassBase<VectorToLLVMPass> {
     LowerToLLVMOptions options(&getContext());
     options.useBarePtrCallConv = true;
     LLVMTypeConverter types(&getContext(), options);
-    SymbolTableCollection symbols;
-    RewritePatternSet patterns(&getContext());
-    arith::populateArithToLLVMConversionPatterns(types, patterns);
-    cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
-    populateFuncToLLVMConversionPatterns(types, patterns, &symbols);
-    populateMathToLLVMConversionPatterns(types, patterns);
-    populateFinalizeMemRefToLLVMConversionPatterns(types, patterns, &symbols);
-    populateOpenMPToLLVMConversionPatterns(types, patterns);
-    populateVectorToLLVMConversionPatterns(types, patterns);
-
     LLVMConversionTarget target(getContext());
     target.addLegalOp<ModuleOp>();
     configureOpenMPToLLVMConversionLegality(target, types);
-    ConversionConfig config;
-    config.allowPatternRollback = false;
-    config.foldingMode = DialectConversionFoldingMode::Never;
-    if (failed(applyPartialConversion(getOperation(), target,
-                                      std::move(patterns), config)))
+    RewritePatternSet patterns(&getContext());
+    populateOpenMPToLLVMConversionPatterns(types, patterns);
+    if (failed(
+            convertKernels(getOperation(), types, target, std::move(patterns))))
       return signalPassFailure();
 
     // Weights that are mapped from a file may lie at any address.
@@ -76,4 +66,21 @@ struct VectorToLLVMPass : impl::VectorToLLVMPassBase<VectorToLLVMPass> {
 };
 
 } // namespace
+
+LogicalResult convertKernels(Operation *module, const LLVMTypeConverter &types,
+                             const ConversionTarget &target,
+                             RewritePatternSet patterns) {
+  SymbolTableCollection symbols;
+  arith::populateArithToLLVMConversionPatterns(types, patterns);
+  cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
+  populateFuncToLLVMConversionPatterns(types, patterns, &symbols);
+  populateMathToLLVMConversionPatterns(types, patterns);
+  populateFinalizeMemRefToLLVMConversionPatterns(types, patterns, &symbols);
+  populateVectorToLLVMConversionPatterns(types, patterns);
+  ConversionConfig config;
+  config.allowPatternRollback = false;
+  config.foldingMode = DialectConversionFoldingMode::Never;
+  return applyPartialConversion(module, target, std::move(patterns), config);
+}
+
 } // namespace rp
