@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "rp/Arrays/Files.h"
 #include "rp/Dialect/RP/RPOps.h"
+#include "rp/Execution/Gpu.h"
 #include "rp/Study/Calibration.h"
 
 using namespace mlir;
@@ -17,6 +18,11 @@ namespace {
 
 constexpr unsigned sharedUses =
     OptionInfo::Import | OptionInfo::Compile | OptionInfo::Run;
+
+/// Any array that DLPack describes, wherever it lies; and bytes on a GPU.
+using Described = nb::ndarray<nb::ro, nb::c_contig>;
+using GpuOutput =
+    nb::ndarray<nb::array_api, uint8_t, nb::ndim<1>, nb::device::cuda>;
 
 /// Each rule's sites and its other keys, as text.
 std::vector<std::pair<std::string, Given>> rulesOf(const Recipe &recipe) {
@@ -97,6 +103,32 @@ public:
                                      {.isInterrupted = signals}));
     });
     signals.rethrow();
+  }
+
+  /// The results stay on the GPU. `stream` is a `CUstream`.
+  std::vector<GpuOutput> runOnGpu(const std::vector<Described> &arguments,
+                                  uintptr_t stream) {
+    if (!executable->getGpu())
+      throw Error("the program was not compiled for a GPU");
+    auto spans = llvm::map_to_vector(arguments, [](const Described &array) {
+      return Span(reinterpret_cast<uintptr_t>(array.data()), array.nbytes());
+    });
+    SmallVector<Array> arrays;
+    Signals signals;
+    withoutGil([&] {
+      arrays = valueOf(executable->allocateResultsOnDevice());
+      require(executable->runWatched(
+          view(type.getInputs(), spans), viewsOf(arrays),
+          {.isInterrupted = signals, .stream = std::bit_cast<void *>(stream)}));
+    });
+    signals.rethrow();
+    std::vector<GpuOutput> outputs;
+    for (const Array &array : arrays)
+      outputs.push_back(
+          GpuOutput(array.data, {static_cast<size_t>(array.bytes())},
+                    ownerOf(array), {}, nb::dtype<uint8_t>(),
+                    nb::device::cuda::value, executable->getGpu()->ordinal));
+    return outputs;
   }
 
   void thaw() {
@@ -202,6 +234,7 @@ NB_MODULE(_native, m) {
       .def_prop_ro("advice", &Program::advice)
       .def("run", &Program::run, "arguments"_a, "seed_offset"_a = nb::none())
       .def("run_at", &Program::runAt, "arguments"_a, "results"_a)
+      .def("run_on_gpu", &Program::runOnGpu, "arguments"_a, "stream"_a)
       .def("thaw", &Program::thaw)
       .def("list_sites", &Program::listSites)
       .def("observe", &Program::observe, "calibration"_a, "arguments"_a)

@@ -37,14 +37,16 @@ Signature signatureOf(TypeRange types) {
   return signature;
 }
 
+nb::capsule ownerOf(const Array &array) {
+  return {new Array(array),
+          [](void *owner) noexcept { delete static_cast<Array *>(owner); }};
+}
+
 std::vector<Output> outputsOf(ArrayRef<Array> arrays) {
   std::vector<Output> outputs;
   for (const Array &array : arrays)
-    outputs.push_back(
-        Output(array.data, {static_cast<size_t>(array.bytes())},
-               nb::capsule(new Array(array), [](void *owner) noexcept {
-                 delete static_cast<Array *>(owner);
-               })));
+    outputs.push_back(Output(array.data, {static_cast<size_t>(array.bytes())},
+                             ownerOf(array)));
   return outputs;
 }
 

@@ -48,6 +48,8 @@ T orThrow(llvm::Expected<T> result) {
 
 Settings settingsOf(const Given &given);
 Signature signatureOf(TypeRange types);
+/// Keeps the array's memory alive.
+nb::capsule ownerOf(const Array &array);
 /// The arrays' bytes, which keep them alive.
 std::vector<Output> outputsOf(ArrayRef<Array> arrays);
 SmallVector<Span> spansOf(ArrayRef<Input> arrays);

@@ -72,7 +72,8 @@ public:
   /// The GPU that it runs on, or null. Each array of a call may then lie there
   /// or on the host.
   Gpu *getGpu() const;
-  /// Room for the results where it runs.
+  /// Room where it runs, for any array or for the results.
+  llvm::Expected<Array> allocateOnDevice(RankedTensorType array) const;
   FailureOr<SmallVector<Array>> allocateResultsOnDevice() const;
 
   /// Calls the function. The arrays must have its types and must not overlap

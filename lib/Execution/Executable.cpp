@@ -237,12 +237,14 @@ FailureOr<SmallVector<Array>> Executable::allocateResults() const {
   return allocateAll(type, Array::allocate);
 }
 
+llvm::Expected<Array>
+Executable::allocateOnDevice(RankedTensorType array) const {
+  return onGpu ? onGpu->gpu->allocate(array) : Array::allocate(array);
+}
+
 FailureOr<SmallVector<Array>> Executable::allocateResultsOnDevice() const {
-  if (!onGpu)
-    return allocateResults();
-  return allocateAll(type, [&](RankedTensorType result) {
-    return onGpu->gpu->allocate(result);
-  });
+  return allocateAll(
+      type, [&](RankedTensorType result) { return allocateOnDevice(result); });
 }
 
 void Executable::thaw() {

@@ -88,11 +88,13 @@ FailureOr<bool> Runner::visit(int64_t number) {
     return LogicalResult(experiment.function.emitError("expected arrays of (")
                          << experiment.function.getArgumentTypes()
                          << "), but found (" << types << ")");
-  current.emplace(number, batches, experiment, *inputs, options, states);
+  current.emplace(number, batches, experiment, *inputs, options, states, bench);
   return true;
 }
 
 LogicalResult Runner::start() {
+  if (failed(bench.open(options.pipeline)))
+    return failure();
   count = batches.count();
   FailureOr<bool> exists = visit(0);
   if (failed(exists))

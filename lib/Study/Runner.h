@@ -76,6 +76,7 @@ private:
   int64_t sharers = 1, checked = 0;
   bool isTraining = false;
   Array arena;
+  Workbench bench{batches.context};
   /// By their shapes, the last used first.
   std::list<std::pair<int64_t, std::shared_ptr<Experiment>>> experiments;
   States states;

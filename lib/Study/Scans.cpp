@@ -15,11 +15,10 @@ namespace rp {
 namespace {
 
 /// A chunk's doubles stay in the first cache, and a thread takes a block.
-constexpr int64_t chunkSize = 1024, blockSize = 64 * chunkSize;
+constexpr int64_t blockSize = 64 * chunkSize;
 using Chunk = std::array<double, chunkSize>;
 
 /// Compilers leave a maximum of floats scalar, so the vectors are written out.
-constexpr int64_t laneCount = 4;
 using Lanes = double __attribute__((ext_vector_type(laneCount)));
 
 /// Calls `visit(x, y)` for each vector. The chunks end in zeros.
@@ -128,6 +127,18 @@ Distance carefulDistance(const Chunk &got, const Chunk &exact, int64_t count) {
   return found;
 }
 
+/// Nothing, if the chunk needs `carefulDistance`.
+std::optional<Distance> quickDistance(const Lanes &offs, const Lanes &sizes,
+                                      const Lanes &largest, bool mayUnderflow) {
+  constexpr double leastSafeSquare = 1e-250;
+  double off = sumOf(offs), size = sumOf(sizes);
+  if (!std::isfinite(off + size) ||
+      (mayUnderflow && std::min(off, size) < leastSafeSquare))
+    return std::nullopt;
+  return Distance{std::sqrt(off), std::sqrt(size),
+                  __builtin_reduce_max(largest)};
+}
+
 } // namespace
 
 void Distance::add(const Distance &other) {
@@ -142,7 +153,6 @@ double Distance::relativeTo(double norm) const {
 }
 
 Distance distanceOf(const ArrayView &got, const ArrayView &reference) {
-  constexpr double leastSafeSquare = 1e-250;
   bool mayUnderflow = got.partType().isF64();
   return sumOverChunks<Distance>(
       got, reference,
@@ -154,13 +164,29 @@ Distance distanceOf(const ArrayView &got, const ArrayView &reference) {
           sizes += theirs * theirs;
           largest = gap > largest ? gap : largest;
         });
-        double off = sumOf(offs), size = sumOf(sizes);
-        if (!std::isfinite(off + size) ||
-            (mayUnderflow && std::min(off, size) < leastSafeSquare))
-          return carefulDistance(x, y, count);
-        return Distance{std::sqrt(off), std::sqrt(size),
-                        __builtin_reduce_max(largest)};
+        std::optional<Distance> quick =
+            quickDistance(offs, sizes, largest, mayUnderflow);
+        return quick ? *quick : carefulDistance(x, y, count);
       });
+}
+
+std::optional<Distance> distanceFromLanes(ArrayRef<Array> figures,
+                                          Type element) {
+  Distance total, block;
+  for (int64_t chunk = 0, chunks = figures[0].size() / laneCount;
+       chunk < chunks; ++chunk) {
+    std::array<Lanes, 3> lanes;
+    for (auto [own, all] : llvm::zip_equal(lanes, figures))
+      std::memcpy(&own, all.data + chunk * sizeof(Lanes), sizeof(Lanes));
+    std::optional<Distance> quick =
+        quickDistance(lanes[0], lanes[1], lanes[2], element.isF64());
+    if (!quick)
+      return std::nullopt;
+    block.add(*quick);
+    if ((chunk + 1) * chunkSize % blockSize == 0 || chunk + 1 == chunks)
+      total.add(std::exchange(block, {}));
+  }
+  return total;
 }
 
 std::vector<char> agreementsOf(const ArrayView &got,

@@ -21,6 +21,14 @@ struct Distance {
 };
 Distance distanceOf(const ArrayView &got, const ArrayView &reference);
 
+/// A chunk's values are summed in so many interleaved lanes, each in order.
+constexpr int64_t chunkSize = 1024, laneCount = 4;
+/// `distanceOf`, from each lane's sums of the squared differences and of the
+/// squared reference, and its largest difference, in f64. Nothing, if those
+/// have left the range in which they can be trusted.
+std::optional<Distance> distanceFromLanes(ArrayRef<Array> figures,
+                                          Type element);
+
 /// For each row along the last dimension, whether its best column stays. A row
 /// that holds a NaN agrees with none.
 std::vector<char> agreementsOf(const ArrayView &got,

@@ -188,9 +188,10 @@ FailureOr<RunOutcome> Stages::run(const Trial::Alone &trial,
     for (Value result : stage.results) {
       Array &room = (number < first ? saved : tried)[result];
       if (!room.data &&
-          failed(report(
-              result.getContext(),
-              Array::allocate(tensorLike(result.getType())).moveInto(room))))
+          failed(
+              report(result.getContext(),
+                     executable->allocateOnDevice(tensorLike(result.getType()))
+                         .moveInto(room))))
         return failure();
       results.push_back(room);
       if (number >= first)

@@ -24,7 +24,7 @@ std::string Visit::digest(bool ofWeights) const {
 }
 
 SmallVector<ArrayView> Visit::inputsFrom(ArrayRef<Array> state) const {
-  SmallVector<ArrayView> inputs = given;
+  SmallVector<ArrayView> inputs = placed;
   for (auto [argument, array] : llvm::zip(options.carry, state))
     inputs[argument] = array;
   return inputs;
@@ -38,8 +38,10 @@ SmallVector<Array> Visit::stateOf(ArrayRef<Array> results) const {
 FailureOr<RunOutcome> Visit::runReference() {
   Trial trial(Trial::Unrounded(), Metric::None);
   FailureOr<SmallVector<Array>> results = allocateResults(experiment.function);
-  if (failed(results))
+  FailureOr<SmallVector<ArrayView>> inputs = bench.place(given);
+  if (failed(results) || failed(inputs))
     return failure();
+  placed = std::move(*inputs);
   SmallVector<Array> &state = states[""];
   FailureOr<RunOutcome> outcome =
       experiment.run(trial, {inputsFrom(state), *results, loopLimits,
@@ -68,7 +70,7 @@ FailureOr<RunOutcome> Visit::run(const Trial &trial, bool isKept,
   if (outputs.empty() || carries) {
     outputs.clear();
     FailureOr<SmallVector<Array>> results =
-        allocateResults(experiment.function);
+        bench.allocate(experiment.function.getResultTypes());
     if (failed(results))
       return failure();
     outputs = std::move(*results);
@@ -91,6 +93,10 @@ FailureOr<RunOutcome> Visit::run(const Trial &trial, bool isKept,
 
 FailureOr<std::vector<Score>> Visit::score(Metric metric,
                                            ArrayRef<Array> results) {
+  FailureOr<SmallVector<Array>> fetched = bench.fetch(results);
+  if (failed(fetched))
+    return failure();
+  results = *fetched;
   if (metric == Metric::Custom) {
     FailureOr<Score> own = batches.score(results, reference);
     if (failed(own))
@@ -112,18 +118,27 @@ FailureOr<std::vector<Score>> Visit::score(Metric metric,
   return experiment.scorer->score(metric, results, reference, *integers);
 }
 
-void Visit::compare(ArrayRef<Array> results, Tally &tally) const {
+LogicalResult Visit::compare(ArrayRef<Array> results, Tally &tally) {
   tally.outputs = steps;
   for (auto [output, mine, theirs] :
-       llvm::zip_equal(tally.outputs, results, reference))
-    if (isFloat(mine.partType()))
-      output.distance = distanceOf(mine, theirs);
-  if (std::optional<size_t> scores = findScores(results)) {
-    std::vector<char> agreements =
-        agreementsOf(results[*scores], reference[*scores]);
-    tally.rows = std::ssize(agreements);
-    tally.agreeingRows = llvm::count(agreements, 1);
+       llvm::zip_equal(tally.outputs, results, reference)) {
+    if (!isFloat(mine.partType()))
+      continue;
+    FailureOr<Distance> distance = bench.distanceOf(mine, theirs);
+    if (failed(distance))
+      return failure();
+    output.distance = *distance;
   }
+  if (std::optional<size_t> number = findScores(results)) {
+    const Array &scores = results[*number];
+    FailureOr<int64_t> agreeing =
+        bench.countAgreements(scores, reference[*number]);
+    if (failed(agreeing))
+      return failure();
+    tally.rows = scores.size() / scores.type.getShape().back();
+    tally.agreeingRows = *agreeing;
+  }
+  return success();
 }
 
 Visit::Outcome Visit::measure(const Trial &trial, bool isKept) {
@@ -141,8 +156,8 @@ Visit::Outcome Visit::measure(const Trial &trial, bool isKept) {
   tally.gaveUp = outcome->gaveUp;
   if (tally.gaveUp || std::holds_alternative<Trial::Ranges>(trial.rounding))
     return std::optional(tally);
-  if (!isReference)
-    compare(outputs, tally);
+  if (!isReference && failed(compare(outputs, tally)))
+    return failure();
   if (trial.metric == Metric::None)
     return std::optional(tally);
 

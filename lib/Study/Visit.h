@@ -4,6 +4,7 @@
 #define RP_LIB_STUDY_VISIT_H
 
 #include "Experiment.h"
+#include "Workbench.h"
 
 namespace rp {
 
@@ -17,9 +18,10 @@ public:
   using Outcome = FailureOr<std::optional<Tally>>;
 
   Visit(int64_t number, Batches &batches, Experiment &experiment,
-        ArrayRef<ArrayView> given, const StudyOptions &options, States &states)
+        ArrayRef<ArrayView> given, const StudyOptions &options, States &states,
+        Workbench &bench)
       : number(number), given(given), batches(batches), experiment(experiment),
-        options(options), states(states) {}
+        options(options), states(states), bench(bench) {}
   Visit(const Visit &) = delete;
   ~Visit() { experiment.forgetBatch(); }
 
@@ -36,7 +38,7 @@ private:
   FailureOr<RunOutcome> runReference();
   FailureOr<RunOutcome> run(const Trial &trial, bool isKept, Tally &tally);
   FailureOr<std::vector<Score>> score(Metric metric, ArrayRef<Array> results);
-  void compare(ArrayRef<Array> results, Tally &tally) const;
+  LogicalResult compare(ArrayRef<Array> results, Tally &tally);
   /// The inputs with the state in place of what is carried; and the state that
   /// these results leave.
   SmallVector<ArrayView> inputsFrom(ArrayRef<Array> state) const;
@@ -46,6 +48,9 @@ private:
   Experiment &experiment;
   const StudyOptions &options;
   States &states;
+  Workbench &bench;
+  /// `given`, where the programs run.
+  SmallVector<ArrayView> placed;
   SmallVector<Array> reference, referenceState, outputs;
   /// Each output's argument and change.
   std::vector<OutputTally> steps;

@@ -63,19 +63,28 @@ def bytes_of(array: NDArray[Any]) -> Bytes:
     return array.ravel().view(_BYTE)
 
 
-def to_bytes(values: Sequence[Any], types: Sequence[TensorType], advice: str) -> list[Bytes]:
+def check_count(values: Sequence[Any], types: Sequence[TensorType], advice: str) -> None:
     """`advice` ends the message of an error."""
     if len(values) != len(types):
         raise Error(f"expected {len(types)} arguments ({', '.join(map(str, types))}), but found {len(values)}{advice}")
-    buffers: list[Bytes] = []
-    for value, wanted in zip(values, types, strict=True):
-        # A Python number has no width of its own.
-        is_number = type(value) in (bool, int, float, complex) and np.result_type(value, wanted.dtype) == wanted.dtype
-        array = np.asarray(value, wanted.dtype) if is_number else to_numpy(value)
-        if (array.shape, array.dtype) != wanted:
-            raise Error(f"argument {len(buffers)}: expected {wanted}, but found {TensorType(array.shape, array.dtype)}")
-        buffers.append(bytes_of(array))
-    return buffers
+
+
+def check_argument(shape: tuple[int, ...], dtype: np.dtype[Any], number: int, wanted: TensorType) -> None:
+    if (shape, dtype) != wanted:
+        raise Error(f"argument {number}: expected {wanted}, but found {TensorType(shape, dtype)}")
+
+
+def argument_bytes(value: Any, number: int, wanted: TensorType) -> Bytes:
+    # A Python number has no width of its own.
+    is_number = type(value) in (bool, int, float, complex) and np.result_type(value, wanted.dtype) == wanted.dtype
+    array = np.asarray(value, wanted.dtype) if is_number else to_numpy(value)
+    check_argument(array.shape, array.dtype, number, wanted)
+    return bytes_of(array)
+
+
+def to_bytes(values: Sequence[Any], types: Sequence[TensorType], advice: str) -> list[Bytes]:
+    check_count(values, types, advice)
+    return list(map(argument_bytes, values, range(len(values)), types))
 
 
 def _to_torch(data: Bytes, tensor: TensorType) -> Any:

@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar, Unpack
 
 import numpy as np
 
-from . import _native, _saved
-from ._arrays import Bytes, from_bytes, to_bytes, types_of
+from . import _gpu, _native, _saved
+from ._arrays import Bytes, check_count, from_bytes, to_bytes, types_of
 from ._options import Options, as_flags
 
 Value = TypeVar("Value")
@@ -59,10 +59,22 @@ class Executable:
         self._program = _native.Program(text, name, as_flags(options, _native.PROGRAM_OPTIONS), constants)
         self.inputs, self.results = types_of(self._program.inputs), types_of(self._program.results)
         self._program.compile()
+        self._has_gpu = options.get("device") not in (None, "cpu")
 
     def run(self, arguments: Sequence[Any], like: Sequence[object] = ()) -> list[Any]:
         """The results, as arrays of the framework that `like`, or else the arguments, come from."""
+        if self._has_gpu and (on_gpu := list(filter(_gpu.is_on_gpu, arguments))):
+            return self._run_on_gpu(arguments, on_gpu[0])
         return self._run(to_bytes(arguments, self.inputs, self._program.advice), like or arguments)
+
+    def _run_on_gpu(self, arguments: Sequence[Any], like: object) -> list[Any]:
+        check_count(arguments, self.inputs, self._program.advice)
+        stream = _gpu.stream_of(like)
+        arrays = list(map(_gpu.flat_argument, arguments, range(len(arguments)), self.inputs))
+        if self._freezer:
+            self._freezer.use(self._program, arrays)
+        described = [x.__dlpack__(stream=stream) if _gpu.is_on_gpu(x) else x for x in arrays]
+        return _gpu.from_gpu(self._program.run_on_gpu(described, stream), self.results, like)
 
     def _run(self, buffers: Sequence[Bytes], like: Sequence[object], seed_offset: int | None = None) -> list[Any]:
         if self._freezer:
