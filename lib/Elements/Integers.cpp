@@ -17,13 +17,15 @@ Num safeDivisor(Num x, Num y, bool isSigned) {
   return select(traps, y.like(1), y);
 }
 
-Num isShort(Num amount) {
-  return unsignedLess(amount, amount.like(static_cast<int>(amount.width())));
+Num atMost(Num amount, unsigned most) {
+  return apply<arith::MinUIOp>(amount, amount.like(int64_t{most}));
 }
 
-Num limited(Num amount) {
-  return select(isShort(amount), amount,
-                amount.like(static_cast<int>(amount.width()) - 1));
+/// Two shifts that can clear every bit. Given a select on the amount instead,
+/// LLVM 22 would test only its low 32 bits on a GPU.
+std::pair<Num, Num> inTwoSteps(Num amount) {
+  Num whole = atMost(amount, amount.width()), half = whole >> 1;
+  return {half, whole - half};
 }
 
 } // namespace
@@ -70,12 +72,15 @@ Num highHalf(Num x, Num y, bool isSigned) {
 }
 
 Num shiftLeft(Num x, Num amount) {
-  return select(isShort(amount), x << limited(amount), x.like(0));
+  auto [first, second] = inTwoSteps(amount);
+  return (x << first) << second;
 }
 
 Num shiftRight(Num x, Num amount, bool repeatsSign) {
-  return repeatsSign ? apply<arith::ShRSIOp>(x, limited(amount))
-                     : select(isShort(amount), x >> limited(amount), x.like(0));
+  if (repeatsSign)
+    return apply<arith::ShRSIOp>(x, atMost(amount, x.width() - 1));
+  auto [first, second] = inTwoSteps(amount);
+  return (x >> first) >> second;
 }
 
 } // namespace rp

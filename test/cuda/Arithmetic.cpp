@@ -178,6 +178,9 @@ void addIntegers(Table &table) {
   table.add("rem", [](T a, T b) { return b ? Wide{a} % b : -1; });
   table.add("min", [](T a, T b) { return std::min(a, b); });
   table.add("max", [](T a, T b) { return std::max(a, b); });
+  table.add("min.relu",
+            [](T a, T b) { return std::max<T>(std::min(a, b), 0); });
+  table.add("max.relu", [](T a, T b) { return std::max<T>({a, b, 0}); });
   table.add("abs", [](T a) { return a > 0 ? Wide{a} : -Wide{a}; });
   table.add("shr",
             [](T a, uint32_t by) { return Wide{a} >> std::min(by, width); });

@@ -1,0 +1,8 @@
+// RUN: rp-opt %s --lrp-to-gpu --verify-diagnostics
+
+// expected-error @+1 {{a function for the GPU may hold rp's ops alone}}
+func.func @main(%x: memref<8xf32>) {
+  %y = memref.alloc() : memref<8xf32>
+  lrp.negate(%x, %y) : memref<8xf32>, memref<8xf32>
+  return
+}
