@@ -56,6 +56,8 @@ struct Instruction {
   /// A predicate, or -1; and the value that it must have.
   int guard = -1;
   bool wanted = true;
+  /// A wide load may say that it does not need its last bytes.
+  uint64_t usedBytes = ~0ULL;
   std::string text;
 };
 

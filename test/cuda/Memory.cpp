@@ -20,12 +20,13 @@ template <typename T, bool writes>
 void access(Warp &warp, const Instruction &instruction, Mask mask) {
   size_t count = instruction.operands.size() - 1, bytes = count * sizeof(T);
   Lanes addresses = warp(instruction, writes ? 0 : count);
+  size_t used = std::min<size_t>(bytes, std::bit_width(instruction.usedBytes));
   forEachLane(mask, [&](int lane) {
     uint64_t address = addresses[lane] + instruction.offset;
     if (address & (bytes - 1))
       throw Fault("misaligned address");
-    char *place = warp.reach(address, bytes, lane, writes);
-    for (size_t i = 0; i < count; ++i, place += sizeof(T)) {
+    char *place = warp.reach(address, used, lane, writes);
+    for (size_t i = 0; i < used / sizeof(T); ++i, place += sizeof(T)) {
       uint64_t &own = warp(instruction, i + writes)[lane];
       T value = valueOf<T>(own);
       if (writes)

@@ -3,6 +3,7 @@
 #include "Emulator.h"
 
 #include <sstream>
+#include <utility>
 
 namespace emulator {
 namespace {
@@ -124,6 +125,8 @@ private:
     for (; !words.empty() && words[0].ends_with(':');
          words.erase(words.begin()))
       labels[words[0].substr(0, words[0].size() - 1)] = std::ssize(module.code);
+    if (words.size() == 3 && words[1] == "\"used_bytes_mask")
+      usedBytes = numberOf(words[2]);
     if (words.empty() || words[0] == ".reg" || words[0] == ".pragma")
       return;
     if (words[0] == ".param" || words[0] == ".local") {
@@ -159,7 +162,8 @@ private:
   }
 
   void parseInstruction(Words words, const std::string &text) {
-    Instruction made{.text = text};
+    Instruction made{.usedBytes = std::exchange(usedBytes, ~0ULL),
+                     .text = text};
     if (words[0][0] == '@') {
       made.wanted = words[0][1] != '!';
       made.guard = operand(words[0].substr(made.wanted ? 1 : 2));
@@ -194,6 +198,7 @@ private:
   Module &module;
   Function &function;
   bool isKernel = false;
+  uint64_t usedBytes = ~0ULL;
   const std::map<std::string, Variable> *unplaced = nullptr;
   std::map<std::string, std::pair<uint64_t, size_t>> symbols;
   std::map<std::string, int> registers{{"%tid.x", ThreadRegister},

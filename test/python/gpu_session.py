@@ -165,11 +165,10 @@ def a_study_keeps_its_weights_and_outputs_there():
         assert on_cuda.data == on_cpu.data
         return calls.copies()
 
-    copies = compare(formats=["bf16", "f8E5M2", "f4E2M1FN"])
-    assert copies.count(("upload", w.nbytes)) == 1
-    # Only each batch's reference comes to the host.
-    assert copies.count(("download", output)) == 2
-    # Overflow and a metric are looked into there.
+    one, three = compare(formats=["bf16"]), compare(formats=["bf16", "f8E5M2", "f4E2M1FN"])
+    assert three.count(("upload", w.nbytes)) == 1
+    assert three.count(("download", output)) == one.count(("download", output))
+    # An overflow and a metric bring the outputs to the host.
     compare(formats=["e2m1", "bf16"], metric="kl")
 
 

@@ -132,7 +132,8 @@ def test_accumulators_and_recipes(flag):
 def test_convolutions(layout):
     def convolve(x, w):
         x, w = (
-            each.transpose([usual.index(c) for c in own]) for each, usual, own in zip((x, w), ("NHWC", "HWIO"), layout)
+            each.transpose([usual.index(c) for c in own])
+            for each, usual, own in zip((x, w), ("NHWC", "HWIO"), layout[:2], strict=True)
         )
         return [
             lax.conv_general_dilated(x, w, (2, 1), "SAME", None, (1, 2), layout, 2),

@@ -29,6 +29,9 @@ public:
     shared = thread.share(
         std::max(tile.sharedBytes(),
                  sumRows * sumStride * bytesOf(product.plan.sumType)));
+    // While one block waits for its loads, another multiplies. The totals then
+    // leave the registers.
+    thread.function->setAttr("nvvm.minctasm", b.getI32IntegerAttr(2));
     Coordinates place = delinearize(b, thread.block, gridOf(product, tile));
     inBatch = place[0];
     corner = {place[1] * tile.sizes[0], place[2] * tile.sizes[1]};
@@ -44,27 +47,21 @@ public:
     int64_t terms = product.depth.size(),
             tiles = llvm::divideCeilSigned(terms, tile.depth),
             part = partLengthOf(product);
-    Nums zeros = tile.start(b), state = zeros;
+    Nums zeros = tile.start(b), state;
     size_t count = zeros.size();
-    // The totals follow the sums. A unit's begin at +0, and adding -0 changes
-    // no bit.
-    for (Num zero : part ? zeros : Nums())
-      state.push_back(product.plan.unit ? zero
-                                        : zero.like(-0.0).splat(zero.lanes()));
+    // With parts, their totals follow the sums. Adding -0 changes no bit, but a
+    // unit's total begins at +0.
+    for (Num zero : zeros)
+      state.push_back(part && !product.plan.unit
+                          ? zero.like(-0.0).splat(zero.lanes())
+                          : zero);
+    if (part)
+      state.append(Nums(state));
     auto totalsOf = [&](ArrayRef<Num> now) {
       Nums totals;
       for (auto [sum, total] : llvm::zip(now, now.drop_front(count)))
         totals.push_back(total + sum);
       return totals;
-    };
-    auto beginPart = [&](Num number, ArrayRef<Num> now) {
-      return b.branch(
-          part ? (number % (part / tile.depth) == 0) & (number > 0)
-               : b.boolean(false),
-          [&] {
-            return llvm::to_vector<4>(llvm::concat<Num>(zeros, totalsOf(now)));
-          },
-          [&] { return Nums(now); });
     };
     auto multiply = [&](Num number, int64_t depth, Nums now) {
       llvm::copy(tile.multiply(thread, shared, stageOf(number), depth,
@@ -73,19 +70,27 @@ public:
       return now;
     };
 
+    auto addTile = [&](Num number, ArrayRef<Num> before) {
+      std::vector<Loaded> next = load(Index::variable(number, tiles - 2) + 1);
+      Nums after = multiply(number, tile.depth, Nums(before));
+      keep(next, stageOf(number + 1));
+      return after;
+    };
+
     keep(load(0), 0);
-    state = b.loop(b.integer(0), b.integer(tiles - 1), state,
-                   [&](Num number, ArrayRef<Num> before) {
-                     Nums now = beginPart(number, before);
-                     std::vector<Loaded> next =
-                         load(Index::variable(number, tiles - 2) + 1);
-                     now = multiply(number, tile.depth, now);
-                     keep(next, stageOf(number + 1));
-                     return now;
-                   });
+    int64_t perPart = part ? part / tile.depth : tiles;
     Num last = b.integer(tiles - 1);
-    state = multiply(last, terms - (tiles - 1) * tile.depth,
-                     beginPart(last, state));
+    state =
+        b.loop(b.integer(0), b.integer(llvm::divideCeilSigned(tiles, perPart)),
+               state, [&](Num number, ArrayRef<Num> before) {
+                 Nums now(before);
+                 if (part)
+                   now = llvm::to_vector<4>(
+                       llvm::concat<Num>(zeros, totalsOf(before)));
+                 Num first = number * perPart;
+                 return b.loop(first, min(first + perPart, last), now, addTile);
+               });
+    state = multiply(last, terms - (tiles - 1) * tile.depth, state);
     finish(part ? totalsOf(state) : state);
   }
 
