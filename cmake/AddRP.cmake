@@ -38,6 +38,12 @@ target_precompile_headers(RPPrecompiled PRIVATE
   <mlir/Pass/PassManager.h>
   <llvm/ADT/TypeSwitch.h>)
 
+# Lets a program start from those headers too. They were compiled as a library's, with -fPIC.
+function(rp_use_precompiled name)
+  target_compile_options(${name} PRIVATE -fPIC)
+  target_precompile_headers(${name} REUSE_FROM RPPrecompiled)
+endfunction()
+
 # rp_add_library(NAME SOURCE... [LINK LIBRARY...])
 function(rp_add_library name)
   cmake_parse_arguments(ARG "" "" LINK ${ARGN})
@@ -52,6 +58,7 @@ endfunction()
 function(rp_add_tool name)
   add_executable(${name} ${name}/${name}.cpp)
   target_link_libraries(${name} PRIVATE ${ARGN})
+  rp_use_precompiled(${name})
   install(TARGETS ${name} EXPORT RPTargets)
   if(SKBUILD)
     install(TARGETS ${name} DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)

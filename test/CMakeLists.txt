@@ -2,12 +2,13 @@ find_package(GTest REQUIRED)
 add_executable(rp-unit-tests
   unit/BFloat16Test.cpp unit/BuildersTest.cpp unit/FormatTest.cpp unit/RoundingTest.cpp unit/ThreadsTest.cpp)
 target_link_libraries(rp-unit-tests PRIVATE RPExecution RPImport GTest::gtest_main)
+rp_use_precompiled(rp-unit-tests)
 add_executable(rp-capi-tests unit/CAPITest.cpp)
 target_link_libraries(rp-capi-tests PRIVATE RPCAPI GTest::gtest_main)
 
 # The examples are built against the installed package by tests. This gives
 # clang-tidy their flags.
-add_library(RPExamples OBJECT ../examples/embed/embed.cpp ../examples/host/host.cpp)
+add_library(RPExamples OBJECT EXCLUDE_FROM_ALL ../examples/embed/embed.cpp ../examples/host/host.cpp)
 target_include_directories(RPExamples PRIVATE ../examples/host/include)
 target_link_libraries(RPExamples PRIVATE RPExecution)
 

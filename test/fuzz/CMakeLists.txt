@@ -1,10 +1,10 @@
-# Without the sanitizers these are only compiled, which gives clang-tidy their flags.
+# Without the sanitizers these targets only give clang-tidy their flags.
 foreach(name arrays formats hlo recipes)
   if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
     add_executable(rp-fuzz-${name} ${name}.cpp)
     target_link_options(rp-fuzz-${name} PRIVATE -fsanitize=fuzzer)
   else()
-    add_library(rp-fuzz-${name} OBJECT ${name}.cpp)
+    add_library(rp-fuzz-${name} OBJECT EXCLUDE_FROM_ALL ${name}.cpp)
   endif()
   target_link_libraries(rp-fuzz-${name} PRIVATE RPExecution RPImport)
 endforeach()

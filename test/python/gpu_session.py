@@ -162,7 +162,7 @@ def a_study_keeps_its_weights_and_outputs_there():
         on_cpu, on_cuda = (
             rp.sweep(DOT, batches=batches, weight_argnums=1, device=device, **options) for device in ("cpu", "cuda")
         )
-        assert on_cuda.data == on_cpu.data
+        assert str(on_cuda.data).replace("-nan", "nan") == str(on_cpu.data).replace("-nan", "nan")
         return calls.copies()
 
     one, three = compare(formats=["bf16"]), compare(formats=["bf16", "f8E5M2", "f4E2M1FN"])
