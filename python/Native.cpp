@@ -95,40 +95,43 @@ public:
 
   /// For memory that the caller keeps alive. The results must be aligned.
   void runAt(const std::vector<Span> &arguments,
-             const std::vector<Span> &results) {
+             const std::vector<Span> &results, uintptr_t stream) {
     Signals signals;
     withoutGil([&] {
-      require(executable->runWatched(view(type.getInputs(), arguments),
-                                     view(type.getResults(), results),
-                                     {.isInterrupted = signals}));
+      require(executable->runWatched(
+          view(type.getInputs(), arguments), view(type.getResults(), results),
+          {.isInterrupted = signals, .stream = std::bit_cast<void *>(stream)}));
     });
     signals.rethrow();
   }
 
-  /// The results stay on the GPU. `stream` is a `CUstream`.
-  std::vector<GpuOutput> runOnGpu(const std::vector<Described> &arguments,
-                                  uintptr_t stream) {
-    if (!executable->getGpu())
-      throw Error("the program was not compiled for a GPU");
-    auto spans = llvm::map_to_vector(arguments, [](const Described &array) {
-      return Span(reinterpret_cast<uintptr_t>(array.data()), array.nbytes());
-    });
+  /// Room on the GPU for each result.
+  std::vector<GpuOutput> allocateOnGpu() {
+    int ordinal = requireGpu().ordinal;
     SmallVector<Array> arrays;
-    Signals signals;
-    withoutGil([&] {
-      arrays = valueOf(executable->allocateResultsOnDevice());
-      require(executable->runWatched(
-          view(type.getInputs(), spans), viewsOf(arrays),
-          {.isInterrupted = signals, .stream = std::bit_cast<void *>(stream)}));
-    });
-    signals.rethrow();
+    withoutGil(
+        [&] { arrays = valueOf(executable->allocateResultsOnDevice()); });
     std::vector<GpuOutput> outputs;
     for (const Array &array : arrays)
-      outputs.push_back(
-          GpuOutput(array.data, {static_cast<size_t>(array.bytes())},
-                    ownerOf(array), {}, nb::dtype<uint8_t>(),
-                    nb::device::cuda::value, executable->getGpu()->ordinal));
+      outputs.push_back(GpuOutput(
+          array.data, {static_cast<size_t>(array.bytes())}, ownerOf(array), {},
+          nb::dtype<uint8_t>(), nb::device::cuda::value, ordinal));
     return outputs;
+  }
+
+  /// `stream` is a `CUstream`.
+  void runOnGpu(const std::vector<Described> &arguments,
+                const std::vector<Described> &results, uintptr_t stream) {
+    requireGpu();
+    auto placesOf = [](const std::vector<Described> &arrays) {
+      std::vector<Span> spans;
+      spans.reserve(arrays.size());
+      for (const Described &array : arrays)
+        spans.emplace_back(reinterpret_cast<uintptr_t>(array.data()),
+                           array.nbytes());
+      return spans;
+    };
+    runAt(placesOf(arguments), placesOf(results), stream);
   }
 
   void thaw() {
@@ -163,6 +166,12 @@ public:
   }
 
 private:
+  const Gpu &requireGpu() const {
+    if (!executable->getGpu())
+      throw Error("the program was not compiled for a GPU");
+    return *executable->getGpu();
+  }
+
   void putBack(ArrayRef<Input> constants) {
     auto function = module->lookupSymbol<func::FuncOp>(settings.entry);
     ArrayRef<BlockArgument> arguments =
@@ -233,8 +242,11 @@ NB_MODULE(_native, m) {
       .def("compile", &Program::compile)
       .def_prop_ro("advice", &Program::advice)
       .def("run", &Program::run, "arguments"_a, "seed_offset"_a = nb::none())
-      .def("run_at", &Program::runAt, "arguments"_a, "results"_a)
-      .def("run_on_gpu", &Program::runOnGpu, "arguments"_a, "stream"_a)
+      .def("run_at", &Program::runAt, "arguments"_a, "results"_a,
+           "stream"_a = 0)
+      .def("allocate_on_gpu", &Program::allocateOnGpu)
+      .def("run_on_gpu", &Program::runOnGpu, "arguments"_a, "results"_a,
+           "stream"_a)
       .def("thaw", &Program::thaw)
       .def("list_sites", &Program::listSites)
       .def("observe", &Program::observe, "calibration"_a, "arguments"_a)

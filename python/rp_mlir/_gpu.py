@@ -1,11 +1,12 @@
 """Passes arrays that lie on a GPU in and out by DLPack, whatever their framework."""
 
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from ._arrays import DTYPES_BY_NAME, TensorType, argument_bytes, check_argument, is_from
-from ._native import Error
+from ._native import Error, Program
 
 # DLPack's numbers for CUDA's memory and for its managed memory, and its name for the default stream.
 _ON_GPU = (2, 13)
@@ -16,7 +17,7 @@ def is_on_gpu(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _ON_GPU
 
 
-def stream_of(array: Any) -> int:
+def _stream_of(array: Any) -> int:
     """The one on which its framework now works."""
     if is_from("torch", "Tensor", array):
         stream = sys.modules["torch"].cuda.current_stream(array.device).cuda_stream
@@ -38,11 +39,25 @@ def flat_argument(value: Any, number: int, wanted: TensorType) -> Any:
     return value.ravel()
 
 
-def from_gpu(buffers: Sequence[object], types: Sequence[TensorType], like: Any) -> list[Any]:
-    """Arrays of the framework of `like`, which share `buffers`."""
+def run(program: Program, arguments: Sequence[Any], types: Sequence[TensorType], like: Any) -> list[Any]:
+    """The results of these flat arguments, as arrays of the framework of `like`."""
     own = getattr(like, "__array_namespace__", None)
     framework = own() if own else sys.modules[type(like).__module__.partition(".")[0]]
+    stream = _stream_of(like)
+
+    def describe(arrays: Sequence[Any]) -> list[object]:
+        """An array's framework makes the stream wait until it is ready."""
+        return [x.__dlpack__(stream=stream) if is_on_gpu(x) else x for x in arrays]
+
+    # PyTorch keeps a pool, which is far quicker than the driver. JAX's arrays must not be written.
+    if hasattr(like, "new_empty"):
+        results = [like.new_empty(math.prod(x.shape) * x.dtype.itemsize, dtype=framework.uint8) for x in types]
+        program.run_on_gpu(describe(arguments), describe(results), stream)
+    else:
+        buffers = program.allocate_on_gpu()
+        program.run_on_gpu(describe(arguments), buffers, stream)
+        results = list(map(framework.from_dlpack, buffers))
     return [
-        framework.from_dlpack(data).view(getattr(framework, tensor.dtype.name, tensor.dtype)).reshape(tensor.shape)
-        for data, tensor in zip(buffers, types, strict=True)
+        data.view(getattr(framework, tensor.dtype.name, tensor.dtype)).reshape(tensor.shape)
+        for data, tensor in zip(results, types, strict=True)
     ]

@@ -69,12 +69,10 @@ class Executable:
 
     def _run_on_gpu(self, arguments: Sequence[Any], like: object) -> list[Any]:
         check_count(arguments, self.inputs, self._program.advice)
-        stream = _gpu.stream_of(like)
         arrays = list(map(_gpu.flat_argument, arguments, range(len(arguments)), self.inputs))
         if self._freezer:
             self._freezer.use(self._program, arrays)
-        described = [x.__dlpack__(stream=stream) if _gpu.is_on_gpu(x) else x for x in arrays]
-        return _gpu.from_gpu(self._program.run_on_gpu(described, stream), self.results, like)
+        return _gpu.run(self._program, arrays, self.results, like)
 
     def _run(self, buffers: Sequence[Bytes], like: Sequence[object], seed_offset: int | None = None) -> list[Any]:
         if self._freezer:

@@ -26,14 +26,18 @@ void access(Warp &warp, const Instruction &instruction, Mask mask) {
     if (address & (bytes - 1))
       throw Fault("misaligned address");
     char *place = warp.reach(address, used, lane, writes);
-    for (size_t i = 0; i < used / sizeof(T); ++i, place += sizeof(T)) {
+    std::array<T, 4> values{};
+    if (!writes)
+      std::memcpy(values.data(), place, used);
+    for (size_t i = 0; i < count; ++i) {
       uint64_t &own = warp(instruction, i + writes)[lane];
-      T value = valueOf<T>(own);
       if (writes)
-        std::memcpy(place, &value, sizeof(T));
+        values.at(i) = valueOf<T>(own);
       else
-        std::memcpy(&value, place, sizeof(T)), own = bitsOf(value);
+        own = bitsOf(values.at(i));
     }
+    if (writes)
+      std::memcpy(place, values.data(), used);
   });
 }
 

@@ -13,6 +13,7 @@ import pytest
 
 import rp_mlir as rp
 
+SAME = "func.func @main(%x: tensor<6x50xf32>) -> tensor<6x50xf32> { return %x : tensor<6x50xf32> }"
 SCALED = """func.func @main(%x: tensor<6x50xf32>, %w: tensor<6x50xf32>) -> (tensor<6x50xf32>, tensor<0xi8>) {
   %0 = rp.multiply %x, %w : tensor<6x50xf32>
   %1 = rp.constant dense<> : tensor<0xi8>
@@ -87,10 +88,10 @@ class GpuArray:
 
 
 def on_gpu(x, device="cuda"):
-    same = rp.compile(
-        "func.func @main(%x: tensor<6x50xf32>) -> tensor<6x50xf32> { return %x : tensor<6x50xf32> }", device=device
-    )
-    return GpuArray(same._program.run_on_gpu([x], 0)[0], x.shape, x.dtype)
+    same = rp.compile(SAME, device=device)
+    buffers = same._program.allocate_on_gpu()
+    same._program.run_on_gpu([x], buffers, 0)
+    return GpuArray(buffers[0], x.shape, x.dtype)
 
 
 def arrays_stay_where_they_lie():
@@ -108,6 +109,19 @@ def arrays_stay_where_they_lie():
         np.testing.assert_array_equal(each.numpy(), X * W)
     with pytest.raises(rp.Error, match="argument 1: expected tensor<6x50xf32>, but found tensor<300xi32>"):
         program(x, w.reshape((300,)).view(np.int32))
+
+
+def a_framework_with_a_pool_gives_the_results():
+    class Pooled(GpuArray):
+        def new_empty(self, size, dtype):
+            assert (size, dtype) == (X.nbytes, np.uint8)
+            return pool.pop()
+
+    GpuArray.uint8 = np.uint8
+    program, pool = rp.compile(SAME, device="cuda"), [on_gpu(W)]
+    room, x = pool[0], Pooled(on_gpu(X).data, X.shape, X.dtype)
+    assert program(x).data is room.data
+    np.testing.assert_array_equal(room.numpy(), X)
 
 
 def frozen_weights_are_uploaded_once():

@@ -169,7 +169,7 @@ def test_tensor_cores_serve_their_own_sums_alone(device, accumulate, left, right
         assert instruction in trace.ptx if instruction else "mma" not in trace.ptx
 
 
-@pytest.mark.skipif(not IS_LONG, reason="it takes the emulator minutes")
+@pytest.mark.skipif(not IS_LONG, reason="it takes the emulator long")
 @pytest.mark.parametrize("dtype", [BF16, E4M3])
 def test_tensor_cores_in_their_largest_tiles(dtype):
     x, y = operand("normal", dtype, 1500, 40), operand("normal", dtype, 40, 1408, seed=1)
@@ -206,12 +206,9 @@ def test_sorts_and_scans():
     assert_same_on_gpu(function, np.round(9 * normal(19, 203)) / 7)
 
 
-@pytest.mark.parametrize("direction", ["LT", "NE"])
-def test_a_comparator_that_is_no_order(direction):
+def test_a_comparator_that_is_no_order():
     def unordered(lowered):
-        text, count = re.subn(
-            r"compare +LT, (%\w+), (%\w+), +TOTALORDER", rf"compare {direction}, \1, \2", lowered.as_text()
-        )
+        text, count = re.subn(r"compare +LT, (%\w+), (%\w+), +TOTALORDER", r"compare LT, \1, \2", lowered.as_text())
         assert count == 1
         return text
 

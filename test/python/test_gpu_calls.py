@@ -6,12 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
 
 from gpus import DEVICES, assert_same_on_gpu, driver, emulated_only
-from tools import BIN, normal, tool
+from tools import BIN, normal, save_inputs, tool
 
 CHECKED = """func.func @main() {
   %x = stablehlo.constant dense<[1.0, 2.0, 3.0]> : tensor<3xf32>
@@ -78,6 +79,18 @@ def test_the_host_steers_loops_and_branches():
     assert_same_on_gpu(function, normal(40), flags=["--round=bf16+stochastic"])
 
 
+def test_sites_and_layers_have_the_cpus_errors(tmp_path):
+    def layers(x, w):
+        return jnp.tanh((jnp.tanh(x) * 1.5 + 512 - 512) @ w) @ w.T
+
+    inputs = normal(16, 24), normal(24, 10)
+    text, given = jax.jit(layers).lower(*inputs).as_text(), save_inputs(tmp_path, inputs)
+    for name, *flags in [("rp-sweep", "--formats=bf16,mxfp4", "--sensitivity=bf16"), ("rp-explain", "--round=bf16")]:
+        wanted = tool(name, "-", *given, *flags, text=text).stdout
+        with driver():
+            assert tool(name, "-", *given, *flags, "--device=cuda", text=text).stdout == wanted
+
+
 def test_the_cache_keeps_ptx(tmp_path):
     for _ in range(2):
         assert_same_on_gpu(jnp.cumsum, normal(40), flags=[f"--cache={tmp_path}"])
@@ -89,6 +102,7 @@ def test_the_cache_keeps_ptx(tmp_path):
     "name",
     [
         "arrays_stay_where_they_lie",
+        "a_framework_with_a_pool_gives_the_results",
         "frozen_weights_are_uploaded_once",
         "programs_share_one_arena_and_leave_nothing",
         "ctrl_c_ends_a_loop",
