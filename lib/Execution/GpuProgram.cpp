@@ -106,9 +106,8 @@ llvm::Error GpuProgram::load(const std::string &ptx,
   ScopedContext scope(gpu->context);
   std::array<char, 4096> log{};
   std::array options{CudaDriver::errorLog, CudaDriver::errorLogSize};
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the API takes numbers so.
   std::array<void *, 2> values{log.data(),
-                               reinterpret_cast<void *>(log.size() - 1)};
+                               std::bit_cast<void *>(log.size() - 1)};
   int result = cuda.cuModuleLoadDataEx(&code, ptx.c_str(), 2, options.data(),
                                        values.data());
   for (StringRef name : names)

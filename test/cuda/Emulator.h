@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <map>
@@ -143,7 +144,7 @@ T valueOf(uint64_t bits) {
 template <typename T>
 uint64_t bitsOf(T value) {
   if constexpr (std::is_same_v<T, float>)
-    return value != value ? 0x7FFFFFFF : std::bit_cast<uint32_t>(value);
+    return std::isnan(value) ? 0x7FFFFFFF : std::bit_cast<uint32_t>(value);
   else if constexpr (std::is_same_v<T, double>)
     return std::bit_cast<uint64_t>(value);
   else

@@ -130,9 +130,9 @@ void release(uint64_t address) {
 size_t allocatedBytes() { return allocated; }
 
 char *reachGlobal(uint64_t address, size_t bytes) {
-  auto found = allocations.upper_bound(address);
-  if (found == allocations.begin() ||
-      (--found, address - found->first + bytes > found->second.size))
+  auto found = std::reverse_iterator(allocations.upper_bound(address));
+  if (found == allocations.rend() ||
+      address - found->first + bytes > found->second.size)
     throw Fault("an address outside the GPU's allocations");
   return found->second.bytes.get() + (address - found->first);
 }

@@ -79,7 +79,7 @@ public:
     isKernel = header.find(".entry") != header.npos;
     for (const std::string &statement : split(body, ";"))
       parseStatement(statement);
-    for (auto [branch, label] : branches)
+    for (const auto &[branch, label] : branches)
       module.code[branch].offset = labels.at(label);
   }
 

@@ -1,8 +1,8 @@
 // A dot or a convolution on a GPU. A block owns a tile of the result:
 //
-//   load the first terms of both operands, through their producers and
-//   roundings for each further tile of terms: load it, multiply the one before,
-//   and keep it pass the sums through shared memory to their consumers
+// 1. It loads the operands' first terms, through their producers and roundings.
+// 2. It loads each further tile of terms while it multiplies the one before.
+// 3. It passes the sums through shared memory to their consumers.
 
 #include "TileProduct.h"
 
