@@ -11,6 +11,9 @@
 
 namespace rp {
 
+/// In bytes, on every such CPU.
+constexpr int64_t cacheLine = 64;
+
 /// The CPU that code is generated for.
 struct Target {
   /// The CPU that LLVM knows by this name, or with no name the host's.
@@ -22,6 +25,8 @@ struct Target {
   bool runsOnHost() const;
   /// How many elements of this many bits one vector register holds.
   int64_t lanes(int64_t bits) const { return vectorBits / bits; }
+  /// The width of the panels that frozen weights are laid out in.
+  int64_t panelColumns() const { return 2 * lanes(32); }
 
   llvm::Triple triple;
   std::string cpu, features;

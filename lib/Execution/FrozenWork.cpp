@@ -24,7 +24,7 @@ FrozenWork::takeFrom(ModuleOp module, StringRef entry, PipelineOptions options,
   auto frozen = std::make_unique<FrozenWork>();
   OwningOpRef<ModuleOp> work = splitOffWeightWork(
       module, entry, frozen->weights,
-      options.optimize && options.device == "cpu" ? 2 * target.lanes(32) : 0);
+      options.optimize && options.device == "cpu" ? target.panelColumns() : 0);
   if (!work)
     return std::unique_ptr<FrozenWork>();
   options.frozen = false;

@@ -6,6 +6,7 @@
 #define RP_LIB_EXECUTION_TILES_H
 
 #include "rp/Conversion/HostCalls.h"
+#include "rp/Conversion/Target.h"
 #include "rp/Elements/Products.h"
 
 #include "llvm/Support/MemAlloc.h"
@@ -109,8 +110,6 @@ public:
   }
 
 private:
-  static constexpr int64_t cacheLine = 64;
-
   [[gnu::always_inline]] bool startLine() {
     if (region == last)
       return false;

@@ -3,12 +3,11 @@
 #ifndef RP_LIB_CONVERSION_KERNELS_BUFFER_H
 #define RP_LIB_CONVERSION_KERNELS_BUFFER_H
 
+#include "rp/Conversion/Target.h"
 #include "rp/Elements/Element.h"
 #include "rp/Evaluation/Index.h"
 
 namespace rp {
-
-constexpr int64_t cacheLine = 64;
 
 /// The flat memref of signless integers, f32 or f64 that holds such elements.
 MemRefType storageFor(Type element, int64_t count);

@@ -28,7 +28,7 @@ PackedPlan::PackedPlan(Kernel &kernel, Operation *op)
   chooseDirections();
   if (columnSide == 1)
     panels = dyn_cast_if_present<BlockArgument>(
-        findPanels(op, 2 * target.lanes(32)));
+        findPanels(op, target.panelColumns()));
   if (panels)
     alongDepth[columnSide] = false;
   // Columns that run along the depth must be transposed, which is less work
