@@ -1,6 +1,7 @@
 """Passes arrays that lie on a GPU in and out by DLPack, whatever their framework."""
 
 import math
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,15 @@ _DEFAULT_STREAM = 1
 
 
 def is_on_gpu(value: Any) -> bool:
+    """Whether DLPack can describe it there. Any other array is fetched to the host."""
+    if is_from("jax", "Array", value) and len(value.devices()) > 1:
+        return False
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _ON_GPU
+
+
+def _is_packed_by_jax(tensor: TensorType) -> bool:
+    """rp gives each element a byte of its own."""
+    return re.match(r"(u?int|float)[246](_|$)", tensor.dtype.name) is not None
 
 
 def _stream_of(array: Any) -> int:
@@ -28,7 +37,8 @@ def _stream_of(array: Any) -> int:
 
 def flat_argument(value: Any, number: int, wanted: TensorType) -> Any:
     """Its elements in a row, where they lie. Only those that are not row-major are copied."""
-    if not is_on_gpu(value):
+    is_jax = is_from("jax", "Array", value)
+    if not is_on_gpu(value) or (is_jax and _is_packed_by_jax(wanted)):
         return argument_bytes(value, number, wanted)
     name = str(value.dtype).removeprefix("torch.")
     if name not in DTYPES_BY_NAME:
@@ -36,7 +46,18 @@ def flat_argument(value: Any, number: int, wanted: TensorType) -> Any:
     check_argument(tuple(value.shape), DTYPES_BY_NAME[name], number, wanted)
     if is_from("torch", "Tensor", value):
         value = value.detach().resolve_conj().resolve_neg()
-    return value.ravel()
+    # JAX's are row-major, and its `ravel` would copy them.
+    return value if is_jax else value.ravel()
+
+
+def _typed(data: Any, tensor: TensorType, framework: Any) -> Any:
+    if not is_from("jax", "Array", data):
+        return data.view(getattr(framework, tensor.dtype.name, tensor.dtype)).reshape(tensor.shape)
+    jax = sys.modules["jax"]
+    # JAX would otherwise narrow a 64-bit type.
+    with jax.enable_x64():
+        source = jax.device_get(data) if _is_packed_by_jax(tensor) else data
+        return jax.device_put(source.view(tensor.dtype).reshape(tensor.shape), data.device)
 
 
 def run(program: Program, arguments: Sequence[Any], types: Sequence[TensorType], like: Any) -> list[Any]:
@@ -57,7 +78,4 @@ def run(program: Program, arguments: Sequence[Any], types: Sequence[TensorType],
         buffers = program.allocate_on_gpu()
         program.run_on_gpu(describe(arguments), buffers, stream)
         results = list(map(framework.from_dlpack, buffers))
-    return [
-        data.view(getattr(framework, tensor.dtype.name, tensor.dtype)).reshape(tensor.shape)
-        for data, tensor in zip(results, types, strict=True)
-    ]
+    return [_typed(data, tensor, framework) for data, tensor in zip(results, types, strict=True)]

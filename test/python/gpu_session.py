@@ -2,11 +2,13 @@
 
 import ctypes
 import gc
+import itertools
 import os
 import signal
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -88,9 +90,9 @@ class GpuArray:
 
 
 def on_gpu(x, device="cuda"):
-    same = rp.compile(SAME, device=device)
-    buffers = same._program.allocate_on_gpu()
-    same._program.run_on_gpu([x], buffers, 0)
+    program = rp.compile(SAME, device=device)._program
+    buffers = program.allocate_on_gpu()
+    program.run_on_gpu([x], buffers, 0)
     return GpuArray(buffers[0], x.shape, x.dtype)
 
 
@@ -122,6 +124,61 @@ def a_framework_with_a_pool_gives_the_results():
     room, x = pool[0], Pooled(on_gpu(X).data, X.shape, X.dtype)
     assert program(x).data is room.data
     np.testing.assert_array_equal(room.numpy(), X)
+
+
+def pose_as_on_gpu(kind, address_of):
+    """The driver copies from anywhere, so a framework's own arrays can serve. Gives the addresses that they lend."""
+    lent, lend = [], kind.__dlpack__
+
+    def describe(self, stream):
+        lent.append(address_of(self))
+        return lend(self)
+
+    kind.__dlpack__, kind.__dlpack_device__ = describe, lambda _: (2, 0)
+    return lent
+
+
+def same(shape, element):
+    type = f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
+    return rp.compile(SAME.replace("tensor<6x50xf32>", type), device="cuda")
+
+
+def pytorchs_tensors_pass():
+    import torch
+
+    lent = pose_as_on_gpu(torch.Tensor, torch.Tensor.data_ptr)
+    torch.cuda.current_stream = lambda _: SimpleNamespace(cuda_stream=0)
+    types = {"i1": torch.bool, "bf16": torch.bfloat16, "f8E4M3FN": torch.float8_e4m3fn, "complex<f64>": torch.cdouble}
+    for shape, element in itertools.product([(3, 5), (), (0, 2)], types):
+        x = torch.randint(3, shape).to(types[element])
+        got = same(shape, element)(x)
+        assert lent[-2:] == [x.data_ptr(), got.data_ptr()]
+        assert (got.dtype, got.shape, got.tolist()) == (x.dtype, shape, x.tolist())
+    for x in (torch.randn(5, 3, requires_grad=True).T, torch.randn(3, 5, dtype=torch.cfloat).conj().imag):
+        assert torch.equal(same((3, 5), "f32")(x), x)
+
+
+def jaxs_arrays_pass():
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 2)
+    kind = type(jax.numpy.zeros(1))
+    spread = jax.device_put(X, jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "rows"), jax.P("rows")))
+    np.testing.assert_array_equal(same(X.shape, "f32")(spread), X)
+
+    lent = pose_as_on_gpu(kind, kind.unsafe_buffer_pointer)
+    for shape, element in itertools.product([(3, 5), (), (0, 2)], ["i1", "bf16", "f64", "i64", "i4", "f4E2M1FN"]):
+        program = same(shape, element)
+        wanted = np.resize([1, -2, 0, 3], shape).astype(program.inputs[0].dtype)
+        # This JAX cannot take a GPU's memory.
+        room, run = [np.empty(wanted.nbytes, np.uint8)], program._program.run_on_gpu
+        program._program = SimpleNamespace(advice="", allocate_on_gpu=room.copy, run_on_gpu=run)
+        with jax.enable_x64():
+            x = jax.numpy.asarray(wanted)
+        lent.clear()
+        got = program(x)
+        assert lent == ([] if element in ("i4", "f4E2M1FN") else [x.unsafe_buffer_pointer()])
+        assert (type(got), got.dtype, got.shape, got.tolist()) == (kind, wanted.dtype, shape, wanted.tolist())
 
 
 def frozen_weights_are_uploaded_once():

@@ -103,6 +103,8 @@ def test_the_cache_keeps_ptx(tmp_path):
     [
         "arrays_stay_where_they_lie",
         "a_framework_with_a_pool_gives_the_results",
+        "pytorchs_tensors_pass",
+        "jaxs_arrays_pass",
         "frozen_weights_are_uploaded_once",
         "programs_share_one_arena_and_leave_nothing",
         "ctrl_c_ends_a_loop",
