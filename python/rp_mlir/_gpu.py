@@ -8,10 +8,15 @@ from typing import Any
 
 from ._arrays import DTYPES_BY_NAME, TensorType, argument_bytes, check_argument, is_from
 from ._native import Error, Program
+from ._options import Options
 
 # DLPack's numbers for CUDA's memory and for its managed memory, and its name for the default stream.
 _ON_GPU = (2, 13)
 _DEFAULT_STREAM = 1
+
+
+def is_chosen(options: Options) -> bool:
+    return options.get("device") not in (None, "cpu")
 
 
 def is_on_gpu(value: Any) -> bool:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
-from . import _native
+from . import _gpu, _native
 from ._arrays import Bytes, TensorType, bytes_of, from_bytes, to_numpy
 from ._options import Names, Numbers, Options, as_flags, without_weights
 from ._places import Places, weight_places
@@ -26,9 +25,11 @@ class Function:
 
 
 class Call:
-    """A call's arguments as `jax.jit` would take them."""
+    """A call's arguments as `jax.jit` would take them. Its leaves are NumPy's, but `has_gpu` keeps those on one."""
 
-    def __init__(self, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any], has_gpu: bool = False
+    ) -> None:
         import jax
 
         self.function = function
@@ -38,7 +39,8 @@ class Call:
         self.static = {place: dynamic.pop(place) for place in (*places, *function.names) if place in dynamic}
         self.places = sorted(dynamic, key=lambda place: (isinstance(place, str), place))
         self.given, self.tree = jax.tree.flatten([dynamic[place] for place in self.places])
-        self.leaves: list[NDArray[Any]] = []
+        self.leaves: list[Any] = []
+        self.is_on_gpu = False
         # Each leaf's shape, its dtype, and whether that is weak.
         self.types: list[tuple[tuple[int, ...], Any, bool]] = []
         canonical = jax.dtypes.canonicalize_dtype
@@ -52,7 +54,9 @@ class Call:
                 array = array.astype(canonical(array.dtype), copy=False)
                 self.types.append((array.shape, array.dtype, False))
             elif isinstance((aval := leaf.aval).dtype, np.dtype):
-                array = np.asarray(leaf, canonical(aval.dtype))
+                stays = has_gpu and _gpu.is_on_gpu(leaf)
+                array = (jax.numpy if stays else np).asarray(leaf, canonical(aval.dtype))
+                self.is_on_gpu |= stays
                 self.types.append((array.shape, array.dtype, aval.weak_type))
             else:
                 array = np.asarray(jax.random.key_data(leaf))
@@ -112,7 +116,10 @@ class _Compiled:
     def run(self, call: Call) -> Any:
         import jax
 
-        outputs = self.executable._run(list(map(bytes_of, call.leaves)), call.given)
+        if call.is_on_gpu:
+            outputs = self.executable.run(call.leaves)
+        else:
+            outputs = self.executable._run(list(map(bytes_of, call.leaves)), call.given)
         for number, dtype in self.keys.items():
             from . import _jax
 
@@ -130,7 +137,7 @@ class Jitted:
 
     def prepare(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Callable[[], Any]:
         """The call, ready to run."""
-        call = Call(self.function, arguments, keywords)
+        call = Call(self.function, arguments, keywords, _gpu.is_chosen(self.options))
         key = call.key()
         program = self._programs.get(key) or self._programs.setdefault(
             key, _Compiled(call, self.options, self._freezer)

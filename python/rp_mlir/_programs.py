@@ -59,7 +59,7 @@ class Executable:
         self._program = _native.Program(text, name, as_flags(options, _native.PROGRAM_OPTIONS), constants)
         self.inputs, self.results = types_of(self._program.inputs), types_of(self._program.results)
         self._program.compile()
-        self._has_gpu = options.get("device") not in (None, "cpu")
+        self._has_gpu = _gpu.is_chosen(options)
 
     def run(self, arguments: Sequence[Any], like: Sequence[object] = ()) -> list[Any]:
         """The results, as arrays of the framework that `like`, or else the arguments, come from."""

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import itertools
+import math
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 
 import rp_mlir as rp
+from rp_mlir._arrays import types_of
 
 SAME = "func.func @main(%x: tensor<6x50xf32>) -> tensor<6x50xf32> { return %x : tensor<6x50xf32> }"
 SCALED = """func.func @main(%x: tensor<6x50xf32>, %w: tensor<6x50xf32>) -> (tensor<6x50xf32>, tensor<0xi8>) {
@@ -158,27 +160,54 @@ def pytorchs_tensors_pass():
         assert torch.equal(same((3, 5), "f32")(x), x)
 
 
+def pose_jax_as_on_gpu():
+    """This JAX cannot take a GPU's memory, so results go to the host's."""
+    import jax
+
+    def allocate(program):
+        return [np.empty(math.prod(shape) * dtype.itemsize, np.uint8) for shape, dtype in types_of(program.results)]
+
+    rp._native.Program.allocate_on_gpu = allocate
+    kind = type(jax.numpy.zeros(1))
+    return pose_as_on_gpu(kind, kind.unsafe_buffer_pointer)
+
+
 def jaxs_arrays_pass():
     import jax
 
     jax.config.update("jax_num_cpu_devices", 2)
-    kind = type(jax.numpy.zeros(1))
     spread = jax.device_put(X, jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "rows"), jax.P("rows")))
     np.testing.assert_array_equal(same(X.shape, "f32")(spread), X)
 
-    lent = pose_as_on_gpu(kind, kind.unsafe_buffer_pointer)
+    lent = pose_jax_as_on_gpu()
     for shape, element in itertools.product([(3, 5), (), (0, 2)], ["i1", "bf16", "f64", "i64", "i4", "f4E2M1FN"]):
         program = same(shape, element)
-        wanted = np.resize([1, -2, 0, 3], shape).astype(program.inputs[0].dtype)
-        # This JAX cannot take a GPU's memory.
-        room, run = [np.empty(wanted.nbytes, np.uint8)], program._program.run_on_gpu
-        program._program = SimpleNamespace(advice="", allocate_on_gpu=room.copy, run_on_gpu=run)
         with jax.enable_x64():
-            x = jax.numpy.asarray(wanted)
+            x = jax.numpy.asarray(np.resize([1, -2, 0, 3], shape).astype(program.inputs[0].dtype))
         lent.clear()
         got = program(x)
         assert lent == ([] if element in ("i4", "f4E2M1FN") else [x.unsafe_buffer_pointer()])
-        assert (type(got), got.dtype, got.shape, got.tolist()) == (kind, wanted.dtype, shape, wanted.tolist())
+        assert (type(got), got.dtype, got.shape, got.tolist()) == (type(x), x.dtype, shape, x.tolist())
+
+
+def jit_reads_jaxs_arrays_where_they_lie():
+    import jax
+
+    def model(weights, x, key, scale):
+        return {"y": x @ weights["w"].T * scale + jax.random.uniform(key), "key": jax.random.fold_in(key, 1)}
+
+    lent, calls = pose_jax_as_on_gpu(), Calls()
+    w, key = jax.numpy.asarray(W), jax.random.key(0)
+    options = {"round": "bf16", "weight_argnums": 0, "frozen": True}
+    wanted = rp.jit(model, **options)({"w": w}, X, key, 2.0)
+    assert lent == []
+    on_cuda = rp.jit(model, device="cuda", **options)
+    for is_first in (True, False):
+        got = on_cuda({"w": w}, X, key, 2.0)
+        np.testing.assert_array_equal(got["y"], wanted["y"])
+        assert (got["key"] == wanted["key"], lent.pop(), lent) == (True, w.unsafe_buffer_pointer(), [])
+        # The weights only pose, so they are copied once.
+        assert calls.copies().count(("upload", W.nbytes)) == 1 + is_first
 
 
 def frozen_weights_are_uploaded_once():

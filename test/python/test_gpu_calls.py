@@ -105,6 +105,7 @@ def test_the_cache_keeps_ptx(tmp_path):
         "a_framework_with_a_pool_gives_the_results",
         "pytorchs_tensors_pass",
         "jaxs_arrays_pass",
+        "jit_reads_jaxs_arrays_where_they_lie",
         "frozen_weights_are_uploaded_once",
         "programs_share_one_arena_and_leave_nothing",
         "ctrl_c_ends_a_loop",
