@@ -1,6 +1,7 @@
 """A study's figures on programs that loop, draw random bits or give infinities."""
 
 import json
+import os
 import signal
 import subprocess
 import time
@@ -81,7 +82,8 @@ def test_a_sweep_gives_up_on_a_loop_that_stalls(function):
 def test_one_ctrl_c_ends_a_sweep_whose_reference_never_ends(tmp_path):
     (tmp_path / "p.mlir").write_text(jax.jit(count_up).lower(np.float32(0)).as_text())
     command = [BIN / "rp-sweep", tmp_path / "p.mlir", *save_inputs(tmp_path, [np.float32(-np.inf)]), "--json=-"]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    environment = os.environ | {"LD_PRELOAD": ""}
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment)
     while process.poll() is None and not catches_interrupts(process):
         time.sleep(0.02)
     process.send_signal(signal.SIGINT)
