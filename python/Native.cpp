@@ -95,14 +95,8 @@ public:
 
   /// For memory that the caller keeps alive. The results must be aligned.
   void runAt(const std::vector<Span> &arguments,
-             const std::vector<Span> &results, uintptr_t stream) {
-    Signals signals;
-    withoutGil([&] {
-      require(executable->runWatched(
-          view(type.getInputs(), arguments), view(type.getResults(), results),
-          {.isInterrupted = signals, .stream = std::bit_cast<void *>(stream)}));
-    });
-    signals.rethrow();
+             const std::vector<Span> &results) {
+    runOnStream(arguments, results, 0);
   }
 
   /// Room on the GPU for each result.
@@ -131,7 +125,7 @@ public:
                            array.nbytes());
       return spans;
     };
-    runAt(placesOf(arguments), placesOf(results), stream);
+    runOnStream(placesOf(arguments), placesOf(results), stream);
   }
 
   void thaw() {
@@ -166,6 +160,17 @@ public:
   }
 
 private:
+  void runOnStream(const std::vector<Span> &arguments,
+                   const std::vector<Span> &results, uintptr_t stream) {
+    Signals signals;
+    withoutGil([&] {
+      require(executable->runWatched(
+          view(type.getInputs(), arguments), view(type.getResults(), results),
+          {.isInterrupted = signals, .stream = std::bit_cast<void *>(stream)}));
+    });
+    signals.rethrow();
+  }
+
   const Gpu &requireGpu() const {
     if (!executable->getGpu())
       throw Error("the program was not compiled for a GPU");
@@ -242,8 +247,7 @@ NB_MODULE(_native, m) {
       .def("compile", &Program::compile)
       .def_prop_ro("advice", &Program::advice)
       .def("run", &Program::run, "arguments"_a, "seed_offset"_a = nb::none())
-      .def("run_at", &Program::runAt, "arguments"_a, "results"_a,
-           "stream"_a = 0)
+      .def("run_at", &Program::runAt, "arguments"_a, "results"_a)
       .def("allocate_on_gpu", &Program::allocateOnGpu)
       .def("run_on_gpu", &Program::runOnGpu, "arguments"_a, "results"_a,
            "stream"_a)
