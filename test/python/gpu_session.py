@@ -262,6 +262,7 @@ def a_study_keeps_its_weights_and_outputs_there():
         on_cpu, on_cuda = (
             rp.sweep(DOT, batches=batches, weight_argnums=1, device=device, **options) for device in ("cpu", "cuda")
         )
+        # A NaN's sign is left open.
         assert str(on_cuda.data).replace("-nan", "nan") == str(on_cpu.data).replace("-nan", "nan")
         return calls.copies()
 

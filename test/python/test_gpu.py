@@ -206,9 +206,12 @@ def test_sorts_and_scans():
     assert_same_on_gpu(function, np.round(9 * normal(19, 203)) / 7)
 
 
-def test_a_comparator_that_is_no_order():
+@pytest.mark.parametrize("direction", ["LT", "NE"])
+def test_a_comparator_that_is_no_order(direction):
     def unordered(lowered):
-        text, count = re.subn(r"compare +LT, (%\w+), (%\w+), +TOTALORDER", r"compare LT, \1, \2", lowered.as_text())
+        text, count = re.subn(
+            r"compare +LT, (%\w+), (%\w+), +TOTALORDER", rf"compare {direction}, \1, \2", lowered.as_text()
+        )
         assert count == 1
         return text
 
