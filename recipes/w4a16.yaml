@@ -1,7 +1,7 @@
 # Follows compressed-tensors' W4A16, which is torchao's IntxWeightOnlyConfig for int4 and PerGroup(128):
 # symmetric int4 weights, with a scale for each 128 inputs, rounded to nearest (no GPTQ or AWQ).
-# Activations, embeddings, norms, biases and a language model's head are left alone.
+# Activations, embeddings, norms, biases, a vocabulary head and a mixture's routers are left alone.
 version: 1
 rules:
   - {at: weights, round: int4+scale=128+top=7.5}
-  - {at: "in:lm_head", round: none, optional: true}
+  - {at: "head, routers, in:lm_head", round: none, optional: true}

@@ -1,8 +1,8 @@
-# Follows torchao's MXDynamicActivationMXWeightConfig for E2M1, with the scale of the OCP Microscaling Formats
-# specification (torchao's FLOOR). Add +ceil_scale for RCEIL.
-# Attention, embeddings, norms, biases and a language model's head are left alone.
+# Follows compressed-tensors' MXFP4: E2M1, with a power of two as the scale of each 32 values.
+# Without +round_scale, the scale is that of the OCP Microscaling Formats specification; +ceil_scale gives RCEIL.
+# Attention, embeddings, norms, biases, a vocabulary head and a mixture's routers are left alone.
 version: 1
 rules:
-  - {at: weights, round: mxfp4}
-  - {at: activations, round: mxfp4}
-  - {at: "in:lm_head", round: none, optional: true}
+  - {at: weights, round: mxfp4+round_scale}
+  - {at: activations, round: mxfp4+round_scale}
+  - {at: "head, routers, in:lm_head", round: none, optional: true}

@@ -1,8 +1,8 @@
 # Follows torchao's Int8DynamicActivationInt8WeightConfig, which is compressed-tensors' W8A8:
 # symmetric int8, with a scale for each output channel and for each token.
-# Attention, embeddings, norms, biases and a language model's head are left alone.
+# Attention, embeddings, norms, biases, a vocabulary head and a mixture's routers are left alone.
 version: 1
 rules:
   - {at: weights, round: int8+scale=row+top=127.5}
   - {at: activations, round: int8+scale=row+top=127.5}
-  - {at: "in:lm_head", round: none, optional: true}
+  - {at: "head, routers, in:lm_head", round: none, optional: true}

@@ -1,8 +1,8 @@
-# Follows torchao's MXDynamicActivationMXWeightConfig for E4M3, with the scale of the OCP Microscaling Formats
-# specification (torchao's FLOOR). Add +ceil_scale for RCEIL.
-# Attention, embeddings, norms, biases and a language model's head are left alone.
+# Follows compressed-tensors' MXFP8: E4M3, with a power of two as the scale of each 32 values.
+# Without +round_scale, the scale is that of the OCP Microscaling Formats specification; +ceil_scale gives RCEIL.
+# Attention, embeddings, norms, biases, a vocabulary head and a mixture's routers are left alone.
 version: 1
 rules:
-  - {at: weights, round: mxfp8_e4m3}
-  - {at: activations, round: mxfp8_e4m3}
-  - {at: "in:lm_head", round: none, optional: true}
+  - {at: weights, round: mxfp8_e4m3+round_scale}
+  - {at: activations, round: mxfp8_e4m3+round_scale}
+  - {at: "head, routers, in:lm_head", round: none, optional: true}

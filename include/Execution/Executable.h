@@ -91,8 +91,14 @@ public:
   void reseed(uint64_t offset = 0) { nextSeedOffset = offset; }
 
   /// A frozen program works on its weights again when one lies at another
-  /// address than before, or after this, which also frees what it kept.
+  /// address or on the host has other bytes than before, or after this, which
+  /// also frees what it kept.
   void thaw();
+  /// Spares each call a pass over the weights, for a caller that thaws the
+  /// program itself whenever they change.
+  void trustWeights() { watchedWeights.clear(); }
+  /// Frees the working memory until the next call.
+  void releaseArena() { arena = {}; }
 
 private:
   explicit Executable(Location loc);
@@ -106,6 +112,9 @@ private:
   std::unique_ptr<Watchdog> watchdog;
   std::unique_ptr<FrozenWork> frozen;
   std::unique_ptr<GpuProgram> onGpu;
+  /// The inputs on which something that is kept depends, and their last hash.
+  SmallVector<unsigned> watchedWeights;
+  uint64_t weightsHash = 0;
   bool isReplicated = false;
   /// Generated code reads the first.
   uint64_t seedOffset = 0, nextSeedOffset = 0;

@@ -82,6 +82,10 @@ struct ScaleOptions {
   /// This stands in for the least and greatest value under a zero point.
   std::optional<std::pair<double, double>> range = std::nullopt;
   bool isCeiled = false, hasZeroPoint = false, mayBeSubnormal = false;
+  /// The rules of compressed-tensors, for MX and for NVFP4.
+  bool isRounded = false, hasGlobalScale = false;
+  /// `across` for a group that takes a whole column.
+  static constexpr int whole = 1 << 30;
 
   bool isFixed() const { return amax || range; }
 };

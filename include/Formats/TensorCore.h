@@ -18,6 +18,9 @@ struct Unit {
   /// Unless it is 0, the sum restarts after so many products, and the parts are
   /// added in f32.
   int promote = 0;
+  /// A step aligns its terms to this exponent at least. No product of f32 comes
+  /// near the default.
+  int leastAlignment = -400;
 };
 
 /// A device with its options, such as `h100+fast`, which has a unit for some

@@ -20,8 +20,9 @@ constexpr llvm::StringLiteral precisionModelNames[] = {
 /// one of rp's own.
 void loadStubDialects(mlir::MLIRContext *context);
 
-/// Reads the main buffer of `source` as StableHLO or `rp` text, or both mixed.
-/// The model applies to StableHLO's ops; those of `rp` mean what they say.
+/// Reads the main buffer of `source` as StableHLO or `rp` text, or both mixed,
+/// or as `rp` bytecode. The model applies to StableHLO's ops, and to those that
+/// an earlier import made of them. Other `rp` ops mean what they say.
 mlir::OwningOpRef<mlir::ModuleOp> importStableHLO(llvm::SourceMgr &source,
                                                   mlir::MLIRContext *context,
                                                   PrecisionModel model);
@@ -42,6 +43,9 @@ mlir::OwningOpRef<mlir::ModuleOp> importProgram(llvm::StringRef text,
                                                 llvm::StringRef name,
                                                 mlir::MLIRContext *context,
                                                 PrecisionModel model);
+
+/// Whether this is MLIR's bytecode, and not that of StableHLO.
+bool isOwnBytecode(llvm::StringRef program);
 
 /// The text of the main buffer without a byte-order mark, or an error for what
 /// is not program text at all or is nested too deeply.

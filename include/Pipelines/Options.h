@@ -21,7 +21,9 @@ struct OptionInfo {
     Run = 8,
     Study = 16,
     /// What calls one compiled program many times.
-    Repeat = 32
+    Repeat = 32,
+    /// What takes statistics of batches, which may be padded.
+    Data = 64
   };
 
   static std::vector<OptionInfo> list(unsigned uses);

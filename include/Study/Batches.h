@@ -5,6 +5,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "rp/Arrays/Array.h"
+#include "rp/Pipelines/Options.h"
 
 namespace rp {
 
@@ -18,6 +19,18 @@ struct Score {
 struct NamedArray {
   std::string name;
   ArrayView array;
+};
+
+/// What the user has said of a batch's arrays, where they follow no convention.
+struct BatchNames {
+  static BatchNames from(const Settings &settings) {
+    return {settings.maskName, settings.paddingName, settings.labelName,
+            settings.isGiven("label-shift") ? std::optional(settings.labelShift)
+                                            : std::nullopt};
+  }
+
+  std::string mask = "", padding = "", labels = "";
+  std::optional<int> labelShift = std::nullopt;
 };
 
 /// Gives a study one batch at a time. Batches may differ in shape, and then
@@ -39,10 +52,12 @@ public:
   virtual OwningOpRef<ModuleOp> program() = 0;
   /// Its arguments, which last until the next `seek`.
   virtual FailureOr<SmallVector<ArrayView>> inputs(FunctionType type) = 0;
-  /// The integer arrays in the batch, which last as long.
+  /// The arrays in the batch that may be labels or masks, which last as long.
   virtual FailureOr<std::vector<NamedArray>> labels() {
     return std::vector<NamedArray>();
   }
+  /// Equal for equal batches under one metric of the user's.
+  virtual FailureOr<std::string> metricDigest() { return std::string(); }
   /// The user's own metric of this batch's `outputs`.
   virtual FailureOr<Score> score(ArrayRef<Array> outputs,
                                  ArrayRef<Array> reference) {

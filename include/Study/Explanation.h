@@ -51,7 +51,7 @@ struct NonFinite {
 };
 
 struct Finding {
-  /// "constant", "whole_numbers", "underflow" or "outlier".
+  /// "constant", "whole_numbers", "underflow", "cancellation" or "outlier".
   std::string kind;
   OpPlace place;
   std::string text;
@@ -75,6 +75,11 @@ struct Explanation {
 struct ProgramAndInputs {
   ModuleOp module;
   ArrayRef<ArrayView> inputs;
+  /// As `Batches::labels` gives them.
+  ArrayRef<NamedArray> labels = {};
+  /// Whether a reference is just the subject traced in f32, for the constants
+  /// that its framework rounded while it traced.
+  bool givesConstantsAlone = false;
 };
 
 /// Runs `subject` as `settings` round it, beside `reference` or else itself

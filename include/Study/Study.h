@@ -75,6 +75,7 @@ struct StudyOptions {
   std::vector<int> fractionBits = {}, promotions = {};
   /// It rounds every run, and the reference.
   Recipe base = {};
+  BatchNames names = {};
 
   std::string metricName() const;
 };
@@ -94,6 +95,8 @@ struct MetricResult {
   std::optional<std::pair<double, double>> interval;
   /// What the tolerance bounds; and that with the value a standard error worse.
   double distance = 0, cautiousDistance = 0;
+  /// The least and the greatest distance within the interval.
+  double leastDistance = 0, greatestDistance = HUGE_VAL;
   /// With state that is carried, the value at each batch.
   std::vector<double> curve;
 
@@ -102,6 +105,10 @@ struct MetricResult {
            reference <= interval->second;
   }
 };
+
+/// Where a result lies, with its whole interval, against the tolerance.
+enum class Standing { Within, Beyond, Inconclusive };
+StringRef nameOf(Standing standing);
 
 /// How one run's float outputs differ from the reference's, over all batches.
 struct Difference {
@@ -115,11 +122,16 @@ struct Difference {
 
   std::vector<OutputError> outputs = {};
   std::optional<MetricResult> metric = std::nullopt;
+  /// An explanation has no tolerance, and so none.
+  std::optional<Standing> standing = std::nullopt;
+  /// If that is inconclusive, about how many batches would settle it.
+  std::optional<int64_t> batchesNeeded = std::nullopt;
 
   /// Null if there are no `outputs`.
   const OutputError *worstOutput() const;
   /// The metric's distance from the reference's, or the worst output's error.
   double judged() const;
+  /// By that estimate alone, as a search judges.
   bool isWithin(double tolerance) const { return judged() <= tolerance; }
 };
 
@@ -256,6 +268,8 @@ struct StudyResults {
   std::vector<Format> recipeFormats() const;
   /// JSON that `StudyOptions::resume` looks for under the key `state`.
   std::string state;
+  /// Whether a format or a recipe rounds a weight to nearest.
+  bool roundsWeights = false;
   std::vector<AccumulatorResult> accumulators;
 };
 
@@ -268,6 +282,10 @@ std::string errorText(double error);
 /// Such as `perplexity 46.1 against 45.3`, or `an error of 3.1e-04`.
 std::string outcomeText(const Difference &difference,
                         const StudyOptions &options);
+
+/// Such as `beyond a relative error of 0.01`, or `inconclusive, since ...`.
+std::string standingText(const Difference &difference,
+                         const StudyResults &results);
 
 /// Studies the entry function of `module`, whose calls it inlines. Errors are
 /// diagnostics in the module's context.

@@ -10,9 +10,10 @@
 
 namespace rp {
 
-/// What an op's location says, in which PyTorch and JAX write `a/b/op`.
+/// What an op's origin says, in which PyTorch and JAX write `a/b/op`.
 struct Scope {
-  static Scope of(Location loc);
+  static Scope of(Operation *op);
+  static Scope of(Location origin);
 
   /// The modules and scopes around the op, without JAX's transformations.
   std::string name;
@@ -30,7 +31,8 @@ std::string pathOf(Value argument);
 /// Such as `result.1.w`; `result.N` for one that has no path of its own.
 std::string pathOfResult(func::FuncOp function, unsigned number);
 
-/// A glob, which must match whole words of a dotted name.
+/// A glob, which must match whole words of a dotted name. `[0-11]` is a range
+/// of numbers.
 class NamePattern {
 public:
   static llvm::Expected<NamePattern> parse(StringRef glob, bool ignoresCase);
@@ -40,8 +42,8 @@ public:
 
 private:
   /// A `GlobPattern` refers to its text.
-  std::shared_ptr<std::string> text;
-  llvm::GlobPattern glob;
+  std::shared_ptr<std::vector<std::string>> texts;
+  std::vector<llvm::GlobPattern> globs;
   bool ignoresCase = false;
 };
 

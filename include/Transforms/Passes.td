@@ -18,6 +18,14 @@ def InlinePass : RP_Pass<"rp-inline"> {
   }];
 }
 
+def DropOriginsPass : RP_Pass<"rp-drop-origins"> {
+  let summary = "Remove the attributes that name layers and choose sites";
+  let description = [{
+    Equal ops of different layers can then be merged. Afterwards, selections see
+    the program as if no front end had described it, so round before this pass.
+  }];
+}
+
 def RoundPass : RP_Pass<"rp-round"> {
   let summary = "Round the values at chosen sites to a format";
   let description = [{

@@ -4,8 +4,8 @@
 #define RP_TRANSFORMS_SAMPLERS_H
 
 // The functions of `jax.random` make floats from bits, by arithmetic that only
-// works unrounded. Once inlined, their ops are known by a mark on their
-// locations, so that the default sites can round the sample alone.
+// works unrounded. Once inlined, their ops are known by a mark, so that the
+// default sites can round the sample alone.
 
 #include "rp/Dialect/RP/RPOps.h"
 
@@ -17,9 +17,6 @@ bool isSamplerName(StringRef name);
 
 /// Whether a function has such a name and takes a random key.
 bool isSampler(StringRef name, TypeRange arguments);
-
-/// The location of an op at `loc` that belongs to a sampler.
-Location withinSampler(Location loc);
 
 bool isInSampler(Operation *op);
 

@@ -31,6 +31,9 @@ struct Site {
   std::optional<double> maskFloor = std::nullopt;
   /// Whether it is a mask's constant, which `all` leaves out.
   bool isMask = false;
+  /// For keys or values that are rounded as a cache stores them: the dimensions
+  /// of the tokens and of a head's channels.
+  std::optional<std::array<int64_t, 2>> cacheDims = std::nullopt;
 
   /// Whether a rounding here is that of the op that makes the value, and sees
   /// its exact result. Any other is of the value as it was stored.
@@ -38,7 +41,8 @@ struct Site {
   /// Builds the rounding of `x`, which stands for the site's value.
   Value round(TensorBuilder &b, Value x, const Format &format) const;
 
-  Location getLoc() const { return op ? op->getLoc() : value.getLoc(); }
+  /// Its origin, as the framework gave it.
+  Location getLoc() const { return op ? originLocOf(op) : originLocOf(value); }
   /// Such as "argument 0", "add" or "dot_general operand 1".
   std::string describe() const;
 };
@@ -57,11 +61,17 @@ Value originOf(Value value);
 /// weight that it takes; or empty.
 std::string layerOf(Operation *op);
 
+/// The contractions that are a vocabulary head or a mixture's router,
+/// each with `mark::head` or `mark::router`. Calls must have been inlined.
+SmallVector<std::pair<Operation *, StringRef>>
+findHeadsAndRouters(ModuleOp module);
+
 /// A unit attribute of an `rp.select` that turns a rounding on and off. The
 /// rounding's groups are those that the select's one use asks for.
 constexpr StringLiteral switchAttrName = "rp.switch";
 
 /// Makes the program use `round(builder, site number, value)` at each site.
+/// Keys and values of a cache come to it with their tokens and channels last.
 void roundAt(ArrayRef<Site> sites,
              function_ref<Value(TensorBuilder &, size_t, Value)> round);
 

@@ -30,6 +30,10 @@ std::optional<int64_t> numberIn(const char *variable) {
 std::optional<Launch> findLaunch() {
   if (std::optional<int64_t> size = numberIn("OMPI_COMM_WORLD_SIZE"))
     return Launch{"mpirun", "OMPI_COMM_WORLD_SIZE", true, *size};
+  if (std::optional<int64_t> size = numberIn("WORLD_SIZE");
+      size > 1 && numberIn("RANK"))
+    return Launch{"torchrun or another launcher of PyTorch's", "WORLD_SIZE",
+                  false, *size};
   std::optional<int64_t> pmixRank = numberIn("PMIX_RANK");
   // A batch script has SLURM_NTASKS too, though it is one process and no step.
   // Slurm's own steps, such as an interactive shell, have the top numbers.

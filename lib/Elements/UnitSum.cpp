@@ -47,7 +47,8 @@ Num UnitSum::step(Num sum, Num begin, Num end, Reader read) const {
         auto [left, right] = read(term);
         return {max(state[0], exponentOf(left, 0) + exponentOf(right, 1))};
       })[0];
-  Num lastPlace = max(largest - unit.fraction, largest.like(-beyondAll));
+  Num lastPlace =
+      max(largest, largest.like(unit.leastAlignment)) - unit.fraction;
   Num scale = powerOfTwo(0 - lastPlace);
   Num total =
       b.loop(begin, end, truncated(toFloat(sum, 64) * scale).splat(sum.lanes()),

@@ -5,6 +5,7 @@
 #include "CodeGen.h"
 #include "rp/Conversion/Passes.h"
 #include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Dialect/RP/Marks.h"
 #include "rp/Execution/Executable.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Regex.h"
@@ -70,6 +71,7 @@ FailureOr<CompiledObject> compileToObject(ModuleOp module, StringRef entry,
   llvm::Expected<Target> target = Target::get(options.cpu);
   if (failed(report(context, target.takeError())))
     return failure();
+  dropRequirements(module);
   FailureOr<Kernels> kernels = lowerToKernels(module, entry, options);
   if (failed(kernels))
     return failure();

@@ -78,7 +78,7 @@ llvm::Expected<Array> readNpy(StringRef path, RankedTensorType wanted) {
 
 SmallVector<Parameter> parametersOf(Region &body) {
   return llvm::map_to_vector(body.getArguments(), [](Value argument) {
-    auto name = argument.getLoc()->findInstanceOf<NameLoc>();
+    auto name = originLocOf(argument)->findInstanceOf<NameLoc>();
     return Parameter{cast<RankedTensorType>(argument.getType()),
                      name ? name.getName().str() : ""};
   });

@@ -61,6 +61,11 @@ void CheckScope::check(int64_t number, char *gotData, char *wantedData) {
   for (int64_t part = 0; part < got.size() * got.partsPerElement(); ++part) {
     if (agree(kind, got, wanted, part))
       continue;
+    currentScope->passed = false;
+    if (target.consume_front(requirementPrefix)) {
+      emitError(UnknownLoc::get(type.getContext()), target);
+      return;
+    }
     int64_t position = part / got.partsPerElement();
     Dims index = stridesOf(type.getShape());
     for (auto [entry, size] : llvm::zip(index, type.getShape()))
@@ -69,7 +74,6 @@ void CheckScope::check(int64_t number, char *gotData, char *wantedData) {
         << target << " at index [" << index << "]: got "
         << got.elementText(position) << ", expected "
         << wanted.elementText(position);
-    currentScope->passed = false;
     return;
   }
 }

@@ -14,7 +14,7 @@
 #include "rp/Dialect/LRP/LRPOps.h"
 #include "rp/Distributed/Collectives.h"
 #include "rp/Support/FloatEnvironment.h"
-#include "rp/Transforms/Marks.h"
+#include "rp/Transforms/Weights.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
@@ -163,6 +163,10 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
   auto function = module.lookupSymbol<func::FuncOp>(entryName);
   std::unique_ptr<Executable> executable(new Executable(function.getLoc()));
   executable->frozen = std::move(*frozen);
+  if (gpu)
+    llvm::append_range(executable->watchedWeights, frozenInputs.set_bits());
+  else if (executable->frozen)
+    executable->watchedWeights = executable->frozen->weights;
   executable->type = kernels->type.clone(
       kernels->type.getInputs().drop_back(
           executable->frozen ? executable->frozen->countResults() : 0),
@@ -270,6 +274,16 @@ FailureOr<RunOutcome> Executable::runWatched(ArrayRef<ArrayView> inputs,
       return LogicalResult(emitError(loc, "expected arrays of (")
                            << wanted << "), but found (" << found << ")");
   }
+  if (!watchedWeights.empty()) {
+    SmallVector<ArrayView> onHost;
+    for (unsigned number : watchedWeights)
+      if (!onGpu || !onGpu->gpu->holds(inputs[number]))
+        onHost.push_back(inputs[number]);
+    if (uint64_t hash = hashOfArrays(onHost);
+        std::exchange(weightsHash, hash) != hash)
+      thaw();
+  }
+
   SmallVector<ArrayView> all(inputs);
   if (frozen) {
     FailureOr<RunOutcome> outcome = frozen->update(

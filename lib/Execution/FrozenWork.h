@@ -26,12 +26,17 @@ public:
   /// Those of the loops that made them.
   LoopCounts iterations{};
 
+  /// The numbers of the weights among the inputs.
+  SmallVector<unsigned> weights;
+
 private:
   std::unique_ptr<Executable> work;
-  /// The numbers of the weights among the inputs, and where they last lay.
-  SmallVector<unsigned> weights;
+  /// Where the weights last lay.
   SmallVector<char *> addresses;
 };
+
+/// Of all their bytes, on all threads.
+uint64_t hashOfArrays(ArrayRef<ArrayView> arrays);
 
 } // namespace rp
 

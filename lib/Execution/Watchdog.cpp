@@ -6,7 +6,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "rp/Conversion/HostCalls.h"
-#include "rp/Transforms/Marks.h"
+#include "rp/Dialect/RP/Marks.h"
 
 using namespace mlir;
 
@@ -46,7 +46,7 @@ void watchLoop(scf::WhileOp loop) {
 
 void Watchdog::instrument(ModuleOp module) {
   module.walk([](scf::WhileOp loop) {
-    if (!hasMark(loop.getLoc(), mark::bounded))
+    if (!hasMark(loop, mark::bounded))
       watchLoop(loop);
   });
 

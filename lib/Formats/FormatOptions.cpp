@@ -20,7 +20,7 @@ constexpr StringLiteral modeNames[] = {
     "down",         "odd",          "stochastic"};
 
 constexpr int minBias = -63, maxBias = 1023;
-constexpr int maxGroup = 1 << 30;
+constexpr int maxGroup = ScaleOptions::whole;
 
 /// Why an option is refused; empty if it is not.
 using Objection = std::string;
@@ -76,11 +76,16 @@ Objection setGroups(Format &format, StringRef text) {
   }
   format.scaling = Scaling::Group;
   int &along = format.scale.along, &across = format.scale.across;
+  if (text == "column") {
+    across = ScaleOptions::whole;
+    return "";
+  }
   auto [first, second] = text.split('x');
   if (first.trim().getAsInteger(10, along) ||
       (text.contains('x') && second.trim().getAsInteger(10, across)) ||
       along < 1 || across < 1 || along > maxGroup / across)
-    return "needs tensor, row, N or NxM, for groups of 1 to 2^30 values";
+    return "needs tensor, row, column, N or NxM, for groups of 1 to 2^30 "
+           "values";
   return "";
 }
 
@@ -97,9 +102,14 @@ Objection setRange(ScaleOptions &scale, StringRef text) {
 Objection setScaleOption(Format &format, StringRef key, StringRef value) {
   ScaleOptions &scale = format.scale;
   bool isNVFP4 = format.scaling == Scaling::NVFP4;
-  if (key == "subnormal_scales") {
-    scale.mayBeSubnormal = true;
+  if (key == "subnormal_scales" || key == "global_scale") {
+    (key == "global_scale" ? scale.hasGlobalScale : scale.mayBeSubnormal) =
+        true;
     return isNVFP4 ? "" : "applies to nvfp4 alone";
+  }
+  if (key == "round_scale") {
+    scale.isRounded = true;
+    return format.scaling == Scaling::MX ? "" : "applies to MX floats alone";
   }
   if (hasOwnScale(format) && key != (isNVFP4 ? "amax=" : "ceil_scale"))
     return "does not apply: the format has a scale of its own";
@@ -152,13 +162,15 @@ Objection setOption(Format &format, StringRef option, StringSet<> &seen) {
   }
   if (is_contained<StringRef>({"subnormals", "flush", "bias="}, key))
     return setFloatOption(format, key, value.trim());
-  if (is_contained<StringRef>({"scale=", "amax=", "top=", "range=",
-                               "ceil_scale", "zero_point", "subnormal_scales"},
-                              key))
+  if (is_contained<StringRef>(
+          {"scale=", "amax=", "top=", "range=", "ceil_scale", "round_scale",
+           "zero_point", "subnormal_scales", "global_scale"},
+          key))
     return setScaleOption(format, key, value.trim());
   return "is unknown; the options are " + join(ArrayRef(modeNames), ", ") +
          ", subnormals, flush, saturate, bias=N, scale=GROUP, amax=X, top=X, "
-         "ceil_scale, zero_point, range=X:Y and subnormal_scales";
+         "ceil_scale, round_scale, zero_point, range=X:Y, subnormal_scales and "
+         "global_scale";
 }
 
 /// What is wrong with the options taken together.
@@ -169,6 +181,8 @@ StringRef checkScale(const Format &format) {
                ? "needs a scale for top, ceil_scale or zero_point, such as "
                  "scale=row"
                : "";
+  if (scale.isCeiled && scale.isRounded)
+    return "cannot have both ceil_scale and round_scale";
   if (scale.hasZeroPoint && scale.top)
     return "cannot have both top and zero_point";
   if (scale.range && (scale.amax || !scale.hasZeroPoint))
@@ -208,7 +222,9 @@ std::string spellOptions(const Format &format) {
   add(format.rebiased, "bias=" + Twine(format.layout.bias));
   add(format.scaling == Scaling::Tensor, "scale=tensor");
   add(format.scaling == Scaling::Row, "scale=row");
-  add(format.scaling == Scaling::Group,
+  bool isColumn = scale.across == ScaleOptions::whole;
+  add(isColumn, "scale=column");
+  add(format.scaling == Scaling::Group && !isColumn,
       "scale=" + Twine(scale.along) +
           (scale.across > 1 ? "x" + std::to_string(scale.across) : ""));
   for (auto [key, number] :
@@ -216,11 +232,13 @@ std::string spellOptions(const Format &format) {
     if (number)
       text += key + spellNumber(*number);
   add(scale.isCeiled, "ceil_scale");
+  add(scale.isRounded, "round_scale");
   add(scale.hasZeroPoint, "zero_point");
   if (scale.range)
     text += "+range=" + spellNumber(scale.range->first) + ":" +
             spellNumber(scale.range->second);
   add(scale.mayBeSubnormal, "subnormal_scales");
+  add(scale.hasGlobalScale, "global_scale");
   return text;
 }
 

@@ -42,6 +42,11 @@ constexpr Row rows[] = {
      {32, 25}},
 };
 
+/// The least exponent that a device aligns to. Only products of bf16 or tf32
+/// are ever that small.
+constexpr std::pair<StringLiteral, int> leastAlignments[] = {
+    {"a100", -132}, {"l40", -132}, {"h100", -133}, {"b200", -133}};
+
 struct Number {
   StringLiteral name;
   std::optional<int> TensorCore::*field;
@@ -175,8 +180,13 @@ std::optional<Unit> TensorCore::unitFor(const Format &lhs,
   if (device == anyUnit)
     return withOptions(*this, {});
   for (const Row &row : rowsOf(device))
-    if (takes(row, lhs) && takes(row, rhs))
-      return withOptions(*this, row.unit);
+    if (takes(row, lhs) && takes(row, rhs)) {
+      Unit unit = withOptions(*this, row.unit);
+      for (auto [name, least] : leastAlignments)
+        if (name == device)
+          unit.leastAlignment = least;
+      return unit;
+    }
   return std::nullopt;
 }
 

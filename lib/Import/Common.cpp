@@ -27,6 +27,14 @@ Location locationAt(llvm::SourceMgr &source, MLIRContext *context,
                              line, column);
 }
 
+bool isBytecode(StringRef program) { return program.starts_with("ML\xEFR"); }
+
+bool isOwnBytecode(StringRef program) {
+  // The header names the producer, and the table of strings each dialect.
+  return isBytecode(program) && !program.take_front(64).contains("StableHLO") &&
+         !program.contains(StringRef("stablehlo\0", 10));
+}
+
 FailureOr<StringRef> programText(llvm::SourceMgr &source,
                                  MLIRContext *context) {
   StringRef text = mainBuffer(source).getBuffer();
@@ -37,12 +45,15 @@ FailureOr<StringRef> programText(llvm::SourceMgr &source,
   text.consume_front("\xEF\xBB\xBF");
   if (text.trim().empty())
     return refuse("the file is empty");
+  if (isOwnBytecode(text))
+    return text;
   // The serialized form of jax.export holds bytecode.
-  if (text.starts_with("ML\xEFR") ||
+  if (isBytecode(text) ||
       (text.take_front(256).contains('\0') && text.contains("ML\xEFR")))
-    return refuse("MLIR bytecode and jax.export's serialized form are read in "
-                  "Python, through jaxlib; " +
-                  howToConvert);
+    return refuse(
+        "StableHLO's bytecode and jax.export's serialized form are read in "
+        "Python, through jaxlib; " +
+        howToConvert);
   if (text.take_front(256).contains('\0'))
     return refuse(
         "the file is binary or UTF-16; save the program as UTF-8 text");
@@ -120,8 +131,9 @@ OwningOpRef<ModuleOp> importProgram(llvm::SourceMgr &source,
           .match(start);
   bool namedHLO = (name.ends_with(".hlo") || name.ends_with(".txt")) &&
                   !start.contains("module @") && !start.contains("func.func");
-  return saysHLO || namedHLO ? importHLO(source, context, model)
-                             : importStableHLO(source, context, model);
+  return !isBytecode(start) && (saysHLO || namedHLO)
+             ? importHLO(source, context, model)
+             : importStableHLO(source, context, model);
 }
 
 OwningOpRef<ModuleOp> importProgram(StringRef text, StringRef name,

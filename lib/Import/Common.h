@@ -50,6 +50,13 @@ LogicalResult checkStableHLO(Operation *op);
 /// Gives the tags of an imported dot or convolution the model's meaning.
 void applyPrecisionModel(Operation *op, PrecisionModel model);
 
+/// The same for an `rp` op that an earlier import under the CPU's model left
+/// with its tags unused.
+void reapplyPrecisionModel(Operation *op, PrecisionModel model);
+
+/// Whether the program is MLIR's bytecode, and no text.
+bool isBytecode(StringRef program);
+
 /// The name of StableHLO's or CHLO's op for an `rp` op, or an empty string if
 /// there is none.
 std::string foreignName(OperationName name);

@@ -131,6 +131,7 @@ LogicalResult exportStableHLO(ModuleOp module, raw_ostream &os) {
         module.walk([&](Operation *op) { return WalkResult(step(op)); })
             .wasInterrupted());
   };
+  dropRequirements(module);
   PassManager expand(module.getContext()), tidy(module.getContext());
   expand.addPass(createInlinePass());
   expand.addPass(createExpandBlockFormatsPass());

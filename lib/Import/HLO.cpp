@@ -57,8 +57,8 @@ void markNamedSamplers(ModuleOp module) {
     }
   });
   for (auto [op, scope] : scoped)
-    if (samplers.contains(scope))
-      op->setLoc(withinSampler(op->getLoc()));
+    if (samplers.contains(scope) && takesMarks(op))
+      setMark(op, mark::sampler);
 }
 
 /// The mnemonic of the `rp` op for an opcode.
@@ -204,7 +204,10 @@ private:
       if (!source.ok())
         break;
       Location loc = locationOf(instruction);
-      b.setLoc(isSampling ? withinSampler(loc) : loc);
+      b.setLoc(loc);
+      b.setMarks(isSampling ? b.getDictionaryAttr(b.getNamedAttr(
+                                  mark::sampler, b.getUnitAttr()))
+                            : nullptr);
       Arrays arrays = convert(instruction, operands);
       refuseUnread(source, instruction);
       if (source.ok() && !llvm::equal(ValueRange(arrays).getTypes(),
@@ -461,6 +464,7 @@ mlir::OwningOpRef<mlir::ModuleOp> rp::importHLO(llvm::SourceMgr &manager,
   hlo::Importer(cursor, parsed).buildEntry(*module);
   if (!cursor.ok())
     return nullptr;
+  pinLocations(*module);
   module->walk(widenToRegion);
   if (failed(expandAlgorithms(*module)) || failed(verify(*module)) ||
       failed(numberDevices(*module, parsed.replicas, parsed.partitions)))

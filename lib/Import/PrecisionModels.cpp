@@ -2,9 +2,9 @@
 
 #include "Common.h"
 
+#include "rp/Dialect/RP/Marks.h"
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Transforms/KernelKinds.h"
-#include "rp/Transforms/Marks.h"
 #include "rp/Transforms/Passes.h"
 
 using namespace mlir;
@@ -66,7 +66,7 @@ void applyPrecisionModel(Operation *op, PrecisionModel model) {
 
   op->setAttr(sourceTagsAttrName, written ? written : b.getArrayAttr({}));
   bool keepsF32 = llvm::is_contained(tags, tagged(Precision::HIGHEST)) ||
-                  (isDevice && hasMark(op->getLoc(), mark::noTF32));
+                  (isDevice && hasMark(op, mark::noTF32));
   if (isDevice && !usesTensorCores(op))
     return;
   if (isDevice && sumsFloats(op))
@@ -82,6 +82,17 @@ void applyPrecisionModel(Operation *op, PrecisionModel model) {
                 DotAlgorithmAttr::get(b.getContext(), b.getTF32Type(),
                                       b.getTF32Type(), b.getF32Type(), 1, 1, 1,
                                       false));
+}
+
+void reapplyPrecisionModel(Operation *op, PrecisionModel model) {
+  auto written = op->getAttrOfType<ArrayAttr>(sourceTagsAttrName);
+  if (model == PrecisionModel::CPU || !written ||
+      op->getAttr(accumulateAttrName) || op->getAttr(algorithmAttrName))
+    return;
+  op->removeAttr(sourceTagsAttrName);
+  if (!written.empty())
+    op->setAttr(precisionAttrName, written);
+  applyPrecisionModel(op, model);
 }
 
 } // namespace rp

@@ -117,9 +117,9 @@ LogicalResult convert(Operation *op) {
           attributes.get("decomposition"));
       if (!callee)
         return op->emitOpError("has no decomposition");
-      OpBuilder b(op);
-      replace(op, func::CallOp::create(b, op->getLoc(), callee,
-                                       op->getResultTypes(), op->getOperands())
+      TensorBuilder b(op);
+      replace(op, func::CallOp::create(b, callee, op->getResultTypes(),
+                                       op->getOperands())
                       .getResults());
       return success();
     }
@@ -210,7 +210,8 @@ void dropForeignAttributes(ModuleOp module) {
     bool isOurs = isa<RPDialect>(op->getDialect());
     op->setDiscardableAttrs(llvm::filter_to_vector(
         op->getDiscardableAttrs(), [&](NamedAttribute attribute) {
-          return isOurs ? attribute.getName() == sourceTagsAttrName
+          return isOurs ? attribute.getName().strref().starts_with("rp.") &&
+                              attribute.getName() != importedAttrName
                         : !isOpaque(attribute);
         }));
   });
@@ -225,13 +226,13 @@ OwningOpRef<ModuleOp> importStableHLO(llvm::SourceMgr &source,
   FailureOr<StringRef> text = programText(source, context);
   if (failed(text))
     return nullptr;
-  if (!hasStubDialects(context) &&
+  if (!hasStubDialects(context) && !isBytecode(*text) &&
       llvm::any_of(stubDialectNames,
                    [&](StringRef name) { return text->contains(name); })) {
     StubContext own(context);
     return copyInto(context, importStableHLO(source, &own, model).get());
   }
-  std::string packed = packBooleans(*text);
+  std::string packed = isBytecode(*text) ? "" : packBooleans(*text);
   OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(
       packed.empty() ? *text : packed,
       ParserConfig(context, /*verifyAfterParse=*/false),
@@ -244,13 +245,17 @@ OwningOpRef<ModuleOp> importStableHLO(llvm::SourceMgr &source,
           })
           .wasInterrupted())
     return nullptr;
+  pinLocations(*module);
   if (failed(expandAlgorithms(*module)) ||
       failed(verifyAndNumberDevices(*module)))
     return nullptr;
 
   WalkResult walked = module->walk([&](Operation *op) -> WalkResult {
-    if (!op->hasAttr(importedAttrName))
+    if (!op->hasAttr(importedAttrName)) {
+      if (isContraction(op))
+        reapplyPrecisionModel(op, model);
       return success();
+    }
     if (failed(checkStableHLO(op)))
       return failure();
     if (isContraction(op))

@@ -37,6 +37,7 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
 void addLoweringToBuffers(OpPassManager &passes, const PipelineOptions &options,
                           bool fusesSleef) {
   passes.addPass(createInlinePass());
+  passes.addPass(createDropOriginsPass());
   passes.addPass(createSeedRoundingsPass({options.seed}));
   passes.addPass(createAssignUnitsPass());
   passes.addPass(createExpandBlockFormatsPass());

@@ -4,9 +4,9 @@
 
 #include "mlir/IR/Verifier.h"
 #include "rp/Dialect/RP/Precision.h"
-#include "rp/Transforms/Marks.h"
 #include "rp/Transforms/Passes.h"
 #include "rp/Transforms/Recipes.h"
+#include "rp/Transforms/Weights.h"
 
 using namespace mlir;
 

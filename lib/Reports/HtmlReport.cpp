@@ -94,7 +94,7 @@ Chart bitsChart(const StudyResults &results) {
     chart.points.push_back({bitsPerWeight.value_or(bits.value_or(0)),
                             metric ? metric->value : difference->judged(), name,
                             named.size() <= mostLabelled,
-                            difference->isWithin(options.tolerance),
+                            difference->standing == Standing::Within,
                             metric ? metric->interval : std::nullopt});
   }
   return chart;

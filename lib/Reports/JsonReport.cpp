@@ -52,6 +52,8 @@ json::Object objectOf(const Difference &difference, json::Object others = {}) {
   });
   const OutputError *worst = difference.worstOutput();
   others["worst_error"] = worst ? finite(worst->error) : nullptr;
+  if (difference.standing)
+    others["verdict"] = rp::nameOf(*difference.standing);
   const std::optional<MetricResult> &metric = difference.metric;
   if (!metric)
     return others;
@@ -60,6 +62,7 @@ json::Object objectOf(const Difference &difference, json::Object others = {}) {
       metric->interval ? json::Value{finite(metric->interval->first),
                                      finite(metric->interval->second)}
                        : nullptr;
+  others["batches_needed"] = difference.batchesNeeded;
   others["within_noise"] =
       metric->interval ? json::Value(metric->isNoise()) : nullptr;
   if (!metric->curve.empty())

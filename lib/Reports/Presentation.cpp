@@ -56,28 +56,27 @@ void addSite(Table &table, const StudyResults &results, size_t number,
 std::vector<std::string> describeSearch(const StudyResults &results) {
   const SearchResult &search = *results.search;
   const StudyOptions &options = results.options;
+  std::string outcome = llvm::formatv(
+      "{0} ({1} runs), which is {2}.", outcomeText(search.difference, options),
+      search.runs, standingText(search.difference, results));
   if (!search.deployment)
     return {llvm::formatv(
-        "With a format for each site, {0:F1} bits a value give {1} ({2} runs).",
-        search.meanBits, outcomeText(search.difference, options), search.runs)};
+        "With a format for each site, {0:F1} bits a value give {1}",
+        search.meanBits, outcome)};
   const Deployment &found = *search.deployment;
-  std::vector<std::string> sentences{llvm::formatv(
-      "With a choice for each layer, {0:F2} bits a {1} give {2} ({3} runs).",
-      found.bitsPerWeight.value_or(search.meanBits),
-      found.bitsPerWeight ? "weight" : "value",
-      outcomeText(search.difference, options), search.runs)};
+  std::vector<std::string> sentences{
+      llvm::formatv("With a choice for each layer, {0:F2} bits a {1} give {2}",
+                    found.bitsPerWeight.value_or(search.meanBits),
+                    found.bitsPerWeight ? "weight" : "value", outcome)};
   if (!found.heldOut)
     sentences.emplace_back("With one batch, none was left to check that on.");
   else
     sentences.push_back(llvm::formatv(
         "On the {0} of {1} batches that the search did not see, it has "
-        "{2}{3}.{4}",
+        "{2}, which is {3}.{4}",
         found.heldOutBatches, results.batches,
         outcomeText(*found.heldOut, options),
-        found.heldOut->isWithin(options.tolerance) ? ""
-        : found.heldOut->metric && found.heldOut->metric->isNoise()
-            ? " but beyond the tolerance"
-            : ", which is beyond the tolerance",
+        standingText(*found.heldOut, results),
         found.wasWidened
             ? " Its first pick missed once those were counted, and "
               "was widened."
@@ -245,7 +244,7 @@ Table unitTable(const StudyResults &results) {
       const AccumulatorResult *cell = results.unit(bits, promote);
       table.rows.back().push_back(
           !cell ? "-"
-                : (cell->difference.isWithin(options.tolerance) ? "* " : "") +
+                : (cell->difference.standing == Standing::Within ? "* " : "") +
                       figureText(cell->difference, cell->difference.judged()));
     }
   }

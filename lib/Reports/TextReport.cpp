@@ -34,7 +34,7 @@ void printGrid(raw_ostream &os, const StudyResults &results, bool colors) {
         os << formatv("\033[30;48;2;{0};{1};{2}m", color.red, color.green,
                       color.blue);
       os << formatv("{0,6}{1} ", cellText(cell->difference.judged()),
-                    cell->difference.isWithin(options.tolerance) ? '*' : ' ');
+                    cell->difference.standing == Standing::Within ? '*' : ' ');
       if (colors)
         os << "\033[0m";
     }

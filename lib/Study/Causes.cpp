@@ -61,7 +61,7 @@ std::string Diagnosis::zeroCause(StringRef what, Value operand,
           reached.insert(before);
   }
   Operation *op = origin ? origin.getDefiningOp() : nullptr;
-  bool cancels = isa_and_present<SubtractOp>(op);
+  bool cancels = origin && hasCancelled(origin);
   std::string text = formatv("{0} after {1}: what should be {2} is 0", what,
                              cancels ? "cancellation" : "underflow",
                              valueText(zero.element.reference));
@@ -156,7 +156,7 @@ Diagnosis::findCauses(Explanation &explanation,
   if (chosen.empty())
     return success();
 
-  Twin twin(outline, plan, nullptr);
+  Twin twin(outline, plan, setting);
   twin.build([](Value) {});
   std::map<Operation *, Glimpses> glimpses[2];
   for (auto [event, own] : llvm::zip(chosen, glimpses)) {

@@ -3,7 +3,7 @@
 
 #include "Plans.h"
 
-#include "rp/Transforms/Marks.h"
+#include "rp/Dialect/RP/Building.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 
@@ -39,7 +39,7 @@ json::Value argumentsOf(const Recipe::Choice &format, bool isWeight) {
   json::Object fields{{"num_bits", format->bits()},
                       {"type", format->integers ? "int" : "float"},
                       {"symmetric", !format->scale.hasZeroPoint},
-                      {"dynamic", !isWeight && !format->scale.isFixed()}};
+                      {"dynamic", !isWeight}};
   if (format->scaling == Scaling::Tensor) {
     fields["strategy"] = "tensor";
   } else if (format->scaling == Scaling::Row) {
@@ -54,11 +54,8 @@ json::Value argumentsOf(const Recipe::Choice &format, bool isWeight) {
   }
   if (format->scaling == Scaling::MX)
     fields["scale_dtype"] = "torch.uint8";
-  if (format->scaling == Scaling::NVFP4) {
+  if (format->scaling == Scaling::NVFP4)
     fields["scale_dtype"] = "torch.float8_e4m3fn";
-    if (!isWeight)
-      fields["dynamic"] = "local";
-  }
   return fields;
 }
 
@@ -73,20 +70,94 @@ StringRef storageOf(const Format &weight, bool roundsInput) {
   return roundsInput ? "float-quantized" : "naive-quantized";
 }
 
+/// Why compressed-tensors would round the site to other values; empty if not.
+std::string findMismatch(const PlannedSite &planned) {
+  const Format &format = *planned.round;
+  const ScaleOptions &scale = format.scale;
+  std::string name = format.str();
+  if (!isExpressible(format, planned.isWeight))
+    return "it has no " + name;
+  if (scale.isFixed())
+    return "a configuration cannot hold the fixed scale of " + name;
+  if (format.scaling == Scaling::MX && !scale.isRounded)
+    return "its MX scales are those of +round_scale, not of " + name;
+  if (format.scaling == Scaling::NVFP4 && !scale.hasGlobalScale)
+    return "its NVFP4 scales are those of +global_scale, not of " + name;
+  if (format.scaling == Scaling::NVFP4 && !planned.isWeight)
+    return "it fixes the global scale of an NVFP4 input by calibration, and "
+           "the "
+           "study took one from each batch";
+  if (double top = format.integers ? (format.largest() - format.lowest()) / 2
+                                   : format.largest();
+      !scale.hasZeroPoint && scale.top.value_or(format.largest()) != top)
+    return llvm::formatv("it scales {0} to +top={1}, unlike {2}", format.name,
+                         numberText(top), name);
+  Type type = elementOf(planned.site.value);
+  if (!type.isF32() && !(type.isBF16() && format.scaling == Scaling::MX))
+    return llvm::formatv(
+        "it computes the scales of a model of {0} in that type, "
+        "and the study did so in f32",
+        type);
+  MatrixSizes sizes = MatrixSizes::of(planned.site.op);
+  if (format.blockSize() > 0 &&
+      (sizes.depth % scale.along != 0 ||
+       (planned.isWeight &&
+        countOf(planned.site.value) / sizes.depth % scale.across != 0)))
+    return llvm::formatv(
+        "the weight of '{0}' does not divide into whole groups of {1}",
+        planned.layer, name);
+  return "";
+}
+
 llvm::Error add(const PlannedSite &planned, Scheme &scheme) {
   if (planned.accumulate)
     return createStringError("it has no accumulators");
   if (planned.role.empty() || planned.layer.empty() ||
-      !json::isUTF8(planned.layer) || isa<ConvolutionOp>(planned.site.op))
-    return createStringError("'" + planned.id +
-                             "' is no weight or input of a named linear layer");
-  if (!isExpressible(*planned.round, planned.isWeight))
-    return createStringError("it has no " + planned.round->str());
+      !json::isUTF8(planned.layer) || !hasMark(planned.site.op, mark::linear))
+    return createStringError(
+        "it quantizes the weights and inputs of torch.nn.Linear layers, and '" +
+        planned.id + "' is neither");
+  if (std::string why = findMismatch(planned); !why.empty())
+    return createStringError(why);
   Recipe::Choice &format = scheme[!planned.isWeight];
   if (format && format != planned.round)
     return createStringError("'" + planned.layer + "' has two formats");
   format = planned.round;
   return llvm::Error::success();
+}
+
+/// A layer has one scheme for all its calls, and shares it with those that a
+/// runtime fuses it with.
+llvm::Error checkAlike(const Plan &plan,
+                       const llvm::MapVector<StringRef, Scheme> &layers) {
+  DenseMap<Operation *, Scheme> calls;
+  for (const PlannedSite &planned : plan)
+    calls[planned.site.op][!planned.isWeight] = planned.round;
+  DenseMap<Value, std::string> readers;
+  std::string why;
+  plan.front().site.op->getParentOfType<func::FuncOp>().walk(
+      [&](Operation *op) {
+        if (!hasMark(op, mark::linear) || !why.empty())
+          return;
+        std::string layer = layerOf(op);
+        Scheme scheme = layers.lookup(layer);
+        const std::string &other =
+            readers
+                .try_emplace(inputOf({.site = {Site::Kind::Operand, {}, op},
+                                      .role = "activations"}),
+                             layer)
+                .first->second;
+        if (calls.lookup(op) != scheme)
+          why = "'" + layer + "' has two formats";
+        else if (layers.lookup(other) != scheme)
+          why = "runtimes fuse '" + other + "' with '" + layer +
+                "', whose formats differ";
+        else if (other != layer && scheme[0] &&
+                 scheme[0]->scaling == Scaling::NVFP4)
+          why = "llm-compressor gives '" + other + "' and '" + layer +
+                "' one global scale, and the study gave each its own";
+      });
+  return why.empty() ? llvm::Error::success() : createStringError(why);
 }
 
 } // namespace
@@ -98,6 +169,8 @@ llvm::Expected<std::string> asCompressedTensors(const Plan &plan) {
       return error;
   if (layers.empty())
     return createStringError("nothing is rounded");
+  if (llvm::Error error = checkAlike(plan, layers))
+    return error;
 
   std::vector<Scheme> schemes;
   json::Object groups;

@@ -2,6 +2,8 @@
 
 #include "Diagnosis.h"
 
+#include "rp/Dialect/RP/Precision.h"
+
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -29,8 +31,9 @@ std::string valueText(double value) {
                            : formatv("{0}", llvm::format("%.6g", value)).str();
 }
 
-Diagnosis::Diagnosis(const Outline &outline, const RecipePlan &plan)
-    : outline(outline), plan(plan) {
+Diagnosis::Diagnosis(const Outline &outline, const RecipePlan &plan,
+                     const Twin::Setting &setting)
+    : outline(outline), plan(plan), setting(setting) {
   for (auto [site, format] : llvm::zip_equal(plan.sites, plan.formats))
     if (site.kind == Site::Kind::Operand)
       useFormats[&site.op->getOpOperand(site.number)] = &format;
@@ -55,11 +58,12 @@ void Diagnosis::watch(Twin &twin, Value value) {
       (isa<ConvertOp>(op) && isFloat(elementOf(op->getOperand(0))) &&
        bitsOf(elementOf(value)) > bitsOf(elementOf(op->getOperand(0))));
   if (!isFloat(elementOf(value)) || countOf(value) == 0 ||
-      (changesNothing && !formatOf(value)))
+      (changesNothing && !formatOf(value) &&
+       !setting.counterparts.contains(value)))
     return;
   Seen &own = *(seen[value] = std::make_unique<Seen>());
   twin.watch(
-      twin.rounded(value), twin.wide(value),
+      value, twin.rounded(value), twin.wide(value),
       [this, &own, value](const ArrayView &got, const ArrayView &exact) {
         Mishaps mishaps = mishapsOf(got, exact, outline.masks.floorOf(value));
         for (auto [kind, at] : llvm::enumerate(mishaps.first))
@@ -88,6 +92,22 @@ double Diagnosis::vanishedShare(Value value) const {
                    static_cast<double>(
                        std::max<int64_t>(own->mishaps.nonZero, 1))
              : 0;
+}
+
+bool Diagnosis::hasCancelled(Value value) const {
+  Operation *op = value.getDefiningOp();
+  if (!op)
+    return false;
+  op = mainOpOf(op);
+  const Format *own = formatOf(value);
+  Format format = own ? *own : formatOfType(elementOf(value));
+  if (format.isBlock() ||
+      seenAt(value)->mishaps.largestVanished < format.smallest())
+    return false;
+  // These give 0 only if something has underflowed within them, or before.
+  return !isContraction(op) && !isa<ConvertOp, RoundingOpInterface>(op) &&
+         !isa<DivideOp, ExpOp, MultiplyOp, PowerOp, SquareOp>(op) &&
+         !outline.isGiven(value);
 }
 
 std::vector<Finding> Diagnosis::findings() const {
@@ -136,6 +156,12 @@ std::vector<Finding> Diagnosis::findings() const {
       add("constant", formatv("The constant {0} becomes {1}",
                               valueText(own->firstElement.reference),
                               valueText(own->firstElement.value)));
+    else if (hasVanished && hasCancelled(value))
+      add("cancellation",
+          formatv("{0:P0} of the values cancel to zero, for want of mantissa; "
+                  "the largest should be {1}",
+                  vanishedShare(value),
+                  valueText(own->mishaps.largestOfReference)));
     else if (hasVanished)
       add("underflow",
           formatv(
@@ -161,8 +187,11 @@ llvm::StringMap<OpPlace> Diagnosis::worstOps() const {
     errors[value] = own->distance.relative();
   for (Operation *op : outline.ops) {
     double before = 0;
+    // A weight that differs from the reference's is the fault of its op.
     for (Value operand : op->getOperands())
-      before = std::max(before, errors.lookup(operand));
+      if (!setting.counterparts.contains(originOf(operand)) ||
+          !outline.isGiven(operand))
+        before = std::max(before, errors.lookup(operand));
     for (Value result : op->getResults()) {
       if (!seenAt(result) || outline.masks.floorOf(result))
         errors[result] = before;

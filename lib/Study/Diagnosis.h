@@ -12,7 +12,8 @@ namespace rp {
 
 class Diagnosis {
 public:
-  Diagnosis(const Outline &outline, const RecipePlan &plan);
+  Diagnosis(const Outline &outline, const RecipePlan &plan,
+            const Twin::Setting &setting);
 
   /// Has the twin show the value, if anything can go wrong there.
   void watch(Twin &twin, Value value);
@@ -53,6 +54,8 @@ private:
 
   const Seen *seenAt(Value value) const;
   double vanishedShare(Value value) const;
+  /// Whether its zeros are what is left of a difference, and would have fitted.
+  bool hasCancelled(Value value) const;
   std::string zeroCause(StringRef what, Value operand,
                         const Glimpse &zero) const;
   std::string causeOf(const Event &event, const Glimpses &glimpses,
@@ -60,6 +63,7 @@ private:
 
   const Outline &outline;
   const RecipePlan &plan;
+  const Twin::Setting &setting;
   DenseMap<Value, const Format *> valueFormats;
   DenseMap<OpOperand *, const Format *> useFormats;
   llvm::MapVector<Value, std::unique_ptr<Seen>> seen;

@@ -2,6 +2,8 @@
 
 #include "Experiment.h"
 
+#include "Carry.h"
+#include "PaddingFlow.h"
 #include "Switches.h"
 
 #include "rp/Conversion/HostCalls.h"
@@ -9,10 +11,10 @@
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Formats/Grid.h"
 #include "rp/Transforms/Inputs.h"
-#include "rp/Transforms/Marks.h"
 #include "rp/Transforms/Names.h"
 #include "rp/Transforms/Passes.h"
 #include "rp/Transforms/RoundOnce.h"
+#include "rp/Transforms/Weights.h"
 
 using namespace mlir;
 
@@ -55,7 +57,7 @@ bool markReusableWork(func::FuncOp function, const DenseSet<Value> &formats) {
       sources.insert_range(inputsOf(op));
   Builder b(function);
   DictionaryAttr mark =
-      b.getDictionaryAttr(b.getNamedAttr(weightAttrName, b.getUnitAttr()));
+      b.getDictionaryAttr(b.getNamedAttr(mark::weight, b.getUnitAttr()));
   function.setAllArgAttrs(
       llvm::map_to_vector(function.getArguments(), [&](Value argument) {
         return sources.contains(argument) ? mark : b.getDictionaryAttr({});
@@ -72,16 +74,23 @@ FailureOr<func::FuncOp> prepareForStudy(ModuleOp module, StringRef entry,
   if (failed(selectEntry(module, entry)) || failed(inlineCalls(module)) ||
       failed(markWeights(module, weightArgnums, weightArgnames)))
     return failure();
-  // Most formats would fail the program's own checks, which is no news.
-  module.walk([](CustomCallOp check) { check.erase(); });
+  // No backward pass will follow, so a rule for gradients must match here.
+  module->removeAttr(mark::forward);
   auto function = module.lookupSymbol<func::FuncOp>(entry);
-  if (llvm::none_of(function.getResultTypes(), [](Type result) {
-        return isFloat(ArrayView{tensorLike(result)}.partType());
+  if (llvm::none_of(llvm::seq(function.getNumResults()), [&](unsigned number) {
+        return isJudged(function, number);
       }))
     return LogicalResult(emitError(
         module.getLoc(),
         "the program has no float result, so there is no error to measure"));
   return function;
+}
+
+SmallVector<Site> asOperands(ArrayRef<Site> sites) {
+  return llvm::map_to_vector(sites, [](Site site) {
+    site.cacheDims.reset();
+    return site;
+  });
 }
 
 FailureOr<SmallVector<Array>> allocateResults(func::FuncOp function) {
@@ -110,6 +119,9 @@ std::unique_ptr<Experiment> Experiment::create(OwningOpRef<ModuleOp> module,
       *module, options.entry, options.weightArgnums, options.weightArgnames);
   if (failed(function))
     return nullptr;
+  FailureOr<Requirements> requirements = Requirements::takeFrom(*function);
+  if (failed(requirements))
+    return nullptr;
   if (!options.base.rules.empty()) {
     FailureOr<RecipePlan> plan = RecipePlan::make(*module, options.base);
     if (failed(plan))
@@ -117,6 +129,7 @@ std::unique_ptr<Experiment> Experiment::create(OwningOpRef<ModuleOp> module,
     plan->apply();
   }
   std::unique_ptr<Experiment> self(new Experiment(options, arena));
+  self->requirements = std::move(*requirements);
   self->hasTensorCores = usesTensorCores(*module, options);
   if (hasCollectives(*module))
     self->replicas = options.world;
@@ -134,7 +147,7 @@ std::unique_ptr<Experiment> Experiment::create(OwningOpRef<ModuleOp> module,
   if (failed(carried))
     return nullptr;
   self->carried = std::move(*carried);
-  self->scorer.emplace(module->getLoc(), self->resultNames, self->carried);
+  self->scorer.emplace(*function, self->carried);
   self->function = *function;
   self->module = std::move(module);
   return self;
@@ -259,6 +272,8 @@ LogicalResult Experiment::compileWithFormats(World &builders) {
                        formats);
   withFormats = Executable::compile(*program, options.entry, pipeline,
                                     *replicas, builders);
+  if (withFormats)
+    withFormats->trustWeights();
   return success(withFormats != nullptr);
 }
 
@@ -387,6 +402,7 @@ FailureOr<RunOutcome> Experiment::run(const Trial &trial, const Call &call) {
 
 FailureOr<RunOutcome>
 Experiment::profile(const Trial &trial, const Call &call, bool skipsWeights,
+                    const Padding &padding,
                     MutableArrayRef<RangeProfile> ranges) {
   const Format &format = options.profile;
   std::vector<RangeProfile *> targets(sites.size());
@@ -396,17 +412,31 @@ Experiment::profile(const Trial &trial, const Call &call, bool skipsWeights,
         found != numbers.end() &&
         !(skipsWeights && sites[found->second].isWeight))
       targets[found->second] = &range;
-  auto watched = [&] {
-    return rewritten([&](TensorBuilder &b, size_t site, Value x) {
+  auto watched = [&]() -> OwningOpRef<ModuleOp> {
+    OwningOpRef<ModuleOp> program = module->clone();
+    SmallVector<Site> copies =
+        findSites(*program, options.sites).value_or(SmallVector<Site>());
+    PaddingFlow flow;
+    flow.addAll(program->lookupSymbol<func::FuncOp>(options.entry), padding);
+    roundAt(asOperands(copies), [&](TensorBuilder &b, size_t site, Value x) {
       if (!isInScalarRegion(sites[site].site.op))
-        CustomCallOp::create(b, TypeRange(), ValueRange{x, b.round(x, format)},
+        CustomCallOp::create(b, TypeRange(),
+                             ValueRange{flow.blank(b, x, copies[site].value),
+                                        b.round(x, format)},
                              (observePrefix + Twine(site)).str());
       return x;
     });
+    return succeeded(addAccumulators(*program, options)) ? std::move(program)
+                                                         : nullptr;
   };
+  Trial own = trial;
+  own.programKey += layoutOf(padding);
+  SmallVector<ArrayView> inputs = withPadding(call.inputs, padding);
   double limit = format.isBlock() ? HUGE_VAL : format.largest();
   return runOwn(
-      trial, call, watched,
+      own,
+      {inputs, call.outputs, call.loopLimits, call.earlierCalls, call.isKept},
+      watched,
       [&](int64_t site, const ArrayView &values, const ArrayView &rounded) {
         if (targets[site])
           targets[site]->add(rangeOf(values, rounded, limit));

@@ -35,7 +35,7 @@ public:
   FailureOr<RunOutcome> run(const Trial &trial, const Call &call);
   /// `ranges` has an entry for each of the trial's ids.
   FailureOr<RunOutcome> profile(const Trial &trial, const Call &call,
-                                bool skipsWeights,
+                                bool skipsWeights, const Padding &padding,
                                 MutableArrayRef<RangeProfile> ranges);
   /// The program with these roundings written into it; null after an error.
   OwningOpRef<ModuleOp> programFor(const Trial::Assigned &formats);
@@ -54,6 +54,8 @@ public:
   /// The result for each of `StudyOptions::carry`.
   std::vector<int64_t> carried;
   std::optional<Scorer> scorer;
+  Requirements requirements;
+  ResultPadding resultPadding;
 
 private:
   Experiment(const StudyOptions &options, Array &arena)
@@ -96,12 +98,13 @@ private:
   bool hasTensorCores = false;
 };
 
-/// Selects the entry, inlines its calls, marks its weights and drops its
-/// checks.
+/// Selects the entry, inlines its calls and marks its weights.
 FailureOr<func::FuncOp> prepareForStudy(ModuleOp module, StringRef entry,
                                         ArrayRef<int> weightArgnums,
                                         ArrayRef<std::string> weightArgnames);
 
+/// The sites with keys and values as their dots take them, for a look at them.
+SmallVector<Site> asOperands(ArrayRef<Site> sites);
 FailureOr<SmallVector<Array>> allocateResults(func::FuncOp function);
 /// Those of a run whose reference had this outcome.
 LoopCounts loopLimitsAfter(const RunOutcome &reference);

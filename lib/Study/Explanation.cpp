@@ -7,9 +7,9 @@
 #include "Sources.h"
 
 #include "rp/Dialect/RP/Precision.h"
-#include "rp/Transforms/Marks.h"
 #include "rp/Transforms/Names.h"
 #include "rp/Transforms/Passes.h"
+#include "rp/Transforms/Weights.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <deque>
@@ -87,13 +87,13 @@ FailureOr<RecipePlan> planFor(ModuleOp module, const RoundingOptions &options) {
 
 class Explainer {
 public:
-  Explainer(func::FuncOp function, func::FuncOp foreign, const RecipePlan &plan)
-      : function(function), outline(function), plan(plan),
-        diagnosis(outline, plan), twin(outline, plan, foreign),
-        layers(outline.layers.size()), results(function.getNumResults()) {
-    if (foreign)
-      foreignOutline.emplace(foreign);
-  }
+  /// With `foreign`, errors are measured against its outputs.
+  Explainer(const Outline &outline, const Outline *foreign,
+            const RecipePlan &plan, const Twin::Setting &setting)
+      : function(outline.function), outline(outline), plan(plan),
+        diagnosis(outline, plan, setting), twin(outline, plan, setting),
+        foreignOutline(foreign), layers(outline.layers.size()),
+        results(function.getNumResults()) {}
 
   void build() {
     DenseMap<Value, SmallVector<std::function<void()>>> steps;
@@ -105,7 +105,7 @@ public:
       for (Value value : layer.handedOn)
         steps[value].emplace_back(
             [this, value, &own = seen.own.emplace_back()] {
-              watchDistance(twin.own(value), twin.wide(value), own);
+              watchDistance(value, twin.own(value), twin.wide(value), own);
             });
       if (layer.contraction)
         steps[layer.contraction->getResult(0)].emplace_back(
@@ -114,14 +114,15 @@ public:
             });
     }
     for (auto [number, value] : llvm::enumerate(returnedBy(function.getBody())))
-      if (isFloat(ArrayView{tensorLike(value.getType())}.partType()))
+      if (isJudged(function, number))
         steps[value].emplace_back([this, number = number, value = value] {
-          watchDistance(twin.rounded(value),
-                        foreignOutline
-                            ? twin.foreign(returnedBy(
-                                  foreignOutline->function.getBody())[number])
-                            : twin.wide(value),
-                        results[number].emplace());
+          watchDistance(
+              value, twin.rounded(value),
+              foreignOutline
+                  ? twin.foreign(returnedBy(
+                        foreignOutline->function->getRegion(0))[number])
+                  : twin.wide(value),
+              results[number].emplace());
         });
     twin.build([&](Value value) {
       diagnosis.watch(twin, value);
@@ -164,14 +165,14 @@ public:
   }
 
   func::FuncOp function;
-  Outline outline;
+  const Outline &outline;
   const RecipePlan &plan;
   Diagnosis diagnosis;
   Twin twin;
 
 private:
-  void watchDistance(Value got, Value exact, Distance &distance) {
-    twin.watch(got, exact, [&](const ArrayView &x, const ArrayView &y) {
+  void watchDistance(Value value, Value got, Value exact, Distance &distance) {
+    twin.watch(value, got, exact, [&](const ArrayView &x, const ArrayView &y) {
       distance.add(distanceOf(x, y));
     });
   }
@@ -180,14 +181,14 @@ private:
                    LayerSeen &seen) {
     Value output = layer.output, exact = twin.wide(output);
     // PyTorch's images have their channels before the spatial dimensions.
-    Location program = function->getParentOp()->getLoc();
     auto convolution = dyn_cast_if_present<ConvolutionOp>(layer.contraction);
-    seen.output.dim = convolution && shapeOf(convolution) == shapeOf(output)
-                          ? convolution.getDimensionNumbers().getOutput()[1]
-                      : rankOf(output) == 4 && hasMark(program, mark::forward)
-                          ? 1
-                          : rankOf(output) - 1;
-    twin.watch(twin.rounded(output), exact,
+    seen.output.dim =
+        convolution && shapeOf(convolution) == shapeOf(output)
+            ? convolution.getDimensionNumbers().getOutput()[1]
+        : rankOf(output) == 4 && hasMark(function->getParentOp(), mark::pytorch)
+            ? 1
+            : rankOf(output) - 1;
+    twin.watch(output, twin.rounded(output), exact,
                [&](const ArrayView &got, const ArrayView &wide) {
                  seen.range.add(rangeOf(wide, got, HUGE_VAL));
                  seen.output.add(wide);
@@ -202,7 +203,8 @@ private:
                   : Value();
     }
     if (exact)
-      watchDistance(twin.rounded(output), exact, seen.atOutput.emplace());
+      watchDistance(output, twin.rounded(output), exact,
+                    seen.atOutput.emplace());
   }
 
   void watchInput(Operation *op, LayerSeen &seen) {
@@ -220,7 +222,7 @@ private:
                                          : dims.getLhsContractingDimensions();
       seen.input.dim = summed.empty() ? -1 : summed.back();
     }
-    twin.watch(twin.wide(input), twin.wide(input),
+    twin.watch(input, twin.wide(input), twin.wide(input),
                [&](const ArrayView &values, const ArrayView &) {
                  seen.input.add(values);
                });
@@ -272,7 +274,7 @@ private:
                        worst.channel, worst.ratio, format->str())});
   }
 
-  std::optional<Outline> foreignOutline;
+  const Outline *foreignOutline;
   std::vector<LayerSeen> layers;
   std::vector<std::optional<Distance>> results;
 };
@@ -331,9 +333,20 @@ FailureOr<Explanation> explain(ProgramAndInputs subject,
           ? prepareForStudy(reference->module, settings.entry,
                             settings.weightArgnums, settings.weightArgnames)
           : func::FuncOp();
+  bool hasReference = reference && !reference->givesConstantsAlone;
   if (failed(function) || failed(foreign) ||
-      (reference && failed(checkComparable(*function, *foreign))) ||
+      (hasReference && failed(checkComparable(*function, *foreign))) ||
       failed(requireAllStatic(*function, "an explanation")))
+    return failure();
+  FailureOr<Requirements> requirements = Requirements::takeFrom(*function);
+  if (failed(requirements) || failed(requirements->check(subject.inputs)) ||
+      (reference && failed(Requirements::takeFrom(*foreign))))
+    return failure();
+  BatchNames names = BatchNames::from(settings);
+  FailureOr<Padding> padding =
+      BatchArrays(*function, subject.inputs, subject.labels.vec(), names)
+          .findPadding();
+  if (failed(padding))
     return failure();
   dissolveFusions(subject.module);
   if (reference)
@@ -346,25 +359,33 @@ FailureOr<Explanation> explain(ProgramAndInputs subject,
   if (failed(outcome))
     return failure();
   // The reference's loops would count toward the limit too.
-  if (!reference)
+  if (!hasReference)
     options.loopLimits = loopLimitsAfter(*outcome);
 
   Explanation explanation;
-  explanation.hasReference = reference.has_value();
+  explanation.hasReference = hasReference;
   PipelineOptions pipeline = settings.pipeline();
   pipeline.frozen = false;
-  auto run = [&](Twin &twin, ArrayRef<ArrayView> foreignInputs) {
-    outcome = twin.run(subject.inputs, foreignInputs, pipeline, options);
+  auto run = [&](Twin &twin) {
+    outcome = twin.run(subject.inputs, pipeline, options);
     explanation.interrupted = succeeded(outcome) && outcome->wasInterrupted;
     return LogicalResult(outcome);
   };
-  Explainer explainer(*function, *foreign, *plan);
+  Outline outline(*function);
+  std::optional<Outline> other;
+  Twin::Setting setting;
+  setting.padding = std::move(*padding);
+  if (reference)
+    setting.counterparts =
+        findCounterparts(outline, other.emplace(*foreign), !hasReference);
+  if (hasReference)
+    setting.foreign = *foreign, setting.foreignInputs = reference->inputs;
+  Explainer explainer(outline, hasReference ? &*other : nullptr, *plan,
+                      setting);
   explainer.build();
-  if (failed(run(explainer.twin,
-                 reference ? reference->inputs : ArrayRef<ArrayView>())) ||
+  if (failed(run(explainer.twin)) ||
       (!explanation.interrupted &&
-       failed(explainer.diagnosis.findCauses(
-           explanation, [&](Twin &twin) { return run(twin, {}); }))))
+       failed(explainer.diagnosis.findCauses(explanation, run))))
     return failure();
   explainer.describe(explanation);
   explanation.masks = describeMasks(*function, subject.inputs);

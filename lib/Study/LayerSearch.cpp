@@ -7,6 +7,7 @@
 #include "Search.h"
 #include "Sources.h"
 
+#include "llvm/ADT/EquivalenceClasses.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
@@ -32,7 +33,20 @@ struct Layer {
   /// One for each choice, and then one for none.
   std::vector<Option> options;
   Storage storage;
+  /// The model's layers that it stands for.
+  llvm::MapVector<std::string, Storage, std::map<std::string, unsigned>>
+      members;
 };
+
+/// Without names, a layer is an op.
+std::string layerNameOf(const PlannedSite &planned) {
+  std::string name = homeOf(planned);
+  if (name.empty())
+    for (StringRef part : llvm::split(planned.id, '#'))
+      name += (name.empty() ? "" : "#") +
+              (part.ends_with("hs") ? part.drop_back(4) : part).str();
+  return name;
+}
 
 /// The number of an option for each layer.
 using Picks = std::vector<size_t>;
@@ -111,23 +125,36 @@ private:
     if (failed(found))
       return failure();
     plans = std::move(*found);
+    // Layers that read one value get one choice, under the first one's name.
+    llvm::EquivalenceClasses<size_t> fused;
     llvm::StringMap<size_t> numbers;
-    for (auto [choice, plan] : llvm::enumerate(plans)) {
+    DenseMap<Value, size_t> readers;
+    for (const Plan &plan : plans) {
       storage.cover(plan);
       for (const PlannedSite &planned : plan) {
-        // Without names, a layer is an op.
-        std::string name = homeOf(planned);
-        if (name.empty())
-          for (StringRef part : llvm::split(planned.id, '#'))
-            name += (name.empty() ? "" : "#") +
-                    (part.ends_with("hs") ? part.drop_back(4) : part).str();
-        auto [entry, isNew] = numbers.try_emplace(name, layers.size());
-        if (isNew)
-          layers.push_back({name, std::vector<Layer::Option>(none + 1), {}});
-        layers[entry->second].options[choice].plan.push_back(planned);
-        layers[entry->second].storage.cover(planned);
+        size_t number =
+            numbers.try_emplace(layerNameOf(planned), numbers.size())
+                .first->second;
+        Value input = inputOf(planned);
+        fused.unionSets(input ? readers.try_emplace(input, number).first->second
+                              : number,
+                        number);
       }
     }
+    DenseMap<size_t, size_t> places;
+    for (auto [choice, plan] : llvm::enumerate(plans))
+      for (const PlannedSite &planned : plan) {
+        std::string name = layerNameOf(planned);
+        auto [entry, isNew] = places.try_emplace(
+            fused.getLeaderValue(numbers[name]), layers.size());
+        if (isNew)
+          layers.push_back(
+              {name, std::vector<Layer::Option>(none + 1), {}, {}});
+        Layer &layer = layers[entry->second];
+        layer.options[choice].plan.push_back(planned);
+        layer.storage.cover(planned);
+        layer.members[name].cover(planned);
+      }
     for (Layer &layer : layers)
       for (Layer::Option &option : layer.options)
         option.cost =
@@ -276,14 +303,19 @@ private:
     if (llvm::Error error =
             asCompressedTensors(plan).moveInto(deployment.configuration))
       deployment.whyNoConfiguration = llvm::toString(std::move(error));
-    for (auto [layer, option] : llvm::zip_equal(layers, picks)) {
-      const Plan &own = layer.options[option].plan;
-      Storage::Total total =
-          layer.storage.of(own, deployment.bitsPerWeight.has_value());
-      deployment.layers.push_back(
-          {layer.name, own.empty() ? "" : options.choices[option].name,
-           std::llround(total.elements), total.mean().value_or(0)});
-    }
+    for (auto [layer, option] : llvm::zip_equal(layers, picks))
+      for (const auto &[name, member] : layer.members) {
+        const Plan &own = layer.options[option].plan;
+        Storage::Total total =
+            member.of(own, deployment.bitsPerWeight.has_value());
+        bool isRounded =
+            llvm::any_of(own, [&name = name](const PlannedSite &planned) {
+              return layerNameOf(planned) == name;
+            });
+        deployment.layers.push_back(
+            {name, isRounded ? options.choices[option].name : "",
+             std::llround(total.elements), total.mean().value_or(0)});
+      }
     return SearchResult{"", difference,
                         storage.of(plan, false).mean().value_or(0), runs,
                         std::move(deployment)};

@@ -15,20 +15,19 @@ namespace json = llvm::json;
 namespace rp {
 namespace {
 
-constexpr int stateVersion = 1;
-
 llvm::Expected<Ledger> ledgerOf(const json::Value &state) {
   Ledger ledger;
-  int version = 0;
+  int &version = ledger.version;
   std::string digests;
   std::map<std::string, std::string> tallies;
   json::Path::Root root("state");
   json::ObjectMapper fields(state, root);
   if (!fields || !fields.map("version", version))
     return root.getError();
-  if (version != stateVersion)
+  if (version < 1 || version > Ledger::newest)
     return createStringError("its state is of version " + Twine(version) +
-                             ", and this rp reads " + Twine(stateVersion));
+                             ", and this rp reads 1 to " +
+                             Twine(Ledger::newest));
   if (!fields.map("batches", digests) || !fields.map("tallies", tallies))
     return root.getError();
   for (StringRef digest : llvm::split(digests, ' '))
@@ -50,7 +49,7 @@ std::string Ledger::str() const {
   for (const auto &[key, tally] : tallies)
     texts[key] = tally.str();
   return llvm::formatv(
-      "{0}", json::Value(json::Object{{"version", stateVersion},
+      "{0}", json::Value(json::Object{{"version", version},
                                       {"batches", llvm::join(digests, " ")},
                                       {"tallies", std::move(texts)}}));
 }

@@ -10,6 +10,9 @@
 namespace rp {
 
 struct Ledger {
+  /// Version 1 had no labels, masks or metrics of the user's in its digests.
+  static constexpr int newest = 2;
+
   /// As JSON.
   std::string str() const;
   static llvm::Expected<Ledger> parse(StringRef json);
@@ -23,6 +26,7 @@ struct Ledger {
   /// A hash of each batch. The first's also covers the program, the weights and
   /// the options.
   std::vector<std::string> digests;
+  int version = newest;
 };
 
 /// A short name for these bytes.

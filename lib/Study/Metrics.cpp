@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "rp/Dialect/RP/Building.h"
+#include "rp/Transforms/Names.h"
 
 using namespace mlir;
 
@@ -67,51 +68,6 @@ OwningOpRef<ModuleOp> buildRowProgram(Metric metric, RankedTensorType type) {
   return module;
 }
 
-/// Which rows of a batch's scores count, and the class that each should give.
-class Targets {
-public:
-  Targets(ArrayRef<int64_t> shape, ArrayRef<NamedArray> integers)
-      : length(shape.back()) {
-    for (const auto &[name, array] : integers) {
-      if (array.type.getShape() != shape)
-        continue;
-      auto isNamed = [&](StringRef word) {
-        return StringRef(name).contains_insensitive(word);
-      };
-      const ArrayView **slot = isNamed("label") || isNamed("target") ? &labels
-                               : isNamed("mask")                     ? &mask
-                               : isNamed("position") || isNamed("type")
-                                   ? nullptr
-                                   : &tokens;
-      // An encoder's tokens and mask may have the decoder's shape.
-      if (slot && (!*slot || isNamed("decoder")))
-        *slot = &array;
-    }
-    // Labels that repeat the tokens have yet to be shifted.
-    isShifted =
-        tokens && shape.size() > 1 &&
-        (!labels || llvm::all_of(llvm::seq(labels->size()), [&](int64_t i) {
-          return labels->valueAt(i) < 0 ||
-                 labels->valueAt(i) == tokens->valueAt(i);
-        }));
-  }
-
-  bool exist() const { return labels || isShifted; }
-  bool isPadding(int64_t row) const { return mask && mask->valueAt(row) == 0; }
-  /// Negative if the row has none.
-  int64_t of(int64_t row) const {
-    if (isShifted &&
-        ((row + 1) % length == 0 || isPadding(row) || isPadding(row + 1)))
-      return -1;
-    return std::llround((labels ? labels : tokens)->valueAt(row + isShifted));
-  }
-
-private:
-  const ArrayView *tokens = nullptr, *labels = nullptr, *mask = nullptr;
-  int64_t length;
-  bool isShifted;
-};
-
 ArrayView exampleOf(const ArrayView &array, int64_t number, int64_t examples) {
   return {array.type.clone({array.size() / examples}),
           array.data + number * (array.bytes() / examples)};
@@ -151,7 +107,7 @@ llvm::Expected<Metric> parseMetric(StringRef name) {
                                  llvm::join(builtIn, ", "));
 }
 
-MetricResult summarize(Metric metric, const Tally &tally) {
+MetricResult summarize(Metric metric, const Tally &tally, bool isExact) {
   const PairedScores &scores = tally.scores;
   auto valueOf = [&](double mean) {
     switch (metric) {
@@ -184,6 +140,8 @@ MetricResult summarize(Metric metric, const Tally &tally) {
   result.distance = result.cautiousDistance = distanceAt(mean);
   for (double point : tally.curve)
     result.curve.push_back(valueOf(point));
+  if (isExact || !std::isfinite(mean + scores.gapSquares))
+    result.leastDistance = result.greatestDistance = result.distance;
   if (scores.pairs < 2 || !std::isfinite(mean + scores.gapSquares))
     return result;
 
@@ -196,6 +154,16 @@ MetricResult summarize(Metric metric, const Tally &tally) {
                 scores.pairs / (scores.pairs - 1)) /
       scores.count;
   double reach = studentsT(scores.pairs - 1) * spread;
+  // A count that has not moved in n cases may still move in 3 of them.
+  if (!isExact && spread == 0 &&
+      (metric == Metric::Top1 || metric == Metric::Custom))
+    reach = std::max(std::abs(mean), 1 / scores.count) * 3 / scores.count;
+  result.greatestDistance =
+      std::max(distanceAt(mean - reach), distanceAt(mean + reach));
+  result.leastDistance =
+      std::abs(mean - scores.referenceSum / scores.referenceCount) <= reach
+          ? 0
+          : std::min(distanceAt(mean - reach), distanceAt(mean + reach));
   result.interval = std::minmax({valueOf(mean - reach), valueOf(mean + reach)});
   // Only a rise in perplexity is a risk.
   result.cautiousDistance =
@@ -204,26 +172,47 @@ MetricResult summarize(Metric metric, const Tally &tally) {
   return result;
 }
 
-std::optional<size_t> findScores(ArrayRef<Array> outputs) {
-  for (bool isMatrix : {true, false})
-    for (auto [number, output] : llvm::enumerate(outputs))
-      if (int64_t rank = output.type.getRank();
-          (isMatrix ? rank == 2 : rank > 2) &&
-          isFloat(output.type.getElementType()) &&
-          output.type.getShape().back() > 1 && output.size() > 0)
-        return number;
-  return std::nullopt;
+Scorer::Scorer(func::FuncOp function, ArrayRef<int64_t> carried)
+    : loc(function->getParentOp()->getLoc()) {
+  for (auto [number, result] : llvm::enumerate(function.getResultTypes()))
+    if (RankedTensorType type = tensorLike(result);
+        isJudged(function, number) &&
+        !llvm::is_contained(carried, static_cast<int64_t>(number)))
+      candidates.push_back({number, pathOfResult(function, number), type});
 }
 
-std::optional<size_t> Scorer::findLoss(TypeRange results) const {
-  for (bool needsName : {true, false})
-    for (auto [number, result] : llvm::enumerate(results))
-      if (auto type = cast<ShapedType>(result);
-          type.getRank() == 0 && isFloat(type.getElementType()) &&
-          !llvm::is_contained(carried, static_cast<int64_t>(number)) &&
-          (!needsName || StringRef(names[number]).ends_with("loss")))
-        return number;
-  return std::nullopt;
+bool isJudged(func::FuncOp function, unsigned result) {
+  return isFloat(ArrayView{tensorLike(function.getResultTypes()[result])}
+                     .partType()) &&
+         !function.getResultAttr(result, mark::cache);
+}
+
+SmallVector<const Scorer::Result *> Scorer::resultsFor(Metric metric) const {
+  SmallVector<const Result *> fitting;
+  for (const Result &result : candidates) {
+    RankedTensorType type = result.type;
+    bool fits = metric == Metric::SQNR ||
+                (isFloat(type.getElementType()) &&
+                 (metric == Metric::Loss
+                      ? type.getRank() == 0
+                      : type.getRank() > 1 && type.getShape().back() > 1 &&
+                            type.getNumElements() > 0));
+    if (fits && StringRef(result.name)
+                    .ends_with(metric == Metric::Loss ? ".loss" : ".logits"))
+      return {&result};
+    if (fits)
+      fitting.push_back(&result);
+  }
+  // Beside scores, a loss is no signal.
+  if (metric == Metric::SQNR && resultsFor(Metric::KL).size() == 1)
+    return resultsFor(Metric::KL);
+  return fitting;
+}
+
+std::optional<size_t> Scorer::resultFor(Metric metric) const {
+  SmallVector<const Result *> fitting = resultsFor(metric);
+  return fitting.size() == 1 ? std::optional(fitting.front()->number)
+                             : std::nullopt;
 }
 
 FailureOr<Array> Scorer::overRows(Metric metric, const Array &got,
@@ -241,63 +230,60 @@ FailureOr<Array> Scorer::overRows(Metric metric, const Array &got,
   return rows->front();
 }
 
-FailureOr<std::vector<Score>> Scorer::score(Metric metric,
-                                            ArrayRef<Array> outputs,
-                                            ArrayRef<Array> reference,
-                                            ArrayRef<NamedArray> integers) {
-  auto refuse = [&] {
-    return std::move(emitError(loc, "the metric '") << nameOf(metric) << "' ");
-  };
-  if (metric == Metric::Loss) {
-    std::optional<size_t> loss = findLoss(llvm::map_to_vector(
-        outputs, [](const Array &output) -> Type { return output.type; }));
-    if (!loss)
-      return LogicalResult(refuse() << "needs a result that is one float");
-    return std::vector{Score{outputs[*loss].valueAt(0)}};
+FailureOr<std::vector<Score>>
+Scorer::score(Metric metric, ArrayRef<Array> outputs, ArrayRef<Array> reference,
+              const BatchArrays &arrays, ArrayRef<PaddedElements> padding) {
+  SmallVector<const Result *> fitting = resultsFor(metric);
+  if (fitting.size() != 1) {
+    InFlightDiagnostic error = emitError(loc, "the metric '");
+    error << nameOf(metric) << "' ";
+    if (fitting.empty())
+      error << (metric == Metric::Loss
+                    ? "needs a result that is one float"
+                    : "needs a float result with a row of scores for each "
+                      "example or token");
+    else
+      error << "could read " << fitting[0]->name << " or " << fitting[1]->name
+            << "; return a dict in which the one to read is called "
+            << (metric == Metric::Loss ? "loss" : "logits");
+    return LogicalResult(error);
   }
-
-  std::optional<size_t> number = findScores(outputs);
-  for (auto [i, name] : llvm::enumerate(names))
-    if (StringRef(name).ends_with(".logits") && findScores(outputs[i]))
-      number = i;
-  if (metric == Metric::SQNR) {
-    size_t chosen =
-        number.value_or(llvm::find_if(outputs,
-                                      [](const Array &each) {
-                                        return isFloat(each.partType());
-                                      }) -
-                        outputs.begin());
-    return noiseOf(outputs[chosen], reference[chosen]);
-  }
-  if (!number)
-    return LogicalResult(refuse() << "needs a float result with a row of "
-                                     "scores for each example or token");
-  const Array &got = outputs[*number];
+  size_t number = fitting.front()->number;
+  const Array &got = outputs[number];
+  if (metric == Metric::Loss)
+    return std::vector{Score{got.valueAt(0)}};
   ArrayRef<int64_t> shape = got.type.getShape();
-  Targets targets(shape.drop_back(), integers);
-  if (metric == Metric::Perplexity && !targets.exist())
-    return LogicalResult(refuse() << "needs integer tokens or labels of shape ["
-                                  << shape.drop_back() << "] in each batch");
+  const PaddedElements &padded = padding[number];
+  if (!shape.empty() && failed(arrays.checkKnown(shape.drop_back())))
+    return failure();
+  if (metric == Metric::SQNR) {
+    FailureOr<Array> mine = padded.cleared(got),
+                     theirs = padded.cleared(reference[number]);
+    if (failed(mine) || failed(theirs))
+      return failure();
+    return noiseOf(*mine, *theirs);
+  }
 
+  int64_t columns = shape.back(), count = got.size() / columns;
+  FailureOr<Targets> targets = Targets{std::vector<int64_t>(count)};
+  if (metric == Metric::Perplexity)
+    targets = arrays.findTargets(shape.drop_back(), columns);
+  if (failed(targets))
+    return failure();
   std::vector<char> agreements;
   FailureOr<Array> rows = Array();
   if (metric == Metric::Top1)
-    agreements = agreementsOf(got, reference[*number]);
+    agreements = agreementsOf(got, reference[number]);
   else
-    rows = overRows(metric, got, reference[*number]);
+    rows = overRows(metric, got, reference[number]);
   if (failed(rows))
     return failure();
+
   std::vector<Score> scores(shape.front(), Score{0, 0});
-  int64_t columns = shape.back(), count = got.size() / columns;
   for (int64_t row = 0; row < count; ++row) {
-    int64_t target = metric == Metric::Perplexity ? targets.of(row)
-                     : targets.isPadding(row)     ? -1
-                                                  : 0;
-    if (target >= columns)
-      return LogicalResult(refuse()
-                           << "found the label " << target << ", but a row has "
-                           << columns << " scores");
-    if (target < 0)
+    int64_t target = targets->classes[row];
+    if (target < 0 || padded.contains(row * columns) ||
+        padded.contains((row + targets->isShifted) * columns))
       continue;
     Score &score = scores[row / (count / shape.front())];
     ++score.count;

@@ -3,6 +3,7 @@
 #ifndef RP_LIB_STUDY_METRICS_H
 #define RP_LIB_STUDY_METRICS_H
 
+#include "SidePrograms.h"
 #include "Tally.h"
 
 #include "rp/Execution/Executable.h"
@@ -12,33 +13,41 @@
 namespace rp {
 
 llvm::Expected<Metric> parseMetric(StringRef name);
-MetricResult summarize(Metric metric, const Tally &tally);
+/// `isExact` says that the outputs were the reference's, bit for bit.
+MetricResult summarize(Metric metric, const Tally &tally, bool isExact);
 
-/// The number of the output that holds scores: the first matrix, or else the
-/// first of a higher rank.
-std::optional<size_t> findScores(ArrayRef<Array> outputs);
+/// Whether the result is of floats, and no cache.
+bool isJudged(func::FuncOp function, unsigned result);
 
 /// Scores the outputs of one program. Each example of a batch has a score of
 /// its own where it can, so that one batch gives an interval too.
 class Scorer {
 public:
-  /// `carried` are the results that are state, and so no loss.
-  Scorer(Location loc, ArrayRef<std::string> names, ArrayRef<int64_t> carried)
-      : loc(loc), names(names), carried(carried) {}
+  /// `carried` are the results that are state, which no metric reads.
+  Scorer(func::FuncOp function, ArrayRef<int64_t> carried);
 
-  /// `integers` are the batch's, and then the program's arguments.
+  /// `padding` has an entry for each output.
   FailureOr<std::vector<Score>> score(Metric metric, ArrayRef<Array> outputs,
                                       ArrayRef<Array> reference,
-                                      ArrayRef<NamedArray> integers);
-  std::optional<size_t> findLoss(TypeRange results) const;
+                                      const BatchArrays &arrays,
+                                      ArrayRef<PaddedElements> padding);
+  /// The number of the result that the metric reads: the one called `logits` or
+  /// `loss`, or else the only one that it could.
+  std::optional<size_t> resultFor(Metric metric) const;
 
 private:
+  struct Result {
+    size_t number;
+    std::string name;
+    RankedTensorType type;
+  };
+
+  SmallVector<const Result *> resultsFor(Metric metric) const;
   FailureOr<Array> overRows(Metric metric, const Array &got,
                             const Array &reference);
 
   Location loc;
-  std::vector<std::string> names;
-  std::vector<int64_t> carried;
+  std::vector<Result> candidates;
   std::map<Metric, std::unique_ptr<Executable>> rowPrograms;
 };
 

@@ -25,8 +25,7 @@ Outline::Outline(func::FuncOp function)
         isControlFlow(op))
       return;
     ops.push_back(op);
-    names[op] = (Scope::of(op->getLoc()).isBackward ? "backward/" : "") +
-                rp::layerOf(op);
+    names[op] = (Scope::of(op).isBackward ? "backward/" : "") + rp::layerOf(op);
     if ((isView(op) || isa<ConstantOp, ConvertOp, CopyOp>(op)) &&
         llvm::all_of(op->getOperands(), [&](Value x) { return isGiven(x); }))
       givenOps.insert(op);
@@ -92,14 +91,34 @@ OpPlace Outline::placeOf(Value value) const {
           sourceOf(site)};
 }
 
+std::optional<SmallVector<Condition>> conditionsOf(Value value) {
+  SmallVector<Condition> conditions;
+  for (Operation *op = value.getDefiningOp();
+       op && hasMark(op, mark::speculative) && !op->use_empty();) {
+    OpOperand &use = *op->use_begin();
+    op = use.getOwner();
+    if (!hasMark(op, mark::choice) || use.getOperandNumber() == 0)
+      continue;
+    Value holds = op->getOperand(0);
+    while (rankOf(holds) > 0 &&
+           isa_and_present<BroadcastInDimOp>(holds.getDefiningOp()))
+      holds = holds.getDefiningOp()->getOperand(0);
+    if (rankOf(holds) > 0)
+      return std::nullopt;
+    conditions.emplace_back(holds, use.getOperandNumber() == 1);
+  }
+  return conditions;
+}
+
 Operation *mainOpOf(Operation *op) {
   auto nameOf = [](Operation *each) {
-    return each->getLoc()->findInstanceOf<NameLoc>();
+    return originLocOf(each)->findInstanceOf<NameLoc>();
   };
   SetVector<Operation *> steps;
   steps.insert(op);
   for (size_t i = 0; nameOf(op) && i < steps.size(); ++i)
-    if (isView(steps[i]) || isa<AddOp, ConvertOp>(steps[i]))
+    if (isView(steps[i]) || isa<AddOp, ConvertOp>(steps[i]) ||
+        hasMark(steps[i], mark::choice))
       for (Value operand : steps[i]->getOperands())
         if (Operation *before = operand.getDefiningOp();
             before && isFloat(elementOf(operand)) &&

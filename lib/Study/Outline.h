@@ -41,6 +41,12 @@ private:
   DenseSet<Operation *> givenOps;
 };
 
+/// A boolean of rank 0, and the value that it must have.
+using Condition = std::pair<Value, bool>;
+/// When the model would compute a value that is `mark::speculative`. Nothing,
+/// if that differs from element to element.
+std::optional<SmallVector<Condition>> conditionsOf(Value value);
+
 /// A framework's op may be several of rp's, and end in a conversion or a bias.
 /// This is the one among them that does its work.
 Operation *mainOpOf(Operation *op);

@@ -32,6 +32,19 @@ FailureOr<std::vector<Plan>> plansOf(ModuleOp module,
   return plans;
 }
 
+Value inputOf(const PlannedSite &planned) {
+  if (planned.role.empty())
+    return {};
+  Value input = planned.site.op->getOperand(
+      planned.isWeight ? 1 - planned.site.number : planned.site.number);
+  // A slice of a tensor is another input.
+  for (Operation *op = nullptr;
+       isa_and_present<ConvertOp, CopyOp, ReshapeOp, TransposeOp>(
+           op = input.getDefiningOp());)
+    input = op->getOperand(0);
+  return input;
+}
+
 void Storage::cover(ArrayRef<PlannedSite> plan) {
   for (const PlannedSite &planned : plan)
     if (planned.round)
@@ -79,10 +92,13 @@ FailureOr<Recipe> recipeFor(ModuleOp module, const Plan &plan) {
   };
   for (const PlannedSite &planned : plan) {
     auto found = others.extract(planned.id);
+    if (!planned.accumulate && found && found.mapped()->round == planned.round)
+      continue;
+    Recipe::Rule &rule = add(planned.id, planned.round);
     if (planned.accumulate)
-      add(planned.id, planned.round).accumulate = planned.accumulate;
-    else if (!found || found.mapped()->round != planned.round)
-      add(planned.id, planned.round);
+      rule.accumulate = planned.accumulate;
+    if (planned.site.cacheDims)
+      rule.at += " & kv";
   }
   for (StringRef id : llvm::make_first_range(others))
     add(id, std::nullopt);

@@ -12,6 +12,10 @@ using Plan = std::vector<PlannedSite>;
 
 FailureOr<std::vector<Plan>> plansOf(ModuleOp module, ArrayRef<Recipe> recipes);
 
+/// What the layer takes, if the site is its weight or its input. Runtimes fuse
+/// the layers that take one value, such as those of queries, keys and values.
+Value inputOf(const PlannedSite &planned);
+
 /// Counts storage over the sites that any of some plans rounds, so that a plan
 /// pays for those that it leaves alone.
 class Storage {
@@ -35,7 +39,7 @@ private:
 FailureOr<Recipe> recipeFor(ModuleOp module, const Plan &plan);
 
 /// The plan as the `quantization_config` of compressed-tensors, in JSON. The
-/// error says what that cannot hold.
+/// error says why none would give the same model.
 llvm::Expected<std::string> asCompressedTensors(const Plan &plan);
 
 } // namespace rp

@@ -4,8 +4,8 @@
 
 #include "Sources.h"
 
-#include "rp/Transforms/Marks.h"
 #include "rp/Transforms/Names.h"
+#include "rp/Transforms/Weights.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -24,8 +24,11 @@ constexpr double smallStep = 0.1;
 constexpr std::chrono::minutes checkpointInterval(1);
 
 /// It does not depend on the source's lines.
-std::string digestOfProgram(ModuleOp module) {
+std::string digestOfProgram(ModuleOp original) {
   constexpr int64_t mostPrinted = 16;
+  OwningOpRef<ModuleOp> copy = original.clone();
+  ModuleOp module = *copy;
+  dropOrigins(module);
   std::string text;
   llvm::raw_string_ostream os(text);
   module.print(os, OpPrintingFlags().assumeVerified().elideLargeElementsAttrs(
@@ -36,6 +39,44 @@ std::string digestOfProgram(ModuleOp module) {
           StringRef(values.getRawData().data(), values.getRawData().size()));
   });
   return digestOf(text);
+}
+
+/// The digest as version 1 of the state had it, and what that left out.
+std::string joinDigests(const std::string &digest, StringRef more) {
+  return more.empty() ? digest : digest + ":" + digestOf(more);
+}
+
+/// Whether the runs that version 1 stored give today's figures. Those of
+/// PyTorch's models, of updates, and of keys and values may not.
+bool hasSameFigures(const Experiment &experiment, const StudyOptions &options) {
+  std::string sites = options.sites;
+  for (const Recipe &recipe :
+       llvm::concat<const Recipe>(options.recipes, options.choices))
+    for (const Recipe::Rule &rule : recipe.rules)
+      sites += rule.at;
+  return !hasMark(*experiment.module, mark::pytorch) && options.carry.empty() &&
+         !StringRef(sites).contains_insensitive("kv") &&
+         llvm::all_of(experiment.updates,
+                      [](const auto &each) { return each.empty(); });
+}
+
+void findStanding(Difference &difference, int64_t batches, double tolerance) {
+  const std::optional<MetricResult> &metric = difference.metric;
+  double judged = difference.judged(),
+         least = metric ? metric->leastDistance : judged,
+         greatest = metric ? metric->greatestDistance : judged;
+  difference.standing = greatest <= tolerance ? Standing::Within
+                        : least <= tolerance  ? Standing::Inconclusive
+                                              : Standing::Beyond;
+  if (difference.standing != Standing::Inconclusive)
+    return;
+  // An interval narrows with the square root of the data.
+  constexpr double mostBatches = 1e12;
+  double needed = static_cast<double>(batches) *
+                  std::pow((greatest - judged) / (tolerance - judged), 2);
+  if (needed < mostBatches)
+    difference.batchesNeeded =
+        std::max<int64_t>(std::llround(std::ceil(needed)), batches + 1);
 }
 
 } // namespace
@@ -89,7 +130,10 @@ FailureOr<bool> Runner::visit(int64_t number) {
                          << experiment.function.getArgumentTypes()
                          << "), but found (" << types << ")");
   current.emplace(number, batches, experiment, *inputs, options, states, bench);
-  return true;
+  if (succeeded(current->open()))
+    return true;
+  current.reset();
+  return failure();
 }
 
 LogicalResult Runner::start() {
@@ -106,7 +150,7 @@ LogicalResult Runner::start() {
   sharers = first->isReplicated() ? 1 : world.size;
   isTraining = !options.carry.empty();
   first->function.walk(
-      [&](Operation *op) { isTraining |= Scope::of(op->getLoc()).isBackward; });
+      [&](Operation *op) { isTraining |= Scope::of(op).isBackward; });
   return success();
 }
 
@@ -124,6 +168,13 @@ LogicalResult Runner::prepare() {
       current->digest(/*ofWeights=*/true), current->digest(/*ofWeights=*/false),
       options.sites, options.accumulate, options.pipeline.seed,
       llvm::iterator_range(options.carry));
+  std::string more = current->beyondInputs;
+  if (sharers < world.size) {
+    texts = share(more);
+    if (failed(texts))
+      return failure();
+    more = texts->front();
+  }
   texts = share(study);
   if (failed(texts))
     return failure();
@@ -146,7 +197,22 @@ LogicalResult Runner::prepare() {
     isInterrupted = llvm::is_contained(*texts, "");
     study += texts->front();
   }
-  return isInterrupted ? success() : checkDigest(0, digestOf(study));
+  if (isInterrupted)
+    return success();
+  if (ledger.version < Ledger::newest) {
+    // The front end no longer writes the very text that it did.
+    if (!hasMark(*first->module, mark::pytorch) &&
+        failed(checkDigest(0, digestOf(study))))
+      return failure();
+    if (!more.empty() || !hasSameFigures(*first, options)) {
+      emitWarning(UnknownLoc::get(batches.context),
+                  "the study was saved by rp 0.2, whose figures for it may "
+                  "differ, so its runs are made again");
+      ledger = {};
+    }
+    ledger.version = Ledger::newest;
+  }
+  return checkDigest(0, joinDigests(digestOf(study), more));
 }
 
 LogicalResult Runner::checkDigest(size_t place, const std::string &digest) {
@@ -204,7 +270,8 @@ LogicalResult Runner::work(ArrayRef<Trial> trials, int64_t batch, bool takesAll,
     return success();
   }
   if (batch >= checked || !isSingle())
-    round.ledger.digests = {current->digest(/*ofWeights=*/false)};
+    round.ledger.digests = {joinDigests(current->digest(/*ofWeights=*/false),
+                                        current->beyondInputs)};
   for (int64_t i : due) {
     FailureOr<bool> goesOn = proceed(progress, batch * std::ssize(trials) + i);
     if (failed(goesOn))
@@ -336,8 +403,13 @@ std::optional<Difference> Runner::differenceOf(const Trial &trial,
   if (!tally)
     return std::nullopt;
   Difference difference{HUGE_VAL, HUGE_VAL, 0, std::nullopt, tally->gaveUp};
+  difference.standing = Standing::Beyond;
   if (trial.metric != Metric::None)
-    difference.metric = summarize(trial.metric, *tally);
+    difference.metric =
+        summarize(trial.metric, *tally,
+                  llvm::all_of(tally->outputs, [](const OutputTally &output) {
+                    return output.distance.largest == 0;
+                  }));
   if (tally->gaveUp)
     return difference;
 
@@ -345,9 +417,7 @@ std::optional<Difference> Runner::differenceOf(const Trial &trial,
   func::FuncOp function = first->function;
   for (auto [number, output] : llvm::enumerate(tally->outputs)) {
     whole.add(output.distance);
-    if (number >= function.getNumResults() ||
-        !isFloat(ArrayView{tensorLike(function.getResultTypes()[number])}
-                     .partType()))
+    if (number >= function.getNumResults() || !isJudged(function, number))
       continue;
     bool isUpdate =
         output.argument >= 0 && output.argument < function.getNumArguments() &&
@@ -372,6 +442,7 @@ std::optional<Difference> Runner::differenceOf(const Trial &trial,
   if (tally->rows > 0)
     difference.topAgreement = static_cast<double>(tally->agreeingRows) /
                               static_cast<double>(tally->rows);
+  findStanding(difference, tally->batches, options.tolerance);
   return difference;
 }
 

@@ -255,10 +255,11 @@ RangeProfile rangeOf(const ArrayView &values, const ArrayView &rounded,
       values, rounded,
       [&](const Chunk &x, const Chunk &y, int64_t count, int64_t) {
         const Lanes zero = 0, one = 1, none = HUGE_VAL;
-        Lanes lows = none, highs = 0, vanished = 0, overflowed = 0;
+        Lanes blanks = 0, lows = none, highs = 0, vanished = 0, overflowed = 0;
         forEachVector(x, y, count,
                       [&](const Lanes &before, const Lanes &after) {
                         Lanes size = __builtin_elementwise_abs(before);
+                        blanks += size <= none ? zero : one;
                         size = size < none ? size : zero;
                         Lanes counts = size > 0 ? one : zero,
                               positive = size > 0 ? size : none;
@@ -271,7 +272,8 @@ RangeProfile rangeOf(const ArrayView &values, const ArrayView &rounded,
                       });
         double smallest = __builtin_reduce_min(lows),
                largest = __builtin_reduce_max(highs);
-        RangeProfile found{count, std::llround(sumOf(overflowed)),
+        RangeProfile found{count - std::llround(sumOf(blanks)),
+                           std::llround(sumOf(overflowed)),
                            std::llround(sumOf(vanished)), smallest, largest};
         if (largest == 0)
           return found;
@@ -339,6 +341,7 @@ void Mishaps::add(const Mishaps &other) {
   least = std::min(least, other.least);
   largest = std::max(largest, other.largest);
   largestOfReference = std::max(largestOfReference, other.largestOfReference);
+  largestVanished = std::max(largestVanished, other.largestVanished);
 }
 
 Mishaps mishapsOf(const ArrayView &got, const ArrayView &reference,
@@ -353,6 +356,9 @@ Mishaps mishapsOf(const ArrayView &got, const ArrayView &reference,
             continue;
           found.nonZero += y[i] != 0;
           found.vanished += y[i] != 0 && x[i] == 0;
+          if (x[i] == 0)
+            found.largestVanished =
+                std::max(found.largestVanished, std::abs(y[i]));
           found.areWhole = found.areWhole && y[i] == std::floor(y[i]);
           if (std::isfinite(y[i]))
             found.largestOfReference =

@@ -34,7 +34,8 @@ std::optional<Distance> distanceFromLanes(ArrayRef<Array> figures,
 std::vector<char> agreementsOf(const ArrayView &got,
                                const ArrayView &reference);
 
-/// A value overflows if it is above `limit`, or its rounding is not finite.
+/// A value overflows if it is above `limit`, or its rounding is not finite. A
+/// NaN is no value.
 RangeProfile rangeOf(const ArrayView &values, const ArrayView &rounded,
                      double limit);
 
@@ -55,6 +56,8 @@ struct Mishaps {
   std::array<int64_t, NumKinds> first{-1, -1, -1, -1};
   /// The least finite value, and the largest finite magnitudes of both.
   double least = 0, largest = 0, largestOfReference = 0;
+  /// The largest magnitude of the reference's that became 0.
+  double largestVanished = 0;
 };
 Mishaps mishapsOf(const ArrayView &got, const ArrayView &reference,
                   std::optional<double> maskFloor = std::nullopt);

@@ -6,6 +6,8 @@
 
 #include "Search.h"
 
+#include "Verdict.h"
+
 using namespace mlir;
 
 namespace rp {
@@ -26,7 +28,11 @@ std::optional<Assignment> searchFormats(
     function_ref<std::optional<Difference>(const Assignment &)> measure) {
   const StudyOptions &options = results.options;
   ArrayRef<SiteResult> sites = results.sites;
-  if (!results.verdict.narrowest)
+  const FormatResult *narrowest =
+      narrowestOf(results, [&](const Difference &difference) {
+        return difference.isWithin(options.tolerance);
+      });
+  if (!narrowest)
     return std::nullopt;
   auto accuracy = [](const FormatResult &result) {
     return std::pair(result.difference.judged(), -bitsPerValue(result.format));
@@ -84,7 +90,7 @@ std::optional<Assignment> searchFormats(
         break;
   }
 
-  Assignment uniform(sites.size(), results.verdict.narrowest);
+  Assignment uniform(sites.size(), narrowest->format);
   return meanBits(sites, uniform) <= meanBits(sites, assignment) ? uniform
                                                                  : assignment;
 }

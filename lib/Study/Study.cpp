@@ -47,11 +47,17 @@ public:
       return failure();
     Experiment &first = *runner.first;
     if (!options.carry.empty() && options.metric == Metric::None &&
-        first.scorer->findLoss(first.function.getResultTypes()))
+        first.scorer->resultFor(Metric::Loss))
       options.metric = Metric::Loss;
     describeSites();
     if (failed(listTrials()) || failed(runner.prepare()) || failed(runTrials()))
       return failure();
+    if (const Tally *tally = runner.ledger.find(reference.front().key);
+        tally && options.metric != Metric::None && tally->scores.count == 0 &&
+        !runner.isInterrupted)
+      return emitError(UnknownLoc::get(first.function.getContext()),
+                       "the metric counted nothing in any batch: every "
+                       "position is padding or has no label");
     if (options.search && !runner.isInterrupted &&
         failed(options.choices.empty() ? searchSites() : searchChoices()))
       return failure();
@@ -108,8 +114,19 @@ private:
     if (failed(plans))
       return failure();
     Storage ofAll;
-    for (const Plan &plan : *plans)
+    auto roundsWeight = [](const PlannedSite &planned) {
+      return planned.isWeight && planned.round &&
+             planned.round->mode == RoundingMode::NearestEven;
+    };
+    for (const Plan &plan : *plans) {
       ofAll.cover(plan);
+      results.roundsWeights |= llvm::any_of(plan, roundsWeight);
+    }
+    results.roundsWeights |= llvm::any_of(runner.first->sites, roundsWeight) &&
+                             llvm::any_of(formats, [](const Trial &trial) {
+                               return std::get<Format>(trial.rounding).mode ==
+                                      RoundingMode::NearestEven;
+                             });
     for (auto [recipe, plan] : llvm::zip_equal(all, *plans)) {
       add(recipes, recipe);
       Storage own;

@@ -74,6 +74,12 @@ llvm::Error check(const StudyOptions &options) {
         return createStringError(
             Twine("the grid's ") + kind + " has from " + Twine(limits.first) +
             " to " + Twine(limits.second) + " bits, not " + Twine(bits));
+  if (int shift = options.names.labelShift.value_or(0); shift < 0 || shift > 1)
+    return createStringError("--label-shift is 0 or 1, not " + Twine(shift));
+  if ((options.names.labelShift || !options.names.labels.empty()) &&
+      options.metric != Metric::Perplexity)
+    return createStringError(
+        "--label-name and --label-shift are for the metric perplexity");
   if (!options.choices.empty() && !options.search)
     return createStringError(
         "choices are for a search, so they need its tolerance in --search");
@@ -123,6 +129,11 @@ llvm::Expected<StudyOptions> StudyOptions::from(const Settings &settings) {
             parseMetric(settings.metric).moveInto(options.metric))
       return error;
   options.carry = settings.carry;
+  options.names = BatchNames::from(settings);
+  if (settings.isGiven("search") && settings.isGiven("tolerance") &&
+      settings.search != settings.tolerance)
+    return createStringError(
+        "--search is the tolerance too, so leave out --tolerance");
   options.search = settings.isGiven("search");
   options.tolerance = options.search ? settings.search : settings.tolerance;
   options.accumulate = settings.accumulate;

@@ -18,6 +18,12 @@ double bitsPerValue(const Format &format) {
   return format.bits() + scaleBits / format.blockSize();
 }
 
+StringRef nameOf(Standing standing) {
+  // In the order of `Standing`.
+  constexpr StringLiteral names[] = {"within", "beyond", "inconclusive"};
+  return names[static_cast<int>(standing)];
+}
+
 const OutputError *Difference::worstOutput() const {
   return outputs.empty()
              ? nullptr

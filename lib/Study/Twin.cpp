@@ -24,10 +24,12 @@ Type wideTypeOf(Value value) {
 
 } // namespace
 
-Twin::Twin(const Outline &outline, const RecipePlan &plan, func::FuncOp foreign)
-    : outline(outline), plan(plan),
+Twin::Twin(const Outline &outline, const RecipePlan &plan,
+           const Setting &setting)
+    : outline(outline), plan(plan), setting(setting),
       b(outline.function->getLoc(), outline.function->getContext()),
       module(ModuleOp::create(b.getLoc())) {
+  func::FuncOp foreign = setting.foreign;
   b.setInsertionPointToEnd(module->getBody());
   function = func::FuncOp::create(b, "main", b.getFunctionType({}, {}));
   Block *body = function.addEntryBlock();
@@ -44,6 +46,17 @@ Twin::Twin(const Outline &outline, const RecipePlan &plan, func::FuncOp foreign)
     foreignNext = &foreign.front().front();
   b.setInsertionPointToEnd(body);
   b.setInsertionPoint(func::ReturnOp::create(b));
+  flow.start(b, outline.function, function, setting.padding);
+}
+
+void Twin::takeCounterpart(Value value) {
+  Value other = setting.counterparts.lookup(value);
+  if (auto constant = other ? other.getDefiningOp<ConstantOp>() : nullptr)
+    other = b.clone(*constant)->getResult(0);
+  else if (other)
+    other = foreign(other);
+  if (other)
+    wideWay.map(value, b.convert(other, widened(elementOf(value))));
 }
 
 void Twin::addWide(Operation *op) {
@@ -137,6 +150,7 @@ void Twin::addControlFlow(Operation *op, function_ref<void(Value)> onValue) {
 void Twin::addBlock(Block &block, function_ref<void(Value)> onValue) {
   for (Operation &op : block.without_terminator()) {
     b.setLoc(op.getLoc());
+    flow.add(b, &op, [&](Value x) { return rounded(x); });
     if (isControlFlow(&op)) {
       addControlFlow(&op, onValue);
     } else {
@@ -144,6 +158,7 @@ void Twin::addBlock(Block &block, function_ref<void(Value)> onValue) {
         roundedOps.insert(each);
       });
       addWide(&op);
+      takeCounterpart(op.getResult(0));
       if (!outline.isGiven(op.getResult(0)))
         addOwn(&op);
     }
@@ -166,9 +181,11 @@ SmallVector<Site> Twin::sitesIn(const IRMapping &way) const {
 
 void Twin::build(function_ref<void(Value)> onValue) {
   func::FuncOp source = outline.function;
-  for (Value argument : source.getArguments())
+  for (Value argument : source.getArguments()) {
     wideWay.map(argument,
                 b.convert(wide(argument), widened(elementOf(argument))));
+    takeCounterpart(argument);
+  }
   llvm::for_each(source.getArguments(), onValue);
   addBlock(source.front(), onValue);
 
@@ -185,6 +202,8 @@ void Twin::build(function_ref<void(Value)> onValue) {
 }
 
 Value Twin::foreign(Value value) {
+  if (foreignWay.contains(value))
+    return foreignWay.lookup(value);
   if (b.getInsertionBlock() != &function.front() ||
       !isa<func::FuncOp>(value.getParentBlock()->getParentOp()))
     return {};
@@ -193,14 +212,30 @@ Value Twin::foreign(Value value) {
   return foreignWay.lookup(value);
 }
 
-void Twin::watch(Value first, Value second, Watcher watcher) {
+void Twin::watch(Value value, Value first, Value second, Watcher watcher) {
+  Value isHidden = flow.of(value);
+  std::optional<SmallVector<Condition>> conditions = conditionsOf(value);
+  if (!conditions)
+    return;
+  for (auto [holds, wanted] : *conditions) {
+    Value fails =
+        b.broadcast(wanted ? b.make<NotOp>(rounded(holds)) : rounded(holds),
+                    shapeOf(value), {});
+    isHidden = isHidden ? b.make<OrOp>(isHidden, fails) : fails;
+  }
   Type element = bitsOf(elementOf(first)) > bitsOf(elementOf(second))
                      ? widened(elementOf(first))
                      : widened(elementOf(second));
-  CustomCallOp::create(
-      b, TypeRange(),
-      ValueRange{b.convert(first, element), b.convert(second, element)},
-      (observePrefix + Twine(watchers.size())).str());
+  auto shown = [&](Value x) {
+    x = b.convert(x, element);
+    if (!isHidden)
+      return x;
+    Value zeros = b.convert(b.splat(isHidden.getType(), b.getBoolAttr(false)),
+                            elementOf(x));
+    return b.make<SelectOp>(isHidden, zeros, x);
+  };
+  CustomCallOp::create(b, TypeRange(), ValueRange{shown(first), shown(second)},
+                       (observePrefix + Twine(watchers.size())).str());
   watchers.push_back(std::move(watcher));
 }
 
@@ -213,14 +248,13 @@ void Twin::watchClosely(Operation *op,
   b.setInsertionPoint(copy->getBlock()->getTerminator());
   for (auto [number, x] : llvm::enumerate(op->getOperands()))
     if (isFloat(elementOf(x)))
-      watch(copy->getOperand(number), wide(x), watcherOf(number));
+      watch(x, copy->getOperand(number), wide(x), watcherOf(number));
   if (isFloat(elementOf(op->getResult(0))))
-    watch(copy->getResult(0), wide(op->getResult(0)),
+    watch(op->getResult(0), copy->getResult(0), wide(op->getResult(0)),
           watcherOf(op->getNumOperands()));
 }
 
 FailureOr<RunOutcome> Twin::run(ArrayRef<ArrayView> inputs,
-                                ArrayRef<ArrayView> foreignInputs,
                                 const PipelineOptions &pipeline,
                                 RunOptions options) {
   for (const auto &[op, accumulator] : plan.accumulators)
@@ -242,8 +276,9 @@ FailureOr<RunOutcome> Twin::run(ArrayRef<ArrayView> inputs,
   };
   options.observer = observe;
   return executable->runWatched(
-      llvm::to_vector_of<ArrayView>(
-          llvm::concat<const ArrayView>(inputs, inputs, foreignInputs)),
+      withPadding(llvm::to_vector_of<ArrayView>(llvm::concat<const ArrayView>(
+                      inputs, inputs, setting.foreignInputs)),
+                  setting.padding),
       {}, options);
 }
 

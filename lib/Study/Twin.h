@@ -4,7 +4,8 @@
 #ifndef RP_LIB_STUDY_TWIN_H
 #define RP_LIB_STUDY_TWIN_H
 
-#include "Outline.h"
+#include "Counterparts.h"
+#include "PaddingFlow.h"
 #include "Plans.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -18,8 +19,17 @@ public:
   /// Takes two arrays of f32, or of f64.
   using Watcher = std::function<void(const ArrayView &, const ArrayView &)>;
 
-  /// `foreign` is another program to compare with, or null.
-  Twin(const Outline &outline, const RecipePlan &plan, func::FuncOp foreign);
+  /// What all the twins of one explanation share.
+  struct Setting {
+    /// Another program to compare with, or null.
+    func::FuncOp foreign;
+    ArrayRef<ArrayView> foreignInputs;
+    /// These stand for the unrounded values, wherever there is one.
+    Counterparts counterparts;
+    Padding padding;
+  };
+
+  Twin(const Outline &outline, const RecipePlan &plan, const Setting &setting);
 
   /// Calls `onValue` for each argument and each result on whole tensors, once
   /// its ways have been built. Then writes the roundings.
@@ -33,13 +43,14 @@ public:
   /// Runs the other program up to this value of its own. Null within a region.
   Value foreign(Value value);
 
-  void watch(Value first, Value second, Watcher watcher);
+  /// Both stand for `value`. Its padding is shown as zeros, and so is what the
+  /// model would not compute.
+  void watch(Value value, Value first, Value second, Watcher watcher);
   /// After `build`: each float operand as the op takes it, and its result
   /// before any rounding, which gets the number after the operands'.
   void watchClosely(Operation *op, function_ref<Watcher(unsigned)> watcherOf);
 
   FailureOr<RunOutcome> run(ArrayRef<ArrayView> inputs,
-                            ArrayRef<ArrayView> foreignInputs,
                             const PipelineOptions &pipeline,
                             RunOptions options);
 
@@ -48,10 +59,13 @@ private:
   void addControlFlow(Operation *op, function_ref<void(Value)> onValue);
   void addWide(Operation *op);
   void addOwn(Operation *op);
+  void takeCounterpart(Value value);
   SmallVector<Site> sitesIn(const IRMapping &way) const;
 
   const Outline &outline;
   const RecipePlan &plan;
+  const Setting &setting;
+  PaddingFlow flow;
   TensorBuilder b;
   OwningOpRef<ModuleOp> module;
   func::FuncOp function;

@@ -3,7 +3,6 @@
 #include "Updates.h"
 
 #include "rp/Dialect/RP/Building.h"
-#include "rp/Transforms/Names.h"
 #include "rp/Transforms/Sites.h"
 
 using namespace mlir;
@@ -11,12 +10,9 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// A value, and whether something computed is added to it on its way.
+/// A value, and whether it is scaled, or has something computed added to it, on
+/// its way.
 using Term = std::pair<Value, int>;
-
-bool isScalar(Value value) {
-  return getSplatElement(value) || countOf(originOf(value)) == 1;
-}
 
 /// What the term's value has its bulk from.
 SmallVector<Term> stepBack(Term term) {
@@ -41,10 +37,11 @@ SmallVector<Term> stepBack(Term term) {
                          isMoved || !getSplatElement(op->getOperand(1 - side)));
   else if (isa<ScatterOp>(op))
     terms.emplace_back(op->getOperand(number), true);
-  else if (isa<SelectOp, ClampOp, MaximumOp, MinimumOp>(op) ||
-           (isa<MultiplyOp>(op) && llvm::any_of(op->getOperands(), isScalar)))
+  else if (isa<DivideOp>(op))
+    terms.emplace_back(op->getOperand(0), true);
+  else if (isa<SelectOp, ClampOp, MaximumOp, MinimumOp, MultiplyOp>(op))
     for (Value operand : op->getOperands())
-      terms.emplace_back(operand, isMoved);
+      terms.emplace_back(operand, isMoved || isa<MultiplyOp>(op));
   return terms;
 }
 
@@ -68,55 +65,6 @@ Updates findUpdates(func::FuncOp function) {
     }
   }
   return updates;
-}
-
-FailureOr<std::vector<int64_t>> matchCarried(func::FuncOp function,
-                                             ArrayRef<int> arguments,
-                                             const Updates &updates) {
-  ArrayRef<Type> inputs = function.getArgumentTypes(),
-                 results = function.getResultTypes();
-  for (int argument : arguments)
-    if (argument < 0 || argument >= std::ssize(inputs))
-      return LogicalResult(function.emitError("--carry has ")
-                           << argument << ", but the program has "
-                           << inputs.size() << " arguments, counted from 0");
-  // A type must fit. Beyond that, a result is better if it is seen to update.
-  auto fit = [&](int argument, int64_t result) {
-    return inputs[argument] != results[result]
-               ? 0
-               : 1 + llvm::is_contained(updates[result], argument);
-  };
-
-  // State usually comes back whole and in order, before or after the loss.
-  std::vector<int64_t> matched;
-  int64_t count = std::ssize(arguments), best = 0;
-  for (int64_t first = 0; first + count <= std::ssize(results); ++first) {
-    int64_t total = 0, fitting = 0;
-    for (int64_t i = 0; i < count; ++i) {
-      total += fit(arguments[i], first + i);
-      fitting += fit(arguments[i], first + i) > 0;
-    }
-    if (fitting == count && total > best) {
-      best = total;
-      Dims run = sequence(count, first);
-      matched.assign(run.begin(), run.end());
-    }
-  }
-  for (int argument : arguments.drop_front(matched.size())) {
-    auto fitOfFree = [&](int64_t result) {
-      return llvm::is_contained(matched, result) ? 0 : fit(argument, result);
-    };
-    int64_t result =
-        std::ranges::max(sequence(std::ssize(results)), {}, fitOfFree);
-    if (fitOfFree(result) == 0)
-      return LogicalResult(
-          function.emitError("argument ")
-          << argument << " ('" << pathOf(function.getArgument(argument))
-          << "') cannot be carried, since no result of its type, "
-          << inputs[argument] << ", is left");
-    matched.push_back(result);
-  }
-  return matched;
 }
 
 } // namespace rp

@@ -9,16 +9,10 @@
 
 namespace rp {
 
-/// For each result, the arguments of its type that it is, plus or minus
-/// something computed.
+/// For each result, the arguments of its type that it is, times a factor or
+/// plus something computed.
 using Updates = std::vector<SmallVector<int64_t, 2>>;
 Updates findUpdates(func::FuncOp function);
-
-/// The result that gives each of these arguments its next value. Reports an
-/// argument that has none.
-FailureOr<std::vector<int64_t>> matchCarried(func::FuncOp function,
-                                             ArrayRef<int> arguments,
-                                             const Updates &updates);
 
 } // namespace rp
 

@@ -61,8 +61,22 @@ std::string describeCliff(StringRef kind, const Edge &edge,
       errorText(edge.errorAt(*cliff - 1)));
 }
 
+/// The sentences after this one go by the estimates alone.
+template <typename Results>
+void warnOfGrid(const Results &results, Verdict &verdict) {
+  if (int64_t count = llvm::count_if(results, [](const auto &each) {
+        return each.inGrid &&
+               each.difference.standing == Standing::Inconclusive;
+      }))
+    verdict.sentences.push_back(
+        formatv("{0} cells of the grid are inconclusive, so what follows is an "
+                "estimate that more batches may change.",
+                count));
+}
+
 void judgeGrid(const StudyResults &results, Verdict &verdict) {
   const StudyOptions &options = results.options;
+  warnOfGrid(results.formats, verdict);
   Edge range{options.exponentBits, {}}, mantissa{options.mantissaBits, {}};
   for (int bits : range.widths)
     range.errors.push_back(
@@ -111,20 +125,19 @@ std::string boundText(const StudyOptions &options,
                  options.metricName());
 }
 
-/// Such as "The recipe fp8 is within 2% of ...: it has ...".
+/// Such as "The recipe fp8 has ..., which is within 2% of ...".
 std::string describeOutcome(StringRef kind, StringRef name,
                             const Difference &difference,
                             const StudyResults &results) {
-  const StudyOptions &options = results.options;
-  return formatv("The {0} {1} is {2} {3}: it has {4}.", kind, name,
-                 difference.isWithin(options.tolerance) ? "within"
-                                                        : "not within",
-                 boundText(options, results), outcomeText(difference, options));
+  return formatv("The {0} {1} has {2}, which is {3}.", kind, name,
+                 outcomeText(difference, results.options),
+                 standingText(difference, results));
 }
 
 void judgeAccumulators(const StudyResults &results, Verdict &verdict) {
   const StudyOptions &options = results.options;
   std::string bound = boundText(options, results);
+  warnOfGrid(results.accumulators, verdict);
   for (int promote : options.promotions) {
     Edge edge{options.fractionBits, {}};
     for (int bits : edge.widths)
@@ -164,14 +177,43 @@ std::string outcomeText(const Difference &difference,
   if (const std::optional<MetricResult> &metric = difference.metric)
     return formatv("{0} {1} against {2}{3}", options.metricName(),
                    numberText(metric->value), numberText(metric->reference),
-                   metric->isNoise() && metric->distance > 0
-                       ? ", which is within the noise"
+                   metric->interval && metric->greatestDistance > 0
+                       ? " (95% interval " +
+                             numberText(metric->interval->first) + " to " +
+                             numberText(metric->interval->second) + ")"
                        : "");
   std::string text = "an error of " + errorText(difference.judged());
   const OutputError *worst = difference.worstOutput();
   if (worst && (worst->updates || difference.outputs.size() > 1))
     text += (worst->updates ? " in the change of " : " in ") + worst->name;
   return text;
+}
+
+std::string standingText(const Difference &difference,
+                         const StudyResults &results) {
+  std::string bound = boundText(results.options, results);
+  if (difference.standing != Standing::Inconclusive)
+    return (nameOf(*difference.standing) + " " + bound).str();
+  if (!difference.metric->interval)
+    return "inconclusive: one example or batch gives no interval, so give two "
+           "at least";
+  return "inconclusive for a tolerance of " + bound +
+         (difference.batchesNeeded
+              ? ": about " + std::to_string(*difference.batchesNeeded) +
+                    " such batches would settle it"
+              : "");
+}
+
+const FormatResult *narrowestOf(const StudyResults &results,
+                                function_ref<bool(const Difference &)> passes) {
+  const FormatResult *best = nullptr;
+  auto key = [](const FormatResult &result) {
+    return std::pair(bitsPerValue(result.format), result.difference.judged());
+  };
+  for (const FormatResult &result : results.formats)
+    if (passes(result.difference) && (!best || key(result) < key(*best)))
+      best = &result;
+  return best;
 }
 
 std::string numberText(double value) {
@@ -191,14 +233,13 @@ Verdict judge(const StudyResults &results) {
     judgeAccumulators(results, verdict);
     return verdict;
   }
-  const FormatResult *best = nullptr;
-  auto key = [](const FormatResult &result) {
-    return std::pair(bitsPerValue(result.format), result.difference.judged());
+  auto narrowest = [&](Standing standing) {
+    return narrowestOf(results, [&](const Difference &difference) {
+      return difference.standing == standing;
+    });
   };
-  for (const FormatResult &result : results.formats)
-    if (result.difference.isWithin(options.tolerance) &&
-        (!best || key(result) < key(*best)))
-      best = &result;
+  const FormatResult *best = narrowest(Standing::Within),
+                     *open = narrowest(Standing::Inconclusive);
   if (best) {
     verdict.narrowest = best->format;
     verdict.sentences.push_back(
@@ -206,7 +247,7 @@ Verdict judge(const StudyResults &results) {
                 boundText(options, results), best->format.str(),
                 numberText(bitsPerValue(best->format)),
                 outcomeText(best->difference, options)));
-  } else if (!results.formats.empty() || results.recipes.empty()) {
+  } else if (!open && (!results.formats.empty() || results.recipes.empty())) {
     verdict.sentences.push_back(
         results.reference
             ? "No format that was tried is within " +
@@ -214,6 +255,10 @@ Verdict judge(const StudyResults &results) {
             : "No format that was tried keeps the relative error within " +
                   numberText(options.tolerance) + ".");
   }
+  if (open &&
+      (!best || bitsPerValue(open->format) < bitsPerValue(best->format)))
+    verdict.sentences.push_back(describeOutcome("format", open->format.str(),
+                                                open->difference, results));
   for (const RecipeResult &recipe : results.recipes)
     verdict.sentences.push_back(
         describeOutcome("recipe", recipe.name, recipe.difference, results));
@@ -221,6 +266,10 @@ Verdict judge(const StudyResults &results) {
       llvm::count_if(results.formats, std::mem_fn(&FormatResult::inGrid)) ==
           std::ssize(options.exponentBits) * std::ssize(options.mantissaBits))
     judgeGrid(results, verdict);
+  if (results.roundsWeights)
+    verdict.sentences.emplace_back("Weights were rounded to nearest; a method "
+                                   "that fits them to data, such "
+                                   "as GPTQ, may lose less.");
   return verdict;
 }
 

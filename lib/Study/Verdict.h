@@ -9,6 +9,10 @@ namespace rp {
 
 Verdict judge(const StudyResults &results);
 
+/// The format of fewest bits that `passes`, or null.
+const FormatResult *narrowestOf(const StudyResults &results,
+                                function_ref<bool(const Difference &)> passes);
+
 /// Refuses options that no study can have.
 llvm::Error check(const StudyOptions &options);
 

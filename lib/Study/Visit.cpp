@@ -4,8 +4,7 @@
 
 #include "Ledger.h"
 
-#include "rp/Transforms/Marks.h"
-#include "rp/Transforms/Names.h"
+#include "rp/Transforms/Weights.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -21,6 +20,47 @@ std::string Visit::digest(bool ofWeights) const {
           "{0}{1}", array.type,
           digestOf({array.data, static_cast<size_t>(array.bytes())}));
   return digestOf(parts);
+}
+
+LogicalResult Visit::open() {
+  FailureOr<std::vector<NamedArray>> extra = batches.labels();
+  if (failed(extra) || failed(experiment.requirements.check(given)))
+    return failure();
+  arrays.emplace(experiment.function, given, std::move(*extra), options.names);
+  FailureOr<Padding> found = arrays->findPadding();
+  FailureOr<std::string> ofMetric = batches.metricDigest();
+  if (failed(found) || failed(ofMetric))
+    return failure();
+  padding = std::move(*found);
+  const BatchNames &names = options.names;
+  beyondInputs = arrays->digest() + *ofMetric + layoutOf(padding) +
+                 (names.mask.empty() ? "" : "mask " + names.mask) +
+                 names.padding + names.labels +
+                 (names.labelShift ? std::to_string(*names.labelShift) : "");
+  return success();
+}
+
+/// No format can be judged against such a reference. `-inf` is a number like
+/// any other, which masks and logarithms give.
+LogicalResult Visit::checkReference() {
+  for (auto [result, array] : llvm::enumerate(judged)) {
+    if (!isJudged(experiment.function, result))
+      continue;
+    int64_t parts = array.size() * array.partsPerElement(),
+            count = distanceOf(array, array).nonFinite;
+    for (int64_t i = 0; count > 0 && i < parts; ++i)
+      if (double value = array.valueAt(i);
+          !(value < HUGE_VAL) || count == parts)
+        return emitError(UnknownLoc::get(batches.context),
+                         "with no rounding at all, ")
+               << experiment.resultNames[result] << " has "
+               << (std::isnan(value) ? "a NaN" : "an infinity")
+               << " at element " << i / array.partsPerElement() << " of batch "
+               << number
+               << ", so there is nothing to measure against; explain finds "
+                  "where that starts";
+  }
+  return success();
 }
 
 SmallVector<ArrayView> Visit::inputsFrom(ArrayRef<Array> state) const {
@@ -51,14 +91,31 @@ FailureOr<RunOutcome> Visit::runReference() {
   reference = std::move(*results);
   referenceState = std::exchange(state, stateOf(reference));
   loopLimits = loopLimitsAfter(*outcome);
+  FailureOr<std::vector<PaddedElements>> found =
+      experiment.resultPadding.find(experiment.function, given, padding);
+  if (failed(found))
+    return failure();
+  padded = std::move(*found);
+  for (auto [elements, output] : llvm::zip_equal(padded, reference)) {
+    FailureOr<Array> cleared = elements.cleared(output);
+    if (failed(cleared))
+      return failure();
+    judged.push_back(*cleared);
+  }
+  if (failed(checkReference()))
+    return failure();
   // Of the arguments that an output is made from, it updates the nearest.
-  for (auto [output, arguments] :
-       llvm::zip_equal(reference, experiment.updates)) {
+  for (auto [output, elements, arguments] :
+       llvm::zip_equal(judged, padded, experiment.updates)) {
     OutputTally &step = steps.emplace_back();
-    for (int64_t argument : arguments)
-      if (double change = distanceOf(given[argument], output).relativeTo(1);
+    for (int64_t argument : arguments) {
+      FailureOr<Array> before = elements.cleared(given[argument]);
+      if (failed(before))
+        return failure();
+      if (double change = distanceOf(*before, output).relativeTo(1);
           std::isfinite(change) && (step.argument < 0 || change < step.change))
         step = {{}, argument, change};
+    }
   }
   return outcome;
 }
@@ -82,7 +139,7 @@ FailureOr<RunOutcome> Visit::run(const Trial &trial, bool isKept,
                         isKept};
   if (ranges) {
     tally.ranges.resize(ranges->ids.size());
-    return experiment.profile(trial, call, number > 0 && !carries,
+    return experiment.profile(trial, call, number > 0 && !carries, padding,
                               tally.ranges);
   }
   FailureOr<RunOutcome> outcome = experiment.run(trial, call);
@@ -103,40 +160,42 @@ FailureOr<std::vector<Score>> Visit::score(Metric metric,
       return failure();
     return std::vector{*own};
   }
-  if (!integers) {
-    integers = batches.labels();
-    if (!integers)
-      return failure();
-    for (auto [argument, array] :
-         llvm::zip_equal(experiment.function.getArguments(), given))
-      if (Type element = array.type.getElementType();
-          !isWeightArgument(argument) &&
-          (isInteger(element) ||
-           (isBool(element) && StringRef(pathOf(argument)).contains("mask"))))
-        integers->push_back({pathOf(argument), array});
-  }
-  return experiment.scorer->score(metric, results, reference, *integers);
+  return experiment.scorer->score(metric, results, reference, *arrays, padded);
 }
 
 LogicalResult Visit::compare(ArrayRef<Array> results, Tally &tally) {
   tally.outputs = steps;
-  for (auto [output, mine, theirs] :
-       llvm::zip_equal(tally.outputs, results, reference)) {
-    if (!isFloat(mine.partType()))
+  std::optional<size_t> scores = experiment.scorer->resultFor(Metric::Top1);
+  for (auto [result, output] : llvm::enumerate(tally.outputs)) {
+    if (!isJudged(experiment.function, result))
       continue;
-    FailureOr<Distance> distance = bench.distanceOf(mine, theirs);
+    FailureOr<Array> mine = results[result];
+    if (!padded[result].empty()) {
+      FailureOr<SmallVector<Array>> fetched = bench.fetch(*mine);
+      if (failed(fetched))
+        return failure();
+      mine = padded[result].cleared(fetched->front());
+    }
+    if (failed(mine))
+      return failure();
+    FailureOr<Distance> distance = bench.distanceOf(*mine, judged[result]);
     if (failed(distance))
       return failure();
     output.distance = *distance;
-  }
-  if (std::optional<size_t> number = findScores(results)) {
-    const Array &scores = results[*number];
-    FailureOr<int64_t> agreeing =
-        bench.countAgreements(scores, reference[*number]);
+    if (result != scores)
+      continue;
+    FailureOr<int64_t> agreeing = bench.countAgreements(*mine, judged[result]);
     if (failed(agreeing))
       return failure();
-    tally.rows = scores.size() / scores.type.getShape().back();
-    tally.agreeingRows = *agreeing;
+    // The rows that were cleared agree.
+    int64_t columns = mine->type.getShape().back(),
+            rows = mine->size() / columns,
+            cleared = llvm::count_if(
+                llvm::seq(rows), [&, result = result](int64_t row) {
+                  return padded[result].contains(row * columns);
+                });
+    tally.rows = rows - cleared;
+    tally.agreeingRows = *agreeing - cleared;
   }
   return success();
 }
@@ -165,6 +224,12 @@ Visit::Outcome Visit::measure(const Trial &trial, bool isKept) {
     FailureOr<std::vector<Score>> own = score(trial.metric, reference);
     if (failed(own))
       return failure();
+    if (llvm::any_of(*own, [](Score each) { return !std::isfinite(each.sum); }))
+      return LogicalResult(
+          emitError(
+              UnknownLoc::get(batches.context),
+              "with no rounding at all, the metric is not finite on batch ")
+          << number << ", so there is nothing to measure against");
     referenceScores[trial.metric] = std::move(*own);
   }
   const std::vector<Score> &theirs = referenceScores[trial.metric];

@@ -25,10 +25,16 @@ public:
   Visit(const Visit &) = delete;
   ~Visit() { experiment.forgetBatch(); }
 
+  /// Checks the batch, and finds its padding. This comes first.
+  LogicalResult open();
   /// With `isKept`, another batch is to come.
   Outcome measure(const Trial &trial, bool isKept);
   /// Of the weights, or else of the other inputs.
   std::string digest(bool ofWeights) const;
+
+  /// Stands for what else the results depend on: labels, masks and the user's
+  /// metric. Empty if there is nothing.
+  std::string beyondInputs;
 
   int64_t number;
   /// The arguments as the batch gives them, with no state carried in.
@@ -36,6 +42,7 @@ public:
 
 private:
   FailureOr<RunOutcome> runReference();
+  LogicalResult checkReference();
   FailureOr<RunOutcome> run(const Trial &trial, bool isKept, Tally &tally);
   FailureOr<std::vector<Score>> score(Metric metric, ArrayRef<Array> results);
   LogicalResult compare(ArrayRef<Array> results, Tally &tally);
@@ -56,7 +63,11 @@ private:
   std::vector<OutputTally> steps;
   LoopCounts loopLimits = RunOptions().loopLimits;
   std::map<Metric, std::vector<Score>> referenceScores;
-  std::optional<std::vector<NamedArray>> integers;
+  std::optional<BatchArrays> arrays;
+  Padding padding;
+  /// For each output, its padding, and the reference with that cleared.
+  std::vector<PaddedElements> padded;
+  SmallVector<Array> judged;
 };
 
 } // namespace rp

@@ -2,6 +2,7 @@
 
 #include "rp/Transforms/Calls.h"
 
+#include "rp/Dialect/RP/Marks.h"
 #include "rp/Transforms/Samplers.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -33,6 +34,11 @@ void replaceWithBody(Operation *op, Block &body, bool markCallSite) {
     Operation *copy = builder.clone(inner, mapping);
     if (markCallSite)
       copy->walk([&](Operation *each) {
+        if (takesMarks(each) &&
+            (hasMark(op, originAttrName) || hasMark(each, originAttrName)))
+          each->setDiscardableAttr(
+              originAttrName,
+              CallSiteLoc::get(originLocOf(each), originLocOf(op)));
         each->setLoc(CallSiteLoc::get(each->getLoc(), op->getLoc()));
       });
   }
@@ -93,8 +99,10 @@ void CallGraph::inlineAll() {
     });
     if (!function.isPublic() &&
         isSampler(function.getName(), function.getArgumentTypes()))
-      function.getBody().walk(
-          [](Operation *op) { op->setLoc(withinSampler(op->getLoc())); });
+      function.getBody().walk([](Operation *op) {
+        if (takesMarks(op))
+          setMark(op, mark::sampler);
+      });
   }
   for (func::FuncOp function :
        llvm::to_vector(cast<ModuleOp>(symbols.getOp()).getOps<func::FuncOp>()))

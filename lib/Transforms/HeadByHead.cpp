@@ -3,6 +3,7 @@
 #include "HeadByHead.h"
 
 #include "CountedLoop.h"
+#include "rp/Transforms/Inputs.h"
 
 using namespace mlir;
 
@@ -32,48 +33,109 @@ std::optional<HeadStrides> leadingHeads(ArrayRef<int64_t> shape,
   return heads == 1 ? std::optional(strides) : std::nullopt;
 }
 
+/// The operand that would be the scores, or their gradient.
+Value largerOperandOf(DotGeneralOp dot) {
+  return countOf(dot.getLhs()) > countOf(dot.getRhs()) ? dot.getLhs()
+                                                       : dot.getRhs();
+}
+
+bool mayEndAttention(DotGeneralOp dot) {
+  return isStatic(dot) && isFloat(elementOf(dot)) && !dot->use_empty() &&
+         !dot->getParentOfType<FusionOp>() && !isInScalarRegion(dot) &&
+         2 * countOf(dot) <= countOf(largerOperandOf(dot));
+}
+
+/// The forward pass ends in one dot, and the backward pass in three.
 class HeadLoop {
 public:
-  HeadLoop(DotGeneralOp last, Value scores)
-      : b(last), last(last), scores(scores),
-        heads(MatrixSizes::of(last).batches) {}
+  explicit HeadLoop(DotGeneralOp first)
+      : b(first), first(first), scores(largerOperandOf(first)),
+        heads(MatrixSizes::of(first).batches) {}
 
   bool isWorthwhile() {
     int64_t bytes = totalBytes(typeOf(scores));
-    if (heads < 2 || bytes < leastScoreBytes ||
-        bytes / heads < leastHeadBytes || !followsFromScores(scores, 0))
-      return false;
-    between.insert(last);
-    return llvm::all_of(between, [&](Operation *op) {
-      return op == last || llvm::all_of(op->getUsers(), [&](Operation *user) {
-               return between.contains(user);
-             });
-    });
+    return heads >= 2 && bytes >= leastScoreBytes &&
+           bytes / heads >= leastHeadBytes && followsFromScores(scores, 0) &&
+           findEnds() && findWaiting();
   }
 
   /// Leaves all as it was if an op mixes the heads.
   void build() {
-    Value whole = last.getResult();
-    HeadStrides strides = *leadingHeads(shapeOf(whole), heads);
-    Value none = b.splat(whole.getType(), b.getZeroAttr(elementOf(whole)));
-    auto fill = [&](Value number, Value sofar) {
+    for (Operation *op : llvm::reverse(waiting))
+      op->moveAfter(ends.back());
+    b.setInsertionPoint(ends.back());
+    auto wholes = llvm::map_to_vector(
+        ends, [](Operation *end) -> Value { return end->getResult(0); });
+    auto none = llvm::map_to_vector(wholes, [&](Value whole) {
+      return b.splat(whole.getType(), b.getZeroAttr(elementOf(whole)));
+    });
+    auto fill = [&](Value number, ValueRange state) -> SmallVector<Value> {
       head = number;
-      Value part = partOf(whole, strides);
-      return part ? b.make<DynamicUpdateSliceOp>(whole.getType(), sofar, part,
-                                                 startsOf(whole, strides))
-                  : part;
+      SmallVector<Value> next;
+      for (auto [whole, sofar] : llvm::zip_equal(wholes, state)) {
+        HeadStrides strides = *leadingHeads(shapeOf(whole), heads);
+        Value part = partOf(whole, strides);
+        if (!part)
+          return {};
+        next.push_back(b.make<DynamicUpdateSliceOp>(
+            whole.getType(), sofar, part, startsOf(whole, strides)));
+      }
+      return next;
     };
-    if (Value filled = buildCountedLoop(b, heads, none, fill))
+    for (auto [whole, filled] :
+         llvm::zip(wholes, buildCountedLoop(b, heads, none, fill)))
       whole.replaceAllUsesWith(filled);
   }
 
 private:
+  /// Follows the scores forward. False if anything but such dots takes them.
+  bool findEnds() {
+    SetVector<Operation *> ahead(between.begin(), between.end());
+    for (size_t i = 0; i < ahead.size(); ++i) {
+      Operation *op = ahead[i];
+      auto dot = dyn_cast<DotGeneralOp>(op);
+      if (op->getBlock() != first->getBlock() || op->getNumResults() != 1 ||
+          i > 4 * size_t{mostOpsBetween})
+        return false;
+      if (!dot || isLarge(dot.getResult())) {
+        ahead.insert_range(op->getUsers());
+        continue;
+      }
+      if (!mayEndAttention(dot) || MatrixSizes::of(dot).batches != heads ||
+          !followsFromScores(largerOperandOf(dot), 0))
+        return false;
+      ends.push_back(op);
+      ahead.insert_range(between);
+    }
+    llvm::sort(
+        ends, [](Operation *x, Operation *y) { return x->isBeforeInBlock(y); });
+    between.insert_range(ends);
+    return ahead.size() == between.size();
+  }
+
+  /// The loop stands at the last dot, so the earlier ones' users must wait.
+  bool findWaiting() {
+    DenseSet<Operation *> late(ends.begin(), ends.end());
+    for (Operation *op = ends.front(); op != ends.back();) {
+      op = op->getNextNode();
+      if (llvm::none_of(inputsOf(op), [&](Value x) {
+            return late.contains(x.getDefiningOp());
+          }))
+        continue;
+      if (between.contains(op) || !isMemoryEffectFree(op))
+        return false;
+      late.insert(op);
+      waiting.push_back(op);
+    }
+    return true;
+  }
+
   bool isLarge(Value x) const { return 2 * countOf(x) > countOf(scores); }
 
   /// Also collects the ops on the way, from the first dot on.
   bool followsFromScores(Value x, int depth) {
     Operation *op = x.getDefiningOp();
-    if (!op || op->getBlock() != last->getBlock() || !isStatic(op) ||
+    if (!op || op->getBlock() != first->getBlock() || !isStatic(op) ||
         depth == mostOpsBetween || !seen.insert(op).second)
       return between.contains(op);
     bool follows = isa<DotGeneralOp>(op) && isLarge(x);
@@ -201,7 +263,8 @@ private:
   }
 
   TensorBuilder b;
-  DotGeneralOp last;
+  DotGeneralOp first;
+  SmallVector<Operation *> ends, waiting;
   Value scores, head;
   int64_t heads;
   int extraOps = 0;
@@ -215,19 +278,14 @@ bool runHeadByHead(ModuleOp module) {
   bool hasBuilt = false;
   SmallVector<DotGeneralOp> dots;
   module.walk([&](DotGeneralOp dot) {
-    if (isStatic(dot) && isFloat(elementOf(dot)) && !dot->use_empty() &&
-        !dot->getParentOfType<FusionOp>() && !isInScalarRegion(dot))
+    if (mayEndAttention(dot))
       dots.push_back(dot);
   });
-  for (DotGeneralOp dot : dots) {
-    Value larger = countOf(dot.getLhs()) > countOf(dot.getRhs()) ? dot.getLhs()
-                                                                 : dot.getRhs();
-    if (HeadLoop loop(dot, larger);
-        2 * countOf(dot) <= countOf(larger) && loop.isWorthwhile()) {
+  for (DotGeneralOp dot : dots)
+    if (HeadLoop loop(dot); !dot->use_empty() && loop.isWorthwhile()) {
       loop.build();
       hasBuilt = true;
     }
-  }
   return hasBuilt;
 }
 

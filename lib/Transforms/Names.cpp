@@ -2,8 +2,9 @@
 
 #include "rp/Transforms/Names.h"
 
-#include "rp/Transforms/Marks.h"
+#include "rp/Dialect/RP/Marks.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Regex.h"
 
 #include <set>
 
@@ -106,12 +107,81 @@ SmallVector<size_t> wordEnds(StringRef name) {
   return ends;
 }
 
+constexpr size_t mostAlternatives = 1024;
+
+/// The numbers in a list such as `0-3,8-11`. None if it is a plain class of
+/// characters, which means the same or holds no number.
+llvm::Expected<std::vector<std::string>> numbersIn(StringRef list) {
+  std::vector<std::string> numbers;
+  if (!llvm::Regex("^[!^]?[0-9, -]*[0-9][0-9][0-9, -]*$").match(list) &&
+      !llvm::Regex("^[0-9 -]*,[0-9, -]*$").match(list))
+    return numbers;
+  if (llvm::all_of(list, llvm::isDigit)) {
+    // No class has the order of `[10]` or `[11]`.
+    if (std::ranges::adjacent_find(list, std::greater_equal()) == list.end())
+      return numbers;
+    return llvm::createStringError(
+        "[" + list + "] is a class of single digits; for the number, write " +
+        list);
+  }
+  for (StringRef item : llvm::split(list, ',')) {
+    auto [from, to] = item.split('-');
+    uint32_t first = 0, last = 0;
+    if (from.trim().getAsInteger(10, first) ||
+        (item.contains('-') ? to : from).trim().getAsInteger(10, last) ||
+        last < first || last - first >= mostAlternatives)
+      return llvm::createStringError(
+          "[" + list +
+          "] is no list of numbers and ranges, such as [0-3,8-11], "
+          "with at most " +
+          Twine(mostAlternatives) + " in a range");
+    for (uint64_t number = first; number <= last; ++number)
+      numbers.push_back(std::to_string(number));
+  }
+  return numbers;
+}
+
+/// A glob for each number that the lists in `glob` stand for.
+llvm::Expected<std::vector<std::string>> spellOutNumbers(StringRef glob) {
+  std::vector<std::string> globs{""};
+  while (!glob.empty()) {
+    StringRef part = glob.take_front(glob.front() == '\\' ? 2 : 1);
+    std::vector<std::string> choices;
+    if (size_t end = glob.find(']'); part == "[" && end != StringRef::npos) {
+      part = glob.take_front(end + 1);
+      if (llvm::Error error =
+              numbersIn(part.drop_front().drop_back()).moveInto(choices))
+        return error;
+    }
+    if (choices.empty())
+      choices.emplace_back(part);
+    if (globs.size() * choices.size() > mostAlternatives)
+      return llvm::createStringError("it stands for over " +
+                                     Twine(mostAlternatives) + " names");
+    for (const std::string &start : std::exchange(globs, {}))
+      for (const std::string &choice : choices)
+        globs.push_back(start + choice);
+    glob = glob.drop_front(part.size());
+  }
+  return globs;
+}
+
 } // namespace
 
-Scope Scope::of(Location loc) {
+Scope Scope::of(Location origin) {
   ScopeReader reader;
-  reader.read(loc);
+  reader.read(origin);
   return reader.scope;
+}
+
+Scope Scope::of(Operation *op) {
+  // The ops of a region on single elements are part of the op that holds it.
+  while (!takesMarks(op) && op->getParentOp() &&
+         !isa<func::FuncOp>(op->getParentOp()))
+    op = op->getParentOp();
+  Scope scope = of(originLocOf(op));
+  scope.isBackward |= hasMark(op, mark::backward);
+  return scope;
 }
 
 std::string asDotted(StringRef path) {
@@ -125,7 +195,7 @@ std::string asDotted(StringRef path) {
 }
 
 std::string pathOf(Value argument) {
-  auto name = argument.getLoc()->findInstanceOf<NameLoc>();
+  auto name = originLocOf(argument)->findInstanceOf<NameLoc>();
   return name ? asDotted(name.getName().getValue()) : "";
 }
 
@@ -143,23 +213,30 @@ std::string pathOfResult(func::FuncOp function, unsigned number) {
 
 llvm::Expected<NamePattern> NamePattern::parse(StringRef glob,
                                                bool ignoresCase) {
-  constexpr size_t mostAlternatives = 1024;
-  NamePattern pattern;
-  pattern.ignoresCase = ignoresCase;
-  pattern.text =
-      std::make_shared<std::string>(ignoresCase ? glob.lower() : glob.str());
-  if (llvm::Error error =
-          llvm::GlobPattern::create(*pattern.text, mostAlternatives)
-              .moveInto(pattern.glob))
+  auto refuse = [&](llvm::Error error) {
     return llvm::createStringError("bad pattern '" + glob +
                                    "': " + llvm::toString(std::move(error)));
+  };
+  NamePattern pattern;
+  pattern.ignoresCase = ignoresCase;
+  pattern.texts = std::make_shared<std::vector<std::string>>();
+  if (llvm::Error error =
+          spellOutNumbers(ignoresCase ? glob.lower() : glob.str())
+              .moveInto(*pattern.texts))
+    return refuse(std::move(error));
+  for (StringRef text : *pattern.texts)
+    if (llvm::Error error = llvm::GlobPattern::create(text, mostAlternatives)
+                                .moveInto(pattern.globs.emplace_back()))
+      return refuse(std::move(error));
   return pattern;
 }
 
 bool NamePattern::matchesStart(StringRef name) const {
   return llvm::any_of(wordEnds(name), [&](size_t end) {
     StringRef start = name.take_front(end);
-    return ignoresCase ? glob.match(start.lower()) : glob.match(start);
+    return llvm::any_of(globs, [&](const llvm::GlobPattern &glob) {
+      return ignoresCase ? glob.match(start.lower()) : glob.match(start);
+    });
   });
 }
 

@@ -5,8 +5,8 @@
 #include "Selection.h"
 
 #include "rp/Dialect/RP/Precision.h"
-#include "rp/Transforms/Marks.h"
 #include "rp/Transforms/Passes.h"
+#include "rp/Transforms/Weights.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -31,6 +31,10 @@ public:
       }
     for (unsigned site : catalog.unmasked.set_bits())
       catalog.sites[site].maskFloor.reset();
+    for (unsigned number : catalog.cached.set_bits())
+      if (Site &site = catalog.sites[number]; site.kind == Site::Kind::Operand)
+        site.cacheDims =
+            catalog.roles().cacheDimsOf(site.op->getOpOperand(site.number));
     return success();
   }
 
@@ -84,7 +88,8 @@ private:
            .isOptional = rule.isOptional || !isChecked,
            .mayHaveNoEffect = !rule.round.value_or(std::nullopt) &&
                               !rule.accumulate.value_or(std::nullopt),
-           .reachesInside = reachesInside});
+           .reachesInside = reachesInside,
+           .rounds = !reachesInside && rule.round.value_or(std::nullopt)});
     };
     // A layer's sums are steps within the user's ops, so those count for them.
     BitVector chosen, chosenInside;
@@ -123,7 +128,7 @@ private:
         sums[op] = &rule;
         isUsed = true;
       }
-    if (isUsed || hasMark(catalog.module.getLoc(), mark::piece))
+    if (isUsed || hasMark(catalog.module, mark::piece))
       return llvm::Error::success();
     return llvm::createStringError(
         "the sites '" + rule.at +

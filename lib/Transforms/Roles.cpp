@@ -2,8 +2,9 @@
 
 #include "Roles.h"
 
+#include "KeysAndValues.h"
 #include "rp/Dialect/RP/Building.h"
-#include "rp/Transforms/Marks.h"
+#include "rp/Transforms/Weights.h"
 
 using namespace mlir;
 
@@ -33,9 +34,6 @@ SmallVector<Value> successorsOf(OpOperand &use) {
   return all;
 }
 
-namespace {
-
-/// Adds all that depends on `pending`, by way of ops that `passes`.
 void spread(DenseSet<Value> &reached, SmallVector<Value> pending,
             function_ref<bool(Operation *)> passes) {
   while (!pending.empty())
@@ -45,6 +43,8 @@ void spread(DenseSet<Value> &reached, SmallVector<Value> pending,
             op->hasTrait<OpTrait::IsTerminator>() || passes(op))
           llvm::append_range(pending, successorsOf(use));
 }
+
+namespace {
 
 SmallVector<Value>
 argumentsOf(ModuleOp module,
@@ -76,56 +76,6 @@ bool isOuterProduct(Operation *op) {
           MatrixSizes::of(op).depth == 1);
 }
 
-/// A dimension of a value, known by its row-major stride.
-using Axis = std::pair<Value, int64_t>;
-
-/// The same dimension in the operands that `op` takes element by element.
-SmallVector<Axis> stepBack(Operation *op, int64_t stride) {
-  Value result = op->getResult(0);
-  SmallVector<Axis> axes;
-  if (auto transpose = dyn_cast<TransposeOp>(op)) {
-    Dims before = stridesOf(shapeOf(transpose.getOperand()));
-    for (auto [own, size, dim] :
-         llvm::zip(stridesOf(shapeOf(result)), shapeOf(result),
-                   transpose.getPermutation()))
-      if (own == stride && (size > 1 || axes.empty()))
-        axes = {{transpose.getOperand(), before[dim]}};
-  } else if (isPointwise(op) || isa<ReshapeOp, BroadcastInDimOp>(op)) {
-    for (Value operand : op->getOperands())
-      if (countOf(operand) == countOf(result))
-        axes.emplace_back(operand, stride);
-  }
-  return axes;
-}
-
-/// If this operand of a dot is the softmax of another dot's result: that
-/// result, and its dimension that is summed over here.
-std::optional<Axis> findScores(Operation *op, unsigned side) {
-  constexpr size_t mostSteps = 256;
-  if (isa<ConvolutionOp>(op) || !isStatic(op))
-    return std::nullopt;
-  DotDimensionsAttr dims = getDotDimensions(op);
-  ArrayRef<int64_t> summed = side ? dims.getRhsContractingDimensions()
-                                  : dims.getLhsContractingDimensions();
-  if (summed.empty())
-    return std::nullopt;
-  Value start = op->getOperand(side);
-  // Each with whether an exponential lies between it and the start.
-  SetVector<std::pair<Axis, int>> reached;
-  reached.insert({{start, stridesOf(shapeOf(start))[summed.back()]}, 0});
-  for (size_t i = 0; i < reached.size() && i < mostSteps; ++i) {
-    auto [axis, isExponent] = reached[i];
-    Operation *producer = axis.first.getDefiningOp();
-    if (!producer || !isStatic(producer))
-      continue;
-    if (isContraction(producer) && isExponent)
-      return axis;
-    for (Axis next : stepBack(producer, axis.second))
-      reached.insert({next, isExponent || isa<ExpOp>(producer)});
-  }
-  return std::nullopt;
-}
-
 /// For `y = a b`, the gradient of `y` meets `b` along its last dimension, and
 /// `a` along the one before. The op's own backward steps may transpose it
 /// first.
@@ -139,7 +89,7 @@ bool meetsRightOperand(Operation *op, unsigned gradient) {
     return false;
   int64_t dim = summed.back();
   auto nameOf = [](Operation *each) {
-    return each->getLoc()->findInstanceOf<NameLoc>();
+    return originLocOf(each)->findInstanceOf<NameLoc>();
   };
   if (auto transpose = op->getOperand(gradient).getDefiningOp<TransposeOp>();
       transpose && nameOf(transpose) == nameOf(op))
@@ -180,7 +130,7 @@ Value originOf(Value value) {
 }
 
 Roles::Roles(ModuleOp module)
-    : isBackwardPiece(hasMark(module.getLoc(), mark::backward)) {
+    : isBackwardPiece(hasMark(module, mark::backward)) {
   spread(varying,
          argumentsOf(module,
                      [](func::FuncOp, BlockArgument argument) {
@@ -188,7 +138,6 @@ Roles::Roles(ModuleOp module)
                      }),
          [](Operation *) { return true; });
   findGradients(module);
-  SmallVector<Operation *> unweighted;
   module.walk([&](ContractionOpInterface op) {
     if (hasGradient(op))
       return;
@@ -197,25 +146,29 @@ Roles::Roles(ModuleOp module)
     if (known != hasWeight(op))
       known.reset();
     if (!hasWeight(op))
-      unweighted.push_back(op);
+      addKeysAndValues(op);
   });
-  findKeysAndValues(unweighted);
 }
 
 Roles::Key Roles::keyOf(Operation *op) {
-  Scope scope = Scope::of(op->getLoc());
+  Scope scope = Scope::of(op);
   return {scope.name, scope.source.getAsOpaquePointer()};
 }
 
 void Roles::findGradients(ModuleOp module) {
   SmallVector<Value> seeds = argumentsOf(module, [](func::FuncOp function,
                                                     BlockArgument argument) {
-    return bool(function.getArgAttr(argument.getArgNumber(), gradientAttrName));
+    return bool(function.getArgAttr(argument.getArgNumber(), mark::gradient));
   });
   module.walk([&](Operation *op) {
-    if (!Scope::of(op->getLoc()).isBackward)
+    if (!Scope::of(op).isBackward)
       return;
     backwardOps.insert(op);
+    if (hasMark(op, mark::gradient))
+      llvm::append_range(seeds, op->getResults());
+    // PyTorch's front end has marked where the pass starts.
+    if (hasMark(module, mark::pytorch))
+      return;
     for (OpOperand &use : op->getOpOperands())
       // Equal constants are shared, so the 1 itself may serve other ops too.
       if (takesSeed(use))
@@ -223,7 +176,7 @@ void Roles::findGradients(ModuleOp module) {
                                       ? successorsOf(use)
                                       : SmallVector<Value>{use.get()});
   });
-  if (seeds.empty() && !backwardOps.empty())
+  if (seeds.empty() && !backwardOps.empty() && !hasMark(module, mark::pytorch))
     seeds = findCotangents(module);
   spread(gradients, seeds, [&](Operation *op) { return isBackward(op); });
 }
@@ -234,7 +187,7 @@ SmallVector<Value> Roles::findCotangents(ModuleOp module) const {
   SetVector<Value> found;
   DenseSet<Value> primal;
   module.walk([&](Operation *op) {
-    if (!isBackward(op) && Scope::of(op->getLoc()).isDifferentiated) {
+    if (!isBackward(op) && Scope::of(op).isDifferentiated) {
       primal.insert_range(op->getOperands());
       primal.insert_range(op->getResults());
     } else if (isBackward(op) && isa<DotOp, DotGeneralOp>(op)) {
@@ -254,24 +207,33 @@ SmallVector<Value> Roles::findCotangents(ModuleOp module) const {
   return SmallVector<Value>(found.getArrayRef());
 }
 
-/// The values are what a softmax's weights multiply, and the keys gave the
-/// scores the dimension that is summed over there. Without a softmax, they are
-/// taken to be on the right.
-void Roles::findKeysAndValues(ArrayRef<Operation *> contractions) {
-  for (Operation *op : contractions) {
-    keySides[op] = 1;
-    for (unsigned side : {0, 1})
-      if (std::optional<Axis> scores = findScores(op, side)) {
-        keySides[op] = 1 - side;
-        Operation *earlier = scores->first.getDefiningOp();
-        MatrixSizes sizes = MatrixSizes::of(earlier);
-        keySides[earlier] =
-            scores->second < sizes.columns || MatrixSizes::of(op).depth == 1;
-        break;
-      }
+void Roles::addKeysAndValues(Operation *op) {
+  std::optional<KeysAndValues> found = findKeysAndValues(op);
+  if (!found)
+    return;
+  for (auto [use, role] :
+       {std::pair{found->keys, Role::Keys}, {found->values, Role::Values}}) {
+    cached[use] = role;
+    cachedOrigins.insert(originOf(use->get()));
   }
-  for (Operation *op : contractions)
-    keysAndValues.insert(originOf(op->getOperand(keySides[op])));
+}
+
+/// That gradient comes, element by element, from the contraction in which the
+/// output's gradient meets the values.
+bool Roles::isGradientOfScores(Value gradient) const {
+  constexpr size_t mostSteps = 256;
+  SetVector<Value> reached;
+  reached.insert(gradient);
+  for (size_t i = 0; i < std::min(reached.size(), mostSteps); ++i) {
+    Operation *op = reached[i].getDefiningOp();
+    if (op && isContraction(op) && !hasWeight(op))
+      return true;
+    if (op && !isContraction(op))
+      for (Value operand : op->getOperands())
+        if (isGradient(operand) && countOf(operand) == countOf(gradient))
+          reached.insert(operand);
+  }
+  return false;
 }
 
 bool Roles::hasWeight(Operation *op) const {
@@ -283,9 +245,8 @@ bool Roles::hasGradient(Operation *op) const {
 }
 
 bool Roles::comesFromWeighted(Operation *op) const {
-  if (hasMark(op->getLoc(), mark::weighted) ||
-      hasMark(op->getLoc(), mark::attention))
-    return hasMark(op->getLoc(), mark::weighted);
+  if (hasMark(op, mark::weighted) || hasMark(op, mark::attention))
+    return hasMark(op, mark::weighted);
   if (auto known = forward.find(keyOf(op));
       known != forward.end() && known->second)
     return *known->second;
@@ -302,14 +263,24 @@ Roles::Role Roles::of(Operation *op, unsigned operand) const {
     return isFixed(value) ? Role::Weight : Role::Activation;
   }
   if (!hasGradient(op))
-    return keySides.lookup(op) == operand ? Role::KeyOrValue : Role::Attention;
+    return cached.lookup_or(&op->getOpOperand(operand), Role::Attention);
   if (comesFromWeighted(op))
     return Role::Activation;
-  // Without the forward pass, keys and values are taken to have been on the
-  // right.
-  bool isKey = isBackwardPiece ? meetsRightOperand(op, 1 - operand)
-                               : keysAndValues.contains(originOf(value));
-  return isKey && !isGradient(value) ? Role::KeyOrValue : Role::Attention;
+  // A backward pass alone is PyTorch's, which has keys and values on the right.
+  if (isGradient(value) ||
+      !(isBackwardPiece ? meetsRightOperand(op, 1 - operand)
+                        : cachedOrigins.contains(originOf(value))))
+    return Role::Attention;
+  return isGradientOfScores(op->getOperand(1 - operand)) ? Role::Keys
+                                                         : Role::Values;
+}
+
+std::optional<std::array<int64_t, 2>> Roles::cacheDimsOf(OpOperand &use) const {
+  Operation *op = use.getOwner();
+  Role role = of(op, use.getOperandNumber());
+  if (role != Role::Keys && role != Role::Values)
+    return std::nullopt;
+  return rp::cacheDimsOf(use, (role == Role::Keys) != hasGradient(op));
 }
 
 } // namespace rp

@@ -15,10 +15,14 @@ namespace rp {
 /// The values that depend on this use directly.
 SmallVector<Value> successorsOf(OpOperand &use);
 
+/// Adds all that depends on `pending`, by way of ops that `passes`.
+void spread(DenseSet<Value> &reached, SmallVector<Value> pending,
+            function_ref<bool(Operation *)> passes);
+
 /// Follows dataflow through a module whose calls have been inlined.
 class Roles {
 public:
-  enum class Role { None, Weight, Activation, Attention, KeyOrValue };
+  enum class Role { None, Weight, Activation, Attention, Keys, Values };
 
   explicit Roles(ModuleOp module);
 
@@ -33,22 +37,29 @@ public:
     return isBackwardPiece || backwardOps.contains(op);
   }
 
-private:
-  using Key = std::pair<std::string, const void *>;
+  /// `Site::cacheDims`, if the operand holds keys or values.
+  std::optional<std::array<int64_t, 2>> cacheDimsOf(OpOperand &use) const;
 
-  static Key keyOf(Operation *op);
-  void findGradients(ModuleOp module);
-  SmallVector<Value> findCotangents(ModuleOp module) const;
-  void findKeysAndValues(ArrayRef<Operation *> contractions);
+  /// Of a contraction.
   bool hasWeight(Operation *op) const;
   bool hasGradient(Operation *op) const;
+
+  /// Equal for a forward op and the backward ops that come from it.
+  using Key = std::pair<std::string, const void *>;
+  static Key keyOf(Operation *op);
+
+private:
+  void findGradients(ModuleOp module);
+  SmallVector<Value> findCotangents(ModuleOp module) const;
+  void addKeysAndValues(Operation *op);
+  bool isGradientOfScores(Value gradient) const;
   bool comesFromWeighted(Operation *op) const;
 
   bool isBackwardPiece;
   DenseSet<Operation *> backwardOps;
-  DenseSet<Value> varying, gradients, keysAndValues;
-  /// For each forward contraction without a weight: its keys' or values' side.
-  DenseMap<Operation *, unsigned> keySides;
+  DenseSet<Value> varying, gradients, cachedOrigins;
+  /// The keys and values of the forward pass.
+  DenseMap<OpOperand *, Role> cached;
   /// Whether the forward contractions of one place have a weight; nothing if
   /// they differ.
   std::map<Key, std::optional<bool>> forward;

@@ -1,9 +1,9 @@
 // --rp-round: a rounding at each chosen site.
 
 #include "rp/Transforms/Calls.h"
-#include "rp/Transforms/Marks.h"
 #include "rp/Transforms/Passes.h"
 #include "rp/Transforms/Recipes.h"
+#include "rp/Transforms/Weights.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -29,17 +29,17 @@ FailureOr<RecipePlan> planThroughCalls(ModuleOp module, const Recipe &recipe) {
   auto functions = module.getOps<func::FuncOp>();
   if (llvm::hasSingleElement(functions) && (*functions.begin()).isPublic())
     return RecipePlan::make(module, recipe);
-  constexpr StringLiteral originAttrName = "rp.origin";
+  constexpr StringLiteral numberAttrName = "rp.original";
   IRMapping mapping;
   OwningOpRef<ModuleOp> copy = cast<ModuleOp>(module->clone(mapping));
   SmallVector<Operation *> originals;
   module.walk([&](Operation *op) {
     mapping.lookup(op)->setDiscardableAttr(
-        originAttrName, Builder(op).getIndexAttr(std::ssize(originals)));
+        numberAttrName, Builder(op).getIndexAttr(std::ssize(originals)));
     originals.push_back(op);
   });
   auto originOf = [&](Operation *op) {
-    return originals[op->getAttrOfType<IntegerAttr>(originAttrName).getInt()];
+    return originals[op->getAttrOfType<IntegerAttr>(numberAttrName).getInt()];
   };
 
   if (failed(inlineAll(*copy)))

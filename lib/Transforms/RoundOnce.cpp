@@ -2,8 +2,8 @@
 
 #include "rp/Transforms/RoundOnce.h"
 
+#include "rp/Dialect/RP/Marks.h"
 #include "rp/Emit/Rounding.h"
-#include "rp/Transforms/Marks.h"
 
 using namespace mlir;
 
@@ -19,12 +19,12 @@ Computation computationOf(Value x) {
   if (!isa<RankedTensorType>(x.getType()) || bitsOf(elementOf(x)) < 16)
     return {};
   Operation *op = x.getDefiningOp();
-  if (op && hasMark(op->getLoc(), mark::unmasked))
+  if (op && hasMark(op, mark::unmasked))
     op = op->getOperands().back().getDefiningOp();
   // PyTorch computes on narrow floats in f32.
   if (isa_and_present<ConvertOp>(op) && bitsOf(elementOf(x)) == 16 &&
       elementOf(op->getOperand(0)).isF32() &&
-      hasMark(op->getOperand(0).getLoc(), mark::inside))
+      hasMark(op->getOperand(0), mark::inside))
     op = op->getOperand(0).getDefiningOp();
   if (!op || !isa<RPDialect>(op->getDialect()))
     return {};

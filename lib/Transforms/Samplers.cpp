@@ -2,14 +2,12 @@
 
 #include "rp/Transforms/Samplers.h"
 
-#include "rp/Transforms/Marks.h"
+#include "rp/Dialect/RP/Marks.h"
 
 using namespace mlir;
 
 namespace rp {
 namespace {
-
-constexpr StringLiteral samplerMark = "rp.sampler";
 
 /// `_f` and `_t` are left out: they are likelier to be a user's, and only
 /// combine the samples of others.
@@ -62,9 +60,9 @@ bool isSampler(StringRef name, TypeRange arguments) {
   return isSamplerName(name) && llvm::any_of(arguments, isKey);
 }
 
-Location withinSampler(Location loc) { return withMark(loc, samplerMark); }
-
-bool isInSampler(Operation *op) { return hasMark(op->getLoc(), samplerMark); }
+bool isInSampler(Operation *op) {
+  return hasMark(takesMarks(op) ? op : op->getParentOp(), mark::sampler);
+}
 
 bool feedsOnlySamplers(Value value) {
   // XLA's fusions mix a sampler's ops with others, and the moves that it adds

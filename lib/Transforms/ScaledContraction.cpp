@@ -67,15 +67,15 @@ public:
     Value none = b.splat(typeOf(op->getResult(0)).clone(b.getF32Type()),
                          b.getF32FloatAttr(0));
     return buildCountedLoop(
-        b, product(counts), none, [&](Value number, Value total) {
+        b, product(counts), none, [&](Value number, ValueRange total) {
           SmallVector<Value> block;
           for (auto [count, stride] : llvm::zip(counts, stridesOf(counts))) {
             Value quotient = b.make<DivideOp>(number, b.integer(zero, stride));
             block.push_back(
                 b.make<RemainderOp>(quotient, b.integer(zero, count)));
           }
-          return b.make<AddOp>(total, blockAt(block, finish));
-        });
+          return SmallVector{b.make<AddOp>(total[0], blockAt(block, finish))};
+        })[0];
   }
 
 private:

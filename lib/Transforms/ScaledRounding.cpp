@@ -92,8 +92,9 @@ public:
         x(b.convert(operand, real)), groups(b, shapeOf(x), extents) {}
 
   ScaledValues build() {
-    Scale scale = format.scaling == Scaling::NVFP4 ? scaleOfNVFP4()
-                  : isMX()                         ? scaleOfMX()
+    Scale scale = options.hasGlobalScale             ? scaleFromGlobal()
+                  : format.scaling == Scaling::NVFP4 ? scaleOfNVFP4()
+                  : isMX()                           ? scaleOfMX()
                   : options.hasZeroPoint ? scaleWithZeroPoint()
                                          : scaleOf(over(amax(), top()));
     Value scaled = x;
@@ -202,8 +203,13 @@ private:
   Scale scaleOfMX() {
     constexpr double limit = 0x1p127;
     Value largest = largestMagnitudes();
+    // compressed-tensors first rounds the magnitude to one bit of mantissa, or
+    // to three for elements of six bits.
+    int kept = format.bits() == 6 ? 3 : 1;
+    int64_t carry = int64_t{options.isRounded}
+                    << (carrier.mantissaBits - kept - 1);
     Value power = options.isCeiled ? ceiled(over(largest, top()))
-                                   : times(powerOf(largest, 0),
+                                   : times(powerOf(largest, carry),
                                            std::ldexp(1.0, -std::ilogb(top())));
     // Sums and quotients with a subnormal are slow on some CPUs, and blocks of
     // zeros are common, so theirs is 1.
@@ -240,6 +246,25 @@ private:
     return {.boost = where(isUsual, scalar(1), boost),
             .inverse = b.make<DivideOp>(forEach(numerator), denominator),
             .factor = where(b.make<IsFiniteOp>(largest), scale, NAN)};
+  }
+
+  /// NVFP4 with the reciprocal of the tensor's scale, which compressed-tensors
+  /// stores as the global scale.
+  Scale scaleFromGlobal() {
+    constexpr double inPlaceOfZero = 0.125;
+    Format ofScales = llvm::cantFail(Format::parse("f8E4M3FN+saturate"));
+    Value largest = largestMagnitudes();
+    Value whole =
+        options.amax ? scalar(*options.amax) : largestFiniteMagnitude();
+    Value global =
+        times(b.make<DivideOp>(scalar(1), whole), ofScales.largest() * top());
+    global = b.broadcast(where(b.make<IsFiniteOp>(global), global, 1),
+                         shapeOf(largest), {});
+    Value own =
+        b.round(b.make<MultiplyOp>(global, over(largest, top())), ofScales);
+    Value scale = b.make<DivideOp>(
+        where(is(own, Direction::NE, 0), own, inPlaceOfZero), global);
+    return scaleOf(where(b.make<IsFiniteOp>(largest), scale, NAN));
   }
 
   /// In MX and NVFP4, a directed mode still sees what scaling took to zero.

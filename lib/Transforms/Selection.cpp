@@ -5,7 +5,7 @@
 
 #include "Selection.h"
 
-#include "rp/Transforms/Marks.h"
+#include "rp/Dialect/RP/Marks.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Regex.h"
@@ -23,8 +23,9 @@ using Kind = Site::Kind;
 
 constexpr StringLiteral partNames[] = {
     "all",         "inputs",    "contractions", "existing",  "weights",
-    "activations", "attention", "kv",           "masks",     "gradients",
-    "scalars",     "in:GLOB",   "result:GLOB",  "type:NAME", "op:NAME",
+    "activations", "attention", "kv",           "keys",      "values",
+    "masks",       "upcast",    "gradients",    "scalars",   "head",
+    "routers",     "in:GLOB",   "result:GLOB",  "type:NAME", "op:NAME",
     "loc:REGEX",   "site:NAME"};
 
 struct Part {
@@ -103,7 +104,8 @@ public:
         parts, [](const Part &part) { return part.brings && !part.isNegated; });
     bool narrowsEarlier =
         context.picked && llvm::all_of(parts, [](const Part &part) {
-          return part.keyword == "in";
+          return llvm::is_contained<StringRef>({"in", "head", "routers"},
+                                               part.keyword);
         });
     auto isAtHand = [&](size_t i) {
       if (!bringsSites)
@@ -119,12 +121,18 @@ public:
                   });
     if (llvm::Error error = check(term, parts, chosen, narrowsEarlier))
       return error;
+    auto names = [&](ArrayRef<StringRef> keywords) {
+      return llvm::any_of(parts, [&](const Part &part) {
+        return llvm::is_contained(keywords, part.keyword) && !part.isNegated;
+      });
+    };
     // Whoever names the masks wants them rounded.
-    if (llvm::any_of(parts, [](const Part &part) {
-          return part.keyword == "masks" && !part.isNegated;
-        }))
-      for (unsigned i : chosen.set_bits())
-        catalog.unmasked.set(i);
+    if (names({"masks"}))
+      catalog.unmasked |= chosen;
+    if (context.rounds && names({"kv", "keys", "values"}))
+      catalog.cached |= chosen;
+    else if (context.rounds && names({"attention", "contractions"}))
+      catalog.cached.reset(chosen);
     return chosen;
   }
 
@@ -135,19 +143,21 @@ private:
   bool isVisible(size_t i) const {
     return context.reachesInside || !isInside(sites[i]);
   }
-  bool isInAll(size_t i) const { return isVisible(i) && isComputed(sites[i]); }
+  bool isInAll(size_t i) const {
+    return isVisible(i) && isComputed(sites[i]) &&
+           (context.reachesInside || !isUpcast(sites[i]));
+  }
   bool holdsAnywhere(const Test &test) const {
     return llvm::any_of(llvm::seq(sites.size()), test);
   }
 
   llvm::Error check(StringRef term, ArrayRef<Part> parts,
                     const BitVector &chosen, bool narrowsEarlier) {
-    Location loc = catalog.module.getLoc();
-    if (context.isOptional || hasMark(loc, mark::piece))
+    if (context.isOptional || hasMark(catalog.module, mark::piece))
       return llvm::Error::success();
     for (const Part &part : parts) {
       if (part.keyword == "gradients" && !part.isNegated &&
-          hasMark(loc, mark::forward))
+          hasMark(catalog.module, mark::forward))
         return llvm::Error::success();
       // A mistyped exception would round what the user meant to spare.
       if (part.isNegated && (part.keyword == "in" || part.keyword == "site") &&
@@ -192,10 +202,11 @@ private:
     auto kind = [](const Test &test, const char *advice = "") {
       return Part{test, test, [advice] { return advice; }};
     };
-    auto ofRoles = [&](Role first, Role second, const char *advice = "") {
+    auto ofRoles = [&](const SmallVector<Role> &roles,
+                       const char *advice = "") {
       return kind(
-          [this, first, second](size_t i) {
-            return llvm::is_contained({first, second}, catalog.roleOf(i));
+          [this, roles](size_t i) {
+            return llvm::is_contained(roles, catalog.roleOf(i));
           },
           advice);
     };
@@ -209,13 +220,24 @@ private:
                       size_t i) { return sites[i].kind == wanted; });
     if (keyword == "weights" || keyword == "activations") {
       Role role = keyword == "weights" ? Role::Weight : Role::Activation;
-      return ofRoles(role, role,
+      return ofRoles({role},
                      "; say which arguments are weights with --weight-argnums "
                      "or --weight-argnames (in Python, weight_argnums)");
     }
-    if (keyword == "attention" || keyword == "kv")
-      return ofRoles(keyword == "kv" ? Role::KeyOrValue : Role::Attention,
-                     Role::KeyOrValue);
+    if (keyword == "attention")
+      return ofRoles({Role::Attention, Role::Keys, Role::Values});
+    if (keyword == "kv" || keyword == "keys" || keyword == "values")
+      return ofRoles({keyword == "values" ? Role::Values : Role::Keys,
+                      keyword == "keys" ? Role::Keys : Role::Values},
+                     "; they are told by the softmax between two dots, and "
+                     "'attention' names any dot of two activations");
+    if (keyword == "upcast")
+      return kind([this](size_t i) {
+        return isVisible(i) && isComputed(sites[i]) && isUpcast(sites[i]);
+      });
+    if (keyword == "head" || keyword == "routers")
+      return {[this, wanted = keyword == "head" ? mark::head : mark::router](
+                  size_t i) { return catalog.layerClassOf(i) == wanted; }};
     if (keyword == "masks")
       return kind([this](size_t i) {
         return isVisible(i) &&
@@ -224,11 +246,12 @@ private:
     if (keyword == "scalars")
       return {[this](size_t i) { return isScalar(sites[i].value); }};
     if (keyword == "gradients")
-      return {[this](size_t i) { return catalog.isGradient(i); }, nullptr,
-              [] {
-                return "; it has no backward pass, or was exported without "
-                       "debug_info=True";
-              }};
+      return {
+          [this](size_t i) { return catalog.isGradient(i); }, nullptr,
+          [] {
+            return "; it has no backward pass, or was exported without "
+                   "debug_info=True. Study a step that computes the gradients";
+          }};
     return {};
   }
 
@@ -366,13 +389,18 @@ Expected<BitVector> selectSites(SiteCatalog &catalog, StringRef selection,
 
 std::string classesOf(SiteCatalog &catalog, size_t site) {
   // In the order of `Role`.
-  constexpr StringLiteral roleNames[] = {"", "weights", "activations",
-                                         "attention", "attention kv"};
+  constexpr StringLiteral roleNames[] = {
+      "",          "weights",           "activations",
+      "attention", "attention kv keys", "attention kv values"};
   std::string classes = roleNames[static_cast<int>(catalog.roleOf(site))].str();
   if (catalog.isGradient(site))
     classes += " gradients";
   if (catalog.sites[site].isMask || catalog.sites[site].maskFloor)
     classes += " masks";
+  if (isUpcast(catalog.sites[site]))
+    classes += " upcast";
+  if (StringRef layer = catalog.layerClassOf(site); !layer.empty())
+    classes += layer == mark::head ? " head" : " routers";
   if (isScalar(catalog.sites[site].value))
     classes += " scalars";
   return StringRef(classes).trim().str();

@@ -17,6 +17,8 @@ struct SelectionContext {
   bool mayHaveNoEffect = false;
   /// Whether the steps within the user's ops count too.
   bool reachesInside = false;
+  /// Whether the sites are to be rounded.
+  bool rounds = false;
 };
 
 /// A bit for each of the catalog's sites.

@@ -2,9 +2,9 @@
 
 #include "SiteCatalog.h"
 
-#include "rp/Transforms/Marks.h"
 #include "rp/Transforms/Masks.h"
 #include "rp/Transforms/Samplers.h"
+#include "rp/Transforms/Weights.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
@@ -28,7 +28,7 @@ bool startsReduction(OpOperand &use) {
 }
 
 Value asUserKnows(BlockArgument argument) {
-  if (hasMark(argument.getLoc(), mark::transposed) && argument.hasOneUse())
+  if (hasMark(argument, mark::transposed) && argument.hasOneUse())
     if (auto transpose = dyn_cast<TransposeOp>(*argument.user_begin()))
       return transpose;
   return argument;
@@ -83,11 +83,10 @@ SmallVector<Site> allSites(ModuleOp module) {
 /// The most telling first.
 SmallVector<std::string, 2> layersOf(Operation *op) {
   SmallVector<std::string, 2> layers;
-  std::string own = Scope::of(op->getLoc()).name;
+  std::string own = Scope::of(op).name;
   if (!own.empty())
     layers.push_back(own);
-  Location program = op->getParentOfType<ModuleOp>().getLoc();
-  if (hasMark(program, mark::forward) || hasMark(program, mark::backward))
+  if (hasMark(op->getParentOfType<ModuleOp>(), mark::pytorch))
     return layers;
   // Equinox names scopes by their classes, and NNX not at all. Their layers'
   // names are in the paths of the weights.
@@ -129,7 +128,15 @@ std::string layerOf(Operation *op) {
   return layers.empty() ? "" : layers.front();
 }
 
-bool isInside(const Site &site) { return hasMark(site.getLoc(), mark::inside); }
+bool isInside(const Site &site) {
+  return site.op ? hasMark(site.op, mark::inside)
+                 : hasMark(site.value, mark::inside);
+}
+
+bool isUpcast(const Site &site) {
+  return site.op && site.kind == Site::Kind::Value &&
+         hasMark(site.op, mark::upcast);
+}
 
 bool isComputed(const Site &site) {
   if (site.isMask)
@@ -144,7 +151,14 @@ bool isComputed(const Site &site) {
 }
 
 SiteCatalog::SiteCatalog(ModuleOp module)
-    : module(module), sites(allSites(module)), unmasked(sites.size()) {}
+    : module(module), sites(allSites(module)), unmasked(sites.size()),
+      cached(sites.size()) {}
+
+StringRef SiteCatalog::layerClassOf(size_t site) {
+  if (!layerClasses)
+    layerClasses = classifyLayers(module, roles());
+  return layerClasses->lookup(sites[site].op);
+}
 
 const Roles &SiteCatalog::roles() {
   if (!knownRoles)

@@ -3,7 +3,7 @@
 #ifndef RP_LIB_TRANSFORMS_SITECATALOG_H
 #define RP_LIB_TRANSFORMS_SITECATALOG_H
 
-#include "Roles.h"
+#include "HeadsAndRouters.h"
 
 #include "rp/Transforms/Sites.h"
 
@@ -27,23 +27,30 @@ public:
   Roles::Role roleOf(size_t site);
   bool isGradient(size_t site) { return roles().isGradient(sites[site].value); }
   const Names &namesOf(size_t site);
+  /// `mark::head`, `mark::router` or empty.
+  StringRef layerClassOf(size_t site);
 
   ModuleOp module;
   /// In program order.
   SmallVector<Site> sites;
   /// Those whose masked elements a selection has asked to round too.
   BitVector unmasked;
+  /// Those that the last selection to name their class named as a cache's.
+  BitVector cached;
 
 private:
   void addResults();
 
   std::optional<Roles> knownRoles;
   std::vector<Names> names;
+  std::optional<llvm::MapVector<Operation *, StringRef>> layerClasses;
 };
 
 /// Whether the site is a step within one of the user's ops.
 bool isInside(const Site &site);
-/// Whether `all` names the site, unless that is inside.
+/// Whether the model computes the site's value in f32 on purpose.
+bool isUpcast(const Site &site);
+/// Whether `all` names the site, unless that is inside or upcast.
 bool isComputed(const Site &site);
 /// Whether the use leads to reductions' initial values alone.
 bool isInitialValue(OpOperand &use);

@@ -1,8 +1,9 @@
 // Describes a site, and rounds there.
 
+#include "KeysAndValues.h"
 #include "SiteCatalog.h"
 
-#include "rp/Transforms/Marks.h"
+#include "rp/Dialect/RP/Marks.h"
 #include "rp/Transforms/RoundOnce.h"
 
 using namespace mlir;
@@ -16,8 +17,18 @@ Value roundUnmasked(TensorBuilder &b, Value x, double floor,
                     function_ref<Value(Value)> round) {
   Value isMasked = b.compare(Direction::LE, x, b.real(x, floor));
   Value scores = b.make<SelectOp>(isMasked, b.real(x, 0), x);
-  scores.getDefiningOp()->setLoc(withMark(b.getLoc(), mark::unmasked));
+  setMark(scores.getDefiningOp(), mark::unmasked);
   return b.make<SelectOp>(isMasked, x, round(scores));
+}
+
+/// For the ops that round it.
+DictionaryAttr marksOfArgument(Value argument) {
+  Builder b(argument.getContext());
+  Location origin = originLocOf(argument);
+  return origin->findInstanceOf<NameLoc>()
+             ? b.getDictionaryAttr(
+                   b.getNamedAttr(originAttrName, LocationAttr(origin)))
+             : nullptr;
 }
 
 } // namespace
@@ -28,7 +39,10 @@ bool Site::roundsOnce() const {
 }
 
 Value Site::round(TensorBuilder &b, Value x, const Format &format) const {
-  return roundsOnce() ? roundOnce(b, x, format) : b.round(x, format);
+  Value y = roundsOnce() ? roundOnce(b, x, format) : b.round(x, format);
+  if (cacheDims && format.isBlock())
+    y.getDefiningOp<RoundOp>().setAxisAttr(b.getI64IntegerAttr(rankOf(x) - 1));
+  return y;
 }
 
 std::string Site::describe() const {
@@ -49,7 +63,10 @@ std::string Site::describe() const {
 void roundAt(ArrayRef<Site> sites,
              function_ref<Value(TensorBuilder &, size_t, Value)> round) {
   for (auto [index, site] : llvm::enumerate(sites)) {
-    TensorBuilder b(site.getLoc(), site.getLoc().getContext());
+    Operation *source = site.op ? site.op : site.value.getDefiningOp();
+    TensorBuilder b(source ? source->getLoc() : site.value.getLoc(),
+                    site.getLoc().getContext());
+    b.setMarks(source ? inheritedFrom(source) : marksOfArgument(site.value));
     auto roundHere = [&](Value x) {
       auto plainly = [&](Value y) { return round(b, index, y); };
       return site.maskFloor ? roundUnmasked(b, x, *site.maskFloor, plainly)
@@ -73,7 +90,10 @@ void roundAt(ArrayRef<Site> sites,
       continue;
     }
     b.setInsertionPoint(site.op);
-    Value result = roundHere(site.op->getOperand(site.number));
+    Value operand = site.op->getOperand(site.number);
+    Value result = site.cacheDims
+                       ? roundAsCached(b, operand, *site.cacheDims, roundHere)
+                       : roundHere(operand);
     if (site.kind != Site::Kind::Existing) {
       site.op->setOperand(site.number, result);
       continue;

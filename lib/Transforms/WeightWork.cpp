@@ -2,9 +2,9 @@
 
 #include "rp/Dialect/RP/Building.h"
 #include "rp/Transforms/Inputs.h"
-#include "rp/Transforms/Marks.h"
 #include "rp/Transforms/Panels.h"
 #include "rp/Transforms/Passes.h"
+#include "rp/Transforms/Weights.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"

@@ -14,7 +14,8 @@ namespace {
 
 class Explainer : public Driver {
 public:
-  Explainer() : Driver(OptionInfo::Round | OptionInfo::Run) {}
+  Explainer()
+      : Driver(OptionInfo::Round | OptionInfo::Run | OptionInfo::Data) {}
 
   LogicalResult run() {
     if (listsSites)

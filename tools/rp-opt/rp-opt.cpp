@@ -1,17 +1,21 @@
 // rp-opt: runs rp's passes and MLIR's.
 
 #include "rp/Arrays/Files.h"
+#include "rp/Dialect/RP/Marks.h"
 #include "rp/Import/Import.h"
 #include "rp/Pipelines/Options.h"
 #include "rp/Transforms/Passes.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/InitAllPasses.h"
+#include "mlir/Parser/Parser.h"
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Regex.h"
 #include "llvm/Support/WithColor.h"
 
 using namespace mlir;
@@ -35,6 +39,51 @@ std::unique_ptr<llvm::MemoryBuffer> readInput(StringRef path) {
   FailureOr<StringRef> text = rp::programText(source, &context);
   return failed(text) ? nullptr
                       : llvm::MemoryBuffer::getMemBufferCopy(*text, name);
+}
+
+/// Whether a line has an op of StableHLO or of its kin, outside a comment.
+bool hasForeignOps(StringRef text) {
+  return text.contains("hlo.") &&
+         llvm::Regex(
+             R"x(^([^/]|/[^/])*(^|[ =])"?(stablehlo|chlo|mhlo)\.[a-z])x",
+             llvm::Regex::Newline)
+             .match(text);
+}
+
+/// The program with `rp` ops in place of StableHLO's, and with attributes for
+/// what its locations say, so that it means the same once it is printed without
+/// them. Null after an error.
+std::unique_ptr<llvm::MemoryBuffer>
+asRP(std::unique_ptr<llvm::MemoryBuffer> file, const DialectRegistry &registry,
+     const MlirOptMainConfig &config) {
+  StringRef text = file->getBuffer();
+  bool isForeign = !isBytecode(*file) && hasForeignOps(text);
+  if (!isForeign && !isBytecode(*file) && !text.contains("loc("))
+    return file;
+  llvm::SourceMgr source;
+  source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(*file), SMLoc());
+  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  context.allowUnregisteredDialects(config.shouldAllowUnregisteredDialects());
+  context.printOpOnDiagnostic(false);
+  OwningOpRef<ModuleOp> module;
+  if (isForeign) {
+    SourceMgrDiagnosticHandler handler(source, &context);
+    module = rp::importStableHLO(source, &context, rp::PrecisionModel::CPU);
+    if (!module)
+      return nullptr;
+  } else {
+    // MLIR's main reports whatever is wrong with it.
+    ScopedDiagnosticHandler quiet(&context, [](Diagnostic &) {});
+    module = parseSourceFile<ModuleOp>(source, &context);
+    if (!module || !rp::pinLocations(*module))
+      return file;
+  }
+  std::string bytes;
+  llvm::raw_string_ostream os(bytes);
+  if (failed(writeBytecodeToFile(*module, os)))
+    return nullptr;
+  return llvm::MemoryBuffer::getMemBufferCopy(
+      bytes, file->getBufferIdentifier() + " (imported)");
 }
 
 /// The other tools' flags for recipes, which here put an `--rp-round` before
@@ -98,6 +147,8 @@ int main(int argc, char **argv) {
         llvm::outs(), llvm::MemoryBuffer::getMemBuffer(""), registry, config));
 
   std::unique_ptr<llvm::MemoryBuffer> input = readInput(inputPath);
+  if (input)
+    input = asRP(std::move(input), registry, config);
   if (!input)
     return 1;
   if (outputPath == "-")

@@ -2,7 +2,7 @@
 
 #include "FileBatches.h"
 
-#include "rp/Transforms/Marks.h"
+#include "rp/Transforms/Weights.h"
 
 using namespace mlir;
 

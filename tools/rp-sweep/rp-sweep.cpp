@@ -6,7 +6,7 @@
 #include "rp/Arrays/Files.h"
 #include "rp/Dialect/RP/Collectives.h"
 #include "rp/Reports/Reports.h"
-#include "rp/Transforms/Marks.h"
+#include "rp/Transforms/Weights.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
@@ -20,17 +20,18 @@ namespace {
 
 volatile std::sig_atomic_t interrupted = 0;
 
-/// The first Ctrl-C ends the study with what it has; a second ends the process.
-void onInterrupt(int) {
+/// The first Ctrl-C or SIGTERM ends the study with what it has; a second ends
+/// the process.
+void onInterrupt(int signal) {
   interrupted = 1;
-  std::signal(SIGINT, SIG_DFL);
+  std::signal(signal, SIG_DFL);
 }
 
 constexpr StringLiteral eraseLine = "\r\033[K";
 
 class Sweeper : public Driver {
 public:
-  Sweeper() : Driver(OptionInfo::Run | OptionInfo::Study) {}
+  Sweeper() : Driver(OptionInfo::Run | OptionInfo::Study | OptionInfo::Data) {}
   LogicalResult run() {
     if (listsSites)
       return printSites();
@@ -73,6 +74,7 @@ private:
     FileBatches files(module, options, *arguments, paths, castInputs);
 
     std::signal(SIGINT, onInterrupt);
+    std::signal(SIGTERM, onInterrupt);
     FailureOr<StudyResults> results =
         paths.empty() ? runStudy(module, viewsOf(*arguments), options)
                       : runStudy(files, options);

@@ -3,6 +3,7 @@
 #ifndef RP_DIALECT_RP_BUILDING_H
 #define RP_DIALECT_RP_BUILDING_H
 
+#include "rp/Dialect/RP/Marks.h"
 #include "rp/Dialect/RP/RPOps.h"
 
 #include <complex>
@@ -13,9 +14,14 @@ namespace rp {
 class TensorBuilder : public ImplicitLocOpBuilder {
 public:
   using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
-  /// Inserts before `op`, at its location.
+  /// Inserts before `op`, with its location and its origin.
   explicit TensorBuilder(Operation *op)
-      : ImplicitLocOpBuilder(op->getLoc(), op) {}
+      : ImplicitLocOpBuilder(op->getLoc(), op) {
+    setMarks(inheritedFrom(op));
+  }
+
+  /// Each op that is built from now on gets these, unless it has an origin.
+  void setMarks(mlir::DictionaryAttr marks);
 
   template <typename Op, typename... Args>
   Value make(Args &&...args) {
@@ -54,6 +60,8 @@ public:
 
 private:
   void addCombiner(Region &body, StringRef combiner, Type scalar);
+
+  std::shared_ptr<Listener> marker;
 };
 
 /// A custom call of this target, with a number after it, shows its two operands

@@ -24,6 +24,10 @@ def RP_Dialect : Dialect {
   }];
   let useDefaultAttributePrinterParser = 1;
   let hasConstantMaterializer = 1;
+  // For the attributes of Marks.h.
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
   // Folding a rounding runs the rounding emitter on constants.
   let dependentDialects = ["::mlir::arith::ArithDialect"];
 }

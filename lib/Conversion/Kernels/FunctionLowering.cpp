@@ -7,6 +7,7 @@
 
 #include "rp/Conversion/HostCalls.h"
 #include "rp/Dialect/RP/Collectives.h"
+#include "rp/Dialect/RP/Marks.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -281,6 +282,8 @@ private:
   void lowerFlow(Operation *op) {
     if (auto loop = dyn_cast<lrp::WhileOp>(op)) {
       auto lowered = scf::WhileOp::create(b, TypeRange(), ValueRange());
+      if (hasMark(op, mark::bounded))
+        setMark(lowered, mark::bounded);
       b.createBlock(&lowered.getBefore());
       splice(loop.getCond());
       scf::ConditionOp::create(b, selectorOf(loop).value(), ValueRange());

@@ -72,6 +72,8 @@ FailureOr<SmallVector<Value>> Bufferizer::convert(Operation *op) {
       copy(bufferOf(input), state);
     Value goOn = allocate(MemRefType::get({}, b.getI1Type()));
     auto twin = lrp::WhileOp::create(b, goOn);
+    if (hasMark(op, mark::bounded))
+      setMark(twin, mark::bounded);
     if (failed(convertRegion(loop.getCond(), twin.getCond(), outputs, goOn)) ||
         failed(convertRegion(loop.getBody(), twin.getBody(), outputs, outputs)))
       return failure();

@@ -4,6 +4,7 @@
 
 #include "rp/Conversion/Passes.h"
 #include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Dialect/RP/Marks.h"
 #include "rp/Dialect/RP/Order.h"
 #include "rp/Elements/Pointwise.h"
 #include "rp/Transforms/Passes.h"
@@ -160,7 +161,9 @@ struct RPToLinalgPass : impl::RPToLinalgPassBase<RPToLinalgPass> {
     ModuleOp module = getOperation();
     if (failed(inlineIntoKernels(module)))
       return signalPassFailure();
+    dropRequirements(module);
     dissolveFusions(module);
+    dropOrigins(module);
     seedRoundings(module, /*seed=*/0, [](Operation *) { return true; });
     if (failed(assignUnits(module)) || failed(expandBlockFormats(module)))
       return signalPassFailure();

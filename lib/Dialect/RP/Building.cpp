@@ -10,6 +10,26 @@
 using namespace mlir;
 
 namespace rp {
+namespace {
+
+struct Marker : OpBuilder::Listener {
+  explicit Marker(DictionaryAttr marks) : marks(marks) {}
+
+  void notifyOperationInserted(Operation *op, OpBuilder::InsertPoint) override {
+    if (takesMarks(op) && !hasMark(op, originAttrName))
+      for (NamedAttribute each : marks)
+        op->setDiscardableAttr(each.getName(), each.getValue());
+  }
+
+  DictionaryAttr marks;
+};
+
+} // namespace
+
+void TensorBuilder::setMarks(DictionaryAttr marks) {
+  marker = marks && !marks.empty() ? std::make_shared<Marker>(marks) : nullptr;
+  setListener(marker.get());
+}
 
 Value TensorBuilder::splat(Type type, Attribute element) {
   return make<ConstantOp>(
@@ -183,6 +203,7 @@ WhileOp rebuildWhile(OpBuilder &builder, WhileOp loop, ValueRange inputs) {
   builder.setInsertionPoint(loop);
   auto rebuilt =
       WhileOp::create(builder, loop.getLoc(), inputs.getTypes(), inputs);
+  rebuilt->setDiscardableAttrs(loop->getDiscardableAttrDictionary());
   rebuilt.getCond().takeBody(loop.getCond());
   rebuilt.getBody().takeBody(loop.getBody());
   return rebuilt;

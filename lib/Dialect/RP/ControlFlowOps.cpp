@@ -120,6 +120,7 @@ void WhileOp::print(OpAsmPrinter &printer) {
 
 std::optional<CheckKind> getCheckKind(StringRef target) {
   return llvm::StringSwitch<std::optional<CheckKind>>(target)
+      .StartsWith(requirementPrefix, CheckKind::Equal)
       .Case("check.expect_eq", CheckKind::Equal)
       .Case("check.expect_close", CheckKind::Close)
       .Case("check.expect_almost_eq", CheckKind::AlmostEqual)

@@ -4,8 +4,8 @@
 
 #include "../Common.h"
 
+#include "rp/Dialect/RP/Marks.h"
 #include "rp/Dialect/RP/Precision.h"
-#include "rp/Transforms/Marks.h"
 #include "rp/Transforms/Names.h"
 
 using namespace mlir;
@@ -84,9 +84,15 @@ TensorBuilder &Steps::here() {
     own = NameLoc::get(getStringAttr(place.scopes + "step"),
                        source ? Location(source) : place.origin);
   }
-  if (!place.hasSites)
-    own = withMark(own, mark::inside);
   setLoc(place.scopes.empty() ? own : CallSiteLoc::get(own, place.origin));
+  NamedAttrList marks(inherited);
+  if (!place.scopes.empty()) {
+    marks.set(originAttrName, LocationAttr(getLoc()));
+    marks.erase(mark::inside);
+  }
+  if (!place.hasSites)
+    marks.set(mark::inside, getUnitAttr());
+  setMarks(marks.getDictionary(getContext()));
   return *this;
 }
 

@@ -14,7 +14,8 @@ class Steps : public TensorBuilder {
 public:
   /// Each dot gets `tags`.
   Steps(Operation *op, ArrayAttr tags)
-      : TensorBuilder(op), tags(tags), place{op->getLoc(), "", true} {}
+      : TensorBuilder(op), tags(tags), place{originLocOf(op), "", true},
+        inherited(inheritedFrom(op)) {}
 
   struct Place {
     Location origin;
@@ -35,6 +36,7 @@ public:
 
 private:
   Place place;
+  mlir::DictionaryAttr inherited;
 };
 
 /// A complex tensor is two real ones, so that each part of each step is a site.

@@ -1,6 +1,6 @@
-// What a front end tells rp about a program, beyond its ops.
+// Which of a program's arguments are weights.
 
-#include "rp/Transforms/Marks.h"
+#include "rp/Transforms/Weights.h"
 
 #include "rp/Support/Diagnostics.h"
 #include "rp/Transforms/Names.h"
@@ -19,7 +19,7 @@ llvm::Error markByName(func::FuncOp function, StringRef name) {
   std::vector<std::string> paths;
   for (BlockArgument argument : function.getArguments())
     if (pattern->matchesStart(paths.emplace_back(pathOf(argument)))) {
-      function.setArgAttr(argument.getArgNumber(), weightAttrName,
+      function.setArgAttr(argument.getArgNumber(), mark::weight,
                           UnitAttr::get(function.getContext()));
       isFound = true;
     }
@@ -31,24 +31,6 @@ llvm::Error markByName(func::FuncOp function, StringRef name) {
 
 } // namespace
 
-bool hasMark(Location loc, StringRef mark) {
-  while (auto call = dyn_cast<CallSiteLoc>(loc))
-    loc = call.getCallee();
-  while (auto fused = dyn_cast<FusedLocWith<StringAttr>>(loc)) {
-    if (fused.getMetadata() == mark)
-      return true;
-    if (fused.getLocations().empty())
-      break;
-    loc = fused.getLocations().front();
-  }
-  return false;
-}
-
-Location withMark(Location loc, StringRef mark) {
-  MLIRContext *context = loc.getContext();
-  return FusedLoc::get(context, loc, StringAttr::get(context, mark));
-}
-
 bool isWeightArgument(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   if (!argument || !argument.getOwner()->isEntryBlock())
@@ -56,7 +38,7 @@ bool isWeightArgument(Value value) {
   auto function = dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp());
   // JAX moves what a function closes over into arguments of its own.
   return function &&
-         (function.getArgAttr(argument.getArgNumber(), weightAttrName) ||
+         (function.getArgAttr(argument.getArgNumber(), mark::weight) ||
           function.getArgAttr(argument.getArgNumber(), "jax.const"));
 }
 
@@ -71,7 +53,7 @@ LogicalResult markWeights(ModuleOp module, ArrayRef<int> numbers,
         return emitError(UnknownLoc::get(context), "--weight-argnums has ")
                << number << ", but '" << function.getName() << "' has "
                << function.getNumArguments() << " arguments, counted from 0";
-      function.setArgAttr(number, weightAttrName, UnitAttr::get(context));
+      function.setArgAttr(number, mark::weight, UnitAttr::get(context));
     }
     for (StringRef name : names)
       if (failed(report(context, markByName(function, name))))

@@ -1,0 +1,172 @@
+// The layers that quantization schemes spare, found by what they do.
+
+#include "HeadsAndRouters.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+DenseSet<Value> dependentsOf(ValueRange values,
+                             function_ref<bool(Operation *)> passes) {
+  DenseSet<Value> reached;
+  spread(reached, llvm::to_vector(values), passes);
+  return reached;
+}
+
+/// The floats that are computed from `value` before the next contraction.
+DenseSet<Value> floatsAfter(Value value) {
+  return dependentsOf(value, [](Operation *op) {
+    return !isContraction(op) &&
+           (op->getNumResults() != 1 || isFloat(elementOf(op->getResult(0))));
+  });
+}
+
+/// Whether the op finds the places of the largest of some floats.
+bool picksLargest(Operation *op) {
+  if (isa<CompareOp>(op))
+    return llvm::any_of(op->getOperands(),
+                        [](Value x) {
+                          auto reduce = originOf(x).getDefiningOp<ReduceOp>();
+                          return reduce &&
+                                 isa_and_present<MaximumOp>(
+                                     getSoleCombiner(reduce.getBody()));
+                        }) &&
+           llvm::none_of(op->getOperands(),
+                         [](Value x) { return bool(getSplatElement(x)); });
+  return isa<TopKOp, SortOp>(op) ||
+         (isa<ReduceOp>(op) && op->getNumResults() > 1);
+}
+
+class LayerClassifier {
+public:
+  LayerClassifier(ModuleOp module, const Roles &roles)
+      : roles(roles), isPiece(hasMark(module, mark::piece)) {
+    if (auto earlier =
+            module->getAttrOfType<DenseI64ArrayAttr>(vocabulariesAttrName))
+      vocabularies.insert_range(earlier.asArrayRef());
+    // Tables of positions and of token types are added to the tokens' table,
+    // which is the largest.
+    DenseMap<Value, int64_t> bySum;
+    module.walk([&](GatherOp lookup) {
+      Value table = lookup->getOperand(0);
+      if (!roles.isFixed(table) || roles.isFixed(lookup->getOperand(1)) ||
+          !isFloat(elementOf(table)) || rankOf(table) != 2)
+        return;
+      tables.insert(originOf(table));
+      int64_t &rows = bySum[sumOf(lookup->getResult(0))];
+      rows = std::max(rows, shapeOf(table)[0]);
+    });
+    vocabularies.insert_range(llvm::make_second_range(bySum));
+  }
+
+  /// Empty for any other op.
+  StringRef classify(Operation *op) const {
+    if (!isLayer(op) || isa<ConvolutionOp>(op) || !isStatic(op))
+      return {};
+    bool isRight = roles.isFixed(op->getOperand(1));
+    MatrixSizes sizes = MatrixSizes::of(op);
+    int64_t outputs = isRight ? sizes.columns : sizes.rows;
+    if ((tables.contains(originOf(op->getOperand(isRight))) ||
+         vocabularies.contains(outputs)) &&
+        layersTaking(op->getResult(0)).empty())
+      return mark::head;
+    return isRouter(op, originOf(op->getOperand(!isRight)), outputs)
+               ? StringRef(mark::router)
+               : StringRef();
+  }
+
+private:
+  /// What `value` is summed into, by way of ops that keep its elements apart.
+  static Value sumOf(Value value) {
+    for (;;) {
+      auto next = llvm::find_if(value.getUsers(), [&](Operation *user) {
+        return isa<AddOp, ConvertOp, ReshapeOp, SelectOp, BroadcastInDimOp>(
+                   user) ||
+               (isa<MultiplyOp>(user) && getSplatElement(user->getOperand(1)));
+      });
+      if (next == value.user_end())
+        return value;
+      value = next->getResult(0);
+    }
+  }
+
+  bool isLayer(Operation *op) const {
+    return isContraction(op) && !roles.isBackward(op) && roles.hasWeight(op) &&
+           !roles.isFixed(op->getResult(0));
+  }
+
+  /// The next layers, if no other contraction comes first.
+  SmallVector<Operation *> layersTaking(Value value) const {
+    SetVector<Operation *> layers;
+    for (Value each : floatsAfter(value))
+      for (Operation *user : each.getUsers())
+        if (isLayer(user))
+          layers.insert(user);
+    return layers.takeVector();
+  }
+
+  /// A router's scores choose among layers that take the router's own input. A
+  /// shared expert has one score, which a sigmoid turns into its share.
+  bool isRouter(Operation *op, Value input, int64_t outputs) const {
+    SmallVector<Value> choices;
+    for (Value score : floatsAfter(op->getResult(0)))
+      for (Operation *user : score.getUsers())
+        if (!roles.isBackward(user) &&
+            (picksLargest(user) || (outputs == 1 && isa<LogisticOp>(user))))
+          llvm::append_range(choices, user->getResults());
+    if (choices.empty())
+      return false;
+    // The experts may be in a later piece.
+    if (isPiece && llvm::any_of(floatsAfter(input), [](Value x) {
+          return llvm::any_of(x.getUsers(), llvm::IsaPred<func::ReturnOp>);
+        }))
+      return true;
+    // An expert's weights may be picked by the choice, and so be no constants.
+    SmallVector<Value> others;
+    for (Value each : floatsAfter(input))
+      for (Operation *user : each.getUsers())
+        if (user != op && isContraction(user) && !roles.isBackward(user))
+          others.push_back(user->getResult(0));
+    auto isForward = [&](Operation *each) { return !roles.isBackward(each); };
+    DenseSet<Value> chosen = dependentsOf(choices, isForward);
+    return llvm::any_of(dependentsOf(others, isForward),
+                        [&](Value x) { return chosen.contains(x); });
+  }
+
+  const Roles &roles;
+  bool isPiece;
+  DenseSet<Value> tables;
+  DenseSet<int64_t> vocabularies;
+};
+
+} // namespace
+
+llvm::MapVector<Operation *, StringRef> classifyLayers(ModuleOp module,
+                                                       const Roles &roles) {
+  LayerClassifier classifier(module, roles);
+  llvm::MapVector<Operation *, StringRef> classes;
+  std::map<Roles::Key, StringRef> forward;
+  module.walk([&](ContractionOpInterface op) {
+    StringRef found = classifier.classify(op);
+    if (!roles.isBackward(op)) {
+      // One line of a program without names may serve many layers.
+      auto [entry, isNew] = forward.try_emplace(Roles::keyOf(op), found);
+      entry->second = entry->second == found ? found : "";
+    } else if (auto known = forward.find(Roles::keyOf(op));
+               known != forward.end()) {
+      found = known->second;
+    }
+    for (StringRef name : {mark::head, mark::router})
+      if (found == name || hasMark(op, name))
+        classes[op] = name;
+  });
+  return classes;
+}
+
+SmallVector<std::pair<Operation *, StringRef>>
+findHeadsAndRouters(ModuleOp module) {
+  return llvm::to_vector(classifyLayers(module, Roles(module)));
+}
+
+} // namespace rp
