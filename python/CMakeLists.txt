@@ -26,9 +26,3 @@ foreach(source ${sources})
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${CMAKE_CURRENT_BINARY_DIR}/${source} SYMBOLIC)
 endforeach()
-
-# PyTorch finds the backend there as it does after `pip install`.
-file(READ ../pyproject.toml project)
-string(REGEX MATCH "entry-points\\.([a-z_]+)\\.([a-z]+) = \"([^\"]+)\"" entry "${project}")
-file(CONFIGURE OUTPUT rp_mlir.dist-info/entry_points.txt CONTENT "[${CMAKE_MATCH_1}]\n${CMAKE_MATCH_2} = ${CMAKE_MATCH_3}\n")
-file(CONFIGURE OUTPUT rp_mlir.dist-info/METADATA CONTENT "Name: rp-mlir\nVersion: ${PROJECT_VERSION}\n")

@@ -7,7 +7,7 @@
 #include "rp/Arrays/Files.h"
 #include "rp/Dialect/RP/RPOps.h"
 #include "rp/Execution/Gpu.h"
-#include "rp/Study/Calibration.h"
+#include "rp/Transforms/Sites.h"
 
 using namespace mlir;
 using namespace nanobind::literals;
@@ -23,21 +23,6 @@ constexpr unsigned sharedUses =
 using Described = nb::ndarray<nb::ro, nb::c_contig>;
 using GpuOutput =
     nb::ndarray<nb::array_api, uint8_t, nb::ndim<1>, nb::device::cuda>;
-
-/// Each rule's sites and its other keys, as text.
-std::vector<std::pair<std::string, Given>> rulesOf(const Recipe &recipe) {
-  std::vector<std::pair<std::string, Given>> rules;
-  for (const Recipe::Rule &rule : recipe.rules) {
-    Given &fields = rules.emplace_back(rule.at, Given()).second;
-    if (rule.round)
-      fields["round"] = spell(*rule.round);
-    if (rule.accumulate)
-      fields["accumulate"] = spell(*rule.accumulate);
-    if (rule.isOptional)
-      fields["optional"] = "true";
-  }
-  return rules;
-}
 
 /// The name and the type of each option of these uses.
 Given optionsOf(unsigned uses) {
@@ -132,6 +117,10 @@ public:
     withoutGil([&] { executable->thaw(); });
   }
 
+  void releaseArena() {
+    withoutGil([&] { executable->releaseArena(); });
+  }
+
   std::string listSites() {
     std::string table;
     llvm::raw_string_ostream os(table);
@@ -140,23 +129,19 @@ public:
     return table;
   }
 
-  /// Shows one batch to the calibration, which must be the same on every call.
-  void observe(Calibration &calibration, const std::vector<Input> &arguments) {
-    Signals signals;
+  /// The mark, the name and the line of each head and router.
+  std::vector<std::tuple<std::string, std::string, unsigned>>
+  headsAndRouters() {
+    std::vector<std::tuple<std::string, std::string, unsigned>> found;
     withoutGil([&] {
-      if (!probe.executable) {
-        auto compilers = startCompilerThreads();
-        probe = valueOf(calibration.compile(*module, settings));
+      for (auto [op, mark] : findHeadsAndRouters(*module)) {
+        auto name = originLocOf(op)->findInstanceOf<NameLoc>();
+        auto line = originLocOf(op)->findInstanceOf<FileLineColRange>();
+        found.emplace_back(mark, name ? asUtf8(name.getName()) : "",
+                           line ? line.getStartLine() : 0);
       }
-      require(calibration.observe(probe, view(arguments), signals));
     });
-    signals.rethrow();
-  }
-
-  auto finish(const Calibration &calibration) {
-    Recipe recipe;
-    withoutGil([&] { recipe = valueOf(calibration.finish(&context)); });
-    return rulesOf(recipe);
+    return found;
   }
 
 private:
@@ -204,8 +189,29 @@ private:
   OwningOpRef<ModuleOp> module;
   FunctionType type;
   std::unique_ptr<Executable> executable;
-  Calibration::Probe probe;
 };
+
+/// Refuses a selection that matches nothing in any piece of a program.
+void checkPieces(const std::vector<std::string> &texts, const std::string &name,
+                 const Given &options) {
+  Session session(options);
+  session.withoutGil([&] {
+    OwningOpRef<ModuleOp> whole;
+    for (auto [number, text] : llvm::enumerate(texts)) {
+      OwningOpRef<ModuleOp> piece = session.import(text, name);
+      session.require(success(static_cast<bool>(piece)));
+      auto function = *piece->getOps<func::FuncOp>().begin();
+      function.setName("piece" + std::to_string(number));
+      if (whole)
+        function->moveBefore(whole->getBody(), whole->getBody()->end());
+      else
+        whole = std::move(piece);
+    }
+    (*whole)->removeAttr(mark::piece);
+    session.require(
+        rp::listSites(*whole, session.settings.rounding(), llvm::nulls()));
+  });
+}
 
 } // namespace
 
@@ -216,7 +222,9 @@ NB_MODULE(_native, m) {
   [[maybe_unused]] nb::exception<Error> error(m, "Error");
   m.attr("PROGRAM_OPTIONS") =
       optionsOf(sharedUses | OptionInfo::Round | OptionInfo::Repeat);
-  m.attr("STUDY_OPTIONS") = optionsOf(sharedUses | OptionInfo::Study);
+  m.attr("STUDY_OPTIONS") =
+      optionsOf(sharedUses | OptionInfo::Study | OptionInfo::Data);
+  m.attr("DATA_OPTIONS") = optionsOf(OptionInfo::Data);
   m.def("precision_model", [](const Given &options) {
     return precisionModelNames[static_cast<int>(
                                    settingsOf(options).precisionModel)]
@@ -225,6 +233,20 @@ NB_MODULE(_native, m) {
   m.def("is_block_format", [](const std::string &name) {
     return orThrow(Format::parse(name)).isBlock();
   });
+  m.def("bytecode_as_text",
+        [](const nb::bytes &data) -> std::optional<std::string> {
+          StringRef bytes(data.c_str(), data.size());
+          if (!isOwnBytecode(bytes))
+            return std::nullopt;
+          Session session({});
+          OwningOpRef<ModuleOp> module = importProgram(
+              bytes, "<program>", &session.context, PrecisionModel::CPU);
+          session.require(success(static_cast<bool>(module)));
+          std::string text;
+          llvm::raw_string_ostream os(text);
+          module->print(os, OpPrintingFlags().enableDebugInfo());
+          return text;
+        });
   m.def("read_recipe", [](const std::string &source) {
     return rulesOf(orThrow(Recipe::load(source)));
   });
@@ -232,12 +254,8 @@ NB_MODULE(_native, m) {
     Recipe recipe = orThrow(Recipe::load(source));
     orThrow(writeFile(path, [&](raw_ostream &os) { recipe.print(os); }));
   });
-  nb::class_<Calibration>(m, "Calibration")
-      .def("__init__", [](Calibration *self, const std::string &recipe,
-                          const std::string &method, double percentile) {
-        new (self) Calibration(orThrow(Calibration::create(
-            orThrow(Recipe::load(recipe)), method, percentile)));
-      });
+  m.def("check_pieces", checkPieces, "texts"_a, "name"_a, "options"_a);
+
   nb::class_<Program>(m, "Program")
       .def(nb::init<const std::string &, const std::string &, const Given &,
                     const std::vector<Input> &>(),
@@ -253,7 +271,7 @@ NB_MODULE(_native, m) {
            "stream"_a)
       .def("thaw", &Program::thaw)
       .def("list_sites", &Program::listSites)
-      .def("observe", &Program::observe, "calibration"_a, "arguments"_a)
-      .def("finish", &Program::finish, "calibration"_a);
+      .def("release_arena", &Program::releaseArena)
+      .def("heads_and_routers", &Program::headsAndRouters);
   defineStudies(m);
 }

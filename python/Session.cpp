@@ -28,6 +28,20 @@ Settings settingsOf(const Given &given) {
   return settings;
 }
 
+Rules rulesOf(const Recipe &recipe) {
+  Rules rules;
+  for (const Recipe::Rule &rule : recipe.rules) {
+    Given &fields = rules.emplace_back(rule.at, Given()).second;
+    if (rule.round)
+      fields["round"] = spell(*rule.round);
+    if (rule.accumulate)
+      fields["accumulate"] = spell(*rule.accumulate);
+    if (rule.isOptional)
+      fields["optional"] = "true";
+  }
+  return rules;
+}
+
 Signature signatureOf(TypeRange types) {
   Signature signature;
   for (Type type : types)

@@ -5,6 +5,7 @@
 #define RP_PYTHON_SESSION_H
 
 #include "rp/Execution/Executable.h"
+#include "rp/Formats/Recipe.h"
 #include "rp/Pipelines/Options.h"
 #include "llvm/ADT/ScopeExit.h"
 
@@ -47,6 +48,9 @@ T orThrow(llvm::Expected<T> result) {
 }
 
 Settings settingsOf(const Given &given);
+/// Each rule's sites and its other keys, as text.
+using Rules = std::vector<std::pair<std::string, Given>>;
+Rules rulesOf(const Recipe &recipe);
 Signature signatureOf(TypeRange types);
 /// Keeps the array's memory alive.
 nb::capsule ownerOf(const Array &array);
@@ -109,7 +113,7 @@ private:
   std::mutex mutex;
 };
 
-/// Adds `sweep` and `explain`.
+/// Adds `sweep`, `explain` and `calibrate`.
 void defineStudies(nb::module_ &m);
 
 } // namespace rp::python

@@ -1,9 +1,11 @@
-// Studies and explanations, on batches that Python gives.
+// Studies, explanations and calibration, on batches that Python gives.
 
 #include "Session.h"
 
+#include "mlir/AsmParser/AsmParser.h"
 #include "rp/Arrays/Files.h"
 #include "rp/Reports/Reports.h"
+#include "rp/Study/Calibration.h"
 
 using namespace mlir;
 using namespace nanobind::literals;
@@ -52,13 +54,14 @@ public:
   }
 
   FailureOr<std::vector<NamedArray>> labels() override {
-    using Entry = std::tuple<std::string, std::vector<int64_t>, Input>;
+    using Entry =
+        std::tuple<std::string, std::vector<int64_t>, std::string, Input>;
     std::vector<NamedArray> arrays;
     if (failed(signals.call([&] {
-          for (auto &[name, shape, bytes] :
+          for (auto &[name, shape, element, bytes] :
                nb::cast<std::vector<Entry>>(source.attr("labels")())) {
             Type type =
-                RankedTensorType::get(shape, IntegerType::get(context, 64));
+                RankedTensorType::get(shape, parseType(element, context));
             arrays.push_back(
                 {name, orThrow(viewSpans(type, spansOf(bytes)))[0]});
             held.push_back(std::move(bytes));
@@ -66,6 +69,10 @@ public:
         })))
       return failure();
     return arrays;
+  }
+
+  FailureOr<std::string> metricDigest() override {
+    return ask<std::string>("metric_digest");
   }
 
   FailureOr<Score> score(ArrayRef<Array> outputs,
@@ -185,7 +192,7 @@ Texts sweep(const Given &given, nb::handle source, const std::string &title,
 }
 
 Texts explainCall(const Given &given, nb::handle source, nb::handle reference,
-                  const std::string &title) {
+                  bool givesConstantsAlone, const std::string &title) {
   struct Side {
     PythonBatches batches;
     OwningOpRef<ModuleOp> module = nullptr;
@@ -210,11 +217,16 @@ Texts explainCall(const Given &given, nb::handle source, nb::handle reference,
         return;
       side.inputs = std::move(*inputs);
     }
-    found = explain({*sides[0].module, sides[0].inputs},
-                    sides.size() > 1 ? std::optional(ProgramAndInputs{
-                                           *sides[1].module, sides[1].inputs})
-                                     : std::nullopt,
-                    session.settings, signals);
+    FailureOr<std::vector<NamedArray>> labels = sides[0].batches.labels();
+    if (failed(labels))
+      return;
+    found = explain(
+        {*sides[0].module, sides[0].inputs, *labels},
+        sides.size() > 1
+            ? std::optional(ProgramAndInputs{
+                  *sides[1].module, sides[1].inputs, {}, givesConstantsAlone})
+            : std::nullopt,
+        session.settings, signals);
   });
   signals.rethrow();
   session.require(found);
@@ -224,6 +236,24 @@ Texts explainCall(const Given &given, nb::handle source, nb::handle reference,
       {"html", textOf([&](raw_ostream &os) { printHtml(os, *found, title); })}};
 }
 
+Rules calibrateOn(const Given &given, nb::handle source,
+                  const std::string &recipe,
+                  const std::optional<std::string> &method,
+                  std::optional<double> percentile) {
+  Session session(given);
+  Signals signals;
+  PythonBatches batches(session, signals, source);
+  Recipe rules = orThrow(Recipe::load(recipe));
+  FailureOr<Recipe> calibrated;
+  session.withoutGil([&] {
+    auto compilers = session.startCompilerThreads();
+    calibrated = calibrate(batches, rules, {method, percentile},
+                           session.settings, signals);
+  });
+  signals.rethrow();
+  return rulesOf(session.valueOf(std::move(calibrated)));
+}
+
 } // namespace
 
 void defineStudies(nb::module_ &m) {
@@ -231,7 +261,9 @@ void defineStudies(nb::module_ &m) {
         "choices"_a, "metric_name"_a.none(), "resume"_a, "checkpoint"_a,
         "show"_a, "world"_a.none());
   m.def("explain", explainCall, "options"_a, "source"_a, "reference"_a.none(),
-        "title"_a);
+        "gives_constants_alone"_a, "title"_a);
+  m.def("calibrate", calibrateOn, "options"_a, "source"_a, "recipe"_a,
+        "method"_a.none(), "percentile"_a.none());
 }
 
 } // namespace rp::python

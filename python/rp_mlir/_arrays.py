@@ -31,8 +31,12 @@ class TensorType(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
+    @property
+    def element(self) -> str:
+        return _NAMES.get(self.dtype) or str(self.dtype)
+
     def __str__(self) -> str:
-        return f"tensor<{''.join(f'{size}x' for size in self.shape)}{_NAMES.get(self.dtype, self.dtype)}>"
+        return f"tensor<{''.join(f'{size}x' for size in self.shape)}{self.element}>"
 
 
 def types_of(signature: Sequence[tuple[Sequence[int], str]]) -> tuple[TensorType, ...]:

@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Bytes, bytes_of, is_from, to_bytes, to_numpy, types_of
-from ._models import Lowered, Lowerer
+from ._arrays import DTYPES_BY_NAME, Bytes, TensorType, bytes_of, is_from, to_bytes, to_numpy, types_of
+from ._digests import digest_of, digest_of_function
+from ._lowered import Lowered
+from ._models import Lowerer
 from ._native import Error
 
 Signature = Sequence[tuple[Sequence[int], str]]
+_LABELS = "label", "labels", "shift_labels", "target", "targets"
 
 
 def as_call(batch: Any) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
@@ -32,11 +35,17 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
+class _NoSuchBatch(Exception):
+    """An IndexError would pass for one of the data set's own."""
+
+
 class Stream:
     """Any iterable by number, of which one batch is in memory. With `repeats`, earlier ones lie in a temporary file."""
 
     def __init__(self, batches: Iterable[Any], repeats: bool) -> None:
         self._iterator = iter(batches)
+        # Python ends the iteration over such an object at any IndexError.
+        self._least = 0 if hasattr(batches, "__iter__") else _count_of(batches) or 0
         self._spool = tempfile.TemporaryFile() if repeats else None  # noqa: SIM115 - `close` does that.
         self._offsets: list[int] = []
         self._read, self._last = 0, None
@@ -46,7 +55,9 @@ class Stream:
             try:
                 self._last = next(self._iterator)
             except StopIteration:
-                raise IndexError(number) from None
+                if self._read < self._least:
+                    raise Error(f"batch {self._read} of {self._least} raised an IndexError") from None
+                raise _NoSuchBatch from None
             self._read += 1
             if self._spool:
                 self._offsets.append(self._spool.seek(0, os.SEEK_END))
@@ -82,7 +93,9 @@ class Source:
         select: Callable[[Any], Any] | None = None,
         metric: Callable[..., Any] | None = None,
         repeats: bool = False,
+        names: Iterable[str] = (),
     ) -> None:
+        """`names` may be those of a batch's labels or masks."""
         if batches is None:
             call = arguments[0] if len(arguments) == 1 else arguments or keywords
             batches, select = [call], lambda _: ()
@@ -92,7 +105,8 @@ class Source:
         self._batches = batches if isinstance(batches, Sequence) else Stream(batches, repeats)
         self._lower, self._arguments, self._keywords = lower, arguments, keywords
         self._select, self._metric = select, metric
-        self._number = -1
+        self._number, self._names = -1, {*names, *_LABELS}
+        self._of_metric = metric and digest_of_function(metric)
 
     def close(self) -> None:
         if isinstance(self._batches, Stream):
@@ -100,9 +114,11 @@ class Source:
 
     def seek(self, number: int) -> bool:
         if number != self._number:
+            if isinstance(self._batches, Sequence) and number >= len(self._batches):
+                return False
             try:
                 self._batch = self._batches[number]
-            except IndexError:
+            except _NoSuchBatch:
                 return False
             self._number = number
             vars(self).pop("_call", None)
@@ -127,13 +143,25 @@ class Source:
     def inputs(self, signature: Signature, advice: str) -> list[Bytes]:
         return to_bytes(self.lowered.arrays, types_of(signature), advice)
 
-    def labels(self) -> list[tuple[str, tuple[int, ...], Bytes]]:
-        """The batch's integer arrays. One without a name that the model is not given is taken for its labels."""
+    def labels(self) -> list[tuple[str, tuple[int, ...], str, Bytes]]:
+        """The batch's arrays that may be labels or masks. A tuple's that the model is not given are `batch.N`."""
         unnamed, named = as_call(self._batch)
-        given = [*self._arguments, *self._call[0], *self._call[1].values()]
-        entries = [*named.items(), *(("labels", x) for x in unnamed if all(x is not other for other in given))]
-        arrays = [(str(name), to_numpy(x)) for name, x in entries if hasattr(x, "dtype")]
-        return [(name, x.shape, bytes_of(x.astype(np.int64))) for name, x in arrays if x.dtype.kind in "biu"]
+        given = set(map(id, (*self._arguments, *self._call[0], *self._call[1].values())))
+        entries = {f"batch.{number}": x for number, x in enumerate(unnamed) if id(x) not in given}
+        entries |= {str(key): x for key, x in named.items() if id(x) not in given or self._is_named(str(key))}
+        entries |= self.lowered.given or {}
+        arrays = {name: to_numpy(x) for name, x in entries.items() if self._may_tell(name, x)}
+        return [(name, x.shape, TensorType(x.shape, x.dtype).element, bytes_of(x)) for name, x in arrays.items()]
+
+    def _is_named(self, name: str) -> bool:
+        return name in self._names or "mask" in name
+
+    def _may_tell(self, name: str, array: Any) -> bool:
+        dtype = DTYPES_BY_NAME.get(str(getattr(array, "dtype", "")).removeprefix("torch."))
+        return dtype is not None and (self._is_named(name) or dtype.kind in "biu")
+
+    def metric_digest(self) -> str:
+        return self._of_metric + digest_of(self._batch) if self._of_metric else ""
 
     def score(self, signature: Signature, outputs: Sequence[Bytes], reference: Sequence[Bytes]) -> tuple[float, float]:
         assert self._metric

@@ -31,7 +31,10 @@ def export(
 ) -> Exported:
     """Writes `model.mlir` and `model.npz` in the folder `path`, or else a `path` that ends in .mlir, and its .npz."""
     options = {"precision_model": precision_model, "weight_argnums": weight_argnums, "weight_argnames": weight_argnames}
-    name, text, arrays, names, *_ = _models.Lowerer(model, static_argnums, options)(arguments, keywords)
+    lowered = _models.Lowerer(model, static_argnums, options, is_measured=False)(arguments, keywords)
+    name, text, arrays, names, *_ = lowered
+    text = lowered.checked_text() if lowered.checked_text else text
+    path = os.path.expanduser(path)
     # What the tools would refuse is refused here.
     _native.Program(text, name, {"precision-model": precision_model})
     program = Path(path) if Path(path).suffix == ".mlir" else Path(path) / "model.mlir"

@@ -1,5 +1,6 @@
 """Passes arrays that lie on a GPU in and out by DLPack, whatever their framework."""
 
+import contextlib
 import math
 import re
 import sys
@@ -40,6 +41,15 @@ def _stream_of(array: Any) -> int:
     return stream or _DEFAULT_STREAM
 
 
+def _describe(array: Any, stream: int) -> object:
+    """PyTorch and CuPy describe an array only while its device is the current one."""
+    device = getattr(array, "device", None)
+    if is_from("torch", "Tensor", array):
+        device = sys.modules["torch"].cuda.device(device) if array.is_cuda else None
+    with device if isinstance(device, contextlib.AbstractContextManager) else contextlib.nullcontext():
+        return array.__dlpack__(stream=stream)
+
+
 def flat_argument(value: Any, number: int, wanted: TensorType) -> Any:
     """Its elements in a row, where they lie. Only those that are not row-major are copied."""
     is_jax = is_from("jax", "Array", value)
@@ -73,7 +83,7 @@ def run(program: Program, arguments: Sequence[Any], types: Sequence[TensorType],
 
     def describe(arrays: Sequence[Any]) -> list[object]:
         """An array's framework makes the stream wait until it is ready."""
-        return [x.__dlpack__(stream=stream) if is_on_gpu(x) else x for x in arrays]
+        return [_describe(x, stream) if is_on_gpu(x) else x for x in arrays]
 
     # PyTorch keeps a pool, which is far quicker than the driver. JAX's arrays must not be written.
     if hasattr(like, "new_empty"):

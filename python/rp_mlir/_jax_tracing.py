@@ -9,7 +9,7 @@ from . import _gpu, _native
 from ._arrays import Bytes, TensorType, bytes_of, from_bytes, to_numpy
 from ._options import Names, Numbers, Options, as_flags, without_weights
 from ._places import Places, weight_places
-from ._programs import Executable, Freezer
+from ._programs import KEPT_PROGRAMS, Executable, Recent, Residents
 
 
 class Function:
@@ -103,12 +103,12 @@ class Call:
 class _Compiled:
     """The program for one kind of call."""
 
-    def __init__(self, call: Call, options: Options, freezer: Freezer) -> None:
+    def __init__(self, call: Call, options: Options, residents: Residents) -> None:
         import jax
 
         constants: list[Bytes] = []
         text, results = call.lower(options, constants)
-        self.executable = Executable(text, call.function.name, without_weights(options), freezer, constants)
+        self.executable = Executable(text, call.function.name, without_weights(options), residents, constants)
         infos, self.tree = jax.tree.flatten(results)
         # Only random keys have a dtype that is not NumPy's.
         self.keys = {number: info.dtype for number, info in enumerate(infos) if not isinstance(info.dtype, np.dtype)}
@@ -132,14 +132,9 @@ class Jitted:
 
     def __init__(self, function: Function, options: Options) -> None:
         self.function, self.options = function, options
-        self._programs: dict[Hashable, _Compiled] = {}
-        self._freezer = Freezer()
+        self._programs: Recent[_Compiled] = Recent(KEPT_PROGRAMS)
+        self._residents = Residents()
 
-    def prepare(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Callable[[], Any]:
-        """The call, ready to run."""
+    def __call__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         call = Call(self.function, arguments, keywords, _gpu.is_chosen(self.options))
-        key = call.key()
-        program = self._programs.get(key) or self._programs.setdefault(
-            key, _Compiled(call, self.options, self._freezer)
-        )
-        return lambda: program.run(call)
+        return self._programs.get(call.key(), lambda: _Compiled(call, self.options, self._residents)).run(call)

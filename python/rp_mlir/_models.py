@@ -1,17 +1,16 @@
 """Takes a model to its framework's front end."""
 
-import contextlib
 import functools
-import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar, Unpack, cast, overload
+from typing import Any, ParamSpec, TypeVar, Unpack, cast, overload
 
 import numpy as np
 
 from . import _jax_tracing, _native, _saved
 from ._arrays import Bytes, TensorType, from_bytes, is_from
+from ._lowered import Lowered
 from ._options import Names, Numbers, Options, as_flags, without_weights
 from ._programs import Recent, compile, shapes_of
 
@@ -24,30 +23,32 @@ def is_torch_model(model: object) -> bool:
     return is_from("torch.nn", "Module", owner) or is_from("torch.export", "ExportedProgram", owner)
 
 
-def _has_tensors_alone(given: object) -> bool:
+def _kinds_of_arrays(given: object) -> tuple[bool, bool]:
+    """Whether there is a tensor of PyTorch's, and an array of JAX's."""
     if "torch" not in sys.modules:
-        return False
+        return False, False
     leaves = sys.modules["torch.utils._pytree"].tree_leaves(given)
     kinds = {type(leaf): leaf for leaf in leaves}.values()
-    has_others = any(isinstance(leaf, np.ndarray) or is_from("jax", "Array", leaf) for leaf in kinds)
-    return not has_others and any(is_from("torch", "Tensor", leaf) for leaf in kinds)
+    has_jax = any(is_from("jax", "Array", leaf) for leaf in kinds)
+    if any(is_from("torch", "Tensor", leaf) or is_from("torch.nn", "Module", leaf) for leaf in kinds):
+        return True, has_jax
+    # A dataclass or a cache is no pytree.
+    fields = [
+        vars(leaf) for leaf in kinds if hasattr(leaf, "__dict__") and not (callable(leaf) or hasattr(leaf, "dtype"))
+    ]
+    return any(is_from("torch", "Tensor", x) for x in sys.modules["torch.utils._pytree"].tree_leaves(fields)), has_jax
 
 
-def _by_framework(model: object, given: object, on_torch: Callable[[], Result], on_jax: Callable[[], Result]) -> Result:
-    """A JAX function may be given PyTorch's tensors too, and only tracing tells it from a function of tensors."""
+def is_torch_call(model: object, given: object) -> bool:
+    """A function is PyTorch's if it is given a tensor, or if JAX has not even been imported."""
     if is_torch_model(model):
-        return on_torch()
-    if not _has_tensors_alone(given):
-        return on_jax()
-    try:
-        return on_torch()
-    except _native.Error:
-        raise
-    except Exception:
-        if importlib.util.find_spec("jax"):
-            with contextlib.suppress(Exception):
-                return on_jax()
-        raise
+        return True
+    has_tensors, has_jax = _kinds_of_arrays(given)
+    if has_tensors and has_jax:
+        raise _native.Error("the arguments hold both PyTorch's tensors and JAX's arrays; give a function those of one")
+    if has_tensors or "torch" not in sys.modules or sys.modules.get("jax"):
+        return has_tensors
+    return not any(isinstance(leaf, np.ndarray) for leaf in sys.modules["torch.utils._pytree"].tree_leaves(given))
 
 
 @overload
@@ -73,8 +74,8 @@ def jit(
 ) -> Callable[..., Any]:
     """Runs a JAX function or export, or a PyTorch module, function or exported program, on rp.
 
-    It compiles again when `jax.jit` would, or when a model or its arguments change in more than their tensors'
-    values. A donated argument is left as it is.
+    It compiles again when `jax.jit` would, or when anything that a PyTorch model's code reads has changed, other than
+    a tensor's values. A donated argument is left as it is.
     """
     as_flags(options, _native.PROGRAM_OPTIONS)
     function = _saved.as_model(function)
@@ -83,7 +84,7 @@ def jit(
 
     @functools.cache
     def for_torch() -> Any:
-        from ._torch.capture import Jitted
+        from ._torch.jitted import Jitted
 
         return Jitted(function, options)
 
@@ -91,20 +92,8 @@ def jit(
     def for_jax() -> _jax_tracing.Jitted:
         return _jax_tracing.Jitted(_jax_tracing.Function(function, static_argnums, static_argnames), options)
 
-    is_jax_function = False
-
     def run(*arguments: Any, **keywords: Any) -> Any:
-        def on_jax() -> Callable[[], Any]:
-            nonlocal is_jax_function
-            ready = for_jax().prepare(arguments, keywords)
-            is_jax_function = True
-            return ready
-
-        if is_jax_function:
-            return on_jax()()
-        return _by_framework(
-            function, (arguments, keywords), lambda: for_torch().prepare(arguments, keywords), on_jax
-        )()
+        return (for_torch if is_torch_call(function, (arguments, keywords)) else for_jax)()(arguments, keywords)
 
     return functools.update_wrapper(run, function, updated=())
 
@@ -119,26 +108,27 @@ def split_keywords(
     function = getattr(model, "forward", model)
     others = {key: value for key, value in given.items() if key.replace("_", "-") not in table}
     named = inspect.signature(function).parameters if others and callable(function) else ()
-    keywords = {key: value for key, value in others.items() if key in named or _has_tensors_alone(value)}
+    keywords = {key: value for key, value in others.items() if key in named or _kinds_of_arrays(value)[0]}
     return keywords, {key: value for key, value in given.items() if key not in keywords}
 
 
-class Lowered(NamedTuple):
-    """A model's program for some arguments, and that program's own arguments, with their names if it has any."""
+def _is_narrow(array: Any) -> bool:
+    import jax
 
-    name: str
-    text: str
-    arrays: list[Any]
-    names: Sequence[str]
-    # For each of those, the number or keyword of the model's argument that it is a part of, if any.
-    places: Callable[[], Sequence[int | str | None]]
-    # What the model gives, from the program's results.
-    unpack: Callable[[Sequence[Bytes], Sequence[TensorType]], Any]
+    return hasattr(array, "dtype") and jax.numpy.issubdtype(array.dtype, np.floating) and array.dtype.itemsize < 4
+
+
+def has_narrow_jax_arrays(model: object, given: object) -> bool:
+    if isinstance(model, str) or is_torch_call(model, given):
+        return False
+    import jax
+
+    return any(map(_is_narrow, jax.tree.leaves(given)))
 
 
 def in_precision_of(model: object, given: Result) -> Result:
     """With its float arrays in the type of a module's parameters, and for any other model in f32 at least."""
-    if is_torch_model(model) or _has_tensors_alone(given):
+    if is_torch_call(model, given):
         torch = sys.modules["torch"]
         held: Any = getattr(getattr(model, "__self__", model), "parameters", list)()
         own = next((x.dtype for x in held if x.is_floating_point()), None)
@@ -151,17 +141,15 @@ def in_precision_of(model: object, given: Result) -> Result:
         return given
     import jax
 
-    def array(x: Any) -> Any:
-        is_float = hasattr(x, "dtype") and jax.numpy.issubdtype(x.dtype, np.floating)
-        return x.astype(np.float32) if is_float and x.dtype.itemsize < 4 else x
-
-    return cast(Result, jax.tree.map(array, given))
+    return cast(Result, jax.tree.map(lambda x: x.astype(np.float32) if _is_narrow(x) else x, given))
 
 
 class Lowerer:
     """Gives a model's program for each call, and lowers the model once for each kind of call."""
 
-    def __init__(self, model: Any, static: Numbers, options: Mapping[str, Any]) -> None:
+    def __init__(self, model: Any, static: Numbers, options: Mapping[str, Any], is_measured: bool = True) -> None:
+        """A model that `is_measured` must not be left in training mode."""
+        self._is_measured = is_measured
         self.model, self.static, self._options = _saved.as_model(model), static, options
         # What is left for the program.
         self.options = options if isinstance(self.model, str) else without_weights(options)
@@ -169,14 +157,11 @@ class Lowerer:
 
     @functools.cached_property
     def _for_torch(self) -> Any:
-        from ._torch import capture
+        from ._torch import studied
 
-        return capture.Lowerer(self.model, self._options)
+        return studied.Lowerer(self.model, self._options, self._is_measured)
 
     def __call__(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> Lowered:
-        def on_torch() -> Lowered:
-            return Lowered(*self._for_torch(arguments, keywords))
-
         def on_jax() -> Lowered:
             call = _jax_tracing.Call(_jax_tracing.Function(self.model, self.static), arguments, dict(keywords))
             text, results = self._texts.get(call.key(), lambda: call.lower(self._options))
@@ -191,4 +176,6 @@ class Lowerer:
             shapes, entry = shapes_of(arguments), self._options.get("entry")
             text, _ = self._texts.get(shapes, lambda: (_saved.text_for(self.model, shapes, entry), None))
             return Lowered("<program>", text, list(arguments), (), lambda: range(len(arguments)), unpack_plainly)
-        return _by_framework(self.model, (arguments, keywords), on_torch, on_jax)
+        if is_torch_call(self.model, (arguments, keywords)):
+            return cast(Lowered, self._for_torch(arguments, keywords))
+        return on_jax()

@@ -38,10 +38,25 @@ class Options(SharedOptions, total=False):
     round: str | None
 
 
+class Masks(TypedDict, total=False):
+    """The array that is 0 at the padding, or the one that is true there, if its name follows no convention."""
+
+    mask_name: str
+    padding_name: str
+
+
+class StudyOptions(SharedOptions, Masks, total=False):
+    pass
+
+
+class ExplainOptions(Options, Masks, total=False):
+    pass
+
+
 def recipe_source(recipe: RecipeLike) -> str:
     """As `--recipe` takes it. Each rule has a line of its own, so an error's line is its rule's number."""
     if isinstance(recipe, str | os.PathLike):
-        return recipe if isinstance(recipe, str) else os.path.abspath(recipe)
+        return recipe if isinstance(recipe, str) else os.path.abspath(os.path.expanduser(recipe))
 
     def text(value: object) -> str:
         return json.dumps(value, ensure_ascii=False, default=lambda x: dict(x) if isinstance(x, Mapping) else str(x))
@@ -67,4 +82,8 @@ def as_flags(options: Mapping[str, Any], table: Mapping[str, str]) -> dict[str, 
     if unknown := options.keys() - names.keys():
         raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(names)}")
     given = {keyword: value for keyword, value in options.items() if value is not None}
+    if (cache := given.pop("cache", False)) is not False:
+        if not isinstance(cache, str | os.PathLike):
+            raise TypeError(f"cache is the path of a folder, not {cache!r}")
+        given["cache"] = os.path.expanduser(cache)
     return {names[key]: recipe_source(value) if key == "recipe" else _text(value) for key, value in given.items()}

@@ -1,13 +1,13 @@
 """Recipes as dicts, what they do to a model, and their calibration."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, Unpack
 
 from . import _models, _native
-from ._arrays import to_bytes, types_of
-from ._batches import as_call
-from ._options import Numbers, Options, RecipeLike, SharedOptions, as_flags, recipe_source
+from ._batches import Source
+from ._options import Numbers, Options, RecipeLike, StudyOptions, as_flags, recipe_source
 
 
 class Recipe(dict[str, Any]):
@@ -31,13 +31,13 @@ class Recipe(dict[str, Any]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that `--recipe` takes."""
-        _native.write_recipe(recipe_source(self), os.fspath(path))
+        _native.write_recipe(recipe_source(self), os.path.expanduser(path))
 
 
 def list_sites(model: object, *arguments: Any, static_argnums: Numbers = None, **options: Unpack[Options]) -> str:
     """The table of what each site would get from `jit` with these options. Other keywords are the model's."""
     keywords, given = _models.split_keywords(model, options, _native.PROGRAM_OPTIONS)
-    lower = _models.Lowerer(model, static_argnums, given)
+    lower = _models.Lowerer(model, static_argnums, given, is_measured=False)
     flags = as_flags(lower.options, _native.PROGRAM_OPTIONS)
     name, text, *_ = lower(arguments, keywords)
     return _native.Program(text, name, flags).list_sites()
@@ -47,25 +47,19 @@ def calibrate(  # type: ignore[misc]
     model: object,
     batches: Iterable[Any],
     recipe: RecipeLike,
-    method: Literal["max", "percentile", "mse"] = "max",
+    method: Literal["max", "percentile", "mse"] | None = None,
     *,
-    percentile: float = 99.99,
-    select: Callable[[Any], Any] = lambda batch: batch,
+    percentile: float | None = None,
+    select: Callable[[Any], Any] | None = None,
     static_argnums: Numbers = None,
-    **options: Unpack[SharedOptions],
+    **options: Unpack[StudyOptions],
 ) -> Recipe:
     """The recipe, with a fixed scale for each site that has a scale per tensor or row and is not a weight.
 
-    A batch is an argument, a tuple of them or a dict of keywords, or else `select` makes one of it.
+    A batch is an argument, a tuple of them or a dict of keywords, or else `select` makes one of it. The method is
+    "max", or "percentile" if one is given.
     """
-    calibration = _native.Calibration(recipe_source(recipe), method, percentile)
     lower = _models.Lowerer(model, static_argnums, options)
-    flags = as_flags(lower.options, _native.PROGRAM_OPTIONS)
-    programs: dict[str, _native.Program] = {}
-    for batch in batches:
-        name, text, arrays, *_ = lower(*as_call(select(batch)))
-        program = programs.get(text) or programs.setdefault(text, _native.Program(text, name, flags))
-        program.observe(calibration, to_bytes(arrays, types_of(program.inputs), program.advice))
-    if not programs:
-        raise _native.Error("calibrate needs at least one batch")
-    return Recipe._of(program.finish(calibration))
+    flags = as_flags(lower.options, {**_native.PROGRAM_OPTIONS, **_native.DATA_OPTIONS})
+    with contextlib.closing(Source(lower, (), {}, batches, select, names=flags.values())) as source:
+        return Recipe._of(_native.calibrate(flags, source, recipe_source(recipe), method, percentile))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from . import _native
 from ._arrays import is_from
 
 Shapes = Sequence[tuple[int, ...]]
@@ -18,6 +19,8 @@ def opened(model: Any) -> Any:
     data = bytes(model)
     if _BYTECODE not in data:
         return data.decode("utf-8-sig")
+    if text := _native.bytecode_as_text(data):
+        return text
     from . import _jax_saved
 
     return _jax_saved.bytecode_as_text(data) if data.startswith(_BYTECODE) else _jax_saved.deserialize(data)

@@ -4,15 +4,18 @@ import contextlib
 import html
 import json
 import os
+import signal
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from . import _models, _native
 from ._batches import Source
-from ._options import Numbers, Options, RecipeLike, SharedOptions, as_flags, recipe_source
+from ._lowered import Lowered
+from ._options import ExplainOptions, Numbers, RecipeLike, StudyOptions, as_flags, recipe_source
 from ._progress import Progress
 from ._recipes import Recipe
 
@@ -36,7 +39,7 @@ class Report:
 
     @property
     def compressed_tensors(self) -> dict[str, Any] | None:
-        """That recipe as a `quantization_config`, if one can say it."""
+        """That recipe as a `quantization_config`, if applying one gives the same model. If not, `text` says why."""
         return (self.data.get("search") or {}).get("compressed_tensors")
 
     def __repr__(self) -> str:
@@ -64,19 +67,22 @@ def _named(recipes: Recipes, kind: str) -> list[tuple[str | None, str]]:
     return [(None if isinstance(x, str | os.PathLike) else f"{kind} {i}", source(x)) for i, x in enumerate(recipes)]
 
 
-def _carried(carry: bool | Numbers, given: int, lowered: _models.Lowered) -> list[int]:
-    """The numbers of the program's arguments that come from those of the model's."""
+def _carried(carry: bool | Numbers, given: int, lowered: Lowered) -> list[int]:
+    """The numbers of the program's arguments that come from those of the model's, or that the model updates itself."""
     places = list(range(given) if carry is True else carry if isinstance(carry, Iterable) else [carry or 0])
-    if not places or not all(-given <= place < given for place in places):
+    updated = lowered.updated()
+    if not (places or updated) or not all(-given <= place < given for place in places):
         raise _native.Error(
             f"carry is {carry}, but it names arguments that come before the batch's, of which there are {given}"
         )
-    return [number for number, place in enumerate(lowered.places()) if place in {each % given for each in places}]
+    named = {each % given for each in places}
+    return [number for number, place in enumerate(lowered.places()) if place in named or number in updated]
 
 
 def _earlier(resume: object) -> tuple[str, str]:
     """The JSON to resume from, and the file to keep it in."""
     if isinstance(resume, str | os.PathLike):
+        resume = os.path.expanduser(resume)
         return Path(resume).read_text("utf-8", "replace") if os.path.exists(resume) else "", os.path.abspath(resume)
     return "" if resume is None else json.dumps(getattr(resume, "data", resume)), ""
 
@@ -89,7 +95,10 @@ def _ranks(is_shared: bool) -> Iterator[object]:
         return
     from . import _ranks
 
-    world = _ranks.join()
+    try:
+        world = _ranks.join()
+    except _native.Error as error:
+        raise _native.Error(f"{error}, or pass share=False") from None
     try:
         yield world
         _ranks.agree()
@@ -98,12 +107,34 @@ def _ranks(is_shared: bool) -> Iterator[object]:
         raise
 
 
+@contextlib.contextmanager
+def _saving_on_sigterm(has_file: bool) -> Iterator[None]:
+    """SIGTERM stops the study as Ctrl-C does, and ends the process once the file is written."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (has_file and is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL):
+        yield
+        return
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        if signal.signal(signal.SIGTERM, signal.SIG_DFL) is not stop:
+            signal.raise_signal(signal.SIGTERM)
+
+
 def sweep(
     model: object,
     *arguments: Any,
     batches: Iterable[Any] | None = None,
     select: Callable[[Any], Any] | None = None,
     metric: str | Callable[..., Any] | None = None,
+    label_name: str | None = None,
+    label_shift: Literal[0, 1] | None = None,
     recipes: Recipes = (),
     exponent: Iterable[int] | None = None,
     mantissa: Iterable[int] | None = None,
@@ -121,7 +152,7 @@ def sweep(
     progress: bool | None = None,
     share: bool | None = None,
     static_argnums: Numbers = None,
-    **options: Unpack[SharedOptions],
+    **options: Unpack[StudyOptions],
 ) -> Report:
     """Studies a JAX function, a PyTorch model or program text on these arguments, followed by each batch's.
 
@@ -132,16 +163,19 @@ def sweep(
     study: dict[str, Any] = {"exponent": exponent, "mantissa": mantissa, "formats": formats, "tolerance": tolerance}
     study |= {"sensitivity": sensitivity, "profile": profile or None, "search": search}
     study |= {"accumulators": accumulators, "fraction": fraction, "promote": promote}
+    study |= {"label_name": label_name, "label_shift": label_shift and int(label_shift)}
     function, study["metric"] = (metric, None) if callable(metric) else (None, metric)
     lower = _models.Lowerer(model, static_argnums, given)
     carries = carry is not False and carry is not None
     if share is None:
-        share = (
-            batches is not None or any((recipes, choices, accumulators)) or fraction is not None or promote is not None
-        )
+        share = batches is not None or any((recipes, choices, accumulators))
+        share |= fraction is not None or promote is not None or "TORCHELASTIC_RUN_ID" in os.environ
+    earlier, checkpoint = _earlier(resume)
     with contextlib.ExitStack() as stack:
         world = stack.enter_context(_ranks(share))
-        source = Source(lower, arguments, keywords, batches, select, function, repeats=carries or search is not None)
+        stack.enter_context(_saving_on_sigterm(bool(checkpoint)))
+        names = label_name or "", given.get("mask_name", ""), given.get("padding_name", "")
+        source = Source(lower, arguments, keywords, batches, select, function, carries or search is not None, names)
         stack.callback(source.close)
         if not source.seek(0):
             raise _native.Error("a study needs at least one batch")
@@ -153,7 +187,8 @@ def sweep(
             _named(recipes, "recipe"),
             _named(choices, "choice"),
             getattr(function, "__name__", "").replace("<lambda>", "") if function else None,
-            *_earlier(resume),
+            earlier,
+            checkpoint,
             stack.enter_context(contextlib.closing(Progress(progress))),
             world,
         )
@@ -167,20 +202,30 @@ def explain(
     *arguments: Any,
     reference: object = None,
     static_argnums: Numbers = None,
-    **options: Unpack[Options],
+    **options: Unpack[ExplainOptions],
 ) -> Report:
     """Finds the layers and the op at which a model goes wrong, when it is run as `jit` would with these options.
 
     It is compared with the model `reference`, which gets the same arguments in its own precision, or else with itself
     unrounded and in f32. Other keywords that the model takes are passed to it.
     """
-    keywords, given = _models.split_keywords(model, options, _native.PROGRAM_OPTIONS)
+    table = {**_native.PROGRAM_OPTIONS, **_native.DATA_OPTIONS}
+    keywords, given = _models.split_keywords(model, options, table)
     lower = _models.Lowerer(model, static_argnums, given)
-    flags = as_flags(lower.options, _native.PROGRAM_OPTIONS)
+    flags = as_flags(lower.options, table)
     source, other = Source(lower, arguments, keywords), None
     source.seek(0)
+    title = source.lowered.name
     if reference is not None:
         call = _models.in_precision_of(reference, (arguments, keywords))
         other = Source(_models.Lowerer(reference, static_argnums, given), *call)
         other.seek(0)
-    return _report_of(_native.explain(flags, source, other, source.lowered.name))
+    elif _models.has_narrow_jax_arrays(lower.model, (arguments, keywords)):
+        # JAX rounds a Python number to its array's type as it traces, so only a trace in f32 has the number itself.
+        other = Source(lower, *_models.in_precision_of(lower.model, (arguments, keywords)))
+        other.seek(0)
+        try:
+            other.shape()
+        except TypeError:  # The function takes no other types, and then its constants are what it means.
+            other = None
+    return _report_of(_native.explain(flags, source, other, reference is None, title))

@@ -1,1 +1,1 @@
-"""The PyTorch front end: `capture` exports a model, `graphs` splits it into passes, and `lowering` writes each."""
+"""The PyTorch front end: `capture` records a call, `graphs` splits it into passes, and `lowering` writes each."""

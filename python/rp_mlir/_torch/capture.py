@@ -1,274 +1,240 @@
-"""Captures a model with `torch.export`, and runs or writes what it captured."""
+"""Runs a model's Python code once, and records what it computes."""
 
 import contextlib
-import functools
-import traceback
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import gc
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses import fake_tensor
-from torch.export._tree_utils import is_equivalent, reorder_kwargs
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.fx.traceback import annotate as note
-from torch.fx.traceback import preserve_node_meta
-from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch._dispatch.python import enable_python_dispatcher
+from torch._export.utils import _compiling_state_context
+from torch._subclasses.fake_tensor import FakeTensor
 
-from .._arrays import Bytes, TensorType, from_bytes
-from .._native import Error
-from .._options import Options, without_weights
-from .._programs import Freezer, Recent
-from . import effects, trees
-from .graphs import Runner, Signature, numbers_of, split
-from .lowering import DEPENDS_ON_DATA
-from .models import Call, join, named_leaves, version_of
-from .origins import Origin, annotate, current_line, origin_of, users_line
-from .passes import Compiled, Lowered, Pass, arguments_of
+from .._forks import no_fork
+from . import trees
+from .guards import Snapshot
+from .models import Call, Names, layout_of, named_tensors, names_by_id, overlaps_of
 from .program import Input
+from .recording import Recorder
+from .steps import Replay, Slot
+from .tracing import Tracer, unwatched
+from .upcasts import Probe, Upcasts
 
-_NEEDS_DATA = (
-    GuardOnDataDependentSymNode,
-    fake_tensor.DataDependentOutputException,
-    fake_tensor.DynamicOutputShapeException,
-)
-_ADVICE = '; torch.compile(model, backend="rp") runs the parts around it'
+Compute = Callable[[Sequence[Slot]], Sequence[torch.Tensor]]
 
-
-def _memory_of(tensor: torch.Tensor) -> Hashable:
-    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
-
-
-class _Watcher(TorchFunctionMode):  # type: ignore[misc]
-    """Keeps what the export loses: lines outside `forward`, and the gradients of tensors that no module holds."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        # The real tensors that the model uses, and how often each had been changed before.
-        self.versions: dict[torch.Tensor, int] = {}
-        self.has_hooks = False
-
-    def __torch_function__(self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        # The branches of `torch.cond` are traced by Dynamo, which would trace this too.
-        if torch.compiler.is_dynamo_compiling():
-            return function(*args, **kwargs or {})
-        for x in tree_leaves((args, kwargs)):
-            if isinstance(x, torch.Tensor) and not (x.is_meta or fake_tensor.is_fake(x)):
-                self.versions.setdefault(x, version_of(x))
-        self.has_hooks |= function is torch.Tensor.register_hook
-        with note({"rp_line": current_line()}):
-            return function(*args, **kwargs or {})
-
-
-class _Root(torch.nn.Module):  # type: ignore[misc]
-    """What is exported: a function of flat tensors, and the modules that it uses."""
-
-    def __init__(self, modules: Sequence[Any], forward: Callable[..., Any]) -> None:
-        super().__init__()
-        self.held, self.function = torch.nn.ModuleList(modules), forward
-
-    def forward(self, *tensors: torch.Tensor) -> Any:
-        return self.function(tensors)
-
-
-class _Unlifted(torch.nn.Module):  # type: ignore[misc]
-    """An exported program as a module whose ops keep their origins."""
-
-    def __init__(self, program: Any) -> None:
-        super().__init__()
-        module = program.module()
-        annotate(module, str)
-        self._modules, self._parameters, self._buffers = module._modules, module._parameters, module._buffers
-        constants = {name: x for name, x in vars(module).items() if isinstance(x, torch.Tensor)}
-        self.__dict__.update(constants, graph_module=module)
-
-    def forward(self, *arguments: Any, **keywords: Any) -> Any:
-        module = self.graph_module
-        inputs, structure = tree_flatten((arguments, reorder_kwargs(keywords, module._in_spec)))
-        if not is_equivalent(structure, module._in_spec, lambda kind, _, other, __: kind == other):
-            raise Error(f"the program was exported for the arguments {module._in_spec}, but is given {structure}")
-        return tree_unflatten(torch.fx.Interpreter(module).run(*inputs, enable_io_processing=False), module._out_spec)
-
-
-def callable_of(model: Any) -> Any:
-    return _Unlifted(model) if isinstance(model, torch.export.ExportedProgram) else model
+_lock = threading.RLock()
+_running = threading.local()
 
 
 @contextlib.contextmanager
-def _tracing() -> Iterator[None]:
-    has_gradients = torch.is_grad_enabled()
-    with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
-        try:
-            yield
-        except _NEEDS_DATA as error:
-            frames = reversed(traceback.extract_tb(error.__traceback__))
-            place = Origin(0, "", "", users_line((frame.filename, frame.lineno or 0) for frame in frames))
-            raise Error(place.describe("the model's Python code depends on a tensor's values" + _ADVICE)) from error
+def exclusively() -> Iterator[None]:
+    """PyTorch's tracing has state for the whole process."""
+    with no_fork, _lock:
+        yield
 
 
-class Captured:
-    """The graph for one kind of call."""
+def active() -> Any:
+    """The capture that this thread is in, or None."""
+    return getattr(_running, "capture", None)
 
-    def __init__(self, call: Call, options: Mapping[str, Any]) -> None:
-        self.name: str = getattr(call.model, "__name__", type(call.model).__name__)
-        watcher = _Watcher()
-        root = _Root(list(call.modules.values()), functools.partial(self._trace, call, watcher))
-        with _tracing(), preserve_node_meta(), effects.attributes_as_buffers(list(dict.fromkeys(call.submodules))):
-            exported = torch.export.export(root, tuple(call.given.tensors))
-        if any(version_of(tensor) != version for tensor, version in watcher.versions.items()):
-            raise Error(f"{self.name} changes a tensor that is neither an argument nor a module's{_ADVICE}")
-        prefixes = list(call.modules)
 
-        def rename(path: str) -> str:
-            _, *words = path.split(".", 2)
-            return join(prefixes[int(words[0])], "".join(words[1:])) if words else ""
+def _caches_in(value: Any) -> list[Any]:
+    """The parts of a result that `transformers` keeps for the next call."""
+    kind = getattr(sys.modules.get("transformers.cache_utils"), "Cache", ())
+    if isinstance(value, kind):
+        return [value]
+    if isinstance(value, Mapping):
+        named = [x for key, x in value.items() if key in ("cache_params", "mems", "past_key_values")]
+        return named + _caches_in(list(value.values()))
+    return [x for each in value for x in _caches_in(each)] if isinstance(value, list | tuple) else []
 
-        self.graph_module = exported.graph_module
-        annotate(self.graph_module, rename)
-        for node in self.graph_module.graph.nodes:
-            if node.meta.get("unbacked_bindings"):
-                raise origin_of(node).refuse(node.target, DEPENDS_ON_DATA + _ADVICE)
-        self.sources = self._find_sources(call, exported, watcher)
-        names, weights = call.names(), call.weights(options)
-        inputs = [
-            Input(names[x], is_weight=weights[x]) if isinstance(x, int) else Input(f"constant{i}", is_weight=True)
-            for i, x in enumerate(self.sources)
-        ]
-        self.signature = Signature(self.name, inputs, self._result_names)
 
-    def _trace(self, call: Call, watcher: _Watcher, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """Also notes what the model changes within its arguments, as a language model does to its cache."""
-        arguments, keywords = call.given.skeleton.fill(tensors)
-        containers = trees.Parts((arguments, keywords)).containers
-        before = list(map(trees.contents, containers))
-        with effects.undoing_assignments(call.submodules) as assigned, watcher:
-            result = call.model(*arguments, **keywords)
-        changed = {i: trees.contents(x) for i, x in enumerate(containers) if trees.has_changed(x, before[i])}
-        parts = trees.Parts((result, changed, assigned), containers)
-        self.lost_gradient = "a tensor's hook" if watcher.has_hooks else effects.custom_backward(parts.tensors)
-        self.skeleton = parts.skeleton
-        known = named_leaves({"result": result})
-        self._result_names = [known.get(id(x), f"result.{i}") for i, x in enumerate(parts.tensors)]
-        # AOTAutograd would give a view of an input without running the program, and so unrounded.
-        return [tensor.clone() for tensor in parts.tensors]
+def make_real(fake: FakeTensor, value: torch.Tensor) -> None:
+    """Turns the object itself into a tensor with that value, wherever the model has put it."""
+    if getattr(fake, "_is_param", False):
+        real = torch.nn.Parameter(value.detach(), fake.requires_grad)
+    else:
+        real = torch.ops.aten.alias(value) if value.requires_grad else value.detach()
+    is_buffer = getattr(fake, "_is_buffer", False)
+    fake.__class__, real.__class__ = real.__class__, fake.__class__
+    fake.__dict__, real.__dict__ = (
+        {"_is_buffer": True, "persistent": fake.persistent} if is_buffer else {},
+        fake.__dict__,
+    )
+    torch._C._swap_tensor_impl(fake, real)
 
-    @staticmethod
-    def _find_sources(call: Call, exported: Any, watcher: _Watcher) -> list[Any]:
-        """Each input of the graph is one of a call's tensors, by its number, or else a constant."""
-        held = {**exported.state_dict, **exported.constants}
-        state = list(enumerate(call.tensors))[len(call.given.tensors) :]
-        numbers = {key: number for number, x in reversed(state) for key in (id(x), _memory_of(x))}
-        originals = {_memory_of(tensor): tensor for tensor in watcher.versions}
-        given = iter(range(len(call.given.tensors)))
-        sources: list[Any] = []
-        for spec in exported.graph_signature.input_specs:
-            if spec.target is None:
-                source = next(given)
-            else:
-                tensor = held[spec.target]
-                memory = _memory_of(tensor)
-                source = numbers.get(id(tensor), numbers.get(memory, originals.get(memory, tensor)))
-            sources.append(source)
-        return sources
+
+class Guards:
+    """Whether a call would be recorded as an earlier one was."""
+
+    def __init__(self, capture: "Capture", inputs: Sequence[Slot]) -> None:
+        recorder = capture.recorder
+        self._snapshot = capture.snapshot
+        numbers = {slot: number for number, slot in enumerate(capture.given)}
+        # Each input is one of a call's tensors, by its number, or else one that the model holds.
+        self._sources: list[Any] = [numbers.get(slot, slot.value) for slot in inputs]
+        self._held = [real for real, _ in recorder.mirrors.values()]
+        self._layouts = list(map(layout_of, self._held))
+        self._settings = recorder.settings if recorder.has_read_settings else []
+        self._overlaps = overlaps_of(self.values(capture.call)) if recorder.written else None
 
     def values(self, call: Call) -> list[torch.Tensor]:
-        return [call.tensors[source] if isinstance(source, int) else source for source in self.sources]
+        return [call.given.tensors[source] if isinstance(source, int) else source for source in self._sources]
 
-    def result(self, call: Call, tensors: Sequence[torch.Tensor]) -> Any:
-        result, changed, assigned = self.skeleton.fill(tensors, call.given.containers)
-        for (number, name), tensor in assigned.items():
-            setattr(call.submodules[number], name, tensor)
-        for number, new in changed.items():
-            trees.refill(call.given.containers[number], new)
-        return result
-
-
-class Jitted:
-    """A model that runs on rp, and is captured again for each new kind of call."""
-
-    def __init__(self, model: Any, options: Options) -> None:
-        self.model, self.options = callable_of(model), options
-        self._known: dict[Hashable, tuple[Captured, Any]] = {}
-        self._freezer = Freezer()
-
-    def prepare(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
-        """The call, ready to run."""
-        call = Call(self.model, arguments, keywords)
-        key = call.key()
-        if key not in self._known:
-            captured = Captured(call, self.options)
-            runner = Runner(captured.signature, without_weights(self.options), is_piece=False, freezer=self._freezer)
-            if captured.lost_gradient:
-                runner.without_backward = f"rp.jit cannot follow {captured.lost_gradient} in a backward pass; "
-                runner.without_backward += 'torch.compile(model, backend="rp") can'
-            with _tracing():
-                self._known[key] = captured, runner.compile(captured.graph_module, captured.values(call))
-            # A model that counts its calls has just changed.
-            self._known.setdefault(Call(self.model, arguments, keywords).key(), self._known[key])
-        captured, function = self._known[key]
-        return lambda: captured.result(call, function(*captured.values(call)))
+    def hold(self, call: Call) -> bool:
+        return (
+            self._snapshot.holds()
+            and list(map(layout_of, self._held)) == self._layouts
+            and all(torch.equal(now, before) for now, before in self._settings)
+            and (self._overlaps is None or self._overlaps == overlaps_of(self.values(call)))
+        )
 
 
-class _ForwardText:
-    """The text of the forward pass, for one kind of call."""
+class Capture:
+    """One call. `compute` is asked for the values that its Python code needs."""
 
-    def __init__(self, call: Call, options: Mapping[str, Any]) -> None:
-        graphs: list[Any] = []
+    def __init__(self, call: Call, options: Mapping[str, Any], compute: Compute) -> None:
+        self.call, self._options = call, options
+        self.snapshot = Snapshot()
+        self.snapshot.add(call.model, *call.given.skeleton.shared)
+        self.recorder = Recorder(Names(call.model, call.given.skeleton.shared), compute)
+        self.tracer: Tracer
+        # The slots of the given tensors; and those of the results, with their names and whether each is of a cache.
+        self.given: list[Slot] = []
+        self.given_fakes: list[FakeTensor] = []
+        self.outputs: list[Slot] = []
+        self.output_names: list[str] = []
+        self.are_cached: list[bool] = []
 
-        def keep(graph_module: Any, _: object) -> Any:
-            graphs.append(graph_module)
-            return graph_module
+    @contextlib.contextmanager
+    def _tracing(self) -> Iterator[None]:
+        has_gradients, keeps_casts = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
+        with contextlib.ExitStack() as stack:
+            stack.callback(setattr, _running, "capture", active())
+            _running.capture = self
+            stack.callback(torch.set_autocast_cache_enabled, keeps_casts)
+            torch.set_autocast_cache_enabled(False)
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.set_grad_enabled(has_gradients))
+            # Models then take the paths that they take under `torch.export`, and a compiled part is traced too.
+            stack.enter_context(_compiling_state_context())
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            # Without oneDNN, recurrent layers are made of plain ops.
+            stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+            stack.enter_context(enable_python_dispatcher())
+            stack.enter_context(self.recorder)
+            yield
 
-        self.captured = captured = Captured(call, options)
-        with _tracing():
-            split(captured.graph_module, captured.values(call), keep, None)
-        self.numbers = [number for number in numbers_of(graphs[0]) if number is not None]
-        inputs, results = captured.signature.inputs_of(graphs[0]), captured.signature.results_of(graphs[0])
-        if len(self.numbers) < len(inputs):
-            raise Error(f"{captured.name} changes a tensor that overlaps another of its inputs; give it a clone")
-        # The new values of what the model changes come first.
-        visible = slice(len(results) - len(captured.graph_module.graph.output_node().args[0]), None)
-        lowered = Lowered(Pass(graphs[0], inputs, results, visible, ("forward",)), self._values(call))
-        self.check = Compiled(lowered, captured.name, {}, with_results=False) if lowered.failures else None
-        self.text, self.feeds = lowered.program(with_results=True, with_status=False)
-        self.allocators = lowered.allocators
+    def _call_model(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        with self.tracer, self.tracer.watcher.watching():
+            return self.call.model(*arguments, **keywords)
 
-    def _values(self, call: Call) -> list[torch.Tensor]:
-        given = self.captured.values(call)
-        return [given[number] for number in self.numbers]
+    def record(self, tracer: Tracer) -> None:
+        """Also notes what the model changes within its arguments, as a language model does to its cache."""
+        call, recorder, self.tracer = self.call, self.recorder, tracer
+        inputs = map(Input, call.names(), [True] * len(call.given.tensors), call.weights(self._options))
+        fakes = [
+            recorder.stand_in(x, input, (3, i))
+            for i, (x, input) in enumerate(zip(call.given.tensors, inputs, strict=True))
+        ]
+        self.given, self.given_fakes = list(map(recorder.slot_of, fakes)), fakes
+        recorder.originals |= zip(map(id, fakes), call.given.tensors, strict=True)
+        arguments, keywords = call.given.skeleton.fill(fakes)
+        containers = trees.Parts((arguments, keywords)).containers
+        before = list(map(trees.contents, containers))
+        with self._tracing():
+            result = self._call_model(arguments, keywords)
+            changed = {i: trees.contents(x) for i, x in enumerate(containers) if trees.has_changed(x, before[i])}
+            parts = trees.Parts((result, changed), containers)
+            self.skeleton = parts.skeleton
+            known = names_by_id(Call(call.model, arguments, keywords)._named_arguments(), "") | names_by_id(
+                result, "result"
+            )
+            cached = {id(x) for _, x in named_tensors(_caches_in((result, arguments, keywords)), "")}
+            for number, tensor in enumerate(parts.tensors):
+                self.add_output(tensor, known.get(id(tensor), f"result.{number}"), id(tensor) in cached)
 
-    def arguments(self, call: Call) -> dict[str, torch.Tensor]:
-        values = self._values(call)
-        if self.check:
-            self.check(values)
-        return dict(zip((feed.name for feed in self.feeds), arguments_of(self.feeds, values), strict=True))
+    def add_output(self, tensor: torch.Tensor, name: str, is_cached: bool = False) -> None:
+        # AOTAutograd would give a view of an input without running the program, and so unrounded.
+        with self.tracer.making("clone"), contextlib.nullcontext() if active() is self else self._tracing():
+            self.outputs.append(self.recorder.slot_of(self.recorder.fake_of(tensor).clone()))
+        self.output_names.append(name)
+        self.are_cached.append(is_cached)
 
-    def unpack(self, call: Call, buffers: Sequence[Bytes], types: Sequence[TensorType]) -> Any:
-        """What the model returns. Each result lies in memory as PyTorch's would."""
-        flat = from_bytes(buffers, types, [torch.empty(0)])
-        layouts = (allocate(device="meta") for allocate in self.allocators.values())
-        tensors = [x.as_strided(layout.shape, layout.stride()) for x, layout in zip(flat, layouts, strict=True)]
-        return self.captured.skeleton.fill(tensors, call.given.containers)[0]
+    def take_gradients(self) -> list[tuple[torch.Tensor, Slot | None]]:
+        """Each real tensor whose `grad` the call has used, and what that is now."""
+        recorder, found = self.recorder, []
+        for fake in (*self.given_fakes, *(fake for _, fake in recorder.mirrors.values())):
+            if id(real := recorder.originals[id(fake)]) in self.tracer.gradients_seen:
+                found.append((real, None if fake.grad is None else recorder.slot_of(fake.grad)))
+                fake.grad = None
+        return found
 
-    def places(self, call: Call) -> list[int | None]:
-        """For each of the text's arguments, the number of the model's that holds it."""
-        owners = {id(x): number for number, given in enumerate(call.arguments) for x in trees.Parts(given).tensors}
-        values = self._values(call)
-        return [owners.get(id(feed.get(values))) for feed in self.feeds]
+    def lost_gradient(self) -> str:
+        """Why a backward pass after the call would not be the model's, if so."""
+        lost = "a module's backward hook" if self.tracer.watcher.has_backward_hooks else self.tracer.lost_gradient
+        return lost and f"a backward pass after rp.jit cannot follow {lost}; call backward() within the function"
+
+    def call_outside(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+        """For a part of the model that is itself given to `rp.jit`, with options of its own."""
+
+        def call(*given: Any, **named: Any) -> Any:
+            _running.capture = None
+            try:
+                return function(given, named)
+            finally:
+                _running.capture = self
+
+        with unwatched():
+            return self.recorder.on_values(call, arguments, keywords)
+
+    def survivors(self, may_have_cycles: bool) -> list[FakeTensor]:
+        """The fake tensors that the model has kept."""
+        for generation in (1, 2)[: 1 + may_have_cycles]:
+            if self.recorder.alive():
+                gc.collect(generation)
+        return self.recorder.alive()
+
+    def undo(self) -> None:
+        """Puts the model back as it was. What cannot be, such as an `lru_cache`, gets eager mode's values."""
+        self.snapshot.restore()
+        if survivors := self.survivors(may_have_cycles=True):
+            replay = Replay()
+            replay.catch_up(self.recorder.steps)
+            for fake in survivors:
+                make_real(fake, replay.value_of(self.recorder.slot_of(fake)))
 
 
-class Lowerer:
-    """Gives the fields of a `_models.Lowered`, for the model's forward pass. The model stays as it is."""
+def result_of(skeleton: trees.Skeleton, call: Call, tensors: Sequence[torch.Tensor]) -> Any:
+    """What the model returns. The changes within its arguments are made too."""
+    result, changed = skeleton.fill(tensors, call.given.containers)
+    for number, new in changed.items():
+        trees.refill(call.given.containers[number], new)
+    return result
 
-    def __init__(self, model: Any, options: Mapping[str, Any]) -> None:
-        self.model, self.options = callable_of(model), options
-        self._known: Recent[_ForwardText] = Recent()
 
-    def __call__(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
-        with torch.no_grad():
-            call = Call(self.model, arguments, keywords)
-            known = self._known.get(call.key(), lambda: _ForwardText(call, self.options))
-            named = known.arguments(call)
-        tensors = list(named.values())
-        places, unpack = functools.partial(known.places, call), functools.partial(known.unpack, call)
-        return known.captured.name, known.text, tensors, list(named), places, unpack
+def find_upcasts(call: Call, options: Mapping[str, Any]) -> Upcasts:
+    replay = Replay()
+
+    def compute(slots: Sequence[Slot]) -> list[torch.Tensor]:
+        replay.catch_up(capture.recorder.steps)
+        return list(map(replay.value_of, slots))
+
+    def stop() -> None:
+        raise LookupError("an iterator cannot be put back")
+
+    capture = Capture(call, options, compute)
+    has_narrow = any(x.is_floating_point() and x.itemsize < 4 for x in call.given.tensors)
+    probe = Probe(capture.recorder, capture.snapshot, not (has_narrow or capture.recorder.names.has_narrow_tensors()))
+    probe.watcher.on_next = stop
+    try:
+        # An error of the model's own comes again in the real trace. Any other ends what a narrower model would do.
+        with contextlib.suppress(Exception), torch.random.fork_rng([]):
+            capture.record(probe)
+    except BaseException:
+        capture.snapshot.restore()
+        raise
+    capture.undo()
+    return probe.upcasts()

@@ -1,7 +1,7 @@
-"""Runs the forward and backward graphs that AOTAutograd makes of a captured graph."""
+"""Runs the forward and backward graphs that AOTAutograd makes of a recorded graph."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,20 +10,27 @@ from torch._functorch import config
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import default_partition
 
+from .. import _native
 from .._native import Error
 from .._options import Options
-from .._programs import Freezer
+from .._programs import Recent, Residents
+from .capture import exclusively
 from .lowering import storage_key
 from .passes import Compiled, Lowered, Pass
-from .program import Input, allows_tf32
+from .program import Forward, Input, allows_tf32
 
 
 class Signature(NamedTuple):
-    """A captured graph's name, its inputs, and its results' names, if those are known."""
+    """A recorded graph's name, its inputs, and its results' names."""
 
     name: str
     inputs: Sequence[Input]
-    results: Sequence[str] = ()
+    results: Sequence[str]
+    # Whether it is one of several pieces of a call, and the rows of the embedding tables that earlier ones read.
+    is_piece: bool = False
+    vocabularies: tuple[int, ...] = ()
+    # Why its backward graph is not the model's, if so.
+    without_backward: str = ""
 
     def inputs_of(self, graph_module: Any) -> list[Input]:
         return [Input(f"value{i}") if n is None else self.inputs[n] for i, n in enumerate(numbers_of(graph_module))]
@@ -42,17 +49,36 @@ class Signature(NamedTuple):
         return list(map(name_of, graph_module.graph.output_node().meta["desc"]))
 
 
-def split(graph_module: Any, values: Sequence[Any], forward: Any, backward: Any, partition: Any = None) -> Any:
-    """The graph as a function, whose passes `forward` and `backward` compile. They get no mutation and no autocast."""
+def split(
+    graph_module: Any, values: Sequence[Any], has_gradients: bool, forward: Any, backward: Any, partition: Any = None
+) -> Any:
+    """The graph as a function, whose passes `forward` and `backward` compile. They get no mutation."""
     compilers = aot_autograd(fw_compiler=forward, bw_compiler=backward, partition_fn=partition or default_partition)
     settings = config.patch(backward_pass_autocast="off", unlift_effect_tokens=True)
-    # Without oneDNN, recurrent layers are made of plain ops.
-    with settings, torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-        return compilers(graph_module, values)
+    with (
+        settings,
+        torch.inference_mode(False),
+        torch.set_grad_enabled(has_gradients),
+        torch.autocast("cpu", enabled=False),
+    ):
+        examples = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) if x.is_inference() else x for x in values]
+        try:
+            return compilers(graph_module, examples)
+        except Error:
+            raise
+        except Exception as error:
+            raise Error(f"PyTorch cannot trace this model for rp: {str(error).partition(chr(10))[0]}") from error
+
+
+def results_in(graph_module: Any) -> slice:
+    """Where the recorded graph's results lie, among the new values of its inputs and the tokens of its checks."""
+    notes = graph_module.graph.output_node().meta["desc"]
+    numbers = [number for number, note in enumerate(notes) if type(note).__name__ == "PlainAOTOutput"]
+    return slice(numbers[0], numbers[-1] + 1) if numbers else slice(0, 0)
 
 
 def numbers_of(graph_module: Any) -> list[int | None]:
-    """Which of the captured graph's inputs each of this one's is, as AOTAutograd has noted."""
+    """Which of the recorded graph's inputs each of this one's is, as AOTAutograd has noted."""
     return [getattr(node.meta.get("desc"), "idx", None) for node in graph_module.graph.find_nodes(op="placeholder")]
 
 
@@ -61,20 +87,19 @@ def _refuse(why: str, *_: object) -> None:
 
 
 class Runner:
-    """Compiles one captured graph. A pass is compiled when it first meets each set of shapes."""
+    """Compiles one recorded graph. A pass is compiled when it is first run."""
 
-    def __init__(self, signature: Signature, options: Options, is_piece: bool, freezer: Freezer) -> None:
-        self.signature, self.options, self.is_piece, self.freezer = signature, options, is_piece, freezer
+    def __init__(self, signature: Signature, options: Options, residents: Residents) -> None:
+        self.signature, self.options, self.residents = signature, options, residents
         self.visible = slice(None)
         # Of the values that the forward pass saves: its inputs or views of them, and those of weights alone.
         self.saved_inputs: set[str] = set()
         self.saved_weights: set[str] = set()
         self.classes: dict[int, set[str]] = {}
-        # Why the backward graph is not the model's, if so.
-        self.without_backward = ""
+        self.forward_text = ""
 
-    def compile(self, graph_module: Any, values: Sequence[Any]) -> Any:
-        return split(graph_module, values, self._forward, self._backward, self._partition)
+    def compile(self, graph_module: Any, values: Sequence[Any], has_gradients: bool) -> Any:
+        return split(graph_module, values, has_gradients, self._forward, self._backward, self._partition)
 
     def _partition(self, *arguments: Any, num_fwd_outputs: int, **keywords: Any) -> Any:
         self.visible = slice(num_fwd_outputs)
@@ -85,19 +110,22 @@ class Runner:
         stored = {storage_key(node.meta["val"]) for node in tensors if node.op == "placeholder"}
         self.saved_inputs = {node.name for node in tensors if storage_key(node.meta["val"]) in stored}
         inputs, results = self.signature.inputs_of(graph_module), self.signature.results_of(graph_module)
-        forward = Pass(graph_module, inputs, results, self.visible, ("forward", *["piece"] * self.is_piece))
+        marks: tuple[str, ...] = ("forward", "piece") if self.signature.is_piece else ("forward",)
+        if self.signature.vocabularies:
+            marks += (f"vocabularies = array<i64: {', '.join(map(str, self.signature.vocabularies))}>",)
+        forward = Pass(graph_module, inputs, results, self.visible, marks)
 
         def lower(values: Sequence[Any]) -> Lowered:
             lowered, outputs = Lowered(forward, values), graph_module.graph.output_node().args[0]
             self.saved_weights = {outputs[number].name for number in lowered.fixed_outputs}
-            self.classes = lowered.classes
+            self.classes, self.forward_text = lowered.classes, lowered.program(with_results=True)[0]
             return lowered
 
         return self._lazily(lower)
 
     def _backward(self, graph_module: Any, _: object) -> Any:
-        if self.without_backward:
-            return make_boxed_func(functools.partial(_refuse, self.without_backward))
+        if self.signature.without_backward:
+            return make_boxed_func(functools.partial(_refuse, self.signature.without_backward))
 
         def input_of(node: Any, input: Input) -> Input:
             is_gradient = node.name.startswith("tangents")
@@ -108,20 +136,23 @@ class Runner:
             nodes = graph_module.graph.find_nodes(op="placeholder")
             inputs = list(map(input_of, nodes, self.signature.inputs_of(graph_module)))
             results = self.signature.results_of(graph_module)
-            return Lowered(
-                Pass(graph_module, inputs, results, slice(None), ("backward", "piece")), values, self.classes
-            )
+            spared = _native.Program(self.forward_text, self.signature.name, {}).heads_and_routers()
+            forward = Forward(self.classes, {(name, line): mark.removeprefix("rp.") for mark, name, line in spared})
+            return Lowered(Pass(graph_module, inputs, results, slice(None), ("backward", "piece")), values, forward)
 
         return self._lazily(lower)
 
     def _lazily(self, lower: Callable[[Sequence[Any]], Lowered]) -> Callable[..., Any]:
-        programs: dict[Hashable, Compiled] = {}
+        # A gradient may come with any strides.
+        programs: Recent[Compiled] = Recent()
+
+        def compile(values: Sequence[Any]) -> Compiled:
+            with exclusively():
+                return Compiled(lower(values), self.signature.name, self.options, self.residents)
 
         def run(values: list[Any]) -> list[Any]:
             key = allows_tf32(), *((x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in values)
-            if key not in programs:
-                programs[key] = Compiled(lower(values), self.signature.name, self.options, self.freezer)
-            return programs[key](values)
+            return programs.get(key, lambda: compile(values))(values)
 
         run._boxed_call = True  # type: ignore[attr-defined]
         return run

@@ -14,11 +14,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .moves import flatten, inverse, reshape, transpose
 from .origins import origin_of
-from .program import Input, Program
+from .program import Input, Program, Result
 from .regions import reduce
 from .rules.linalg import NOT_DEFINITE, SINGULAR
 from .rules.table import Call, Rule, find_rule
-from .values import Value, broadcast, convert, full, select, type_of
+from .values import Value, apply, broadcast, choose, convert, full, select, type_of
 
 DEPENDS_ON_DATA = "is not supported, since it gives a shape or a Python number that depends on data"
 # These check what tracing has settled, or leave a mark for other compilers.
@@ -33,7 +33,6 @@ class Feed(NamedTuple):
     name: str
     get: Callable[[Sequence[Any]], torch.Tensor]
     order: list[int] | None
-    is_weight: bool
 
 
 def memory_order(tensor: torch.Tensor) -> list[int] | None:
@@ -50,9 +49,12 @@ def storage_key(tensor: torch.Tensor) -> int:
 class Lowering(TorchDispatchMode):  # type: ignore[misc]
     """Runs ops on tensors without data, and emits each. As a mode, it sees the ops of decompositions too."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, keeps_layouts: bool) -> None:
+        """With `keeps_layouts`, an argument is in the order of its memory, and so is never copied."""
         super().__init__()
-        self.program = program
+        self.program, self._keeps_layouts = program, keeps_layouts
+        # For each failure, a boolean that is true at it, and its message.
+        self.checks: list[tuple[Result, str]] = []
         self.feeds: list[Feed] = []
         self.failures: list[Exception] = []
         # The number of the first of those that a run meets, from 1.
@@ -81,20 +83,23 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         while input.name in self._names:
             input = input._replace(name=input.name + "_")
         self._names.add(input.name)
-        order = memory_order(like)
+        order = memory_order(like) if self._keeps_layouts else None
         shape = tuple(like.shape[dim] for dim in order or range(like.ndim))
-        self.feeds.append(Feed(input.name, get, order, input.is_weight))
+        self.feeds.append(Feed(input.name, get, order))
         stored = Value(shape, like.dtype, self.program.argument(type_of(shape, like.dtype), input))
         if order is None:
             return stored
-        stored.result.op.marks = ("transposed",) * input.is_site
+        stored.result.op.marks += ("transposed",) * input.is_site
         value = transpose(stored, inverse(order))
         value.result.op.origin = stored.result.op.origin
         return value
 
     def argument(self, tensor: torch.Tensor, number: int, input: Input) -> torch.Tensor:
         """A stand-in for the input of this number."""
-        fake = self._fakes.from_tensor(tensor.detach())
+        like = (
+            torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype) if tensor.is_inference() else tensor
+        )
+        fake = self._fakes.from_tensor(like.detach())
         self._bind(fake, self._argument(fake, input, operator.itemgetter(number)))
         return fake
 
@@ -104,6 +109,7 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
     def require(self, holds: Value, error: type[Exception], message: str) -> None:
         self.failures.append(error(self.program.origin.describe(f"{self.program.origin.op}: {message}")))
         broken = reshape(reduce("or", functools.reduce(operator.and_, self._conditions, ~holds), range(holds.rank)), ())
+        self.checks.append((broken.result, str(self.failures[-1])))
         earlier = self.status or full((), 0, torch.int32)
         self.status = select(earlier.eq(0) & broken, len(self.failures), earlier)
 
@@ -147,14 +153,17 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         if not isinstance(condition, torch.Tensor):
             return self.run(first if condition else second, operands)
         taken, branches = reshape(convert(self.value_of(condition), torch.bool), ()), []
+        origin = self.program.origin
         for branch, holds in ((first, taken), (second, ~taken)):
             self._conditions.append(holds)
-            branches.append(self.run(branch, operands))
+            with self.program.marking("speculative"):
+                branches.append(self.run(branch, operands))
             self._conditions.pop()
+        self.program.origin = origin
         results = tree_map_only(torch.Tensor, torch.empty_like, branches[0])
         for result, x, y in zip(results, *branches, strict=True):
             if isinstance(result, torch.Tensor):
-                self._bind(result, select(taken, self.value_of(x), self.value_of(y)))
+                self._bind(result, choose(taken, self.value_of(x), self.value_of(y)))
         return list(results)
 
     def __torch_dispatch__(self, op: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
@@ -184,7 +193,10 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
             values = tree_map_only(torch.Tensor, self.value_of, parts)
         for tensor, value in zip(results, values, strict=True):
             if isinstance(tensor, torch.Tensor):
-                self._bind(tensor, _fitted(value, tensor))
+                value = _fitted(value, tensor)
+                # A cast that does nothing here is a site, since a narrower model would round there.
+                is_site = self.program.origin.is_cast and op._opname == "view" and tensor.is_floating_point()
+                self._bind(tensor, apply("convert", value) if is_site else value)
         return result
 
     def _apply(self, rule: Rule, op: Any, arguments: Sequence[Any], keywords: Mapping[str, Any], results: Any) -> Any:

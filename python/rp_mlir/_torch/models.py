@@ -3,24 +3,15 @@
 import functools
 import inspect
 import re
-import types
-import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from .._native import Error
 from .._places import weight_places
 from .program import allows_tf32
 from .trees import Parts
-
-_SETTINGS = {bool, int, float, str, type(None), types.FunctionType, types.BuiltinFunctionType}
-
-
-def _is_setting(value: object) -> bool:
-    return type(value) in _SETTINGS or (type(value) is tuple and all(map(_is_setting, value)))
 
 
 def _variables_of(first: Any) -> dict[str, Any]:
@@ -53,58 +44,111 @@ def join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix and name else prefix or name
 
 
-def named_leaves(tree: Mapping[str, Any]) -> dict[int, str]:
-    """Each leaf's dotted path, by its `id`."""
-    return {id(leaf): ".".join(re.findall(r"\w+", keystr(path))) for path, leaf in tree_flatten_with_path(tree)[0]}
+def named_tensors(value: Any, path: str, within: tuple[int, ...] = ()) -> Iterator[tuple[str, torch.Tensor]]:
+    """Each tensor in a structure, with its dotted path."""
+    if isinstance(value, torch.Tensor):
+        yield path, value
+        return
+    if isinstance(value, Mapping):
+        entries: Any = value.items()
+    elif isinstance(value, list | tuple):
+        entries = zip(value._fields, value, strict=True) if hasattr(value, "_fields") else enumerate(value)
+    else:
+        entries = () if callable(value) or inspect.ismodule(value) else getattr(value, "__dict__", {}).items()
+    for key, entry in entries if id(value) not in within else ():
+        yield from named_tensors(entry, join(path, ".".join(re.findall(r"\w+", str(key)))), (*within, id(value)))
 
 
-def version_of(tensor: torch.Tensor) -> int:
-    """How often it has been changed in place."""
-    return 0 if tensor.is_inference() else int(tensor._version)
+def names_by_id(value: Any, path: str) -> dict[int, str]:
+    return {id(tensor): name for name, tensor in reversed(list(named_tensors(value, path)))}
+
+
+def check_plain(tensor: torch.Tensor, name: str) -> None:
+    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        raise Error(f"{name} must be a dense tensor on the CPU, but is {tensor.layout} on {tensor.device}")
+    if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
+        raise Error(f"{name} must be a plain tensor, but is a {type(tensor).__name__}")
+
+
+def layout_of(tensor: torch.Tensor) -> Hashable:
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.requires_grad, tensor.is_cpu, tensor.is_conj()
+
+
+def overlaps_of(tensors: Sequence[torch.Tensor]) -> Hashable:
+    """Which of them share their memory, and where each then starts."""
+    sharers: dict[int, list[tuple[int, int]]] = {}
+    for number, x in enumerate(tensors):
+        if x.numel():
+            sharers.setdefault(x.untyped_storage().data_ptr(), []).append((number, x.storage_offset()))
+    return tuple(tuple(group) for group in sharers.values() if len(group) > 1)
+
+
+class Names:
+    """The paths of a model's modules and tensors."""
+
+    def __init__(self, model: Any, shared: Sequence[Any]) -> None:
+        held = _held_by(model) | {f"module{i}": x for i, x in enumerate(shared) if isinstance(x, torch.nn.Module)}
+        self._modules: dict[int, tuple[str, Any]] = {}
+        # Parameters come first among a program's arguments, then buffers, other tensors, and the model's arguments.
+        self._tensors: dict[int, tuple[str, tuple[int, int], torch.Tensor]] = {}
+        self._tied: set[int] = set()
+        for name, value in held.items():
+            if isinstance(value, torch.nn.Module):
+                self._add(value, name)
+            elif isinstance(value, torch.Tensor):
+                self._tensors.setdefault(id(value), (name, (2, len(self._tensors)), value))
+        # A configuration of compressed-tensors names the layers from the model's own root.
+        self._is_module = isinstance(held.get(""), torch.nn.Module)
+
+    def _add(self, root: Any, prefix: str) -> None:
+        for path, module in root.named_modules(prefix=prefix):
+            self._modules.setdefault(id(module), (path, module))
+            for kind, table in ((0, module._parameters), (1, module._buffers), (1, vars(module))):
+                for name, x in table.items():
+                    if isinstance(x, torch.Tensor) and id(x) in self._tensors:
+                        self._tied.add(id(x))
+                    elif isinstance(x, torch.Tensor):
+                        self._tensors[id(x)] = join(path, name), (kind, len(self._tensors)), x
+
+    def of_modules(self, running: Sequence[Any]) -> str:
+        """That of the innermost. One that no other holds starts a path of its own, within its caller's."""
+        path = ""
+        for module in running:
+            if id(module) not in self._modules:
+                self._add(module, path)
+            path = self._modules[id(module)][0]
+        return path
+
+    def of_tensor(self, tensor: torch.Tensor) -> tuple[str, tuple[int, int]]:
+        count = len(self._tensors)
+        return self._tensors.setdefault(id(tensor), (f"constant{count}", (2, count), tensor))[:2]
+
+    def has_narrow_tensors(self) -> bool:
+        return any(x.is_floating_point() and x.itemsize < 4 for _, _, x in self._tensors.values())
+
+    def is_plain_linear(self, module: Any) -> bool:
+        is_plain = type(module).forward is torch.nn.Linear.forward and "weight" in module._parameters
+        return self._is_module and is_plain and id(module.weight) not in self._tied
 
 
 class Call:
-    """One call of a model. `tensors` has those of its arguments, and then those that the model holds."""
+    """One call of a model."""
 
     def __init__(self, model: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
         self.model, self.arguments, self.keywords = model, arguments, keywords
         self.given = Parts((tuple(arguments), dict(keywords)))
-        held = _held_by(model)
-        held |= {f"module{i}": x for i, x in enumerate(self.given.skeleton.shared) if isinstance(x, torch.nn.Module)}
-        self.modules = {name: x for name, x in held.items() if isinstance(x, torch.nn.Module)}
-        self.state = {name: x for name, x in held.items() if isinstance(x, torch.Tensor)}
-        self._settings: list[Hashable] = [x for x in held.values() if _is_setting(x)]
-        self.submodules: list[Any] = []
-        for prefix, root in self.modules.items():
-            for path, module in root.named_modules(prefix=prefix):
-                self._add(path, module)
-        self.tensors = [*self.given.tensors, *self.state.values()]
-        for number, tensor in enumerate(self.tensors):
-            if not tensor.is_cpu or tensor.layout != torch.strided:
-                found = f"is {tensor.layout} on {tensor.device}"
-                raise Error(f"{self.names()[number]} must be a dense tensor on the CPU, but {found}")
 
-    def _add(self, path: str, module: Any) -> None:
-        self.submodules.append(module)
-        hooks = *module._forward_hooks, *module._forward_pre_hooks, *module._backward_hooks
-        self._settings += (weakref.ref(module), *hooks)
-        for table in (module._parameters, module._buffers, vars(module)):
-            for name, value in table.items():
-                if _is_setting(value):
-                    self._settings.append(value)
-                elif isinstance(value, torch.Tensor):
-                    self.state[join(path, name)] = value
+    @property
+    def name(self) -> str:
+        return str(getattr(self.model, "__name__", type(self.model).__name__))
 
     def key(self) -> Hashable:
-        """Equal for calls that one captured graph serves."""
-        first: dict[int, int] = {}
-        tensors = tuple(
-            (x.shape, x.stride(), x.dtype, x.requires_grad, first.setdefault(id(x), i))
-            for i, x in enumerate(self.tensors)
-        )
+        """Equal for calls that one recording serves, while the model stays as it is."""
+        if any(x.layout != torch.strided or x.is_nested for x in self.given.tensors):
+            list(map(check_plain, self.given.tensors, self.names()))
         autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
         modes = torch.is_grad_enabled(), torch.get_default_dtype(), autocast, allows_tf32()
-        return self.given.skeleton, tensors, tuple(self._settings), modes
+        return self.given.skeleton, tuple(map(layout_of, self.given.tensors)), modes, torch._C._get_flash_sdp_enabled()
 
     def _named_arguments(self) -> dict[str, Any]:
         try:
@@ -116,14 +160,18 @@ class Call:
         return {**named, **self.keywords}
 
     def weights(self, options: Mapping[str, Any]) -> list[bool]:
-        """For each of `tensors`, whether the model holds it or the options name it."""
+        """For each of the given tensors, whether the options name it."""
         function = getattr(self.model, "forward", self.model)
         places = weight_places(function, options, len(self.arguments), list(self.keywords))
         given = [self.keywords[place] if isinstance(place, str) else self.arguments[place] for place in places]
         named = set(map(id, Parts(given).tensors))
-        return [id(x) in named for x in self.given.tensors] + [True] * len(self.state)
+        return [id(x) in named for x in self.given.tensors]
+
+    def named_tensors(self) -> dict[str, torch.Tensor]:
+        """A tensor that is given twice has two names."""
+        return dict(named_tensors(self._named_arguments(), ""))
 
     def names(self) -> list[str]:
-        """One for each of `tensors`."""
-        known = named_leaves(self._named_arguments())
-        return [*(known.get(id(x), f"tensor{i}") for i, x in enumerate(self.given.tensors)), *self.state]
+        """One for each of the given tensors."""
+        known = names_by_id(self._named_arguments(), "")
+        return [known.get(id(x), f"tensor{i}") for i, x in enumerate(self.given.tensors)]

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +26,10 @@ class Origin(NamedTuple):
     module: str
     op: str
     line: Line | None
+    # Those of Dialect/RP/Marks.h, without their prefix.
+    marks: tuple[str, ...] = ()
+    # Whether the op changes the type in a narrower model, though it may not here.
+    is_cast: bool = False
 
     @property
     def name(self) -> str:
@@ -50,30 +54,21 @@ def users_line(frames: Iterable[Line]) -> Line | None:
 
 
 def current_line() -> Line | None:
-    return users_line((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe()))
+    """The code that has called rp is none of the model's."""
+    frames = itertools.takewhile(lambda x: x[0].f_code.co_name != "_call_model", traceback.walk_stack(sys._getframe(1)))
+    return users_line((frame.f_code.co_filename, line) for frame, line in frames)
 
 
-def _found(node: Any, rename: Callable[[str], str]) -> Origin:
-    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-    line = node.meta.get("custom", {}).get("rp_line") or users_line((file, int(n)) for file, n in reversed(frames))
-    op = getattr(node.target, "__name__", str(node.target)).split(".")[0]
-    return Origin(next(_numbers), rename(modules[-1]) if modules else "", op, line)
-
-
-def annotate(graph_module: Any, rename: Callable[[str], str]) -> None:
-    """Notes each node's origin where PyTorch copies it to all that the node becomes, backward ops too."""
-    for part in graph_module.modules():
-        if not isinstance(part, torch.fx.GraphModule):
-            continue
-        for node in part.graph.nodes:
-            notes = node.meta.get("custom", {})
-            node.meta = {**node.meta, "custom": {**notes, "rp": notes.get("rp") or _found(node, rename)}}
-        if part is not graph_module:
-            # Only an interpreter passes such notes on.
-            part.forward = torch.fx.Interpreter(part).run
+def new_origin(module: str, op: str, line: Line | None) -> Origin:
+    return Origin(next(_numbers), module, op, line)
 
 
 def origin_of(node: Any) -> Origin:
+    """As the recording has noted it, or else as an export has."""
     notes: Mapping[str, Origin] = node.meta.get("custom") or {}
-    return notes.get("rp") or _found(node, lambda _: "")
+    if "rp" in notes:
+        return notes["rp"]
+    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    op = getattr(node.target, "__name__", str(node.target)).split(".")[0]
+    return new_origin(modules[-1] if modules else "", op, users_line((file, int(n)) for file, n in reversed(frames)))

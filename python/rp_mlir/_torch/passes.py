@@ -1,7 +1,7 @@
 """One forward or backward graph as a program, for inputs of some shapes."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,11 +9,10 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dens
 
 from .._native import Error
 from .._options import Options
-from .._programs import Executable, Freezer
+from .._programs import Executable, Residents
 from .lowering import Feed, Lowering, memory_order, storage_key
-from .models import version_of
 from .moves import transpose
-from .program import Input, Program, current
+from .program import Forward, Input, Program, current
 
 
 class Pass(NamedTuple):
@@ -24,6 +23,10 @@ class Pass(NamedTuple):
     names: Sequence[str]
     visible: slice
     marks: tuple[str, ...]
+    # Whether the program is for others to read: its tensors are then row-major, and it gives nothing but `visible`.
+    is_whole: bool = False
+    # The numbers of the outputs that are part of a cache.
+    cached: Collection[int] = ()
 
 
 def _span(tensor: torch.Tensor, name: str) -> tuple[int, int]:
@@ -33,10 +36,10 @@ def _span(tensor: torch.Tensor, name: str) -> tuple[int, int]:
 
 
 class Lowered:
-    def __init__(self, graph: Pass, values: Sequence[Any], classes: Mapping[int, set[str]] | None = None) -> None:
-        """A backward pass is given the `classes` of its forward pass."""
+    def __init__(self, graph: Pass, values: Sequence[Any], forward: Forward | None = None) -> None:
+        """A backward pass is told of its forward pass."""
         self._graph = graph
-        self._lowering = lowering = Lowering(Program(classes or {}))
+        self._lowering = lowering = Lowering(Program(forward), keeps_layouts=not graph.is_whole)
         self.classes = lowering.program.classes
         token = current.set(lowering.program)
         try:
@@ -59,7 +62,7 @@ class Lowered:
         self.results: dict[int, Any] = {}
         self.allocators: dict[int, Callable[..., torch.Tensor]] = {}
         self.fixed_outputs: list[int] = []
-        for number, output in list(enumerate(outputs))[visible.start :]:
+        for number, output in list(enumerate(outputs))[visible.start : visible.stop if self._graph.is_whole else None]:
             if not isinstance(output, torch.Tensor):
                 continue
             if self._lowering.value_of(output).result.op.is_fixed:
@@ -69,19 +72,31 @@ class Lowered:
                 offset = output.storage_offset() - inputs[base].storage_offset()
                 self.views[number] = base, output.shape, output.stride(), offset
                 continue
-            self.results[number] = transpose(self._lowering.value_of(output), memory_order(output) or ()).result
+            order = None if self._graph.is_whole else memory_order(output)
+            self.results[number] = transpose(self._lowering.value_of(output), order or ()).result
             strides = output.stride() if is_dense(output) else torch.empty(output.shape, device="meta").stride()
             self.allocators[number] = functools.partial(
                 torch.empty_strided, output.shape, strides, dtype=output.dtype, device="cpu"
             )
-        self._lowering.program.find_sites(result for number, result in self.results.items() if number in visible)
+        shown = [x for number, x in self.results.items() if number in visible and self._graph.names[number]]
+        self._lowering.program.find_sites(shown)
+        # With nothing to compute, there is no site for a selection to match.
+        self._is_empty = any(isinstance(x, torch.Tensor) and not x.numel() for x in inputs) and not any(
+            isinstance(x, torch.Tensor) and x.numel() for x in outputs[: visible.stop]
+        )
 
-    def program(self, with_results: bool, with_status: bool) -> tuple[str, list[Feed]]:
-        status = self._lowering.status
-        named = [(result, self._graph.names[number]) for number, result in self.results.items()] * with_results
-        named += [(status.result, "")] if with_status and status else []
-        text, numbers = self._lowering.program.text(named, self._graph.marks)
-        return text, [self._lowering.feeds[number] for number in numbers]
+    def program(
+        self, with_results: bool, with_status: bool = False, with_checks: bool = False, feeds: Sequence[Feed] = ()
+    ) -> tuple[str, list[Feed]]:
+        """A failure is told by a last result `with_status`, or by the program's own checks. It takes `feeds` at least."""
+        graph, lowering = self._graph, self._lowering
+        named = [(x, graph.names[number], number in graph.cached) for number, x in self.results.items()] * with_results
+        named += [(lowering.status.result, "", False)] if with_status and lowering.status else []
+        wanted = {feed.name for feed in feeds}
+        taken = [number for number, feed in enumerate(lowering.feeds) if feed.name in wanted]
+        marks = ("pytorch", *graph.marks, *["piece"] * (self._is_empty and "piece" not in graph.marks))
+        text, numbers = lowering.program.text(named, marks, lowering.checks * with_checks, taken)
+        return text, [lowering.feeds[number] for number in numbers]
 
     @property
     def failures(self) -> list[Exception]:
@@ -96,10 +111,15 @@ def arguments_of(feeds: Sequence[Feed], values: Sequence[Any]) -> list[torch.Ten
 
 class Compiled:
     def __init__(
-        self, lowered: Lowered, name: str, options: Options, freezer: Freezer | None = None, with_results: bool = True
+        self,
+        lowered: Lowered,
+        name: str,
+        options: Options,
+        residents: Residents | None = None,
+        with_results: bool = True,
     ) -> None:
         text, self.feeds = lowered.program(with_results, with_status=True)
-        self.executable = Executable(text, name, options, freezer)
+        self.executable = Executable(text, name, options, residents)
         self.outputs, self.views, self.failures = lowered.outputs, lowered.views, lowered.failures
         self.allocators = lowered.allocators if with_results else {}
 
@@ -107,10 +127,7 @@ class Compiled:
         arguments = arguments_of(self.feeds, values)
         results = {number: allocate() for number, allocate in self.allocators.items()}
         status = [torch.zeros((), dtype=torch.int32, device="cpu")] if self.failures else []
-        if freezer := self.executable._freezer:
-            weights = [tensor for feed, tensor in zip(self.feeds, arguments, strict=True) if feed.is_weight]
-            freezer.use(self.executable._program, weights, list(map(version_of, weights)))
-        self.executable._program.run_at(
+        self.executable._run_at(
             [_span(tensor, feed.name) for feed, tensor in zip(self.feeds, arguments, strict=True)],
             [(tensor.data_ptr(), tensor.nbytes) for tensor in (*results.values(), *status)],
         )

@@ -73,17 +73,21 @@ def names(values: Iterable[Value]) -> str:
 
 
 def emit_many(
-    text: str, operands: Sequence[Value], types: Sequence[tuple[Shape, torch.dtype]], only_moves: bool = False
+    text: str,
+    operands: Sequence[Value],
+    types: Sequence[tuple[Shape, torch.dtype]],
+    only_moves: bool = False,
+    attributes: str = "",
 ) -> list[Value]:
     """`text` ends before the op's function type."""
     results = [type_of(*type) for type in types]
-    text += f" : ({', '.join(operand.result.type for operand in operands)}) -> ({', '.join(results)})"
-    made = current.get().emit(text, [operand.result for operand in operands], results, only_moves)
+    rest = f": ({', '.join(operand.result.type for operand in operands)}) -> ({', '.join(results)})"
+    made = current.get().emit(text, rest, [operand.result for operand in operands], results, only_moves, attributes)
     return [Value(*type, result) for type, result in zip(types, made, strict=True)]
 
 
-def emit(text: str, operands: Sequence[Value], shape: Iterable[int], dtype: torch.dtype) -> Value:
-    return emit_many(text, operands, [(tuple(shape), dtype)])[0]
+def emit(text: str, operands: Sequence[Value], shape: Iterable[int], dtype: torch.dtype, attributes: str = "") -> Value:
+    return emit_many(text, operands, [(tuple(shape), dtype)], attributes=attributes)[0]
 
 
 def move(text: str, operands: Sequence[Value], shape: Iterable[int]) -> Value:
@@ -91,24 +95,24 @@ def move(text: str, operands: Sequence[Value], shape: Iterable[int]) -> Value:
     return emit_many(text, operands, [(tuple(shape), operands[0].dtype)], only_moves=True)[0]
 
 
-def _source(text: str, shape: Shape, dtype: torch.dtype) -> Value:
+def _source(text: str, value: str, shape: Shape, dtype: torch.dtype) -> Value:
     type = type_of(shape, dtype)
-    return Value(shape, dtype, current.get().emit(f"{text} : {type}", (), [type], only_moves=False)[0])
+    return Value(shape, dtype, current.get().emit(text, f"{value} : {type}".lstrip(), (), [type], only_moves=False)[0])
 
 
 def full(shape: Iterable[int], number: Number, dtype: torch.dtype) -> Value:
     with np.errstate(all="ignore"):
         element = np.asarray(number).astype(numpy_dtype(dtype))
     text = str(bool(element)).lower() if dtype == torch.bool else f'"0x{element.tobytes().hex()}"'
-    return _source(f"rp.constant dense<{text}>", tuple(shape), dtype)
+    return _source("rp.constant", f"dense<{text}>", tuple(shape), dtype)
 
 
 def integers(numbers: Sequence[int]) -> Value:
-    return _source(f"rp.constant dense<{list(numbers)}>", (len(numbers),), torch.int64)
+    return _source("rp.constant", f"dense<{list(numbers)}>", (len(numbers),), torch.int64)
 
 
 def iota(shape: Iterable[int], dim: int = 0) -> Value:
-    return _source(f"rp.iota dim = {dim}", tuple(shape), torch.int64)
+    return _source(f"rp.iota dim = {dim}", "", tuple(shape), torch.int64)
 
 
 def broadcast(x: Value, shape: Iterable[int], dims: Iterable[int] | None = None) -> Value:
@@ -142,6 +146,13 @@ def select(condition: Value, x: Value | Number, y: Value | Number) -> Value:
     return emit_many(f"rp.select {names(values)}", values, [(values[1].shape, values[1].dtype)], only_moves=True)[0]
 
 
+def choose(condition: Value, x: Value, y: Value) -> Value:
+    """A select between values of which the model computes only the one that is picked."""
+    chosen = select(condition, x, y)
+    chosen.result.op.marks += ("choice",)
+    return chosen
+
+
 def is_nan(x: Value) -> Value:
     return x.ne(x)
 
@@ -173,10 +184,33 @@ def _saturates(dtype: torch.dtype) -> bool:
     return bool(torch.full((), math.inf).to(dtype).float().isfinite())
 
 
+@functools.cache
+def _rounds_f64_once() -> bool:
+    """That too depends on the release."""
+    return bool(torch.full((), 1 + 2**-8 + 2**-40, dtype=torch.float64).bfloat16() > 1)
+
+
+def _needs_f64(number: Number) -> bool:
+    """Whether f32 may move the number onto a tie of a narrower type, which has at most 12 significant bits."""
+    if not isinstance(number, float):
+        return False
+    with np.errstate(all="ignore"):
+        rounded = np.float32(number)
+    return float(rounded) != number and bool(np.isfinite(rounded)) and not rounded.view(np.uint32) & 0xFFF
+
+
+def _as_power_of_two(x: Value) -> Value:
+    """PyTorch drops the sign, has no zero, and takes a subnormal that is above the least value to the next."""
+    x = magnitude(x)
+    return select(x <= 2.0**-127, 2.0**-127, select(x < 2.0**-126, 2.0**-126, x))
+
+
 def convert(x: Value | Number, dtype: torch.dtype) -> Value:
-    """As PyTorch converts: to a narrower float by way of f32, and to a small integer by way of a large one."""
+    """As PyTorch converts: to a narrower float from f64 or by way of f32, and to a small integer by way of a large one."""
     if not isinstance(x, Value):
-        return full((), x, dtype) if dtype == working_type(dtype) else convert(full((), x, torch.float32), dtype)
+        if dtype == working_type(dtype):
+            return full((), x, dtype)
+        return convert(full((), x, torch.float64 if _needs_f64(x) else torch.float32), dtype)
     if x.dtype == dtype:
         return x
     if dtype == torch.bool:
@@ -184,8 +218,10 @@ def convert(x: Value | Number, dtype: torch.dtype) -> Value:
     if x.dtype.is_complex and not dtype.is_complex:
         return convert(parts(x)[0], dtype)
     if dtype != working_type(dtype):
-        x = convert(x, torch.float32)
-        if dtype.itemsize == 1 and _saturates(dtype):
+        x = x if x.dtype == torch.float64 and _rounds_f64_once() else convert(x, torch.float32)
+        if dtype == torch.float8_e8m0fnu:
+            x = _as_power_of_two(x)
+        elif dtype.itemsize == 1 and _saturates(dtype):
             x = apply("clamp", torch.finfo(dtype).min, x, torch.finfo(dtype).max)
     elif x.dtype.is_floating_point and not (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize < 4:
         x = convert(x, torch.int32)

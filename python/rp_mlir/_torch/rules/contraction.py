@@ -5,8 +5,23 @@ import math
 import torch
 
 from ..moves import cut, repeat_each, reshape, transpose
+from ..program import current
 from ..regions import reduce
-from ..values import Number, Value, apply, broadcast, convert, emit, full, iota, select, wide, widen, working_type
+from ..values import (
+    Number,
+    Value,
+    apply,
+    broadcast,
+    choose,
+    convert,
+    emit,
+    full,
+    iota,
+    select,
+    wide,
+    widen,
+    working_type,
+)
 from .table import Call, add_rules, rule
 
 
@@ -42,8 +57,10 @@ def _by_groups_of_rows(x: Value, matrices: Value, ends: Value) -> Value:
     groups, result = _groups(x.shape[0], ends), full((), 0, working_type(x.dtype))
     for group in range(ends.count):
         matrix = reshape(cut(matrices, 0, range(group, group + 1)), matrices.shape[1:])
-        result = select(groups.eq(group), dot(x, matrix), result)
-    return result
+        with current.get().marking("speculative"):
+            result = choose(groups.eq(group), dot(x, matrix), result)
+    # This is the op's one site, so no product that is discarded is rounded or counted.
+    return apply("convert", result, dtype=x.dtype)
 
 
 def _by_groups_of_terms(x: Value, y: Value, ends: Value) -> Value:

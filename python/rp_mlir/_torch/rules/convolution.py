@@ -22,8 +22,8 @@ def _convolve(
         f"lhs_dilate = {gaps}, rhs_dilate = {[w.dilation for w in windows]}"
     )
     layout = layout.format(", ".join(map(str, range(len(windows)))))
-    text = f"stablehlo.convolution({x}, {kernel}) dim_numbers = {layout}, window = {{{window}}} {{{groups}}}"
-    return emit(text, [x, kernel], shape, working_type(x.dtype))
+    text = f"stablehlo.convolution({x}, {kernel}) dim_numbers = {layout}, window = {{{window}}}"
+    return emit(text, [x, kernel], shape, working_type(x.dtype), groups)
 
 
 def _counts(features: int = 1, batches: int = 1) -> str:

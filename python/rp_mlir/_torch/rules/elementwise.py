@@ -190,8 +190,8 @@ def sign(call: Call, x: Value) -> Value:
 
 @rule("rp::round")
 def round_to_format(call: Call, x: Value, format: str, seed: int | None) -> Value:
-    attributes = "" if seed is None else f" {{seed = {seed} : i64, site = 0 : i64}}"
-    return emit(f"rp.round {x}, format = {quoted(format)}{attributes}", [x], x.shape, x.dtype)
+    attributes = "" if seed is None else f"seed = {seed} : i64, site = 0 : i64"
+    return emit(f"rp.round {x}, format = {quoted(format)}", [x], x.shape, x.dtype, attributes)
 
 
 _SAME_NAMES = (

@@ -31,8 +31,9 @@ def _lapack(name: str, operands: Sequence[Value], results: Sequence[Result], **c
     first = operands[0]
     kind = {torch.float64: "d", torch.complex64: "c", torch.complex128: "z"}.get(first.dtype, "s")
     fields = ", ".join(f"{key} = {ord(x) if isinstance(x, str) else str(x).lower()}" for key, x in choices.items())
-    text = f"rp.custom_call @lapack_{kind}{name}_ffi({names(operands)}) {{backend_config = {{{fields}}}}}"
-    return emit_many(text, operands, [((*first.shape[:-2], *shape), dtype) for shape, dtype in results])
+    text = f"rp.custom_call @lapack_{kind}{name}_ffi({names(operands)})"
+    types = [((*first.shape[:-2], *shape), dtype) for shape, dtype in results]
+    return emit_many(text, operands, types, attributes=f"backend_config = {{{fields}}}")
 
 
 def _like(a: Value) -> Result:

@@ -110,8 +110,8 @@ def top(call: Call, x: Value, k: int, dim: int, is_largest: bool, *_: object) ->
     key = move_dim(_key(x), dim, x.rank - 1)
     shape = replaced(key.shape, x.rank - 1, k)
     types = type_of(shape, key.dtype), type_of(shape, torch.int32)
-    text = f"rp.top_k({key}, k = {k}) : {key.result.type} -> ({', '.join(types)})"
-    found = Value(shape, torch.int32, current.get().emit(text, [key.result], types, only_moves=True)[1])
+    text, rest = f"rp.top_k({key}, k = {k})", f": {key.result.type} -> ({', '.join(types)})"
+    found = Value(shape, torch.int32, current.get().emit(text, rest, [key.result], types, only_moves=True)[1])
     indices = convert(move_dim(found, x.rank - 1, dim), torch.int64)
     return [take(x, *along(indices, dim)), indices]
 

@@ -1,0 +1,185 @@
+"""`rp.jit` of a PyTorch model.
+
+A call is recorded, and then run. If its Python code needed no tensor's values and changed nothing, later calls skip
+that code for as long as the guards hold. Otherwise the code runs at each call, and only the compiled pieces are kept.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _native
+from .._options import Options, as_flags, without_weights
+from .._programs import KEPT_PROGRAMS, Recent, Residents
+from . import gradients, trees
+from .capture import Capture, Guards, active, exclusively, find_upcasts, make_real, result_of
+from .exported import callable_of
+from .graphs import Runner, Signature
+from .lowering import storage_key
+from .models import Call, layout_of, overlaps_of
+from .program import Input, allows_tf32
+from .steps import Slot, Step, graph_of, inputs_of, key_of
+from .upcasts import Marking, Upcasts
+
+
+class _Piece(NamedTuple):
+    runner: Runner
+    function: Callable[..., Any]
+    has_gradients: bool
+
+    def __call__(self, values: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        with torch.set_grad_enabled(self.has_gradients):
+            results: Sequence[torch.Tensor] = self.function(*values)
+        if self.has_gradients:
+            gradients.refuse_second_derivative(values, results)
+        return results
+
+
+class _Known(NamedTuple):
+    guards: Guards
+    piece: _Piece
+    skeleton: trees.Skeleton
+
+
+class Jitted:
+    def __init__(self, model: Any, options: Options) -> None:
+        self.model, self.options = callable_of(model), options
+        self.residents = Residents()
+        self.pieces: Recent[_Piece] = Recent(KEPT_PROGRAMS)
+        # The pieces of a call whose selections have been checked together.
+        self.checked: Recent[bool] = Recent(KEPT_PROGRAMS)
+        self._known: Recent[_Known] = Recent(KEPT_PROGRAMS)
+        self._upcasts: Recent[Upcasts] = Recent(KEPT_PROGRAMS)
+
+    def __call__(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if outer := active():
+            return outer.call_outside(self, arguments, keywords)
+        call = Call(self.model, arguments, keywords)
+        key = call.key()
+        known = self._known.find(key)
+        if known and known.guards.hold(call):
+            return result_of(known.skeleton, call, known.piece(known.guards.values(call)))
+        with exclusively():
+            return self._record(call, key, is_changed=known is not None)
+
+    def _record(self, call: Call, key: Hashable, is_changed: bool) -> Any:
+        upcasts = Upcasts()
+        if self.options.get("round") or self.options.get("recipe"):
+            found = None if is_changed else self._upcasts.find(key)
+            upcasts = found or self._upcasts.put(key, find_upcasts(call, self.options))
+        run = _Run(self, call)
+        capture = run.capture
+        try:
+            capture.record(Marking(capture.recorder, capture.snapshot, True, upcasts))
+            results, known = run.finish()
+        except BaseException:
+            capture.snapshot.restore()
+            raise
+        if known:
+            self._known.put(key, known)
+        else:
+            self._known.drop(key)
+        return result_of(capture.skeleton, call, results)
+
+
+class _Run:
+    """One call that is being recorded. Each time that its code needs a value, the steps so far run as a piece."""
+
+    def __init__(self, jitted: Jitted, call: Call) -> None:
+        self._jitted = jitted
+        self.capture = Capture(call, jitted.options, self._compute)
+        self._done = 0
+        self._pieces: list[_Piece] = []
+        self._needs_values = False
+
+    def _compute(self, slots: Sequence[Slot]) -> list[torch.Tensor]:
+        recorder = self.capture.recorder
+        self._needs_values = True
+        if self._done < len(recorder.steps) and (recorder.written or any(slot.value is None for slot in slots)):
+            seen = dict.fromkeys(map(recorder.slot_of, self.capture.survivors(may_have_cycles=False)))
+            # A backward pass may yet follow within the call.
+            saved = dict.fromkeys(slot for x in recorder.saved if (slot := recorder.slot_of(x)) not in seen)
+            shown = [slot for slot in dict.fromkeys((*slots, *seen)) if slot.value is None]
+            hidden = [slot for slot in saved if slot.value is None and slot not in shown]
+            self._run(shown, [f"value.{i}" for i in range(len(shown))], hidden, is_piece=True)
+        return [slot.value for slot in slots if slot.value is not None]
+
+    def _input_of(self, slot: Slot, given: Mapping[int, Input]) -> Input:
+        """A view of an input has not been rounded, unlike what an earlier piece has computed."""
+        assert slot.value is not None
+        return slot.input or given.get(storage_key(slot.value)) or Input("value", False, slot.is_fixed)
+
+    def _run(
+        self, shown: list[Slot], names: list[str], hidden: list[Slot], is_piece: bool
+    ) -> tuple[_Piece, list[Slot]]:
+        capture, jitted, recorder = self.capture, self._jitted, self.capture.recorder
+        steps, self._done = recorder.steps[self._done :], len(recorder.steps)
+        copies = [Slot() for _ in hidden]
+        for slot, copy in zip(hidden, copies, strict=True):
+            steps.append(Step(torch.ops.aten.detach.default, (slot,), {}, copy, steps[-1].origin, False))
+        outputs = shown + copies
+        inputs = inputs_of(steps, outputs)
+        values = [slot.value for slot in inputs if slot.value is not None]
+        mirrors = (recorder.slot_of(fake) for _, fake in recorder.mirrors.values())
+        given = {storage_key(x.value): x.input for x in (*capture.given, *mirrors) if x.input and x.value is not None}
+        earlier = recorder.steps[: len(recorder.steps) - len(steps) + len(hidden)]
+        signature = Signature(
+            capture.call.name,
+            tuple(self._input_of(slot, given) for slot in inputs),
+            (*names, *[""] * len(hidden)),
+            is_piece,
+            _vocabularies_in(earlier),
+            capture.lost_gradient(),
+        )
+        has_gradients = any(step.has_gradients for step in steps)
+
+        def compile() -> _Piece:
+            runner = Runner(signature, without_weights(jitted.options), jitted.residents)
+            graph = graph_of(inputs, steps, outputs, has_gradients)
+            return _Piece(runner, runner.compile(graph, values, has_gradients), has_gradients)
+
+        layouts = tuple(map(layout_of, values)), bool(recorder.written) and overlaps_of(values), allows_tf32()
+        piece = jitted.pieces.get((key_of(inputs, steps, outputs), signature, layouts), compile)
+        for slot, value in zip(shown + hidden, piece(values), strict=True):
+            slot.value = value
+        self._pieces.append(piece)
+        return piece, inputs
+
+    def finish(self) -> tuple[list[torch.Tensor], _Known | None]:
+        """The results, and what serves later calls, if anything can."""
+        capture, recorder, tracer = self.capture, self.capture.recorder, self.capture.tracer
+        is_pure = not (self._needs_values or tracer.gradients_seen or tracer.watcher.has_effects)
+        is_pure = is_pure and not capture.snapshot.has_iterator and capture.snapshot.holds()
+        grads = capture.take_gradients()
+        survivors = capture.survivors(may_have_cycles=is_pure)
+        kept = [slot for x in survivors if (slot := recorder.slot_of(x)).value is None]
+        kept += [slot for _, slot in grads if slot and slot.value is None]
+        kept = list(dict.fromkeys(kept))
+        names = capture.output_names + [f"kept.{i}" for i in range(len(kept))]
+        with torch.autocast("cpu", enabled=False):
+            piece, inputs = self._run(capture.outputs + kept, names, [], is_piece=bool(self._pieces))
+        self._check_sites()
+        for real, slot in grads:
+            real.grad = None if slot is None else slot.value
+        while survivors:
+            fake = survivors.pop(0)
+            make_real(fake, recorder.slot_of(fake).value)
+            is_pure = False
+        results = [slot.value for slot in capture.outputs if slot.value is not None]
+        return results, _Known(Guards(capture, inputs), piece, capture.skeleton) if is_pure else None
+
+    def _check_sites(self) -> None:
+        """No piece need match a rule, but one of them must."""
+        jitted, runners = self._jitted, tuple(piece.runner for piece in self._pieces)
+        if runners[-1].signature.is_piece and not jitted.checked.find(runners):
+            flags = as_flags(without_weights(jitted.options), _native.PROGRAM_OPTIONS)
+            texts = [runner.forward_text for runner in runners if runner.forward_text]
+            _native.check_pieces(texts, self.capture.call.name, flags)
+            jitted.checked.put(runners, True)
+
+
+def _vocabularies_in(steps: Sequence[Step]) -> tuple[int, ...]:
+    """The rows of the embedding tables that are read at places that depend on the data."""
+    lookups = (step.arguments for step in steps if step.op is torch.ops.aten.embedding.default)
+    return tuple(len(table.value) for table, places, *_ in lookups if table.value is not None and not places.is_fixed)

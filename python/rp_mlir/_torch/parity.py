@@ -1,0 +1,73 @@
+"""Where tensors without data would go another way than eager mode does."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+
+from .._native import Error
+from .origins import Origin
+from .steps import find, replace
+
+# Their operands must be of one type, even if one is of integers.
+PRODUCTS = {"addmm", "addmv", "baddbmm", "bmm", "convolution", "dot", "mm", "mv"}
+PRODUCTS |= {"_scaled_dot_product_flash_attention_for_cpu"}
+_TAKE_ANY = {"_to_copy", "cat", "copy_", "view"}
+_accepted: set[Hashable] = set()
+
+
+class MixedTypes(Error, RuntimeError):
+    """Eager mode's refusal is a RuntimeError."""
+
+
+def check_types(op: Any, arguments: Sequence[Any], keywords: dict[str, Any], origin: Origin) -> Any:
+    """None, or a function that has eager mode try the op on zeros. Only its kernels know which mixtures they take."""
+    dtypes = tuple(x.dtype for x in find((arguments, keywords), torch.Tensor))
+    compared = {dtype for dtype in dtypes if op._opname in PRODUCTS or dtype.is_floating_point or dtype.is_complex}
+    skips = {torch.Tag.pointwise, torch.Tag.nondeterministic_seeded} & {*op.tags} and op._opname not in PRODUCTS
+    if len(compared) < 2 or skips or op._opname in _TAKE_ANY or op.namespace != "aten" or (op, dtypes) in _accepted:
+        return None
+
+    def attempt() -> None:
+        zeros = replace(
+            (arguments, keywords),
+            torch.Tensor,
+            lambda x: torch.empty_like(torch.empty_strided(x.shape, x.stride(), dtype=x.dtype)).fill_(0),
+        )
+        try:
+            op(*zeros[0], **zeros[1])
+        except RuntimeError as error:
+            found = " and ".join(sorted(map(str, compared)))
+            raise MixedTypes(origin.describe(f"{origin.op} is given {found}, and PyTorch says: {error}")) from None
+        _accepted.add((op, dtypes))
+
+    return attempt
+
+
+def is_resampling(name: str) -> bool:
+    return name.lstrip("_").startswith("upsample_") and (
+        "nearest" in name or name.endswith(("linear1d", "linear2d", "linear3d"))
+    )
+
+
+def resample(function: Any, arguments: Sequence[Any], eagerly: Any) -> Any:
+    """PyTorch's decompositions follow a scale factor even where its kernels go by the sizes alone."""
+    x, sizes, *rest, factors = arguments
+    if sizes is not None or not isinstance(factors, Sequence):
+        return function(*arguments)
+    sizes = [math.floor(size * factor) for size, factor in zip(x.shape[2:], factors, strict=True)]
+    if all(new == old * factor for new, old, factor in zip(sizes, x.shape[2:], factors, strict=True)):
+        return function(*arguments)
+    if "nearest" not in function.__name__:
+        factors = [1.0 if new == old else factor for new, old, factor in zip(sizes, x.shape[2:], factors, strict=True)]
+        return function(x, None, *rest, factors)
+    layout, shape = torch._prims_common.suggest_memory_format(x), (1, *x.shape[1:])
+
+    def find_places() -> torch.Tensor:
+        """Which kernel runs depends on the channels and the layout."""
+        places = torch.arange(math.prod(shape[2:]), dtype=torch.float64).view(shape[2:]).expand(shape)
+        return function(places.contiguous(memory_format=layout), None, factors)[0, 0].flatten().long()
+
+    picked = x.flatten(2).index_select(2, eagerly(find_places))
+    return picked.unflatten(2, sizes).contiguous(memory_format=layout)

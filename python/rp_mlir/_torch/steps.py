@@ -1,0 +1,159 @@
+"""The ATen ops that a call has made, in order: as a graph, as a key, and run by PyTorch itself."""
+
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from .origins import Origin
+from .program import Input
+
+
+@dataclass(eq=False)
+class Slot:
+    """One tensor of the call. It has a value if it was given, or once it has been computed."""
+
+    value: torch.Tensor | None = None
+    # For a tensor that no step gives: what the program knows of it, and its place among the program's arguments.
+    input: Input | None = None
+    rank: tuple[int, int] = (4, 0)
+    # Whether it depends on weights and constants alone, and whether a step has read it.
+    is_fixed: bool = False
+    is_read: bool = False
+
+
+class Step(NamedTuple):
+    """Its arguments and results have slots in place of tensors."""
+
+    op: Any
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+    results: Any
+    origin: Origin
+    has_gradients: bool
+
+
+class Branch(NamedTuple):
+    """One side of a `torch.cond`, as a function of `inputs`."""
+
+    inputs: Sequence[Slot]
+    steps: Sequence[Step]
+    outputs: Sequence[Slot]
+
+
+def replace(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
+    """Within plain lists, tuples, dicts and slices. Unlike a pytree's, it leaves no cycle that would hold tensors."""
+    if isinstance(value, kind):
+        return function(value)
+    if isinstance(value, list) or type(value) is tuple:
+        return (list if isinstance(value, list) else tuple)([replace(x, kind, function) for x in value])
+    if isinstance(value, dict):
+        return {key: replace(x, kind, function) for key, x in value.items()}
+    return value
+
+
+def find(value: Any, kind: Any) -> Iterator[Any]:
+    if isinstance(value, kind):
+        yield value
+    elif isinstance(value, list | tuple | dict) and not isinstance(value, Branch):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from find(each, kind)
+
+
+def inputs_of(steps: Sequence[Step], outputs: Sequence[Slot]) -> list[Slot]:
+    """The slots that come from elsewhere."""
+    made = {slot for step in steps for slot in find(step.results, Slot)}
+    read = (slot for step in steps for slot in find((step.arguments, step.keywords), Slot))
+    return sorted(dict.fromkeys(x for x in (*read, *outputs) if x not in made), key=lambda slot: slot.rank)
+
+
+def key_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Slot]) -> Hashable:
+    """Equal for steps that give one graph."""
+    numbers = {slot: number for number, slot in enumerate(inputs)}
+    origins: dict[int, int] = {}
+
+    def frozen(value: Any) -> Hashable:
+        if isinstance(value, Slot):
+            return (numbers.setdefault(value, len(numbers)),)
+        if isinstance(value, Branch):
+            return key_of(*value)
+        if isinstance(value, list | tuple):
+            return tuple(map(frozen, value))
+        # 1, 1.0 and True are equal, and so are both zeros.
+        return repr(value) if isinstance(value, int | float | complex) else value
+
+    made = tuple(
+        (step.op, frozen((step.arguments, *step.keywords.items(), step.results)), step.has_gradients, step.origin[1:])
+        + (origins.setdefault(step.origin.number, len(origins)),)
+        for step in steps
+    )
+    return made, frozen(outputs)
+
+
+def _bind(results: Any, value: Any, known: dict[Slot, Any], part: Callable[[Any, int], Any]) -> None:
+    if isinstance(results, Slot):
+        known[results] = value
+    elif isinstance(results, list | tuple):
+        for number, each in enumerate(results):
+            _bind(each, part(value, number), known, part)
+
+
+def graph_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Slot], has_gradients: bool) -> Any:
+    """It is called in the grad mode `has_gradients`. Without that, no step has any."""
+    graph, root = torch.fx.Graph(), torch.nn.Module()
+    nodes: dict[Slot, Any] = {slot: graph.placeholder(f"input{number}") for number, slot in enumerate(inputs)}
+    mode = has_gradients
+
+    def add(op: Any, arguments: Any, keywords: Any = None) -> Any:
+        node = graph.call_function(op, arguments, keywords)
+        # PyTorch copies this to all that the node becomes, backward ops too.
+        node.meta["custom"] = {"rp": step.origin}
+        return node
+
+    def argument(value: Slot | Branch) -> Any:
+        if isinstance(value, Slot):
+            return nodes[value]
+        name, branch = f"branch{len(root._modules)}", graph_of(*value, has_gradients=False)
+        # Only an interpreter passes the origins on.
+        branch.forward = torch.fx.Interpreter(branch).run
+        root.add_module(name, branch)
+        return graph.get_attr(name)
+
+    for step in steps:
+        if has_gradients and step.has_gradients != mode:
+            add(torch._C._set_grad_enabled, (mode := step.has_gradients,))
+        node = add(step.op, *replace((step.arguments, step.keywords), Slot | Branch, argument))
+        _bind(step.results, node, nodes, lambda whole, number: add(operator.getitem, (whole, number)))
+    if mode != has_gradients:
+        add(torch._C._set_grad_enabled, (has_gradients,))
+    graph.output(tuple(nodes[slot] for slot in outputs))
+    return torch.fx.GraphModule(root, graph)
+
+
+class Replay:
+    """Runs steps in eager mode, on copies of their inputs."""
+
+    def __init__(self, values: dict[Slot, torch.Tensor] | None = None) -> None:
+        self.values = values or {}
+        self._done = 0
+
+    def value_of(self, slot: Slot) -> torch.Tensor:
+        if slot not in self.values:
+            assert slot.value is not None
+            self.values[slot] = slot.value.detach().clone()
+        return self.values[slot]
+
+    def catch_up(self, steps: Sequence[Step]) -> None:
+        with torch.no_grad(), torch.random.fork_rng([]):
+            for step in steps[self._done :]:
+                if step.op is torch.ops.higher_order.cond:
+                    branch = step.arguments[1 if self.value_of(step.arguments[0]) else 2]
+                    Replay(self.values).catch_up(branch.steps)
+                    result = list(map(self.value_of, branch.outputs))
+                else:
+                    arguments, keywords = replace((step.arguments, step.keywords), Slot, self.value_of)
+                    result = step.op(*arguments, **keywords)
+                _bind(step.results, result, self.values, operator.getitem)
+        self._done = len(steps)

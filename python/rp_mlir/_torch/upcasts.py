@@ -1,0 +1,126 @@
+"""Finds the ops that a model keeps in f32 on purpose: those that would stay in f32 after `model.half()`.
+
+In a model of f32, `x.to(torch.float32)` and `x.to(y.dtype)` are the same call. So its code is traced once with every
+`dtype` reading as f16, unless the tensor comes from a cast that names f32.
+"""
+
+import sys
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from . import parity
+from .guards import Snapshot
+from .origins import Origin
+from .recording import Recorder
+from .steps import Step, find, replace
+from .tracing import Tracer
+
+_CASTS = {"float", "to", "type", "type_as"}
+_NORMS = {"native_group_norm", "native_layer_norm"}
+
+
+class Upcasts(NamedTuple):
+    """The calls that give f32 on purpose, and the casts into and out of those."""
+
+    kept: frozenset[Hashable] = frozenset()
+    casts: frozenset[Hashable] = frozenset()
+
+
+def _place_of(tracer: Tracer, name: str) -> Hashable:
+    """Equal for one call of a function in two traces of a model."""
+    frames, frame = [], sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "_call_model":
+        if not frame.f_globals.get("__name__", "").startswith(("rp_mlir", "contextlib", "torch._", "torch.utils")):
+            frames.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return tracer.recorder.names.of_modules(tracer.watcher.modules), name, *frames
+
+
+class Marking(Tracer):
+    """Marks the ops that a `Probe` has found."""
+
+    def __init__(self, recorder: Recorder, snapshot: Snapshot, runs: bool, upcasts: Upcasts) -> None:
+        super().__init__(recorder, snapshot, runs)
+        self._upcasts = upcasts
+
+    def describe(self, name: str, origin: Origin) -> Origin:
+        place = _place_of(self, name) if self._upcasts.kept else None
+        marks = ("upcast",) * (place in self._upcasts.kept)
+        return origin._replace(marks=origin.marks + marks, is_cast=place in self._upcasts.casts)
+
+    def finish(self, name: str, arguments: Any, keywords: Any, result: Any, steps: Sequence[Step]) -> Any:
+        # A cast that does nothing here is still where a narrower model rounds.
+        if self._upcasts.casts and name in _CASTS and not steps and _place_of(self, name) in self._upcasts.casts:
+            return result.view_as(result)
+        return result
+
+
+class Probe(Tracer):
+    """With `pretends`, the model has no narrow tensor of its own."""
+
+    def __init__(self, recorder: Recorder, snapshot: Snapshot, pretends: bool) -> None:
+        super().__init__(recorder, snapshot, runs=False)
+        self._pretends, self._asks_narrow, self._names_f32 = pretends, False, False
+        # For each tensor that is kept in f32, and each call: the casts that it comes from.
+        self._tensors = WeakIdKeyDictionary()
+        self._calls: dict[Hashable, list[frozenset[Hashable]]] = {}
+        self._exits: dict[Hashable, frozenset[Hashable]] = {}
+        # These lead to an op that would refuse f32 beside f16, so the model was not written to be narrowed.
+        self._void: set[Hashable] = set()
+
+    def upcasts(self) -> Upcasts:
+        kept = {place for place, sources in self._calls.items() if all(each - self._void for each in sources)}
+        entries = {place for place in kept if place in self._calls[place][0] and place[1] in _CASTS}  # type: ignore[index]
+        exits = {place for place, sources in self._exits.items() if sources - self._void}
+        return Upcasts(frozenset(kept), frozenset(entries | exits))
+
+    def _call(self, function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        named = set(find((args, kwargs), torch.dtype))
+        self._names_f32 = name == "float" or torch.float32 in named
+        self._asks_narrow = bool(named) and not self._names_f32
+        if self._pretends:
+            wide = {torch.float16: torch.float32}
+            args, kwargs = replace((tuple(args), kwargs), torch.dtype, lambda dtype: wide.get(dtype, dtype))
+        return super()._call(function, name, args, kwargs)
+
+    def finish(self, name: str, arguments: Any, keywords: Any, result: Any, steps: Sequence[Step]) -> Any:
+        floats = [x for x in find((arguments, keywords), torch.Tensor) if x.is_floating_point()]
+        if name == "dtype":
+            is_narrow = self._pretends and result == torch.float32 and floats[0] not in self._tensors
+            return torch.float16 if is_narrow else result
+        if not any(x.is_floating_point() for x in find(result, torch.Tensor)):
+            return result
+        place = _place_of(self, name)
+        sources = self._sources_of(place, name, floats, steps)
+        if name in _CASTS and floats:
+            taken = self._tensors.get(floats[0], frozenset())
+            if taken and not sources:
+                self._exits[place] = self._exits.get(place, frozenset()) | taken
+            if result is floats[0] and bool(sources) != bool(taken):
+                result = result.view_as(result)
+        made = [x for x in find(result, torch.Tensor) if x.dtype == torch.float32]
+        # What is changed in place keeps its type.
+        if any(x is each for x in made for each in floats):
+            sources = self._tensors.get(made[0], frozenset())
+        self._calls.setdefault(place, []).append(sources if made else frozenset())
+        for x in made if sources else ():
+            self._tensors[x] = sources
+        return result
+
+    def _sources_of(self, place: Hashable, name: str, floats: list[Any], steps: Sequence[Step]) -> frozenset[Hashable]:
+        if name in _CASTS and len(floats) > 1:
+            floats = floats[1:]
+        narrow = [x for x in floats if x not in self._tensors]
+        # A tensor of rank 0 does not widen one that has dimensions.
+        has_dims = any(x.ndim for x in narrow)
+        sources = frozenset().union(*(self._tensors.get(x, ()) for x in floats if x.ndim or not has_dims))
+        if self._names_f32:
+            widens = all(x.itemsize < 4 or (self._pretends and x.itemsize == 4) for x in narrow)
+            return sources or frozenset([place] if widens else [])
+        if narrow and any(getattr(step.op, "_opname", "") in parity.PRODUCTS | _NORMS for step in steps):
+            self._void |= sources
+            return frozenset()
+        return frozenset() if self._asks_narrow else sources

@@ -1,0 +1,100 @@
+"""Follows a model's Python code as it runs: the modules that it is in, the state that it reads, and what it does."""
+
+import contextlib
+import importlib
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from .guards import Snapshot, is_library
+
+_MODULE_CALL = torch.nn.Module._call_impl.__code__
+_IMPORT = importlib._bootstrap._find_and_load.__code__
+# What these do or give differs from call to call, and no state shows it.
+_EFFECTS = {print, input, open}
+_MODULES_OF_EFFECTS = {"time", "_socket"}
+
+
+def _arguments_of(frame: types.FrameType) -> list[Any]:
+    code, variables = frame.f_code, frame.f_locals
+    rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount] if code.co_flags & 4 else None
+    return [*(variables[name] for name in code.co_varnames[: code.co_argcount]), *(variables[rest] if rest else ())]
+
+
+class Watcher:
+    """Python's profiling hook. `on_function` is told of an `autograd.Function` and its arguments as it starts, and what
+    that gives is told of its results once it has ended.
+    """
+
+    def __init__(self, snapshot: Snapshot, on_function: Callable[[Any, list[Any]], Callable[[Any], None]]) -> None:
+        self.modules: list[torch.nn.Module] = []
+        self.has_effects = self.has_backward_hooks = False
+        # Called if the code takes from an iterator that it may have had before.
+        self.on_next: Callable[[], None] = lambda: None
+        self._snapshot, self._on_function = snapshot, on_function
+        self._imports = 0
+        # For each `autograd.Function` that is running: its class, the frame of its `forward`, its callback, its results.
+        self._functions: list[list[Any]] = []
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        before: Any = sys.getprofile()
+        sys.setprofile(self._see)
+        try:
+            yield
+        finally:
+            sys.setprofile(before if callable(before) else None)
+            # cProfile's is no function.
+            if hasattr(before, "enable"):
+                before.enable()
+
+    def _see(self, frame: types.FrameType, event: str, argument: Any) -> None:
+        code = frame.f_code
+        if code is _IMPORT and event in ("call", "return"):
+            self._imports += 1 if event == "call" else -1
+        elif self._imports:
+            return
+        elif event == "call":
+            self._enter(frame)
+        elif event == "return":
+            if code is _MODULE_CALL:
+                self.modules.pop()
+            elif self._functions and self._functions[-1][1] is frame:
+                self._functions[-1][1::2] = None, argument
+        elif getattr(argument, "__name__", "") == "apply" and hasattr(owner := argument.__self__, "_backward_cls"):
+            if event == "c_call":
+                self._functions.append([owner, None, None, None])
+                return
+            _, _, finish, results = self._functions.pop()
+            if finish and event == "c_return":
+                finish(results)
+        elif event == "c_call" and not is_library(frame.f_globals.get("__name__")):
+            is_write = argument.__name__ == "write" and hasattr(argument.__self__, "flush")
+            is_clock = argument.__name__ in ("now", "today") or argument.__module__ in _MODULES_OF_EFFECTS
+            self.has_effects |= is_write or is_clock or any(argument is each for each in _EFFECTS)
+            if argument is next and self._snapshot.has_iterator:
+                self.on_next()
+
+    def _enter(self, frame: types.FrameType) -> None:
+        module = frame.f_globals.get("__name__")
+        if not is_library(module):
+            self._snapshot.add_code(frame.f_code, frame.f_globals)
+        if frame.f_code is _MODULE_CALL:
+            self.modules.append(frame.f_locals["self"])
+            self._snapshot.add(self.modules[-1])
+        elif module == "torch.utils.hooks" or frame.f_code.co_name == "_maybe_warn_non_full_backward_hook":
+            self.has_backward_hooks |= frame.f_code.co_name in (
+                "setup_input_hook",
+                "_maybe_warn_non_full_backward_hook",
+            )
+        elif self._functions and (running := self._functions[-1])[2] is None:
+            function = running[0]
+            if frame.f_code is getattr(function.forward, "__code__", None):
+                arguments = _arguments_of(frame)
+                has_context = bool(arguments) and isinstance(arguments[0], function._backward_cls)
+                running[1:3] = frame, self._on_function(function, arguments[has_context:])
+                if hasattr(function.backward, "__code__"):
+                    self._snapshot.add_code(function.backward.__code__, function.backward.__globals__)
