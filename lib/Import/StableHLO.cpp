@@ -237,6 +237,9 @@ OwningOpRef<ModuleOp> importStableHLO(llvm::SourceMgr &source,
       packed.empty() ? *text : packed,
       ParserConfig(context, /*verifyAfterParse=*/false),
       source.getMemoryBuffer(source.getMainFileID())->getBufferIdentifier());
+  if (!module && isBytecode(*text))
+    emitError(UnknownLoc::get(context),
+              "the bytecode is damaged, or is not one that rp-opt wrote");
   if (!module || failed(flattenTuples(*module)) ||
       module
           ->walk([](Operation *op) {

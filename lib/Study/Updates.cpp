@@ -14,6 +14,12 @@ namespace {
 /// its way.
 using Term = std::pair<Value, int>;
 
+/// A constant far from 1 changes the units, and is no decay.
+bool mayDecay(Value factor) {
+  auto constant = dyn_cast_if_present<FloatAttr>(getSplatElement(factor));
+  return !constant || std::abs(constant.getValueAsDouble() - 1) < 0.5;
+}
+
 /// What the term's value has its bulk from.
 SmallVector<Term> stepBack(Term term) {
   auto [value, isMoved] = term;
@@ -38,10 +44,15 @@ SmallVector<Term> stepBack(Term term) {
   else if (isa<ScatterOp>(op))
     terms.emplace_back(op->getOperand(number), true);
   else if (isa<DivideOp>(op))
-    terms.emplace_back(op->getOperand(0), true);
-  else if (isa<SelectOp, ClampOp, MaximumOp, MinimumOp, MultiplyOp>(op))
+    terms.emplace_back(op->getOperand(0),
+                       isMoved || mayDecay(op->getOperand(1)));
+  else if (isa<MultiplyOp>(op))
+    for (unsigned side : {0, 1})
+      terms.emplace_back(op->getOperand(side),
+                         isMoved || mayDecay(op->getOperand(1 - side)));
+  else if (isa<SelectOp, ClampOp, MaximumOp, MinimumOp>(op))
     for (Value operand : op->getOperands())
-      terms.emplace_back(operand, isMoved || isa<MultiplyOp>(op));
+      terms.emplace_back(operand, isMoved);
   return terms;
 }
 

@@ -84,7 +84,8 @@ public:
     };
     for (auto [whole, filled] :
          llvm::zip(wholes, buildCountedLoop(b, heads, none, fill)))
-      whole.replaceAllUsesWith(filled);
+      whole.replaceUsesWithIf(filled,
+                              [&](OpOperand &use) { return isOutside(use); });
   }
 
 private:
@@ -97,20 +98,35 @@ private:
       if (op->getBlock() != first->getBlock() || op->getNumResults() != 1 ||
           i > 4 * size_t{mostOpsBetween})
         return false;
-      if (!dot || isLarge(dot.getResult())) {
+      if (isLarge(op->getResult(0)))
         ahead.insert_range(op->getUsers());
+      if (!dot || isLarge(dot.getResult()))
         continue;
-      }
       if (!mayEndAttention(dot) || MatrixSizes::of(dot).batches != heads ||
           !followsFromScores(largerOperandOf(dot), 0))
         return false;
       ends.push_back(op);
       ahead.insert_range(between);
     }
+    between.insert_range(ends);
+    if (ahead.size() != between.size())
+      return false;
+    // A row's maximum or sum may be saved for the backward pass.
+    for (Operation *op : ahead)
+      if (!isa<DotGeneralOp>(op) &&
+          llvm::any_of(op->getUses(),
+                       [&](OpOperand &use) { return isOutside(use); })) {
+        if (!leadingHeads(shapeOf(op->getResult(0)), heads))
+          return false;
+        ends.push_back(op);
+      }
     llvm::sort(
         ends, [](Operation *x, Operation *y) { return x->isBeforeInBlock(y); });
-    between.insert_range(ends);
-    return ahead.size() == between.size();
+    return true;
+  }
+
+  bool isOutside(OpOperand &use) const {
+    return !between.contains(use.getOwner());
   }
 
   /// The loop stands at the last dot, so the earlier ones' users must wait.
@@ -119,7 +135,9 @@ private:
     for (Operation *op = ends.front(); op != ends.back();) {
       op = op->getNextNode();
       if (llvm::none_of(inputsOf(op), [&](Value x) {
-            return late.contains(x.getDefiningOp());
+            Operation *source = x.getDefiningOp();
+            return late.contains(source) &&
+                   !(between.contains(op) && between.contains(source));
           }))
         continue;
       if (between.contains(op) || !isMemoryEffectFree(op))

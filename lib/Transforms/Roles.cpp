@@ -262,8 +262,13 @@ Roles::Role Roles::of(Operation *op, unsigned operand) const {
       return Role::None;
     return isFixed(value) ? Role::Weight : Role::Activation;
   }
-  if (!hasGradient(op))
-    return cached.lookup_or(&op->getOpOperand(operand), Role::Attention);
+  if (!hasGradient(op)) {
+    // A backward pass may find the scores again.
+    bool areKeys = isBackward(op) && operand == 1 &&
+                   (isBackwardPiece || cachedOrigins.contains(originOf(value)));
+    return cached.lookup_or(&op->getOpOperand(operand),
+                            areKeys ? Role::Keys : Role::Attention);
+  }
   if (comesFromWeighted(op))
     return Role::Activation;
   // A backward pass alone is PyTorch's, which has keys and values on the right.

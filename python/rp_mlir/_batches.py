@@ -8,8 +8,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any
 
-import numpy as np
-
 from ._arrays import DTYPES_BY_NAME, Bytes, TensorType, bytes_of, is_from, to_bytes, to_numpy, types_of
 from ._digests import digest_of, digest_of_function
 from ._lowered import Lowered

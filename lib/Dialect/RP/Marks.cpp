@@ -97,9 +97,10 @@ Attribute attributeOf(Value value, StringRef name) {
   Block *block = value.getParentBlock();
   auto function =
       dyn_cast_if_present<FunctionOpInterface>(block->getParentOp());
-  return function && block->isEntryBlock()
-             ? function.getArgAttr(cast<BlockArgument>(value).getArgNumber(),
-                                   name)
+  unsigned number = cast<BlockArgument>(value).getArgNumber();
+  return function && block->isEntryBlock() &&
+                 number < function.getNumArguments()
+             ? function.getArgAttr(number, name)
              : Attribute();
 }
 
@@ -205,7 +206,9 @@ bool pinLocations(ModuleOp module) {
         function && !function.isExternal()) {
       bool isChanged = false;
       auto all = llvm::map_to_vector(
-          function.getArguments(), [&](BlockArgument argument) {
+          // A GPU's function has more, for its memories.
+          function.getArguments().take_front(function.getNumArguments()),
+          [&](BlockArgument argument) {
             NamedAttrList own(function.getArgAttrDict(argument.getArgNumber()));
             isChanged |= pinLocation(argument.getLoc(), OfArgument, own);
             return own.getDictionary(op->getContext());

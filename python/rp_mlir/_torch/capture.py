@@ -174,7 +174,10 @@ class Capture:
 
     def lost_gradient(self) -> str:
         """Why a backward pass after the call would not be the model's, if so."""
-        lost = "a module's backward hook" if self.tracer.watcher.has_backward_hooks else self.tracer.lost_gradient
+        lost = "a hook of register_backward_hook, which sees one op of its module; use register_full_backward_hook"
+        if self.tracer.watcher.has_old_hooks:
+            return f"a backward pass after rp.jit cannot follow {lost}"
+        lost = self.tracer.lost_gradient
         return lost and f"a backward pass after rp.jit cannot follow {lost}; call backward() within the function"
 
     def call_outside(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
@@ -197,14 +200,24 @@ class Capture:
                 gc.collect(generation)
         return self.recorder.alive()
 
+    def give_arguments_back(self) -> None:
+        """The model may have kept the fake tensors that stood for them."""
+        for fake, real in zip(self.given_fakes, self.call.given.tensors, strict=False):
+            if isinstance(fake, FakeTensor):
+                make_real(fake, real)
+
     def undo(self) -> None:
         """Puts the model back as it was. What cannot be, such as an `lru_cache`, gets eager mode's values."""
         self.snapshot.restore()
         if survivors := self.survivors(may_have_cycles=True):
             replay = Replay()
-            replay.catch_up(self.recorder.steps)
+            # A call that has failed may fail here too, and then it has given nothing that follows.
+            with contextlib.suppress(IndexError, RuntimeError):
+                replay.catch_up(self.recorder.steps)
             for fake in survivors:
-                make_real(fake, replay.value_of(self.recorder.slot_of(fake)))
+                if (slot := self.recorder.slot_of(fake)) in replay.values or slot.value is not None:
+                    make_real(fake, replay.value_of(slot))
+        self.give_arguments_back()
 
 
 def result_of(skeleton: trees.Skeleton, call: Call, tensors: Sequence[torch.Tensor]) -> Any:
@@ -213,6 +226,19 @@ def result_of(skeleton: trees.Skeleton, call: Call, tensors: Sequence[torch.Tens
     for number, new in changed.items():
         trees.refill(call.given.containers[number], new)
     return result
+
+
+class _Muted:
+    """A stream that drops what a model prints while it is probed."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> Any:
+        return len(text) if isinstance(getattr(active(), "tracer", None), Probe) else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def find_upcasts(call: Call, options: Mapping[str, Any]) -> Upcasts:
@@ -229,12 +255,11 @@ def find_upcasts(call: Call, options: Mapping[str, Any]) -> Upcasts:
     has_narrow = any(x.is_floating_point() and x.itemsize < 4 for x in call.given.tensors)
     probe = Probe(capture.recorder, capture.snapshot, not (has_narrow or capture.recorder.names.has_narrow_tensors()))
     probe.watcher.on_next = stop
-    try:
-        # An error of the model's own comes again in the real trace. Any other ends what a narrower model would do.
-        with contextlib.suppress(Exception), torch.random.fork_rng([]):
-            capture.record(probe)
-    except BaseException:
-        capture.snapshot.restore()
-        raise
-    capture.undo()
+    with contextlib.redirect_stdout(_Muted(sys.stdout)), contextlib.redirect_stderr(_Muted(sys.stderr)):
+        try:
+            # An error of the model's own comes again in the real trace. Any other ends what a narrower model would do.
+            with contextlib.suppress(Exception), torch.random.fork_rng([]):
+                capture.record(probe)
+        finally:
+            capture.undo()
     return probe.upcasts()

@@ -34,8 +34,24 @@ class _Redirects(torch.autograd.Function):  # type: ignore[misc]
         return None, gradient
 
 
+class _Unknown(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, value: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:
+        context.save_for_backward(*sources)
+        return value.clone()
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return None, *(gradient.sum().to(x.dtype).expand_as(x) for x in context.saved_tensors)
+
+
+def link(tensors: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """An op by which the results depend on the tensors, so that a backward pass comes by and can be refused."""
+    return [_Unknown.apply(value, *(x.clone() for x in tensors if x.requires_grad)) for value in results]
+
+
 def attaching(function: Any, arguments: Sequence[Any], numbers: Sequence[int]) -> Callable[..., Any]:
-    """An op that gives the recorded results of an `autograd.Function` the gradients of its own results of these numbers.
+    """An op that gives the recorded results of an `autograd.Function` the gradients of its results of these numbers.
 
     It takes the tensors among `arguments`, and then those results.
     """

@@ -36,7 +36,7 @@ class Signature(NamedTuple):
         return [Input(f"value{i}") if n is None else self.inputs[n] for i, n in enumerate(numbers_of(graph_module))]
 
     def results_of(self, graph_module: Any) -> list[str]:
-        """AOTAutograd has noted what each output is. What it saves for the backward pass has no name."""
+        """What is saved for the backward pass has no name."""
 
         def name_of(note: Any) -> str:
             for field, ending in (("mutated_input", ""), ("grad_of", ".grad")):
@@ -46,15 +46,21 @@ class Signature(NamedTuple):
                 return ""
             return str(self.results[note.idx]) if note.idx < len(self.results) else f"result.{note.idx}"
 
-        return list(map(name_of, graph_module.graph.output_node().meta["desc"]))
+        return list(map(name_of, _notes_of(graph_module)))
 
 
-def split(
-    graph_module: Any, values: Sequence[Any], has_gradients: bool, forward: Any, backward: Any, partition: Any = None
-) -> Any:
+def _notes_of(graph_module: Any) -> list[Any]:
+    """What AOTAutograd has noted of each output. It also notes the tokens of checks, which are no outputs."""
+    return [note for note in graph_module.graph.output_node().meta["desc"] if "Token" not in type(note).__name__]
+
+
+def split(graph_module: Any, values: Sequence[Any], has_gradients: bool, forward: Any, backward: Any) -> Any:
     """The graph as a function, whose passes `forward` and `backward` compile. They get no mutation."""
-    compilers = aot_autograd(fw_compiler=forward, bw_compiler=backward, partition_fn=partition or default_partition)
-    settings = config.patch(backward_pass_autocast="off", unlift_effect_tokens=True)
+    compilers = aot_autograd(fw_compiler=forward, bw_compiler=backward, partition_fn=default_partition)
+    # Its replay of views fails where a result is a view of a later one.
+    settings = config.patch(
+        backward_pass_autocast="off", unlift_effect_tokens=True, view_replay_for_aliased_outputs=False
+    )
     with (
         settings,
         torch.inference_mode(False),
@@ -71,9 +77,8 @@ def split(
 
 
 def results_in(graph_module: Any) -> slice:
-    """Where the recorded graph's results lie, among the new values of its inputs and the tokens of its checks."""
-    notes = graph_module.graph.output_node().meta["desc"]
-    numbers = [number for number, note in enumerate(notes) if type(note).__name__ == "PlainAOTOutput"]
+    """Where the recorded graph's results lie, among the new values of its inputs."""
+    numbers = [number for number, note in enumerate(_notes_of(graph_module)) if type(note).__name__ == "PlainAOTOutput"]
     return slice(numbers[0], numbers[-1] + 1) if numbers else slice(0, 0)
 
 
@@ -91,7 +96,6 @@ class Runner:
 
     def __init__(self, signature: Signature, options: Options, residents: Residents) -> None:
         self.signature, self.options, self.residents = signature, options, residents
-        self.visible = slice(None)
         # Of the values that the forward pass saves: its inputs or views of them, and those of weights alone.
         self.saved_inputs: set[str] = set()
         self.saved_weights: set[str] = set()
@@ -99,11 +103,7 @@ class Runner:
         self.forward_text = ""
 
     def compile(self, graph_module: Any, values: Sequence[Any], has_gradients: bool) -> Any:
-        return split(graph_module, values, has_gradients, self._forward, self._backward, self._partition)
-
-    def _partition(self, *arguments: Any, num_fwd_outputs: int, **keywords: Any) -> Any:
-        self.visible = slice(num_fwd_outputs)
-        return default_partition(*arguments, num_fwd_outputs=num_fwd_outputs, **keywords)
+        return split(graph_module, values, has_gradients, self._forward, self._backward)
 
     def _forward(self, graph_module: Any, _: object) -> Callable[..., Any]:
         tensors = [node for node in graph_module.graph.nodes if isinstance(node.meta.get("val"), torch.Tensor)]
@@ -113,7 +113,8 @@ class Runner:
         marks: tuple[str, ...] = ("forward", "piece") if self.signature.is_piece else ("forward",)
         if self.signature.vocabularies:
             marks += (f"vocabularies = array<i64: {', '.join(map(str, self.signature.vocabularies))}>",)
-        forward = Pass(graph_module, inputs, results, self.visible, marks)
+        visible = slice(sum("Saved" not in type(note).__name__ for note in _notes_of(graph_module)))
+        forward = Pass(graph_module, inputs, results, visible, marks)
 
         def lower(values: Sequence[Any]) -> Lowered:
             lowered, outputs = Lowered(forward, values), graph_module.graph.output_node().args[0]

@@ -74,7 +74,7 @@ class Jitted:
             capture.record(Marking(capture.recorder, capture.snapshot, True, upcasts))
             results, known = run.finish()
         except BaseException:
-            capture.snapshot.restore()
+            capture.undo()
             raise
         if known:
             self._known.put(key, known)
@@ -166,6 +166,7 @@ class _Run:
             fake = survivors.pop(0)
             make_real(fake, recorder.slot_of(fake).value)
             is_pure = False
+        capture.give_arguments_back()
         results = [slot.value for slot in capture.outputs if slot.value is not None]
         return results, _Known(Guards(capture, inputs), piece, capture.skeleton) if is_pure else None
 

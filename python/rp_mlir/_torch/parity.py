@@ -13,7 +13,8 @@ from .steps import find, replace
 # Their operands must be of one type, even if one is of integers.
 PRODUCTS = {"addmm", "addmv", "baddbmm", "bmm", "convolution", "dot", "mm", "mv"}
 PRODUCTS |= {"_scaled_dot_product_flash_attention_for_cpu"}
-_TAKE_ANY = {"_to_copy", "cat", "copy_", "view"}
+# rp follows the scaled products of a GPU, which take more than those of the CPU.
+_TAKE_ANY = {"_scaled_mm", "_scaled_mm_v2", "_to_copy", "cat", "copy_", "view"}
 _accepted: set[Hashable] = set()
 
 

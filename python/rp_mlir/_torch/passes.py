@@ -29,6 +29,15 @@ class Pass(NamedTuple):
     cached: Collection[int] = ()
 
 
+class View(NamedTuple):
+    """`base` counts a pass's inputs, and then its outputs."""
+
+    base: int
+    shape: Sequence[int]
+    strides: Sequence[int]
+    offset: int
+
+
 def _span(tensor: torch.Tensor, name: str) -> tuple[int, int]:
     if not tensor.is_cpu or (tensor.numel() and not tensor.data_ptr()):
         raise Error(f"{name} must be a plain tensor on the CPU, but is a {type(tensor).__name__} on {tensor.device}")
@@ -54,31 +63,39 @@ class Lowered:
             current.reset(token)
 
     def _plan(self, inputs: Sequence[Any], outputs: Sequence[Any], visible: range) -> None:
-        bases = {storage_key(x): number for number, x in enumerate(inputs) if isinstance(x, torch.Tensor) and x.numel()}
+        graph = self._graph
         # Outputs that are not tensors are known now.
         self.outputs = [None if isinstance(output, torch.Tensor) else output for output in outputs]
-        # A saved view of an input, such as a transposed weight, is not copied: its input, shape, strides and offset.
-        self.views: dict[int, tuple[int, Any, Any, int]] = {}
+        # A view, such as a transposed weight that is saved, is not copied.
+        self.views: dict[int, View] = {}
         self.results: dict[int, Any] = {}
         self.allocators: dict[int, Callable[..., torch.Tensor]] = {}
         self.fixed_outputs: list[int] = []
-        for number, output in list(enumerate(outputs))[visible.start : visible.stop if self._graph.is_whole else None]:
-            if not isinstance(output, torch.Tensor):
+        wanted = list(enumerate(outputs))[visible.start : visible.stop if graph.is_whole else None]
+        tensors = {number: x for number, x in wanted if isinstance(x, torch.Tensor)}
+        bases = {storage_key(x): (i, x) for i, x in enumerate(inputs) if isinstance(x, torch.Tensor) and x.numel()}
+        # The model's code may yet change a forward pass's results in place, so they share memory as in eager mode.
+        shares = "forward" in graph.marks and not graph.is_whole
+        for number, x in tensors.items() if shares else ():
+            if number in visible and is_dense(x) and 0 < x.nbytes == x.untyped_storage().nbytes():
+                bases.setdefault(storage_key(x), (len(inputs) + number, x))
+        shown = []
+        for number, output in tensors.items():
+            value = self._lowering.value_of(output)
+            self.fixed_outputs += [number] * value.result.op.is_fixed
+            shown += [value.result] * bool(number in visible and graph.names[number])
+            place, base = bases.get(storage_key(output), (len(inputs) + number, output))
+            may_share = shares if number in visible else place < len(inputs)
+            if may_share and place != len(inputs) + number and base.dtype == output.dtype:
+                offset = output.storage_offset() - base.storage_offset()
+                self.views[number] = View(place, output.shape, output.stride(), offset)
                 continue
-            if self._lowering.value_of(output).result.op.is_fixed:
-                self.fixed_outputs.append(number)
-            base = bases.get(storage_key(output))
-            if number not in visible and base is not None and inputs[base].dtype == output.dtype:
-                offset = output.storage_offset() - inputs[base].storage_offset()
-                self.views[number] = base, output.shape, output.stride(), offset
-                continue
-            order = None if self._graph.is_whole else memory_order(output)
-            self.results[number] = transpose(self._lowering.value_of(output), order or ()).result
+            self.results[number] = transpose(value, (not graph.is_whole and memory_order(output)) or ()).result
             strides = output.stride() if is_dense(output) else torch.empty(output.shape, device="meta").stride()
             self.allocators[number] = functools.partial(
                 torch.empty_strided, output.shape, strides, dtype=output.dtype, device="cpu"
             )
-        shown = [x for number, x in self.results.items() if number in visible and self._graph.names[number]]
+        shown += (x for number, x in self.results.items() if number in visible and graph.names[number])
         self._lowering.program.find_sites(shown)
         # With nothing to compute, there is no site for a selection to match.
         self._is_empty = any(isinstance(x, torch.Tensor) and not x.numel() for x in inputs) and not any(
@@ -88,7 +105,7 @@ class Lowered:
     def program(
         self, with_results: bool, with_status: bool = False, with_checks: bool = False, feeds: Sequence[Feed] = ()
     ) -> tuple[str, list[Feed]]:
-        """A failure is told by a last result `with_status`, or by the program's own checks. It takes `feeds` at least."""
+        """A last result tells a failure `with_status`, or else the program's checks do. It takes `feeds` at least."""
         graph, lowering = self._graph, self._lowering
         named = [(x, graph.names[number], number in graph.cached) for number, x in self.results.items()] * with_results
         named += [(lowering.status.result, "", False)] if with_status and lowering.status else []
@@ -134,6 +151,7 @@ class Compiled:
         if status and (failed := int(status[0])):
             failure = self.failures[failed - 1]
             raise type(failure)(*failure.args)
-        for number, (base, shape, strides, offset) in self.views.items():
-            results[number] = values[base].as_strided(shape, strides, values[base].storage_offset() + offset)
+        for number, (place, shape, strides, offset) in self.views.items():
+            base = values[place] if place < len(values) else results[place - len(values)]
+            results[number] = base.as_strided(shape, strides, base.storage_offset() + offset)
         return [results.get(number, known) for number, known in enumerate(self.outputs)]

@@ -192,7 +192,7 @@ class Program:
             *(f"  {op.text} {described(op, ' ' + op.rest)}" for op in self.ops if op in needed),
             *["  %never = rp.constant dense<false> : tensor<i1>"] * bool(checks),
             *(
-                f"  rp.custom_call @{quoted('check.require: ' + why)}({x.name}, %never) : (tensor<i1>, tensor<i1>) -> ()"
+                f"  rp.custom_call @{quoted('check.require: ' + why)}({x.name}, %never) : ({x.type}, {x.type}) -> ()"
                 for x, why in checks
             ),
             f"  return {', '.join(result.name for result in results)}{' : ' * bool(results)}{types}",

@@ -190,8 +190,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
-            if op is torch.ops.prim.device.default:
-                return op(*args)
+            if op is torch.ops.prim.device.default or op.namespace == "profiler":
+                return op(*args, **kwargs or {})
             if op is aten.lift_fresh.default:
                 op = aten.clone.default
                 if self.has_given_floats and args[0].is_floating_point():

@@ -85,8 +85,13 @@ def key_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Slot
         return repr(value) if isinstance(value, int | float | complex) else value
 
     made = tuple(
-        (step.op, frozen((step.arguments, *step.keywords.items(), step.results)), step.has_gradients, step.origin[1:])
-        + (origins.setdefault(step.origin.number, len(origins)),)
+        (
+            step.op,
+            frozen((step.arguments, *step.keywords.items(), step.results)),
+            step.has_gradients,
+            step.origin[1:],
+            origins.setdefault(step.origin.number, len(origins)),
+        )
         for step in steps
     )
     return made, frozen(outputs)

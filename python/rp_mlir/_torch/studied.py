@@ -40,10 +40,8 @@ class _Program:
             self._returned = len(capture.outputs)
             self._updated = self._add_updates(capture)
             self._changes_state = not capture.snapshot.holds()
-        except BaseException:
-            capture.snapshot.restore()
-            raise
-        capture.undo()
+        finally:
+            capture.undo()
         if is_measured and (origin := capture.tracer.training_op) and not capture.tracer.has_backward:
             why = "is in training mode, and no backward pass follows; call model.eval(), or study a whole training step"
             raise Error(origin.describe(f"{origin.op} {why}"))

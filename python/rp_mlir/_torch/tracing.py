@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.utils.hooks import BackwardHook
 
 from .._native import Error
 from . import gradients, parity
@@ -56,7 +57,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, recorder: Recorder, snapshot: Snapshot, runs: bool) -> None:
         super().__init__()
         self.recorder, self.runs = recorder, runs
-        self.watcher = Watcher(snapshot, self._start_function)
+        self.watcher = Watcher(snapshot, self._start_function, self._repeat_hook)
         # That of an exported program's node.
         self.given_origin: Origin | None = None
         self.has_backward = False
@@ -73,6 +74,9 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         self._counts: list[int] = []
         self._origins: list[Origin] = []
         self._in_backward = False
+        self._composite: Any = None
+        # For each of PyTorch's `BackwardHook`s on fake tensors, one on their values.
+        self._hooks: dict[BackwardHook, BackwardHook] = {}
         recorder.find_origin = self._find_origin
 
     def describe(self, name: str, origin: Origin) -> Origin:
@@ -146,9 +150,15 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         if function is torch.ops.higher_order.cond:
             return self._choose(*args)
         is_composite = isinstance(function, types.FunctionType) and function not in _BACKWARDS
+        # A method of C++ is announced as the one of Python's that wraps it.
+        is_composite &= function is not self._composite
         if name in _WRAPPERS or (is_composite and name not in (*_PRINTERS, *_TO_NUMPY, "register_hook")):
-            with self:
-                return redispatch_function(function, kinds, args, keywords)
+            before, self._composite = self._composite, function
+            try:
+                with self:
+                    return redispatch_function(function, kinds, args, keywords)
+            finally:
+                self._composite = before
         with unwatched(), self.making(name):
             if isinstance(function, torch._ops.HigherOrderOperator):
                 raise self._find_origin().refuse(function.name())
@@ -179,6 +189,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         else:
             self._mark_linear(name, args)
             result = function(*arguments, **keywords)
+        if function not in _BACKWARDS:
+            self._restore_gradients(name, first, (arguments, keywords), result)
         steps = recorder.steps[first:]
         self._note_training(steps)
         result = self.finish(name, arguments, keywords, result, steps)
@@ -186,6 +198,22 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             # An op that works in place, or has nothing to do, gives the very tensor that it took.
             return next((x for x in find((args, kwargs), Tensor) if recorder.fake_of(x) is result), result)
         return result
+
+    def _restore_gradients(self, name: str, first: int, arguments: Any, result: Any) -> None:
+        """A library's op has autograd run it without gradients, and so it was recorded."""
+        steps = self.recorder.steps
+        if not torch.is_grad_enabled():
+            return
+        for number, step in enumerate(steps[first:], first):
+            if getattr(step.op, "namespace", "aten") != "aten":
+                steps[number] = step._replace(has_gradients=True)
+        results = [x for x in find(result, FakeTensor) if x.requires_grad]
+        if results and self.runs and not all(step.has_gradients for step in steps[first:]):
+            self._lose_gradient(name, list(find(arguments, FakeTensor)), results, self._find_origin())
+
+    def _lose_gradient(self, what: str, tensors: list[Any], results: list[Any], origin: Origin) -> None:
+        self.lost_gradient = what
+        self.recorder.add_step(gradients.link, (tensors, results), {}, results, origin)
 
     def _mark_linear(self, name: str, args: Sequence[Any]) -> None:
         module = self.watcher.modules[-1] if name == "linear" and self.watcher.modules else None
@@ -221,6 +249,20 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         with self.recorder.outside():
             if value.requires_grad:
                 function(value, *args[1:])
+
+    def _repeat_hook(self, hook: BackwardHook, method: str, hooked: Any) -> None:
+        """Likewise for a module's inputs or outputs, which a method of `hook` has just given."""
+        fakes = [x for x in _listed(hooked) if isinstance(x, FakeTensor)]
+        if not (self.runs and torch.is_grad_enabled() and fakes):
+            return
+        twin = self._hooks.setdefault(hook, BackwardHook(hook.module, hook.user_hooks, hook.user_pre_hooks))
+        with torch._C.DisableTorchFunction():
+            values = dict(zip(map(id, fakes), self.recorder.values_of(fakes), strict=True))
+        with self.recorder.outside():
+            reals = getattr(twin, method)(tuple(values.get(id(x), x) for x in _listed(hooked)))
+        for fake, real in zip(_listed(hooked), reals, strict=True):
+            if isinstance(fake, FakeTensor) and real.requires_grad:
+                self.recorder.slot_of(fake).value = real
 
     def _load_gradient(self, fake: torch.Tensor) -> None:
         real = self.recorder.originals.get(id(fake))
@@ -304,16 +346,20 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     def _start_function(self, function: Any, arguments: list[Any]) -> Callable[[Any], None]:
         """Its forward ops are recorded like any others."""
         with torch._C.DisableTorchFunction():
-            origin = self._note(self._new_origin(function.__name__), torch._C._autograd._get_sequence_nr() - 1)
-        return functools.partial(self._end_function, function, arguments, origin, len(self.recorder.steps))
+            count = torch._C._autograd._get_sequence_nr() - 1
+            origin = self._note(self._new_origin(function.__name__), count)
+        return functools.partial(self._end_function, function, arguments, origin, count, len(self.recorder.steps))
 
-    def _end_function(self, function: Any, arguments: list[Any], origin: Origin, first: int, returned: Any) -> None:
+    def _end_function(
+        self, function: Any, arguments: list[Any], origin: Origin, count: int, first: int, returned: Any
+    ) -> None:
         recorder = self.recorder
         with torch._C.DisableTorchFunction():
             steps = recorder.steps[first:]
             made = {slot for step in steps for slot in find(step.results, Slot)}
             candidates = [x for x in recorder.alive() if recorder.slot_of(x) in made] + list(find(returned, FakeTensor))
             results = list({id(x): x for x in candidates if isinstance(x.grad_fn, function._backward_cls)}.values())
+            results = [x for x in results if x.grad_fn._sequence_nr() == count]
             if not results or not self.runs:
                 return
             tensors = [recorder.fake_of(x) for x in arguments if isinstance(x, Tensor)]
@@ -324,9 +370,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             given = set(map(recorder.slot_of, tensors))
             has_written = any(recorder.slot_of(x) in given for x in results)
             if not is_pure or has_written or any(x not in given and x.rank[0] != 2 for x in inputs_of(steps, ())):
-                self.lost_gradient = (
-                    f"{function.__name__}, which draws random numbers or has other inputs than its arguments,"
-                )
+                why = "which draws random numbers or has other inputs than its arguments"
+                self._lose_gradient(f"{function.__name__}, {why}", tensors, results, origin)
                 return
             attach = gradients.attaching(function, arguments, [x.output_nr for x in results])
             recorder.add_step(attach, (tensors, results), {}, results, origin)

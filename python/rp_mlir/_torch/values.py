@@ -206,7 +206,7 @@ def _as_power_of_two(x: Value) -> Value:
 
 
 def convert(x: Value | Number, dtype: torch.dtype) -> Value:
-    """As PyTorch converts: to a narrower float from f64 or by way of f32, and to a small integer by way of a large one."""
+    """As PyTorch converts: to a narrower float from f64 or through f32, and to a small integer through a large one."""
     if not isinstance(x, Value):
         if dtype == working_type(dtype):
             return full((), x, dtype)

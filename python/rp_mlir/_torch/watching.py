@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.utils.hooks import BackwardHook
 
 from .guards import Snapshot, is_library
 
@@ -26,17 +27,22 @@ def _arguments_of(frame: types.FrameType) -> list[Any]:
 
 class Watcher:
     """Python's profiling hook. `on_function` is told of an `autograd.Function` and its arguments as it starts, and what
-    that gives is told of its results once it has ended.
+    that gives is told of its results once it has ended. `on_hook` is told when a `BackwardHook` has been set up.
     """
 
-    def __init__(self, snapshot: Snapshot, on_function: Callable[[Any, list[Any]], Callable[[Any], None]]) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        on_function: Callable[[Any, list[Any]], Callable[[Any], None]],
+        on_hook: Callable[[Any, str, Any], None],
+    ) -> None:
         self.modules: list[torch.nn.Module] = []
-        self.has_effects = self.has_backward_hooks = False
+        self.has_effects = self.has_old_hooks = False
         # Called if the code takes from an iterator that it may have had before.
         self.on_next: Callable[[], None] = lambda: None
-        self._snapshot, self._on_function = snapshot, on_function
+        self._snapshot, self._on_function, self._on_hook = snapshot, on_function, on_hook
         self._imports = 0
-        # For each `autograd.Function` that is running: its class, the frame of its `forward`, its callback, its results.
+        # For each running `autograd.Function`: its class, the frame of its `forward`, its callback, its results.
         self._functions: list[list[Any]] = []
 
     @contextlib.contextmanager
@@ -62,6 +68,8 @@ class Watcher:
         elif event == "return":
             if code is _MODULE_CALL:
                 self.modules.pop()
+            elif code is BackwardHook.setup_input_hook.__code__ or code is BackwardHook.setup_output_hook.__code__:
+                self._on_hook(frame.f_locals["self"], code.co_name, argument)
             elif self._functions and self._functions[-1][1] is frame:
                 self._functions[-1][1::2] = None, argument
         elif getattr(argument, "__name__", "") == "apply" and hasattr(owner := argument.__self__, "_backward_cls"):
@@ -85,11 +93,8 @@ class Watcher:
         if frame.f_code is _MODULE_CALL:
             self.modules.append(frame.f_locals["self"])
             self._snapshot.add(self.modules[-1])
-        elif module == "torch.utils.hooks" or frame.f_code.co_name == "_maybe_warn_non_full_backward_hook":
-            self.has_backward_hooks |= frame.f_code.co_name in (
-                "setup_input_hook",
-                "_maybe_warn_non_full_backward_hook",
-            )
+        elif frame.f_code.co_name == "_maybe_warn_non_full_backward_hook":
+            self.has_old_hooks = True
         elif self._functions and (running := self._functions[-1])[2] is None:
             function = running[0]
             if frame.f_code is getattr(function.forward, "__code__", None):
