@@ -5,7 +5,7 @@
 
 // The calls stay, and the one that the recipe tells apart gets a copy.
 // CHECK-LABEL: @main
-// CHECK-SAME: {rp.weight}
+// CHECK-SAME: {rp.origin = loc("w"), rp.weight}
 // CHECK: call @layer(
 // CHECK: %[[Y:.*]] = call @[[COPY:layer_[0-9]+]](
 // CHECK: rp.round %[[Y]], format = "bf16"

@@ -40,7 +40,7 @@ func.func @main(%x: tensor<4x4xf32>) -> tensor<4xf32> {
 // NONE: error: the site 'op:tanh' matches no float value
 // UNKNOWN: error: unknown site 'outputs'; the sites are
 
-// SUM: rp.dot {{.*}} {accumulate = #rp.format<"f16">}
+// SUM: rp.dot {{.*}} {accumulate = #rp.format<"f16">, rp.origin = #loc}
 // SUM: reducer
 // SUM-NEXT: %[[A:.*]] = rp.add
 // SUM-NEXT: rp.round %[[A]] exact add ({{.*}}), format = "f16"

@@ -51,7 +51,8 @@ struct Core {
         stepBytes(chip >= 90 ? 32 : 16), fraction(left.bytes == 1 ? 13
                                                   : chip >= 90    ? 25
                                                                   : 24),
-        mantissa(std::min(fraction, 23)) {
+        mantissa(std::min(fraction, 23)),
+        leastAlignment(chip >= 90 ? -133 : -132) {
     if (left.bytes == 1 && chip != (instruction.parts[0] == "mma" ? 89 : 90))
       throw Fault("this GPU has no such unit for fp8");
   }
@@ -59,7 +60,7 @@ struct Core {
   void add(uint64_t &sum, const Line &row, const Line &column) const {
     for (int byte = 0; byte < 32; byte += stepBytes) {
       std::vector<double> terms{valueOf<float>(sum)};
-      int largest = exponentOf(terms[0]);
+      int largest = std::max(exponentOf(terms[0]), leastAlignment);
       for (int term = byte / left.bytes; term < (byte + stepBytes) / left.bytes;
            ++term) {
         auto [a, ofA] = termOf(row, term, left);
@@ -77,7 +78,7 @@ struct Core {
   }
 
   Format left, right;
-  int stepBytes, fraction, mantissa;
+  int stepBytes, fraction, mantissa, leastAlignment;
 };
 
 /// The operands are four registers of D, four of A, two of B and four of C.

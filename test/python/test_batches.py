@@ -17,13 +17,13 @@ from torch import nn
 import rp_mlir as rp
 from tools import normal, relative_error, tool
 
-TABLE, HEAD = normal(40, 32), normal(32, 40, seed=1) / 4
-RECIPES = {"int4": {"weights": "int4+scale=row"}, "fp8": "fp8"}
+TABLE, BODY, HEAD = normal(40, 32), normal(32, 32) / 4, normal(32, 40, seed=1) / 4
+RECIPES = {"int4": {"weights & !head": "int4+scale=row"}, "fp8": "fp8"}
 
 
 def language_model(tokens):
     with jax.named_scope("head"):
-        return jnp.tanh(jnp.asarray(TABLE)[tokens]) @ HEAD
+        return jnp.tanh(jnp.asarray(TABLE)[tokens] @ BODY) @ HEAD
 
 
 def tokens(count, rows=3, lengths=(12,)):
@@ -140,7 +140,7 @@ def test_perplexity_leaves_out_padding(keys):
     batch = {"input_ids": ids, **{key: extras[key] for key in keys}}
     logits = model(ids)["logits"].detach()
     wanted = nn.functional.cross_entropy(logits[:, :-1].transpose(1, 2), extras["labels"][:, 1:]).exp()
-    data = rp.sweep(model, batches=[batch], metric="perplexity", recipes=["fp8"]).data
+    data = rp.sweep(model, batches=[batch], metric="perplexity", label_shift=1, recipes=["fp8"]).data
     assert data["reference_metric"] == pytest.approx(float(wanted), rel=1e-5)
 
 
@@ -167,11 +167,12 @@ class Counted:
     """A metric that presses Ctrl-C at one of its calls."""
 
     def __init__(self, last=None):
-        self.calls, self.last = 0, last
+        # A number among its attributes would be a setting, and make it another metric.
+        self.calls, self.last = 0, [last]
 
     def __call__(self, logits, batch):
         self.calls += 1
-        if self.calls == self.last:
+        if [self.calls] == self.last:
             os.kill(os.getpid(), signal.SIGINT)
         return surprise(np.asarray(logits), batch).mean()
 

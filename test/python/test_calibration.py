@@ -43,7 +43,7 @@ def test_each_activation_gets_its_largest_value_and_weights_keep_their_scales(tm
     assert relative_error(got, product(np.maximum(product(x, W, first), 0), V, second)) < 1e-6
     recipe.save(tmp_path / "calibrated.yaml")
     assert_same(rp.jit(model, recipe=tmp_path / "calibrated.yaml")(x), got)
-    assert rp.calibrate(model, [x], recipe) == recipe
+    assert rp.calibrate(model, [x], recipe) == rp.calibrate(model, [x], "w8a8") != recipe
 
 
 @pytest.mark.parametrize("percentile", [90, 99.9, 100])

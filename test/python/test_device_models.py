@@ -110,15 +110,13 @@ def allow_tf32(in_products, in_convolutions):
     torch.backends.cudnn.set_flags(_allow_tf32=in_convolutions)
 
 
-@pytest.mark.parametrize("way", ["jit", "compile"])
-def test_allow_tf32_is_read_at_each_call(way, request):
+def test_allow_tf32_is_read_at_each_call(request):
     request.addfinalizer(lambda: allow_tf32(False, True))
 
     def model(x, y):
         return x @ y, torch.conv1d(x[..., None], y.T[..., None])[..., 0]
 
-    options = {"precision_model": "h100"}
-    ours = rp.jit(model, **options) if way == "jit" else torch.compile(model, backend="rp", options=options)
+    ours = rp.jit(model, precision_model="h100")
     plain = rp.jit(model)(tensor(X), tensor(Y))
     for allowed in [(False, True), (True, False)]:
         allow_tf32(*allowed)

@@ -28,17 +28,14 @@ def test_the_bits_are_those_of_each_call_without_it(recipe, optimize):
             assert_same(np.asarray(got), wanted)
 
 
-def test_the_work_is_not_done_again():
-    """NumPy cannot tell of a change in place, and so shows what is kept."""
-    w, function = W.copy(), rp.jit(model, recipe="w8a8", weight_argnums=0, frozen=True)
-    before = function(w, X)
-    w *= 2
-    for got, wanted in zip(function(w, X), before, strict=True):
-        assert_same(got, wanted)
-    # Only the last two programs keep theirs.
-    function(w, X.astype(np.float64))
-    function(w, X[:1])
-    assert_same(function(w, X)[1], 2 * before[1])
+def test_a_change_in_place_is_seen():
+    w = W.copy()
+    plain, frozen = (rp.jit(model, recipe="w8a8", weight_argnums=0, frozen=x) for x in (False, True))
+    # Only the last two programs keep their work.
+    for number, x in enumerate([X, X, X.astype(np.float64), X[:1], X]):
+        w[-1, -1] = number
+        for got, wanted in zip(frozen(w, x), plain(w, x), strict=True):
+            assert_same(got, wanted)
 
 
 def test_from_the_command_line():

@@ -11,7 +11,7 @@ import rp_mlir as rp
 from tools import normal, relative_error, tool
 
 BATCHES = [torch.from_numpy(normal(24, 32, seed=seed)) for seed in range(8)]
-CHOICES = {"int4": {"weights": "int4+scale=16"}, "int8": {"weights,activations": "int8+scale=row"}}
+CHOICES = {"int4": {"weights": "int4+scale=16+top=7.5"}, "int8": {"weights,activations": "int8+scale=row+top=127.5"}}
 
 
 class Block(nn.Module):
@@ -87,7 +87,7 @@ def test_a_search_on_a_metric_of_ones_own_may_leave_layers_alone():
 
 def test_a_function_without_names_gets_a_recipe_by_sites():
     def model(weights, x):
-        return x @ weights[0] + (x @ weights[1]) / 100
+        return x @ weights[0] + (abs(x) @ weights[1]) / 100
 
     weights, x = [normal(32, 32, seed=seed) for seed in range(2)], normal(24, 32)
     report = rp.sweep(model, weights, x, search=0.02, choices=CHOICES, weight_argnums=0)
@@ -99,8 +99,8 @@ def test_a_function_without_names_gets_a_recipe_by_sites():
 def test_the_tool_writes_the_recipe_and_the_configuration(tmp_path):
     model = stack(3, loud=1)
     program, arrays = rp.export(model, BATCHES[0], path=tmp_path)
-    flags = ["--search=0.015", "--choice=w4a16", "--choice=w8a8", f"--output={tmp_path}/found.yaml"]
+    flags = ["--search=0.015", "--choice=w4a4_mxfp4", "--choice=w8a8", f"--output={tmp_path}/found.yaml"]
     tool("rp-sweep", program, f"--input={arrays}", *flags, f"--compressed-tensors={tmp_path}/config.json")
-    report = rp.sweep(model, BATCHES[0], search=0.015, choices=["w4a16", "w8a8"])
+    report = rp.sweep(model, BATCHES[0], search=0.015, choices=["w4a4_mxfp4", "w8a8"])
     assert rp.Recipe.load(tmp_path / "found.yaml") == report.recipe
     assert json.loads((tmp_path / "config.json").read_text()) == report.compressed_tensors

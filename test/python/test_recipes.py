@@ -72,7 +72,7 @@ def test_every_tool_gives_the_same_bits(file, tmp_path):
     assert results[1]["error"] == pytest.approx(relative_error(wanted, on_rp(None)), rel=1e-4)
     report = rp.sweep(model, PARAMS, X, recipe=RULES, weight_argnums=0, formats=["bf16"])
     assert report.data["results"][1]["error"] == results[1]["error"]
-    assert "The recipe &lt;recipe&gt; is not within" in report.html
+    assert "The recipe &lt;recipe&gt; has an error of" in report.html and "which is beyond" in report.html
 
 
 @pytest.mark.parametrize("name", ["rp-run", "rp-compile", "rp-sweep"])
@@ -137,7 +137,7 @@ def test_a_file_typed_by_hand(name, file):
         ("version: 1", "version: 2", "1: the recipe has version '2', but this rp reads version 1"),
         ("rules:", "rule:", "2: unknown key 'rule'; a recipe has version and rules"),
         ("int4+", "int44+", "3: format 'int44' needs 2 to 16 bits"),
-        ("=row", "=rows", "4: option 'scale=rows' of format 'f8E4M3FN' needs tensor, row, N or NxM"),
+        ("=row", "=rows", "4: option 'scale=rows' of format 'f8E4M3FN' needs tensor, row, column, N or NxM"),
         ("f8E4M3FN", "fp8", "4: unknown format 'fp8'; did you mean f8E4M3FN"),
         ("at: weights, ", "", "3: the rule has no 'at'"),
         (", round: none", "", "5: the rule has neither 'round' nor 'accumulate'"),
@@ -205,9 +205,9 @@ BUILT_IN = {
     "w4a16": ("int4+scale=128+top=7.5", "f32"),
     "fp8": ("f8E4M3FN+scale=row",) * 2,
     "fp8_block": ("f8E4M3FN+scale=128x128", "f8E4M3FN+scale=128"),
-    "w8a8_mxfp8": ("mxfp8_e4m3",) * 2,
-    "w4a4_mxfp4": ("mxfp4",) * 2,
-    "w4a4_nvfp4": ("nvfp4",) * 2,
+    "w8a8_mxfp8": ("mxfp8_e4m3+round_scale",) * 2,
+    "w4a4_mxfp4": ("mxfp4+round_scale",) * 2,
+    "w4a4_nvfp4": ("nvfp4+global_scale",) * 2,
     "fp8_training": ("f8E4M3FN+scale=tensor",) * 2,
 }
 

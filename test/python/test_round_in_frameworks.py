@@ -30,7 +30,7 @@ def test_under_jax(jit, format):
 
 
 @pytest.mark.parametrize("format", FORMATS[::2])
-@pytest.mark.parametrize("backend", [None, "aot_eager", "rp", "jit"])
+@pytest.mark.parametrize("backend", [None, "aot_eager", "jit"])
 def test_under_pytorch(backend, format):
     torch.compiler.reset()
 

@@ -89,7 +89,12 @@ def test_keys_and_values(name):
     q, k, v = (normal(4, 4, 8, seed=seed) for seed in range(3))
     got = rp.jit(ATTENTIONS[name], recipe={"kv": "bf16"})(q, k, v)
     assert close(got, ATTENTIONS[name](q, bf16(k), bf16(v)))
-    assert sorted(classes(ATTENTIONS[name], q, k, v)) == ["attention"] * 2 + ["attention kv"] * 2
+    assert sorted(classes(ATTENTIONS[name], q, k, v)) == [
+        "attention",
+        "attention",
+        "attention kv keys",
+        "attention kv values",
+    ]
 
 
 def test_scalars_types_and_negation():
@@ -236,7 +241,8 @@ def test_a_backward_contraction_is_classed_as_its_forward_one():
     found = rows(jax.grad(loss), np.stack([W, V]), X, weight_argnums=0, recipe={"contractions": "bf16"})
     backward = [kind for name, (kind, _) in found.items() if name.startswith("backward/")]
     assert backward[::2] == ["attention gradients"] * 4 + ["activations gradients"] * 2
-    assert sorted(backward[1::2]) == ["activations", *["attention"] * 2, *["attention kv"] * 2, "weights"]
+    of_attention = ["attention", "attention", "attention kv keys", "attention kv values"]
+    assert sorted(backward[1::2]) == ["activations", *of_attention, "weights"]
 
 
 def test_gradients_leave_the_forward_pass_and_the_update_alone():

@@ -44,16 +44,18 @@ def test_a_search_that_misses_warns():
     assert "found no program" in report.text and "found no program" in report.html
 
 
-def test_what_the_reference_has_too_is_no_error():
+def test_a_mask_that_the_reference_has_too_is_no_error():
     def masked(x, fill):
         return lax.select(x > 0, x, fill)
 
-    fill = np.resize(np.float32([-np.inf, np.inf, np.nan]), X.shape)
+    fill = np.full_like(X, -np.inf)
     got = results(masked, X, fill, formats=["f32", "bf16", "f8E4M3FN"])
     assert got["f32"]["error"] == 0 == got["f32"]["max_abs_error"]
     assert got["bf16"]["error"] == pytest.approx(relative_error(rp.round(X, "bf16")[X > 0], X[X > 0]))
     # This one makes NaN of an infinity.
     assert got["f8E4M3FN"]["error"] is None
+    with pytest.raises(rp.Error, match=r"with no rounding at all, result\.0 has an infinity"):
+        results(masked, X, -fill)
 
 
 @pytest.mark.parametrize("shape", [(4, 3), (2, 2, 3), (1, 4, 1, 3)])

@@ -18,8 +18,8 @@ dot = functools.partial(jnp.matmul, preferred_element_type=F32)
 ROWS = [
     ("v100", F16, F16, Unit(4, 23)),
     ("t4", F16, F16, Unit(8, 24)),
-    *((device, each, each, Unit(8, 24)) for device in ("a100", "l40") for each in (F16, BF16)),
-    *((device, F32, F32, Unit(4, 24)) for device in ("a100", "l40")),
+    *((device, each, each, Unit(8, 24, floor=-132)) for device in ("a100", "l40") for each in (F16, BF16)),
+    *((device, F32, F32, Unit(4, 24, floor=-132)) for device in ("a100", "l40")),
     *((device, each, each, H100) for device in ("h100", "b200") for each in (F16, BF16)),
     *((device, F32, F32, H100_TF32) for device in ("h100", "b200")),
     ("l40", E4M3, E4M3, Unit(16, 13, 13)),
@@ -50,6 +50,15 @@ def check(function, unit, left, right, rows=13, depth=301, columns=41):
 @pytest.mark.parametrize(("device", "left", "right", "unit"), ROWS)
 def test_each_row_of_the_table(device, left, right, unit, optimize):
     check(rp.jit(product, accumulate=device, optimize=optimize, verify_each=True), unit, left, right)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize(("device", "unit"), [("h100", H100), ("a100", Unit(8, 24, floor=-132))])
+def test_tiny_products_align_to_a_floor(device, unit, optimize):
+    x, y = ((operand("wide", F16, *shape).astype(F32) * 2.0**-80).astype(BF16) for shape in [(40, 64), (64, 48)])
+    wanted = unit_dot(x, y, unit)
+    assert (wanted != unit_dot(x, y, unit._replace(floor=-9999))).any()
+    assert_same(np.asarray(rp.jit(product, accumulate=device, optimize=optimize)(x, y)), wanted)
 
 
 def test_the_oracle_by_hand():

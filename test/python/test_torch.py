@@ -16,17 +16,9 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import rp_mlir as rp
+from rp_mlir._torch.capture import Capture
 from tools import tool
-
-FP8 = "f8E5M2"
-
-
-def r(x):
-    return x.detach().to(torch.float8_e5m2).to(x.dtype)
-
-
-def same(got, wanted):
-    assert_close(got, wanted, rtol=0, atol=0, equal_nan=True)
+from torch_models import FP8, Applies, r, same
 
 
 class Block(nn.Module):
@@ -44,7 +36,6 @@ LINE = Block.forward.__code__.co_firstlineno + 1
 @pytest.fixture(autouse=True)
 def fresh_state():
     torch.manual_seed(0)
-    torch.compiler.reset()
 
 
 @pytest.fixture
@@ -76,15 +67,20 @@ def test_an_exported_program_keeps_its_own_terms(block, x):
         rp.jit(dynamic)(x[:1])
 
 
-def test_a_jax_function_still_takes_tensors(x):
-    assert_close(rp.jit(lambda x: jnp.tanh(x).astype(jnp.float32))(x), x.tanh())
+def test_each_calls_arguments_pick_the_framework(x):
+    last = rp.jit(lambda x, number: x[number] * 2)
+    with pytest.raises(IndexError):
+        last(x, 2)
+    assert isinstance(last(jnp.asarray(x), 1), jnp.ndarray) and last(x, 1).equal(x[1] * 2)
+    with pytest.raises(rp.Error, match="both PyTorch's tensors and JAX's arrays"):
+        last(x, jnp.asarray(1))
     with pytest.raises(RuntimeError, match="must have same reduction dim"):
         rp.jit(lambda x: torch.mm(x[0], x[0]))(x)
 
 
 def test_jax_is_not_needed():
     script = "import sys; sys.modules['jax'] = None; import torch, rp_mlir as rp; x = torch.ones(2); "
-    script += "assert rp.jit(torch.neg)(x)[0] == torch.compile(torch.neg, backend='rp')(x)[0] == -1"
+    script += "assert rp.jit(torch.neg)(x)[0] == -1"
     subprocess.run([sys.executable, "-c", script], check=True, cwd=rp.__path__[0] + "/..")
 
 
@@ -109,9 +105,9 @@ def test_structures_come_and_go(x):
     same([result.first["same"], state.seen[1]], [x, x * 2])
 
 
-def test_it_follows_the_model_and_traces_only_when_it_must(block, x):
-    traces = []
-    block.register_forward_hook(lambda *_: traces.append(1) if torch.compiler.is_exporting() else None)
+def test_it_follows_the_model_and_traces_only_when_it_must(block, x, monkeypatch):
+    traces, record = [], Capture.record
+    monkeypatch.setattr(Capture, "record", lambda *given: (traces.append(1), record(*given)))
     jitted = rp.jit(block)
 
     def check(count, x=x):
@@ -122,15 +118,16 @@ def test_it_follows_the_model_and_traces_only_when_it_must(block, x):
     with torch.no_grad():
         block.up.weight.mul_(2)
     block.down.bias.data = torch.ones(16)
-    block.down.weight = nn.Parameter(torch.randn(16, 32) / 8)
     check(1)
-    block.norm.eps = 0.5
+    block.down.weight = nn.Parameter(torch.randn(16, 32) / 8)
     check(2)
-    block.norm = nn.Identity()
+    block.norm.eps = 0.5
     check(3)
-    check(4, x[:1])
+    block.norm = nn.Identity()
+    check(4)
+    check(5, x[:1])
     block.double()
-    check(5, x.double())
+    check(6, x.double())
 
 
 def test_weights_are_read_where_they_lie(tmp_path):
@@ -195,10 +192,16 @@ def hooked(x):
 def test_a_custom_gradient_is_never_dropped(x, function):
     y = rp.jit(function)(x.requires_grad_())
     same(y, x)
-    with pytest.raises(rp.Error, match=r"cannot follow (ReversesBackward|a tensor's hook)"):
-        y.sum().backward()
-    torch.compile(function, backend="rp")(x).sum().backward()
+    y.sum().backward()
     assert (x.grad == -1).all()
+
+
+def test_a_gradient_that_cannot_be_followed_is_refused(x):
+    class Dithers(Reverses):
+        forward = staticmethod(lambda context, x: x + torch.rand_like(x))
+
+    with pytest.raises(rp.Error, match="cannot follow Dithers, which draws random numbers"):
+        (rp.jit(lambda x: Dithers.apply(x))(x.requires_grad_()) + x).sum().backward()
 
 
 def test_weight_norm(x):
@@ -247,8 +250,7 @@ def test_autocast(block, x):
 
 
 @pytest.mark.parametrize("has_gradients", [False, True])
-@pytest.mark.parametrize("run", [rp.jit, lambda model, **options: torch.compile(model, backend="rp", options=options)])
-def test_results_are_rounded_and_not_insides(block, x, run, has_gradients):
+def test_results_are_rounded_and_not_insides(block, x, has_gradients):
     def whole(x):
         y = block(x, 0.3)
         return functional.scaled_dot_product_attention(y[None], y[None], x[None]), functional.rms_norm(
@@ -261,7 +263,7 @@ def test_results_are_rounded_and_not_insides(block, x, run, has_gradients):
     y = r(linear(block.down, r(functional.gelu(linear(block.up, r(block.norm(r(x))))))) * 0.3)
     wanted = r(functional.scaled_dot_product_attention(y[None], y[None], r(x)[None]))
     with torch.set_grad_enabled(has_gradients):
-        same(run(whole, round=FP8)(x), (wanted, r(r(functional.rms_norm(y, (16,))).softmax(1))))
+        same(rp.jit(whole, round=FP8)(x), (wanted, r(r(functional.rms_norm(y, (16,))).softmax(1))))
 
 
 def test_other_sites_and_options(block, x):
@@ -300,16 +302,8 @@ def test_a_sweep_takes_keywords_and_leaves_the_model_alone(block, x):
     with pytest.raises(TypeError, match="unknown option 'round_on'"):
         rp.sweep(block, x, round_on="all")
     norm = nn.BatchNorm1d(5)
-    assert len(rp.sweep(norm, x, formats=[FP8]).data["sites"]) == 4 and norm.num_batches_tracked == 0
-
-
-class Applies(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
+    rp.sweep(lambda x: norm(x).sin().sum().backward(), x, formats=[FP8])
+    assert norm.num_batches_tracked == 0 and norm.weight.grad is None
 
 
 @pytest.mark.parametrize(
@@ -317,13 +311,13 @@ class Applies(nn.Module):
     [
         (lambda x: torch.special.airy_ai(x), r"aten\.special_airy_ai\.default is not supported, in the module '1'"),
         (lambda x: torch.linalg.eigvals(x[0, :, :5]), "linalg_eig.* is not supported, in the module '1'"),
-        (lambda x: x[x > 0], r"aten\.index.* depends on data; torch\.compile.*in the module '1'"),
-        (lambda x: x if x.sum() > 0 else -x, r"depends on a tensor's values; torch\.compile"),
+        (lambda x: x[x > 0], "a shape depends on a tensor's values.*in the module '1'"),
+        (lambda x: x if x.sum() > 0 else -x, "depends on a tensor's values.*rp.jit runs it"),
     ],
 )
 def test_a_refusal_names_the_op_and_its_place(x, function, message):
     with pytest.raises(rp.Error, match=f"test_torch.py:{function.__code__.co_firstlineno}: .*{message}"):
-        rp.jit(nn.Sequential(nn.ReLU(), Applies(function)))(x)
+        rp.sweep(nn.Sequential(nn.ReLU(), Applies(function)), x)
 
 
 def test_bad_tensors_are_errors(block, x, tmp_path):
@@ -338,8 +332,7 @@ def test_bad_tensors_are_errors(block, x, tmp_path):
         rp.jit(block)(x.to("meta"))
 
 
-@pytest.mark.parametrize("run", [rp.jit, lambda model: torch.compile(model, backend="rp")])
-def test_five_steps_of_sgd(run):
+def test_five_steps_of_sgd():
     layers = [nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.MaxPool2d(2), nn.Dropout(0.2)]
     layers += [nn.Conv2d(8, 8, 3, stride=2, groups=2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 4)]
     theirs, images, labels = nn.Sequential(*layers), torch.randn(16, 3, 12, 12), torch.randint(4, (16,))
@@ -355,7 +348,7 @@ def test_five_steps_of_sgd(run):
             optimizer.step()
         return losses, model.state_dict()
 
-    assert_close(train(mine, run(mine)), train(theirs, theirs), rtol=0, atol=1e-5)
+    assert_close(train(mine, rp.jit(mine)), train(theirs, theirs), rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("sites", ["contractions", "all"])
@@ -372,17 +365,15 @@ def test_gradients_reach_what_a_function_closes_over(x):
     assert_close(hidden["weight"].grad, x.sum((0, 1)))
 
 
-def test_torch_compile_runs_the_pieces_of_any_shape(block, x):
+def test_pieces_of_any_shape(block, x):
     def model(x):
         y = block(x)
         return y[y[..., 0] > 0].exp() if y.argmax() >= 0 else y
 
-    compiled = torch.compile(model, backend="rp", options={"round": FP8, "round_at": "loc:down/"})
+    compiled = rp.jit(model, round=FP8, round_at="loc:down/")
     for length in (5, 4, 3):
         y = r(block(x[:, :length]))
         assert_close(compiled(x[:, :length]), y[y[..., 0] > 0].exp())
-    with pytest.raises(Exception, match="unknown option 'rund'"):
-        torch.compile(block, backend="rp", options={"rund": FP8})(x)
 
 
 def test_an_argument_may_have_a_weights_name(tmp_path):

@@ -6,7 +6,6 @@ from torch import linalg
 from torch.testing import assert_close
 
 import rp_mlir as rp
-from rp_mlir._torch.backend import compile_piece
 
 
 def matrix(*shape, dtype=torch.float32):
@@ -76,8 +75,11 @@ def test_roundings_reach_the_factorization():
     assert errors[0] < 1e-6 < 1e-4 < errors[1] < errors[2] / 3 < 1e-2
 
 
-def test_a_solve_under_torch_compile():
-    a, b = definite(12, 12), matrix(12, 3)
-    assert_close(
-        torch.compile(lambda a, b: linalg.solve(a, b) + 1, backend=compile_piece)(a, b), linalg.solve(a, b) + 1
-    )
+def test_a_solve_before_a_graph_break():
+    def function(a, b):
+        x = linalg.solve(a, b)
+        return x + x.max().item(), b * 2
+
+    a, b = definite(12, 12), matrix(12, 3).requires_grad_()
+    got, wanted = rp.jit(function)(a, b), function(a, b)
+    assert_close([got, torch.autograd.grad(got[0].sum(), b)], [wanted, torch.autograd.grad(wanted[0].sum(), b)])

@@ -88,7 +88,7 @@ def test_generate():
         {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True},
     )
     wanted = model.generate(TOKENS[:1], **options)
-    model.forward = torch.compile(model.forward, backend="rp")
+    model.forward = rp.jit(model.forward)
     got = model.generate(TOKENS[:1], **options)
     assert_close((got.sequences, got.logits), (wanted.sequences, wanted.logits))
     assert not torch.equal(got.logits[-1], wanted.logits[-1])

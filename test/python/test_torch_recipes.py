@@ -117,11 +117,10 @@ class Tiny(nn.Module):
         return {"hidden": (hidden := self.up(x)), "scores": self.down(hidden) @ self.mix}
 
 
-@pytest.mark.parametrize("way", ["jit", "compile"])
 @torch.no_grad()
-def test_parameters_and_buffers_are_weights(way):
-    model, x, options = Tiny(), torch.randn(5, 16), {"recipe": {"weights": "bf16", "in:down": None}}
-    run = rp.jit(model, **options) if way == "jit" else torch.compile(model, backend="rp", options=options)
+def test_parameters_and_buffers_are_weights():
+    model, x = Tiny(), torch.randn(5, 16)
+    run = rp.jit(model, recipe={"weights": "bf16", "in:down": None})
     assert error(run(x)["scores"], x @ bf16(model.up.weight).T @ model.down.weight.T @ bf16(model.mix)) < 1e-6
 
 
@@ -192,12 +191,11 @@ def test_the_backward_pass_of_attention_is_attention(attend):
         assert error(mine, wanted) < 1e-5
 
 
-@pytest.mark.parametrize("way", ["jit", "compile"])
-def test_a_frozen_model_follows_its_weights(way):
+def test_a_frozen_model_follows_its_weights():
     model, x = Tiny(), torch.randn(5, 16)
-    options, plain = {"recipe": "w8a8", "frozen": True}, rp.jit(model, recipe="w8a8")
-    frozen = rp.jit(model, **options) if way == "jit" else torch.compile(model, backend="rp", options=options)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    plain, frozen = (rp.jit(model, recipe="w8a8", frozen=is_frozen) for is_frozen in (False, True))
+    # A fused step leaves no note on the tensors that it changes.
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, fused=True)
     for _ in range(2):
         got = frozen(x)["scores"]
         assert_bits(got, plain(x)["scores"])

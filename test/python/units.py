@@ -15,9 +15,15 @@ class Unit(NamedTuple):
     fraction: int
     mantissa: int = 23
     promote: int = 0
+    floor: int = -9999
 
 
-H100, H100_TF32, H100_FP8, H100_FAST = Unit(16, 25), Unit(8, 25), Unit(32, 13, 13, 128), Unit(32, 13, 13)
+H100, H100_TF32, H100_FP8, H100_FAST = (
+    Unit(16, 25, floor=-133),
+    Unit(8, 25, floor=-133),
+    Unit(32, 13, 13, 128),
+    Unit(32, 13, 13),
+)
 
 
 def as_tf32(x):
@@ -45,7 +51,7 @@ def unit_dot(x, y, unit):
         own, exponent = fields(running)
         significands = np.concatenate([m[:, terms, None] * n[terms], own[:, None] << 23], 1)
         exponents = np.concatenate([e[:, terms, None] + f[terms], exponent[:, None]], 1)
-        place = exponents.max(1) - unit.fraction
+        place = np.maximum(exponents.max(1), unit.floor) - unit.fraction
         whole = shifted(significands, exponents - 46 - place[:, None]).sum(1)
         dropped = np.maximum(np.maximum(np.frexp(whole)[1] - 1, -126 - place) - unit.mantissa, 0)
         running = np.ldexp(shifted(whole, -dropped), place + dropped).astype(F32)
