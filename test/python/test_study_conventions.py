@@ -1,6 +1,7 @@
 """What a study takes for labels, padding and state, and what it refuses to guess."""
 
 import copy
+import functools
 import json
 import os
 import signal
@@ -184,9 +185,10 @@ def test_a_step_that_takes_gradients(x, step):
     assert rp.explain(step, model, x, recipe=recipe).data["layers"] and model.weight.grad is None
 
 
-def test_an_optimizers_step_is_carried(x):
+@pytest.mark.parametrize("make", [functools.partial(torch.optim.SGD, momentum=0.9), torch.optim.AdamW])
+def test_an_optimizers_step_is_carried(x, make):
     def make_step(model):
-        optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+        optimizer = make(model.parameters(), 0.02)
 
         def step(x):
             optimizer.zero_grad()
@@ -200,8 +202,10 @@ def test_an_optimizers_step_is_carried(x):
 
     model = mlp()
     eager, step = make_step(copy.deepcopy(model)), make_step(model)
-    curve = rp.sweep(step, batches=[x] * 3, carry=True, formats=["bf16"]).data["reference_curve"]
-    assert curve == pytest.approx([eager(x).item() for _ in range(3)], 1e-5)
+    data = rp.sweep(step, batches=[x] * 3, carry=True, formats=["bf16"]).data
+    curve = data["reference_curve"]
+    assert data["results"][0]["curve"] == pytest.approx(curve, 0.05)
+    assert curve == pytest.approx([eager(x).item() for _ in range(3)], 1e-4)
     assert step(x).item() == pytest.approx(curve[0], 1e-5)
 
 

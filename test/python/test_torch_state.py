@@ -16,7 +16,7 @@ from torch.testing import assert_close
 import rp_mlir as rp
 from torch_models import FP8, Applies, mlp, r, same
 
-GAIN = 1.0
+GAIN, TABLE = 1.0, {"offset": 0}
 
 
 @pytest.fixture
@@ -33,8 +33,10 @@ class Settings(nn.Module):
         self.config = types.SimpleNamespace(rope={"scales": [1.0]})
         self.table, self.flag, self.skipped = np.ones(2), nn.Buffer(torch.zeros(())), set()
 
+    offset = property(lambda self, table=TABLE: table["offset"])
+
     def forward(self, x):
-        x = x * self.config.rope["scales"][0] * float(self.table[1]) * self.factor * GAIN
+        x = self.offset + x * self.config.rope["scales"][0] * float(self.table[1]) * self.factor * GAIN
         return -x if self.flag > 0 or "sign" in self.skipped else x
 
 
@@ -43,6 +45,7 @@ CHANGES = {
     "array in place": lambda model, patch: model.table.fill(3),
     "class attribute": lambda model, patch: patch.setattr(Settings, "factor", 4.0),
     "global": lambda model, patch: patch.setitem(globals(), "GAIN", 5.0),
+    "behind a property": lambda model, patch: patch.setitem(TABLE, "offset", 1),
     "buffer that steers": lambda model, patch: model.flag.data.fill_(1),
     "set": lambda model, patch: model.skipped.add("sign"),
     "method": lambda model, patch: patch.setattr(Settings, "forward", lambda self, x: x + 1),

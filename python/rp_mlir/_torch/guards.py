@@ -5,11 +5,13 @@ import contextvars
 import dis
 import enum
 import functools
+import gc
 import operator
 import random
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Set
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -21,7 +23,9 @@ _ATOMS = (type(None), int, float, complex, str, bytes, range, enum.Enum, np.gene
 # What these packages keep is none of the model's, though a function of theirs may be replaced.
 _LIBRARIES = {"jax", "numpy", "rp_mlir", "torch", *sys.stdlib_module_names} - {"os", "random"}
 # Objects of these classes hold settings for others.
-_HOLDERS = ("argparse", "collections", "types", "_thread", "torch.nn", "torch.optim", "torch.distributions")
+_HOLDERS: tuple[str, ...] = ("argparse", "collections", "functools", "queue", "types", "weakref", "_thread")
+_HOLDERS += ("torch.nn", "torch.optim", "torch.distributions")
+_WRAPPERS = (property, types.MappingProxyType)
 
 
 def is_library(module: str | None) -> bool:
@@ -126,7 +130,7 @@ class Snapshot:
         known |= new
         return list(new.values())
 
-    def _note_attributes(self, owner: Any, names: set[str]) -> list[Any]:
+    def _note_attributes(self, owner: Any, names: Set[str]) -> list[Any]:
         is_class = isinstance(owner, type)
         table = vars(owner)
         found = self._note(owner if is_class else table, table, table.keys() & names)
@@ -159,8 +163,12 @@ class Snapshot:
             )
         if issubclass(kind, types.MethodType | types.BuiltinMethodType | staticmethod | classmethod):
             return getattr(value, "__self__", None), getattr(value, "__func__", None)
-        if issubclass(kind, functools.partial):
+        if issubclass(kind, functools.partial | functools.partialmethod):
             return value.func, value.args, value.keywords
+        if kind is weakref.ref:
+            return (value(),)
+        if kind in _WRAPPERS:
+            return gc.get_referents(value)
         return chain(self._contents_of(value), self._attributes_of(value))
 
     def _contents_of(self, value: Any) -> Iterable[Any]:

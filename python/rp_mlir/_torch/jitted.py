@@ -160,8 +160,8 @@ class _Run:
         with torch.autocast("cpu", enabled=False):
             piece, inputs = self._run(capture.outputs + kept, names, [], is_piece=bool(self._pieces))
         self._check_sites()
-        for real, slot in grads:
-            real.grad = None if slot is None else slot.value
+        for real, gradient in grads:
+            real.grad = None if gradient is None else gradient.value
         while survivors:
             fake = survivors.pop(0)
             make_real(fake, recorder.slot_of(fake).value)

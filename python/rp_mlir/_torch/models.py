@@ -97,6 +97,13 @@ class Names:
                 self._add(value, name)
             elif isinstance(value, torch.Tensor):
                 self._tensors.setdefault(id(value), (name, (2, len(self._tensors)), value))
+        # The `id` of each optimizer's counts of steps, which stay in f32 whatever the model's type.
+        self.counts: set[int] = set()
+        for name, value in held.items():
+            for weight, state in value.state.items() if isinstance(value, torch.optim.Optimizer) else ():
+                for path, x in named_tensors(state, f"{name}.{self.of_tensor(weight)[0]}"):
+                    self._tensors.setdefault(id(x), (path, (2, len(self._tensors)), x))
+                self.counts.add(id(state.get("step")))
         # A configuration of compressed-tensors names the layers from the model's own root.
         self._is_module = isinstance(held.get(""), torch.nn.Module)
 

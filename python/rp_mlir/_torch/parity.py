@@ -46,6 +46,15 @@ def check_types(op: Any, arguments: Sequence[Any], keywords: dict[str, Any], ori
     return attempt
 
 
+def with_factor_applied(name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, Any]:
+    """An optimizer gives its step size as a tensor, which these functions would read as a Python number."""
+    key = {"add": "alpha", "sub": "alpha", "addcdiv": "value", "addcmul": "value"}.get(name.removesuffix("_"), "")
+    if not isinstance(keywords.get(key), torch.Tensor) or len(arguments) < 2:
+        return arguments, keywords
+    others = dict(keywords)
+    return (arguments[0], arguments[1] * others.pop(key), *arguments[2:]), others
+
+
 def is_resampling(name: str) -> bool:
     return name.lstrip("_").startswith("upsample_") and (
         "nearest" in name or name.endswith(("linear1d", "linear2d", "linear3d"))

@@ -134,7 +134,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             with torch._C.DisableTorchFunction():
                 is_small = tensor.numel() <= _MOST_IN_SETTING
                 is_setting = is_small and not tensor.requires_grad and not isinstance(tensor, torch.nn.Parameter)
-            fake = self.stand_in(tensor, Input(name, is_weight=True), rank, is_setting)
+            is_count = id(tensor) in self.names.counts
+            fake = self.stand_in(tensor, Input(name, not is_count, is_weight=True), rank, is_setting)
+            self.slot_of(fake).is_count = is_count
             self.mirrors[id(tensor)], self.originals[id(fake)] = (tensor, fake), tensor
         return self.mirrors[id(tensor)][1]
 
@@ -146,6 +148,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.has_read_settings = True
             self._plain.catch_up(self._plain_steps)
             return list(map(self._plain.value_of, slots))
+
+    def reads_what_it_writes(self) -> bool:
+        """Whether a setting has changed, so that the code might read another value at the next call."""
+        held = (fake for _, fake in self.mirrors.values() if self.is_setting(fake))
+        return self.has_read_settings and any(storage_key(fake) in self.written for fake in held)
 
     def on_values(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         """Runs it on real tensors. Those that it gives become new inputs."""
@@ -168,6 +175,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             slot.is_read = True
         is_random = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
         is_fixed = all(slot.is_fixed for slot in slots) and not is_random
+        if is_count := bool(slots) and all(slot.is_count for slot in slots):
+            origin = origin._replace(marks=(*origin.marks, "upcast"))
         is_plain = isinstance(op, torch._ops.OpOverload) and not is_random and all(map(self.is_setting, read))
         given = replace((tuple(arguments), keywords), torch.Tensor, self.slot_of)
         taken = set(map(id, read)) if isinstance(op, torch._ops.OpOverload) else ()
@@ -175,10 +184,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         def bind(fake: FakeTensor) -> Slot | None:
             if not is_plain:
                 self._vary(fake)
-            return None if id(fake) in taken else self.bind(fake, Slot(is_fixed=is_fixed))
+            return None if id(fake) in taken else self.bind(fake, Slot(is_fixed=is_fixed, is_count=is_count))
 
         results = replace(list(result) if isinstance(result, tuple) else result, torch.Tensor, bind)
-        step = Step(op, *given, results, origin, torch.is_grad_enabled())
+        step = Step(op, given[0], given[1], results, origin, torch.is_grad_enabled())
         self.steps.append(step)
         if is_plain:
             self._plain_steps.append(step)

@@ -22,6 +22,8 @@ class Slot:
     # Whether it depends on weights and constants alone, and whether a step has read it.
     is_fixed: bool = False
     is_read: bool = False
+    # Whether it depends on an optimizer's count of steps alone.
+    is_count: bool = False
 
 
 class Step(NamedTuple):

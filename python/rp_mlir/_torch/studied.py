@@ -1,13 +1,12 @@
 """A PyTorch model as one program, for a study or an export. The model stays as it is."""
 
 import functools
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from .._arrays import Bytes, TensorType, from_bytes
+from .._arrays import Bytes, TensorType, from_bytes, is_from
 from .._lowered import Lowered
 from .._native import Error
 from .._programs import Recent
@@ -24,7 +23,7 @@ from .upcasts import Marking
 def _labels_of(model: Any) -> str | None:
     """How a model of `transformers` reads its labels."""
     model = getattr(model, "__self__", model)
-    if not isinstance(model, getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())):
+    if not is_from("transformers.modeling_utils", "PreTrainedModel", model):
         return None
     return "seq2seq" if model.config.is_encoder_decoder else "causal" if model.can_generate() else "aligned"
 
@@ -40,6 +39,7 @@ class _Program:
             self._returned = len(capture.outputs)
             self._updated = self._add_updates(capture)
             self._changes_state = not capture.snapshot.holds()
+            self._reads_state = capture.recorder.reads_what_it_writes()
         finally:
             capture.undo()
         if is_measured and (origin := capture.tracer.training_op) and not capture.tracer.has_backward:
@@ -135,6 +135,8 @@ class _Program:
                 f"{self.name} changes Python state, as an optimizer does in its first step, and carry cannot follow "
                 "that; run one step in eager mode first, or pass the state as an argument"
             )
+        if self._reads_state:
+            raise Error(f"{self.name} reads a tensor that it updates as a Python number, and carry cannot follow that")
         return [number for number, feed in enumerate(self._feeds) if feed.name in self._updated]
 
 

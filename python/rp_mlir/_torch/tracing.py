@@ -23,7 +23,10 @@ from .watching import Watcher
 
 Tensor = torch.Tensor
 _PRINTERS = {"__format__", "__repr__"}
+_COPIERS = {"__deepcopy__", "__reduce_ex__"}
 _TO_NUMPY = {"__array__", "__dlpack__", "numpy"}
+# Their second argument may be the sizes of a packed sequence's batches, which PyTorch reads from its memory.
+_ON_PACKED = {"gru", "lstm", "rnn_relu", "rnn_tanh"}
 _AS_THEY_ARE = {"__hash__", "_version", "data_ptr"}
 _WRAPPERS = {"wrap_with_autocast", "wrap_with_set_grad_enabled"}
 _BACKWARDS = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
@@ -152,7 +155,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         is_composite = isinstance(function, types.FunctionType) and function not in _BACKWARDS
         # A method of C++ is announced as the one of Python's that wraps it.
         is_composite &= function is not self._composite
-        if name in _WRAPPERS or (is_composite and name not in (*_PRINTERS, *_TO_NUMPY, "register_hook")):
+        if name in _WRAPPERS or (is_composite and name not in (*_PRINTERS, *_TO_NUMPY, *_COPIERS, "register_hook")):
             before, self._composite = self._composite, function
             try:
                 with self:
@@ -169,7 +172,10 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         has_nested = name in ("as_tensor", "new_tensor", "tensor") and isinstance(
             args[-1] if args else None, list | tuple
         )
-        if name in _TO_NUMPY or name == "tolist" or (name in _PRINTERS and self.runs):
+        if name == "__deepcopy__":
+            with torch.no_grad():
+                return recorder.fake_of(args[0]).clone().requires_grad_(args[0].requires_grad)
+        if name in (*_TO_NUMPY, "__reduce_ex__", "_pad_packed_sequence", "tolist") or (name in _PRINTERS and self.runs):
             recorder.has_given_floats |= name in _TO_NUMPY and args[0].is_floating_point()
             return recorder.on_values(function, args, kwargs)
         if has_nested and any(True for _ in find(args[-1], Tensor)):
@@ -181,6 +187,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         if name in ("register_hook", "retain_grad") and self.runs:
             self._on_real_tensor(function, args)
         arguments, keywords = replace((tuple(args), kwargs), Tensor, recorder.fake_of)
+        if name in _ON_PACKED and isinstance(args[1], Tensor) and not args[1].is_floating_point():
+            arguments = (arguments[0], *recorder.values_of(arguments[1:2]), *arguments[2:])
         first = len(recorder.steps)
         if function in _BACKWARDS:
             result = self._differentiate(function, arguments, keywords)
@@ -188,6 +196,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             result = parity.resample(function, arguments, lambda make: recorder.on_values(make, (), {}))
         else:
             self._mark_linear(name, args)
+            arguments, keywords = parity.with_factor_applied(name, arguments, keywords)
             result = function(*arguments, **keywords)
         if function not in _BACKWARDS:
             self._restore_gradients(name, first, (arguments, keywords), result)

@@ -13,7 +13,7 @@ from torch.utils.hooks import BackwardHook
 from .guards import Snapshot, is_library
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
-_IMPORT = importlib._bootstrap._find_and_load.__code__
+_IMPORT = importlib._bootstrap._find_and_load.__code__  # type: ignore[attr-defined]
 # What these do or give differs from call to call, and no state shows it.
 _EFFECTS = {print, input, open}
 _MODULES_OF_EFFECTS = {"time", "_socket"}
@@ -79,10 +79,12 @@ class Watcher:
             _, _, finish, results = self._functions.pop()
             if finish and event == "c_return":
                 finish(results)
-        elif event == "c_call" and not is_library(frame.f_globals.get("__name__")):
+        elif event == "c_call":
             is_write = argument.__name__ == "write" and hasattr(argument.__self__, "flush")
-            is_clock = argument.__name__ in ("now", "today") or argument.__module__ in _MODULES_OF_EFFECTS
-            self.has_effects |= is_write or is_clock or any(argument is each for each in _EFFECTS)
+            self.has_effects |= is_write or any(argument is each for each in _EFFECTS)
+            if is_library(frame.f_globals.get("__name__")):
+                return
+            self.has_effects |= argument.__name__ in ("now", "today") or argument.__module__ in _MODULES_OF_EFFECTS
             if argument is next and self._snapshot.has_iterator:
                 self.on_next()
 
