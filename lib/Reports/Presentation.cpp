@@ -56,9 +56,10 @@ void addSite(Table &table, const StudyResults &results, size_t number,
 std::vector<std::string> describeSearch(const StudyResults &results) {
   const SearchResult &search = *results.search;
   const StudyOptions &options = results.options;
-  std::string outcome = llvm::formatv(
-      "{0} ({1} runs), which is {2}.", outcomeText(search.difference, options),
-      search.runs, standingText(search.difference, results));
+  std::string outcome =
+      llvm::formatv("{0}, which is {1}. The search made {2} runs.",
+                    outcomeText(search.difference, options),
+                    standingText(search.difference, results), search.runs);
   if (!search.deployment)
     return {llvm::formatv(
         "With a format for each site, {0:F1} bits a value give {1}",

@@ -79,6 +79,11 @@ Counterparts findCounterparts(const Outline &model, const Outline &reference,
                       mainOpOf(other.getDefiningOp()), found);
     }
   }
+  // Layers of one name are compared, whatever ops they have.
+  for (const auto &[name, layer] : model.layers)
+    if (Value other = reference.outputLike(name, layer.output);
+        other && !pairsConstantsAlone && !name.empty())
+      found.try_emplace(layer.output, other);
   return found;
 }
 

@@ -12,7 +12,8 @@ using Counterparts = DenseMap<Value, Value>;
 
 /// Arguments are paired by their names. Ops are paired by their layers, names
 /// and shapes, in order, where both programs have equally many of a kind.
-/// Constants are paired by the ops that take them.
+/// Constants are paired by the ops that take them, and the layers' outputs by
+/// the layers' names.
 Counterparts findCounterparts(const Outline &model, const Outline &reference,
                               bool pairsConstantsAlone);
 

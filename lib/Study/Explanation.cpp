@@ -194,13 +194,8 @@ private:
                  seen.output.add(wide);
                });
     if (foreignOutline) {
-      auto theirs = std::ranges::find(
-          foreignOutline->layers, name,
-          [](const auto &entry) { return StringRef(entry.first); });
-      exact = theirs != foreignOutline->layers.end() &&
-                      shapeOf(theirs->second.output) == shapeOf(output)
-                  ? twin.foreign(theirs->second.output)
-                  : Value();
+      Value theirs = foreignOutline->outputLike(name, output);
+      exact = theirs ? twin.foreign(theirs) : Value();
     }
     if (exact)
       watchDistance(output, twin.rounded(output), exact,

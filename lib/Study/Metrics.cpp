@@ -24,6 +24,37 @@ double studentsT(double freedom) {
   return 1.95996 + (2.37227 + (2.8225 + 2.5558 / freedom) / freedom) / freedom;
 }
 
+/// Whether `x` comes from convolutions alone, and has their features on axis 1.
+bool hasChannelsFirst(Value x) {
+  SetVector<Value> reached;
+  reached.insert(x);
+  bool hasFound = false;
+  for (size_t i = 0; i < reached.size() && rankOf(x) > 2; ++i) {
+    Operation *op = reached[i].getDefiningOp();
+    if (auto convolution = dyn_cast_if_present<ConvolutionOp>(op))
+      hasFound |= convolution.getDimensionNumbers().getOutput()[1] == 1 &&
+                  shapeOf(convolution)[1] == shapeOf(x)[1];
+    else if (op && isContraction(op))
+      return false;
+    else if (op && !isa<TransposeOp>(op))
+      reached.insert_range(op->getOperands());
+  }
+  return hasFound;
+}
+
+/// Another softmax of them would hide any harm.
+bool areProbabilities(const ArrayView &scores) {
+  int64_t columns = scores.type.getShape().back();
+  double sum = 0;
+  for (int64_t i = 0; i < scores.size(); ++i) {
+    sum += scores.valueAt(i);
+    if (scores.valueAt(i) < 0 ||
+        ((i + 1) % columns == 0 && std::abs(std::exchange(sum, 0) - 1) > 0.01))
+      return false;
+  }
+  return true;
+}
+
 /// For each row, in f64: the logarithm of the sum of its exponentials, or its
 /// KL divergence from the reference's.
 OwningOpRef<ModuleOp> buildRowProgram(Metric metric, RankedTensorType type) {
@@ -172,13 +203,39 @@ MetricResult summarize(Metric metric, const Tally &tally, bool isExact) {
   return result;
 }
 
+std::optional<int64_t> batchesToSettle(const MetricResult &result,
+                                       const Tally &tally, double tolerance) {
+  constexpr int64_t mostBatches = 1'000'000'000;
+  if (!result.interval)
+    return std::nullopt;
+  // The interval narrows with the square root of the data, and with Student's
+  // t.
+  auto reachWith = [&](int64_t batches) {
+    double times =
+        static_cast<double>(batches) / static_cast<double>(tally.batches);
+    return (result.greatestDistance - result.distance) / std::sqrt(times) *
+           studentsT(tally.scores.pairs * times - 1) /
+           studentsT(tally.scores.pairs - 1);
+  };
+  // Two digits are all that such an estimate has.
+  for (int64_t batches = 2, step = 1; batches < mostBatches; batches += step) {
+    if (batches > tally.batches &&
+        reachWith(batches) <= std::abs(tolerance - result.distance))
+      return batches;
+    step *= batches == 100 * step ? 10 : 1;
+  }
+  return std::nullopt;
+}
+
 Scorer::Scorer(func::FuncOp function, ArrayRef<int64_t> carried)
     : loc(function->getParentOp()->getLoc()) {
   for (auto [number, result] : llvm::enumerate(function.getResultTypes()))
     if (RankedTensorType type = tensorLike(result);
         isJudged(function, number) &&
         !llvm::is_contained(carried, static_cast<int64_t>(number)))
-      candidates.push_back({number, pathOfResult(function, number), type});
+      candidates.push_back(
+          {number, pathOfResult(function, number), type,
+           !hasChannelsFirst(returnedBy(function.getBody())[number])});
 }
 
 bool isJudged(func::FuncOp function, unsigned result) {
@@ -191,12 +248,13 @@ SmallVector<const Scorer::Result *> Scorer::resultsFor(Metric metric) const {
   SmallVector<const Result *> fitting;
   for (const Result &result : candidates) {
     RankedTensorType type = result.type;
-    bool fits = metric == Metric::SQNR ||
-                (isFloat(type.getElementType()) &&
-                 (metric == Metric::Loss
-                      ? type.getRank() == 0
-                      : type.getRank() > 1 && type.getShape().back() > 1 &&
-                            type.getNumElements() > 0));
+    bool fits =
+        metric == Metric::SQNR ||
+        (isFloat(type.getElementType()) &&
+         (metric == Metric::Loss
+              ? type.getRank() == 0
+              : type.getRank() > 1 && result.hasClassesLast &&
+                    type.getShape().back() > 1 && type.getNumElements() > 0));
     if (fits && StringRef(result.name)
                     .ends_with(metric == Metric::Loss ? ".loss" : ".logits"))
       return {&result};
@@ -240,8 +298,8 @@ Scorer::score(Metric metric, ArrayRef<Array> outputs, ArrayRef<Array> reference,
     if (fitting.empty())
       error << (metric == Metric::Loss
                     ? "needs a result that is one float"
-                    : "needs a float result with a row of scores for each "
-                      "example or token");
+                    : "needs a float result whose last axis has the scores of "
+                      "each example, token or pixel");
     else
       error << "could read " << fitting[0]->name << " or " << fitting[1]->name
             << "; return a dict in which the one to read is called "
@@ -265,6 +323,11 @@ Scorer::score(Metric metric, ArrayRef<Array> outputs, ArrayRef<Array> reference,
   }
 
   int64_t columns = shape.back(), count = got.size() / columns;
+  if (metric != Metric::Top1 && areProbabilities(reference[number]))
+    return LogicalResult(emitError(loc, "the metric '")
+                         << nameOf(metric) << "' takes logits, but the rows of "
+                         << fitting.front()->name
+                         << " are probabilities; return their logarithms");
   FailureOr<Targets> targets = Targets{std::vector<int64_t>(count)};
   if (metric == Metric::Perplexity)
     targets = arrays.findTargets(shape.drop_back(), columns);

@@ -16,6 +16,12 @@ llvm::Expected<Metric> parseMetric(StringRef name);
 /// `isExact` says that the outputs were the reference's, bit for bit.
 MetricResult summarize(Metric metric, const Tally &tally, bool isExact);
 
+/// About how many batches like the tally's would bring the whole interval
+/// within the tolerance, or beyond it. None if the estimate is the tolerance
+/// itself.
+std::optional<int64_t> batchesToSettle(const MetricResult &result,
+                                       const Tally &tally, double tolerance);
+
 /// Whether the result is of floats, and no cache.
 bool isJudged(func::FuncOp function, unsigned result);
 
@@ -40,6 +46,8 @@ private:
     size_t number;
     std::string name;
     RankedTensorType type;
+    /// Otherwise a convolution has left them on axis 1.
+    bool hasClassesLast;
   };
 
   SmallVector<const Result *> resultsFor(Metric metric) const;

@@ -82,6 +82,17 @@ StringRef Outline::layerOf(Operation *op) const {
   return found == names.end() ? StringRef() : found->second;
 }
 
+Value Outline::outputLike(StringRef layer, Value like) const {
+  Value found;
+  for (const auto &[name, each] : layers) {
+    if (name == layer || StringRef(name).starts_with((layer + ".").str()))
+      found = each.output;
+    if (name == layer)
+      break;
+  }
+  return found && shapeOf(found) == shapeOf(like) ? found : Value();
+}
+
 OpPlace Outline::placeOf(Value value) const {
   auto argument = dyn_cast<BlockArgument>(value);
   Site site{Site::Kind::Value, value, value.getDefiningOp(),

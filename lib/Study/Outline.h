@@ -21,6 +21,10 @@ struct Outline {
   StringRef layerOf(Operation *op) const;
   OpPlace placeOf(Value value) const;
 
+  /// What the layer of this name gives, even if it has no ops of its own. Null
+  /// if there is none with the shape of `like`.
+  Value outputLike(StringRef layer, Value like) const;
+
   struct Layer {
     /// The last float value that leaves it and the layers within it.
     Value output;

@@ -190,6 +190,11 @@ void PaddingFlow::addAll(func::FuncOp function, const Padding &padding) {
 }
 
 Value PaddingFlow::blank(TensorBuilder &b, Value x, Value value) const {
+  // An argument's flags come after the place of its own site.
+  if (Operation *source = of(value) ? of(value).getDefiningOp() : nullptr;
+      source && source->getBlock() == b.getInsertionBlock() &&
+      !source->isBeforeInBlock(&*b.getInsertionPoint()))
+    b.setInsertionPointAfter(source);
   return of(value)
              ? b.make<SelectOp>(
                    of(value), b.real(x, bitsOf(elementOf(x)) < 16 ? 0 : NAN), x)

@@ -60,7 +60,8 @@ bool hasSameFigures(const Experiment &experiment, const StudyOptions &options) {
                       [](const auto &each) { return each.empty(); });
 }
 
-void findStanding(Difference &difference, int64_t batches, double tolerance) {
+void findStanding(Difference &difference, const Tally &tally,
+                  double tolerance) {
   const std::optional<MetricResult> &metric = difference.metric;
   double judged = difference.judged(),
          least = metric ? metric->leastDistance : judged,
@@ -68,15 +69,8 @@ void findStanding(Difference &difference, int64_t batches, double tolerance) {
   difference.standing = greatest <= tolerance ? Standing::Within
                         : least <= tolerance  ? Standing::Inconclusive
                                               : Standing::Beyond;
-  if (difference.standing != Standing::Inconclusive)
-    return;
-  // An interval narrows with the square root of the data.
-  constexpr double mostBatches = 1e12;
-  double needed = static_cast<double>(batches) *
-                  std::pow((greatest - judged) / (tolerance - judged), 2);
-  if (needed < mostBatches)
-    difference.batchesNeeded =
-        std::max<int64_t>(std::llround(std::ceil(needed)), batches + 1);
+  if (difference.standing == Standing::Inconclusive)
+    difference.batchesNeeded = batchesToSettle(*metric, tally, tolerance);
 }
 
 } // namespace
@@ -442,7 +436,7 @@ std::optional<Difference> Runner::differenceOf(const Trial &trial,
   if (tally->rows > 0)
     difference.topAgreement = static_cast<double>(tally->agreeingRows) /
                               static_cast<double>(tally->rows);
-  findStanding(difference, tally->batches, options.tolerance);
+  findStanding(difference, *tally, options.tolerance);
   return difference;
 }
 

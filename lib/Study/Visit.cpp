@@ -7,6 +7,8 @@
 #include "rp/Transforms/Weights.h"
 #include "llvm/Support/FormatVariadic.h"
 
+#include <deque>
+
 using namespace mlir;
 
 namespace rp {
@@ -63,6 +65,63 @@ LogicalResult Visit::checkReference() {
   return success();
 }
 
+/// A perplexity takes tokens as [batch, length]. A model that takes [length,
+/// batch] shows that by what a change of its first row or column reaches.
+LogicalResult Visit::checkOrientation() {
+  func::FuncOp function = experiment.function;
+  std::optional<size_t> result =
+      experiment.scorer->resultFor(Metric::Perplexity);
+  if (options.metric != Metric::Perplexity || number > 0 || !result ||
+      !options.carry.empty() || reference[*result].type.getRank() != 3 ||
+      function->getParentOp()->hasAttr(labelsAttrName))
+    return success();
+  const Array &scores = reference[*result];
+  ArrayRef<int64_t> shape = scores.type.getShape();
+  FailureOr<Targets> targets = arrays->findTargets(shape.drop_back(), shape[2]);
+  if (failed(targets) || !targets->isShifted || shape[0] < 2 || shape[1] < 2)
+    return targets;
+  for (int64_t axis : {0, 1}) {
+    auto isFirst = [&](int64_t token) {
+      return (axis == 0 ? token / shape[1] : token % shape[1]) == 0;
+    };
+    SmallVector<ArrayView> inputs(given);
+    std::deque<std::string> changed;
+    for (auto [argument, array] : llvm::zip(function.getArguments(), inputs)) {
+      if (isWeightArgument(argument) || !isInteger(array.partType()) ||
+          array.type.getShape() != shape.drop_back())
+        continue;
+      array.data = changed.emplace_back(array.data, array.bytes()).data();
+      int64_t width = bytesOf(array.partType()),
+              next = axis == 0 ? shape[1] : 1;
+      for (int64_t token :
+           llvm::make_filter_range(llvm::seq(array.size()), isFirst))
+        std::memcpy(array.data + token * width,
+                    array.data + (token + next) * width, width);
+    }
+    FailureOr<SmallVector<Array>> results = allocateResults(function);
+    FailureOr<RunOutcome> outcome =
+        failed(results)
+            ? FailureOr<RunOutcome>()
+            : experiment.run(Trial(Trial::Unrounded(), Metric::None),
+                             {inputs, *results, loopLimits, 0});
+    if (failed(outcome) || outcome->wasInterrupted)
+      return outcome;
+    int64_t row = shape[2] * bytesOf(scores.partType());
+    bool reachesOthers =
+        llvm::any_of(llvm::seq(shape[0] * shape[1]), [&](int64_t token) {
+          return !isFirst(token) &&
+                 std::memcmp(scores.data + token * row,
+                             (*results)[*result].data + token * row, row) != 0;
+        });
+    if (reachesOthers != (axis == 0))
+      return success();
+  }
+  return emitError(UnknownLoc::get(batches.context),
+                   "the model takes its tokens as [length, batch], so give the "
+                   "metric 'perplexity' each position's own target, or wrap "
+                   "the model to take [batch, length]");
+}
+
 SmallVector<ArrayView> Visit::inputsFrom(ArrayRef<Array> state) const {
   SmallVector<ArrayView> inputs = placed;
   for (auto [argument, array] : llvm::zip(options.carry, state))
@@ -102,7 +161,7 @@ FailureOr<RunOutcome> Visit::runReference() {
       return failure();
     judged.push_back(*cleared);
   }
-  if (failed(checkReference()))
+  if (failed(checkReference()) || failed(checkOrientation()))
     return failure();
   // Of the arguments that an output is made from, it updates the nearest.
   for (auto [output, elements, arguments] :

@@ -43,6 +43,7 @@ public:
 private:
   FailureOr<RunOutcome> runReference();
   LogicalResult checkReference();
+  LogicalResult checkOrientation();
   FailureOr<RunOutcome> run(const Trial &trial, bool isKept, Tally &tally);
   FailureOr<std::vector<Score>> score(Metric metric, ArrayRef<Array> results);
   LogicalResult compare(ArrayRef<Array> results, Tally &tally);

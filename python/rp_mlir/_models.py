@@ -1,5 +1,6 @@
 """Takes a model to its framework's front end."""
 
+import copy
 import functools
 import inspect
 import sys
@@ -124,6 +125,17 @@ def has_narrow_jax_arrays(model: object, given: object) -> bool:
     import jax
 
     return any(map(_is_narrow, jax.tree.leaves(given)))
+
+
+def widened_copy(model: Any) -> Any:
+    """A PyTorch module as `float()` would make it, if it has weights of 16 bits and can be copied. Otherwise None."""
+    if not is_from("torch.nn", "Module", model):
+        return None
+    narrow = [x for x in (*model.parameters(), *model.buffers()) if x.is_floating_point() and x.itemsize == 2]
+    try:
+        return copy.deepcopy(model).float() if narrow else None
+    except (TypeError, RuntimeError):
+        return None
 
 
 def in_precision_of(model: object, given: Result) -> Result:

@@ -216,10 +216,20 @@ def explain(
     source, other = Source(lower, arguments, keywords), None
     source.seek(0)
     title = source.lowered.name
-    if reference is not None:
+
+    def source_of(reference: object) -> Source:
         call = _models.in_precision_of(reference, (arguments, keywords))
         other = Source(_models.Lowerer(reference, static_argnums, given), *call)
         other.seek(0)
+        return other
+
+    if reference is not None:
+        other = source_of(reference)
+    elif (wide := _models.widened_copy(model)) is not None:
+        # A model may go another way in 16 bits, as T5 does. One that names such a type has no form in f32.
+        with contextlib.suppress(RuntimeError):
+            if "f16>" not in (candidate := source_of(wide)).lowered.text:
+                other, reference = candidate, wide
     elif _models.has_narrow_jax_arrays(lower.model, (arguments, keywords)):
         # JAX rounds a Python number to its array's type as it traces, so only a trace in f32 has the number itself.
         other = Source(lower, *_models.in_precision_of(lower.model, (arguments, keywords)))

@@ -140,6 +140,19 @@ def test_explain_blames_the_layer_whose_buffer_was_cast():
     assert report.data["worst_layer"] == "1"
 
 
+def test_explain_blames_a_layer_that_was_replaced():
+    model = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 4))
+    layers = rp.explain(nn.Sequential(model[0], nn.ReLU(), model[2]), torch.randn(4, 8), reference=model).data["layers"]
+    assert [layer["own_error"] > 0 for layer in layers] == [False, True, False]
+
+
+def test_explain_compares_a_narrow_module_with_its_form_in_f32():
+    model = nn.Sequential(nn.Linear(8, 8), Applies(lambda x: x.clamp(max=0.1) if x.dtype == torch.float16 else x))
+    model, x = model.half(), torch.randn(4, 8).half()
+    wanted = error_of(model(x), copy.deepcopy(model).float()(x.float()))
+    assert rp.explain(model, x).data["error"] == pytest.approx(wanted, 1e-2)
+
+
 def test_explain_leaves_out_a_branch_that_is_not_taken():
     def pick(x):
         return torch.cond(x.sum() < 0, lambda x: x * 1e4, lambda x: x + 1, (x,))

@@ -248,9 +248,11 @@ def test_the_tool_gives_what_python_does(tmp_path):
     wide, weights = rp.export(model, x, path=tmp_path / "wide")
     half = copy.deepcopy(model).half()
     program, arrays = rp.export(half, x.half(), path=tmp_path / "half")
+    widened = rp.export(copy.deepcopy(half).float(), x.half().float(), path=tmp_path / "widened")
+    against = [f"--reference={widened.program}", f"--reference-input={widened.arrays}"]
     for flags, report in [
         ([wide, f"--input={weights}", "--recipe=fp8"], rp.explain(model, x, recipe="fp8")),
-        ([program, f"--input={arrays}"], rp.explain(half, x.half())),
+        ([program, f"--input={arrays}", *against], rp.explain(half, x.half())),
     ]:
         data = json.loads(tool("rp-explain", *flags, "--json=-").stdout)
         assert {**data, "program": ""} == {**report.data, "program": ""}

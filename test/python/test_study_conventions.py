@@ -89,6 +89,27 @@ def test_padding_sets_no_scale_range_or_blame(words):
     assert figures(padded) == figures(tokens)
 
 
+def test_a_padded_input_of_floats(x):
+    model, kept = mlp(), torch.arange(3) < torch.tensor([[3], [1]])
+    x = x.view(2, 3, 8).masked_fill(~kept[..., None], 1e4)
+    data = rp.sweep(lambda x, attention_mask: model(x), x, kept, formats=[FP8]).data
+    assert data["results"][0]["error"] == pytest.approx(
+        error_of(rp.jit(model, round=FP8)(x)[kept], model(x)[kept]), 1e-4
+    )
+    assert max(site["largest"] for site in data["sites"]) < 10
+
+
+def test_scores_that_are_laid_out_otherwise_are_refused(words, x):
+    model, tokens = words
+    for function, given, metric, message in [
+        (lambda tokens: model(tokens).cumsum(0), tokens, "perplexity", r"takes its tokens as \[length, batch\]"),
+        (lambda tokens: model(tokens).softmax(-1), tokens, "kl", "are probabilities"),
+        (nn.Conv1d(3, 5, 1), x.view(2, 3, 8), "top1", "whose last axis has the scores"),
+    ]:
+        with pytest.raises(rp.Error, match=message):
+            rp.sweep(function, given, metric=metric, formats=[FP8])
+
+
 def test_every_result_is_seen_in_its_logical_order(x, tmp_path):
     def both(a, b):
         return torch.linalg.solve(a, b), (b * 3).T
@@ -186,12 +207,14 @@ def test_a_step_that_takes_gradients(x, step):
 
 
 @pytest.mark.parametrize("make", [functools.partial(torch.optim.SGD, momentum=0.9), torch.optim.AdamW])
-def test_an_optimizers_step_is_carried(x, make):
+@pytest.mark.parametrize("clears", [True, False])
+def test_an_optimizers_step_is_carried(x, make, clears):
     def make_step(model):
         optimizer = make(model.parameters(), 0.02)
 
         def step(x):
-            optimizer.zero_grad()
+            if clears:
+                optimizer.zero_grad()
             loss = model(x).square().mean()
             loss.backward()
             optimizer.step()

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 import rp_mlir as rp
 from torch_models import FP8, Applies, mlp, r, same
 
-GAIN, TABLE = 1.0, {"offset": 0}
+GAIN, TABLE, LOCAL = 1.0, {"offset": 0}, threading.local()
 
 
 @pytest.fixture
@@ -37,6 +37,7 @@ class Settings(nn.Module):
 
     def forward(self, x):
         x = self.offset + x * self.config.rope["scales"][0] * float(self.table[1]) * self.factor * GAIN
+        x = x + getattr(LOCAL, "shift", 0)
         return -x if self.flag > 0 or "sign" in self.skipped else x
 
 
@@ -46,6 +47,7 @@ CHANGES = {
     "class attribute": lambda model, patch: patch.setattr(Settings, "factor", 4.0),
     "global": lambda model, patch: patch.setitem(globals(), "GAIN", 5.0),
     "behind a property": lambda model, patch: patch.setitem(TABLE, "offset", 1),
+    "thread's own": lambda model, patch: patch.setattr(LOCAL, "shift", 1, raising=False),
     "buffer that steers": lambda model, patch: model.flag.data.fill_(1),
     "set": lambda model, patch: model.skipped.add("sign"),
     "method": lambda model, patch: patch.setattr(Settings, "forward", lambda self, x: x + 1),
@@ -151,6 +153,49 @@ def test_a_modules_backward_hooks(x):
     model[2].register_full_backward_pre_hook(lambda _, of_outputs: seen.append(of_outputs[0]))
     gradients = [torch.autograd.grad(f(x).sin().sum(), [*model.parameters()]) for f in (rp.jit(model), model)]
     assert_close([gradients[0], seen[0]], [gradients[1], seen[1]])
+
+
+def test_the_gradient_of_an_activation(x):
+    model, kept = mlp(), []
+
+    def keep(module, given, y):
+        y.retain_grad()
+        kept.append(y)
+
+    model[0].register_forward_hook(keep)
+    for function in (rp.jit(model), model):
+        function(x).sin().sum().backward()
+    assert_close(kept[0].grad, kept[1].grad)
+
+    hidden, total = rp.jit(lambda x: (hidden := x * 2, hidden.sin().sum()))(x.requires_grad_())
+    with pytest.raises(rp.Error, match="no gradient for a result that another is computed from"):
+        torch.autograd.grad(total + hidden.sum(), hidden, retain_graph=True)
+    assert_close(torch.autograd.grad(total + hidden.sum(), x)[0], 2 * (2 * x).cos() + 2)
+
+
+def test_the_state_that_a_custom_backward_pass_reads(x):
+    settings = {}
+
+    class Scales(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.clone())
+        backward = staticmethod(lambda context, gradient: gradient * settings["scale"])
+
+    jitted = rp.jit(lambda x: Scales.apply(x).sum())
+    for settings["scale"] in (1, 2):
+        assert (torch.autograd.grad(jitted(x.requires_grad_()), x)[0] == settings["scale"]).all()
+    y, settings["scale"] = jitted(x), 3
+    with pytest.raises(rp.Error, match="has changed since the forward pass"):
+        y.backward()
+
+
+def test_a_generator_of_ones_own(x):
+    def sample(x, generator):
+        noise = torch.randn(8, generator=generator) + torch.empty(8).uniform_(generator=generator)
+        return x + noise, torch.multinomial(x.softmax(-1), 2, generator=generator)
+
+    mine, theirs = (torch.Generator().manual_seed(1) for _ in range(2))
+    jitted = rp.jit(lambda x: sample(x, mine), round="f32")
+    same([jitted(x), jitted(x)], [sample(x, theirs), sample(x, theirs)])
 
 
 def test_a_second_derivative_is_taken_within(x):

@@ -1,6 +1,7 @@
 // The type rules of elementwise ops.
 
 #include "Check.h"
+#include "rp/Dialect/RP/Marks.h"
 
 using namespace mlir;
 
@@ -94,7 +95,11 @@ RP_INFER(CompareOp) {
 }
 
 OpFoldResult ConvertOp::fold(FoldAdaptor) {
-  return getOperand().getType() == getType() ? getOperand() : OpFoldResult();
+  // A cast of the model's is a site, even where it changes nothing.
+  bool isSite = (*this)->hasAttr(originAttrName) &&
+                !hasMark(getOperation(), mark::inside);
+  return getOperand().getType() == getType() && !isSite ? getOperand()
+                                                        : OpFoldResult();
 }
 
 LogicalResult BitcastConvertOp::verify() {

@@ -13,6 +13,7 @@ from torch._export.utils import _compiling_state_context
 from torch._subclasses.fake_tensor import FakeTensor
 
 from .._forks import no_fork
+from .._native import Error
 from . import trees
 from .guards import Snapshot
 from .models import Call, Names, layout_of, named_tensors, names_by_id, overlaps_of
@@ -163,6 +164,10 @@ class Capture:
         self.output_names.append(name)
         self.are_cached.append(is_cached)
 
+    def zeros_like(self, fake: torch.Tensor) -> torch.Tensor:
+        with self.tracer.making("zeros_like"), self._tracing():
+            return torch.zeros_like(fake)
+
     def take_gradients(self) -> list[tuple[torch.Tensor, Slot | None]]:
         """Each real tensor whose `grad` the call has used, and what that is now."""
         recorder, found = self.recorder, []
@@ -182,6 +187,9 @@ class Capture:
 
     def call_outside(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         """For a part of the model that is itself given to `rp.jit`, with options of its own."""
+
+        if not self.tracer.runs and not isinstance(self.tracer, Probe):
+            raise Error("the model calls a function of rp.jit, so it is no single program; give the plain model")
 
         def call(*given: Any, **named: Any) -> Any:
             _running.capture = None

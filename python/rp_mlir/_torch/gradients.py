@@ -1,5 +1,7 @@
 """Backward passes within a call, and the custom gradients that one after the call must follow."""
 
+import graphlib
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +22,18 @@ def leaves_of(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
                 leaves.append(node.variable)
             pending += (earlier for earlier, _ in node.next_functions)
     return leaves
+
+
+def retaining(tensor: torch.Tensor) -> Callable[[torch.Tensor], None]:
+    """A hook that does what `retain_grad` does. That would keep a fake tensor from turning real."""
+    reference, sums = weakref.ref(tensor), list[torch.Tensor]()
+
+    def retain(gradient: torch.Tensor) -> None:
+        if (holder := reference()) is not None:
+            sums[:] = [sums[0] + gradient if sums else gradient.clone()]
+            holder.grad = sums[0]
+
+    return retain
 
 
 class _Redirects(torch.autograd.Function):  # type: ignore[misc]
@@ -67,6 +81,41 @@ def attaching(function: Any, arguments: Sequence[Any], numbers: Sequence[int]) -
         return [_Redirects.apply(value, own[number]) for value, number in zip(results, numbers, strict=True)]
 
     return attach
+
+
+class _Follows(torch.autograd.Function):  # type: ignore[misc]
+    """Gives `value`, and has autograd come by when it wants the gradient of one of `sources`."""
+
+    @staticmethod
+    def forward(context: Any, value: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:
+        context.set_materialize_grads(False)
+        context.sources = list(map(weakref.ref, sources))
+        return value.detach()
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        sources = (x for source in context.sources if (x := source()) is not None)
+        is_watched = any(x._backward_hooks or x.retains_grad for x in sources)
+        if (
+            gradient is not None
+            and context.sources
+            and (is_watched or not torch._C._will_engine_execute_node(context.next_functions[0][0]))
+        ):
+            raise Error(
+                "rp.jit gives no gradient for a result that another is computed from; call retain_grad() or "
+                "register_hook() on it within the model, as in a forward hook"
+            )
+        return gradient, *[None] * len(context.sources)
+
+
+def watch_sources(results: Sequence[torch.Tensor], sources: Sequence[Sequence[int]]) -> Sequence[torch.Tensor]:
+    """To autograd, a program's results are side by side, so one's gradient would lack what comes through another."""
+    watched, needed = list(results), {number for each in sources for number in each}
+    for number in graphlib.TopologicalSorter(dict(enumerate(sources))).static_order():
+        earlier = [watched[i] for i in sources[number] if watched[i].grad_fn]
+        if (earlier or number in needed) and watched[number].grad_fn:
+            watched[number] = _Follows.apply(watched[number], *earlier)
+    return watched
 
 
 class _FirstDerivative(torch.autograd.Function):  # type: ignore[misc]

@@ -15,6 +15,7 @@ from .._native import Error
 from .._options import Options
 from .._programs import Recent, Residents
 from .capture import exclusively
+from .guards import Snapshot
 from .lowering import storage_key
 from .passes import Compiled, Lowered, Pass
 from .program import Forward, Input, allows_tf32
@@ -101,9 +102,23 @@ class Runner:
         self.saved_weights: set[str] = set()
         self.classes: dict[int, set[str]] = {}
         self.forward_text = ""
+        self._state, self._has_effects = Snapshot(), False
 
-    def compile(self, graph_module: Any, values: Sequence[Any], has_gradients: bool) -> Any:
-        return split(graph_module, values, has_gradients, self._forward, self._backward)
+    def compile(self, graph_module: Any, values: Sequence[Any], has_gradients: bool, roots: Sequence[Any]) -> Any:
+        """`roots` lead to the state that custom backward passes read. Those are traced now."""
+        for root in roots:
+            self._state.add_function(root)
+        function = split(graph_module, values, has_gradients, self._forward, self._backward)
+        self._has_effects = not self._state.holds()
+        self._state.restore()
+        return function
+
+    def _check_state(self) -> None:
+        if self._has_effects or not self._state.holds():
+            raise Error(
+                "the Python state that an autograd.Function's backward reads has changed since the forward pass, or "
+                "it changes that state itself; keep the values on its ctx, or call backward() within the function"
+            )
 
     def _forward(self, graph_module: Any, _: object) -> Callable[..., Any]:
         tensors = [node for node in graph_module.graph.nodes if isinstance(node.meta.get("val"), torch.Tensor)]
@@ -141,9 +156,11 @@ class Runner:
             forward = Forward(self.classes, {(name, line): mark.removeprefix("rp.") for mark, name, line in spared})
             return Lowered(Pass(graph_module, inputs, results, slice(None), ("backward", "piece")), values, forward)
 
-        return self._lazily(lower)
+        return self._lazily(lower, self._check_state)
 
-    def _lazily(self, lower: Callable[[Sequence[Any]], Lowered]) -> Callable[..., Any]:
+    def _lazily(
+        self, lower: Callable[[Sequence[Any]], Lowered], check: Callable[[], object] = bool
+    ) -> Callable[..., Any]:
         # A gradient may come with any strides.
         programs: Recent[Compiled] = Recent()
 
@@ -152,6 +169,7 @@ class Runner:
                 return Compiled(lower(values), self.signature.name, self.options, self.residents)
 
         def run(values: list[Any]) -> list[Any]:
+            check()
             key = allows_tf32(), *((x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in values)
             return programs.get(key, lambda: compile(values))(values)
 

@@ -9,6 +9,7 @@ import gc
 import operator
 import random
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Set
@@ -17,13 +18,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 _MISSING = object()
 _ATOMS = (type(None), int, float, complex, str, bytes, range, enum.Enum, np.generic, np.dtype, torch.dtype)
 # What these packages keep is none of the model's, though a function of theirs may be replaced.
 _LIBRARIES = {"jax", "numpy", "rp_mlir", "torch", *sys.stdlib_module_names} - {"os", "random"}
 # Objects of these classes hold settings for others.
-_HOLDERS: tuple[str, ...] = ("argparse", "collections", "functools", "queue", "types", "weakref", "_thread")
+_HOLDERS: tuple[str, ...] = ("argparse", "collections", "functools", "queue", "types", "weakref")
 _HOLDERS += ("torch.nn", "torch.optim", "torch.distributions")
 _WRAPPERS = (property, types.MappingProxyType)
 
@@ -116,6 +118,12 @@ class Snapshot:
         self._names |= new
         self.add(*found, *(x for owner in self._namespaces for x in self._note_attributes(owner, new)))
 
+    def add_function(self, function: Any) -> None:
+        """For one that will run unwatched."""
+        self.add(function)
+        if isinstance(function, types.FunctionType):
+            self.add_code(function.__code__, function.__globals__)
+
     def add(self, *roots: object) -> None:
         pending = list(roots)
         while pending:
@@ -193,6 +201,10 @@ class Snapshot:
         elif issubclass(kind, np.random.RandomState | np.random.Generator):
             bits = value.bit_generator if issubclass(kind, np.random.Generator) else value._bit_generator
             self._keep(lambda: bits.state, functools.partial(setattr, bits, "state"), _has_same_state)
+        elif kind is torch.Generator:
+            self._keep(functools.partial(_state_of, value), functools.partial(_set_state, value), operator.eq)
+        elif issubclass(kind, threading.local):
+            return self._keep(lambda: value.__dict__, bool)
         elif kind is contextvars.ContextVar:
             return self._keep(lambda: value.get(_MISSING), bool)
         elif issubclass(kind, Iterator) and not hasattr(kind, "write"):
@@ -246,6 +258,15 @@ class Snapshot:
         for variable in self._variables:
             if not variable.holds():
                 variable.write(variable.value)
+
+
+def _state_of(generator: torch.Generator) -> bytes:
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        return bytes(generator.get_state().numpy())
+
+
+def _set_state(generator: torch.Generator, state: bytes) -> None:
+    generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
 
 
 def _has_same_state(first: Any, second: Any) -> bool:

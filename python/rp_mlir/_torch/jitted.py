@@ -19,7 +19,7 @@ from .graphs import Runner, Signature
 from .lowering import storage_key
 from .models import Call, layout_of, overlaps_of
 from .program import Input, allows_tf32
-from .steps import Slot, Step, graph_of, inputs_of, key_of
+from .steps import Slot, Step, graph_of, inputs_of, key_of, sources_of
 from .upcasts import Marking, Upcasts
 
 
@@ -27,12 +27,15 @@ class _Piece(NamedTuple):
     runner: Runner
     function: Callable[..., Any]
     has_gradients: bool
+    # For each result, the others that it is computed from.
+    sources: Sequence[Sequence[int]]
 
     def __call__(self, values: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         with torch.set_grad_enabled(self.has_gradients):
             results: Sequence[torch.Tensor] = self.function(*values)
         if self.has_gradients:
             gradients.refuse_second_derivative(values, results)
+            return gradients.watch_sources(results, self.sources)
         return results
 
 
@@ -102,7 +105,7 @@ class _Run:
             saved = dict.fromkeys(slot for x in recorder.saved if (slot := recorder.slot_of(x)) not in seen)
             shown = [slot for slot in dict.fromkeys((*slots, *seen)) if slot.value is None]
             hidden = [slot for slot in saved if slot.value is None and slot not in shown]
-            self._run(shown, [f"value.{i}" for i in range(len(shown))], hidden, is_piece=True)
+            self._run(shown, [f"value.{i}" for i in range(len(shown))], hidden, is_last=False)
         return [slot.value for slot in slots if slot.value is not None]
 
     def _input_of(self, slot: Slot, given: Mapping[int, Input]) -> Input:
@@ -110,9 +113,7 @@ class _Run:
         assert slot.value is not None
         return slot.input or given.get(storage_key(slot.value)) or Input("value", False, slot.is_fixed)
 
-    def _run(
-        self, shown: list[Slot], names: list[str], hidden: list[Slot], is_piece: bool
-    ) -> tuple[_Piece, list[Slot]]:
+    def _run(self, shown: list[Slot], names: list[str], hidden: list[Slot], is_last: bool) -> tuple[_Piece, list[Slot]]:
         capture, jitted, recorder = self.capture, self._jitted, self.capture.recorder
         steps, self._done = recorder.steps[self._done :], len(recorder.steps)
         copies = [Slot() for _ in hidden]
@@ -128,7 +129,7 @@ class _Run:
             capture.call.name,
             tuple(self._input_of(slot, given) for slot in inputs),
             (*names, *[""] * len(hidden)),
-            is_piece,
+            bool(self._pieces) or not is_last,
             _vocabularies_in(earlier),
             capture.lost_gradient(),
         )
@@ -137,10 +138,15 @@ class _Run:
         def compile() -> _Piece:
             runner = Runner(signature, without_weights(jitted.options), jitted.residents)
             graph = graph_of(inputs, steps, outputs, has_gradients)
-            return _Piece(runner, runner.compile(graph, values, has_gradients), has_gradients)
+            return _Piece(
+                runner,
+                runner.compile(graph, values, has_gradients, capture.tracer.backward_roots),
+                has_gradients,
+                sources_of(steps, shown) if is_last and has_gradients else (),
+            )
 
         layouts = tuple(map(layout_of, values)), bool(recorder.written) and overlaps_of(values), allows_tf32()
-        piece = jitted.pieces.get((key_of(inputs, steps, outputs), signature, layouts), compile)
+        piece = jitted.pieces.get((key_of(inputs, steps, outputs), signature, layouts, is_last), compile)
         for slot, value in zip(shown + hidden, piece(values), strict=True):
             slot.value = value
         self._pieces.append(piece)
@@ -149,7 +155,7 @@ class _Run:
     def finish(self) -> tuple[list[torch.Tensor], _Known | None]:
         """The results, and what serves later calls, if anything can."""
         capture, recorder, tracer = self.capture, self.capture.recorder, self.capture.tracer
-        is_pure = not (self._needs_values or tracer.gradients_seen or tracer.watcher.has_effects)
+        is_pure = not (self._needs_values or recorder.has_drawn or tracer.gradients_seen or tracer.watcher.has_effects)
         is_pure = is_pure and not capture.snapshot.has_iterator and capture.snapshot.holds()
         grads = capture.take_gradients()
         survivors = capture.survivors(may_have_cycles=is_pure)
@@ -158,7 +164,7 @@ class _Run:
         kept = list(dict.fromkeys(kept))
         names = capture.output_names + [f"kept.{i}" for i in range(len(kept))]
         with torch.autocast("cpu", enabled=False):
-            piece, inputs = self._run(capture.outputs + kept, names, [], is_piece=bool(self._pieces))
+            piece, inputs = self._run(capture.outputs + kept, names, [], is_last=True)
         self._check_sites()
         for real, gradient in grads:
             real.grad = None if gradient is None else gradient.value

@@ -130,6 +130,10 @@ class Names:
         count = len(self._tensors)
         return self._tensors.setdefault(id(tensor), (f"constant{count}", (2, count), tensor))[:2]
 
+    def add_gradient(self, tensor: torch.Tensor) -> None:
+        if known := self._tensors.get(id(tensor)):
+            self._tensors.setdefault(id(tensor.grad), (known[0] + ".grad", (2, len(self._tensors)), tensor.grad))
+
     def has_narrow_tensors(self) -> bool:
         return any(x.is_floating_point() and x.itemsize < 4 for _, _, x in self._tensors.values())
 

@@ -54,7 +54,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         # Each setting with a copy from before the call, and whether the code has read the value of any.
         self.settings: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.has_read_settings = False
-        self.has_given_floats = False
+        self.has_given_floats = self.has_drawn = False
         self._fakes = FakeTensorMode(allow_non_fake_inputs=True)
         self._made: list[weakref.ref[FakeTensor]] = []
         self._keys = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
@@ -66,7 +66,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def slot_of(self, fake: torch.Tensor) -> Slot:
         owner, slot = vars(fake).get("_rp", (None, None))
         if owner is not self._fakes:
-            raise Error(self.find_origin().describe("a tensor comes from another trace, which rp cannot follow"))
+            raise Error(
+                self.find_origin().describe(
+                    "a tensor comes from another thread or trace, and rp records this one alone"
+                )
+            )
         assert isinstance(slot, Slot)
         return slot
 
@@ -218,6 +222,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             op, arguments = aten.index.Tensor, (x, [mask])
         if op is aten.index.Tensor or (op._opname.startswith(("index_put", "_index_put")) and len(arguments[1]) > 1):
             arguments = (arguments[0], [x for index in arguments[1] for x in self._places_of(index)], *arguments[2:])
+        op = {aten._is_all_true.default: aten.all.default, aten._is_any_true.default: aten.any.default}.get(op, op)
+        if op is aten.multinomial.default or keywords.get("generator") is not None:
+            return self._draw(op, arguments, keywords)
         origin = self.find_origin()
         if attempt := parity.check_types(op, arguments, keywords, origin):
             with self.outside():
@@ -234,6 +241,16 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         elif op._schema.is_mutable or not op._schema.returns or any(True for _ in find(result, torch.Tensor)):
             self.add_step(op, arguments, keywords, result, origin)
         return result
+
+    def _draw(self, op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """PyTorch itself draws from a generator of the model's own, or by chances that the model has computed."""
+        fakes = list(find(arguments, torch.Tensor))
+        values = iter(self.values_of(fakes))
+        with self.outside():
+            sample = op(*replace(tuple(arguments), torch.Tensor, lambda _: next(values).detach().clone()), **keywords)
+        self.has_drawn = True
+        fake = self.stand_in(sample, Input("random"), (2, 0))
+        return self._make(aten.copy_.default, (arguments[0], fake), {}) if op._schema.is_mutable else fake
 
     def _places_of(self, index: Any) -> Sequence[Any]:
         if not _is_mask(index):

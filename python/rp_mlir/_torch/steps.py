@@ -71,6 +71,20 @@ def inputs_of(steps: Sequence[Step], outputs: Sequence[Slot]) -> list[Slot]:
     return sorted(dict.fromkeys(x for x in (*read, *outputs) if x not in made), key=lambda slot: slot.rank)
 
 
+def sources_of(steps: Sequence[Step], outputs: Sequence[Slot]) -> list[list[int]]:
+    """For each output, the numbers of the others that it is computed from. A last copy stands for its operand."""
+    read = {slot for step in steps for slot in find((step.arguments, step.keywords), Slot)}
+    copies = {step.results: step.arguments[0] for step in steps if step.op is torch.ops.aten.clone.default}
+    origins = [slot if slot in read else copies.get(slot, slot) for slot in outputs]
+    numbers = {slot: number for number, slot in enumerate(origins)}
+    sources: dict[Slot, frozenset[int]] = {}
+    for step in steps:
+        operands = list(find((step.arguments, step.keywords), Slot))
+        found = frozenset[int]().union(*({numbers[x]} if x in numbers else sources.get(x, ()) for x in operands))
+        sources |= dict.fromkeys(find(step.results, Slot), found)
+    return [sorted(sources.get(slot, ())) for slot in origins]
+
+
 def key_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Slot]) -> Hashable:
     """Equal for steps that give one graph."""
     numbers = {slot: number for number, slot in enumerate(inputs)}

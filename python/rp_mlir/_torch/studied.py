@@ -37,8 +37,9 @@ class _Program:
         try:
             capture.record(Marking(capture.recorder, capture.snapshot, False, upcasts))
             self._returned = len(capture.outputs)
+            starts_gradients = any(x.grad is not None for x in capture.tracer.first_gradients)
             self._updated = self._add_updates(capture)
-            self._changes_state = not capture.snapshot.holds()
+            self._changes_state = starts_gradients or not capture.snapshot.holds()
             self._reads_state = capture.recorder.reads_what_it_writes()
         finally:
             capture.undo()
@@ -60,15 +61,24 @@ class _Program:
     def _add_updates(capture: Capture) -> set[str]:
         """A step's results are also the arguments and weights that it changes in place, or else their gradients."""
         recorder, updated = capture.recorder, set()
+        gradients = {id(x.grad) for x in capture.tracer.gradients_seen.values()}
         for fake in (*capture.given_fakes, *(fake for _, fake in list(recorder.mirrors.values()))):
             slot, real = recorder.slot_of(fake), recorder.originals[id(fake)]
             assert slot.input
             is_held = slot not in capture.given
+            if id(real) in gradients:
+                continue
+            _, earlier = recorder.mirrors.get(id(real.grad) if real.is_leaf else 0, (None, None))
+            # A gradient that the step does not clear first is state too.
+            if piles_up := earlier is not None and recorder.slot_of(earlier).is_read:
+                name = recorder.names.of_tensor(real.grad)[0]
+                capture.add_output(capture.zeros_like(earlier) if fake.grad is None else fake.grad, name)
+                updated.add(name)
             if storage_key(fake) in recorder.written:
                 if not is_held or capture.tracer.has_backward or isinstance(real, torch.nn.Parameter):
                     capture.add_output(fake, slot.input.name)
                     updated |= {slot.input.name} if is_held else set()
-            elif capture.tracer.has_backward and fake.is_leaf and fake.grad is not None:
+            elif capture.tracer.has_backward and fake.is_leaf and fake.grad is not None and not piles_up:
                 capture.add_output(fake.grad, slot.input.name + ".grad")
         capture.take_gradients()
         return updated
@@ -132,8 +142,8 @@ class _Program:
     def _numbers_of_updated(self) -> list[int]:
         if self._changes_state:
             raise Error(
-                f"{self.name} changes Python state, as an optimizer does in its first step, and carry cannot follow "
-                "that; run one step in eager mode first, or pass the state as an argument"
+                f"{self.name} changes Python state, which carry cannot follow. For an optimizer's first step, run one "
+                "in eager mode first; keep anything else, such as a schedule's count, in a tensor"
             )
         if self._reads_state:
             raise Error(f"{self.name} reads a tensor that it updates as a Python number, and carry cannot follow that")

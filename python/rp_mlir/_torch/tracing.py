@@ -15,7 +15,7 @@ from torch.utils.hooks import BackwardHook
 
 from .._native import Error
 from . import gradients, parity
-from .guards import Snapshot
+from .guards import Snapshot, is_library
 from .origins import Origin, current_line, new_origin
 from .recording import Recorder
 from .steps import Branch, Slot, Step, find, inputs_of, replace
@@ -66,10 +66,14 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         self.has_backward = False
         # What a backward pass after the call could not follow.
         self.lost_gradient = ""
+        # What the custom backward passes can read.
+        self.backward_roots: list[Any] = []
         # An op that only a model in training mode makes.
         self.training_op: Origin | None = None
         # By the `id` of a real tensor whose `grad` has been read or set: it.
         self.gradients_seen: dict[int, torch.Tensor] = {}
+        # Those that had none, and that nothing cleared before a backward pass.
+        self.first_gradients: list[torch.Tensor] = []
         # The function that is running, with its origin once it has one, and autograd's count before it.
         self._name: str | None = None
         self._origin: Origin | None = None
@@ -184,7 +188,10 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             return self._set_data(*args)
         if name in ("grad", "grad=") and function is not torch.autograd.grad:
             self._load_gradient(recorder.fake_of(args[0]))
-        if name in ("register_hook", "retain_grad") and self.runs:
+        if name == "retain_grad" and not recorder.fake_of(args[0]).is_leaf:
+            self._call(Tensor.register_hook, "register_hook", (args[0], gradients.retaining(args[0])), {})
+            return None
+        if name == "register_hook" and self.runs:
             self._on_real_tensor(function, args)
         arguments, keywords = replace((tuple(args), kwargs), Tensor, recorder.fake_of)
         if name in _ON_PACKED and isinstance(args[1], Tensor) and not args[1].is_floating_point():
@@ -273,11 +280,15 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             if isinstance(fake, FakeTensor) and real.requires_grad:
                 self.recorder.slot_of(fake).value = real
 
-    def _load_gradient(self, fake: torch.Tensor) -> None:
+    def _load_gradient(self, fake: torch.Tensor, is_added_to: bool = False) -> None:
         real = self.recorder.originals.get(id(fake))
         if real is not None and real.is_leaf and id(real) not in self.gradients_seen:
             self.gradients_seen[id(real)] = real
-            fake.grad = None if real.grad is None else self.recorder.fake_of(real.grad)
+            if real.grad is not None:
+                self.recorder.names.add_gradient(real)
+                fake.grad = self.recorder.fake_of(real.grad)
+            elif is_added_to:
+                self.first_gradients.append(fake)
 
     def _differentiate(self, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """PyTorch passes on all but the tensors by keyword."""
@@ -324,7 +335,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
                 raise RuntimeError("One of the differentiated Tensors appears to not have been used in the graph")
             return tuple(torch.zeros_like(x) if g is None and fills else g for x, g in zip(wanted, found, strict=True))
         for leaf, gradient in zip(wanted, found, strict=True):
-            self._load_gradient(leaf)
+            self._load_gradient(leaf, is_added_to=True)
             if gradient is not None:
                 with torch.set_grad_enabled(bool(options.get("create_graph"))):
                     leaf.grad = gradient.clone() if leaf.grad is None else leaf.grad + gradient
@@ -382,5 +393,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
                 why = "which draws random numbers or has other inputs than its arguments"
                 self._lose_gradient(f"{function.__name__}, {why}", tensors, results, origin)
                 return
+            if not is_library(function.__module__):
+                self.backward_roots += function.backward, *(x for x in arguments if not isinstance(x, Tensor))
             attach = gradients.attaching(function, arguments, [x.output_nr for x in results])
             recorder.add_step(attach, (tensors, results), {}, results, origin)

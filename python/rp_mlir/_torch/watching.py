@@ -103,5 +103,4 @@ class Watcher:
                 arguments = _arguments_of(frame)
                 has_context = bool(arguments) and isinstance(arguments[0], function._backward_cls)
                 running[1:3] = frame, self._on_function(function, arguments[has_context:])
-                if hasattr(function.backward, "__code__"):
-                    self._snapshot.add_code(function.backward.__code__, function.backward.__globals__)
+                self._snapshot.add_function(function.backward)
