@@ -95,8 +95,6 @@ public:
     func::ReturnOp::create(b, llvm::map_to_vector(kept, [&](Value value) {
                              return mapping.lookup(value);
                            }));
-    work.setFunctionType(b.getFunctionType(entry->getArgumentTypes(),
-                                           ValueRange(kept).getTypes()));
 
     for (Value value : kept) {
       (void)function.insertArgument(body.getNumArguments(), value.getType(), {},
@@ -107,6 +105,13 @@ public:
       for (Operation *version : {op, mapping.lookup(op)})
         if (version->use_empty())
           version->erase();
+    // Each call hashes the weights that are left.
+    llvm::erase_if(weights, [&](unsigned number) {
+      return mapping.lookup(body.getArgument(number)).use_empty();
+    });
+    entry->eraseArguments([](BlockArgument x) { return x.use_empty(); });
+    work.setFunctionType(b.getFunctionType(
+        entry->getArgumentTypes(), entry->getTerminator()->getOperandTypes()));
     return module;
   }
 

@@ -172,7 +172,7 @@ class Capture:
         """Each real tensor whose `grad` the call has used, and what that is now."""
         recorder, found = self.recorder, []
         for fake in (*self.given_fakes, *(fake for _, fake in recorder.mirrors.values())):
-            if id(real := recorder.originals[id(fake)]) in self.tracer.gradients_seen:
+            if id(real := recorder.originals[id(fake)]) in self.tracer.autograd.gradients_seen:
                 found.append((real, None if fake.grad is None else recorder.slot_of(fake.grad)))
                 fake.grad = None
         return found
@@ -182,7 +182,7 @@ class Capture:
         lost = "a hook of register_backward_hook, which sees one op of its module; use register_full_backward_hook"
         if self.tracer.watcher.has_old_hooks:
             return f"a backward pass after rp.jit cannot follow {lost}"
-        lost = self.tracer.lost_gradient
+        lost = self.tracer.autograd.lost_gradient
         return lost and f"a backward pass after rp.jit cannot follow {lost}; call backward() within the function"
 
     def call_outside(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:

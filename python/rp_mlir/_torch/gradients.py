@@ -1,4 +1,4 @@
-"""Backward passes within a call, and the custom gradients that one after the call must follow."""
+"""Nodes for autograd, by which a backward pass after a call follows custom gradients, or is refused."""
 
 import graphlib
 import weakref

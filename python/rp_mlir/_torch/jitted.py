@@ -140,7 +140,7 @@ class _Run:
             graph = graph_of(inputs, steps, outputs, has_gradients)
             return _Piece(
                 runner,
-                runner.compile(graph, values, has_gradients, capture.tracer.backward_roots),
+                runner.compile(graph, values, has_gradients, capture.tracer.autograd.backward_roots),
                 has_gradients,
                 sources_of(steps, shown) if is_last and has_gradients else (),
             )
@@ -155,7 +155,9 @@ class _Run:
     def finish(self) -> tuple[list[torch.Tensor], _Known | None]:
         """The results, and what serves later calls, if anything can."""
         capture, recorder, tracer = self.capture, self.capture.recorder, self.capture.tracer
-        is_pure = not (self._needs_values or recorder.has_drawn or tracer.gradients_seen or tracer.watcher.has_effects)
+        is_pure = not (
+            self._needs_values or recorder.has_drawn or tracer.autograd.gradients_seen or tracer.watcher.has_effects
+        )
         is_pure = is_pure and not capture.snapshot.has_iterator and capture.snapshot.holds()
         grads = capture.take_gradients()
         survivors = capture.survivors(may_have_cycles=is_pure)

@@ -37,13 +37,13 @@ class _Program:
         try:
             capture.record(Marking(capture.recorder, capture.snapshot, False, upcasts))
             self._returned = len(capture.outputs)
-            starts_gradients = any(x.grad is not None for x in capture.tracer.first_gradients)
+            starts_gradients = any(x.grad is not None for x in capture.tracer.autograd.first_gradients)
             self._updated = self._add_updates(capture)
             self._changes_state = starts_gradients or not capture.snapshot.holds()
             self._reads_state = capture.recorder.reads_what_it_writes()
         finally:
             capture.undo()
-        if is_measured and (origin := capture.tracer.training_op) and not capture.tracer.has_backward:
+        if is_measured and (origin := capture.tracer.training_op) and not capture.tracer.autograd.has_backward:
             why = "is in training mode, and no backward pass follows; call model.eval(), or study a whole training step"
             raise Error(origin.describe(f"{origin.op} {why}"))
         self.name, self.skeleton = call.name, capture.skeleton
@@ -61,7 +61,7 @@ class _Program:
     def _add_updates(capture: Capture) -> set[str]:
         """A step's results are also the arguments and weights that it changes in place, or else their gradients."""
         recorder, updated = capture.recorder, set()
-        gradients = {id(x.grad) for x in capture.tracer.gradients_seen.values()}
+        gradients = {id(x.grad) for x in capture.tracer.autograd.gradients_seen.values()}
         for fake in (*capture.given_fakes, *(fake for _, fake in list(recorder.mirrors.values()))):
             slot, real = recorder.slot_of(fake), recorder.originals[id(fake)]
             assert slot.input
@@ -75,10 +75,10 @@ class _Program:
                 capture.add_output(capture.zeros_like(earlier) if fake.grad is None else fake.grad, name)
                 updated.add(name)
             if storage_key(fake) in recorder.written:
-                if not is_held or capture.tracer.has_backward or isinstance(real, torch.nn.Parameter):
+                if not is_held or capture.tracer.autograd.has_backward or isinstance(real, torch.nn.Parameter):
                     capture.add_output(fake, slot.input.name)
                     updated |= {slot.input.name} if is_held else set()
-            elif capture.tracer.has_backward and fake.is_leaf and fake.grad is not None and not piles_up:
+            elif capture.tracer.autograd.has_backward and fake.is_leaf and fake.grad is not None and not piles_up:
                 capture.add_output(fake.grad, slot.input.name + ".grad")
         capture.take_gradients()
         return updated

@@ -1,0 +1,184 @@
+"""What a model does with autograd while it is recorded: backward passes, hooks and custom functions."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils.hooks import BackwardHook
+
+from . import gradients
+from .guards import is_library
+from .origins import Origin
+from .steps import Slot, find, inputs_of
+
+if TYPE_CHECKING:
+    from .tracing import Tracer
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+class Autograd:
+    def __init__(self, tracer: "Tracer") -> None:
+        self._tracer, self._recorder = tracer, tracer.recorder
+        # Whether a backward pass is running now, and whether one has.
+        self.is_running = False
+        self.has_backward = False
+        # What a backward pass after the call could not follow.
+        self.lost_gradient = ""
+        # What the custom backward passes can read.
+        self.backward_roots: list[Any] = []
+        # By the `id` of a real tensor whose `grad` has been read or set: it.
+        self.gradients_seen: dict[int, torch.Tensor] = {}
+        # Those that had none, and that nothing cleared before a backward pass.
+        self.first_gradients: list[torch.Tensor] = []
+        # For each of PyTorch's `BackwardHook`s on fake tensors, one on their values.
+        self._hooks: dict[BackwardHook, BackwardHook] = {}
+
+    def differentiate(self, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """PyTorch passes on all but the tensors by keyword."""
+        options = dict(keywords)
+        is_grad = function is torch.autograd.grad
+        outputs = _listed(arguments[0])
+        given = next(options.pop(key) for key in ("gradient", "grad_tensors", "grad_outputs") if key in options)
+        inputs = arguments[1] if is_grad else options.pop("inputs", None)
+        if any(step.op is torch.ops.higher_order.cond for step in self._recorder.steps):
+            raise self._tracer.find_origin().refuse(
+                "torch.cond", "is not supported before a backward pass in the same call"
+            )
+        self.has_backward = True
+        origin = self._tracer.find_origin()
+        seeds = []
+        for output, seed in zip(outputs, [None] * len(outputs) if given is None else _listed(given), strict=True):
+            if seed is None and output.numel() != 1:
+                raise RuntimeError("grad can be implicitly created only for scalar outputs")
+            with self._tracer.making("", origin._replace(marks=("backward", "gradient"), is_cast=seed is not None)):
+                seeds.append(torch.ones_like(output) if seed is None else seed.view_as(seed))
+        # An `autograd.Function` links its results to the real tensors that it is given.
+        leaves = gradients.leaves_of(outputs)
+        wanted = (
+            list({id(x): x for x in map(self._recorder.fake_of, leaves)}.values())
+            if inputs is None
+            else _listed(inputs)
+        )
+        reals = [
+            (i, real)
+            for i, x in enumerate(wanted)
+            if any((real := self._recorder.originals.get(id(x))) is leaf for leaf in leaves)
+        ]
+        allows_unused, fills = options.pop("allow_unused", True), options.pop("materialize_grads", False)
+        before, self.is_running = self.is_running, True
+        try:
+            if not wanted:
+                raise RuntimeError("element 0 of tensors does not require grad and does not have a grad_fn")
+            found = list(
+                torch.autograd.grad(outputs, [*wanted, *(x for _, x in reals)], seeds, allow_unused=True, **options)
+            )
+        finally:
+            self.is_running = before
+        for (number, _), more in zip(reals, found[len(wanted) :], strict=True):
+            found[number] = more if found[number] is None else found[number] + more
+        del found[len(wanted) :]
+        if is_grad:
+            if not (allows_unused or fills) and any(x is None for x in found):
+                raise RuntimeError("One of the differentiated Tensors appears to not have been used in the graph")
+            return tuple(torch.zeros_like(x) if g is None and fills else g for x, g in zip(wanted, found, strict=True))
+        for leaf, gradient in zip(wanted, found, strict=True):
+            self.load_gradient(leaf, is_added_to=True)
+            if gradient is not None:
+                with torch.set_grad_enabled(bool(options.get("create_graph"))):
+                    leaf.grad = gradient.clone() if leaf.grad is None else leaf.grad + gradient
+        return None
+
+    def load_gradient(self, fake: torch.Tensor, is_added_to: bool = False) -> None:
+        real = self._recorder.originals.get(id(fake))
+        if real is not None and real.is_leaf and id(real) not in self.gradients_seen:
+            self.gradients_seen[id(real)] = real
+            if real.grad is not None:
+                self._recorder.names.add_gradient(real)
+                fake.grad = self._recorder.fake_of(real.grad)
+            elif is_added_to:
+                self.first_gradients.append(fake)
+
+    def hook_value(self, function: Any, args: Sequence[Any]) -> None:
+        """The tensor ends a piece of the program, so a backward pass after the call comes by it."""
+        fake = self._recorder.fake_of(args[0])
+        if not fake.requires_grad:
+            return
+        slot = self._recorder.slot_of(fake)
+        if slot.is_read and slot.value is None:
+            self.lost_gradient = "a hook on a tensor that was used before"
+            return
+        (value,) = self._recorder.values_of([fake])
+        with self._recorder.outside():
+            if value.requires_grad:
+                function(value, *args[1:])
+
+    def repeat_hook(self, hook: BackwardHook, method: str, hooked: Any) -> None:
+        """Likewise for a module's inputs or outputs, which a method of `hook` has just given."""
+        fakes = [x for x in _listed(hooked) if isinstance(x, FakeTensor)]
+        if not (self._tracer.runs and torch.is_grad_enabled() and fakes):
+            return
+        twin = self._hooks.setdefault(hook, BackwardHook(hook.module, hook.user_hooks, hook.user_pre_hooks))
+        with torch._C.DisableTorchFunction():
+            values = dict(zip(map(id, fakes), self._recorder.values_of(fakes), strict=True))
+        with self._recorder.outside():
+            reals = getattr(twin, method)(tuple(values.get(id(x), x) for x in _listed(hooked)))
+        for fake, real in zip(_listed(hooked), reals, strict=True):
+            if isinstance(fake, FakeTensor) and real.requires_grad:
+                self._recorder.slot_of(fake).value = real
+
+    def restore_gradients(self, name: str, first: int, arguments: Any, result: Any) -> None:
+        """A library's op has autograd run it without gradients, and so it was recorded."""
+        steps = self._recorder.steps
+        if not torch.is_grad_enabled():
+            return
+        for number, step in enumerate(steps[first:], first):
+            if getattr(step.op, "namespace", "aten") != "aten":
+                steps[number] = step._replace(has_gradients=True)
+        results = [x for x in find(result, FakeTensor) if x.requires_grad]
+        if results and self._tracer.runs and not all(step.has_gradients for step in steps[first:]):
+            self._lose_gradient(name, list(find(arguments, FakeTensor)), results, self._tracer.find_origin())
+
+    def _lose_gradient(self, what: str, tensors: list[Any], results: list[Any], origin: Origin) -> None:
+        self.lost_gradient = what
+        self._recorder.add_step(gradients.link, (tensors, results), {}, results, origin)
+
+    def start_function(self, function: Any, arguments: list[Any]) -> Callable[[Any], None]:
+        """Its forward ops are recorded like any others."""
+        with torch._C.DisableTorchFunction():
+            count = torch._C._autograd._get_sequence_nr() - 1
+            origin = self._tracer.note(self._tracer.new_origin(function.__name__), count)
+        return functools.partial(self._end_function, function, arguments, origin, count, len(self._recorder.steps))
+
+    def _end_function(
+        self, function: Any, arguments: list[Any], origin: Origin, count: int, first: int, returned: Any
+    ) -> None:
+        recorder = self._recorder
+        with torch._C.DisableTorchFunction():
+            steps = recorder.steps[first:]
+            made = {slot for step in steps for slot in find(step.results, Slot)}
+            candidates = [x for x in recorder.alive() if recorder.slot_of(x) in made] + list(find(returned, FakeTensor))
+            results = list({id(x): x for x in candidates if isinstance(x.grad_fn, function._backward_cls)}.values())
+            results = [x for x in results if x.grad_fn._sequence_nr() == count]
+            if not results or not self._tracer.runs:
+                return
+            tensors = [recorder.fake_of(x) for x in arguments if isinstance(x, Tensor)]
+            is_pure = all(
+                isinstance(step.op, torch._ops.OpOverload) and torch.Tag.nondeterministic_seeded not in step.op.tags
+                for step in steps
+            )
+            given = set(map(recorder.slot_of, tensors))
+            has_written = any(recorder.slot_of(x) in given for x in results)
+            if not is_pure or has_written or any(x not in given and x.rank[0] != 2 for x in inputs_of(steps, ())):
+                why = "which draws random numbers or has other inputs than its arguments"
+                self._lose_gradient(f"{function.__name__}, {why}", tensors, results, origin)
+                return
+            if not is_library(function.__module__):
+                self.backward_roots += function.backward, *(x for x in arguments if not isinstance(x, Tensor))
+            attach = gradients.attaching(function, arguments, [x.output_nr for x in results])
+            recorder.add_step(attach, (tensors, results), {}, results, origin)
