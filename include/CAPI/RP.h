@@ -75,8 +75,8 @@ static inline bool rpExecutableIsNull(RpExecutable executable) {
   return !executable.ptr;
 }
 
-/** With the option `frozen`, the work on weights is done again only when one of
-    them lies at a new address. Call this after changing one in place. */
+/** With the option `frozen`, has the next run do the work on weights again.
+   Call this after changing in place a weight that lies on a GPU. */
 MLIR_CAPI_EXPORTED void rpExecutableThaw(RpExecutable executable);
 
 /** The function's type, on tensors. */

@@ -49,7 +49,7 @@ StringRef lastWordOf(StringRef path) {
 Side sideOf(StringRef path) {
   StringRef name = lastWordOf(path);
   if (name.contains("mask") || name == "labels" || name == "query" ||
-      path.contains("past_key_values"))
+      path.contains("past_key_values") || path.starts_with("cache."))
     return Side::None;
   if (name.starts_with("decoder_") || name == "tgt")
     return Side::Decoder;

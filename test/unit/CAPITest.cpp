@@ -99,7 +99,7 @@ TEST_F(CAPI, OptionsGoByName) {
   EXPECT_EQ(errors, "unknown option 'rounding'; the options are " + names);
 }
 
-TEST_F(CAPI, AFrozenRecipeKeepsItsWorkUntilItIsThawed) {
+TEST_F(CAPI, AFrozenRecipeSeesAWeightChangeInPlace) {
   RpOption options[] = {{ref("recipe"), ref("{weights: int8}")},
                         {ref("weight-argnums"), ref("0")},
                         {ref("frozen"), ref("true")}};
@@ -108,7 +108,7 @@ TEST_F(CAPI, AFrozenRecipeKeepsItsWorkUntilItIsThawed) {
   EXPECT_EQ(y, 127 * 127);
   x = 2.75;
   ASSERT_TRUE(run(sizeof(x)));
-  EXPECT_EQ(y, 127 * 127);
+  EXPECT_EQ(y, 3 * 3);
   rpExecutableThaw(executable);
   ASSERT_TRUE(run(sizeof(x)));
   EXPECT_EQ(y, 3 * 3);

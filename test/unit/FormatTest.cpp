@@ -44,7 +44,7 @@ TEST(Format, SaysWhatIsWrong) {
         {"fixed8", "unknown format"},
         {"int8+flush", "have no exponent"},
         {"nf4+odd", "have no last bit"},
-        {"int8+scale=0", "needs tensor, row, N or NxM"},
+        {"int8+scale=0", "needs tensor, row, column, N or NxM"},
         {"int8+scale=65536x65536", "groups of 1 to 2^30"},
         {"int8+scale=row+scale=8", "is a second scale"},
         {"int8+amax=nan", "a finite number above 0"},
