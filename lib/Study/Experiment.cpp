@@ -86,13 +86,6 @@ FailureOr<func::FuncOp> prepareForStudy(ModuleOp module, StringRef entry,
   return function;
 }
 
-SmallVector<Site> asOperands(ArrayRef<Site> sites) {
-  return llvm::map_to_vector(sites, [](Site site) {
-    site.cacheDims.reset();
-    return site;
-  });
-}
-
 FailureOr<SmallVector<Array>> allocateResults(func::FuncOp function) {
   SmallVector<Array> results;
   for (Type result : function.getResultTypes())
@@ -161,8 +154,8 @@ OwningOpRef<ModuleOp> Experiment::roundedCopy(Rounder round) {
   return program;
 }
 
-OwningOpRef<ModuleOp> Experiment::rewritten(Rounder round) {
-  OwningOpRef<ModuleOp> program = roundedCopy(round);
+OwningOpRef<ModuleOp>
+Experiment::withAccumulators(OwningOpRef<ModuleOp> program) const {
   return succeeded(addAccumulators(*program, options)) ? std::move(program)
                                                        : nullptr;
 }
@@ -177,9 +170,10 @@ Experiment::formatsOf(const Trial::Assigned &assigned) const {
 }
 
 OwningOpRef<ModuleOp> Experiment::programFor(const Formats &formats) {
-  return rewritten([&](TensorBuilder &b, size_t site, Value x) {
-    return formats[site] ? sites[site].site.round(b, x, *formats[site]) : x;
-  });
+  return withAccumulators(
+      roundedCopy([&](TensorBuilder &b, size_t site, Value x) {
+        return formats[site] ? sites[site].site.round(b, x, *formats[site]) : x;
+      }));
 }
 
 OwningOpRef<ModuleOp> Experiment::programFor(const Trial::Assigned &formats) {
@@ -418,7 +412,10 @@ Experiment::profile(const Trial &trial, const Call &call, bool skipsWeights,
         findSites(*program, options.sites).value_or(SmallVector<Site>());
     PaddingFlow flow;
     flow.addAll(program->lookupSymbol<func::FuncOp>(options.entry), padding);
-    roundAt(asOperands(copies), [&](TensorBuilder &b, size_t site, Value x) {
+    // Keys and values are looked at as their dots take them.
+    for (Site &site : copies)
+      site.cacheDims.reset();
+    roundAt(copies, [&](TensorBuilder &b, size_t site, Value x) {
       if (!isInScalarRegion(sites[site].site.op))
         CustomCallOp::create(b, TypeRange(),
                              ValueRange{flow.blank(b, x, copies[site].value),
@@ -426,8 +423,7 @@ Experiment::profile(const Trial &trial, const Call &call, bool skipsWeights,
                              (observePrefix + Twine(site)).str());
       return x;
     });
-    return succeeded(addAccumulators(*program, options)) ? std::move(program)
-                                                         : nullptr;
+    return withAccumulators(std::move(program));
   };
   Trial own = trial;
   own.programKey += layoutOf(padding);

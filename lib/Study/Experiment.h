@@ -66,8 +66,8 @@ private:
 
   Formats formatsOf(const Trial::Assigned &assigned) const;
   OwningOpRef<ModuleOp> roundedCopy(Rounder round);
-  /// With the accumulators too; null after an error.
-  OwningOpRef<ModuleOp> rewritten(Rounder round);
+  /// Null after an error.
+  OwningOpRef<ModuleOp> withAccumulators(OwningOpRef<ModuleOp> program) const;
   OwningOpRef<ModuleOp> programFor(const Formats &formats);
   OwningOpRef<ModuleOp> programFor(const Recipe &recipe);
   OwningOpRef<ModuleOp> programFor(const Trial::Alone &alone);
@@ -103,8 +103,6 @@ FailureOr<func::FuncOp> prepareForStudy(ModuleOp module, StringRef entry,
                                         ArrayRef<int> weightArgnums,
                                         ArrayRef<std::string> weightArgnames);
 
-/// The sites with keys and values as their dots take them, for a look at them.
-SmallVector<Site> asOperands(ArrayRef<Site> sites);
 FailureOr<SmallVector<Array>> allocateResults(func::FuncOp function);
 /// Those of a run whose reference had this outcome.
 LoopCounts loopLimitsAfter(const RunOutcome &reference);

@@ -212,9 +212,7 @@ private:
       seen.input.dim =
           isRight ? -1 : convolution.getDimensionNumbers().getInput()[1];
     } else {
-      DotDimensionsAttr dims = getDotDimensions(op);
-      ArrayRef<int64_t> summed = isRight ? dims.getRhsContractingDimensions()
-                                         : dims.getLhsContractingDimensions();
+      ArrayRef<int64_t> summed = summedDimsOf(op, isRight);
       seen.input.dim = summed.empty() ? -1 : summed.back();
     }
     twin.watch(input, twin.wide(input), twin.wide(input),

@@ -85,8 +85,7 @@ Value PaddingFlow::ofDot(TensorBuilder &b, Operation *op) const {
   int64_t next = std::ssize(dims.getLhsBatchingDimensions());
   for (unsigned side : {0, 1}) {
     Value x = op->getOperand(side);
-    ArrayRef<int64_t> summed = side ? dims.getRhsContractingDimensions()
-                                    : dims.getLhsContractingDimensions(),
+    ArrayRef<int64_t> summed = summedDimsOf(op, side),
                       batch = side ? dims.getRhsBatchingDimensions()
                                    : dims.getLhsBatchingDimensions();
     Dims places;

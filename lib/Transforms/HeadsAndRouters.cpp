@@ -69,7 +69,7 @@ public:
     int64_t outputs = isRight ? sizes.columns : sizes.rows;
     if ((tables.contains(originOf(op->getOperand(isRight))) ||
          vocabularies.contains(outputs)) &&
-        layersTaking(op->getResult(0)).empty())
+        !reachesLayer(op->getResult(0)))
       return mark::head;
     return isRouter(op, originOf(op->getOperand(!isRight)), outputs)
                ? StringRef(mark::router)
@@ -96,14 +96,12 @@ private:
            !roles.isFixed(op->getResult(0));
   }
 
-  /// The next layers, if no other contraction comes first.
-  SmallVector<Operation *> layersTaking(Value value) const {
-    SetVector<Operation *> layers;
-    for (Value each : floatsAfter(value))
-      for (Operation *user : each.getUsers())
-        if (isLayer(user))
-          layers.insert(user);
-    return layers.takeVector();
+  /// Whether a layer takes it, before any other contraction does.
+  bool reachesLayer(Value value) const {
+    return llvm::any_of(floatsAfter(value), [&](Value each) {
+      return llvm::any_of(each.getUsers(),
+                          [&](Operation *user) { return isLayer(user); });
+    });
   }
 
   /// A router's scores choose among layers that take the router's own input. A

@@ -39,17 +39,12 @@ SmallVector<Axis> axesBefore(Operation *op, int64_t stride) {
   return axes;
 }
 
-ArrayRef<int64_t> summedDimsOf(OpOperand &use) {
-  DotDimensionsAttr dims = getDotDimensions(use.getOwner());
-  return use.getOperandNumber() ? dims.getRhsContractingDimensions()
-                                : dims.getLhsContractingDimensions();
-}
-
 /// If this operand of a dot is the softmax of another dot's result: that
 /// result, and its dimension that is summed over here.
 std::optional<Axis> findScoresOf(OpOperand &use) {
   constexpr size_t mostSteps = 256;
-  ArrayRef<int64_t> summed = summedDimsOf(use);
+  ArrayRef<int64_t> summed =
+      summedDimsOf(use.getOwner(), use.getOperandNumber());
   if (summed.empty())
     return std::nullopt;
   // Each with whether an exponential lies between it and the start.
@@ -116,7 +111,8 @@ std::optional<KeysAndValues> findKeysAndValues(Operation *op) {
 std::optional<std::array<int64_t, 2>> cacheDimsOf(OpOperand &use,
                                                   bool sumsChannels) {
   DotDimensionsAttr dims = getDotDimensions(use.getOwner());
-  ArrayRef<int64_t> summed = summedDimsOf(use);
+  ArrayRef<int64_t> summed =
+      summedDimsOf(use.getOwner(), use.getOperandNumber());
   Dims kept = otherDims(rankOf(use.get()),
                         joined(summed, use.getOperandNumber()
                                            ? dims.getRhsBatchingDimensions()

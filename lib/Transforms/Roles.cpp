@@ -82,9 +82,7 @@ bool isOuterProduct(Operation *op) {
 bool meetsRightOperand(Operation *op, unsigned gradient) {
   if (isa<ConvolutionOp>(op))
     return false;
-  DotDimensionsAttr dims = getDotDimensions(op);
-  ArrayRef<int64_t> summed = gradient ? dims.getRhsContractingDimensions()
-                                      : dims.getLhsContractingDimensions();
+  ArrayRef<int64_t> summed = summedDimsOf(op, gradient);
   if (summed.empty())
     return false;
   int64_t dim = summed.back();

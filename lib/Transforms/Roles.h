@@ -42,7 +42,6 @@ public:
 
   /// Of a contraction.
   bool hasWeight(Operation *op) const;
-  bool hasGradient(Operation *op) const;
 
   /// Equal for a forward op and the backward ops that come from it.
   using Key = std::pair<std::string, const void *>;
@@ -53,6 +52,7 @@ private:
   SmallVector<Value> findCotangents(ModuleOp module) const;
   void addKeysAndValues(Operation *op);
   bool isGradientOfScores(Value gradient) const;
+  bool hasGradient(Operation *op) const;
   bool comesFromWeighted(Operation *op) const;
 
   bool isBackwardPiece;

@@ -33,7 +33,7 @@ def export(
     options = {"precision_model": precision_model, "weight_argnums": weight_argnums, "weight_argnames": weight_argnames}
     lowered = _models.Lowerer(model, static_argnums, options, is_measured=False)(arguments, keywords)
     name, text, arrays, names, *_ = lowered
-    text = lowered.checked_text() if lowered.checked_text else text
+    text = lowered.checked_text or text
     path = os.path.expanduser(path)
     # What the tools would refuse is refused here.
     _native.Program(text, name, {"precision-model": precision_model})

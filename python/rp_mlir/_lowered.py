@@ -21,5 +21,5 @@ class Lowered(NamedTuple):
     given: Mapping[str, Any] | None = None
     # The numbers of the arguments that the model holds and updates in place. It may refuse.
     updated: Callable[[], Sequence[int]] = list
-    # The text with the checks of its inputs in it, for the tools.
-    checked_text: Callable[[], str] | None = None
+    # The text with the checks of its inputs in it, for the tools, if the front end writes any.
+    checked_text: str = ""

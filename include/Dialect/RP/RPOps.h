@@ -115,6 +115,8 @@ std::optional<Cumulation> getCumulation(ReduceWindowOp op);
 
 /// The dimension numbers of an `rp.dot` or `rp.dot_general`.
 DotDimensionsAttr getDotDimensions(Operation *op);
+/// The dimensions of a dot's operand 0 or 1 that it sums over.
+ArrayRef<int64_t> summedDimsOf(Operation *op, unsigned side);
 inline bool isContraction(Operation *op) {
   return isa<ContractionOpInterface>(op);
 }

@@ -131,6 +131,12 @@ DotDimensionsAttr getDotDimensions(Operation *op) {
   return matrixDimensions(op->getOperand(0));
 }
 
+ArrayRef<int64_t> summedDimsOf(Operation *op, unsigned side) {
+  DotDimensionsAttr dims = getDotDimensions(op);
+  return side ? dims.getRhsContractingDimensions()
+              : dims.getLhsContractingDimensions();
+}
+
 MatrixSizes MatrixSizes::of(Operation *op) {
   return cast<ContractionOpInterface>(op).getMatrixSizes();
 }

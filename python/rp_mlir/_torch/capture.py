@@ -179,11 +179,11 @@ class Capture:
 
     def lost_gradient(self) -> str:
         """Why a backward pass after the call would not be the model's, if so."""
-        lost = "a hook of register_backward_hook, which sees one op of its module; use register_full_backward_hook"
+        lost, advice = self.tracer.autograd.lost_gradient, "call backward() within the function"
         if self.tracer.watcher.has_old_hooks:
-            return f"a backward pass after rp.jit cannot follow {lost}"
-        lost = self.tracer.autograd.lost_gradient
-        return lost and f"a backward pass after rp.jit cannot follow {lost}; call backward() within the function"
+            lost = "a hook of register_backward_hook, which sees one op of its module"
+            advice = "use register_full_backward_hook"
+        return lost and f"a backward pass after rp.jit cannot follow {lost}; {advice}"
 
     def call_outside(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         """For a part of the model that is itself given to `rp.jit`, with options of its own."""

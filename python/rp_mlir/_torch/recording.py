@@ -165,9 +165,6 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         arguments, keywords = replace((arguments, keywords), torch.Tensor, lambda _: next(values))
         with self.outside():
             result = function(*arguments, **keywords)
-        return self.adopt(result, is_setting)
-
-    def adopt(self, result: Any, is_setting: bool) -> Any:
         input = Input("value", is_site=False, is_weight=is_setting)
         return replace(result, torch.Tensor, lambda value: self.stand_in(value, input, (2, 0), is_setting))
 

@@ -46,7 +46,7 @@ class Branch(NamedTuple):
 
 
 def replace(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
-    """Within plain lists, tuples, dicts and slices. Unlike a pytree's, it leaves no cycle that would hold tensors."""
+    """Within plain lists, tuples and dicts. Unlike a pytree's, it leaves no cycle that would hold tensors."""
     if isinstance(value, kind):
         return function(value)
     if isinstance(value, list) or type(value) is tuple:

@@ -100,13 +100,13 @@ class _Program:
         cached = {visible.start + number for number, is_cached in enumerate(capture.are_cached) if is_cached}
         labels = _labels_of(call.model)
         marks = ("forward", *[f'labels = "{labels}"'] * bool(labels))
-        self._lowered = lowered = passes.Lowered(
+        lowered = passes.Lowered(
             passes.Pass(graphs[0], inputs, results, visible, marks, is_whole=True, cached=cached), self._values(call)
         )
         self._check = passes.Compiled(lowered, self.name, {}, with_results=False) if lowered.failures else None
         # Its arguments are also those that only the checks read, so that they are the same in an export.
         self.checked_text, self._feeds = lowered.program(with_results=True, with_checks=True)
-        self.text, _ = lowered.program(with_results=True, feeds=self._feeds)
+        self.text = lowered.program(with_results=True, feeds=self._feeds)[0] if lowered.failures else self.checked_text
 
     def _values(self, call: Call) -> list[torch.Tensor]:
         given = self.guards.values(call)
@@ -125,7 +125,7 @@ class _Program:
             functools.partial(self._unpack, call),
             call.named_tensors(),
             self._numbers_of_updated,
-            lambda: self.checked_text,
+            self.checked_text,
         )
 
     def _unpack(self, call: Call, buffers: Sequence[Bytes], types: Sequence[TensorType]) -> Any:

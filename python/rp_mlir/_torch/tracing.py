@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode, redispatch_function
 
@@ -20,7 +21,6 @@ from .recording import Recorder
 from .steps import Branch, Slot, Step, find, inputs_of, replace
 from .watching import Watcher
 
-Tensor = torch.Tensor
 _PRINTERS = {"__format__", "__repr__"}
 _COPIERS = {"__deepcopy__", "__reduce_ex__"}
 _TO_NUMPY = {"__array__", "__dlpack__", "numpy"}
