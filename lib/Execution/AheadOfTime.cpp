@@ -3,10 +3,12 @@
 #include "rp/Execution/AheadOfTime.h"
 
 #include "CodeGen.h"
+#include "mlir/Parser/Parser.h"
 #include "rp/Conversion/Passes.h"
 #include "rp/Dialect/LRP/LRPOps.h"
 #include "rp/Dialect/RP/Marks.h"
 #include "rp/Execution/Executable.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Regex.h"
 
@@ -54,6 +56,50 @@ void {3}(
                  parameters);
 }
 
+/// An object file cannot report an error. So where the inputs fail one of the
+/// framework's requirements it ends the process, as `assert` would.
+LogicalResult defineChecks(ModuleOp module) {
+  auto checks = module->getAttrOfType<ArrayAttr>(checksAttrName);
+  if (!checks)
+    return success();
+  for (auto check : checks.getAsRange<ArrayAttr>()) {
+    auto type = cast<ShapedType>(cast<TypeAttr>(check[1]).getValue());
+    if (!cast<StringAttr>(check[0]).getValue().starts_with(requirementPrefix) ||
+        !type.getElementType().isInteger(1) || type.getNumElements() != 1)
+      return emitError(cast<LocationAttr>(check[2]),
+                       "a check cannot be compiled ahead of time");
+  }
+  constexpr StringLiteral complaint =
+      "rp: the inputs fail a check of the model's, as an index out of range "
+      "would\n";
+  std::string definition =
+      formatv(R"(
+    memref.global "private" constant @rp_complaint : memref<{1}xi8> = dense<"0x{2}">
+    func.func private @write(i32, index, index) -> index
+    func.func private @abort()
+    func.func private @{0}(%number: i64, %first: i64, %second: i64) {{
+      %p = llvm.inttoptr %first : i64 to !llvm.ptr
+      %q = llvm.inttoptr %second : i64 to !llvm.ptr
+      %x = llvm.load %p : !llvm.ptr -> i8
+      %y = llvm.load %q : !llvm.ptr -> i8
+      %differ = arith.cmpi ne, %x, %y : i8
+      scf.if %differ {{
+        %stderr = arith.constant 2 : i32
+        %text = memref.get_global @rp_complaint : memref<{1}xi8>
+        %start = memref.extract_aligned_pointer_as_index %text : memref<{1}xi8> -> index
+        %length = arith.constant {1} : index
+        %written = func.call @write(%stderr, %start, %length) : (i32, index, index) -> index
+        func.call @abort() : () -> ()
+      }
+      return
+    })",
+              checkFunctionName, complaint.size(), llvm::toHex(complaint));
+  module.lookupSymbol(checkFunctionName)->erase();
+  return parseSourceString(
+      definition, module.getBody(),
+      ParserConfig(module.getContext(), /*verifyAfterParse=*/false));
+}
+
 } // namespace
 
 FailureOr<CompiledObject> compileToObject(ModuleOp module, StringRef entry,
@@ -71,14 +117,11 @@ FailureOr<CompiledObject> compileToObject(ModuleOp module, StringRef entry,
   llvm::Expected<Target> target = Target::get(options.cpu);
   if (failed(report(context, target.takeError())))
     return failure();
-  dropRequirements(module);
   FailureOr<Kernels> kernels = lowerToKernels(module, entry, options);
   if (failed(kernels))
     return failure();
-  if (auto checks = module->getAttrOfType<ArrayAttr>(checksAttrName))
-    return LogicalResult(
-        emitError(cast<LocationAttr>(cast<ArrayAttr>(checks[0])[2]),
-                  "a check cannot be compiled ahead of time"));
+  if (failed(defineChecks(module)))
+    return failure();
   if (auto calls = module->getAttrOfType<ArrayAttr>(collectivesAttrName))
     return LogicalResult(
         emitError(CollectiveCall::decode(calls[0]).loc,
