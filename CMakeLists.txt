@@ -9,7 +9,6 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
-set(RP_INSTALL_INCLUDEDIR include/rp)
 set(RP_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated/rp)
 
 find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
@@ -20,7 +19,6 @@ find_library(RP_ZIP_LIBRARY zip REQUIRED)
 find_package(MPI COMPONENTS C)
 
 include(cmake/AddRP.cmake)
-include(cmake/MovedHeaders.cmake)
 
 add_subdirectory(include)
 add_subdirectory(lib)

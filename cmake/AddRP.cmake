@@ -3,23 +3,24 @@
 # Headers include each other as rp/..., which is where they are installed.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/headers)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/headers/rp SYMBOLIC)
-# The paths without rp/ are for programs that were written against 0.1.
-set(RP_INCLUDES
-  "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/headers>" "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
-  $<INSTALL_INTERFACE:include> $<INSTALL_INTERFACE:${RP_INSTALL_INCLUDEDIR}>)
+set(RP_INCLUDES $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/headers> $<INSTALL_INTERFACE:include>)
 
-add_library(RPOptions INTERFACE)
-target_include_directories(RPOptions INTERFACE ${RP_INCLUDES})
-target_include_directories(RPOptions SYSTEM INTERFACE
-  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/generated> $<BUILD_INTERFACE:${RP_GENERATED_DIR}>
-  ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
-target_compile_options(RPOptions INTERFACE
+# RPRuntimeOptions is for code that uses LLVM's support library alone, and RPOptions adds MLIR.
+add_library(RPRuntimeOptions INTERFACE)
+target_include_directories(RPRuntimeOptions INTERFACE ${RP_INCLUDES})
+target_include_directories(RPRuntimeOptions SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
+target_compile_options(RPRuntimeOptions INTERFACE
   "$<BUILD_INTERFACE:-Wall;$<$<NOT:$<BOOL:$<TARGET_PROPERTY:RP_THROWS>>>:-fno-exceptions>;-ffp-contract=off;-fvisibility-inlines-hidden>")
 # The headers need C++17. A host that names no standard gets rp's own.
-target_compile_features(RPOptions INTERFACE
+target_compile_features(RPRuntimeOptions INTERFACE
   "$<IF:$<BOOL:$<TARGET_PROPERTY:CXX_STANDARD>>,cxx_std_17,cxx_std_20>")
-target_link_libraries(RPOptions INTERFACE MLIR LLVM)
-install(TARGETS RPOptions EXPORT RPTargets)
+target_link_libraries(RPRuntimeOptions INTERFACE LLVM)
+
+add_library(RPOptions INTERFACE)
+target_include_directories(RPOptions SYSTEM INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/generated> ${MLIR_INCLUDE_DIRS})
+target_link_libraries(RPOptions INTERFACE MLIR RPRuntimeOptions)
+install(TARGETS RPOptions RPRuntimeOptions EXPORT RPTargets)
 
 # MLIR's headers take most of a source file's compile time, so they are parsed once.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
@@ -54,6 +55,13 @@ function(rp_add_library name)
   install(TARGETS ${name} EXPORT RPTargets)
 endfunction()
 
+# rp_add_runtime_library(NAME SOURCE...) adds a library that needs nothing of MLIR.
+function(rp_add_runtime_library name)
+  add_library(${name} STATIC ${ARGN})
+  target_link_libraries(${name} PUBLIC RPRuntimeOptions)
+  install(TARGETS ${name} EXPORT RPTargets)
+endfunction()
+
 # rp_add_tool(NAME LIBRARY...) builds tools/NAME/NAME.cpp.
 function(rp_add_tool name)
   add_executable(${name} ${name}/${name}.cpp)
@@ -74,7 +82,7 @@ function(rp_tablegen output input)
   file(MAKE_DIRECTORY ${folder})
   list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
   add_custom_command(OUTPUT ${path}
-    COMMAND ${RP_TBLGEN} ${ARGN} ${includes} -I${PROJECT_SOURCE_DIR}/include
+    COMMAND ${RP_TBLGEN} ${ARGN} ${includes} -I${PROJECT_BINARY_DIR}/headers
             ${CMAKE_CURRENT_SOURCE_DIR}/${input} --write-if-changed -o ${path} -d ${path}.d
     DEPENDS ${input} DEPFILE ${path}.d VERBATIM)
   set(RP_GENERATED ${RP_GENERATED} ${path} PARENT_SCOPE)

@@ -8,36 +8,39 @@ function(rp_add_folders name)
   rp_add_library(${name} ${sources} LINK ${ARG_LINK})
 endfunction()
 
-rp_add_folders(RPSupport Support)
 rp_add_folders(RPFormats Formats)
-rp_add_folders(RPEmit Emit LINK RPFormats)
-rp_add_folders(RPDialect Dialect/RP LINK RPEmit RPSupport)
-rp_add_folders(LRPDialect Dialect/LRP LINK RPDialect)
-rp_add_folders(RPElements Elements LINK RPDialect)
-rp_add_folders(RPEvaluation Evaluation LINK RPElements)
-rp_add_folders(RPTransforms Transforms LINK LRPDialect RPEvaluation)
-rp_add_folders(RPConversion Conversion LINK RPTransforms)
-rp_add_folders(RPImport Import LINK RPTransforms)
-rp_add_folders(RPPipelines Pipelines LINK RPConversion)
-rp_add_folders(RPArrays Arrays LINK LRPDialect ${RP_ZIP_LIBRARY})
+rp_add_folders(RPSupport Support LINK RPFormats)
 
-# MPI is in RPDistributed alone, so that what runs in one process does not load it.
-rp_add_library(RPRanks Distributed/Collectives.cpp Distributed/Threads.cpp Distributed/World.cpp
-  LINK RPArrays RPConversion)
+file(GLOB runtime CONFIGURE_DEPENDS Runtime/Cpu/*.cpp Runtime/Cuda/*.cpp)
+rp_add_runtime_library(RPRuntime ${runtime} Runtime/Distributed/Collectives.cpp Runtime/Distributed/World.cpp)
+target_compile_options(RPRuntime PRIVATE -O2)
 
-rp_add_folders(RPExecution Execution LINK RPPipelines RPRanks
-  # Only generated code calls these, and finds them in the process. OpenMP is for what a host runs through the pipelines.
-  -Wl,--push-state,--no-as-needed ${RP_SLEEF_LIBRARY} ${RP_OPENMP_LIBRARY} -Wl,--pop-state)
-set_source_files_properties(Execution/Bf16Operands.cpp Execution/ByteOperands.cpp Execution/Multiply.cpp
-  Execution/PlainDots.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
-
-rp_add_library(RPDistributed Distributed/Launch.cpp LINK RPExecution)
+# Only RPDistributed links MPI, so that a program that runs in one process does not load it.
+rp_add_runtime_library(RPDistributed Runtime/Distributed/Launch.cpp)
+target_link_libraries(RPDistributed PUBLIC RPRuntime)
 if(MPI_C_FOUND)
-  target_sources(RPDistributed PRIVATE Distributed/Mpi.cpp)
+  target_sources(RPDistributed PRIVATE Runtime/Distributed/Mpi.cpp)
   target_compile_definitions(RPDistributed PRIVATE RP_HAS_MPI OMPI_SKIP_MPICXX)
   target_include_directories(RPDistributed SYSTEM PRIVATE ${MPI_C_INCLUDE_DIRS})
   target_link_libraries(RPDistributed PRIVATE ${MPI_C_LIBRARIES})
 endif()
+
+rp_add_folders(RPArrays Arrays LINK RPRuntime RPSupport ${RP_ZIP_LIBRARY})
+rp_add_folders(RPEmit Emit LINK RPFormats)
+rp_add_folders(RPDialect Dialect/RP LINK RPEmit RPSupport)
+rp_add_folders(LRPDialect Dialect/LRP LINK RPDialect)
+rp_add_folders(RPCodegen Codegen LINK RPDialect)
+rp_add_folders(RPSites Sites LINK RPDialect)
+rp_add_folders(RPTransforms Transforms LINK LRPDialect RPCodegen RPSites)
+rp_add_folders(RPConversion Conversion LINK RPRuntime RPTransforms)
+rp_add_folders(RPImport Import LINK RPTransforms)
+rp_add_folders(RPPipelines Pipelines LINK RPConversion)
+
+rp_add_folders(RPExecution Execution LINK RPArrays RPPipelines
+  # Only generated code calls SLEEF, and finds it in the process.
+  -Wl,--push-state,--no-as-needed ${RP_SLEEF_LIBRARY} -Wl,--pop-state)
+# A program that joins other ranks does so to run executables on them.
+target_link_libraries(RPDistributed INTERFACE RPExecution)
 
 rp_add_folders(RPStudy Study Reports LINK RPExecution)
 set_source_files_properties(Study/Scans.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)

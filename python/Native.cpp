@@ -7,7 +7,7 @@
 #include "rp/Arrays/Files.h"
 #include "rp/Dialect/RP/RPOps.h"
 #include "rp/Execution/Gpu.h"
-#include "rp/Transforms/Sites.h"
+#include "rp/Sites/Sites.h"
 
 using namespace mlir;
 using namespace nanobind::literals;

@@ -1,7 +1,7 @@
 // The ranks that `mpirun` started. This is a module of its own, so that only a
 // study that may be shared loads MPI.
 
-#include "rp/Distributed/Launch.h"
+#include "rp/Runtime/Distributed/Launch.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>

@@ -4,7 +4,7 @@
 #include "Session.h"
 
 #include "rp/Execution/Arguments.h"
-#include "rp/Support/FloatEnvironment.h"
+#include "rp/Runtime/Cpu/FloatEnvironment.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 

@@ -2,6 +2,7 @@ rp_add_library(RPDriver common/Driver.cpp common/Flags.cpp LINK RPDistributed RP
 
 rp_add_tool(rp-compile RPDriver)
 rp_add_tool(rp-explain RPDriver RPStudy)
+rp_add_tool(rp-lsp-server RPPipelines)
 rp_add_tool(rp-opt RPExecution RPImport)
 rp_add_tool(rp-run RPDriver)
 rp_add_tool(rp-sweep RPDriver RPStudy)

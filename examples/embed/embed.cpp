@@ -2,8 +2,6 @@
 // product and the rounding in rp, the sum in linalg and the loop in scf, lowers
 // them together, and runs the result on four numbers.
 
-#include "Dialect/RP/RPOps.h"
-#include "Pipelines/Pipelines.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -15,6 +13,8 @@
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/OpenMP/OpenMPToLLVMIRTranslation.h"
+#include "rp/Dialect/RP/RPOps.h"
+#include "rp/Pipelines/Pipelines.h"
 
 using namespace mlir;
 

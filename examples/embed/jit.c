@@ -1,7 +1,7 @@
 /* Compiles a program at run time through the C API, and calls it. */
 
-#include "CAPI/RP.h"
 #include "mlir-c/Diagnostics.h"
+#include "rp/CAPI/RP.h"
 
 #include <stdio.h>
 
@@ -19,8 +19,9 @@ static MlirLogicalResult onDiagnostic(MlirDiagnostic diagnostic, void *stream) {
 
 /* Prints three squares in this format. */
 static bool square(MlirModule module, const char *format) {
-  RpCompileOptions options = {.round = mlirStringRefCreateFromCString(format)};
-  RpExecutable executable = rpExecutableCreate(module, &options);
+  RpOption option = {mlirStringRefCreateFromCString("round"),
+                     mlirStringRefCreateFromCString(format)};
+  RpExecutable executable = rpExecutableCreateWithOptions(module, 1, &option);
   if (rpExecutableIsNull(executable))
     return false;
   float x[3] = {0.5F, 3, 300}, y[3];

@@ -4,7 +4,7 @@
 #define RP_ARRAYS_ARRAY_H
 
 #include "mlir/IR/TypeRange.h"
-#include "rp/Dialect/RP/Tensors.h"
+#include "rp/Support/Tensors.h"
 #include "llvm/Support/Error.h"
 
 #include <memory>
@@ -54,9 +54,6 @@ viewBytes(TypeRange types, ArrayRef<MutableArrayRef<char>> buffers);
 /// The same for a function's inputs, which it can read at any address.
 llvm::Expected<SmallVector<ArrayView>>
 viewUnalignedBytes(TypeRange types, ArrayRef<MutableArrayRef<char>> buffers);
-
-/// Refuses more bytes than the machine has, or than this process may have.
-llvm::Error checkMemory(uint64_t bytes);
 
 } // namespace rp
 

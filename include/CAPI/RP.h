@@ -24,12 +24,9 @@ typedef enum RpPrecisionModel {
   RpPrecisionModelCPU,
   RpPrecisionModelTPU,
   RpPrecisionModelGPU,
-  RpPrecisionModelV100,
-  RpPrecisionModelT4,
-  RpPrecisionModelA100,
-  RpPrecisionModelL40,
-  RpPrecisionModelH100,
-  RpPrecisionModelB200
+/* One for each device, such as RpPrecisionModelH100. */
+#define RP_DEVICE(id, ...) RpPrecisionModel##id,
+#include "rp/Formats/Devices.def"
 } RpPrecisionModel;
 
 /** Reads `rp`, StableHLO or HLO text. `name` stands for it in diagnostics. The
@@ -39,27 +36,19 @@ MLIR_CAPI_EXPORTED MlirModule rpModuleCreateImport(MlirContext context,
                                                    MlirStringRef name,
                                                    RpPrecisionModel model);
 
-/** rp-run's flags of these names. What is zero or empty is not given. */
-typedef struct RpCompileOptions {
-  MlirStringRef entry, round, roundAt, accumulate, cpu;
-  uint64_t seed;
-} RpCompileOptions;
-
 /** A function that is compiled into this process. Its context must outlive it.
  */
 typedef struct RpExecutable {
   void *ptr;
 } RpExecutable;
 
-/** Compiles a copy of `module`. `options` may be NULL. */
-MLIR_CAPI_EXPORTED RpExecutable
-rpExecutableCreate(MlirModule module, const RpCompileOptions *options);
 /** One of rp-run's flags, without its dashes, and its value as text. */
 typedef struct RpOption {
   MlirStringRef name, value;
 } RpOption;
 
-/** The same, with any of the options that `rpOptionGetInfo` lists. */
+/** Compiles a copy of `module`, with any of the options that `rpOptionGetInfo`
+ * lists. */
 MLIR_CAPI_EXPORTED RpExecutable rpExecutableCreateWithOptions(
     MlirModule module, intptr_t numOptions, const RpOption *options);
 

@@ -5,7 +5,6 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
-#include "rp/Conversion/HostCalls.h"
 
 namespace rp {
 
@@ -16,9 +15,6 @@ namespace rp {
 /// Lets upstream's One-Shot Bufferize turn `rp` ops into their twins.
 void registerBufferizableOpInterfaceExternalModels(
     mlir::DialectRegistry &registry);
-
-/// Marks a task function whose calls are dealt to threads as these fall free.
-constexpr llvm::StringLiteral dealtAttrName = "rp.dealt";
 
 } // namespace rp
 

@@ -112,12 +112,31 @@ def MathToSleefPass : RP_TargetPass<"rp-math-to-sleef"> {
   let dependentDialects = ["::mlir::func::FuncDialect", "::mlir::vector::VectorDialect"];
 }
 
+def SCFToRuntimePass : Pass<"rp-scf-to-runtime", "::mlir::ModuleOp"> {
+  let summary = "Hand the loops of `--lrp-to-vector` to rp's runtime";
+  let description = [{
+    The JIT runs this pass in place of `--convert-scf-to-openmp`. Each `scf.parallel`
+    whose body calls a task becomes a call of `rp_dispatch`. Each `scf.while` that
+    might not end asks `rp_proceed` before it goes on, so that a run can be stopped.
+    `Runtime/CallingConvention.h` describes both functions.
+
+    ```mlir
+    scf.parallel (%i) = (%c0) to (%c8) step (%c1) { ... func.call @task(%x, %y, %number) ... }
+    // becomes, once the addresses of %x and %y are stored in %arguments,
+    func.call @rp_dispatch(%watchdog, %caller, %task, %arguments, %c8) : ...
+    ```
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
+                           "::mlir::LLVM::LLVMDialect", "::mlir::memref::MemRefDialect"];
+}
+
 def VectorToLLVMPass : Pass<"rp-vector-to-llvm", "::mlir::ModuleOp"> {
   let summary = "Turn kernels into the LLVM dialect";
   let description = [{
     Applies upstream's patterns for arith, cf, func, math, memref, OpenMP and
     vector in one conversion. Each memref argument becomes a bare pointer.
   }];
+  let options = [Option<"convertsOpenMP", "openmp", "bool", "true", "Convert OpenMP's ops too">];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
 }
 

@@ -3,6 +3,7 @@
 #ifndef RP_CONVERSION_TARGET_H
 #define RP_CONVERSION_TARGET_H
 
+#include "rp/Runtime/CallingConvention.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -10,9 +11,6 @@
 #include <string>
 
 namespace rp {
-
-/// In bytes, on every such CPU.
-constexpr int64_t cacheLine = 64;
 
 /// The CPU that code is generated for.
 struct Target {
@@ -38,9 +36,6 @@ struct Target {
   llvm::StringRef sleefExtension;
   /// Whether one instruction converts a vector to f16, and another back.
   bool convertsHalves = false;
-  /// Whether AVX-512 has a product of bytes, and one of bf16 that is faster
-  /// than the two multiply-adds that it stands for.
-  bool multipliesBytes = false, multipliesBf16 = false;
 };
 
 } // namespace rp

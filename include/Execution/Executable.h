@@ -5,9 +5,10 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "rp/Arrays/Array.h"
-#include "rp/Distributed/Threads.h"
-#include "rp/Distributed/World.h"
 #include "rp/Pipelines/Pipelines.h"
+#include "rp/Runtime/Cpu/Threads.h"
+#include "rp/Runtime/Cpu/Watchdog.h"
+#include "rp/Runtime/Distributed/World.h"
 #include "rp/Support/Diagnostics.h"
 
 namespace llvm::orc {
@@ -20,7 +21,6 @@ class Collectives;
 class FrozenWork;
 class Gpu;
 class GpuProgram;
-class Watchdog;
 
 /// Makes `entry` the module's one public function and returns its type.
 FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry);
@@ -28,10 +28,6 @@ FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry);
 /// Takes the number and the operands of each `rp.observe.N` call that runs.
 using Observer =
     function_ref<void(int64_t, const ArrayView &, const ArrayView &)>;
-
-/// How often loops test their conditions: those without collectives, and those
-/// with.
-using LoopCounts = std::array<int64_t, 2>;
 
 struct RunOptions {
   Observer observer = nullptr;
@@ -46,12 +42,6 @@ struct RunOptions {
   /// The `CUstream` on which a GPU works; by default the legacy one. A run ends
   /// when its work does.
   void *stream = nullptr;
-};
-
-/// After a run that was interrupted or gave up, the results mean nothing.
-struct RunOutcome {
-  LoopCounts iterations;
-  bool wasInterrupted, gaveUp;
 };
 
 /// A function of `rp` ops, compiled into this process. Errors are diagnostics
@@ -121,7 +111,7 @@ private:
   Array arena;
   RankedTensorType arenaType;
   std::unique_ptr<llvm::orc::LLJIT> jit;
-  std::function<void(char **)> call;
+  void (*call)(char **) = nullptr;
 };
 
 inline SmallVector<ArrayView> viewsOf(ArrayRef<Array> arrays) {

@@ -11,6 +11,8 @@ namespace rp {
 struct Unit {
   static constexpr int maxTerms = 128, maxFraction = 40, maxMantissa = 23,
                        maxPromote = 1 << 30;
+  /// An exponent far below that of any product of f32.
+  static constexpr int anyAlignment = -400;
 
   /// The products in one step; the bits that each keeps below the step's
   /// largest exponent; and the bits that the step's result keeps.
@@ -18,9 +20,8 @@ struct Unit {
   /// Unless it is 0, the sum restarts after so many products, and the parts are
   /// added in f32.
   int promote = 0;
-  /// A step aligns its terms to this exponent at least. No product of f32 comes
-  /// near the default.
-  int leastAlignment = -400;
+  /// A step aligns its terms to this exponent at least.
+  int leastAlignment = anyAlignment;
 };
 
 /// A device with its options, such as `h100+fast`, which has a unit for some
@@ -29,7 +30,9 @@ struct TensorCore {
   /// Whether `text` starts with a device's name or `unit`.
   static bool isNamedBy(llvm::StringRef text);
   static llvm::Expected<TensorCore> parse(llvm::StringRef text);
-  /// Those of the table.
+  /// The device with this CUDA compute capability, such as 90.
+  static std::optional<TensorCore> ofCapability(unsigned capability);
+  /// The names in Devices.def.
   static std::vector<llvm::StringRef> devices();
 
   /// The spelling that `parse` reads back.

@@ -10,9 +10,20 @@
 namespace rp {
 
 /// The device whose meaning an imported precision tag takes.
-enum class PrecisionModel { CPU, TPU, GPU, V100, T4, A100, L40, H100, B200 };
+enum class PrecisionModel {
+  CPU,
+  TPU,
+  GPU,
+#define RP_DEVICE(id, ...) id,
+#include "rp/Formats/Devices.def"
+};
 constexpr llvm::StringLiteral precisionModelNames[] = {
-    "cpu", "tpu", "gpu", "v100", "t4", "a100", "l40", "h100", "b200"};
+    "cpu",
+    "tpu",
+    "gpu",
+#define RP_DEVICE(id, name, ...) name,
+#include "rp/Formats/Devices.def"
+};
 
 /// Gives `context` stand-ins for the dialects `stablehlo`, `chlo`, `mhlo` and
 /// `sdy`, so that it can never have the real ones. It spares each import and

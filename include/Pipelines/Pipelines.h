@@ -48,12 +48,22 @@ mlir::LogicalResult listSites(mlir::ModuleOp module,
                               const RoundingOptions &options,
                               llvm::raw_ostream &os);
 
+/// The passes with which both lowerings begin: `--rp-inline`, and then
+/// `addNumericsPasses`. Running them a second time changes nothing.
+void addInliningAndNumerics(mlir::OpPassManager &passes,
+                            const PipelineOptions &options);
+
 /// From `rp` to kernels in scf, vector, arith and math.
 void addLoweringToVector(mlir::OpPassManager &passes,
                          const PipelineOptions &options);
-/// From those kernels to the LLVM and OpenMP dialects.
+
+/// What runs the parallel loops: LLVM's OpenMP, or the threads of rp's runtime,
+/// whose functions the host must then provide.
+enum class Threading { OpenMP, Runtime };
+/// From those kernels to the LLVM dialect, and perhaps the OpenMP dialect.
 void addLoweringToLLVM(mlir::OpPassManager &passes,
-                       const PipelineOptions &options);
+                       const PipelineOptions &options,
+                       Threading threading = Threading::OpenMP);
 
 /// From `rp` to launches of kernels in a `gpu.module`, for a GPU of this
 /// compute capability, such as 90.

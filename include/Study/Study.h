@@ -5,9 +5,9 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "rp/Arrays/Array.h"
-#include "rp/Distributed/World.h"
 #include "rp/Formats/Recipe.h"
 #include "rp/Pipelines/Options.h"
+#include "rp/Runtime/Distributed/World.h"
 #include "rp/Study/Batches.h"
 
 // docs/sweep.md and docs/studies.md define each figure.

@@ -3,6 +3,7 @@
 #ifndef RP_TRANSFORMS_KERNELKINDS_H
 #define RP_TRANSFORMS_KERNELKINDS_H
 
+#include "rp/Dialect/RP/ContractionPlan.h"
 #include "rp/Dialect/RP/Order.h"
 
 namespace rp {
@@ -22,10 +23,6 @@ inline bool needsOwnKernel(Operation *op) {
 inline bool isCheap(Operation *op) {
   return op->hasTrait<trait::Cheap>() && isPointwise(op);
 }
-
-/// The op is a dot or convolution that is worth packing into register tiles.
-/// Any other is summed directly, with vectors across its results.
-bool isPackedContraction(Operation *op);
 
 } // namespace rp
 

@@ -86,6 +86,26 @@ def ExpandBlockFormatsPass : RP_Pass<"rp-expand-block-formats"> {
   let description = "The rounded value must be a tensor of static shape.";
 }
 
+def PlanContractionsPass : RP_Pass<"rp-plan-contractions"> {
+  let summary = "Decide how each dot and convolution is computed";
+  let description = [{
+    Turns each `rp.dot` into an `rp.dot_general`, and replaces each contraction's
+    precision tags, algorithm and accumulator with one `#rp.plan`. The plan holds
+    the resolved arithmetic and the kind of kernel, and later passes follow it.
+    A planned program cannot be given another precision, or be exported.
+
+    ```mlir
+    %0 = rp.dot %a, %b, precision = [HIGH, HIGH] : ...
+    // becomes
+    %0 = rp.dot_general %a, %b, contracting_dims = [1] x [0] {plan = #rp.plan<method = packed,
+        sum_type = f32, lhs = <"bf16">, lhs_pieces = 2, rhs = <"bf16">, rhs_pieces = 2, depth = 2>} : ...
+    ```
+
+    The pass is optional in a pipeline of your own. Passes treat a contraction
+    without a plan as if it had the plan that this pass would write.
+  }];
+}
+
 def SplitSumsPass : RP_Pass<"rp-split-sums"> {
   let summary = "Spell long sums out in the stages that fix their order";
   let description = [{

@@ -2,8 +2,8 @@
 
 #include "rp/Arrays/Array.h"
 
-#include "rp/Dialect/LRP/LRPOps.h"
-#include "rp/Support/Machine.h"
+#include "rp/Runtime/CallingConvention.h"
+#include "rp/Runtime/Cpu/Machine.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <charconv>
@@ -114,7 +114,7 @@ llvm::Expected<Array> Array::allocate(RankedTensorType type) {
   uint64_t bytes = std::max<int64_t>(array.bytes(), 1);
   if (llvm::Error error = checkMemory(bytes))
     return error;
-  uint64_t alignment = bytes >= hugePage ? hugePage : lrp::bufferAlignment;
+  uint64_t alignment = bytes >= hugePage ? hugePage : bufferAlignment;
   array.data = static_cast<char *>(
       std::aligned_alloc(alignment, llvm::alignTo(bytes, alignment)));
   if (!array.data)
@@ -132,15 +132,6 @@ Array Array::adopt(RankedTensorType type, std::shared_ptr<char> storage) {
   array.data = storage.get();
   array.storage = std::move(storage);
   return array;
-}
-
-llvm::Error checkMemory(uint64_t bytes) {
-  static const uint64_t limit = usableBytes();
-  if (bytes > limit)
-    return llvm::createStringError(llvm::formatv(
-        "{0:N} bytes of memory are needed, but this process can have {1:N}",
-        bytes, limit));
-  return llvm::Error::success();
 }
 
 } // namespace rp

@@ -1,6 +1,6 @@
 // Matches a file's arrays to a function's parameters.
 
-#include "rp/Arrays/ArrayNames.h"
+#include "ArrayNames.h"
 
 #include "llvm/ADT/StringExtras.h"
 

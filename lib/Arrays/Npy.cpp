@@ -2,8 +2,8 @@
 
 #include "rp/Arrays/Npy.h"
 
+#include "StoredArray.h"
 #include "rp/Arrays/Files.h"
-#include "rp/Arrays/StoredArray.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"

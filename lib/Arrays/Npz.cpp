@@ -1,6 +1,6 @@
 // NumPy's .npz archives.
 
-#include "rp/Arrays/StoredArray.h"
+#include "StoredArray.h"
 
 #include <zip.h>
 

@@ -1,7 +1,7 @@
 // A .safetensors file is the length of a JSON header in 8 bytes, the header,
 // and the bytes of its little-endian, row-major arrays.
 
-#include "rp/Arrays/StoredArray.h"
+#include "StoredArray.h"
 
 #include "Json.h"
 #include "llvm/ADT/StringSwitch.h"

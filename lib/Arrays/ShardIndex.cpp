@@ -1,7 +1,7 @@
 // The index of a sharded checkpoint is JSON whose `weight_map` gives each
 // array's .safetensors file.
 
-#include "rp/Arrays/StoredArray.h"
+#include "StoredArray.h"
 
 #include "Json.h"
 #include "llvm/Support/JSON.h"

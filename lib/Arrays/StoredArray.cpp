@@ -1,6 +1,6 @@
 // An array in a file of any kind, and how it is loaded.
 
-#include "rp/Arrays/StoredArray.h"
+#include "StoredArray.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 

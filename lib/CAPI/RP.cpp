@@ -30,8 +30,7 @@ struct Compiled {
 DEFINE_C_API_PTR_METHODS(RpExecutable, Compiled)
 
 static_assert(RpPrecisionModelTPU == static_cast<int>(PrecisionModel::TPU) &&
-              RpPrecisionModelGPU == static_cast<int>(PrecisionModel::GPU) &&
-              RpPrecisionModelB200 == static_cast<int>(PrecisionModel::B200));
+              RpPrecisionModelGPU == static_cast<int>(PrecisionModel::GPU));
 
 void rpRegisterDialects(MlirDialectRegistry registry) {
   registerDialects(*unwrap(registry));
@@ -44,23 +43,6 @@ MlirModule rpModuleCreateImport(MlirContext context, MlirStringRef text,
   return wrap(importProgram(unwrap(text), unwrap(name), unwrap(context),
                             static_cast<PrecisionModel>(model))
                   .release());
-}
-
-RpExecutable rpExecutableCreate(MlirModule module,
-                                const RpCompileOptions *options) {
-  RpCompileOptions flags = options ? *options : RpCompileOptions{};
-  std::string seed = std::to_string(flags.seed);
-  SmallVector<RpOption> given;
-  for (auto [name, value] :
-       {std::pair<StringRef, MlirStringRef>{"entry", flags.entry},
-        {"round", flags.round},
-        {"round-at", flags.roundAt},
-        {"accumulate", flags.accumulate},
-        {"cpu", flags.cpu},
-        {"seed", wrap(StringRef(seed))}})
-    if (value.length)
-      given.push_back({wrap(name), value});
-  return rpExecutableCreateWithOptions(module, std::ssize(given), given.data());
 }
 
 RpExecutable rpExecutableCreateWithOptions(MlirModule module,

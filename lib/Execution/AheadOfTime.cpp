@@ -4,8 +4,7 @@
 
 #include "CodeGen.h"
 #include "mlir/Parser/Parser.h"
-#include "rp/Conversion/Passes.h"
-#include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Conversion/HostCalls.h"
 #include "rp/Dialect/RP/Marks.h"
 #include "rp/Execution/Executable.h"
 #include "llvm/ADT/StringExtras.h"
@@ -52,8 +51,7 @@ extern "C"
 void {3}(
 {4}    void *arena);
 )",
-                 name.upper(), arenaBytes, lrp::bufferAlignment, name,
-                 parameters);
+                 name.upper(), arenaBytes, bufferAlignment, name, parameters);
 }
 
 /// An object file cannot report an error. So where the inputs fail one of the

@@ -3,7 +3,6 @@
 #include "CodeGen.h"
 
 #include "CodeCache.h"
-#include "Tasks.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Threading.h"
@@ -14,7 +13,6 @@
 #include "rp/Execution/Executable.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/LegacyPassManager.h"
-#include "llvm/Pass.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/SmallVectorMemoryBuffer.h"
 #include "llvm/Support/raw_sha1_ostream.h"
@@ -121,33 +119,17 @@ void optimize(llvm::Module &module, llvm::TargetMachine &machine,
   passes.run(module, modules);
 }
 
-/// The backend, less its strength reduction. That takes a quarter of its time,
-/// and saves a vector loop only some scalar work.
-class BackendPasses : public llvm::legacy::PassManager {
-public:
-  void add(llvm::Pass *pass) override {
-    const llvm::PassInfo *info = llvm::Pass::lookupPassInfo(pass->getPassID());
-    if (info &&
-        llvm::is_contained<StringRef>({"loop-reduce", "canon-freeze", "verify"},
-                                      info->getPassArgument()))
-      delete pass;
-    else
-      llvm::legacy::PassManager::add(pass);
-  }
-};
-
 std::unique_ptr<llvm::MemoryBuffer> emitObject(llvm::Module &module,
                                                llvm::TargetMachine &machine) {
   SmallVector<char, 0> bytes;
   {
     llvm::raw_svector_ostream stream(bytes);
     bool isPtx = machine.getTargetTriple().isNVPTX();
-    auto passes = isPtx ? std::make_unique<llvm::legacy::PassManager>()
-                        : std::make_unique<BackendPasses>();
-    machine.addPassesToEmitFile(*passes, stream, nullptr,
+    llvm::legacy::PassManager passes;
+    machine.addPassesToEmitFile(passes, stream, nullptr,
                                 isPtx ? llvm::CodeGenFileType::AssemblyFile
                                       : llvm::CodeGenFileType::ObjectFile);
-    passes->run(module);
+    passes.run(module);
   }
   return std::make_unique<llvm::SmallVectorMemoryBuffer>(
       std::move(bytes), /*RequiresNullTerminator=*/false);
@@ -180,7 +162,6 @@ compileShare(ModuleOp share, StringRef exportedName, const Target &target,
   } else if (entry && !entry->isDeclaration()) {
     takeBuffersAsArray(*entry);
   }
-  dispatchTasks(*module);
 
   return compileOrRecall(*module, *machine, options.optimize ? llvmPasses : "",
                          options.cache, share.getLoc());
@@ -279,7 +260,9 @@ FailureOr<Objects> generateCode(ModuleOp module, const Target &target,
   DialectRegistry registry;
   registerBuiltinDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
-  registerOpenMPDialectTranslation(registry);
+  bool isForJit = exportedName.empty();
+  if (!isForJit)
+    registerOpenMPDialectTranslation(registry);
   context->appendDialectRegistry(registry);
 
   FailureOr<World *> team = teamFor(module, target, builders);
@@ -287,7 +270,7 @@ FailureOr<Objects> generateCode(ModuleOp module, const Target &target,
     return failure();
   World &ranks = **team;
   SmallVector<OwningOpRef<ModuleOp>> parts =
-      partition(module, exportedName.empty() ? target.threads * ranks.size : 1);
+      partition(module, isForJit ? target.threads * ranks.size : 1);
 
   // As nested modules, this rank's shares go through the passes side by side.
   OwningOpRef<ModuleOp> all = ModuleOp::create(module.getLoc());
@@ -296,7 +279,8 @@ FailureOr<Objects> generateCode(ModuleOp module, const Target &target,
     all->push_back(parts[number].release());
   PassManager passes(context);
   passes.enableVerifier(options.verifyEach);
-  addLoweringToLLVM(passes.nest<ModuleOp>(), options);
+  addLoweringToLLVM(passes.nest<ModuleOp>(), options,
+                    isForJit ? Threading::Runtime : Threading::OpenMP);
   if (failed(passes.run(*all)))
     return failure();
 

@@ -5,8 +5,8 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "rp/Conversion/Target.h"
-#include "rp/Distributed/World.h"
 #include "rp/Pipelines/Pipelines.h"
+#include "rp/Runtime/Distributed/World.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 namespace rp {
@@ -18,6 +18,8 @@ constexpr llvm::StringLiteral entryName = "rp_entry";
 constexpr llvm::StringLiteral callerName = "rp_call";
 
 using Objects = std::vector<std::unique_ptr<llvm::MemoryBuffer>>;
+/// The names and addresses of what generated code may refer to.
+using Symbols = llvm::SmallVector<std::pair<std::string, const void *>>;
 
 struct Kernels {
   /// The entry's type on tensors.

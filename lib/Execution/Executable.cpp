@@ -4,17 +4,17 @@
 
 #include "Checks.h"
 #include "CodeGen.h"
-#include "DirectCalls.h"
+#include "CollectiveTable.h"
 #include "FrozenWork.h"
 #include "GpuProgram.h"
-#include "Watchdog.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "rp/Conversion/Passes.h"
-#include "rp/Dialect/LRP/LRPOps.h"
-#include "rp/Distributed/Collectives.h"
-#include "rp/Support/FloatEnvironment.h"
-#include "rp/Transforms/Weights.h"
+#include "rp/Conversion/HostCalls.h"
+#include "rp/Dialect/RP/RPOps.h"
+#include "rp/Runtime/Cpu/BuiltinKernels.h"
+#include "rp/Runtime/Cpu/FloatEnvironment.h"
+#include "rp/Runtime/Cpu/Machine.h"
+#include "rp/Sites/Weights.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
@@ -24,13 +24,13 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Leaves each constant where it already lies, in the context, so that LLVM
-/// never sees its bytes.
+/// Turns each constant into an external symbol that points at its bytes in the
+/// MLIR context, so that LLVM never has to copy them.
 void detachConstants(ModuleOp module, Symbols &symbols) {
   for (auto global : module.getOps<memref::GlobalOp>()) {
     if (global.isExternal())
       continue;
-    // The variables lie in the executable.
+    // Variables get their symbols from the `Executable`.
     if (global.getConstant()) {
       auto values = cast<DenseElementsAttr>(global.getInitialValueAttr());
       if (values.isSplat() && values.size() > 1)
@@ -40,6 +40,26 @@ void detachConstants(ModuleOp module, Symbols &symbols) {
     global.removeInitialValueAttr();
     global.setPublic();
   }
+}
+
+/// Tells the lowering which of `kernels` it may call, and adds their symbols.
+void offerBuiltinKernels(const BuiltinKernels &kernels, ModuleOp module,
+                         Symbols &symbols) {
+  auto offer = [&](StringRef name, auto kernel) {
+    if (kernel)
+      symbols.emplace_back(name, reinterpret_cast<const void *>(kernel));
+    return kernel != nullptr;
+  };
+  Builder b(module);
+  module->removeAttr(takesPlainDotsAttrName);
+  if (offer(plainDotFunctionName, kernels.plainDot))
+    module->setAttr(takesPlainDotsAttrName, b.getUnitAttr());
+  SmallVector<Type> sums;
+  if (offer(multiplyFloatsName, kernels.multiplyFloats))
+    sums.push_back(b.getF32Type());
+  if (offer(multiplyIntegersName, kernels.multiplyIntegers))
+    sums.push_back(b.getI32Type());
+  module->setAttr(multipliesAttrName, b.getTypeArrayAttr(sums));
 }
 
 BitVector findWeights(ModuleOp module, StringRef entry) {
@@ -68,8 +88,8 @@ llvm::Expected<std::unique_ptr<llvm::orc::LLJIT>> link(Objects objects,
   auto jit = LLJITBuilder().setPlatformSetUp(setUpInactivePlatform).create();
   if (!jit)
     return jit;
-  // It comes before the process's symbols: a Python module's libraries are not
-  // among those, and PyTorch puts a SLEEF of its own there.
+  // SLEEF is loaded by name, and not looked up among the process's symbols. A
+  // Python module's libraries are not among those, and PyTorch's own SLEEF is.
   auto sleef = DynamicLibrarySearchGenerator::Load("libsleef.so.3",
                                                    /*GlobalPrefix=*/'\0');
   if (!sleef)
@@ -152,10 +172,11 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
   if (failed(frozen))
     return nullptr;
   // A CPU that is asked for by name gets code that is generated for it.
-  HostKernels builtIn = options.optimize && options.cpu.empty()
-                            ? HostKernels::find(*target)
-                            : HostKernels();
-  builtIn.offerTo(module);
+  Symbols symbols;
+  offerBuiltinKernels(options.optimize && options.cpu.empty()
+                          ? BuiltinKernels::forHost()
+                          : BuiltinKernels(),
+                      module, symbols);
   FailureOr<Kernels> kernels =
       lowerToKernels(module, entry, options, gpu ? gpu->chip : 0);
   if (failed(kernels))
@@ -172,14 +193,11 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
           executable->frozen ? executable->frozen->countResults() : 0),
       kernels->type.getResults());
   executable->checks = module->getAttrOfType<ArrayAttr>(checksAttrName);
-  if (auto table = module->getAttrOfType<ArrayAttr>(collectivesAttrName)) {
-    executable->isReplicated = world.size > 1;
-    executable->collectives = Collectives::create(table, world);
-    if (!executable->collectives)
-      return nullptr;
-  }
+  auto collectives = module->getAttrOfType<ArrayAttr>(collectivesAttrName);
+  if (collectives && failed(checkCollectives(collectives, world)))
+    return nullptr;
+  executable->isReplicated = collectives && world.size > 1;
   executable->arenaType = tensorLike(function.getArgumentTypes().back());
-  Symbols symbols;
   if (gpu) {
     executable->onGpu = GpuProgram::takeFrom(module, gpu, options,
                                              *executable->watchdog, symbols);
@@ -194,24 +212,15 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
         fails(
             Array::allocate(executable->arenaType).moveInto(executable->arena)))
       return nullptr;
-    // Ranks that share the work must all go on to it.
-    if (builders.size == 1)
-      executable->call =
-          callDirectly(function, builtIn.plainDot, *executable->watchdog);
   }
-  if (executable->call)
-    return executable;
 
-  Watchdog::instrument(module);
-  collapseTaskLoops(module);
   detachConstants(module, symbols);
   symbols.emplace_back(seedOffsetName, &executable->seedOffset);
-  symbols.emplace_back(Watchdog::variableName, executable->watchdog.get());
-  symbols.emplace_back(Watchdog::functionName,
+  symbols.emplace_back(watchdogName, executable->watchdog.get());
+  symbols.emplace_back(proceedFunctionName,
                        reinterpret_cast<const void *>(&Watchdog::proceed));
-  symbols.emplace_back(Watchdog::dispatcherName,
+  symbols.emplace_back(dispatchFunctionName,
                        reinterpret_cast<const void *>(&Watchdog::dispatch));
-  symbols.append(builtIn.symbols());
   symbols.emplace_back(checkFunctionName,
                        reinterpret_cast<const void *>(&CheckScope::check));
   symbols.emplace_back(collectiveFunctionName,
@@ -227,10 +236,10 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
   llvm::orc::LLJIT &linked = *executable->jit;
   if (fails(lookUp<void (*)(char **)>(linked, callerName)
                 .moveInto(executable->call)) ||
-      (executable->collectives &&
-       fails(executable->collectives->link([&](StringRef name) {
-         return lookUp<Collectives::Combiner>(linked, name);
-       }))))
+      (collectives &&
+       fails(linkCollectives(collectives, world, [&](StringRef name) {
+               return lookUp<Combiner>(linked, name);
+             }).moveInto(executable->collectives))))
     return nullptr;
   return executable;
 }

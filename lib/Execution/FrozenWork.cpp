@@ -2,8 +2,7 @@
 
 #include "FrozenWork.h"
 
-#include "rp/Transforms/Passes.h"
-
+#include "rp/Transforms/Rewrites.h"
 #include "llvm/Support/xxhash.h"
 
 using namespace mlir;
@@ -14,14 +13,10 @@ FailureOr<std::unique_ptr<FrozenWork>>
 FrozenWork::takeFrom(ModuleOp module, StringRef entry, PipelineOptions options,
                      const Target &target) {
   // A rounding's random bits and its groups depend on the ops around it, as
-  // does a dot's unit, so they are settled while the program is whole.
+  // does a dot's unit, so they are resolved before the program is split.
   PassManager passes(module.getContext());
   passes.enableVerifier(options.verifyEach);
-  passes.addPass(createInlinePass());
-  passes.addPass(createDropOriginsPass());
-  passes.addPass(createSeedRoundingsPass({options.seed}));
-  passes.addPass(createAssignUnitsPass());
-  passes.addPass(createExpandBlockFormatsPass());
+  addInliningAndNumerics(passes, options);
   if (failed(selectEntry(module, entry)) || failed(passes.run(module)))
     return failure();
   auto frozen = std::make_unique<FrozenWork>();

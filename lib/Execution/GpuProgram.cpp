@@ -1,33 +1,28 @@
-// The part of an executable that lies on a GPU.
+// Puts a compiled program's kernels, constants and arrays on a GPU.
 
 #include "GpuProgram.h"
 
 #include "CodeGen.h"
-#include "CudaDriver.h"
 #include "Ptx.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "rp/Dialect/LRP/LRPOps.h"
-#include "llvm/Support/SaveAndRestore.h"
+#include "rp/Conversion/HostCalls.h"
+#include "rp/Dialect/RP/RPOps.h"
 
 using namespace mlir;
 
 namespace rp {
 namespace {
 
-constexpr StringLiteral pushName = "rp_gpu_push", launchName = "rp_gpu_launch",
-                        copyName = "rp_gpu_copy";
-
-thread_local GpuProgram *runningOnGpu = nullptr;
-
-/// Gives the names of the kernels, in the order of the numbers that launch
-/// them.
+/// Replaces launches and copies with calls to the runtime. Returns the kernels'
+/// names, in the order of the numbers by which those calls name them.
 SmallVector<StringRef> replaceGpuOps(ModuleOp module) {
   auto b = ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
   Type word = b.getI64Type();
-  for (auto [name, words] :
-       {std::pair{pushName, 1}, {launchName, 3}, {copyName, 4}})
+  for (auto [name, words] : {std::pair{gpuPushFunctionName, 1},
+                             {gpuLaunchFunctionName, 3},
+                             {gpuCopyFunctionName, 4}})
     func::FuncOp::create(b, name,
                          b.getFunctionType(SmallVector<Type>(words, word), {}))
         .setPrivate();
@@ -50,18 +45,18 @@ SmallVector<StringRef> replaceGpuOps(ModuleOp module) {
     b.setInsertionPoint(op);
     if (auto launch = dyn_cast<gpu::LaunchFuncOp>(op)) {
       for (Value operand : launch.getKernelOperands())
-        call(pushName, operand);
+        call(gpuPushFunctionName, operand);
       int64_t number =
           numbers.try_emplace(launch.getKernelName(), numbers.size())
               .first->second;
-      call(launchName,
+      call(gpuLaunchFunctionName,
            {integer(number), launch.getGridSizeX(), launch.getBlockSizeX()});
       op->erase();
     } else if (auto copy = dyn_cast<gpu::MemcpyOp>(op)) {
-      call(copyName, {copy.getDst(), copy.getSrc(),
-                      integer(totalBytes(copy.getSrc().getType())),
-                      integer(isa_and_present<memref::AllocOp>(
-                          copy.getDst().getDefiningOp()))});
+      call(gpuCopyFunctionName, {copy.getDst(), copy.getSrc(),
+                                 integer(totalBytes(copy.getSrc().getType())),
+                                 integer(isa_and_present<memref::AllocOp>(
+                                     copy.getDst().getDefiningOp()))});
       op->erase();
     }
   });
@@ -82,41 +77,17 @@ std::unique_ptr<GpuProgram> GpuProgram::takeFrom(ModuleOp module,
   SmallVector<StringRef> names = replaceGpuOps(module);
   FailureOr<std::string> ptx = extractPtx(module, self->gpu->chip, options);
   if (failed(ptx) ||
-      failed(report(module.getContext(), self->load(*ptx, names))) ||
+      failed(report(module.getContext(), self->kernels.load(*ptx, names))) ||
       failed(
           report(module.getContext(), self->uploadConstants(module, symbols))))
     return nullptr;
-  symbols.emplace_back(pushName, reinterpret_cast<const void *>(&push));
-  symbols.emplace_back(launchName, reinterpret_cast<const void *>(&launch));
-  symbols.emplace_back(copyName, reinterpret_cast<const void *>(&copy));
+  symbols.emplace_back(gpuPushFunctionName,
+                       reinterpret_cast<const void *>(&CudaModule::push));
+  symbols.emplace_back(gpuLaunchFunctionName,
+                       reinterpret_cast<const void *>(&CudaModule::launch));
+  symbols.emplace_back(gpuCopyFunctionName,
+                       reinterpret_cast<const void *>(&CudaModule::copy));
   return self;
-}
-
-GpuProgram::~GpuProgram() {
-  ScopedContext scope(gpu->context);
-  if (code)
-    CudaDriver::get().cuModuleUnload(code);
-}
-
-llvm::Error GpuProgram::load(const std::string &ptx,
-                             ArrayRef<StringRef> names) {
-  if (names.empty())
-    return llvm::Error::success();
-  const CudaDriver &cuda = CudaDriver::get();
-  ScopedContext scope(gpu->context);
-  std::array<char, 4096> log{};
-  std::array options{CudaDriver::errorLog, CudaDriver::errorLogSize};
-  std::array<void *, 2> values{log.data(),
-                               std::bit_cast<void *>(log.size() - 1)};
-  int result = cuda.cuModuleLoadDataEx(&code, ptx.c_str(), 2, options.data(),
-                                       values.data());
-  for (StringRef name : names)
-    result = result ? result
-                    : cuda.cuModuleGetFunction(&kernels.emplace_back(), code,
-                                               name.str().c_str());
-  return cuda.check(result,
-                    "load its kernels" +
-                        (log[0] ? " (" + std::string(log.data()) + ")" : ""));
 }
 
 llvm::Error GpuProgram::uploadConstants(ModuleOp module, Symbols &symbols) {
@@ -142,8 +113,8 @@ llvm::Error GpuProgram::uploadConstants(ModuleOp module, Symbols &symbols) {
   return llvm::Error::success();
 }
 
-llvm::Expected<char *> GpuProgram::getWeight(size_t number,
-                                             const ArrayView &given) {
+llvm::Expected<char *>
+GpuProgram::getWeight(size_t number, const ArrayView &given, void *stream) {
   auto &[source, kept] = weights[number];
   if (!kept.data || source != given.data) {
     kept = {};
@@ -156,10 +127,7 @@ llvm::Expected<char *> GpuProgram::getWeight(size_t number,
 
 llvm::Error GpuProgram::run(ArrayRef<ArrayView> inputs,
                             ArrayRef<ArrayView> results, int64_t arenaBytes,
-                            void *callersStream,
-                            function_ref<void(char **)> entry) {
-  ScopedContext scope(gpu->context);
-  stream = callersStream;
+                            void *stream, function_ref<void(char **)> entry) {
   auto arrays = llvm::to_vector(llvm::concat<const ArrayView>(inputs, results));
   SmallVector<char *> buffers;
   // The number of each array that has a copy in the arena, and that copy's
@@ -170,67 +138,39 @@ llvm::Error GpuProgram::run(ArrayRef<ArrayView> inputs,
     if (!isUsed[number] || array.bytes() == 0 || gpu->holds(array))
       continue;
     if (number < isFrozen.size() && isFrozen[number]) {
-      if (llvm::Error error = getWeight(number, array).moveInto(buffers.back()))
+      if (llvm::Error error =
+              getWeight(number, array, stream).moveInto(buffers.back()))
         return error;
       continue;
     }
     arenaBytes =
-        static_cast<int64_t>(llvm::alignTo(arenaBytes, lrp::bufferAlignment));
+        static_cast<int64_t>(llvm::alignTo(arenaBytes, bufferAlignment));
     copies.emplace_back(number, arenaBytes);
     arenaBytes += array.bytes();
   }
 
-  return gpu->withArena(arenaBytes, [&](char *arena) {
-    llvm::SaveAndRestore running(runningOnGpu, this);
-    problem.clear();
-    for (auto [number, offset] : copies) {
-      buffers[number] = arena + offset;
-      if (number < inputs.size())
-        copy(buffers[number], arrays[number].data, arrays[number].bytes(),
-             /*isDownload=*/false);
-    }
-    buffers.push_back(arena);
-    entry(buffers.data());
+  return gpu->withArena(arenaBytes, [&](char *arena) -> llvm::Error {
+    auto copyIn = [&](size_t number) {
+      CudaModule::copy(buffers[number], arrays[number].data,
+                       arrays[number].bytes(), /*isDownload=*/false);
+    };
     for (auto [number, offset] : copies)
-      if (number >= inputs.size() && problem.empty())
-        note(gpu->copy(arrays[number].data, buffers[number],
-                       arrays[number].bytes(), stream));
-    const CudaDriver &cuda = CudaDriver::get();
-    note(cuda.check(cuda.cuStreamSynchronize(stream), "finish its work"));
-    return problem.empty() ? llvm::Error::success()
-                           : llvm::createStringError(problem);
+      buffers[number] = arena + offset;
+    buffers.push_back(arena);
+    if (llvm::Error error = kernels.run(stream, [&] {
+          for (size_t number : llvm::make_first_range(copies))
+            if (number < inputs.size())
+              copyIn(number);
+          entry(buffers.data());
+        }))
+      return error;
+    for (size_t number : llvm::make_first_range(copies))
+      if (number >= inputs.size())
+        if (llvm::Error error = gpu->copy(arrays[number].data, buffers[number],
+                                          arrays[number].bytes(), stream))
+          return error;
+    return llvm::Error::success();
   });
-}
-
-void GpuProgram::note(llvm::Error error) {
-  std::string text = llvm::toString(std::move(error));
-  if (problem.empty())
-    problem = std::move(text);
-}
-
-void GpuProgram::push(int64_t word) { runningOnGpu->words.push_back(word); }
-
-void GpuProgram::launch(int64_t number, int64_t blocks, int64_t threads) {
-  GpuProgram &self = *runningOnGpu;
-  const CudaDriver &cuda = CudaDriver::get();
-  auto arguments =
-      llvm::to_vector_of<void *>(llvm::make_pointer_range(self.words));
-  if (self.problem.empty() && self.watchdog.allowsTask())
-    self.note(cuda.check(cuda.cuLaunchKernel(self.kernels[number], blocks, 1, 1,
-                                             threads, 1, 1, 0, self.stream,
-                                             arguments.data(), nullptr),
-                         "launch a kernel"));
-  self.words.clear();
-}
-
-void GpuProgram::copy(char *to, const char *from, int64_t bytes,
-                      int64_t isDownload) {
-  GpuProgram &self = *runningOnGpu;
-  if (self.problem.empty())
-    self.note(self.gpu->copy(to, from, bytes, self.stream));
-  // A loop that reads zero ends, and checks of zeros agree.
-  if (!self.problem.empty() && isDownload)
-    std::fill_n(to, bytes, 0);
 }
 
 } // namespace rp

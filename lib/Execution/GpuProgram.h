@@ -1,11 +1,11 @@
-// The part of an executable that lies on a GPU.
+// Puts a compiled program's kernels, constants and arrays on a GPU.
 
 #ifndef RP_LIB_EXECUTION_GPUPROGRAM_H
 #define RP_LIB_EXECUTION_GPUPROGRAM_H
 
-#include "HostKernels.h"
-#include "Watchdog.h"
+#include "CodeGen.h"
 #include "rp/Execution/Gpu.h"
+#include "rp/Runtime/Cuda/CudaModule.h"
 
 namespace rp {
 
@@ -18,7 +18,6 @@ public:
                                               const PipelineOptions &options,
                                               Watchdog &watchdog,
                                               Symbols &symbols);
-  ~GpuProgram();
 
   /// Calls `entry` with an address on the GPU for each array, and then for the
   /// arena. Arrays from elsewhere are copied in, or out if they are results.
@@ -28,36 +27,22 @@ public:
   void forgetWeights() { weights.clear(); }
 
   std::shared_ptr<Gpu> gpu;
-  /// The inputs whose copies are kept, until they lie at another address.
+  /// The inputs whose copies on the GPU are reused while their address stays
+  /// the same.
   BitVector isFrozen;
 
 private:
   GpuProgram(std::shared_ptr<Gpu> gpu, Watchdog &watchdog)
-      : gpu(std::move(gpu)), watchdog(watchdog) {}
+      : gpu(std::move(gpu)), kernels(*this->gpu, watchdog) {}
 
-  llvm::Error load(const std::string &ptx, ArrayRef<StringRef> names);
   llvm::Error uploadConstants(ModuleOp module, Symbols &symbols);
-  llvm::Expected<char *> getWeight(size_t number, const ArrayView &given);
-  /// Keeps the run's first error. All later work is skipped.
-  void note(llvm::Error error);
+  llvm::Expected<char *> getWeight(size_t number, const ArrayView &given,
+                                   void *stream);
 
-  // What the entry calls.
-  static void push(int64_t word);
-  static void launch(int64_t number, int64_t blocks, int64_t threads);
-  static void copy(char *to, const char *from, int64_t bytes,
-                   int64_t isDownload);
-
-  Watchdog &watchdog;
-  void *code = nullptr;
-  SmallVector<void *> kernels;
+  CudaModule kernels;
   SmallVector<Array> constants;
   BitVector isUsed;
   DenseMap<size_t, std::pair<char *, Array>> weights;
-
-  /// Of the run that is under way.
-  void *stream = nullptr;
-  SmallVector<int64_t> words;
-  std::string problem;
 };
 
 } // namespace rp

@@ -1,4 +1,4 @@
-// The table of devices, and their spellings.
+// Parses a tensor core's spelling, and finds its units in the table of devices.
 
 #include "rp/Formats/TensorCore.h"
 
@@ -13,39 +13,24 @@ namespace {
 
 constexpr StringLiteral anyUnit = "unit";
 
+struct Device {
+  StringLiteral name;
+  unsigned capability;
+  int leastAlignment;
+};
+#define RP_DEVICE(id, ...) constexpr Device device##id{__VA_ARGS__};
+#include "rp/Formats/Devices.def"
+
 /// A row multiplies any of its formats by any other.
 struct Row {
-  StringLiteral device, formats;
+  Device device;
+  StringLiteral formats;
   Unit unit;
 };
-
-// docs/precision.md gives each row's source.
 constexpr Row rows[] = {
-    {"v100", "f16", {4, 23}},
-    {"t4", "f16", {8, 24}},
-    {"a100", "f16", {8, 24}},
-    {"a100", "bf16", {8, 24}},
-    {"a100", "tf32", {4, 24}},
-    {"l40", "f16", {8, 24}},
-    {"l40", "bf16", {8, 24}},
-    {"l40", "tf32", {4, 24}},
-    {"l40", "f8E4M3FN or f8E5M2", {16, 13, 13}},
-    {"h100", "f16", {16, 25}},
-    {"h100", "bf16", {16, 25}},
-    {"h100", "tf32", {8, 25}},
-    {"h100", "f8E4M3FN or f8E5M2", {32, 13, 13, 128}},
-    {"b200", "f16", {16, 25}},
-    {"b200", "bf16", {16, 25}},
-    {"b200", "tf32", {8, 25}},
-    {"b200",
-     "f8E4M3FN or f8E5M2 or f6E2M3FN or f6E3M2FN or f4E2M1FN",
-     {32, 25}},
+#define RP_UNIT(id, formats, ...) {device##id, formats, {__VA_ARGS__}},
+#include "rp/Formats/Devices.def"
 };
-
-/// The least exponent that a device aligns to. Only products of bf16 or tf32
-/// are ever that small.
-constexpr std::pair<StringLiteral, int> leastAlignments[] = {
-    {"a100", -132}, {"l40", -132}, {"h100", -133}, {"b200", -133}};
 
 struct Number {
   StringLiteral name;
@@ -65,7 +50,7 @@ constexpr std::pair<StringLiteral, bool TensorCore::*> flags[] = {
 
 auto rowsOf(StringRef device) {
   return make_filter_range(
-      rows, [device](const Row &row) { return row.device == device; });
+      rows, [device](const Row &row) { return row.device.name == device; });
 }
 
 /// An `eXmY` goes as the type with its fields.
@@ -129,9 +114,16 @@ std::string findConflict(const TensorCore &core) {
 std::vector<StringRef> TensorCore::devices() {
   std::vector<StringRef> names;
   for (const Row &row : rows)
-    if (!is_contained(names, row.device))
-      names.push_back(row.device);
+    if (!is_contained(names, row.device.name))
+      names.push_back(row.device.name);
   return names;
+}
+
+std::optional<TensorCore> TensorCore::ofCapability(unsigned capability) {
+  for (const Row &row : rows)
+    if (row.device.capability == capability)
+      return TensorCore{row.device.name.str()};
+  return std::nullopt;
 }
 
 bool TensorCore::isNamedBy(StringRef text) {
@@ -182,9 +174,7 @@ std::optional<Unit> TensorCore::unitFor(const Format &lhs,
   for (const Row &row : rowsOf(device))
     if (takes(row, lhs) && takes(row, rhs)) {
       Unit unit = withOptions(*this, row.unit);
-      for (auto [name, least] : leastAlignments)
-        if (name == device)
-          unit.leastAlignment = least;
+      unit.leastAlignment = row.device.leastAlignment;
       return unit;
     }
   return std::nullopt;

@@ -36,11 +36,7 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
 
 void addLoweringToBuffers(OpPassManager &passes, const PipelineOptions &options,
                           bool fusesSleef) {
-  passes.addPass(createInlinePass());
-  passes.addPass(createDropOriginsPass());
-  passes.addPass(createSeedRoundingsPass({options.seed}));
-  passes.addPass(createAssignUnitsPass());
-  passes.addPass(createExpandBlockFormatsPass());
+  addInliningAndNumerics(passes, options);
   if (options.optimize) {
     passes.addPass(createSimplifyPass());
     passes.addPass(createFusePass({fusesSleef}));
@@ -52,6 +48,12 @@ void addLoweringToBuffers(OpPassManager &passes, const PipelineOptions &options,
 }
 
 } // namespace
+
+void addInliningAndNumerics(OpPassManager &passes,
+                            const PipelineOptions &options) {
+  passes.addPass(createInlinePass());
+  addNumericsPasses(passes, options.seed);
+}
 
 void addLoweringToGPU(OpPassManager &passes, const PipelineOptions &options,
                       unsigned chip) {
@@ -65,11 +67,14 @@ void addLoweringToVector(OpPassManager &passes,
   passes.addPass(createLRPToVectorPass({options.cpu, options.optimize}));
 }
 
-void addLoweringToLLVM(OpPassManager &passes, const PipelineOptions &options) {
+void addLoweringToLLVM(OpPassManager &passes, const PipelineOptions &options,
+                       Threading threading) {
+  bool usesOpenMP = threading == Threading::OpenMP;
   passes.addPass(createMathToSleefPass({options.cpu}));
-  passes.addPass(createConvertSCFToOpenMPPass());
+  passes.addPass(usesOpenMP ? createConvertSCFToOpenMPPass()
+                            : createSCFToRuntimePass());
   passes.addPass(createSCFToControlFlowPass());
-  passes.addPass(createVectorToLLVMPass());
+  passes.addPass(createVectorToLLVMPass({usesOpenMP}));
   passes.addPass(createReconcileUnrealizedCastsPass());
 }
 

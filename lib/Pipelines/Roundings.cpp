@@ -4,9 +4,9 @@
 
 #include "mlir/IR/Verifier.h"
 #include "rp/Dialect/RP/Precision.h"
-#include "rp/Transforms/Passes.h"
-#include "rp/Transforms/Recipes.h"
-#include "rp/Transforms/Weights.h"
+#include "rp/Sites/Recipes.h"
+#include "rp/Sites/Weights.h"
+#include "rp/Transforms/Rewrites.h"
 
 using namespace mlir;
 

@@ -4,9 +4,9 @@
 #include "BatchArrays.h"
 
 #include "Ledger.h"
+#include "rp/Sites/Names.h"
+#include "rp/Sites/Weights.h"
 #include "rp/Support/Diagnostics.h"
-#include "rp/Transforms/Names.h"
-#include "rp/Transforms/Weights.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

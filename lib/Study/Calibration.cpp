@@ -7,9 +7,9 @@
 #include "SidePrograms.h"
 
 #include "mlir/Parser/Parser.h"
-#include "rp/Transforms/Passes.h"
-#include "rp/Transforms/Recipes.h"
-#include "rp/Transforms/Weights.h"
+#include "rp/Sites/Recipes.h"
+#include "rp/Sites/Weights.h"
+#include "rp/Transforms/Rewrites.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <list>

@@ -2,8 +2,8 @@
 
 #include "Carry.h"
 
-#include "rp/Dialect/RP/Tensors.h"
-#include "rp/Transforms/Names.h"
+#include "rp/Sites/Names.h"
+#include "rp/Support/Tensors.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"

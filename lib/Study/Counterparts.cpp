@@ -3,8 +3,8 @@
 #include "Counterparts.h"
 
 #include "mlir/IR/Matchers.h"
-#include "rp/Transforms/Names.h"
-#include "rp/Transforms/Sites.h"
+#include "rp/Sites/Names.h"
+#include "rp/Sites/Sites.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

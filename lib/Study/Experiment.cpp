@@ -10,11 +10,11 @@
 #include "rp/Dialect/RP/Collectives.h"
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Formats/Grid.h"
+#include "rp/Sites/Names.h"
+#include "rp/Sites/RoundOnce.h"
+#include "rp/Sites/Weights.h"
 #include "rp/Transforms/Inputs.h"
-#include "rp/Transforms/Names.h"
-#include "rp/Transforms/Passes.h"
-#include "rp/Transforms/RoundOnce.h"
-#include "rp/Transforms/Weights.h"
+#include "rp/Transforms/Rewrites.h"
 
 using namespace mlir;
 

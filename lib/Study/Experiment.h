@@ -7,7 +7,7 @@
 #include "Stages.h"
 #include "Updates.h"
 
-#include "rp/Transforms/Recipes.h"
+#include "rp/Sites/Recipes.h"
 
 namespace rp {
 

@@ -7,9 +7,9 @@
 #include "Sources.h"
 
 #include "rp/Dialect/RP/Precision.h"
-#include "rp/Transforms/Names.h"
-#include "rp/Transforms/Passes.h"
-#include "rp/Transforms/Weights.h"
+#include "rp/Sites/Names.h"
+#include "rp/Sites/Weights.h"
+#include "rp/Transforms/Rewrites.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <deque>

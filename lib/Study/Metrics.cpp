@@ -4,7 +4,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "rp/Dialect/RP/Building.h"
-#include "rp/Transforms/Names.h"
+#include "rp/Sites/Names.h"
 
 using namespace mlir;
 

@@ -4,7 +4,7 @@
 
 #include "Sources.h"
 
-#include "rp/Transforms/Names.h"
+#include "rp/Sites/Names.h"
 
 using namespace mlir;
 

@@ -3,8 +3,8 @@
 #ifndef RP_LIB_STUDY_OUTLINE_H
 #define RP_LIB_STUDY_OUTLINE_H
 
+#include "rp/Sites/Masks.h"
 #include "rp/Study/Explanation.h"
-#include "rp/Transforms/Masks.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 

@@ -3,8 +3,8 @@
 #ifndef RP_LIB_STUDY_PLANS_H
 #define RP_LIB_STUDY_PLANS_H
 
+#include "rp/Sites/Recipes.h"
 #include "rp/Study/Study.h"
-#include "rp/Transforms/Recipes.h"
 
 namespace rp {
 

@@ -4,8 +4,8 @@
 
 #include "Sources.h"
 
-#include "rp/Transforms/Names.h"
-#include "rp/Transforms/Weights.h"
+#include "rp/Sites/Names.h"
+#include "rp/Sites/Weights.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;

@@ -2,7 +2,7 @@
 
 #include "Scans.h"
 
-#include "rp/Distributed/Threads.h"
+#include "rp/Runtime/Cpu/Threads.h"
 
 #include <mutex>
 

@@ -3,7 +3,7 @@
 #include "SidePrograms.h"
 
 #include "PaddingFlow.h"
-#include "rp/Transforms/Passes.h"
+#include "rp/Transforms/Rewrites.h"
 
 using namespace mlir;
 

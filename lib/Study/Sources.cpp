@@ -3,7 +3,7 @@
 #include "Sources.h"
 
 #include "Scans.h"
-#include "rp/Transforms/Masks.h"
+#include "rp/Sites/Masks.h"
 
 using namespace mlir;
 

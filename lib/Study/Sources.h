@@ -3,8 +3,8 @@
 #ifndef RP_LIB_STUDY_SOURCES_H
 #define RP_LIB_STUDY_SOURCES_H
 
+#include "rp/Sites/Recipes.h"
 #include "rp/Study/Study.h"
-#include "rp/Transforms/Recipes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 

@@ -5,7 +5,7 @@
 #include "Sources.h"
 #include "Verdict.h"
 
-#include "rp/Transforms/Passes.h"
+#include "rp/Transforms/Rewrites.h"
 
 using namespace mlir;
 

@@ -3,8 +3,8 @@
 #include "Switches.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "rp/Transforms/Passes.h"
-#include "rp/Transforms/Recipes.h"
+#include "rp/Sites/Recipes.h"
+#include "rp/Transforms/Rewrites.h"
 
 using namespace mlir;
 

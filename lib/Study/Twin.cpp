@@ -5,7 +5,8 @@
 
 #include "mlir/IR/Verifier.h"
 #include "rp/Dialect/RP/Precision.h"
-#include "rp/Transforms/Passes.h"
+#include "rp/Sites/Accumulators.h"
+#include "rp/Transforms/Rewrites.h"
 
 using namespace mlir;
 

@@ -3,7 +3,7 @@
 #include "Updates.h"
 
 #include "rp/Dialect/RP/Building.h"
-#include "rp/Transforms/Sites.h"
+#include "rp/Sites/Sites.h"
 
 using namespace mlir;
 

@@ -4,7 +4,7 @@
 
 #include "Ledger.h"
 
-#include "rp/Transforms/Weights.h"
+#include "rp/Sites/Weights.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <deque>

@@ -64,7 +64,7 @@ func.func @too_wide(%x: tensor<4xf64>) -> tensor<f32> {
 // -----
 
 func.func @not_a_format(%x: tensor<4xf32>) -> tensor<4xf32> {
-  // expected-error @+1 {{unknown format 'h100'}}
+  // expected-error @+1 {{attribute 'format' failed to satisfy constraint: a format}}
   %0 = "rp.round"(%x) {format = #rp.tensor_core<"h100">} : (tensor<4xf32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
 }

@@ -6,7 +6,7 @@
 // CHECK-LABEL: @not_merged
 // CHECK-COUNT-2: format = "bf16+stochastic"
 // CHECK-COUNT-2: rp.round %arg0 (%arg1
-// CHECK-COUNT-2: accumulate = #rp.format<"f16+stochastic">
+// CHECK-COUNT-2: accumulate = "f16+stochastic"
 // CHECK-NEXT: %[[ONCE:.*]] = rp.round %arg0, format = "bf16"
 // CHECK-NEXT: return {{.*}}, %[[ONCE]], %[[ONCE]] :
 // DRAWS-LABEL: @not_merged

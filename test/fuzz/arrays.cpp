@@ -17,7 +17,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
         {{mlir::RankedTensorType::get({2, 3}, element), "params['w']"},
          {mlir::RankedTensorType::get({}, element), ""}}};
     // A cast compiles, which takes as long as a thousand reads.
-    rp::ArgumentReader reader(parameters, /*mayCast=*/size % 64 == 1);
+    rp::ArgumentReader reader(parameters,
+                              size % 64 == 1 ? rp::convertArray : nullptr);
     llvm::consumeError(reader.read(*file));
     for (const rp::Array &array : reader.arguments)
       array.print(llvm::nulls());

@@ -5,7 +5,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Parser/Parser.h"
-#include "rp/Transforms/Recipes.h"
+#include "rp/Sites/Recipes.h"
 
 namespace {
 

@@ -1,4 +1,6 @@
-"""Passes that leave calls in place give the values of the inlined program."""
+"""Passes that are run one by one give the values of the whole pipeline."""
+
+import re
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 
 import rp_mlir as rp
-from tools import assert_same, normal, tool
+from tools import assert_same, normal, program, tool
 from upstream import call
 
 X, KEY = normal(6, 40), np.uint32([1, 2])
@@ -50,3 +52,25 @@ def test_bufferizing_through_calls(text, passes):
     lowered = tool("rp-opt", "--lrp-to-vector", *rest, text=buffers).stdout
     for got, each in zip(call(lowered, [X, KEY], wanted, arena=True), wanted, strict=True):
         assert_same(got, each)
+
+
+@pytest.mark.parametrize("size", [4, 40, 300])
+@pytest.mark.parametrize(
+    "precision",
+    [
+        "",
+        ", precision = [HIGHEST, HIGH]",
+        ', precision = [HIGH, DEFAULT] {accumulate = "f16"}',
+        ' {accumulate = "bf16+stochastic"}',
+        ' {accumulate = "a100"}',
+    ],
+)
+def test_a_plan_keeps_the_bits_whatever_its_method(size, precision):
+    x = normal(size, size)
+    text = program([f"rp.dot %x, %y{precision}"], x, x)
+    planned = tool("rp-opt", "--rp-assign-units", "--rp-plan-contractions", text=text).stdout
+    direct, count = re.subn(r"method = \w+", "method = direct", planned)
+    assert count == 1
+    wanted = rp.compile(text)(x, x)
+    assert_same(rp.compile(planned)(x, x), wanted)
+    assert_same(rp.compile(direct)(x, x), wanted)

@@ -43,24 +43,19 @@ TEST(Builders, TakeAFormatOrItsName) {
   b.setInsertionPointToEnd(&block);
   Value x =
       block.addArgument(RankedTensorType::get({2}, b.getF32Type()), b.getLoc());
-  Attribute half =
+  auto half =
       FormatAttr::get(&context, llvm::cantFail(Format::parse("f16+up")));
 
-  auto round = RoundOp::create(b, x, ValueRange(), b.getStringAttr("F16+UP"),
-                               IntegerAttr(), IntegerAttr(), IntegerAttr());
-  EXPECT_EQ(round->getAttr("format"), half);
-  EXPECT_EQ(round.getFormat(), "f16+up");
-  StringAttr name = round.getFormatAttr();
-  EXPECT_EQ(name, "f16+up");
-  RankedTensorType type = round.getType();
-  EXPECT_EQ(type.getShape(), round.getOperand().getType().getShape());
+  auto round = RoundOp::create(b, x, half.getValue());
+  EXPECT_EQ(round.getFormat(), half);
+  EXPECT_EQ(round.getType(), x.getType());
+  round.setFormatAttr(b.getStringAttr("F16+UP"));
+  EXPECT_EQ(round.getFormat(), half);
 
   auto dot = DotGeneralOp::create(
       b, x, x, DotDimensionsAttr::get(&context, {}, {}, {0}, {0}));
-  dot->setAttr("accumulate", name);
-  EXPECT_EQ(dot->getAttr("accumulate"), half);
-  dot.setAccumulate("bf16");
-  EXPECT_EQ(dot.getAccumulateAttr().getValue(), "bf16");
+  dot.setAccumulateAttr(b.getStringAttr("f16+up"));
+  EXPECT_EQ(dot.getAccumulate(), half);
 }
 
 } // namespace

@@ -67,14 +67,14 @@ TEST_F(CAPI, DialectHandlesLoadTheOps) {
 }
 
 TEST_F(CAPI, AModuleCompilesMoreThanOnce) {
-  RpCompileOptions options{.round = ref("e5m2")};
-  executable = rpExecutableCreate(module, &options);
+  RpOption option{ref("round"), ref("e5m2")};
+  executable = rpExecutableCreateWithOptions(module, 1, &option);
   ASSERT_TRUE(run(sizeof(x))) << errors;
   EXPECT_EQ(y, HUGE_VALF);
   rpExecutableDestroy(executable);
 
   // A TPU's product of matrices rounds 257 to bf16's 256.
-  executable = rpExecutableCreate(module, nullptr);
+  executable = rpExecutableCreateWithOptions(module, 0, nullptr);
   ASSERT_TRUE(run(sizeof(x))) << errors;
   EXPECT_EQ(y, 256 * 256);
   EXPECT_TRUE(mlirTypeEqual(
@@ -115,7 +115,7 @@ TEST_F(CAPI, AFrozenRecipeSeesAWeightChangeInPlace) {
 }
 
 TEST_F(CAPI, WrongBuffersAreRefused) {
-  executable = rpExecutableCreate(module, nullptr);
+  executable = rpExecutableCreateWithOptions(module, 0, nullptr);
   EXPECT_FALSE(run(2));
   EXPECT_EQ(std::exchange(errors, ""),
             "array 0 has 2 bytes, but a tensor<1xf32> has 4");
@@ -124,8 +124,9 @@ TEST_F(CAPI, WrongBuffersAreRefused) {
 }
 
 TEST_F(CAPI, ErrorsAreDiagnostics) {
-  RpCompileOptions options{.entry = ref("other")};
-  EXPECT_TRUE(rpExecutableIsNull(rpExecutableCreate(module, &options)));
+  RpOption option{ref("entry"), ref("other")};
+  EXPECT_TRUE(
+      rpExecutableIsNull(rpExecutableCreateWithOptions(module, 1, &option)));
   EXPECT_EQ(std::exchange(errors, ""),
             "there is no function 'other'; the program has main");
   EXPECT_TRUE(mlirModuleIsNull(rpModuleCreateImport(

@@ -1,7 +1,7 @@
 // The threads that run tasks, and the limits on their number.
 
-#include "rp/Distributed/Threads.h"
-#include "rp/Support/Machine.h"
+#include "rp/Runtime/Cpu/Threads.h"
+#include "rp/Runtime/Cpu/Machine.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"

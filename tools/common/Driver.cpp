@@ -4,7 +4,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "rp/Arrays/Files.h"
-#include "rp/Distributed/Launch.h"
+#include "rp/Runtime/Distributed/Launch.h"
 #include "rp/Support/Diagnostics.h"
 #include "llvm/Support/WithColor.h"
 
@@ -123,7 +123,7 @@ LogicalResult Driver::write(StringRef path,
 }
 
 FailureOr<SmallVector<Array>> Driver::readInputs(bool mayLack) {
-  ArgumentReader reader(parameters, castInputs);
+  ArgumentReader reader(parameters, castInputs ? convertArray : nullptr);
   for (const std::string &path : inputs)
     if (llvm::Error error = reader.read(forRank(path)))
       return LogicalResult(fail() << "input " << reader.found << ": "

@@ -2,7 +2,7 @@
 
 #include "FileBatches.h"
 
-#include "rp/Transforms/Weights.h"
+#include "rp/Sites/Weights.h"
 
 using namespace mlir;
 
@@ -33,7 +33,7 @@ FailureOr<bool> FileBatches::seek(int64_t number) {
 
 FailureOr<SmallVector<ArrayView>> FileBatches::inputs(FunctionType type) {
   read.clear();
-  ArgumentReader reader(parameters, mayCast);
+  ArgumentReader reader(parameters, mayCast ? convertArray : nullptr);
   auto refuse = [&] {
     return std::move(emitError(UnknownLoc::get(context), "batch ")
                      << current << ": ");

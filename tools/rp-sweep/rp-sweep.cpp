@@ -6,7 +6,7 @@
 #include "rp/Arrays/Files.h"
 #include "rp/Dialect/RP/Collectives.h"
 #include "rp/Reports/Reports.h"
-#include "rp/Transforms/Weights.h"
+#include "rp/Sites/Weights.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 

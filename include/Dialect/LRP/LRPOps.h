@@ -29,9 +29,6 @@ constexpr StringLiteral arenaAttrName = "lrp.arena";
 constexpr StringLiteral roleAttrNames[] = {paramAttrName, outputAttrName,
                                            arenaAttrName};
 
-/// Temporaries lie at multiples of this many bytes within the arena.
-constexpr int64_t bufferAlignment = 64;
-
 /// The op lies, at any depth, in a region that becomes part of a kernel.
 bool isInKernel(Operation *op);
 

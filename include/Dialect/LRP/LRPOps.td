@@ -3,7 +3,7 @@
 #ifndef RP_DIALECT_LRP_LRPOPS_TD
 #define RP_DIALECT_LRP_LRPOPS_TD
 
-include "Dialect/RP/RPOps.td"
+include "rp/Dialect/RP/RPOps.td"
 
 def LRP_Dialect : Dialect {
   let name = "lrp";

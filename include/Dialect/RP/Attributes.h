@@ -14,31 +14,9 @@
 
 namespace rp {
 
-/// How an op holds a `FormatAttr`. Version 1 of the text and of the builders
-/// gives a string instead, which becomes the attribute on its way in here. One
-/// that names no format stays a string, which the op's verifier refuses. An
-/// accumulator may be a `TensorCoreAttr` too.
-class FormatAttrOrName : public Attribute {
-public:
-  FormatAttrOrName() = default;
-  FormatAttrOrName(const ImplType *storage);
-  FormatAttrOrName(FormatAttr format) : Attribute(format) {}
-  FormatAttrOrName(TensorCoreAttr core) : Attribute(core) {}
-  FormatAttrOrName(StringAttr name)
-      : FormatAttrOrName(Attribute(name).getImpl()) {}
-
-  static bool classof(Attribute attribute) {
-    return isa<FormatAttr, StringAttr, TensorCoreAttr>(attribute);
-  }
-
-  /// The format, or why the name is not one.
-  llvm::Expected<Format> resolve() const;
-  /// The spelling.
-  StringRef getValue() const;
-  operator StringAttr() const {
-    return *this ? StringAttr::get(getContext(), getValue()) : StringAttr();
-  }
-};
+/// The `FormatAttr` or `TensorCoreAttr` that a string spells. Any other
+/// attribute, and a string that spells neither, is returned unchanged.
+Attribute parseIfString(Attribute attribute);
 
 } // namespace rp
 

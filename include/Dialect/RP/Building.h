@@ -53,8 +53,8 @@ public:
   Value reduce(StringRef combiner, Value x, Value init, ArrayRef<int64_t> dims);
   /// Combines each element with all those before it along `axis`.
   Value cumulate(StringRef combiner, Value x, Value init, int64_t axis);
-  /// A copy of the dot or convolution `op` on other operands, with no tags or
-  /// algorithm, whose result has elements of type `element`.
+  /// A copy of the dot or convolution `op` on other operands, with no tags,
+  /// algorithm or plan, whose result has elements of type `element`.
   Operation *plainContraction(Operation *op, Value lhs, Value rhs,
                               Type element);
 

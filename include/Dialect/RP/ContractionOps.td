@@ -4,7 +4,8 @@ defvar RP_PrecisionAttributes = (ins OptionalAttr<RP_PrecisionConfig>:$precision
                                      OptionalAttr<RP_DotAlgorithm>:$algorithm,
                                      OptionalAttr<RP_Accumulator>:$accumulate,
                                      OptionalAttr<I64Attr>:$seed,
-                                     OptionalAttr<I64Attr>:$site);
+                                     OptionalAttr<I64Attr>:$site,
+                                     OptionalAttr<RP_PlanAttr>:$plan);
 
 // The operands decide the result's shape; its element type is free, and that of
 // `lhs` unless a builder is told otherwise.
@@ -14,6 +15,7 @@ class RP_ContractionOp<string mnemonic, string text, dag own>
   let tensors = (ins RP_DynamicTensor:$lhs, RP_DynamicTensor:$rhs, Optional<RP_IntTensor>:$run_count);
   let results = (outs RP_DynamicTensor:$result);
   let attributes = !con(own, RP_PrecisionAttributes);
+  let hasVerifier = 1;
   let extraClassDeclaration = [{
     static bool isCompatibleReturnTypes(::mlir::TypeRange l, ::mlir::TypeRange r) {
       return ::mlir::succeeded(::mlir::verifyCompatibleShapes(l, r));
@@ -43,7 +45,7 @@ def RP_DotGeneralOp : RP_ContractionOp<"dot_general",
   let assemblyFormat = !strconcat("$lhs `,` $rhs `,` custom<DotDimensions>($dot_dimension_numbers)", RP_DotTail);
   let builders = [OpBuilder<(ins "::mlir::Value":$lhs, "::mlir::Value":$rhs,
                                  "DotDimensionsAttr":$dimensions), [{
-    build($_builder, $_state, lhs, rhs, ::mlir::Value(), dimensions, {}, {}, {}, {}, {});
+    build($_builder, $_state, lhs, rhs, ::mlir::Value(), dimensions, {}, {}, {}, {}, {}, {});
   }]>];
 }
 
@@ -139,6 +141,7 @@ def RP_GemmBiasOp : RP_Op<"gemm_bias", "alpha * dot(lhs, rhs) + beta * bias",
     custom<DotPrecision>($precision_config, $algorithm) attr-dict `:`
     functional-type(operands, results)
   }];
+  let hasVerifier = 1;
   let extraClassDeclaration = [{
     /// Builds the separate ops and returns their result.
     ::mlir::Value decompose(::mlir::OpBuilder &builder);

@@ -1,5 +1,5 @@
-// The facts of an op's shapes that fix the order of its sums.
-// docs/semantics.md gives that order in full.
+// Decides the order in which reductions and cumulative sums add up, from their
+// shapes. docs/semantics.md gives that order in full.
 
 #ifndef RP_DIALECT_RP_ORDER_H
 #define RP_DIALECT_RP_ORDER_H
@@ -21,13 +21,6 @@ bool isScan(Operation *op);
 /// The op is a long cumulative sum, product, maximum or minimum, and so may be
 /// cut into blocks.
 bool isReorderableScan(ReduceWindowOp op);
-
-/// The contraction has too few rows, columns or terms to fill a tile, and
-/// rounds each product before it adds it.
-bool isSmallContraction(Operation *op);
-/// The order of a convolution's terms: the roles of its kernel's dimensions, as
-/// in `ConvDimensionsAttr`, outermost first.
-Dims getSummedRoles(ConvolutionOp op);
 
 } // namespace rp
 

@@ -1,4 +1,4 @@
-// What a contraction's tags, algorithm and accumulator amount to.
+// Resolves a contraction's precision tags, algorithm and accumulator.
 
 #ifndef RP_DIALECT_RP_PRECISION_H
 #define RP_DIALECT_RP_PRECISION_H
@@ -7,44 +7,55 @@
 
 namespace rp {
 
-/// How an operand becomes pieces whose sum approaches it: each piece but the
-/// last is the remainder truncated, and the last is the remainder rounded.
+/// How an operand is split into narrower pieces whose sum approximates it. Each
+/// piece is the remainder so far, truncated; the last piece is rounded instead.
 struct Split {
-  /// The pieces' format; without one, the only piece is the value itself.
+  /// The pieces' format. Without one, the only piece is the value itself.
   std::optional<Format> format;
   int pieces = 1;
 
-  /// The format, with its mode, that gives this piece.
+  /// The format, with its rounding mode, that gives this piece.
   Format formatOf(int piece) const;
 };
 
-/// What the tags, algorithm and accumulator format of a dot or convolution
-/// amount to.
-struct PrecisionPlan {
-  static PrecisionPlan of(Operation *op);
+/// The precision in which a dot or a convolution multiplies and adds.
+struct ContractionPrecision {
+  /// Reads the op's `plan`, or else resolves its other attributes.
+  static ContractionPrecision of(Operation *op);
 
   /// The (lhs piece, rhs piece) pairs that are multiplied, largest first.
   SmallVector<std::pair<int, int>> products() const;
+  /// Whether the operands are multiplied and added as they are, in `sumType`.
+  bool isPlain() const {
+    return !lhs.format && !rhs.format && !accumulator && !core;
+  }
 
   /// The element type that products are formed and summed in.
   Type sumType;
   Split lhs, rhs;
-  /// Piece i meets piece j where i + j is below this.
+  /// Piece i is multiplied by piece j where i + j is less than this.
   int depth = 1;
   /// The running sum is rounded to this after every product, in index order.
   std::optional<Format> accumulator;
-  /// A tensor core's, in place of that. Both operands then have a format, and
-  /// one piece.
-  std::optional<Unit> unit = std::nullopt;
+  /// The tensor core that does the sum, if any.
+  TensorCoreAttr core;
+  /// That tensor core's unit, once `--rp-assign-units` has picked one. Both
+  /// operands then have a format, and one piece.
+  std::optional<Unit> unit;
 };
+
+/// The sum type of a contraction that has no algorithm and no tensor core. It
+/// is wide enough for the operands and the result, and has at least 32 bits.
+Type defaultSumType(Operation *op);
 
 /// The format that a conversion to this float type rounds to.
 Format formatOfType(Type type);
 
-/// A contraction's `accumulate`, if it is of this kind; else null.
+/// A contraction's `accumulate`, or its plan's, if that is of this kind.
 FormatAttr getAccumulator(Operation *op);
 TensorCoreAttr getTensorCore(Operation *op);
-/// The op has a tensor core whose operands `--rp-assign-units` has yet to find.
+/// Whether the op has a tensor core whose unit `--rp-assign-units` must still
+/// pick.
 bool awaitsUnit(Operation *op);
 void setAccumulator(Operation *op, const Format &format);
 
@@ -54,10 +65,16 @@ constexpr StringLiteral algorithmAttrName = "algorithm";
 constexpr StringLiteral accumulateAttrName = "accumulate";
 constexpr StringLiteral seedAttrName = "seed";
 constexpr StringLiteral siteAttrName = "site";
+constexpr StringLiteral planAttrName = "plan";
 /// The tags that an imported contraction was written with. They change no
-/// value, and are what the export gives back.
+/// value, but the export restores them.
 constexpr StringLiteral sourceTagsAttrName = "rp.source_tags";
 void copyPrecision(Operation *from, Operation *to);
+
+/// The plan that `--rp-plan-contractions` has written on the op, or null.
+inline PlanAttr getPlan(Operation *op) {
+  return op->getAttrOfType<PlanAttr>(planAttrName);
+}
 
 } // namespace rp
 

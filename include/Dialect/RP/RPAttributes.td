@@ -3,7 +3,7 @@
 #ifndef RP_DIALECT_RP_RPATTRIBUTES_TD
 #define RP_DIALECT_RP_RPATTRIBUTES_TD
 
-include "Dialect/RP/RPBase.td"
+include "rp/Dialect/RP/RPBase.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 
@@ -58,10 +58,11 @@ def RP_FormatAttr : AttrDef<RP_Dialect, "Format"> {
   let genVerifyDecl = 1;
 }
 
-def RP_Format : Attr<CPred<"::llvm::isa<::rp::FormatAttrOrName>($_self)">, "a format"> {
-  let storageType = "::rp::FormatAttrOrName";
-  let returnType = "::llvm::StringRef";
-  let constBuilderCall = "::rp::FormatAttrOrName($_builder.getStringAttr($0))";
+// Version 1 of the text form may spell a format or a tensor core as a string.
+def RP_Format : AnyAttrOf<[RP_FormatAttr, StrAttr], "a format"> {
+  let returnType = "::rp::FormatAttr";
+  let convertFromStorage = "::llvm::cast<::rp::FormatAttr>(::rp::parseIfString($_self))";
+  let constBuilderCall = "$0";
 }
 
 def RP_TensorCoreAttr : AttrDef<RP_Dialect, "TensorCore"> {
@@ -94,11 +95,47 @@ def RP_TensorCoreAttr : AttrDef<RP_Dialect, "TensorCore"> {
   }];
 }
 
-def RP_Accumulator : Attr<CPred<"::llvm::isa<::rp::FormatAttrOrName>($_self)">,
-                          "a format or a tensor core"> {
-  let storageType = RP_Format.storageType;
-  let returnType = RP_Format.returnType;
-  let constBuilderCall = RP_Format.constBuilderCall;
+def RP_Accumulator : AnyAttrOf<[RP_FormatAttr, RP_TensorCoreAttr, StrAttr], "a format or a tensor core"> {
+  let convertFromStorage = "::rp::parseIfString($_self)";
+}
+
+def RP_ContractionMethod : RP_Enum<"ContractionMethod", "how a contraction is computed",
+                                   ["direct", "packed", "gemm", "panels", "reduction", "real_parts"]>;
+
+def RP_PlanAttr : RP_Attr<"Plan", "plan"> {
+  let summary = "The resolved arithmetic of a contraction, and how it is computed";
+  let description = [{
+    `--rp-plan-contractions` puts this in place of a contraction's precision tags,
+    algorithm and accumulator. Each operand may be split into pieces of a format.
+    Piece i of `lhs` is multiplied by piece j of `rhs` where i + j < `depth`, and
+    the products are added in `sum_type`. `accumulate` is as on `rp.dot`.
+
+    | `method` | The contraction is computed |
+    |---|---|
+    | `direct` | By a loop, with one sum in each vector lane |
+    | `packed` | In register tiles, from packed blocks of the operands |
+    | `gemm` | As `packed`, or by the runtime's f32 kernel if nothing is fused into it |
+    | `panels` | As `packed`, from a right operand that is already packed as `[panel, depth, column]` |
+    | `reduction` | As a product and a row reduction, once `--rp-split-sums` has rewritten it |
+    | `real_parts` | As four real contractions, once `--rp-split-sums` has rewritten it |
+
+    ```mlir
+    %x = rp.constant dense<[257.0, 1.0]> : tensor<2xf32>
+    %r = rp.dot_general %x, %x, contracting_dims = [0] x [0]
+        {plan = #rp.plan<method = direct, sum_type = f32, lhs = <"bf16">>}
+        : (tensor<2xf32>, tensor<2xf32>) -> tensor<f32>
+    // %r = dense<65793.0> : tensor<f32>
+    ```
+  }];
+  let parameters = (ins EnumParameter<RP_ContractionMethod>:$method,
+                        "::mlir::Type":$sum_type,
+                        OptionalParameter<"FormatAttr">:$lhs,
+                        DefaultValuedParameter<"int", "1">:$lhs_pieces,
+                        OptionalParameter<"FormatAttr">:$rhs,
+                        DefaultValuedParameter<"int", "1">:$rhs_pieces,
+                        DefaultValuedParameter<"int", "1">:$depth,
+                        OptionalParameter<"::mlir::Attribute">:$accumulate);
+  let genVerifyDecl = 1;
 }
 
 def RP_Dims : OptionalArrayRefParameter<"int64_t"> {

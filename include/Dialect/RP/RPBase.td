@@ -3,7 +3,7 @@
 #ifndef RP_DIALECT_RP_RPBASE_TD
 #define RP_DIALECT_RP_RPBASE_TD
 
-include "Dialect/RP/RPInterfaces.td"
+include "rp/Dialect/RP/RPInterfaces.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"

@@ -4,9 +4,9 @@
 #define RP_DIALECT_RP_RPOPS_H
 
 #include "rp/Dialect/RP/Attributes.h"
-#include "rp/Dialect/RP/Tensors.h"
 #include "rp/Dialect/RP/Traits.h"
 #include "rp/Support/Diagnostics.h"
+#include "rp/Support/Tensors.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
@@ -113,7 +113,9 @@ struct Cumulation {
 };
 std::optional<Cumulation> getCumulation(ReduceWindowOp op);
 
-/// The dimension numbers of an `rp.dot` or `rp.dot_general`.
+/// Replaces `op` with the equivalent `rp.dot_general`.
+DotGeneralOp generalize(DotOp op);
+/// The dimension numbers of an `rp.dot`, `rp.dot_general` or `rp.gemm_bias`.
 DotDimensionsAttr getDotDimensions(Operation *op);
 /// The dimensions of a dot's operand 0 or 1 that it sums over.
 ArrayRef<int64_t> summedDimsOf(Operation *op, unsigned side);

@@ -3,15 +3,15 @@
 #ifndef RP_DIALECT_RP_RPOPS_TD
 #define RP_DIALECT_RP_RPOPS_TD
 
-include "Dialect/RP/RPAttributes.td"
+include "rp/Dialect/RP/RPAttributes.td"
 
-include "Dialect/RP/ElementwiseOps.td"
-include "Dialect/RP/SpecialOps.td"
-include "Dialect/RP/RoundingOps.td"
-include "Dialect/RP/ShapeOps.td"
-include "Dialect/RP/ContractionOps.td"
-include "Dialect/RP/ReductionOps.td"
-include "Dialect/RP/CollectiveOps.td"
-include "Dialect/RP/ControlFlowOps.td"
+include "rp/Dialect/RP/ElementwiseOps.td"
+include "rp/Dialect/RP/SpecialOps.td"
+include "rp/Dialect/RP/RoundingOps.td"
+include "rp/Dialect/RP/ShapeOps.td"
+include "rp/Dialect/RP/ContractionOps.td"
+include "rp/Dialect/RP/ReductionOps.td"
+include "rp/Dialect/RP/CollectiveOps.td"
+include "rp/Dialect/RP/ControlFlowOps.td"
 
 #endif // RP_DIALECT_RP_RPOPS_TD

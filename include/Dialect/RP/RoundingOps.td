@@ -2,8 +2,7 @@
 
 def RP_Roundable : AnyTypeOf<[RP_Float, FixedVectorOfAnyRank<[RP_Float]>, RP_DynamicOf<[RP_Float]>,
                               UnrankedTensorOf<[RP_Float]>],
-                             "a float, or a fixed vector or a tensor of floats within the limits",
-                             "::rp::RoundableType">;
+                             "a float, or a fixed vector or a tensor of floats within the limits">;
 
 defvar RP_RoundingTraits = [RP_Cheap, DeclareOpInterfaceMethods<RP_RoundingInterface>];
 

@@ -3,7 +3,7 @@
 
 #include "AccessPatterns.h"
 
-#include "rp/Evaluation/Evaluator.h"
+#include "rp/Codegen/Evaluation/Evaluator.h"
 #include "rp/Transforms/KernelKinds.h"
 
 #include <numeric>

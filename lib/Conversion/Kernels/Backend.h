@@ -23,6 +23,11 @@ public:
   /// Whether the functions' buffers lie on a GPU.
   virtual bool isGpu() const { return false; }
 
+  /// Emits a call of one of this backend's kernels.
+  virtual void call(Emitter &b, TwinKernel &kernel, ValueRange arguments) {
+    kernel.call(b, arguments);
+  }
+
   /// Calls `use` with storage for `buffers` that the host can reach. It reads
   /// the first `inputs`, and writes the others.
   virtual void useOnHost(Emitter &, ValueRange buffers, size_t /*inputs*/,
@@ -30,6 +35,12 @@ public:
     use(buffers);
   }
 };
+
+/// The CPU's backend, which `LRPToVector` defines. A GPU's backend leaves to it
+/// the twins that only the host can run. Without `packsUnits`, a tensor core's
+/// sums are computed by their plain definition.
+std::unique_ptr<Backend> createCpuBackend(ModuleOp module, Target target,
+                                          bool packsUnits);
 
 } // namespace rp
 

@@ -3,9 +3,9 @@
 #ifndef RP_LIB_CONVERSION_KERNELS_BUFFER_H
 #define RP_LIB_CONVERSION_KERNELS_BUFFER_H
 
+#include "rp/Codegen/Elements/Element.h"
+#include "rp/Codegen/Evaluation/Index.h"
 #include "rp/Conversion/Target.h"
-#include "rp/Elements/Element.h"
-#include "rp/Evaluation/Index.h"
 
 namespace rp {
 

@@ -5,7 +5,7 @@
 
 #include "Library.h"
 
-#include "rp/Evaluation/Evaluator.h"
+#include "rp/Codegen/Evaluation/Evaluator.h"
 
 namespace rp {
 

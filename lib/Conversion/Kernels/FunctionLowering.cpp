@@ -2,7 +2,7 @@
 
 #include "FunctionLowering.h"
 
-#include "../SeedOffset.h"
+#include "../Common/SeedOffset.h"
 #include "KernelCache.h"
 
 #include "rp/Conversion/HostCalls.h"
@@ -69,7 +69,7 @@ public:
       if (function.getArgAttr(number, lrp::arenaAttrName)) {
         arena = entry.getArguments().back();
         workspaceStart = static_cast<int64_t>(
-            llvm::alignTo(countOf(arena), lrp::bufferAlignment));
+            llvm::alignTo(countOf(arena), bufferAlignment));
       }
     }
     bool hadArena = static_cast<bool>(arena);
@@ -234,7 +234,7 @@ private:
           workspaceOf(storageFor(b.getI32Type(), kernel->workspaceWords)));
     if (kernel->takesSeedOffset)
       operands.push_back(seedOffsetFor(twin, *kernel));
-    kernel->call(b, operands);
+    backend.call(b, *kernel, operands);
     if (kernel->workspaceWords && !isAlone)
       release(b, operands[buffers.size()]);
     return success();
@@ -254,7 +254,7 @@ private:
   }
 
   LogicalResult lowerCollective(lrp::TwinOp twin) {
-    using enum CollectiveCall::Kind;
+    using enum CollectiveKind;
     CollectiveCall call{
         ReplicaId, twin.getLoc(), {}, {}, encodeGroups(b.getContext(), {})};
     if (auto gather = dyn_cast<lrp::AllGatherOp>(*twin)) {

@@ -15,9 +15,8 @@ namespace {
 constexpr int64_t lineBytes = 32, halfBytes = lineBytes / 2, coreLines = 8,
                   coreBytes = coreLines * halfBytes;
 
-/// The row of rp's table for each compute capability.
-constexpr std::pair<unsigned, StringLiteral> devices[] = {
-    {80, "a100"}, {89, "l40"}, {90, "h100"}, {100, "b200"}};
+/// Older GPUs lack the `mma` shapes that are used here.
+constexpr unsigned oldestChip = 80;
 
 struct Operand {
   StringLiteral format, inPtx;
@@ -230,7 +229,7 @@ private:
     return runPtx(b, text, sums, {describe(0, group * 64), describe(1, 0)});
   }
 
-  PrecisionPlan plan;
+  ContractionPrecision plan;
   std::array<const Operand *, 2> types;
   bool isInGroups;
   /// The block's warps, and each warp's blocks of sums.
@@ -241,13 +240,11 @@ private:
 
 std::unique_ptr<TileProduct>
 TileProduct::onTensorCores(const Contraction &product, unsigned chip) {
-  const PrecisionPlan &plan = product.plan;
-  const auto *device =
-      llvm::find_if(devices, [&](auto row) { return row.first == chip; });
-  if (!plan.unit || device == std::end(devices))
+  const ContractionPrecision &plan = product.plan;
+  std::optional<TensorCore> device = TensorCore::ofCapability(chip);
+  if (!plan.unit || !device || chip < oldestChip)
     return nullptr;
-  std::optional<Unit> own = TensorCore{device->second.str()}.unitFor(
-      *plan.lhs.format, *plan.rhs.format);
+  std::optional<Unit> own = device->unitFor(*plan.lhs.format, *plan.rhs.format);
   std::array types{findOperand(*plan.lhs.format),
                    findOperand(*plan.rhs.format)};
   // Promotion is the kernel's doing, and not the hardware's.

@@ -7,8 +7,8 @@
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "rp/Codegen/Elements/Pointwise.h"
 #include "rp/Conversion/HostCalls.h"
-#include "rp/Elements/Pointwise.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <numeric>

@@ -1,7 +1,6 @@
 // --lrp-to-gpu: kernels for a GPU, and the copies for what stays on the host.
 
 #include "../Kernels/FunctionLowering.h"
-#include "../LRPToVector/Kernel.h"
 #include "GpuKernel.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -31,7 +30,7 @@ void useCopies(Emitter &b, ValueRange buffers,
   for (auto [number, buffer] : llvm::enumerate(buffers)) {
     copies.push_back(
         memref::AllocOp::create(b, cast<MemRefType>(buffer.getType()),
-                                b.getI64IntegerAttr(lrp::bufferAlignment)));
+                                b.getI64IntegerAttr(bufferAlignment)));
     if (isRead(number))
       copy(copies.back(), buffer);
   }
@@ -43,50 +42,50 @@ void useCopies(Emitter &b, ValueRange buffers,
   }
 }
 
-/// The CPU's kernel, for buffers on a GPU.
-class HostedKernel : public Kernel {
-public:
-  using Kernel::Kernel;
-
-  void call(Emitter &b, ValueRange arguments) override {
-    size_t count = buffers.size() + (workspaceWords > 0),
-           inputs = work.getNumArguments();
-    useCopies(
-        b, arguments.take_front(count),
-        [&](size_t number) {
-          return llvm::is_contained(ArrayRef(slots).take_front(inputs), number);
-        },
-        [&](size_t number) {
-          return llvm::is_contained(ArrayRef(slots).drop_front(inputs), number);
-        },
-        [&](ValueRange copies) {
-          SmallVector<Value> all(arguments);
-          llvm::copy(copies, all.begin());
-          Kernel::call(b, all);
-        });
-  }
-};
-
 class GpuBackend : public Backend {
 public:
-  GpuBackend(Lowering &host, gpu::GPUModuleOp kernels, unsigned chip)
-      : host(host), library(kernels), chip(chip) {}
+  GpuBackend(Backend &host, gpu::GPUModuleOp kernels, unsigned chip,
+             bool tilesUnits)
+      : host(host), library(kernels), chip(chip), tilesUnits(tilesUnits) {}
 
   std::unique_ptr<TwinKernel> emitKernel(const Work &work) override {
     FailureOr<Operation *> root = work.findRoot();
     if (failed(root))
       return nullptr;
     auto kernel = std::make_unique<GpuKernel>(library, work, chip);
-    if (succeeded(kernel->emit(*root, host.packsUnits)))
+    if (succeeded(kernel->emit(*root, tilesUnits)))
       return kernel;
-    auto hosted = std::make_unique<HostedKernel>(host, work);
-    return succeeded(hosted->emit()) ? std::move(hosted) : nullptr;
+    std::unique_ptr<TwinKernel> hosted = host.emitKernel(work);
+    hostKernels.insert(hosted.get());
+    return hosted;
+  }
+
+  /// A kernel of the host's works on copies of the GPU's buffers.
+  void call(Emitter &b, TwinKernel &kernel, ValueRange arguments) override {
+    if (!hostKernels.contains(&kernel))
+      return kernel.call(b, arguments);
+    size_t count = kernel.buffers.size() + (kernel.workspaceWords > 0),
+           inputs = kernel.work.getNumArguments();
+    ArrayRef<unsigned> slots = kernel.slots;
+    useCopies(
+        b, arguments.take_front(count),
+        [&](size_t number) {
+          return llvm::is_contained(slots.take_front(inputs), number);
+        },
+        [&](size_t number) {
+          return llvm::is_contained(slots.drop_front(inputs), number);
+        },
+        [&](ValueRange copies) {
+          SmallVector<Value> all(arguments);
+          llvm::copy(copies, all.begin());
+          kernel.call(b, all);
+        });
   }
 
   func::FuncOp getCombiner(lrp::AllReduceOp op) override {
     return host.getCombiner(op);
   }
-  Library &getHostLibrary() override { return host; }
+  Library &getHostLibrary() override { return host.getHostLibrary(); }
   bool isGpu() const override { return true; }
 
   void useOnHost(Emitter &b, ValueRange buffers, size_t inputs,
@@ -97,9 +96,11 @@ public:
   }
 
 private:
-  Lowering &host;
+  Backend &host;
+  DenseSet<TwinKernel *> hostKernels;
   Library library;
   unsigned chip;
+  bool tilesUnits;
 };
 
 struct LRPToGPUPass : impl::LRPToGPUPassBase<LRPToGPUPass> {
@@ -110,14 +111,15 @@ struct LRPToGPUPass : impl::LRPToGPUPassBase<LRPToGPUPass> {
     llvm::Expected<Target> target = Target::get(cpu);
     if (failed(report(&getContext(), target.takeError())))
       return signalPassFailure();
-    Lowering host(module, std::move(*target), optimize);
+    std::unique_ptr<Backend> host =
+        createCpuBackend(module, std::move(*target), optimize);
     OpBuilder b(&getContext());
     auto kernels =
         gpu::GPUModuleOp::create(b, module.getLoc(), "kernels", ArrayAttr());
-    host.insert(kernels);
+    host->getHostLibrary().insert(kernels);
     module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(),
                     b.getUnitAttr());
-    GpuBackend backend(host, kernels, chip);
+    GpuBackend backend(*host, kernels, chip, optimize);
     if (failed(lowerFunctions(module, backend)))
       signalPassFailure();
   }

@@ -3,7 +3,7 @@
 
 #include "TileProduct.h"
 
-#include "rp/Elements/UnitSum.h"
+#include "rp/Codegen/Elements/UnitSum.h"
 
 using namespace mlir;
 
@@ -136,7 +136,7 @@ private:
     return runs;
   }
 
-  PrecisionPlan plan;
+  ContractionPrecision plan;
   int64_t planes;
   bool isPlain;
 };

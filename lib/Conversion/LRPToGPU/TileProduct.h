@@ -6,7 +6,7 @@
 
 #include "GpuKernel.h"
 
-#include "rp/Evaluation/Contraction.h"
+#include "rp/Codegen/Evaluation/Contraction.h"
 
 namespace rp {
 

@@ -6,7 +6,7 @@
 
 #include "TileProduct.h"
 
-#include "rp/Elements/Pointwise.h"
+#include "rp/Codegen/Elements/Pointwise.h"
 
 #include <numeric>
 
@@ -229,7 +229,8 @@ private:
 int64_t partLengthOf(const Contraction &product) {
   if (product.plan.unit)
     return product.plan.unit->promote;
-  return product.isBlocked() ? ProductSum::blockLength(product.planes()) : 0;
+  return product.plan.isBlocked ? ContractionPlan::blockLength(product.planes())
+                                : 0;
 }
 
 void TileProduct::chooseSizes(const Contraction &product,

@@ -3,7 +3,7 @@
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_BLOCKING_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_BLOCKING_H
 
-#include "rp/Evaluation/Index.h"
+#include "rp/Codegen/Evaluation/Index.h"
 
 namespace rp {
 

@@ -4,7 +4,6 @@
 
 #include "../Kernels/Rows.h"
 
-#include "rp/Conversion/Passes.h"
 #include "rp/Dialect/LRP/LRPOps.h"
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Transforms/KernelKinds.h"
@@ -12,6 +11,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "rp/Conversion/HostCalls.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <numeric>
@@ -55,19 +55,19 @@ LogicalResult emitOwnKernel(Kernel &kernel, Operation *root) {
 } // namespace
 
 Task::Task(Kernel &kernel, func::FuncOp function)
-    : Worker(kernel, kernel.lowering, function.front()),
+    : Worker(kernel, kernel.backend, function.front()),
       entry(function.front()) {
-  values.cacheBytes = kernel.lowering.target.l2CacheBytes;
+  values.cacheBytes = kernel.backend.target.l2CacheBytes;
   // Two registers of running values hide the latency of combining.
-  values.rowBits = 2 * kernel.lowering.target.vectorBits;
+  values.rowBits = 2 * kernel.backend.target.vectorBits;
 }
 
 Buffer Task::allocate(Type element, int64_t count) {
   auto start = ImplicitLocOpBuilder::atBlockBegin(b.getLoc(), &entry);
   MemRefType type = storageFor(element, count);
-  IntegerAttr alignment = b.getI64IntegerAttr(lrp::bufferAlignment);
-  auto bytes = static_cast<int64_t>(
-      llvm::alignTo(totalBytes(type), lrp::bufferAlignment));
+  IntegerAttr alignment = b.getI64IntegerAttr(bufferAlignment);
+  auto bytes =
+      static_cast<int64_t>(llvm::alignTo(totalBytes(type), bufferAlignment));
   if (stackBytes + bytes <= maxStackBytes) {
     stackBytes += bytes;
     return {memref::AllocaOp::create(start, type, alignment), element};
@@ -106,7 +106,7 @@ void Kernel::addStep(int64_t tasks, function_ref<void(Task &)> body,
     types.push_back(word);
 
   func::FuncOp function =
-      lowering.addFunction(loc, tasks > 1 ? "task" : "kernel", types);
+      backend.addFunction(loc, tasks > 1 ? "task" : "kernel", types);
   Task task(*this, function);
   task.number = tasks > 1 ? task.b.wrap(function.getArguments().back())
                           : task.b.integer(0);
@@ -117,11 +117,10 @@ void Kernel::addStep(int64_t tasks, function_ref<void(Task &)> body,
 
   if (tasks > 1) {
     func::FuncOp callee = function;
-    if (tasks > lowering.target.threads &&
+    if (tasks > backend.target.threads &&
         estimateOperations() / tasks >= operationsPerDynamicTask)
-      callee->setAttr(dealtAttrName, task.b.getUnitAttr());
-    function =
-        lowering.addFunction(loc, "kernel", TypeRange(types).drop_back());
+      callee->setAttr(dynamicTasksAttrName, task.b.getUnitAttr());
+    function = backend.addFunction(loc, "kernel", TypeRange(types).drop_back());
     Emitter b(loc, function.front());
     auto bound = [&](int64_t value) {
       return b.constant(b.getIndexAttr(value)).value();
@@ -184,11 +183,11 @@ int64_t Kernel::lanes() const {
       });
   if (isLong && operations > 64 * operationsPerTask)
     registers = 4;
-  return registers * lowering.target.lanes(widest);
+  return registers * backend.target.lanes(widest);
 }
 
 int64_t Kernel::tasksFor(int64_t operations) const {
-  int64_t threads = lowering.target.threads,
+  int64_t threads = backend.target.threads,
           tasks = std::max<int64_t>(operations / operationsPerTask, 1);
   int64_t mostEach =
       std::max<int64_t>(operations / mostOperationsPerTask / threads, 24);
@@ -213,7 +212,7 @@ LogicalResult Kernel::emit() {
     return emitOwnKernel(*this, *root);
   if (emitPlainDotKernel(*this))
     return success();
-  if (Operation *contraction = findPackedContraction(lowering.packsUnits))
+  if (Operation *contraction = findPackedContraction(backend.packsUnits))
     emitPackedKernel(*this, contraction);
   else if (int64_t rows = countRows(*this))
     emitRowKernel(*this, rows);

@@ -4,7 +4,7 @@
 #define RP_LIB_CONVERSION_LRPTOVECTOR_KERNEL_H
 
 #include "Blocking.h"
-#include "Lowering.h"
+#include "CpuBackend.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
@@ -38,8 +38,8 @@ public:
     std::optional<int64_t> argument;
   };
 
-  Kernel(Lowering &lowering, const Work &work)
-      : TwinKernel(work), lowering(lowering) {}
+  Kernel(CpuBackend &backend, const Work &work)
+      : TwinKernel(work), backend(backend) {}
 
   /// Emits the kind of kernel that suits the work, or reports an op that none
   /// can run.
@@ -58,7 +58,7 @@ public:
   /// How many tasks are worth starting for this many simple operations.
   int64_t tasksFor(int64_t operations) const;
 
-  Lowering &lowering;
+  CpuBackend &backend;
   SmallVector<Step> steps;
 
 private:

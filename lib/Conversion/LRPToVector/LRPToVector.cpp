@@ -1,7 +1,7 @@
 // --lrp-to-vector: kernels for the CPU.
 
 #include "../Kernels/FunctionLowering.h"
-#include "Lowering.h"
+#include "CpuBackend.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -25,8 +25,8 @@ struct LRPToVectorPass : impl::LRPToVectorPassBase<LRPToVectorPass> {
     llvm::Expected<Target> target = Target::get(cpu);
     if (failed(report(&getContext(), target.takeError())))
       return signalPassFailure();
-    Lowering lowering(module, std::move(*target), optimize);
-    if (failed(lowerFunctions(module, lowering)))
+    CpuBackend backend(module, std::move(*target), optimize);
+    if (failed(lowerFunctions(module, backend)))
       signalPassFailure();
   }
 };

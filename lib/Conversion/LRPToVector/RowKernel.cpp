@@ -68,7 +68,7 @@ void emitRowKernel(Kernel &kernel, int64_t rows) {
               countOf(root) == rows * longest)
             task.values.prefetchDistance = batch * longest;
           // Its stores come in bursts, which the hardware does not see coming.
-          if (totalBytes(typeOf(root)) > kernel.lowering.target.l2CacheBytes)
+          if (totalBytes(typeOf(root)) > kernel.backend.target.l2CacheBytes)
             task.outputs.front().fetchesAhead = elementsPerBatch;
           fill(root, task.outputs.front(), number * (countOf(root) / batches),
                lanes);

@@ -4,7 +4,7 @@
 
 #include "Kernel.h"
 
-#include "rp/Elements/Pointwise.h"
+#include "rp/Codegen/Elements/Pointwise.h"
 
 using namespace mlir;
 

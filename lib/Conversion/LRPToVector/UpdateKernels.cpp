@@ -19,7 +19,7 @@ void emitScatterKernel(Kernel &kernel, ScatterOp op) {
   // so keep their order.
   int64_t tasks = scatter.areApart && windowSize >= 16
                       ? std::min(kernel.tasksFor(4 * updates),
-                                 kernel.lowering.target.threads)
+                                 kernel.backend.target.threads)
                       : 1;
   int64_t part = llvm::divideCeilSigned(countOf(op.getResult(0)), tasks);
 

@@ -1,8 +1,8 @@
 // --rp-math-to-sleef: transcendentals as calls of SLEEF.
 
+#include "rp/Codegen/Elements/Pointwise.h"
 #include "rp/Conversion/Passes.h"
 #include "rp/Conversion/Target.h"
-#include "rp/Elements/Pointwise.h"
 #include "rp/Support/Diagnostics.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"

@@ -72,8 +72,9 @@ Value tryForm(AddOp sum, Operation *place, function_ref<Value(Value)> outside) {
   for (unsigned side : {0, 1}) {
     Scaled product = withoutFactor(sum->getOperand(side));
     Operation *dot = product.value.getDefiningOp();
-    if (!isa_and_present<DotOp, DotGeneralOp>(dot) || !dot->hasOneUse() ||
-        dot->getBlock() != sum->getBlock() || getRunCount(dot))
+    if (!dot || !isContraction(dot) || isa<ConvolutionOp>(dot) ||
+        !dot->hasOneUse() || dot->getBlock() != sum->getBlock() ||
+        getRunCount(dot))
       continue;
     Scaled bias = withoutFactor(sum->getOperand(1 - side));
     if (bias.factor.imag() != 0 || std::signbit(bias.factor.imag()))
@@ -89,7 +90,7 @@ Value tryForm(AddOp sum, Operation *place, function_ref<Value(Value)> outside) {
     auto gemm = GemmBiasOp::create(
         b, dot->getLoc(), sum.getType(), operands[0], operands[1], operands[2],
         getDotDimensions(dot), b.getF64FloatAttr(product.factor.real()),
-        b.getF64FloatAttr(bias.factor.real()), {}, {}, {}, {}, {});
+        b.getF64FloatAttr(bias.factor.real()), {}, {}, {}, {}, {}, {});
     if (isComplex(elementOf(sum)))
       gemm.setAlphaImag(product.factor.imag());
     if (int64_t batches = MatrixSizes::of(dot).batches; batches > 1)

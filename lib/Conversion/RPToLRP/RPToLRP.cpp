@@ -9,6 +9,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/IRMapping.h"
 #include "rp/Transforms/Passes.h"
+#include "rp/Transforms/Rewrites.h"
 
 using namespace mlir;
 

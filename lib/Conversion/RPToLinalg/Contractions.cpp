@@ -2,8 +2,7 @@
 
 #include "TensorEvaluator.h"
 
-#include "rp/Dialect/RP/Order.h"
-#include "rp/Elements/Products.h"
+#include "rp/Codegen/Elements/Products.h"
 
 using namespace mlir;
 
@@ -99,7 +98,7 @@ Values lowerConvolution(TensorEvaluator &values, ConvolutionOp op) {
   Emitter &b = values.b;
   ConvDimensionsAttr dims = op.getDimensionNumbers();
   Window window = getWindow(op);
-  Dims summed = getSummedRoles(op);
+  Dims summed = ContractionPlan::of(op).summedRoles;
   Nums image = pickFrom(values.sizesOf(op.getLhs()), dims.getInput()),
        kernel = pickFrom(values.sizesOf(op.getRhs()), dims.getKernel());
   auto batchGroups = static_cast<int64_t>(op.getBatchGroupCount()),

@@ -2,11 +2,11 @@
 
 #include "TensorEvaluator.h"
 
+#include "rp/Codegen/Elements/Pointwise.h"
 #include "rp/Conversion/Passes.h"
 #include "rp/Dialect/LRP/LRPOps.h"
 #include "rp/Dialect/RP/Marks.h"
 #include "rp/Dialect/RP/Order.h"
-#include "rp/Elements/Pointwise.h"
 #include "rp/Transforms/Passes.h"
 
 #include "mlir/Dialect/Complex/IR/Complex.h"
@@ -16,6 +16,8 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Pass/PassManager.h"
+#include "rp/Transforms/Rewrites.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -163,11 +165,11 @@ struct RPToLinalgPass : impl::RPToLinalgPassBase<RPToLinalgPass> {
       return signalPassFailure();
     dropRequirements(module);
     dissolveFusions(module);
-    dropOrigins(module);
-    seedRoundings(module, /*seed=*/0, [](Operation *) { return true; });
-    if (failed(assignUnits(module)) || failed(expandBlockFormats(module)))
+    OpPassManager numerics(ModuleOp::getOperationName());
+    addNumericsPasses(numerics, /*seed=*/0);
+    numerics.addPass(createSplitSumsPass());
+    if (failed(runPipeline(numerics, module)))
       return signalPassFailure();
-    splitSums(module);
 
     SmallVector<Operation *> ops;
     module.walk<WalkOrder::PreOrder>([&](Operation *op) {

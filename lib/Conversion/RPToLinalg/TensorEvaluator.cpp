@@ -2,10 +2,10 @@
 
 #include "TensorEvaluator.h"
 
-#include "../SeedOffset.h"
+#include "../Common/SeedOffset.h"
 
+#include "rp/Codegen/Elements/Pointwise.h"
 #include "rp/Dialect/RP/Precision.h"
-#include "rp/Elements/Pointwise.h"
 
 #include "mlir/Dialect/Complex/IR/Complex.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"

@@ -3,7 +3,7 @@
 #ifndef RP_LIB_CONVERSION_RPTOLINALG_TENSOREVALUATOR_H
 #define RP_LIB_CONVERSION_RPTOLINALG_TENSOREVALUATOR_H
 
-#include "rp/Evaluation/Evaluator.h"
+#include "rp/Codegen/Evaluation/Evaluator.h"
 
 namespace rp {
 

@@ -1,20 +1,15 @@
 // --rp-vector-to-llvm: kernels in the LLVM dialect.
 
-#include "Patterns.h"
+#include "../Kernels/KernelsToLLVM.h"
 #include "rp/Conversion/Passes.h"
 
-#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
-#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
-#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
 #include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
-#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
-#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Conversion/OpenMPToLLVM/ConvertOpenMPToLLVM.h"
-#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/OpenMP/OpenMPDialect.h"
+#include "rp/Conversion/HostCalls.h"
 #include "rp/Dialect/LRP/LRPOps.h"
 
 using namespace mlir;
@@ -25,7 +20,19 @@ namespace rp {
 
 namespace {
 
+void chooseSchedules(ModuleOp module) {
+  SymbolTable functions(module);
+  module.walk([&](func::CallOp call) {
+    auto loop = call->getParentOfType<omp::WsloopOp>();
+    if (loop &&
+        functions.lookup(call.getCallee())->hasAttr(dynamicTasksAttrName))
+      loop.setScheduleKind(omp::ClauseScheduleKind::Dynamic);
+  });
+}
+
 struct VectorToLLVMPass : impl::VectorToLLVMPassBase<VectorToLLVMPass> {
+  using VectorToLLVMPassBase::VectorToLLVMPassBase;
+
   void runOnOperation() override {
     // LLVM has no use for the arguments' roles.
     for (auto function : getOperation().getOps<func::FuncOp>()) {
@@ -40,21 +47,17 @@ struct VectorToLLVMPass : impl::VectorToLLVMPassBase<VectorToLLVMPass> {
       function.setAllArgAttrs(all);
     }
 
-    SymbolTable functions(getOperation());
-    getOperation().walk([&](func::CallOp call) {
-      auto loop = call->getParentOfType<omp::WsloopOp>();
-      if (loop && functions.lookup(call.getCallee())->hasAttr(dealtAttrName))
-        loop.setScheduleKind(omp::ClauseScheduleKind::Dynamic);
-    });
-
     LowerToLLVMOptions options(&getContext());
     options.useBarePtrCallConv = true;
     LLVMTypeConverter types(&getContext(), options);
     LLVMConversionTarget target(getContext());
     target.addLegalOp<ModuleOp>();
-    configureOpenMPToLLVMConversionLegality(target, types);
     RewritePatternSet patterns(&getContext());
-    populateOpenMPToLLVMConversionPatterns(types, patterns);
+    if (convertsOpenMP) {
+      chooseSchedules(getOperation());
+      configureOpenMPToLLVMConversionLegality(target, types);
+      populateOpenMPToLLVMConversionPatterns(types, patterns);
+    }
     if (failed(
             convertKernels(getOperation(), types, target, std::move(patterns))))
       return signalPassFailure();
@@ -66,21 +69,4 @@ struct VectorToLLVMPass : impl::VectorToLLVMPassBase<VectorToLLVMPass> {
 };
 
 } // namespace
-
-LogicalResult convertKernels(Operation *module, const LLVMTypeConverter &types,
-                             const ConversionTarget &target,
-                             RewritePatternSet patterns) {
-  SymbolTableCollection symbols;
-  arith::populateArithToLLVMConversionPatterns(types, patterns);
-  cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
-  populateFuncToLLVMConversionPatterns(types, patterns, &symbols);
-  populateMathToLLVMConversionPatterns(types, patterns);
-  populateFinalizeMemRefToLLVMConversionPatterns(types, patterns, &symbols);
-  populateVectorToLLVMConversionPatterns(types, patterns);
-  ConversionConfig config;
-  config.allowPatternRollback = false;
-  config.foldingMode = DialectConversionFoldingMode::Never;
-  return applyPartialConversion(module, target, std::move(patterns), config);
-}
-
 } // namespace rp

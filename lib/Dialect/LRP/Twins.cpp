@@ -97,6 +97,8 @@ TwinOp createTwin(OpBuilder &builder, Operation *op, ValueRange inputs,
 
 void buildTensorForm(TwinOp twin, Block &block) {
   Operation *op = createTensorOp(twin, block);
+  if (auto dot = dyn_cast<rp::DotOp>(op))
+    op = generalize(dot);
   OpBuilder builder(twin.getContext());
   builder.setInsertionPointToEnd(&block);
   if (auto fusion = dyn_cast<rp::FusionOp>(op)) {

@@ -42,7 +42,7 @@ func.func @contractions(%a: tensor<2x4x4xf32>, %m: tensor<4x4xf32>) {
   // CHECK: batching_dims = [0] x [0], contracting_dims = [2] x [1], precision = [HIGH, DEFAULT] :
   %0 = rp.dot_general %a, %a, batching_dims = [0] x [0], contracting_dims = [2] x [1], precision = [HIGH, DEFAULT]
       : (tensor<2x4x4xf32>, tensor<2x4x4xf32>) -> tensor<2x4x4xf32>
-  // CHECK: rp.dot %arg1, %arg1, precision = [] {accumulate = #rp.format<"f16">}
+  // CHECK: rp.dot %arg1, %arg1, precision = [] {accumulate = "f16"}
   %1 = rp.dot %m, %m, precision = [] {accumulate = "f16"} : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
   // CHECK: algorithm = <lhs_precision_type = tf32, {{.*}} num_primitive_operations = 3, allow_imprecise_accumulation = false>
   %2 = rp.dot %m, %m, algorithm = <lhs_precision_type = tf32, rhs_precision_type = tf32, accumulation_type = f32,

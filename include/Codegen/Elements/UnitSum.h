@@ -1,0 +1,37 @@
+// The arithmetic of a tensor core, as docs/precision.md states it.
+
+#ifndef RP_CODEGEN_ELEMENTS_UNITSUM_H
+#define RP_CODEGEN_ELEMENTS_UNITSUM_H
+
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Emit/Emitter.h"
+
+namespace rp {
+
+/// Factors and sums are f32, scalars or vectors. Counts are i64.
+struct UnitSum {
+  /// Gives the two factors of the term of this number.
+  using Reader = function_ref<std::array<Num, 2>(Num)>;
+
+  /// `plan` must have a unit.
+  explicit UnitSum(const ContractionPrecision &plan);
+
+  /// The exponent that a factor is stored with, as an i32. A subnormal has its
+  /// format's least, and a zero has `noExponent`.
+  Num exponentOf(Num factor, int side) const;
+  static constexpr int noExponent = -1000;
+
+  /// The running sum after one step, over the terms from `begin` to `end`.
+  Num step(Num sum, Num begin, Num end, Reader read) const;
+  /// The sum of `count` terms, in as many lanes.
+  Num sum(Num count, int64_t lanes, Reader read) const;
+
+  Unit unit;
+  std::array<int, 2> leastExponents;
+  /// The most significant bits that a product has.
+  int productBits;
+};
+
+} // namespace rp
+
+#endif // RP_CODEGEN_ELEMENTS_UNITSUM_H

@@ -1,0 +1,74 @@
+// Where the terms of a dot or a convolution lie.
+
+#ifndef RP_CODEGEN_EVALUATION_CONTRACTION_H
+#define RP_CODEGEN_EVALUATION_CONTRACTION_H
+
+#include "rp/Codegen/Elements/Products.h"
+#include "rp/Codegen/Evaluation/Evaluator.h"
+
+namespace rp {
+
+/// A dot or a convolution as a batch of matrix products:
+///   result[batch, free 0, free 1] = sum over depth of
+///       operand 0[batch, free 0, depth] * operand 1[batch, free 1, depth]
+/// A convolution's groups are the batch, and its patches are operand 0.
+class Contraction : public ProductSum {
+public:
+  /// Dimensions that count as one, with their strides in each operand and in
+  /// the result.
+  struct Axis {
+    Dims shape, strides[2], resultStrides;
+
+    int64_t size() const { return product(shape); }
+    Strided in(int side) const { return {shape, strides[side]}; }
+    Strided inResult() const { return {shape, resultStrides}; }
+    /// The size of the innermost dimension that is not 1, and its stride.
+    std::pair<int64_t, int64_t> innermost(int side) const;
+  };
+
+  explicit Contraction(Operation *op);
+
+  /// An operand's factor in each of the `planes()` products that one pair of
+  /// elements makes.
+  Nums factors(Evaluator &values, int side, const Index &inBatch,
+               const Index &inFree, const Index &inDepth) const;
+
+  /// Where that element lies in an operand that is not patches.
+  Index positionOf(Emitter &b, int side, const Index &inBatch,
+                   const Index &inFree, const Index &inDepth) const;
+
+  /// The results at `index`, each summed on its own lane.
+  Element sumDirectly(Evaluator &values, const Index &index) const;
+
+  /// Whether this operand's elements are picked out of a padded image.
+  bool isPatches(int side) const { return side == 0 && isa<ConvolutionOp>(op); }
+
+  /// How many terms a line of the window has, if they are adjacent in the image
+  /// and its features are few; else 0. `factors` may be asked for a whole line.
+  int64_t lineOfPatch() const;
+
+  Axis batch, free[2], depth;
+
+private:
+  void describeDot();
+  void describeConvolution(ConvolutionOp convolution);
+  Element read(Evaluator &values, int side, const Index &inBatch,
+               const Index &inFree, const Index &inDepth) const;
+  Element readPatches(Evaluator &values, const Index &group,
+                      const Index &inFree, const Index &inDepth) const;
+
+  Element readLineOfPatch(Evaluator &values, const Index &inFree,
+                          const Index &inDepth) const;
+  /// Where a term lies in the dilated image, perhaps in its padding.
+  Coordinates placeInImage(Emitter &b, const Index &group, const Index &inFree,
+                           const Index &inDepth) const;
+
+  /// For a convolution: the role of each dimension of `free[0]` and of `depth`,
+  /// as in `ConvDimensionsAttr`, and where a reversed kernel's walk begins.
+  Dims freeRoles, depthRoles;
+  int64_t kernelStart = 0;
+};
+
+} // namespace rp
+
+#endif // RP_CODEGEN_EVALUATION_CONTRACTION_H

@@ -1,0 +1,86 @@
+// Symbolic positions within tensors.
+
+#ifndef RP_CODEGEN_EVALUATION_INDEX_H
+#define RP_CODEGEN_EVALUATION_INDEX_H
+
+#include "rp/Emit/Emitter.h"
+#include "rp/Support/Tensors.h"
+
+namespace rp {
+
+/// A position for each lane of a vector, kept symbolic:
+///   offset + sum of scale * variable + laneStride * lane
+/// Every variable has a known range. So the divisions by which reshapes,
+/// broadcasts and transposes move a position mostly cancel at compile time, and
+/// a load can see that its lanes are contiguous.
+class Index {
+public:
+  Index(int64_t offset = 0) : offset(offset) {}
+  /// An integer scalar or vector whose lanes are within [0, most].
+  static Index variable(Num value, int64_t most);
+  /// 0, 1, ..., count - 1.
+  static Index lanes(int64_t count);
+
+  Index operator+(const Index &other) const;
+  Index operator-(const Index &other) const { return *this + other * -1; }
+  Index operator*(int64_t factor) const;
+  Index &operator+=(const Index &other) { return *this = *this + other; }
+  bool operator==(const Index &other) const;
+
+  int64_t lowest() const;
+  int64_t highest() const;
+  bool isWithin(int64_t size) const {
+    return lowest() >= 0 && highest() < size;
+  }
+  int64_t laneCount() const;
+  bool isUniform() const { return laneCount() == 1; }
+  /// The distance from each lane to the next, if that is a constant.
+  std::optional<int64_t> stride() const;
+  /// The position of lane 0. The stride must be a constant.
+  Index first() const;
+
+  /// The quotient, rounded down, and the remainder.
+  std::pair<Index, Index> divide(Emitter &b, int64_t divisor) const;
+  /// An i64 if all lanes agree, else a vector of i32 or i64.
+  Num emit(Emitter &b) const;
+
+private:
+  struct Term {
+    Num variable;
+    int64_t scale, most;
+  };
+
+  int64_t offset;
+  SmallVector<Term, 3> terms;
+  int64_t laneStride = 0, strided = 1;
+};
+
+using Coordinates = SmallVector<Index, 4>;
+
+/// Counters that run over `shape`.
+Coordinates asCoordinates(ArrayRef<Num> counters, ArrayRef<int64_t> shape);
+/// The coordinates of the row-major `position` in `shape`.
+Coordinates delinearize(Emitter &b, Index position, ArrayRef<int64_t> shape);
+Index linearize(ArrayRef<Index> coordinates, ArrayRef<int64_t> shape);
+
+/// A walk over a row-major shape that takes other strides through memory.
+class Strided {
+public:
+  Strided(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides);
+
+  /// Where the row-major `position` lies.
+  Index at(Emitter &b, Index position) const;
+  /// How many consecutive positions lie a constant distance apart, and that
+  /// distance.
+  int64_t runLength() const { return runs.empty() ? 1 : runs.front().first; }
+  int64_t runStride() const { return runs.empty() ? 0 : runs.front().second; }
+
+private:
+  /// Size and stride, innermost first; dimensions that continue each other are
+  /// one.
+  SmallVector<std::pair<int64_t, int64_t>, 4> runs;
+};
+
+} // namespace rp
+
+#endif // RP_CODEGEN_EVALUATION_INDEX_H

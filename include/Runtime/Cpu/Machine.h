@@ -1,0 +1,46 @@
+// The host's CPU, and how much of the machine this process may use.
+
+#ifndef RP_RUNTIME_CPU_MACHINE_H
+#define RP_RUNTIME_CPU_MACHINE_H
+
+#include "llvm/ADT/StringMap.h"
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
+
+#include <cstdint>
+
+namespace rp {
+
+/// The host's CPU. It is queried once, because each query is slow in a virtual
+/// machine.
+struct HostCpu {
+  static const HostCpu &get();
+
+  /// Whether the CPU has the feature that LLVM calls `feature`.
+  bool has(llvm::StringRef feature) const { return features.lookup(feature); }
+
+  llvm::StringRef name;
+  llvm::StringMap<bool> features;
+  int64_t l2CacheBytes;
+};
+
+/// The tightest limits of the process's control groups, of either version.
+struct GroupLimits {
+  /// `/proc` and `/sys` are looked for under `root`.
+  static GroupLimits read(llvm::StringRef root = "");
+
+  /// A quota of CPU time counts as the cores that it takes to use it up.
+  uint64_t bytes = UINT64_MAX, cores = UINT64_MAX;
+};
+
+/// The least of the machine's memory, `ulimit -v`, and the groups' limit, past
+/// which the kernel would kill the process.
+uint64_t usableBytes();
+/// Refuses more bytes than `usableBytes()`.
+llvm::Error checkMemory(uint64_t bytes);
+/// The number of cores that the process may run on, within the groups' quota.
+int usableCores();
+
+} // namespace rp
+
+#endif // RP_RUNTIME_CPU_MACHINE_H

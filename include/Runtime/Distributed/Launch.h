@@ -1,0 +1,17 @@
+// Finds out whether a launcher started several ranks, and joins them.
+
+#ifndef RP_RUNTIME_DISTRIBUTED_LAUNCH_H
+#define RP_RUNTIME_DISTRIBUTED_LAUNCH_H
+
+#include "rp/Runtime/Distributed/World.h"
+
+namespace rp {
+
+/// The ranks that `mpirun` or a PMIx launcher started, or else this process
+/// alone, in which case MPI is never initialized. Several ranks from any other
+/// launcher are an error. Ranks that share cores get a share of threads each.
+llvm::Expected<std::unique_ptr<World>> joinWorld();
+
+} // namespace rp
+
+#endif // RP_RUNTIME_DISTRIBUTED_LAUNCH_H

@@ -1,0 +1,41 @@
+// Rewrites of a module that other folders apply without a pass manager.
+
+#ifndef RP_TRANSFORMS_REWRITES_H
+#define RP_TRANSFORMS_REWRITES_H
+
+#include "rp/Support/LLVM.h"
+
+namespace rp {
+
+/// Inlines every call and drops the private functions. Fails on recursion.
+LogicalResult inlineCalls(ModuleOp module);
+
+/// Inlines the calls in regions that become part of a kernel, and no others.
+LogicalResult inlineIntoKernels(ModuleOp module);
+
+/// Replaces each `rp.fusion` and `rp.gemm_bias` with its separate ops.
+void dissolveFusions(ModuleOp module);
+
+/// Does what `--rp-split-sums` does.
+void splitSums(ModuleOp module);
+
+/// Does what `--rp-seed-roundings` does, to the stochastic ops that `isChosen`.
+void seedRoundings(ModuleOp module, uint64_t seed,
+                   function_ref<bool(Operation *)> isChosen);
+
+/// Moves the work that depends only on weights and constants out of `entry`,
+/// whose calls must have been inlined. Returns a new module with that work, or
+/// null if there is none. Its function has the same name, and takes the
+/// arguments whose numbers are put in `weights`. `entry` gains an argument for
+/// each of its results. With `panelColumns`, a result that only one dot reads
+/// is stored in panels of that width.
+OwningOpRef<ModuleOp> splitOffWeightWork(ModuleOp module, StringRef entry,
+                                         SmallVectorImpl<unsigned> &weights,
+                                         int64_t panelColumns = 0);
+
+/// Copies each splat constant into every nested block that uses it.
+void sinkConstants(ModuleOp module);
+
+} // namespace rp
+
+#endif // RP_TRANSFORMS_REWRITES_H

@@ -1,0 +1,241 @@
+// Where the terms of a dot or a convolution lie.
+
+#include "rp/Codegen/Evaluation/Contraction.h"
+
+using namespace mlir;
+
+namespace rp {
+
+std::pair<int64_t, int64_t> Contraction::Axis::innermost(int side) const {
+  for (auto [size, stride] :
+       llvm::zip(llvm::reverse(shape), llvm::reverse(strides[side])))
+    if (size != 1)
+      return {size, stride};
+  return {1, 0};
+}
+
+Contraction::Contraction(Operation *op) : ProductSum(op) {
+  if (auto convolution = dyn_cast<ConvolutionOp>(op))
+    describeConvolution(convolution);
+  else
+    describeDot();
+}
+
+void Contraction::describeDot() {
+  DotDimensionsAttr dims = getDotDimensions(op);
+  ArrayRef<int64_t> batchDims[] = {dims.getLhsBatchingDimensions(),
+                                   dims.getRhsBatchingDimensions()};
+  ArrayRef<int64_t> depthDims[] = {dims.getLhsContractingDimensions(),
+                                   dims.getRhsContractingDimensions()};
+  for (int side : {0, 1}) {
+    ArrayRef<int64_t> shape = shapeOf(op->getOperand(side));
+    Dims strides = stridesOf(shape),
+         freeDims =
+             otherDims(std::ssize(shape), batchDims[side], depthDims[side]);
+    for (auto [axis, own] : {std::pair{&batch, batchDims[side]},
+                             {&depth, depthDims[side]},
+                             {&free[side], freeDims}}) {
+      axis->shape = pick(shape, own);
+      axis->strides[side] = pick(strides, own);
+    }
+  }
+  Dims strides = stridesOf(shapeOf(op->getResult(0)));
+  ArrayRef<int64_t> rest = strides;
+  for (Axis *axis : {&batch, &free[0], &free[1]}) {
+    axis->resultStrides = Dims(rest.take_front(axis->shape.size()));
+    rest = rest.drop_front(axis->shape.size());
+  }
+}
+
+void Contraction::describeConvolution(ConvolutionOp convolution) {
+  ConvDimensionsAttr dims = convolution.getDimensionNumbers();
+  Dims image = pick(stridesOf(shapeOf(convolution.getLhs())), dims.getInput());
+  Dims kernelShape = pick(shapeOf(convolution.getRhs()), dims.getKernel());
+  Dims kernel =
+      pick(stridesOf(shapeOf(convolution.getRhs())), dims.getKernel());
+  Dims resultShape = pick(shapeOf(convolution), dims.getOutput());
+  Dims result = pick(stridesOf(shapeOf(convolution)), dims.getOutput());
+  for (auto [i, dim] : llvm::enumerate(getWindow(convolution)))
+    if (dim.reversed) {
+      kernelStart += (dim.size - 1) * kernel[i + 2];
+      kernel[i + 2] = -kernel[i + 2];
+    }
+
+  auto groups = static_cast<int64_t>(convolution.getFeatureGroupCount() *
+                                     convolution.getBatchGroupCount());
+  int64_t features = kernelShape[1] / groups, rank = std::ssize(image);
+  batch = {{groups}, {{}, {features * kernel[1]}}, {features * result[1]}};
+  free[1] = {{features}, {{}, {kernel[1]}}, {result[1]}};
+
+  freeRoles = otherDims(rank, 1);
+  llvm::sort(freeRoles, [&](int64_t a, int64_t b) {
+    return dims.getOutput()[a] < dims.getOutput()[b];
+  });
+  free[0] = {pick(resultShape, freeRoles),
+             {pick(image, freeRoles), {}},
+             pick(result, freeRoles)};
+
+  depthRoles = plan.summedRoles;
+  image[0] = image[1];
+  depth = {pick(kernelShape, depthRoles),
+           {pick(image, depthRoles), pick(kernel, depthRoles)},
+           {}};
+}
+
+Coordinates Contraction::placeInImage(Emitter &b, const Index &group,
+                                      const Index &inFree,
+                                      const Index &inDepth) const {
+  auto convolution = cast<ConvolutionOp>(op);
+  ArrayRef<int64_t> dims = convolution.getDimensionNumbers().getInput(),
+                    shape = shapeOf(convolution.getLhs());
+  Window window = getWindow(convolution);
+  Coordinates coordinates(dims.size());
+  for (auto [role, position] :
+       llvm::zip(freeRoles, delinearize(b, inFree, free[0].shape)))
+    coordinates[dims[role]] =
+        role == 0 ? position
+                  : position * window[role - 2].stride - window[role - 2].low;
+  for (auto [role, offset] :
+       llvm::zip(depthRoles, delinearize(b, inDepth, depth.shape))) {
+    if (role == 0) {
+      coordinates[dims[1]] = offset;
+      continue;
+    }
+    coordinates[dims[role]] += offset * window[role - 2].windowDilation;
+  }
+  int64_t grouped = dims[convolution.getBatchGroupCount() > 1 ? 0 : 1];
+  coordinates[grouped] += group * (shape[grouped] / batch.size());
+  return coordinates;
+}
+
+Element Contraction::readPatches(Evaluator &values, const Index &group,
+                                 const Index &inFree,
+                                 const Index &inDepth) const {
+  auto convolution = cast<ConvolutionOp>(op);
+  ArrayRef<int64_t> dims = convolution.getDimensionNumbers().getInput();
+  Dims dilations(dims.size(), 1);
+  for (auto [dim, along] :
+       llvm::zip(dims.drop_front(2), getWindow(convolution)))
+    dilations[dim] = along.baseDilation;
+  return values.atOrFill(
+      convolution.getLhs(), placeInImage(values.b, group, inFree, inDepth),
+      dilations, zeroElement(values.b, elementOf(convolution.getLhs())));
+}
+
+int64_t Contraction::lineOfPatch() const {
+  constexpr int64_t mostFeatures = 7;
+  auto convolution = dyn_cast<ConvolutionOp>(op);
+  if (!convolution || batch.size() > 1 || depthRoles.size() < 2 ||
+      depthRoles.back() != 0)
+    return 0;
+  ArrayRef<int64_t> dims = convolution.getDimensionNumbers().getInput();
+  Window window = getWindow(convolution);
+  int64_t rank = std::ssize(dims), features = depth.shape.back();
+  bool isAdjacent = dims[1] == rank - 1 && dims.back() == rank - 2 &&
+                    window.back().windowDilation == 1 &&
+                    llvm::all_of(window, [](const WindowDim &dim) {
+                      return dim.baseDilation == 1;
+                    });
+  return isAdjacent && features > 1 && features <= mostFeatures
+             ? features * window.back().size
+             : 0;
+}
+
+/// Away from the padding it is one load. Both ways give a whole vector, since
+/// LLVM would take any other apart.
+Element Contraction::readLineOfPatch(Evaluator &values, const Index &inFree,
+                                     const Index &inDepth) const {
+  Emitter &b = values.b;
+  Value image = op->getOperand(0);
+  int64_t length = inDepth.laneCount(),
+          lanes = int64_t{1} << llvm::Log2_64_Ceil(length),
+          last = countOf(image) - lanes;
+  Coordinates first = placeInImage(b, 0, inFree, inDepth.first());
+  Dims sizes(shapeOf(image));
+  sizes.end()[-2] -= length / sizes.back() - 1;
+  Num start = linearize(first, shapeOf(image)).emit(b),
+      isInside = last < 0 ? b.boolean(false) : start <= last;
+  for (auto [coordinate, size] : llvm::zip(first, sizes))
+    if (!coordinate.isWithin(size))
+      isInside =
+          isInside & (coordinate.emit(b) >= 0) & (coordinate.emit(b) < size);
+  return b
+      .choose(
+          isInside,
+          [&] {
+            return values
+                .at(image, Index::variable(start, last) + Index::lanes(lanes))
+                .value.splat(lanes);
+          },
+          [&] {
+            Dims positions = sequence(length);
+            positions.resize(lanes, 0);
+            return readPatches(values, 0, inFree, inDepth)
+                .value.splat(length)
+                .shuffle(positions);
+          })
+      .slice(0, length);
+}
+
+Element Contraction::read(Evaluator &values, int side, const Index &inBatch,
+                          const Index &inFree, const Index &inDepth) const {
+  if (isPatches(side))
+    return inDepth.laneCount() > depth.shape.back() &&
+                   inDepth.laneCount() == lineOfPatch()
+               ? readLineOfPatch(values, inFree, inDepth)
+               : readPatches(values, inBatch, inFree, inDepth);
+  return values.at(op->getOperand(side),
+                   positionOf(values.b, side, inBatch, inFree, inDepth));
+}
+
+Index Contraction::positionOf(Emitter &b, int side, const Index &inBatch,
+                              const Index &inFree, const Index &inDepth) const {
+  Index position = batch.in(side).at(b, inBatch) + kernelStart;
+  position += free[side].in(side).at(b, inFree);
+  return position + depth.in(side).at(b, inDepth);
+}
+
+Nums Contraction::factors(Evaluator &values, int side, const Index &inBatch,
+                          const Index &inFree, const Index &inDepth) const {
+  return factorsOf(read(values, side, inBatch, inFree, inDepth), side);
+}
+
+Element Contraction::sumDirectly(Evaluator &values, const Index &index) const {
+  Emitter &b = values.b;
+  Index inBatch, inFree[2];
+  Coordinates place = delinearize(b, index, shapeOf(op->getResult(0)));
+  if (auto convolution = dyn_cast<ConvolutionOp>(op)) {
+    ArrayRef<int64_t> dims = convolution.getDimensionNumbers().getOutput();
+    inFree[1] = place[dims[1]];
+    if (batch.size() > 1)
+      std::tie(inBatch, inFree[1]) = inFree[1].divide(b, free[1].size());
+    place.erase(place.begin() + dims[1]);
+    inFree[0] = linearize(place, free[0].shape);
+  } else {
+    ArrayRef<Index> frees = ArrayRef(place).drop_front(batch.shape.size());
+    inBatch = linearize(ArrayRef(place).drop_back(frees.size()), batch.shape);
+    inFree[0] =
+        linearize(frees.take_front(free[0].shape.size()), free[0].shape);
+    inFree[1] = linearize(frees.take_back(free[1].shape.size()), free[1].shape);
+  }
+
+  if (plan.unit)
+    return sumInUnit(
+        b.integer(depth.size()), index.laneCount(), [&](Num number) {
+          Index term = Index::variable(number, depth.size() - 1);
+          return Elements{read(values, 0, inBatch, inFree[0], term),
+                          read(values, 1, inBatch, inFree[1], term)};
+        });
+  return finish(
+      foldOver(b, depth.shape, start(b, index.laneCount()),
+               [&](ArrayRef<Index> coordinates, ArrayRef<Element> state) {
+                 Index term = linearize(coordinates, depth.shape);
+                 Element lhs = read(values, 0, inBatch, inFree[0], term),
+                         rhs = read(values, 1, inBatch, inFree[1], term);
+                 return add(state, term.emit(b), lhs, rhs, [&](Num step) {
+                   return values.randomBits(op, index, step);
+                 });
+               }));
+}
+
+} // namespace rp

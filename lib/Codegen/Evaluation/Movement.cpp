@@ -1,0 +1,267 @@
+// The evaluator's rules for ops that make or move elements.
+
+#include "rp/Codegen/Evaluation/Evaluator.h"
+
+#include "rp/Codegen/Elements/Pointwise.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+/// An index of any integer type as an i64; one too large for that stays large.
+Num asPosition(Num index, Type type) {
+  index = index.resize(64, isSigned(type));
+  return isSigned(type) ? index
+                        : apply<arith::MinUIOp>(index, index.like(INT64_MAX));
+}
+
+/// Lane i gets lane i + `shift`, if that is one; the others are undefined.
+Num shiftLanes(Num x, Num shift) {
+  int64_t lanes = x.lanes(),
+          padded = static_cast<int64_t>(llvm::PowerOf2Ceil(lanes));
+  auto rotated = [&](int64_t by, int64_t count) {
+    Dims positions = sequence(padded, by);
+    for (int64_t &position : positions)
+      position = std::min(position % padded, count - 1);
+    return x.shuffle(positions);
+  };
+  if (lanes != padded)
+    x = rotated(0, lanes);
+  for (int64_t step = 1; step < padded; step *= 2)
+    x = select((shift & step) != 0, rotated(step, padded), x);
+  return x.slice(0, lanes);
+}
+
+} // namespace
+
+Strided walkOf(Operation *view) {
+  return {shapeOf(view->getResult(0)),
+          cast<ViewOpInterface>(view).getViewStrides()};
+}
+
+Coordinates Evaluator::clampedStart(Value operand, ValueRange starts,
+                                    ArrayRef<int64_t> sizes) {
+  Coordinates start;
+  for (auto [index, size, whole] : llvm::zip(starts, sizes, shapeOf(operand)))
+    start.push_back(size == whole
+                        ? Index()
+                        : Index::variable(clamp(asPosition(at(index, 0).value,
+                                                           elementOf(index)),
+                                                0, whole - size),
+                                          whole - size));
+  return start;
+}
+
+std::pair<Index, Num> Evaluator::scatterStart(ScatterOp op,
+                                              ArrayRef<Index> window) {
+  Indexing indexing(op.getScatterDimensionNumbers(), op.getInputs().front(),
+                    op.getScatterIndices());
+  ArrayRef<int64_t> shape = shapeOf(indexing.operand);
+  Dims strides = stridesOf(shape), extent(shape.size(), 1);
+  for (auto [dim, from] :
+       llvm::zip(indexing.operandWindowDims(), indexing.windowDims))
+    extent[dim] = shapeOf(op.getUpdates().front())[from];
+  Index start;
+  Num fits = b.boolean(true);
+  for (auto [dim, first] :
+       llvm::zip(indexing.startDims, windowStart(indexing, window))) {
+    int64_t last = shape[dim] - extent[dim];
+    fits = fits & (first >= 0) & (first <= last);
+    start += Index::variable(first, last) * strides[dim];
+  }
+  return {start, fits};
+}
+
+Element Evaluator::atOrFill(Value tensor, Coordinates coordinates,
+                            ArrayRef<int64_t> dilations, const Element &fill) {
+  ArrayRef<int64_t> shape = shapeOf(tensor);
+  if (countOf(tensor) == 0)
+    return fill;
+  // A branch skips the read when no lane is inside, and a select masks the
+  // rest.
+  Num anyInside = b.boolean(true), inside = anyInside, shift;
+  auto require = [&](Num test) {
+    Num &all = test.isVector() ? inside : anyInside;
+    all = all & test;
+  };
+  auto varies = [](const Index &coordinate) { return !coordinate.isUniform(); };
+  bool oneDimVaries = llvm::count_if(coordinates, varies) == 1;
+  for (auto [coordinate, size, dilation] :
+       llvm::zip_equal(coordinates, shape, dilations)) {
+    if (dilation > 1) {
+      auto [quotient, remainder] = coordinate.divide(b, dilation);
+      require(remainder.emit(b) == 0);
+      coordinate = quotient;
+    }
+    if (coordinate.isWithin(size))
+      continue;
+    Num position = coordinate.emit(b);
+    require(compare(arith::CmpIPredicate::ult, position, position.like(size)));
+    int64_t lanes = coordinate.laneCount();
+    if (lanes == 1) {
+      coordinate = Index::variable(position, size - 1);
+    } else if (oneDimVaries && coordinate.stride() == 1 && lanes <= size &&
+               !regionStep) {
+      // Read the nearest lanes that are all inside, and move them into place.
+      Num first = coordinate.first().emit(b),
+          nearest = clamp(first, 0, size - lanes);
+      require((first > -lanes) & (first < size));
+      shift = first - nearest;
+      coordinate = Index::variable(nearest, size - lanes) + Index::lanes(lanes);
+    } else {
+      coordinate = Index::variable(clamp(position, 0, size - 1), size - 1);
+    }
+  }
+  return guarded(
+      anyInside,
+      [&] {
+        Element value = at(tensor, linearize(coordinates, shape));
+        if (shift && value.value.isVector()) {
+          Element unmoved = value.splat(value.value.lanes());
+          value = guarded(
+              shift != 0,
+              [&] {
+                return unmoved.map([&](Num x) { return shiftLanes(x, shift); });
+              },
+              unmoved);
+        }
+        return select(inside, value, fill);
+      },
+      fill);
+}
+
+Nums Evaluator::windowStart(const Indexing &indexing, ArrayRef<Index> window) {
+  Coordinates place(window);
+  bool hasVectorDim = indexing.indexVectorDim < rankOf(indexing.indices);
+  if (hasVectorDim)
+    place.insert(place.begin() + indexing.indexVectorDim, Index());
+  Nums start;
+  for (int64_t component = 0; component < std::ssize(indexing.startDims);
+       ++component) {
+    if (hasVectorDim)
+      place[indexing.indexVectorDim] = component;
+    Element index =
+        at(indexing.indices, linearize(place, shapeOf(indexing.indices)));
+    start.push_back(asPosition(index.value, elementOf(indexing.indices)));
+  }
+  return start;
+}
+
+Index Evaluator::withinWindow(const Indexing &indexing, ArrayRef<Index> window,
+                              ArrayRef<Index> offsets) {
+  Coordinates place(rankOf(indexing.operand));
+  for (auto [dim, offset] :
+       llvm::zip_equal(indexing.operandWindowDims(), offsets))
+    place[dim] = offset;
+  for (auto [dim, indexDim] :
+       llvm::zip_equal(indexing.operandBatchDims, indexing.indicesBatchDims))
+    place[dim] = window[indexDim - (indexDim > indexing.indexVectorDim)];
+  return linearize(place, shapeOf(indexing.operand));
+}
+
+Element Evaluator::compute(GatherOp op, const Index &index) {
+  Indexing indexing(op.getDimensionNumbers(), op.getOperand(),
+                    op.getStartIndices());
+  Coordinates all = delinearize(b, index, shapeOf(op)), window, offsets;
+  for (auto [dim, coordinate] : llvm::enumerate(all))
+    (llvm::is_contained(indexing.windowDims, dim) ? offsets : window)
+        .push_back(coordinate);
+  Index position = withinWindow(indexing, window, offsets);
+  ArrayRef<int64_t> shape = shapeOf(op.getOperand());
+  Dims strides = stridesOf(shape);
+  for (auto [dim, start] :
+       llvm::zip(indexing.startDims, windowStart(indexing, window))) {
+    int64_t last = shape[dim] - std::max<int64_t>(op.getSliceSizes()[dim], 1);
+    position += Index::variable(clamp(start, 0, last), last) * strides[dim];
+  }
+  return at(op.getOperand(), position);
+}
+
+Element Evaluator::compute(BitcastConvertOp op, const Index &index) {
+  Value x = op.getOperand();
+  Type from = elementOf(x), to = elementOf(op);
+  int64_t fromBitCount = bitsOf(from), toBitCount = bitsOf(to);
+  if (isComplex(from) && fromBitCount > toBitCount) {
+    auto [whole, half] = index.divide(b, 2);
+    Element wide = at(x, whole);
+    Num bits = select(half.emit(b) == 0, wide.value, wide.imaginary).bits();
+    return {bits.resize(32).asFloat(), (bits >> 32).resize(32).asFloat()};
+  }
+  if (isComplex(from)) {
+    auto part = [&](int64_t half) {
+      Element narrow = at(x, index * 2 + half);
+      return (narrow.value.bits().resize(64) |
+              (narrow.imaginary.bits().resize(64) << 32))
+          .asFloat();
+    };
+    return {part(0), part(1)};
+  }
+  if (fromBitCount > toBitCount) {
+    auto [whole, piece] = index.divide(b, fromBitCount / toBitCount);
+    Num bits = toBits(at(x, whole), from);
+    return fromBits((bits >> (piece * toBitCount).emit(b).resize(fromBitCount))
+                        .resize(toBitCount),
+                    to);
+  }
+  Num bits = b.integer(0, toBitCount);
+  for (int64_t piece = 0, pieces = toBitCount / fromBitCount; piece < pieces;
+       ++piece)
+    bits =
+        bits | (toBits(at(x, index * pieces + piece), from).resize(toBitCount)
+                << piece * fromBitCount);
+  return fromBits(bits, to);
+}
+
+Element Evaluator::compute(ViewOpInterface op, const Index &index) {
+  return at(op->getOperand(0), walkOf(op).at(b, index) + op.getViewOffset());
+}
+
+Element Evaluator::compute(DynamicSliceOp op, const Index &index) {
+  Value x = op.getOperand();
+  Index start = linearize(
+      clampedStart(x, op.getStartIndices(), op.getSliceSizes()), shapeOf(x));
+  return at(x, walkOf(op).at(b, index) + start);
+}
+
+Element Evaluator::compute(ConstantOp op, const Index &index) {
+  auto values = cast<DenseElementsAttr>(op.getValue());
+  return values.isSplat()
+             ? constantElement(b, values.getSplatValue<Attribute>(),
+                               elementOf(op))
+             : loadConstant(values, index);
+}
+
+Element Evaluator::compute(FormatOp op, const Index &index) {
+  return loadConstant(op.getTable(), index);
+}
+
+Element Evaluator::compute(IotaOp op, const Index &index) {
+  Dims strides(rankOf(op), 0);
+  strides[op.getIotaDimension()] = 1;
+  Num position = Strided(shapeOf(op), strides).at(b, index).emit(b);
+  return convert(position, position.elementType(), elementOf(op));
+}
+
+Element Evaluator::compute(PadOp op, const Index &index) {
+  Coordinates coordinates = delinearize(b, index, shapeOf(op));
+  Dims dilations(rankOf(op), 1);
+  for (auto [dim, coordinate] : llvm::enumerate(coordinates)) {
+    coordinate += -op.getEdgePaddingLow()[dim];
+    dilations[dim] += op.getInteriorPadding()[dim];
+  }
+  return atOrFill(op.getOperand(), coordinates, dilations,
+                  at(op.getPaddingValue(), 0));
+}
+
+Element Evaluator::compute(ConcatenateOp op, const Index &index) {
+  Coordinates coordinates = delinearize(b, index, shapeOf(op));
+  Element value = zeroElement(b, elementOf(op));
+  for (Value input : op.getInputs()) {
+    value = atOrFill(input, coordinates, Dims(rankOf(op), 1), value);
+    coordinates[op.getDimension()] += -shapeOf(input)[op.getDimension()];
+  }
+  return value;
+}
+
+} // namespace rp

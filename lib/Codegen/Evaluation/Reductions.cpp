@@ -1,0 +1,309 @@
+// The evaluator's rules for reductions.
+
+#include "rp/Codegen/Evaluation/Evaluator.h"
+
+#include "rp/Dialect/RP/Order.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+constexpr int64_t shortRowsTogether = 8, longestShortRow = 128;
+
+Num flipNegatives(Num bits) {
+  return bits ^ (apply<arith::ShRSIOp>(
+                     bits, bits.like(static_cast<int>(bits.width()) - 1)) >>
+                 1);
+}
+
+/// This turns the NaNs of one sign round to those of the other.
+int64_t turnOf(Num x, bool nansAbove) {
+  int64_t nans = (int64_t{1} << (x.width() == 32 ? 23 : 52)) - 1;
+  return nansAbove ? -nans : nans;
+}
+
+/// A float as a signed integer of the same order, with -0 below +0 and all NaNs
+/// at one end.
+Num toRank(Num x, bool nansAbove) {
+  return flipNegatives(x.bits()) + turnOf(x, nansAbove);
+}
+
+Num fromRank(Num rank, bool nansAbove) {
+  return flipNegatives(rank - turnOf(rank, nansAbove)).asFloat();
+}
+} // namespace
+
+/// Integers are exact in any order. They are what the scales of groups are
+/// found in, and there the last steps along each row would take most of the
+/// time.
+int64_t rowsReducedTogether(ReduceOp op) {
+  int64_t length = countOf(op.getOperand(0)) / countOf(op.getResult(0));
+  return getRunningType(op).isInteger(32) && length <= longestShortRow &&
+                 length % shortRowsTogether == 0
+             ? shortRowsTogether
+             : 1;
+}
+
+Elements Evaluator::initialValues(Operation *op, int64_t lanes) {
+  return llvm::map_to_vector<2>(
+      op->getOperands().take_back(op->getNumResults()),
+      [&](Value init) { return at(init, 0).splat(lanes); });
+}
+
+Elements Evaluator::combine(Operation *op, ArrayRef<Element> arguments,
+                            const Index &step) {
+  if (!runsInF32(op))
+    return apply(op->getRegion(0), arguments, step);
+  Num x = arguments[0].value, y = arguments[1].value;
+  return {isa<AddOp>(getSoleCombiner(op->getRegion(0))) ? x + y : x * y};
+}
+
+Elements Evaluator::combineNext(Operation *op, ArrayRef<Element> running,
+                                const Index &index) {
+  Elements arguments(running);
+  for (Value input : op->getOperands().take_front(op->getNumResults()))
+    arguments.push_back(at(input, index));
+  return combine(op, arguments, index);
+}
+
+Elements Evaluator::finish(Operation *op, ArrayRef<Element> running) {
+  if (!runsInF32(op))
+    return Elements(running);
+  return {emitConversion(running[0].value,
+                         cast<FloatType>(elementOf(op->getResult(0))))};
+}
+
+Num Evaluator::ignoresPadding(ReduceWindowOp op) {
+  Elements inits = initialValues(op, 1), twice(inits);
+  llvm::append_range(twice, inits);
+  Nums before = flatten(inits), after = flatten(combine(op, twice, 0));
+  Num same = b.boolean(true);
+  for (auto [x, y] : llvm::zip_equal(before, after))
+    same = same & (x.isFloat() ? x.bits() == y.bits() : x == y);
+  return same;
+}
+
+Elements Evaluator::compute(ReduceOp op, const Index &index) {
+  if (!isRowReduction(op))
+    return reduceInOrder(op, index);
+  Type type = getRunningType(op);
+  if (index.laneCount() > 1 && index.laneCount() == rowsReducedTogether(op) &&
+      index.stride() == 1)
+    return combine(
+        op,
+        {at(op.getInitValues().front(), 0), reduceShortRows(op, index.first())},
+        0);
+  // Whatever else a row can be reduced by is exact in any order.
+  bool rounds =
+      isFloat(type) && isa<AddOp, MultiplyOp>(getSoleCombiner(op.getBody()));
+  int64_t partials = countPartials(op),
+          lanes = index.isUniform() ? rowLanes(type) : 1;
+  if (lanes == 1 && !rounds)
+    return reduceInOrder(op, index);
+  Num total = lanes == 1 ? reduceAcrossRows(op, index)
+                         : reduceAlongRow(op, index,
+                                          rounds ? partials
+                                                 : std::min(lanes, partials));
+  return finish(op, combine(op, {at(op.getInitValues().front(), 0), total}, 0));
+}
+
+Element Evaluator::reduceTogether(ReduceOp op, const Index &row,
+                                  const Team &team) {
+  Num total = reduceAlongRow(op, row, countPartials(op) / team.size, team);
+  return finish(op,
+                combine(op, {at(op.getInitValues().front(), 0), total}, 0))[0];
+}
+
+/// Each lane of each member holds one partial result.
+Num Evaluator::reduceAlongRow(ReduceOp op, const Index &row, int64_t lanes,
+                              const Team &team) {
+  Value input = op.getInputs().front();
+  Type type = getRunningType(op);
+  int64_t length = countOf(input) / countOf(op.getResult(0));
+  Num identity = constantElement(b, getReorderableIdentity(op), type).value;
+  // A float's maximum takes several instructions in a chain, and an integer's
+  // one.
+  Operation *combiner = getSoleCombiner(op.getBody());
+  bool isMaximum = isa<MaximumOp>(combiner),
+       inRanks = isFloat(type) && (isMaximum || isa<MinimumOp>(combiner));
+  auto combine = [&](Num x, Num y) {
+    if (inRanks)
+      return isMaximum ? max(x, y) : min(x, y);
+    return this->combine(op, {x, y}, 0).front().value;
+  };
+  auto read = [&](const Index &first, int64_t count) {
+    Num x = at(input, row * length + first + Index::lanes(count))
+                .value.splat(count);
+    return inRanks ? toRank(x, isMaximum) : x;
+  };
+  if (inRanks)
+    identity = toRank(identity, isMaximum);
+
+  int64_t partials = lanes * team.size, tail = length % partials;
+  Num running =
+      foldOver(b, length / partials, Element(identity.splat(lanes)),
+               [&](ArrayRef<Index> step, ArrayRef<Element> state) {
+                 return Elements{combine(
+                     state[0].value,
+                     read(step[0] * partials + team.member * lanes, lanes))};
+               })[0]
+          .value;
+  if (tail > 0 && team.size == 1) {
+    running = combine(running, b.concatenate({read(length - tail, tail),
+                                              identity.splat(lanes - tail)}));
+  } else if (tail > 0) {
+    Num member = team.member.emit(b);
+    running =
+        combine(running, b.choose(
+                             member < tail,
+                             [&] {
+                               return read(Index::variable(member, tail - 1) +
+                                               (length - tail),
+                                           1);
+                             },
+                             [&] { return identity; }));
+  }
+  for (int64_t half = team.size / 2; half > 0; half /= 2)
+    running = combine(running, team.fromAhead(running, half));
+  for (int64_t half = lanes / 2; half > 0; half /= 2)
+    running = combine(running.slice(0, half), running.slice(half, half));
+  return inRanks ? fromRank(running, isMaximum) : running;
+}
+
+/// Each row gives a vector, and pairs of those are folded into one until a lane
+/// is left for each row. The first two shuffles stay within halves of a vector.
+Num Evaluator::reduceShortRows(ReduceOp op, const Index &firstRow) {
+  constexpr int64_t lanes = shortRowsTogether;
+  Value input = op.getInputs().front();
+  int64_t length = countOf(input) / countOf(op.getResult(0));
+  auto combine = [&](Num x, Num y) {
+    return this->combine(op, {x, y}, 0).front().value;
+  };
+  auto read = [&](int64_t row, const Index &step) {
+    return at(input,
+              (firstRow + row) * length + step * lanes + Index::lanes(lanes))
+        .value.splat(lanes);
+  };
+  Elements first;
+  for (int64_t row = 0; row < lanes; ++row)
+    first.push_back(read(row, 0));
+  Nums rows = flatten(foldOver(
+      b, length / lanes - 1, first,
+      [&](ArrayRef<Index> step, ArrayRef<Element> state) {
+        Elements next;
+        for (int64_t row = 0; row < lanes; ++row)
+          next.push_back(combine(state[row].value, read(row, step[0] + 1)));
+        return next;
+      }));
+  while (rows.size() > 1) {
+    bool isLast = rows.size() == 2;
+    Dims left = isLast ? Dims{0, 1, 2, 3, 8, 9, 10, 11}
+                       : Dims{0, 2, 8, 10, 4, 6, 12, 14},
+         right = left;
+    for (int64_t &position : right)
+      position += isLast ? 4 : 1;
+    for (size_t i = 0; i < rows.size() / 2; ++i) {
+      Num both = b.concatenate({rows[2 * i], rows[2 * i + 1]});
+      rows[i] = combine(both.shuffle(left), both.shuffle(right));
+    }
+    rows.resize(rows.size() / 2);
+  }
+  return rows.front();
+}
+
+/// The same order, one partial result after the other. A loop of two for each
+/// bit of a partial's number, the lowest outermost, gives the same tree.
+Num Evaluator::reduceAcrossRows(ReduceOp op, const Index &rows) {
+  Value input = op.getInputs().front();
+  int64_t length = countOf(input) / countOf(op.getResult(0)),
+          partials = countPartials(op);
+  Num identity =
+      constantElement(b, getReorderableIdentity(op), getRunningType(op))
+          .value.splat(rows.laneCount());
+  auto fold = [&](Num count, function_ref<Num(Num)> next) {
+    return b.loop(b.integer(0), count, identity,
+                  [&](Num step, ArrayRef<Num> state) {
+                    return flatten(combine(op, {state[0], next(step)}, 0));
+                  })[0];
+  };
+  std::function<Num(Num, int64_t)> everyNth = [&](Num first, int64_t stride) {
+    if (stride < partials)
+      return fold(b.integer(2), [&](Num half) {
+        return everyNth(first + half * stride, 2 * stride);
+      });
+    return fold((length + stride - 1 - first) / stride, [&](Num step) {
+      return at(input, rows * length +
+                           Index::variable(first + step * stride, length - 1))
+          .value;
+    });
+  };
+  return everyNth(b.integer(0), 1);
+}
+
+Elements Evaluator::reduceInOrder(ReduceOp op, const Index &index) {
+  ArrayRef<int64_t> shape = shapeOf(op.getInputs().front());
+  Dims strides = stridesOf(shape),
+       kept = otherDims(std::ssize(shape), op.getDimensions());
+  Dims reduced = otherDims(std::ssize(shape), kept);
+  Index first = Strided(pick(shape, kept), pick(strides, kept)).at(b, index);
+  Elements totals =
+      foldOver(b, pick(shape, reduced), initialValues(op, index.laneCount()),
+               [&](ArrayRef<Index> coordinates, ArrayRef<Element> state) {
+                 Index position = first;
+                 for (auto [coordinate, dim] : llvm::zip(coordinates, reduced))
+                   position += coordinate * strides[dim];
+                 return combineNext(op, state, position);
+               });
+  return finish(op, totals);
+}
+
+Elements Evaluator::compute(ReduceWindowOp op, const Index &index) {
+  Window window = getWindow(op);
+  ArrayRef<int64_t> sizes = op.getWindowDimensions();
+  Dims dilations;
+  Coordinates origin = delinearize(b, index, shapeOf(op.getResult(0)));
+  for (auto [coordinate, dim] : llvm::zip(origin, window)) {
+    coordinate = coordinate * dim.stride - dim.low;
+    dilations.push_back(dim.baseDilation);
+  }
+  Elements totals = foldOver(
+      b, sizes, initialValues(op, index.laneCount()),
+      [&](ArrayRef<Index> offsets, ArrayRef<Element> state) {
+        Coordinates coordinates = origin;
+        for (auto [coordinate, offset, dim] :
+             llvm::zip(coordinates, offsets, window))
+          coordinate += offset * dim.windowDilation;
+        Elements arguments(state);
+        for (auto [input, init] : llvm::zip(op.getInputs(), op.getInitValues()))
+          arguments.push_back(
+              atOrFill(input, coordinates, dilations, at(init, 0)));
+        return combine(op, arguments,
+                       index * product(sizes) + linearize(offsets, sizes));
+      });
+  return finish(op, totals);
+}
+
+Elements Evaluator::selectBetter(SelectAndScatterOp op, ArrayRef<Element> best,
+                                 const Index &index, Num number) {
+  Element next = at(op.getOperand(), index);
+  Num keeps = apply(op.getSelect(), {best[0], next}, index)[0].value;
+  keeps = (best[1].value >= 0) & keeps;
+  return {select(keeps, best[0], next), select(keeps, best[1].value, number)};
+}
+
+std::pair<Index, Num> placeInWindow(Emitter &b, ArrayRef<WindowDim> window,
+                                    ArrayRef<int64_t> shape,
+                                    ArrayRef<Index> place,
+                                    ArrayRef<Index> offsets) {
+  Num inside = b.boolean(true);
+  Coordinates coordinates;
+  for (auto [dim, size, at, offset] :
+       llvm::zip(window, shape, place, offsets)) {
+    Num position = (at * dim.stride + offset - dim.low).emit(b);
+    inside = inside & (position >= 0) & (position < size);
+    coordinates.push_back(Index::variable(position, size - 1));
+  }
+  return {linearize(coordinates, shape), inside};
+}
+
+} // namespace rp

@@ -1,0 +1,280 @@
+// The inner routines that all packed contractions of a module share.
+
+#include "MicroKernels.h"
+
+#include "UnitSteps.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+/// A helper serves buffers of every size, which it sees as of this one. Memrefs
+/// are passed as bare pointers, and so need a static size.
+constexpr int64_t anySize = int64_t{1} << 30;
+
+Index anywhere(Num position) { return Index::variable(position, anySize); }
+
+/// Calls the helper `name` on `buffers` and `numbers`.
+void callHelper(
+    Emitter &b, CpuBackend &backend, StringRef name, ArrayRef<Value> buffers,
+    ArrayRef<Num> numbers,
+    function_ref<void(Emitter &, ValueRange, ArrayRef<Num>)> build) {
+  SmallVector<Value> operands;
+  for (Value buffer : buffers)
+    operands.push_back(memref::ReinterpretCastOp::create(
+        b, MemRefType::get({anySize}, elementOf(buffer)), buffer, 0,
+        ArrayRef<int64_t>{anySize}, ArrayRef<int64_t>{1}));
+  for (Num number : numbers)
+    operands.push_back(number.value());
+  func::FuncOp helper = backend.getHelper(
+      name, ValueRange(operands).getTypes(), [&](Emitter &inner, Block &entry) {
+        Nums arguments;
+        for (Value argument : entry.getArguments().drop_front(buffers.size()))
+          arguments.push_back(inner.wrap(argument));
+        build(inner, entry.getArguments().take_front(buffers.size()),
+              arguments);
+        return Nums();
+      });
+  func::CallOp::create(b, helper, operands);
+}
+
+struct MultiplyArguments {
+  Value packedA, packedB, sums;
+  Num panelStride, stepStride, sumStride, rows, columns;
+  Chain chain;
+};
+
+/// One tile of sums, over the whole depth.
+void emitTile(Emitter &b, const Tile &tile, const MultiplyArguments &x,
+              const Index &firstA, Num firstB, Num firstSum) {
+  auto placesFrom = [&](Num offset) {
+    SmallVector<Index> places;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      Index first = anywhere(offset + firstSum + x.sumStride * row);
+      for (int64_t vector = 0; vector < tile.vectors; ++vector)
+        places.push_back(first + vector * tile.lanes +
+                         Index::lanes(tile.lanes));
+    }
+    return places;
+  };
+
+  auto readColumns = [&](Num step, int64_t ahead, int64_t plane) {
+    Index stepB =
+        anywhere(firstB + step * x.stepStride) + anywhere(x.stepStride * ahead);
+    Nums right;
+    for (int64_t vector = 0; vector < tile.vectors; ++vector)
+      right.push_back(
+          loadLanes(b, x.packedB,
+                    stepB + (plane * tile.vectors + vector) * tile.lanes +
+                        Index::lanes(tile.lanes)));
+    return right;
+  };
+  auto readRow = [&](Num step, int64_t ahead, int64_t plane, int64_t row) {
+    return loadLanes(
+        b, x.packedA,
+        firstA + anywhere(step) +
+            (ahead + row * tile.rowStride() + plane * tile.planeStride()));
+  };
+  auto readTerm = [&](Num step, int64_t plane) {
+    TileTerm term{{}, readColumns(step, 0, plane)};
+    for (int64_t row = 0; row < tile.rows; ++row)
+      term.rows.push_back(readRow(step, 0, plane, row));
+    return term;
+  };
+
+  auto addStep = [&](Num step, int64_t ahead, MutableArrayRef<Num> sums) {
+    for (int64_t plane = 0; plane < tile.planes; ++plane) {
+      Nums right = readColumns(step, ahead, plane);
+      for (int64_t row = 0; row < tile.rows; ++row) {
+        Num left = readRow(step, ahead, plane, row).splat(tile.lanes);
+        for (auto [vector, factor] : llvm::enumerate(right)) {
+          Num &sum = sums[row * tile.vectors + vector];
+          sum = addProduct(sum, left, factor, tile.accumulator);
+        }
+      }
+    }
+  };
+  auto addSteps = [&](Num begin, Num end, int64_t together,
+                      ArrayRef<Num> sums) {
+    return b.loop(begin / together, end / together, sums,
+                  [&](Num group, ArrayRef<Num> current) {
+                    Nums next(current);
+                    for (int64_t ahead = 0; ahead < together; ++ahead)
+                      addStep(group * together, ahead, next);
+                    return next;
+                  });
+  };
+
+  runChain(tile, x.chain, x.sums, placesFrom, [&](Nums sums) {
+    Num depth = x.chain.end - x.chain.begin, unrolled = b.integer(0);
+    if (tile.planes == 1 && !tile.accumulator) {
+      constexpr int64_t together = 4;
+      unrolled = depth & -together;
+      sums = addSteps(b.integer(0), unrolled, together, sums);
+    }
+    return tile.core ? addInUnit(*tile.core, sums, depth, readTerm)
+                     : addSteps(unrolled, depth, 1, sums);
+  });
+}
+
+/// Swaps the off-diagonal blocks of each size in turn.
+void transposeSquare(Emitter &b, MutableArrayRef<Num> lines) {
+  for (int64_t size = transposeWidth / 2; size > 0; size /= 2)
+    for (int64_t line = 0; line < transposeWidth; ++line) {
+      if (line & size)
+        continue;
+      Dims upper, lower;
+      for (int64_t lane = 0; lane < transposeWidth; ++lane) {
+        upper.push_back(lane & size ? transposeWidth + lane - size : lane);
+        lower.push_back(upper.back() + size);
+      }
+      Num both = b.concatenate({lines[line], lines[line + size]});
+      lines[line] = both.shuffle(upper);
+      lines[line + size] = both.shuffle(lower);
+    }
+}
+
+} // namespace
+
+void runChain(const Tile &tile, const Chain &chain, Value sums,
+              function_ref<SmallVector<Index>(Num)> placesFrom,
+              function_ref<Nums(Nums)> addSteps) {
+  Emitter &b = chain.begin.emitter();
+  SmallVector<Index> targets = placesFrom(chain.target);
+  auto load = [&](ArrayRef<Index> places) {
+    return llvm::map_to_vector<4>(
+        places, [&](const Index &place) { return loadLanes(b, sums, place); });
+  };
+  Nums values = addSteps(b.branch(
+      chain.resumes, [&] { return load(placesFrom(chain.source)); },
+      [&] {
+        return llvm::map_to_vector<4>(targets, [&](const Index &place) {
+          return zeroElement(b, tile.element).value.splat(place.laneCount());
+        });
+      }));
+  if (!tile.accumulator)
+    values = b.branch(
+        chain.adds,
+        [&] {
+          Nums totals = load(placesFrom(chain.target));
+          for (auto [total, value] : llvm::zip(totals, values))
+            total = total + value;
+          return totals;
+        },
+        [&] { return values; });
+  for (auto [place, value] : llvm::zip(placesFrom(chain.target), values))
+    storeLanes(sums, place, value);
+}
+
+void callHostMultiply(Task &task, CpuBackend &backend, const Tile &tile,
+                      Value packedA, Value packedB, Num firstB,
+                      PanelLayout layout, Value sums, int64_t sumStride,
+                      Num rows, Num columns, const Chain &chain,
+                      ArrayRef<UpcomingLines> upcoming) {
+  Emitter &b = task.b;
+  constexpr int64_t bytes = sizeof(float);
+  auto at = [&](Value buffer, Num offset) {
+    return addressOf(b, buffer) + offset * bytes;
+  };
+  // Those of a `PackedProduct`.
+  Nums fields{at(packedA, chain.begin),
+              at(packedB, firstB + chain.begin * layout.step),
+              b.integer(tile.rowStride()),
+              b.integer(layout.panel),
+              b.integer(layout.step),
+              select(chain.resumes, at(sums, chain.source), b.integer(0)),
+              at(sums, chain.target),
+              b.integer(sumStride * bytes),
+              rows,
+              columns,
+              chain.end - chain.begin,
+              chain.adds.resize(64)};
+  for (const UpcomingLines &part : upcoming)
+    fields.append({part.first, part.lines, part.stride, part.length});
+  fields.resize(sizeof(PackedProduct) / sizeof(int64_t), b.integer(0));
+  Value product = task.allocate(b.getI64Type(), std::ssize(fields)).memref;
+  for (auto [number, field] : llvm::enumerate(fields))
+    storeLanes(product, static_cast<int64_t>(number), field);
+  func::CallOp::create(
+      b,
+      backend.getHostFunction(
+          tile.element.isF32() ? multiplyFloatsName : multiplyIntegersName, 1),
+      addressOf(b, product).value());
+}
+
+void callMultiply(Emitter &caller, CpuBackend &backend, const Tile &tile,
+                  Value packedA, Value packedB, Num firstB, PanelLayout layout,
+                  Value sums, int64_t sumStride, Num rows, Num columns,
+                  const Chain &chain) {
+  std::string name = llvm::formatv(
+      "multiply_{0}_{1}x{2}x{3}{4}", tile.element, tile.rows, tile.columns(),
+      tile.planes, tile.accumulator ? "_" + tile.accumulator->str() : "");
+  if (const std::optional<UnitSum> &core = tile.core)
+    name += llvm::formatv("_unit_{0}_{1}_{2}_{3}_{4}_{5}", core->unit.terms,
+                          core->unit.fraction, core->unit.mantissa,
+                          -core->leastExponents[0], -core->leastExponents[1],
+                          core->productBits);
+  // The usual step is a constant, which saves the inner loop its arithmetic.
+  bool isDense = layout.step == tile.planes * tile.columns();
+  callHelper(caller, backend, isDense ? name : name + "_strided",
+             {packedA, packedB, sums},
+             {caller.integer(layout.panel), caller.integer(layout.step),
+              caller.integer(sumStride), rows, columns, chain.begin, chain.end,
+              chain.resumes, chain.source, chain.adds, chain.target, firstB},
+             [&](Emitter &b, ValueRange buffers, ArrayRef<Num> n) {
+               MultiplyArguments x{buffers[0],
+                                   buffers[1],
+                                   buffers[2],
+                                   n[0],
+                                   isDense ? b.integer(layout.step) : n[1],
+                                   n[2],
+                                   n[3],
+                                   n[4],
+                                   {n[5], n[6], n[7], n[8], n[9], n[10]}};
+               Num panels = (x.columns + (tile.columns() - 1)) / tile.columns();
+               Num rowTiles = (x.rows + (tile.rows - 1)) / tile.rows;
+               b.loop(b.integer(0), panels, [&](Num panel) {
+                 b.loop(b.integer(0), rowTiles, [&](Num rowTile) {
+                   Num row = rowTile * tile.rows;
+                   emitTile(b, tile, x,
+                            anywhere(row * tile.rowStride() + x.chain.begin),
+                            n[11] + panel * x.panelStride +
+                                x.chain.begin * x.stepStride,
+                            row * x.sumStride + panel * tile.columns());
+                 });
+               });
+             });
+}
+
+void callTranspose(Emitter &caller, CpuBackend &backend, Value source,
+                   Num firstSource, int64_t sourceStride, Value target,
+                   Num firstTarget, int64_t targetStride, Num length) {
+  callHelper(
+      caller, backend, llvm::formatv("transpose_{0}", elementOf(source)).str(),
+      {source, target},
+      {firstSource, caller.integer(sourceStride), firstTarget,
+       caller.integer(targetStride), length},
+      [&](Emitter &b, ValueRange buffers, ArrayRef<Num> n) {
+        Index lanes = Index::lanes(transposeWidth);
+        b.loop(b.integer(0), (n[4] + (transposeWidth - 1)) / transposeWidth,
+               [&](Num square) {
+                 Num first = square * transposeWidth;
+                 Nums lines;
+                 for (int64_t line = 0; line < transposeWidth; ++line)
+                   lines.push_back(
+                       loadLanes(b, buffers[0],
+                                 anywhere(n[0] + n[1] * line + first) + lanes));
+                 transposeSquare(b, lines);
+                 for (int64_t line = 0; line < transposeWidth; ++line)
+                   storeLanes(buffers[1],
+                              anywhere(n[2] + (first + line) * n[3]) + lanes,
+                              lines[line]);
+               });
+      });
+}
+
+} // namespace rp

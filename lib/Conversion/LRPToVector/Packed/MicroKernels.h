@@ -1,0 +1,83 @@
+// The inner routines that all packed contractions of a module share.
+
+#ifndef RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_MICROKERNELS_H
+#define RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_MICROKERNELS_H
+
+#include "../Kernel.h"
+#include "rp/Codegen/Elements/Products.h"
+#include "rp/Codegen/Elements/UnitSum.h"
+#include "rp/Conversion/HostCalls.h"
+
+// The routines that all packed contractions of a module share.
+namespace rp {
+
+/// The block of sums that stays in registers, and what is added to it.
+struct Tile {
+  Type element;
+  int64_t rows, vectors, lanes;
+  /// How many products each step along the depth adds to each sum.
+  int64_t planes;
+  std::optional<Format> accumulator;
+  /// With a tensor core, the two planes are the factors and their exponents.
+  std::optional<UnitSum> core = std::nullopt;
+
+  int64_t columns() const { return vectors * lanes; }
+  /// The most depth that one call takes: a panel of B then stays in the L1
+  /// cache.
+  int64_t maxDepth() const { return ContractionPlan::blockLength(planes); }
+  /// Packed A is [row][plane][depth].
+  int64_t planeStride() const { return maxDepth() + packedRowSlack; }
+  int64_t rowStride() const { return planes * planeStride(); }
+};
+
+/// Packed B has element (column, depth, plane) at
+///   column / tile columns * panel + depth * step + plane * tile columns +
+///   column % tile columns
+struct PanelLayout {
+  int64_t panel, step;
+};
+
+/// The steps of the packed depth from `begin` to `end`, as a part of each sum's
+/// chain of multiply-adds. The offsets are those of the first sum.
+struct Chain {
+  Num begin, end;
+  /// Whether it goes on from the values at `source`, and not from zero.
+  Num resumes, source;
+  /// Whether its result is added to the values at `target`, or replaces them.
+  Num adds, target;
+};
+
+/// Runs a chain whose steps `addSteps` adds, on the vectors of `sums` that
+/// `placesFrom` finds from one of the chain's offsets.
+void runChain(const Tile &tile, const Chain &chain, Value sums,
+              function_ref<SmallVector<Index>(Num)> placesFrom,
+              function_ref<Nums(Nums)> addSteps);
+
+/// The fields of an `Upcoming`.
+struct UpcomingLines {
+  Num first, lines, stride, length;
+};
+
+/// Runs `chain` on A * B. The sizes may round up to whole tiles.
+void callMultiply(Emitter &b, CpuBackend &backend, const Tile &tile,
+                  Value packedA, Value packedB, Num firstB, PanelLayout layout,
+                  Value sums, int64_t sumStride, Num rows, Num columns,
+                  const Chain &chain);
+/// The same by the host's kernel, which fetches `upcoming` meanwhile.
+void callHostMultiply(Task &task, CpuBackend &backend, const Tile &tile,
+                      Value packedA, Value packedB, Num firstB,
+                      PanelLayout layout, Value sums, int64_t sumStride,
+                      Num rows, Num columns, const Chain &chain,
+                      ArrayRef<UpcomingLines> upcoming);
+
+/// The side of the squares that `callTranspose` moves.
+constexpr int64_t transposeWidth = 8;
+
+/// Writes `transposeWidth` lines of `length` elements, rounded up, as columns.
+void callTranspose(Emitter &b, CpuBackend &backend, Value source,
+                   Num firstSource, int64_t sourceStride, Value target,
+                   Num firstTarget, int64_t targetStride, Num length);
+
+} // namespace rp
+
+#endif // RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_MICROKERNELS_H

@@ -1,0 +1,218 @@
+// The loops of a packed kernel's task.
+
+#include "PackedKernel.h"
+
+#include "rp/Codegen/Elements/Pointwise.h"
+
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+
+namespace rp {
+
+void PackedKernel::emitEpilogue(Task &task, Value sums, Num firstSum,
+                                const Index &inBatch, const Range &strip,
+                                const Range &wide) {
+  Emitter &b = task.b;
+  Value result = product.op->getResult(0);
+  b.loop(b.integer(0), strip.size(), [&](Num row) {
+    Index first = product.batch.inResult().at(b, inBatch) +
+                  product.free[rowSide].inResult().at(b, strip.at(row));
+    Index rowOfSums =
+        Index::variable(firstSum + row * sumStride(), countOf(sums));
+    columns.forEachVector(
+        wide.block, lanes, [&](const Index &column, const Index &local) {
+          Index index =
+              first + product.free[columnSide].inResult().at(b, column);
+          task.values.remember(result, index,
+                               convert(loadLanes(b, sums, rowOfSums + local),
+                                       tile.element, elementOf(result)));
+          task.outputs.front().store(index, task.values.at(root, index));
+        });
+  });
+}
+
+void PackedKernel::forEachChain(const Range &deep, Num totals, Num partials,
+                                function_ref<void(const Chain &)> run) const {
+  Emitter &b = totals.emitter();
+  Num first = depth.start(deep.block), last = first + deep.size();
+  if (sumBlock == 0)
+    return run({b.integer(0), deep.size(), first > 0, totals, b.boolean(false),
+                totals});
+  int64_t block = sumBlock;
+  auto part = [&](Num begin, Num end) {
+    Num isLater = begin >= block, waiting = select(isLater, partials, totals);
+    Num finishes = (end % block == 0) | (end == product.depth.size());
+    run({begin - first, end - first, begin % block != 0, waiting,
+         finishes & isLater, select(finishes, totals, waiting)});
+  };
+  if (tile.core)
+    return b.loop(first / block, (last + (block - 1)) / block, [&](Num number) {
+      part(max(first, number * block), min(last, (number + 1) * block));
+    });
+  if (isAligned)
+    return part(first, last);
+  Num middle = min(last, (first / block + 1) * block);
+  part(first, middle);
+  b.when(middle < last, [&] { part(middle, last); });
+}
+
+void PackedKernel::multiplyUnpacked(Task &task, Value packedA, Value sums,
+                                    const Index &inBatch, const Range &wide,
+                                    const Range &deep, const Chain &chain) {
+  Emitter &b = task.b;
+  // Whole lines ahead: 16 of them, or more if they are short.
+  int64_t lineStep = product.depth.innermost(columnSide).second;
+  llvm::SaveAndRestore<std::optional<int64_t>> prefetching(
+      task.values.prefetchDistance,
+      std::max<int64_t>(16, 8192 / std::max<int64_t>(std::abs(lineStep), 1)) *
+          lineStep);
+  columns.forEachVector(
+      wide.block, lanes, [&](const Index &column, const Index &local) {
+        auto placesFrom = [&](Num offset) {
+          SmallVector<Index> places;
+          for (int64_t row = 0; row < tile.rows; ++row)
+            places.push_back(Index::variable(offset, countOf(sums)) + local +
+                             row * sumStride());
+          return places;
+        };
+        auto addStep = [&](Num step, ArrayRef<Num> before) {
+          Nums after(before),
+              factors = product.factors(task.values, columnSide, inBatch,
+                                        column, deep.at(step));
+          Index inDepth = Index::variable(step, depth.capacity() - 1);
+          for (int64_t plane = 0; plane < tile.planes; ++plane)
+            for (int64_t row = 0; row < tile.rows; ++row) {
+              Num left = loadLanes(b, packedA,
+                                   placeOf(b, rowSide, row, inDepth, plane));
+              after[row] = addProduct(after[row], left.splat(local.laneCount()),
+                                      factors[plane].splat(local.laneCount()),
+                                      tile.accumulator);
+            }
+          return after;
+        };
+        runChain(tile, chain, sums, placesFrom, [&](const Nums &first) {
+          return b.loop(chain.begin, chain.end, first, addStep);
+        });
+      });
+}
+
+PackedKernel::Share PackedKernel::shareOf(Num task) const {
+  return {Index::variable(task / (rows.count() * columns.count()),
+                          product.batch.size() - 1),
+          rows.block(task / columns.count() % rows.count()),
+          {columns, columns.block(task % columns.count())}};
+}
+
+Index PackedKernel::firstInPanels(const Range &wide, const Range &deep) const {
+  return Index::variable(columns.start(wide.block) / tile.columns() *
+                                 layout.panel +
+                             depth.start(deep.block) * layout.step,
+                         countOf(panels));
+}
+
+int64_t PackedKernel::countTasks() const {
+  return product.batch.size() * rows.count() * columns.count();
+}
+
+void PackedKernel::emitTask(Task &task) {
+  Emitter &b = task.b;
+  int64_t depthRows = roundUp(depth.capacity(), transposeWidth);
+  // Between blocks of depth, the sums of all the task's strips must be kept.
+  int64_t sumsPerStrip = stripCapacity() * sumStride(),
+          keptStrips = depth.count() > 1 && !keepsColumns ? rows.capacity() : 1;
+  int64_t kept = keptStrips * sumsPerStrip;
+  Value sums =
+      task.allocate(tile.element, (keepsPartials ? 2 : 1) * kept).memref;
+  Value packedA =
+      task.allocate(tile.element,
+                    roundUp(stripCapacity(), transposeWidth) * tile.rowStride())
+          .memref;
+  int64_t perDepthBlock = inPanels
+                              ? paddedColumns() / tile.columns() * layout.panel
+                              : depthRows * layout.step,
+          keptBlocks = keepsColumns ? depth.count() : 1;
+  Value packedB =
+      panels ? b.getBlock()->getArgument(kernel.slots[panels.getArgNumber()])
+      : skipsPacking
+          ? nullptr
+          : task.allocate(tile.element, keptBlocks * perDepthBlock).memref;
+
+  Share share = shareOf(task.number);
+  const auto &[inBatch, mine, wide] = share;
+  auto firstOfB = [&](Num depthNumber) {
+    if (panels)
+      return firstInPanels(wide, {depth, depth.block(depthNumber)});
+    return keepsColumns
+               ? Index::variable(depthNumber, keptBlocks - 1) * perDepthBlock
+               : Index();
+  };
+  auto packColumns = [&](Num depthNumber) {
+    Range deep{depth, depth.block(depthNumber)};
+    Index first = firstOfB(depthNumber);
+    b.when(wide.size() % tile.columns() != 0, [&] {
+      Index lastPanel =
+          Index::variable(wide.size() / tile.columns(), paddedColumns()) *
+          layout.panel;
+      b.loop(b.integer(0), deep.size(), [&](Num step) {
+        clear(b, packedB,
+              first + lastPanel +
+                  Index::variable(step, depthRows) * layout.step,
+              tile.planes * tile.columns());
+      });
+    });
+    pack(task, columnSide, packedB, first, inBatch, wide, deep);
+  };
+  auto multiplyStrip = [&](Num stripNumber, Num depthNumber) {
+    Range deep{depth, depth.block(depthNumber)},
+        strip{strips, strips.block(stripNumber)};
+    pack(task, rowSide, packedA, 0, inBatch, strip, deep);
+    if (!callsHost)
+      b.loop(strip.size(),
+             (strip.size() + (tile.rows - 1)) / tile.rows * tile.rows,
+             [&](Num row) {
+               clear(b, packedA,
+                     Index::variable(row, stripCapacity()) * tile.rowStride(),
+                     tile.rowStride());
+             });
+    Num firstSum = keptStrips > 1 ? (stripNumber - mine.begin) * sumsPerStrip
+                                  : b.integer(0);
+    SmallVector<UpcomingLines> upcoming =
+        findUpcoming(task, share, stripNumber, depthNumber);
+    forEachChain(deep, firstSum, firstSum + kept, [&](const Chain &chain) {
+      if (skipsPacking)
+        return multiplyUnpacked(task, packedA, sums, inBatch, wide, deep,
+                                chain);
+      Num firstB = firstOfB(depthNumber).emit(b);
+      if (callsHost)
+        return callHostMultiply(task, kernel.backend, tile, packedA, packedB,
+                                firstB, layout, sums, sumStride(), strip.size(),
+                                wide.size(), chain, upcoming);
+      callMultiply(b, kernel.backend, tile, packedA, packedB, firstB, layout,
+                   sums, sumStride(), strip.size(), wide.size(), chain);
+    });
+    b.when(depthNumber == depth.count() - 1,
+           [&] { emitEpilogue(task, sums, firstSum, inBatch, strip, wide); });
+  };
+
+  if (keepsColumns) {
+    b.loop(depth.count(), packColumns);
+    b.loop(mine.begin, mine.end, [&](Num stripNumber) {
+      b.loop(depth.count(),
+             [&](Num depthNumber) { multiplyStrip(stripNumber, depthNumber); });
+    });
+    return;
+  }
+  b.loop(depth.count(), [&](Num depthNumber) {
+    if (!panels && !skipsPacking)
+      packColumns(depthNumber);
+    b.loop(mine.begin, mine.end,
+           [&](Num stripNumber) { multiplyStrip(stripNumber, depthNumber); });
+  });
+}
+
+void emitPackedKernel(Kernel &kernel, Operation *contraction) {
+  PackedKernel(kernel, contraction).emit();
+}
+
+} // namespace rp

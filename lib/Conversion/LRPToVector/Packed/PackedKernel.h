@@ -1,0 +1,94 @@
+// The kernel of a large dot or convolution. Each task owns a block of the
+// result, and needs no other task:
+//
+//   for each block of depth:
+//     pack B                       the operand whose free axis is the columns
+//     for each strip of rows:
+//       pack A
+//       sums += A * B              in register tiles
+//       after the last depth, run the epilogue on the strip's sums
+//
+// Packing evaluates the operand, so it is where roundings, splits, other fused
+// producers and a convolution's patches happen.
+
+#ifndef RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_PACKEDKERNEL_H
+#define RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_PACKEDKERNEL_H
+
+#include "PackedPlan.h"
+
+namespace rp {
+
+class PackedKernel : PackedPlan {
+public:
+  PackedKernel(Kernel &kernel, Operation *op)
+      : PackedPlan(kernel, op), root(kernel.results().front()) {}
+
+  void emit() {
+    kernel.addStep(countTasks(), [&](Task &task) { emitTask(task); });
+  }
+
+private:
+  struct Range {
+    const Blocking &blocking;
+    Blocking::Block block;
+
+    Num size() const { return blocking.size(block); }
+    /// The position of the block's `local` one among all.
+    Index at(Num local) const {
+      return Index::variable(blocking.start(block) + local,
+                             blocking.runs * blocking.length - 1);
+    }
+  };
+
+  /// What a task does: a run of strips, by a block of columns.
+  struct Share {
+    Index inBatch;
+    Blocking::Block strips;
+    Range wide;
+  };
+
+  void emitEpilogue(Task &task, Value sums, Num firstSum, const Index &inBatch,
+                    const Range &strip, const Range &wide);
+  /// Calls `run` with each part of `deep` that lies within one block of the
+  /// sum. A block's unfinished chain waits at `partials`, and the first block's
+  /// at `totals` itself.
+  void forEachChain(const Range &deep, Num totals, Num partials,
+                    function_ref<void(const Chain &)> run) const;
+  /// Runs the chain on one tile of rows, with B's factors as they are
+  /// evaluated.
+  void multiplyUnpacked(Task &task, Value packedA, Value sums,
+                        const Index &inBatch, const Range &wide,
+                        const Range &deep, const Chain &chain);
+  Share shareOf(Num task) const;
+  Index firstInPanels(const Range &wide, const Range &deep) const;
+  int64_t countTasks() const;
+  void emitTask(Task &task);
+
+  // Packing.cpp
+  /// Where an element of packed A or B lies.
+  Index placeOf(Emitter &b, int side, const Index &inFree, const Index &inDepth,
+                int64_t plane) const;
+  void pack(Task &task, int side, Value packed, const Index &start,
+            const Index &inBatch, const Range &free, const Range &deep);
+  /// A tile also multiplies what lies past a block's edge. Its sums are
+  /// dropped, but stray subnormals there would slow some CPUs a hundredfold.
+  void clear(Emitter &b, Value buffer, const Index &first, int64_t count) const;
+
+  // Lookahead.cpp
+  /// Where the lines lie that packing will read for this block, if that is
+  /// known and worth fetching.
+  std::optional<UpcomingLines> linesOf(Task &task, int side,
+                                       const Index &inBatch, const Range &free,
+                                       const Range &deep) const;
+  /// Each strip fetches the next one, and its share of the next block of B.
+  /// After its last block, a thread mostly goes on to the next task.
+  SmallVector<UpcomingLines> findUpcoming(Task &task, const Share &share,
+                                          Num stripNumber,
+                                          Num depthNumber) const;
+
+  Value root;
+};
+
+} // namespace rp
+
+#endif // RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_PACKEDKERNEL_H

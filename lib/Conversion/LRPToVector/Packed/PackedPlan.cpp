@@ -1,0 +1,244 @@
+// The tile, the directions and the blocks of a packed kernel.
+
+#include "PackedPlan.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace rp {
+
+/// Bounds on a task's own memory.
+constexpr int64_t maxSumBytes = 1 << 20, maxPackedBytes = 512 << 10;
+
+PackedPlan::PackedPlan(Kernel &kernel, Operation *op)
+    : kernel(kernel), target(kernel.backend.target), product(op),
+      bytes(bytesOf(product.plan.sumType)) {
+  // The epilogue's vectors run along the columns, so these should be
+  // contiguous.
+  auto isContiguous = [&](int side) {
+    return product.free[side].inResult().runStride() == 1;
+  };
+  columnSide =
+      product.free[1].size() == 1 || (isContiguous(0) && !isContiguous(1)) ? 0
+                                                                           : 1;
+  rowSide = 1 - columnSide;
+  chooseDirections();
+  // Panels that were laid out for another CPU are packed like any operand.
+  if (product.plan.method == ContractionMethod::panels && columnSide == 1 &&
+      shapeOf(op->getOperand(1)).back() == target.panelColumns())
+    panels = dyn_cast<BlockArgument>(op->getOperand(1));
+  if (panels)
+    alongDepth[columnSide] = false;
+  // Columns that run along the depth must be transposed, which is less work
+  // for a few rows.
+  if (alongDepth[columnSide] && isNarrow(rowSide)) {
+    std::swap(rowSide, columnSide);
+    chooseDirections();
+  }
+  streamsRows =
+      !panels && alongDepth[rowSide] && isNarrow(columnSide) &&
+      product.depth.size() * product.planes() * 2 * target.vectorBits / 8 <=
+          2 * maxPackedBytes;
+  chooseTile();
+  chooseBlocks();
+}
+
+/// The side fills two vectors at most, and the other is long and deep.
+bool PackedPlan::isNarrow(int side) const {
+  int64_t size = product.free[side].size();
+  return !product.plan.unit && size <= 2 * target.lanes(8 * bytes) &&
+         product.free[1 - side].size() >= std::max<int64_t>(16 * size, 64) &&
+         product.depth.size() > ContractionPlan::blockLength(product.planes());
+}
+
+void PackedPlan::chooseTile() {
+  int64_t height = product.free[rowSide].size();
+  // Two registers hold B and one or two hold A; an accumulator's rounding
+  // needs more, and a tensor core keeps three values for each sum.
+  int64_t most = product.plan.unit              ? target.vectorRegisters / 8
+                 : product.plan.accumulator     ? 4
+                 : target.vectorRegisters >= 32 ? 12
+                                                : 6;
+  int64_t perRegister = target.lanes(8 * bytes);
+  // Where one vector holds all the columns, the sums need more rows.
+  bool isThin = !product.plan.unit && !product.plan.accumulator &&
+                perRegister >= transposeWidth && height >= 64 &&
+                product.free[columnSide].size() <= perRegister;
+  if (isThin)
+    most = 8;
+  int64_t tileRows = height < 4 * most ? evenPart(height, most) : most;
+  // A panel is at least as wide as a transposed square.
+  int64_t vectors =
+      isThin   ? 1
+      : panels ? 2
+               : std::max<int64_t>(
+                     tileRows <= std::min<int64_t>(most / 2, 2) ? 4 : 2,
+                     transposeWidth / perRegister);
+  skipsPacking = !product.plan.unit && !panels && !alongDepth[columnSide] &&
+                 !product.isPatches(columnSide) &&
+                 height <= std::min<int64_t>(2 * most, 16);
+  if (skipsPacking) {
+    tileRows = height;
+    vectors = height <= 2 ? 4 : height <= most ? 2 : 1;
+  }
+  tile = {product.plan.sumType, tileRows,         vectors,
+          perRegister,          product.planes(), product.plan.accumulator};
+  if (product.plan.unit) {
+    tile.core.emplace(product.plan);
+    tile.planes = 2;
+  }
+  callsHost = !skipsPacking && tile.vectors == 2 && tile.planes == 1 &&
+              !tile.accumulator &&
+              llvm::is_contained(kernel.backend.hostMultiplies, tile.element);
+  lanes = skipsPacking ? tile.columns() : 2 * tile.lanes;
+}
+
+/// Vectors run along the axis on which the operand is contiguous. If the tile
+/// needs the other one, the packed lines are transposed.
+void PackedPlan::chooseDirections() {
+  for (int side : {0, 1}) {
+    int64_t contiguous = contiguousStrideOf(product.op->getOperand(side));
+    auto isContiguous = [&](const Contraction::Axis &axis) {
+      return std::abs(axis.innermost(side).second) == contiguous;
+    };
+    bool onDepth = isContiguous(product.depth),
+         onFree = isContiguous(product.free[side]);
+    alongDepth[side] = onDepth == onFree ? side == rowSide : onDepth;
+  }
+}
+
+int64_t PackedPlan::runOf(const Contraction::Axis &axis, int side) const {
+  if (int64_t line = product.lineOfPatch();
+      product.isPatches(side) && &axis == &product.depth && line > 0 &&
+      line <= lanes && !tile.core)
+    return line;
+  return product.isPatches(side) ? axis.innermost(side).first
+                                 : axis.in(side).runLength();
+}
+
+/// Where the runs allow it, the packed parts of the depth end where the sum's
+/// blocks do.
+void PackedPlan::chooseDepth(int64_t run, int64_t length) {
+  int64_t runs = product.depth.size() / run;
+  isAligned = runs == 1 || run % length == 0 || length % run == 0;
+  depth = isAligned
+              ? Blocking{runs, run, std::clamp<int64_t>(length / run, 1, runs),
+                         std::min(run, length)}
+              : Blocking::consecutive(product.depth.size(), run, length, lanes);
+  sumBlock = product.plan.isBlocked ? tile.maxDepth() : 0;
+  keepsPartials =
+      product.plan.isBlocked && !(isAligned && length == tile.maxDepth());
+}
+
+/// No step of a tensor core lies in two packed parts of the depth. If the
+/// runs do not allow that, they count as shorter ones.
+void PackedPlan::chooseDepthInSteps(int64_t run, const Unit &unit) {
+  int64_t size = product.depth.size(), length = tile.maxDepth();
+  int64_t multiple = std::lcm(int64_t{unit.terms}, lanes);
+  if (size <= length) {
+    depth = {size / run, run, size / run, run};
+  } else if (run > length && multiple <= length &&
+             (run == size || run % unit.terms == 0)) {
+    depth = {size / run, run, 1, length / multiple * multiple};
+  } else {
+    int64_t part = std::min(run, length);
+    while (run % part != 0 ||
+           (multiple = std::lcm(int64_t{unit.terms}, part)) > length)
+      --part;
+    depth = {size / part, part, length / multiple * multiple / part, part};
+  }
+  sumBlock = unit.promote < size ? unit.promote : 0;
+  keepsPartials = sumBlock > 0;
+}
+
+void PackedPlan::chooseBlocks() {
+  const Contraction::Axis &rowAxis = product.free[rowSide],
+                          &columnAxis = product.free[columnSide];
+  int64_t height = rowAxis.size(), width = columnAxis.size();
+  int64_t depthRun = product.depth.size(),
+          columnRun = columnAxis.inResult().runLength();
+  for (int side : {0, 1})
+    if (alongDepth[side])
+      depthRun = std::gcd(depthRun, runOf(product.depth, side));
+  if (!alongDepth[columnSide] && !panels)
+    columnRun = std::gcd(columnRun, runOf(columnAxis, columnSide));
+
+  streams = !tile.core && !panels && height <= 4 * tile.rows &&
+            !alongDepth[columnSide] && width >= 1024;
+  if (tile.core)
+    chooseDepthInSteps(depthRun, tile.core->unit);
+  else
+    chooseDepth(depthRun, !streams       ? tile.maxDepth()
+                          : skipsPacking ? roundUp(height, 8)
+                                         : 32);
+  int64_t blockColumns =
+      std::min(maxPackedBytes / (roundUp(depth.capacity(), transposeWidth) *
+                                 tile.planes * bytes),
+               streams ? int64_t{2048} : int64_t{512});
+  int64_t blockRows = maxSumBytes / bytes /
+                      std::min(blockColumns, roundUp(width, tile.columns()));
+
+  auto [down, across] =
+      cutResult(kernel, MatrixSizes{product.batch.size(), height, width, 0},
+                blockRows, blockColumns);
+
+  columns = Blocking::consecutive(
+      width, columnRun, llvm::divideCeilSigned(width, across), tile.columns());
+  keepsColumns =
+      streamsRows || (!panels && !streams && !skipsPacking &&
+                      depth.count() * depth.capacity() * tile.planes *
+                              paddedColumns() * bytes <=
+                          maxPackedBytes);
+  blockRows = llvm::divideCeilSigned(height, down);
+  int64_t stripRows =
+      std::max(target.l2CacheBytes / 4 / (tile.rowStride() * bytes), tile.rows);
+  if (streamsRows)
+    stripRows = tile.rows;
+  stripRows = evenPart(blockRows, stripRows, tile.rows);
+  strips = alongDepth[rowSide]
+               ? Blocking{1, height, 1, stripRows}
+               : Blocking::consecutive(height, runOf(rowAxis, rowSide),
+                                       stripRows, lanes);
+  rows = Blocking::consecutive(
+      strips.count(), strips.count(),
+      std::min(llvm::divideCeilSigned(strips.count(), down),
+               maxSumBytes / bytes / sumStride() / stripCapacity() + 1),
+      1);
+
+  // Panels need every vector of a line to fall within one of them.
+  inPanels = alongDepth[columnSide] || tile.planes > 1 ||
+             columns.runsPerBlock == 1 || columns.chunk % lanes == 0;
+  int64_t step = tile.planes * tile.columns();
+  layout =
+      inPanels
+          ? PanelLayout{(roundUp(depth.capacity(), transposeWidth) + 1) * step,
+                        step}
+          : PanelLayout{tile.columns(), sumStride()};
+  if (panels)
+    layout = {product.depth.size() * step, step};
+}
+
+std::pair<int64_t, int64_t> cutResult(const Kernel &kernel,
+                                      const MatrixSizes &size, int64_t mostRows,
+                                      int64_t mostColumns) {
+  // A smaller block would spend too much of its time packing.
+  constexpr int64_t leastSplitBlock = int64_t{256} * 384;
+  int64_t down = llvm::divideCeilSigned(size.rows, mostRows),
+          across = llvm::divideCeilSigned(size.columns, mostColumns);
+  auto tasks = [&] { return size.batches * down * across; };
+  auto cutLongerSide = [&] {
+    ++(size.rows / down >= size.columns / across ? down : across);
+  };
+  int64_t wanted = std::min(kernel.backend.target.threads,
+                            kernel.tasksFor(kernel.estimateOperations() / 4));
+  // Large blocks are cut further, so that a faster thread can take more.
+  while (wanted > 1 && tasks() < 4 * wanted &&
+         size.rows / down * (size.columns / across) >= 2 * leastSplitBlock)
+    cutLongerSide();
+  while (tasks() % wanted != 0 && tasks() < 8 * wanted)
+    cutLongerSide();
+  return {down, across};
+}
+
+} // namespace rp

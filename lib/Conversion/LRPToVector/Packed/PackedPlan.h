@@ -1,0 +1,77 @@
+// The tile, the directions and the blocks of a packed kernel.
+
+#ifndef RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_PACKEDPLAN_H
+#define RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_PACKEDPLAN_H
+
+#include "../Kernel.h"
+#include "MicroKernels.h"
+#include "rp/Codegen/Evaluation/Contraction.h"
+
+namespace rp {
+
+inline int64_t roundUp(int64_t value, int64_t multiple) {
+  return llvm::divideCeilSigned(value, multiple) * multiple;
+}
+
+/// A is the operand whose free axis is the rows, and B that of the columns.
+struct PackedPlan {
+  PackedPlan(Kernel &kernel, Operation *op);
+
+  int64_t paddedColumns() const {
+    return roundUp(columns.capacity(), tile.columns());
+  }
+  /// The slack keeps the rows of a tile in different cache sets.
+  int64_t sumStride() const { return paddedColumns() + 16; }
+  int64_t stripCapacity() const {
+    return roundUp(strips.capacity(), tile.rows);
+  }
+
+  Kernel &kernel;
+  const Target &target;
+  Contraction product;
+  int64_t bytes;
+  int rowSide = 0, columnSide = 1;
+  bool alongDepth[2] = {}, inPanels = true;
+  /// B is so small that a task packs all of it first, and then takes each strip
+  /// through the whole depth.
+  bool keepsColumns = false;
+  /// B is so narrow that reading A is all the work, and a strip is one tile.
+  bool streamsRows = false;
+  /// With few rows, reading B is all the work, and it is taken in long lines.
+  bool streams = false;
+  /// One tile holds all the rows, so each factor of B is used once, as it is
+  /// read.
+  bool skipsPacking = false;
+  /// The host has a kernel for the tile's sums, which takes any number of rows.
+  bool callsHost = false;
+  /// The kernel's input that holds B already packed, if one does.
+  BlockArgument panels;
+  bool isAligned = true, keepsPartials = false;
+  /// The terms of each part that is summed apart; 0 if all are one chain.
+  int64_t sumBlock = 0;
+  Tile tile{};
+  /// The lanes of the vectors that pack and that run the epilogue.
+  int64_t lanes = 0;
+  /// `rows` counts strips: it gives each task a run of them.
+  Blocking depth{}, columns{}, strips{}, rows{};
+  PanelLayout layout{};
+
+private:
+  bool isNarrow(int side) const;
+  void chooseTile();
+  void chooseDirections();
+  int64_t runOf(const Contraction::Axis &axis, int side) const;
+  void chooseDepth(int64_t run, int64_t length);
+  void chooseDepthInSteps(int64_t run, const Unit &unit);
+  void chooseBlocks();
+};
+
+/// Into how many blocks, down and across, a product's result is cut so that
+/// the threads have equal shares.
+std::pair<int64_t, int64_t> cutResult(const Kernel &kernel,
+                                      const MatrixSizes &size, int64_t mostRows,
+                                      int64_t mostColumns);
+
+} // namespace rp
+
+#endif // RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_PACKEDPLAN_H

@@ -1,0 +1,121 @@
+// Decides the order in which reductions and cumulative sums add up.
+
+#include "rp/Dialect/RP/Order.h"
+
+#include <map>
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+/// A shorter cumulative window keeps index order.
+constexpr int64_t leastReordered = 4 * scanBlock;
+
+/// Numbers a region's values, so that equal numbers are equal values but for a
+/// NaN's bits.
+class Numbering {
+public:
+  /// The numbers of the region's results, given those of its arguments.
+  SmallVector<size_t> run(Region &region, ArrayRef<size_t> arguments) {
+    for (auto [argument, number] : llvm::zip(region.getArguments(), arguments))
+      numbers[argument] = number;
+    for (Operation &op : region.front().without_terminator())
+      for (OpResult result : op.getResults())
+        numbers[result] = numberOf(result);
+    return of(returnedBy(region));
+  }
+
+  /// Those below it are left for arguments.
+  static constexpr size_t firstOwn = 1 << 20;
+
+private:
+  SmallVector<size_t> of(ValueRange values) {
+    return llvm::map_to_vector(values, [&](Value value) {
+      return numbers.try_emplace(value, firstOwn - 1 - numbers.size())
+          .first->second;
+    });
+  }
+
+  size_t numberOf(OpResult result) {
+    Operation *op = result.getOwner();
+    SmallVector<size_t> operands = of(op->getOperands());
+    // Neither a magnitude nor a test for NaN sees a difference's sign.
+    auto difference = operands.empty()
+                          ? nullptr
+                          : op->getOperand(0).getDefiningOp<SubtractOp>();
+    bool ignoresSign =
+        difference && isFloat(elementOf(difference)) &&
+        (isa<AbsOp>(op) || (isa<CompareOp>(op) && llvm::all_equal(operands)));
+    if (ignoresSign)
+      operands = of(difference->getOperands());
+    if (ignoresSign || op->hasTrait<OpTrait::IsCommutative>() ||
+        isa<AddOp, MultiplyOp, MaximumOp, MinimumOp>(op))
+      llvm::sort(operands);
+    // An op with a region is equal to nothing.
+    operands.push_back(op->getNumRegions() ? known.size() : 0);
+    return known
+        .try_emplace({result.getAsOpaquePointer(), operands},
+                     firstOwn + known.size())
+        .first->second;
+  }
+
+  DenseMap<Value, size_t> numbers;
+  std::map<std::pair<const void *, SmallVector<size_t>>, size_t> known;
+};
+
+/// Whether the region's two sides can change places, as in a sum or in
+/// `logaddexp`.
+bool isSymmetric(Region &region) {
+  if (region.getNumArguments() != 2)
+    return false;
+  Numbering numbering;
+  SmallVector<size_t> straight = numbering.run(region, {0, 1});
+  return straight == numbering.run(region, {1, 0});
+}
+
+} // namespace
+
+bool isRowReduction(Operation *op) {
+  constexpr int64_t shortestRow = 8;
+  auto reduce = dyn_cast<ReduceOp>(op);
+  if (!reduce || !getReorderableIdentity(reduce))
+    return false;
+  int64_t length = 1;
+  for (auto [dim, size] : llvm::enumerate(shapeOf(op->getOperand(0)))) {
+    if (llvm::is_contained(reduce.getDimensions(), dim))
+      length *= size;
+    else if (size == 0 || (size > 1 && length > 1))
+      return false;
+  }
+  return length >= shortestRow;
+}
+
+int64_t countPartials(ReduceOp op) {
+  // A warp of a GPU, or two of the widest registers.
+  constexpr int64_t partialBits = 1024;
+  int64_t length = countOf(op.getOperand(0)) / countOf(op.getResult(0));
+  return std::min(partialBits /
+                      std::max<int64_t>(bitsOf(getRunningType(op)), 32),
+                  int64_t{1} << llvm::Log2_64(length));
+}
+
+bool isReorderableScan(ReduceWindowOp op) {
+  std::optional<Cumulation> scan = getCumulation(op);
+  return scan && scan->length >= leastReordered &&
+         !isComplex(elementOf(op.getResult(0))) &&
+         isa_and_present<AddOp, MultiplyOp, MaximumOp, MinimumOp>(
+             getSoleCombiner(op.getBody()));
+}
+
+bool isScan(Operation *op) {
+  auto windowed = dyn_cast<ReduceWindowOp>(op);
+  std::optional<Cumulation> scan =
+      windowed ? getCumulation(windowed) : std::nullopt;
+  // A pass from the far end takes each window's elements in reverse.
+  return scan && (scan->isReversed ? scan->length >= leastReordered &&
+                                         isSymmetric(windowed.getBody())
+                                   : scan->length >= scanBlock);
+}
+
+} // namespace rp

@@ -1,0 +1,37 @@
+// Numbers replicas and partitions as one list of devices.
+
+#ifndef RP_LIB_IMPORT_COMMON_REPLICAS_H
+#define RP_LIB_IMPORT_COMMON_REPLICAS_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "rp/Dialect/RP/Collectives.h"
+
+// XLA numbers its devices by replica and by partition. In `rp`, each device is
+// a replica.
+namespace rp {
+
+/// Devices in a grid with named axes.
+struct Mesh {
+  /// Refuses sizes past the limit, and devices that are not each position once.
+  LogicalResult verify(Location loc) const;
+  /// One group for each position along the other axes. Within a group, the
+  /// first of `axes` varies slowest.
+  Groups groupsAlong(ArrayRef<int64_t> axes) const;
+
+  SmallVector<std::string> names;
+  Dims sizes;
+  /// The device at each row-major position; if empty, the position itself.
+  Dims devices;
+};
+
+/// Marks an `rp.replica_id` that was written as `partition_id`.
+constexpr StringLiteral partitionAttrName = "rp.partition";
+
+/// Makes the ids and groups of a program for this many replicas and partitions
+/// count devices, or refuses it if they cannot.
+LogicalResult numberDevices(ModuleOp module, int64_t replicas,
+                            int64_t partitions);
+
+} // namespace rp
+
+#endif // RP_LIB_IMPORT_COMMON_REPLICAS_H

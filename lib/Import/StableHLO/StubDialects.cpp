@@ -1,0 +1,174 @@
+// Stand-ins for StableHLO's dialects. `rp` has their syntax, so they define no
+// op. They hand each op and attribute to `rp`'s own parser, if it has them.
+
+#include "../Common/Common.h"
+#include "../Common/Replicas.h"
+#include "../Solvers/Expansion.h"
+#include "Sharding.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/DialectImplementation.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+ParseResult parseComposite(OpAsmParser &parser, OperationState &state) {
+  std::string name;
+  SmallVector<OpAsmParser::UnresolvedOperand> operands;
+  FunctionType type;
+  if (parser.parseString(&name) || parser.parseOperandList(operands) ||
+      parser.parseOptionalAttrDict(state.attributes) ||
+      parser.parseColonType(type))
+    return failure();
+  state.addTypes(type.getResults());
+  return parser.resolveOperands(operands, type.getInputs(), parser.getNameLoc(),
+                                state.operands);
+}
+
+/// A word, `true` or `false`, or a list of integers.
+ParseResult parseField(OpAsmParser &parser, Attribute &value) {
+  Builder &b = parser.getBuilder();
+  if (StringRef word; succeeded(parser.parseOptionalKeyword(&word))) {
+    value = word == "true" || word == "false"
+                ? Attribute(b.getBoolAttr(word == "true"))
+                : b.getStringAttr(word);
+    return success();
+  }
+  Dims list;
+  ParseResult parsed =
+      parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
+        return parser.parseInteger(list.emplace_back());
+      });
+  value = b.getDenseI64ArrayAttr(list);
+  return parsed;
+}
+
+/// The ops that `rp` has no counterpart of: operands, then `, key = value`s or
+/// an `[index]`, then a type.
+ParseResult parseSpelledOut(OpAsmParser &parser, OperationState &state) {
+  SmallVector<OpAsmParser::UnresolvedOperand> operands;
+  for (bool isFirst = true; isFirst || succeeded(parser.parseOptionalComma());
+       isFirst = false) {
+    OpAsmParser::UnresolvedOperand operand;
+    if (OptionalParseResult parsed = parser.parseOptionalOperand(operand);
+        parsed.has_value()) {
+      if (failed(*parsed))
+        return failure();
+      operands.push_back(operand);
+    } else if (!isFirst) {
+      StringRef key;
+      Attribute value;
+      if (parser.parseKeyword(&key) || parser.parseEqual() ||
+          parseField(parser, value))
+        return failure();
+      StringRef prefix = key == "lower"       ? ""
+                         : key == "algorithm" ? "rng_"
+                                              : "fft_";
+      state.addAttribute((prefix + key).str(), value);
+    }
+  }
+  if (int32_t index = 0; succeeded(parser.parseOptionalLSquare())) {
+    if (parser.parseInteger(index) || parser.parseRSquare())
+      return failure();
+    state.addAttribute("index", parser.getBuilder().getI32IntegerAttr(index));
+  }
+  Type type;
+  if (parser.parseOptionalAttrDict(state.attributes) ||
+      parser.parseColonType(type))
+    return failure();
+  // CHLO writes `operand -> result`.
+  if (Type result; succeeded(parser.parseOptionalArrow())) {
+    if (parser.parseType(result))
+      return failure();
+    type = parser.getBuilder().getFunctionType(type, result);
+  }
+  auto function = dyn_cast<FunctionType>(type);
+  auto tuple = dyn_cast<TupleType>(type);
+  SmallVector<Type> inputs(operands.size(), type);
+  if (function)
+    inputs.assign(function.getInputs());
+  else if (tuple && state.name.stripDialect() == "tuple")
+    inputs.assign(tuple.getTypes());
+  state.addTypes(function ? function.getResults() : ArrayRef(type));
+  return parser.resolveOperands(operands, inputs, parser.getNameLoc(),
+                                state.operands);
+}
+
+ParseResult parseForeignOp(OpAsmParser &parser, OperationState &state) {
+  StringRef name = state.name.getStringRef();
+  if (name.starts_with("sdy."))
+    return parseShardingOp(parser, state);
+  if (name == "stablehlo.composite")
+    return parseComposite(parser, state);
+  if (isExpandedOp(name) || isTupleOp(name))
+    return parseSpelledOut(parser, state);
+  std::optional<RegisteredOperationName> native = nativeName(state.name);
+  if (!native) {
+    bool isDynamic =
+        name.contains("dynamic_") || name.ends_with("_dimension_size");
+    return parser.emitError(parser.getNameLoc(), "is not supported")
+           << (isDynamic ? "; " + adviceOnDynamicShapes() : "");
+  }
+  if (name.ends_with(".partition_id"))
+    state.addAttribute(partitionAttrName, parser.getBuilder().getUnitAttr());
+  state.name = *native;
+  state.addAttribute(importedAttrName, parser.getBuilder().getUnitAttr());
+  return native->getParseAssemblyFn()(parser, state);
+}
+
+class StubDialect : public Dialect {
+public:
+  StubDialect(StringRef name, MLIRContext *context, TypeID id)
+      : Dialect(name, context, id) {
+    allowUnknownOperations();
+  }
+
+  std::optional<ParseOpHook> getParseOperationHook(StringRef) const override {
+    return ParseOpHook(parseForeignOp);
+  }
+
+  /// A token holds no tensor.
+  Type parseType(DialectAsmParser &parser) const override {
+    return parser.parseKeyword("token") ? Type() : TupleType::get(getContext());
+  }
+
+  /// What `rp` has no attribute for, it has no use for either.
+  Attribute parseAttribute(DialectAsmParser &parser, Type type) const override {
+    StringRef text = parser.getFullSymbolSpec();
+    StringRef mnemonic =
+        text.take_while([](char c) { return llvm::isAlnum(c) || c == '_'; });
+    if (llvm::is_contained<StringRef>(
+            {ChannelHandleAttr::getMnemonic(), DirectionAttr::getMnemonic(),
+             OrderingAttr::getMnemonic(), PrecisionAttr::getMnemonic(),
+             DotDimensionsAttr::getMnemonic(), DotAlgorithmAttr::getMnemonic(),
+             ConvDimensionsAttr::getMnemonic(),
+             GatherDimensionsAttr::getMnemonic(),
+             ScatterDimensionsAttr::getMnemonic()},
+            mnemonic))
+      return getContext()->getLoadedDialect<RPDialect>()->parseAttribute(parser,
+                                                                         type);
+    return OpaqueAttr::get(StringAttr::get(getContext(), getNamespace()), text,
+                           NoneType::get(getContext()));
+  }
+};
+
+std::array<SelfOwningTypeID, stubDialectNames.size()> ids;
+
+} // namespace
+
+void loadStubDialects(MLIRContext *context) {
+  context->loadDialect<RPDialect, func::FuncDialect>();
+  for (auto [name, id] : llvm::zip(stubDialectNames, ids))
+    context->getOrLoadDialect(name, id, [&] {
+      return std::make_unique<StubDialect>(name, context, id);
+    });
+}
+
+bool hasStubDialects(MLIRContext *context) {
+  Dialect *dialect = context->getLoadedDialect(stubDialectNames.front());
+  return dialect && dialect->getTypeID() == ids.front();
+}
+
+} // namespace rp

@@ -1,0 +1,72 @@
+// The multiply-adds of packed operands, by kernels that are part of rp.
+
+#include "InstructionSets.h"
+#include "NarrowOperands.h"
+
+#if defined(__x86_64__)
+namespace rp {
+namespace {
+
+template <int Lanes>
+struct FloatInstruction : Instruction<Lanes, 1> {
+  using Words = typename Instruction<Lanes, 1>::Words;
+
+  [[gnu::always_inline]] static void add(Words &sum, const Words &a,
+                                         const Words &b) {
+    sum = __builtin_elementwise_fma(a, b, sum);
+  }
+};
+
+struct IntegerInstruction : Instruction<16, 1> {
+  [[gnu::always_inline]] static void add(Words &sum, const Words &a,
+                                         const Words &b) {
+    sum = (Words)((Bits)sum + (Bits)a * (Bits)b);
+  }
+};
+
+template <typename Op>
+[[gnu::always_inline]] inline void multiplyFrom(const PackedProduct &product,
+                                                int64_t left) {
+  Fetcher fetcher(product);
+  for (; left < product.columns; left += Op::mostVectors * Op::lanes)
+    multiplyColumns(Op(), columnsOf<Op>(product, left), fetcher);
+}
+
+[[gnu::target("avx2,fma")]] void multiplyInAvx2(const PackedProduct *product) {
+  multiplyFrom<FloatInstruction<8>>(*product, 0);
+}
+
+[[gnu::target("avx512f"), clang::min_vector_width(512), gnu::noinline]] void
+multiplyInAvx512(const PackedProduct &product, int64_t left) {
+  multiplyFrom<FloatInstruction<16>>(product, left);
+}
+
+template <bool HasBytes, bool HasBf16>
+void multiplyNarrowestFirst(const PackedProduct *product) {
+  int64_t done = HasBytes ? multiplyAsBytes(*product, /*ofIntegers=*/false) : 0;
+  if (HasBf16 && done < product->columns)
+    done = multiplyAsBf16(*product, done);
+  multiplyInAvx512(*product, done);
+}
+
+[[gnu::target("avx512f"), clang::min_vector_width(512)]] void
+multiplyIntegers(const PackedProduct *product) {
+  multiplyFrom<IntegerInstruction>(
+      *product, multiplyAsBytes(*product, /*ofIntegers=*/true));
+}
+
+} // namespace
+
+MultiplyKernel floatKernelFor(InstructionSets sets) {
+  if (sets.bytes)
+    return sets.fastBf16 ? multiplyNarrowestFirst<true, true>
+                         : multiplyNarrowestFirst<true, false>;
+  return sets.avx512 ? multiplyNarrowestFirst<false, false> : multiplyInAvx2;
+}
+
+MultiplyKernel integerKernelFor(InstructionSets sets) {
+  return sets.bytes ? multiplyIntegers : nullptr;
+}
+
+} // namespace rp
+#endif

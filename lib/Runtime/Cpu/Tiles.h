@@ -1,0 +1,245 @@
+// The loops over a panel's register tiles, for any instruction that multiplies
+// words of A and B and adds them to a vector of sums. They are inlined into a
+// function that names the instruction set.
+
+#ifndef RP_LIB_RUNTIME_CPU_TILES_H
+#define RP_LIB_RUNTIME_CPU_TILES_H
+
+#include "rp/Runtime/CallingConvention.h"
+
+#include "llvm/Support/MathExtras.h"
+#include "llvm/Support/MemAlloc.h"
+
+#include <cstring>
+
+namespace rp {
+
+// With a check at each access, all tiles in one function would take many
+// minutes to compile.
+#if __has_feature(address_sanitizer)
+#define RP_TILE_INLINING [[gnu::noinline]]
+constexpr int mostUnrolled = 1;
+#else
+#define RP_TILE_INLINING [[gnu::always_inline]] inline
+constexpr int mostUnrolled = 16;
+#endif
+
+/// Room for floats that is aligned for vectors, and is freed with this.
+class Floats {
+public:
+  explicit Floats(int64_t count)
+      : bytes(count * sizeof(float)),
+        data(count > 0 ? static_cast<float *>(llvm::allocate_buffer(bytes, 64))
+                       : nullptr) {}
+  Floats(const Floats &) = delete;
+  ~Floats() {
+    if (data)
+      llvm::deallocate_buffer(data, bytes, 64);
+  }
+
+  const size_t bytes;
+  float *const data;
+};
+
+/// An instruction that takes `Terms` terms from each word. A derived class has
+/// `add(sum, a, b)`. Floats carry the words, whatever they hold.
+template <int Lanes, int Terms>
+struct Instruction {
+  using Words = float __attribute__((ext_vector_type(Lanes)));
+  using Bits = uint32_t __attribute__((ext_vector_type(Lanes)));
+  static constexpr int64_t lanes = Lanes, terms = Terms, columns = 2 * lanes,
+                           mostSteps = sumBlockLength / Terms,
+                           rowStride = mostSteps + packedRowSlack;
+
+  /// The vectors across a tile. Words of several terms are copies in one panel.
+  static constexpr int mostVectors = Lanes == 16 && Terms == 1 ? 4 : 2;
+  /// Rows that lie anywhere must not outnumber the L1 cache's ways.
+  static constexpr int rowsFor(int vectors) {
+    return Terms > 1 ? 12 : 2 * vectors > mostVectors ? 6 : 8;
+  }
+
+  /// Turn a sum into the instruction's own form, and back.
+  void enter(Words & /*sum*/, int /*vector*/) const {}
+  void leave(Words & /*sum*/, int64_t /*row*/, int /*vector*/) const {}
+
+  /// These two touch only the first `count` lanes in memory.
+  [[gnu::always_inline]] static void load(Words &words, const char *place,
+                                          int64_t count) {
+    if (count >= Lanes)
+      std::memcpy(&words, place, sizeof(Words));
+    else
+      words = __builtin_masked_load(
+          firstLanes(count), reinterpret_cast<const float *>(place), Words{});
+  }
+  [[gnu::always_inline]] static void store(const Words &words, char *place,
+                                           int64_t count) {
+    if (count >= Lanes)
+      std::memcpy(place, &words, sizeof(Words));
+    else
+      __builtin_masked_store(firstLanes(count), words,
+                             reinterpret_cast<float *>(place));
+  }
+
+private:
+  using Mask = bool __attribute__((ext_vector_type(Lanes)));
+
+  [[gnu::always_inline]] static Mask firstLanes(int64_t count) {
+    using Integer = std::conditional_t<Lanes == 16, uint16_t, uint8_t>;
+    return __builtin_bit_cast(Mask, static_cast<Integer>((1 << count) - 1));
+  }
+};
+
+/// Goes through a product's upcoming memory a little at a time, since a burst
+/// of misses would hold up the loads of the multiply-adds.
+class Fetcher {
+public:
+  explicit Fetcher(const PackedProduct &product)
+      : region(product.upcoming.begin()), last(product.upcoming.end()),
+        haste(product.haste) {}
+
+  [[gnu::always_inline]] void fetchSome() {
+    if (next >= end && !startLine())
+      return;
+    for (int i = 0; i < 2 && haste == 0; ++i, next += cacheLine)
+      __builtin_prefetch(next);
+#pragma nounroll
+    for (int64_t left = haste; left > 0; --left)
+      for (int i = 0; i < 2; ++i, next += cacheLine)
+        __builtin_prefetch(next, /*rw=*/0, /*locality: the L2 cache*/ 2);
+  }
+
+private:
+  [[gnu::always_inline]] bool startLine() {
+    if (region == last)
+      return false;
+    if (line >= region->lines) {
+      ++region;
+      line = 0;
+      return false;
+    }
+    next = region->first + line++ * region->stride;
+    end = next + region->length;
+    return true;
+  }
+
+  const Upcoming *region, *last;
+  const char *next = nullptr, *end = nullptr;
+  int64_t line = 0, haste;
+};
+
+template <int Rows, int Vectors, typename Op>
+RP_TILE_INLINING void multiplyTile(const Op &op, const PackedProduct &p,
+                                   int64_t top, Fetcher &fetcher) {
+  using Words = typename Op::Words;
+  auto placeOf = [&](int64_t row, int64_t vector) {
+    return (top + row) * p.sumStride + vector * int64_t{sizeof(Words)};
+  };
+  auto widthOf = [&](int vector) {
+    return vector + 1 < Vectors ? Op::lanes : p.columns - vector * Op::lanes;
+  };
+
+  Words sums[Rows][Vectors] = {};
+#pragma unroll mostUnrolled
+  for (int row = 0; row < Rows; ++row)
+#pragma unroll mostUnrolled
+    for (int vector = 0; vector < Vectors; ++vector) {
+      if (p.source)
+        Op::load(sums[row][vector], p.source + placeOf(row, vector),
+                 widthOf(vector));
+      op.enter(sums[row][vector], vector);
+    }
+
+  int64_t rowStride = Op::terms > 1 ? Op::rowStride : p.rowStride;
+  const float *a = p.a + top * rowStride, *b = p.b;
+  auto addStep = [&]() __attribute__((always_inline)) {
+    Words right[Vectors];
+#pragma unroll mostUnrolled
+    for (int vector = 0; vector < Vectors; ++vector)
+      std::memcpy(&right[vector],
+                  static_cast<const void *>(b + vector / 2 * p.panel +
+                                            vector % 2 * Op::lanes),
+                  sizeof(Words));
+#pragma unroll mostUnrolled
+    for (int row = 0; row < Rows; ++row) {
+      float left;
+      std::memcpy(&left, static_cast<const void *>(a + row * rowStride),
+                  sizeof(float));
+#pragma unroll mostUnrolled
+      for (int vector = 0; vector < Vectors; ++vector)
+        op.add(sums[row][vector], Words(left), right[vector]);
+    }
+    ++a;
+    b += p.step;
+  };
+  constexpr int64_t together = 4;
+  const char *totals = p.target + placeOf(0, 0);
+#pragma nounroll
+  for (int64_t group = 0; group < p.depth / together; ++group) {
+    if (group < Rows) {
+      for (int vector = 0; vector <= Vectors; ++vector)
+        __builtin_prefetch(totals + vector * sizeof(Words) -
+                           (vector == Vectors));
+      totals += p.sumStride;
+    }
+    fetcher.fetchSome();
+#pragma unroll mostUnrolled
+    for (int64_t step = 0; step < together; ++step)
+      addStep();
+  }
+#pragma nounroll
+  for (int64_t step = 0; step < p.depth % together; ++step)
+    addStep();
+
+#pragma unroll mostUnrolled
+  for (int row = 0; row < Rows; ++row)
+#pragma unroll mostUnrolled
+    for (int vector = 0; vector < Vectors; ++vector) {
+      op.leave(sums[row][vector], top + row, vector);
+      if (p.adds) {
+        Words before;
+        Op::load(before, p.target + placeOf(row, vector), widthOf(vector));
+        sums[row][vector] += before;
+      }
+      Op::store(sums[row][vector], p.target + placeOf(row, vector),
+                widthOf(vector));
+    }
+}
+
+/// The rows from `top` on, in tiles of `Rows` and then of fewer.
+template <int Rows, int Vectors, typename Op>
+[[gnu::always_inline]] inline void multiplyRows(const Op &op,
+                                                const PackedProduct &p,
+                                                int64_t top, Fetcher &fetcher) {
+#pragma nounroll
+  for (; top + Rows <= p.rows; top += Rows)
+    multiplyTile<Rows, Vectors>(op, p, top, fetcher);
+  if constexpr (Rows > 1)
+    multiplyRows<(Rows > 4 ? (Rows - 1) / 4 * 4 : Rows - 1), Vectors>(
+        op, p, top, fetcher);
+}
+
+/// `p` is one tile wide at most, and its depth counts the instruction's words.
+template <typename Op, int Vectors = Op::mostVectors>
+[[gnu::always_inline]] inline void
+multiplyColumns(const Op &op, const PackedProduct p, Fetcher &fetcher) {
+  if (p.columns > (Vectors - 1) * Op::lanes)
+    multiplyRows<Op::rowsFor(Vectors), Vectors>(op, p, 0, fetcher);
+  else if constexpr (Vectors > 1)
+    multiplyColumns<Op, Vectors - 1>(op, p, fetcher);
+}
+
+/// The part of `whole` that is one tile wide, from a panel's first column on.
+template <typename Op>
+PackedProduct columnsOf(const PackedProduct &whole, int64_t left) {
+  PackedProduct part = whole;
+  part.b += left / Op::columns * whole.panel;
+  part.columns = std::min(Op::mostVectors * Op::lanes, whole.columns - left);
+  part.target += left * sizeof(float);
+  if (part.source)
+    part.source += left * sizeof(float);
+  return part;
+}
+
+} // namespace rp
+
+#endif // RP_LIB_RUNTIME_CPU_TILES_H

@@ -1,0 +1,116 @@
+// Finds out whether a launcher started several ranks, and joins them.
+
+#include "rp/Runtime/Distributed/Launch.h"
+
+#include "Mpi.h"
+#include "rp/Runtime/Cpu/Threads.h"
+#include "llvm/ADT/STLExtras.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+using namespace llvm;
+
+namespace rp {
+namespace {
+
+/// What a launcher has told this process through its environment.
+struct Launch {
+  StringRef launcher, variable;
+  /// Whether Open MPI can learn from it who the other processes are.
+  bool isJoinable;
+  int64_t leastSize;
+};
+
+std::optional<int64_t> numberIn(const char *variable) {
+  int64_t number = 0;
+  return StringRef(std::getenv(variable)).getAsInteger(10, number)
+             ? std::nullopt
+             : std::optional(number);
+}
+
+std::optional<Launch> findLaunch() {
+  if (std::optional<int64_t> size = numberIn("OMPI_COMM_WORLD_SIZE"))
+    return Launch{"mpirun", "OMPI_COMM_WORLD_SIZE", true, *size};
+  if (std::optional<int64_t> size = numberIn("WORLD_SIZE");
+      size > 1 && numberIn("RANK"))
+    return Launch{"torchrun or another launcher of PyTorch's", "WORLD_SIZE",
+                  false, *size};
+  std::optional<int64_t> pmixRank = numberIn("PMIX_RANK");
+  // A batch script has SLURM_NTASKS too, though it is one process and no step.
+  // Slurm's own steps, such as an interactive shell, have the top numbers.
+  bool isStep = numberIn("SLURM_PROCID") > 0 ||
+                numberIn("SLURM_STEP_ID").value_or(INT32_MAX) < INT32_MAX;
+  for (auto [launcher, variable] :
+       {std::pair{"MPICH's mpiexec or another PMI launcher", "PMI_SIZE"},
+        {"MVAPICH's launcher", "MV2_COMM_WORLD_SIZE"},
+        {"srun", "SLURM_STEP_NUM_TASKS"},
+        {"srun", isStep ? "SLURM_NTASKS" : ""}})
+    if (std::optional<int64_t> size = numberIn(variable))
+      return *size > 1 ? std::optional(Launch{launcher, variable,
+                                              pmixRank.has_value(), *size})
+                       : std::nullopt;
+  if (pmixRank)
+    return Launch{"a PMIx launcher", "PMIX_RANK", true, *pmixRank + 1};
+  return std::nullopt;
+}
+
+Error refuse(const Launch &launch, const Twine &why) {
+  return createStringError(launch.launcher + " started " +
+                           Twine(launch.leastSize) + " ranks, but " + why +
+                           "; for separate runs, unset " + launch.variable);
+}
+
+/// Where a rank may run.
+struct Placement {
+  std::array<char, 256> host;
+  cpu_set_t cores;
+};
+
+/// Divides this rank's cores by the number of ranks that may run on any of
+/// them.
+[[maybe_unused]] Error shareCores(World &world) {
+  Placement mine{};
+  gethostname(mine.host.data(), mine.host.size());
+  sched_getaffinity(0, sizeof(mine.cores), &mine.cores);
+  auto all = world.share({reinterpret_cast<const char *>(&mine), sizeof(mine)});
+  if (!all)
+    return all.takeError();
+  int64_t rivals = llvm::count_if(*all, [&](StringRef bytes) {
+    Placement other;
+    llvm::copy(bytes, reinterpret_cast<char *>(&other));
+    CPU_AND(&other.cores, &other.cores, &mine.cores);
+    return other.host == mine.host && CPU_COUNT(&other.cores) > 0;
+  });
+  setThreadCount(static_cast<int>(
+      std::clamp<int64_t>(CPU_COUNT(&mine.cores) / std::max<int64_t>(rivals, 1),
+                          1, getThreadCount())));
+  return Error::success();
+}
+
+} // namespace
+
+Expected<std::unique_ptr<World>> joinWorld() {
+  std::optional<Launch> launch = findLaunch();
+  auto world = std::make_unique<World>();
+#if RP_HAS_MPI
+  if (launch) {
+    if (launch->isJoinable)
+      world = createMpiWorld();
+    if (world->size < launch->leastSize)
+      return refuse(
+          *launch,
+          "rp can only join those of Open MPI's mpirun, or of srun --mpi=pmix");
+    if (Error error = shareCores(*world))
+      return error;
+  }
+  world->advice = "mpirun -n N starts N";
+#else
+  world->advice = "this rp was built without MPI";
+  if (launch && launch->leastSize > 1)
+    return refuse(*launch, world->advice);
+#endif
+  return world;
+}
+
+} // namespace rp

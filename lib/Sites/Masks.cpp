@@ -1,0 +1,159 @@
+// Attention masks, whose huge negative values stand for "leave this out".
+
+#include "rp/Sites/Masks.h"
+
+#include "Roles.h"
+
+#include "rp/Dialect/RP/Building.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+/// BERT masks with the first. From the second on, and at f16's least value, a
+/// constant needs no softmax to be a mask. No score is as low as the third.
+constexpr double mildestMask = -1e4, plainMask = -1e9, lowestScore = -1e7,
+                 leastHalf = -65504;
+
+/// The least of a constant's values, if they are all 0 or fit to mask.
+std::optional<double> maskValueOf(ConstantOp op) {
+  auto values = dyn_cast<DenseElementsAttr>(op.getValueAttr());
+  if (!values || !isFloat(values.getElementType()))
+    return std::nullopt;
+  double least = 0;
+  for (const APFloat &element : values.getValues<APFloat>()) {
+    double value = element.convertToDouble();
+    // bf16 has -9984 for -10000.
+    if (value != 0 && !(value <= 0.99 * mildestMask))
+      return std::nullopt;
+    least = std::min(least, value);
+    if (values.isSplat())
+      break;
+  }
+  return least < 0 ? std::optional(least) : std::nullopt;
+}
+
+/// Whether it may be ones and zeros, as in `(1 - mask) * -1e9`.
+bool isIndicator(Value value) {
+  Operation *op = originOf(value).getDefiningOp();
+  if (isa_and_present<SubtractOp>(op))
+    return llvm::all_of(op->getOperands(), isIndicator);
+  return !op || isa<ConstantOp, SelectOp>(op) ||
+         !isFloat(elementOf(op->getResult(0)));
+}
+
+bool isScores(Value value, int stepsLeft = 4) {
+  Operation *op = originOf(value).getDefiningOp();
+  return op && (isContraction(op) ||
+                (stepsLeft > 0 && isa<AddOp, DivideOp, MultiplyOp>(op) &&
+                 llvm::any_of(op->getOperands(), [&](Value operand) {
+                   return isScores(operand, stepsLeft - 1);
+                 })));
+}
+
+/// Where a would-be mask's values go.
+class Flow {
+public:
+  /// One number throughout; a pattern that has yet to meet the scores; or in
+  /// place among them.
+  enum Form : int { Uniform, Pattern, Placed };
+
+  Flow(Value source, Form form) {
+    reached.insert({source, form});
+    // NOLINTNEXTLINE(modernize-loop-convert): the loop adds to it.
+    for (size_t i = 0; i < reached.size(); ++i) {
+      auto [value, current] = reached[i];
+      isPlaced |= current == Placed;
+      for (OpOperand &use : value.getUses())
+        if (std::optional<Form> next = formAfter(use, Form(current)))
+          for (Value successor : successorsOf(use))
+            if (isFloat(elementOf(successor)))
+              reached.insert({successor, *next});
+    }
+  }
+
+  SetVector<std::pair<Value, int>> reached;
+  bool isPlaced = false, reachesExponential = false, startsMaximum = false;
+
+private:
+  std::optional<Form> formAfter(OpOperand &use, Form form) {
+    Operation *op = use.getOwner();
+    unsigned number = use.getOperandNumber();
+    if (isa<SelectOp, PadOp>(op))
+      return Placed;
+    if (op->hasTrait<trait::MovesOnly>() ||
+        op->hasTrait<OpTrait::IsTerminator>() ||
+        isa<ConvertOp, RoundingOpInterface>(op))
+      return form;
+    if (form == Uniform) {
+      startsMaximum |= isa<MaximumOp>(op);
+      return isa<MultiplyOp>(op) && isIndicator(op->getOperand(1 - number))
+                 ? std::optional(Pattern)
+                 : std::nullopt;
+    }
+    reachesExponential |= form == Placed && isa<ExpOp, Exp2Op>(op);
+    if (isa<AddOp>(op))
+      return Placed;
+    bool carries =
+        isa<MultiplyOp, MaximumOp, MinimumOp>(op) ||
+        (number == 0 && isa<SubtractOp, DivideOp>(op)) ||
+        (number == 0 && isa<ReduceOp>(op) &&
+         isa_and_present<MaximumOp>(getSoleCombiner(op->getRegion(0))));
+    return carries ? std::optional(form) : std::nullopt;
+  }
+};
+
+} // namespace
+
+Masks Masks::of(ModuleOp module) {
+  Masks masks;
+  auto adopt = [&](const Flow &flow, double floor) {
+    for (auto [value, form] : flow.reached) {
+      double &own = masks.floors.try_emplace(value, floor).first->second;
+      own = std::max(own, elementOf(value).isF16()
+                              ? std::max(floor, leastHalf / 2)
+                              : floor);
+    }
+  };
+  module.walk([&](ConstantOp op) {
+    std::optional<double> least = maskValueOf(op);
+    if (!least)
+      return;
+    Flow flow(op, getSplatElement(op) ? Flow::Uniform : Flow::Pattern);
+    bool isPlain = *least <= 0.99 * plainMask || *least == leastHalf;
+    bool hides = flow.reachesExponential || (isPlain && flow.isPlaced);
+    if (hides || (std::isinf(*least) && flow.startsMaximum)) {
+      masks.constants[op] = *least;
+      if (!hides)
+        masks.starts.insert(op);
+      adopt(flow, std::max(*least / 2, lowestScore));
+    }
+  });
+  module.walk([&](AddOp op) {
+    for (unsigned side : {0, 1}) {
+      Value origin = originOf(op->getOperand(side));
+      if (!isa<func::FuncOp>(origin.getParentBlock()->getParentOp()) ||
+          origin.getDefiningOp() || !isFloat(elementOf(origin)) ||
+          !typeOf(origin).hasRank() || rankOf(origin) < 2 ||
+          masks.arguments.contains(origin) ||
+          !isScores(op->getOperand(1 - side)))
+        continue;
+      if (Flow flow(origin, Flow::Pattern); flow.reachesExponential) {
+        masks.arguments.insert(origin);
+        adopt(flow, elementOf(origin).isF16() ? leastHalf / 2 : lowestScore);
+      }
+    }
+  });
+  return masks;
+}
+
+std::optional<double> Masks::floorOf(Value value) const {
+  auto found = floors.find(value);
+  // A type of fewer bits cannot hold a mask.
+  return found == floors.end() || bitsOf(elementOf(value)) < 16
+             ? std::nullopt
+             : std::optional(found->second);
+}
+
+} // namespace rp

@@ -1,0 +1,109 @@
+// Describes a site, and rounds there.
+
+#include "KeysAndValues.h"
+#include "SiteCatalog.h"
+
+#include "rp/Dialect/RP/Marks.h"
+#include "rp/Sites/RoundOnce.h"
+
+using namespace mlir;
+
+namespace rp {
+
+namespace {
+
+/// Masked elements count as zeros, so that they have no say in a scale.
+Value roundUnmasked(TensorBuilder &b, Value x, double floor,
+                    function_ref<Value(Value)> round) {
+  Value isMasked = b.compare(Direction::LE, x, b.real(x, floor));
+  Value scores = b.make<SelectOp>(isMasked, b.real(x, 0), x);
+  setMark(scores.getDefiningOp(), mark::unmasked);
+  return b.make<SelectOp>(isMasked, x, round(scores));
+}
+
+/// For the ops that round it.
+DictionaryAttr marksOfArgument(Value argument) {
+  Builder b(argument.getContext());
+  Location origin = originLocOf(argument);
+  return origin->findInstanceOf<NameLoc>()
+             ? b.getDictionaryAttr(
+                   b.getNamedAttr(originAttrName, LocationAttr(origin)))
+             : nullptr;
+}
+
+} // namespace
+
+bool Site::roundsOnce() const {
+  auto existing = kind == Kind::Existing ? dyn_cast<RoundOp>(op) : nullptr;
+  return existing ? !existing.getTerms().empty() : kind == Kind::Value;
+}
+
+Value Site::round(TensorBuilder &b, Value x, const Format &format) const {
+  Value y = roundsOnce() ? roundOnce(b, x, format) : b.round(x, format);
+  if (cacheDims && format.isBlock())
+    y.getDefiningOp<RoundOp>().setAxisAttr(b.getI64IntegerAttr(rankOf(x) - 1));
+  return y;
+}
+
+std::string Site::describe() const {
+  if (!op)
+    return "argument " + std::to_string(number);
+  if (kind == Kind::Result)
+    return "result " + std::to_string(number);
+  std::string name = op->getName().stripDialect().str();
+  if (kind == Kind::Operand)
+    return name + " operand " + std::to_string(number);
+  // A rounding is known by what it rounds.
+  if (Operation *producer = value.getDefiningOp();
+      kind == Kind::Existing && producer)
+    return name + " of " + producer->getName().stripDialect().str();
+  return name;
+}
+
+void roundAt(ArrayRef<Site> sites,
+             function_ref<Value(TensorBuilder &, size_t, Value)> round) {
+  for (auto [index, site] : llvm::enumerate(sites)) {
+    Operation *source = site.op ? site.op : site.value.getDefiningOp();
+    TensorBuilder b(source ? source->getLoc() : site.value.getLoc(),
+                    site.getLoc().getContext());
+    b.setMarks(source ? inheritedFrom(source) : marksOfArgument(site.value));
+    auto roundHere = [&](Value x) {
+      auto plainly = [&](Value y) { return round(b, index, y); };
+      return site.maskFloor ? roundUnmasked(b, x, *site.maskFloor, plainly)
+                            : plainly(x);
+    };
+    if (site.kind == Site::Kind::Value) {
+      Value value = site.value;
+      // A later rounding no longer sees the op's exact result.
+      for (Operation *user : llvm::to_vector(value.getUsers()))
+        if (auto later = dyn_cast<RoundOp>(user);
+            later && later.getOperand() == value)
+          makePlain(later);
+      SmallVector<OpOperand *> uses;
+      for (OpOperand &use : value.getUses())
+        if (!isInitialValue(use))
+          uses.push_back(&use);
+      b.setInsertionPointAfterValue(value);
+      Value result = roundHere(value);
+      for (OpOperand *use : uses)
+        use->set(result);
+      continue;
+    }
+    b.setInsertionPoint(site.op);
+    Value operand = site.op->getOperand(site.number);
+    Value result = site.cacheDims
+                       ? roundAsCached(b, operand, *site.cacheDims, roundHere)
+                       : roundHere(operand);
+    if (site.kind != Site::Kind::Existing) {
+      site.op->setOperand(site.number, result);
+      continue;
+    }
+    if (auto replacement = result.getDefiningOp<RoundOp>();
+        replacement && isa<RoundOp>(site.op) && !replacement.getAxis())
+      replacement.setAxisAttr(cast<RoundOp>(site.op).getAxisAttr());
+    site.op->getResult(0).replaceAllUsesWith(result);
+    site.op->erase();
+  }
+}
+
+} // namespace rp

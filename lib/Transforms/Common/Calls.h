@@ -1,0 +1,52 @@
+// The calls among a module's functions.
+
+#ifndef RP_LIB_TRANSFORMS_COMMON_CALLS_H
+#define RP_LIB_TRANSFORMS_COMMON_CALLS_H
+
+#include "rp/Support/LLVM.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace rp {
+
+/// Puts a copy of `body`, applied to the op's operands, in the op's place.
+void replaceWithBody(Operation *op, Block &body, bool markCallSite);
+
+class CallGraph {
+public:
+  explicit CallGraph(ModuleOp module) : symbols(module) {}
+
+  /// Adds `function` and all that it calls. Refuses recursion, and a program
+  /// that would be too large if it were inlined.
+  LogicalResult add(func::FuncOp function);
+  LogicalResult addAll();
+  /// Those added, each after its callees.
+  ArrayRef<func::FuncOp> functions() const { return order; }
+  func::FuncOp calleeOf(func::CallOp call) const {
+    return symbols.lookup<func::FuncOp>(call.getCallee());
+  }
+
+  /// Inlines each call of a function of one block, and drops those that are
+  /// private.
+  void inlineAll();
+
+  /// Copies functions of one block until each call has a private one to itself.
+  void separateCalls();
+  /// Undoes that wherever the copies are still equal.
+  void mergeCopies();
+
+private:
+  FailureOr<int64_t> measure(func::FuncOp function);
+  FailureOr<int64_t> measureCallee(func::CallOp call);
+
+  SymbolTable symbols;
+  SmallVector<func::FuncOp> active, order;
+  /// The number of ops in each function once its calls are inlined.
+  DenseMap<Operation *, int64_t> sizes;
+  /// The calls of each function's copies.
+  DenseMap<Operation *, SmallVector<func::CallOp>> callsOfCopies;
+};
+
+} // namespace rp
+
+#endif // RP_LIB_TRANSFORMS_COMMON_CALLS_H

@@ -1,0 +1,41 @@
+// A loop of rp's own, which runs a known number of times.
+
+#ifndef RP_LIB_TRANSFORMS_COMMON_COUNTEDLOOP_H
+#define RP_LIB_TRANSFORMS_COMMON_COUNTEDLOOP_H
+
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Marks.h"
+
+namespace rp {
+
+/// `step` takes an i64 that counts from 0 and the state, and gives the next
+/// state. If it gives none, so does this, and there is no loop.
+inline SmallVector<Value>
+buildCountedLoop(TensorBuilder &b, int64_t count, ValueRange first,
+                 function_ref<SmallVector<Value>(Value, ValueRange)> step) {
+  Value zero = b.splat(scalarOf(b.getI64Type()), b.getI64IntegerAttr(0));
+  SmallVector<Value> state{zero};
+  llvm::append_range(state, first);
+  SmallVector<Type> types(ValueRange(state).getTypes());
+  SmallVector<Location> places(state.size(), b.getLoc());
+  auto loop = WhileOp::create(b, types, state);
+  setMark(loop, mark::bounded);
+  OpBuilder::InsertionGuard guard(b);
+  Block *cond = b.createBlock(&loop.getCond(), {}, types, places);
+  ReturnOp::create(b, b.compare(Direction::LT, cond->getArgument(0),
+                                b.integer(zero, count)));
+  Block *body = b.createBlock(&loop.getBody(), {}, types, places);
+  Value number = body->getArgument(0);
+  SmallVector<Value> next = step(number, body->getArguments().drop_front());
+  if (next.empty()) {
+    loop.erase();
+    return {};
+  }
+  next.insert(next.begin(), b.make<AddOp>(number, b.integer(zero, 1)));
+  ReturnOp::create(b, next);
+  return loop.getResults().drop_front();
+}
+
+} // namespace rp
+
+#endif // RP_LIB_TRANSFORMS_COMMON_COUNTEDLOOP_H

@@ -1,0 +1,28 @@
+// --rp-accumulate: a format or a tensor core for running sums.
+
+#include "rp/Dialect/RP/RPOps.h"
+#include "rp/Sites/Accumulators.h"
+#include "rp/Support/Diagnostics.h"
+#include "rp/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace rp {
+#define GEN_PASS_DEF_ACCUMULATEPASS
+#include "rp/Transforms/Passes.h.inc"
+
+namespace {
+
+struct AccumulatePass : impl::AccumulatePassBase<AccumulatePass> {
+  using AccumulatePassBase::AccumulatePassBase;
+
+  void runOnOperation() override {
+    llvm::Expected<Accumulator> parsed = Accumulator::parse(format);
+    if (failed(report(&getContext(), parsed.takeError())))
+      return signalPassFailure();
+    getOperation().walk([&](Operation *op) { accumulateIn(op, *parsed); });
+  }
+};
+
+} // namespace
+} // namespace rp

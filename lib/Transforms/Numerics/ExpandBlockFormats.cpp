@@ -1,0 +1,125 @@
+// --rp-expand-block-formats: which values share a scale, for each use.
+
+#include "ExpandBlockFormats.h"
+
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Sites/Sites.h"
+#include "rp/Transforms/Passes.h"
+
+#include <map>
+
+using namespace mlir;
+
+namespace rp {
+#define GEN_PASS_DEF_EXPANDBLOCKFORMATSPASS
+#include "rp/Transforms/Passes.h.inc"
+
+namespace {
+
+/// The dimensions of a row, for this use of a rounded value. The first is the
+/// block axis.
+Dims rowFor(OpOperand &use) {
+  Operation *user = use.getOwner();
+  if (user->hasAttr(switchAttrName) && user->hasOneUse())
+    return rowFor(*user->use_begin());
+  bool isLhs = use.getOperandNumber() == 0;
+  if (auto convolution = dyn_cast<ConvolutionOp>(user)) {
+    ConvDimensionsAttr dims = convolution.getDimensionNumbers();
+    if (isLhs)
+      return {dims.getInput()[1]};
+    return joined(dims.getKernel().take_front(),
+                  dims.getKernel().drop_front(2));
+  }
+  if (isContraction(user)) {
+    DotDimensionsAttr dims = getDotDimensions(user);
+    // Both operands' blocks run along one summed index: the last in `lhs`.
+    ArrayRef<int64_t> summed = dims.getLhsContractingDimensions();
+    Dims row(isLhs ? summed : dims.getRhsContractingDimensions());
+    if (!row.empty()) {
+      std::swap(row.front(), row[llvm::max_element(summed) - summed.begin()]);
+      return row;
+    }
+  }
+  return {rankOf(use.get()) - 1};
+}
+
+} // namespace
+
+Dims extentsFor(RoundOp op, OpOperand &use) {
+  Format format = *op.getStaticFormat();
+  ArrayRef<int64_t> shape = shapeOf(op);
+  if (format.scaling == Scaling::Tensor || shape.empty())
+    return Dims(shape);
+  Dims row = op.getAxisAttr() ? Dims{op.getAxisAttr().getInt()} : rowFor(use);
+  Dims extents(shape.size(), 1);
+  if (format.scaling == Scaling::Row) {
+    for (int64_t dim : row)
+      extents[dim] = shape[dim];
+    return extents;
+  }
+  extents[row.front()] = format.scale.along;
+  if (Dims others = otherDims(rankOf(op), row.front()); !others.empty())
+    extents[others.back()] = format.scale.across;
+  return extents;
+}
+
+// A transposed tensor is rounded as it lies in memory, unless its positions
+// choose the random bits.
+SmallVector<Value> expandScales(
+    RoundOp op, ArrayRef<int64_t> extents,
+    function_ref<SmallVector<Value>(TensorBuilder &, ScaledValues)> combine) {
+  TensorBuilder b(op);
+  auto transpose = op.getOperand().getDefiningOp<TransposeOp>();
+  if (!transpose || op.mayBeStochastic())
+    return combine(b, buildScaledRounding(op, op.getOperand(), extents));
+  Dims stored(extents.size());
+  for (auto [dim, extent] : llvm::zip(transpose.getPermutation(), extents))
+    stored[dim] = extent;
+  return llvm::map_to_vector(
+      combine(b, buildScaledRounding(op, transpose.getOperand(), stored)),
+      [&](Value x) {
+        return b.make<TransposeOp>(x, transpose.getPermutation());
+      });
+}
+
+Value expandRounding(RoundOp op, ArrayRef<int64_t> extents) {
+  if (countOf(op) == 0)
+    return op.getOperand();
+  auto multiply = [&](TensorBuilder &b, ScaledValues x) -> SmallVector<Value> {
+    return {b.convert(b.make<MultiplyOp>(x.elements, x.scales), elementOf(op))};
+  };
+  return expandScales(op, extents, multiply).front();
+}
+
+namespace {
+
+LogicalResult expandBlockFormats(ModuleOp module) {
+  WalkResult walked = module.walk([](RoundOp op) -> WalkResult {
+    if (!op.hasBlockFormat())
+      return success();
+    if (failed(requireStatic(op, "a block format")))
+      return failure();
+    std::map<Dims, Value> byGroups;
+    for (OpOperand &use : llvm::make_early_inc_range(op->getUses())) {
+      Dims extents = extentsFor(op, use);
+      Value &rounded = byGroups[extents];
+      if (!rounded)
+        rounded = expandRounding(op, extents);
+      use.set(rounded);
+    }
+    op.erase();
+    return success();
+  });
+  return failure(walked.wasInterrupted());
+}
+
+struct ExpandBlockFormatsPass
+    : impl::ExpandBlockFormatsPassBase<ExpandBlockFormatsPass> {
+  void runOnOperation() override {
+    if (failed(expandBlockFormats(getOperation())))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace rp

@@ -1,0 +1,259 @@
+// Applies a contraction's scales after its sum, or after each block of it.
+
+#include "ScaledContraction.h"
+
+#include "../Common/CountedLoop.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+/// A tensor of which each block takes a part.
+struct Sliced {
+  struct Cut {
+    int64_t dim, advance, length;
+  };
+
+  /// `block` has a block's number along each cut.
+  Value partAt(TensorBuilder &b, ArrayRef<Value> block) const {
+    Value zero = b.splat(scalarOf(b.getI64Type()), b.getI64IntegerAttr(0));
+    SmallVector<Value> starts(rankOf(whole), zero);
+    Dims sizes(shapeOf(whole));
+    for (auto [cut, number] : llvm::zip_equal(cuts, block)) {
+      sizes[cut.dim] = cut.length;
+      starts[cut.dim] =
+          b.make<MultiplyOp>(number, b.integer(zero, cut.advance));
+    }
+    Value part = sizes == shapeOf(whole)
+                     ? whole
+                     : b.make<DynamicSliceOp>(whole, starts, sizes);
+    if (groupDim) {
+      sizes[*groupDim + 1] *= sizes[*groupDim];
+      sizes.erase(sizes.begin() + *groupDim);
+    }
+    return b.reshape(part, sizes);
+  }
+
+  Value whole;
+  SmallVector<Cut> cuts = {};
+  /// A convolution's groups, which join the next dimension again in a part.
+  std::optional<int64_t> groupDim = std::nullopt;
+};
+
+class ScaledContraction {
+public:
+  ScaledContraction(Operation *op, ScaledOperand lhs, ScaledOperand rhs)
+      : b(op), op(op), convolution(dyn_cast<ConvolutionOp>(op)) {
+    ScaledOperand given[] = {std::move(lhs), std::move(rhs)};
+    for (int side : {0, 1}) {
+      auto &[elements, scales, own] = given[side];
+      values[side].whole = b.convert(elements, b.getF32Type());
+      factors[side].whole = scales ? scales : b.real(values[side].whole, 1);
+      extents[side] = scales ? own : Dims(shapeOf(elements));
+    }
+    if (convolution)
+      cutConvolution();
+    else
+      cutDot();
+  }
+
+  Value build(function_ref<Value(Operation *)> finish) {
+    Value zero = b.splat(scalarOf(b.getI64Type()), b.getI64IntegerAttr(0));
+    if (product(counts) == 1)
+      return blockAt(SmallVector<Value>(counts.size(), zero), finish);
+    Value none = b.splat(typeOf(op->getResult(0)).clone(b.getF32Type()),
+                         b.getF32FloatAttr(0));
+    return buildCountedLoop(
+        b, product(counts), none, [&](Value number, ValueRange total) {
+          SmallVector<Value> block;
+          for (auto [count, stride] : llvm::zip(counts, stridesOf(counts))) {
+            Value quotient = b.make<DivideOp>(number, b.integer(zero, stride));
+            block.push_back(
+                b.make<RemainderOp>(quotient, b.integer(zero, count)));
+          }
+          return SmallVector{b.make<AddOp>(total[0], blockAt(block, finish))};
+        })[0];
+  }
+
+private:
+  /// How far along `dim` the scale stays the same; 0 if all the way.
+  int64_t runOf(int side, int64_t dim) const {
+    return extents[side][dim] < shapeOf(op->getOperand(side))[dim]
+               ? extents[side][dim]
+               : 0;
+  }
+
+  /// Cuts a pair of summed dimensions into blocks of `run`, or one if that is
+  /// 0. Zeros fill up the last, and each block keeps one of its scales.
+  void cut(std::array<int64_t, 2> dims, int64_t run) {
+    int64_t size = shapeOf(values[0].whole)[dims[0]], length = run ? run : size;
+    counts.push_back(llvm::divideCeilSigned(size, length));
+    for (int side : {0, 1}) {
+      int64_t dim = dims[side];
+      values[side].whole =
+          b.padWithZeros(values[side].whole, dim, counts.back() * length);
+      values[side].cuts.push_back({dim, length, length});
+      Value &scales = factors[side].whole;
+      Dims strides(rankOf(scales), 1);
+      strides[dim] = length;
+      scales = b.make<SliceOp>(scales, Dims(strides.size(), 0), shapeOf(scales),
+                               strides);
+      factors[side].cuts.push_back({dim, 1, 1});
+    }
+  }
+
+  void cutDot() {
+    DotDimensionsAttr dims = getDotDimensions(op);
+    for (auto [left, right] : llvm::zip(dims.getLhsContractingDimensions(),
+                                        dims.getRhsContractingDimensions()))
+      cut({left, right}, std::gcd(runOf(0, left), runOf(1, right)));
+  }
+
+  /// Unless both scales hold for the whole sum, a block is some features at one
+  /// position of the window.
+  void cutConvolution() {
+    ConvDimensionsAttr dims = convolution.getDimensionNumbers();
+    ArrayRef<int64_t> image = dims.getInput(), kernel = dims.getKernel();
+    int64_t features = shapeOf(op->getOperand(1))[kernel[0]],
+            run = runOf(0, image[1]);
+    auto groups = static_cast<int64_t>(convolution.getFeatureGroupCount());
+    run = run % features == 0 ? 0 : groups > 1 ? std::gcd(run, features) : run;
+    run = std::gcd(run, runOf(1, kernel[0]));
+    cutsWindow = run > 0;
+    for (auto [across, within] : llvm::drop_begin(llvm::zip(image, kernel), 2))
+      cutsWindow |= runOf(0, across) > 0 || runOf(1, within) > 0;
+
+    for (Sliced *pair : {values, factors}) {
+      if (cutsWindow)
+        spellOutWindow(pair[0].whole, pair[1].whole);
+      else if (pair == factors)
+        for (auto [across, within] :
+             llvm::drop_begin(llvm::zip(image, kernel), 2)) {
+          pair[0].whole = b.slice(pair[0].whole, across, 0, 1);
+          pair[1].whole = b.slice(pair[1].whole, within, 0, 1);
+        }
+      Dims shape(shapeOf(pair[0].whole));
+      shape[image[1]] = features;
+      shape.insert(shape.begin() + image[1], groups);
+      pair[0] = {b.reshape(pair[0].whole, shape), {}, image[1]};
+    }
+    cut({image[1] + 1, kernel[0]}, run);
+    if (!cutsWindow)
+      return;
+    for (auto [i, window] : llvm::enumerate(getWindow(convolution))) {
+      int64_t dim = image[i + 2],
+              results = shapeOf(convolution)[dims.getOutput()[i + 2]];
+      counts.push_back(window.size);
+      for (Sliced *pair : {values, factors}) {
+        pair[0].cuts.push_back({dim + (dim > image[1]), window.windowDilation,
+                                (results - 1) * window.stride + 1});
+        pair[1].cuts.push_back({kernel[i + 2], 1, 1});
+      }
+    }
+  }
+
+  /// Applies the padding, the image's dilation and the reversal.
+  void spellOutWindow(Value &image, Value &kernel) {
+    ConvDimensionsAttr dims = convolution.getDimensionNumbers();
+    Dims low(rankOf(image), 0), high(low), between(low), reversed;
+    for (auto [i, window] : llvm::enumerate(getWindow(convolution))) {
+      int64_t dim = dims.getInput()[i + 2];
+      low[dim] = window.low, high[dim] = window.high,
+      between[dim] = window.baseDilation - 1;
+      if (window.reversed)
+        reversed.push_back(dims.getKernel()[i + 2]);
+    }
+    image = b.make<PadOp>(
+        image, b.splat(scalarOf(b.getF32Type()), b.getF32FloatAttr(0)), low,
+        high, between);
+    kernel = b.make<ReverseOp>(kernel, reversed);
+  }
+
+  Operation *contract(const Sliced (&pair)[2], ArrayRef<Value> block,
+                      bool isPointwise) {
+    Value lhs = pair[0].partAt(b, block), rhs = pair[1].partAt(b, block);
+    Operation *part = b.plainContraction(op, lhs, rhs, b.getF32Type());
+    if (auto own = dyn_cast<ConvolutionOp>(part); own && isPointwise) {
+      own.removePaddingAttr();
+      own.removeLhsDilationAttr();
+      own.removeRhsDilationAttr();
+      own.removeWindowReversalAttr();
+    }
+    return part;
+  }
+
+  /// The product of the two scales, for each result.
+  Value scalesAt(ArrayRef<Value> block) {
+    ArrayRef<int64_t> shape = shapeOf(op->getResult(0));
+    if (convolution) {
+      Value scales = contract(factors, block, true)->getResult(0);
+      Dims own(shape);
+      if (!cutsWindow)
+        for (int64_t dim :
+             convolution.getDimensionNumbers().getOutput().drop_front(2))
+          own[dim] = 1;
+      scales.setType(typeOf(scales).clone(own));
+      return b.broadcast(scales, shape, sequence(std::ssize(shape)));
+    }
+    DotDimensionsAttr dims = getDotDimensions(op);
+    Value spread[2];
+    int64_t next = std::ssize(dims.getLhsBatchingDimensions());
+    for (int side : {0, 1}) {
+      Value scales = factors[side].partAt(b, block);
+      ArrayRef<int64_t> batch = side ? dims.getRhsBatchingDimensions()
+                                     : dims.getLhsBatchingDimensions();
+      Dims sizes, places;
+      for (int64_t dim : otherDims(rankOf(scales),
+                                   side ? dims.getRhsContractingDimensions()
+                                        : dims.getLhsContractingDimensions())) {
+        const int64_t *found = llvm::find(batch, dim);
+        sizes.push_back(shapeOf(scales)[dim]);
+        places.push_back(found == batch.end() ? next++ : found - batch.begin());
+      }
+      spread[side] = b.broadcast(b.reshape(scales, sizes), shape, places);
+    }
+    return b.make<MultiplyOp>(spread[0], spread[1]);
+  }
+
+  Value blockAt(ArrayRef<Value> block,
+                function_ref<Value(Operation *)> finish) {
+    Value sum = finish(contract(values, block, cutsWindow));
+    return b.make<MultiplyOp>(sum, scalesAt(block));
+  }
+
+  TensorBuilder b;
+  Operation *op;
+  ConvolutionOp convolution;
+  Sliced values[2], factors[2];
+  Dims extents[2];
+  /// How many blocks there are along each cut.
+  Dims counts;
+  bool cutsWindow = false;
+};
+
+} // namespace
+
+bool canScaleSums(OpOperand &use, ArrayRef<int64_t> extents) {
+  bool isLhs = use.getOperandNumber() == 0;
+  Dims summed;
+  if (auto convolution = dyn_cast<ConvolutionOp>(use.getOwner())) {
+    ConvDimensionsAttr dims = convolution.getDimensionNumbers();
+    summed = isLhs ? Dims{dims.getInput()[1]}
+                   : otherDims(std::ssize(extents), dims.getKernel()[1]);
+  } else {
+    summed = Dims(summedDimsOf(use.getOwner(), use.getOperandNumber()));
+  }
+  return product(pick(extents, summed)) > 1 ||
+         product(pick(shapeOf(use.get()), summed)) == 1;
+}
+
+Value buildScaledContraction(Operation *op, ScaledOperand lhs,
+                             ScaledOperand rhs,
+                             function_ref<Value(Operation *)> finish) {
+  return ScaledContraction(op, std::move(lhs), std::move(rhs)).build(finish);
+}
+
+} // namespace rp
