@@ -77,7 +77,7 @@ def test_the_other_examples_parse():
 
 
 def test_each_stage_is_what_the_page_shows():
-    page = (ROOT / "docs/stages.md").read_text()
+    page = (ROOT / "docs/internals/stages.md").read_text()
     text = examples(page)[0]
     stages = re.findall(r"^```sh\n(.*?)\n```\n.*?^```mlir\n(.*?)^```", page, flags=re.M | re.S)
     assert len(stages) >= 6
