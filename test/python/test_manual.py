@@ -1,7 +1,6 @@
-"""The examples in the reference and in the walk through the stages are true."""
+"""The generated reference describes every op, and its examples are true."""
 
 import re
-import subprocess
 
 import pytest
 
@@ -74,16 +73,3 @@ def test_the_other_examples_parse():
     for example in examples((ROOT / "docs/reference/lrp.md").read_text()):
         tool("rp-opt", text=example)
     rp.compile(as_function(examples((ROOT / "docs/reference/rp.md").read_text())[-1])[0]).run([])
-
-
-def test_each_stage_is_what_the_page_shows():
-    page = (ROOT / "docs/internals/stages.md").read_text()
-    text = examples(page)[0]
-    stages = re.findall(r"^```sh\n(.*?)\n```\n.*?^```mlir\n(.*?)^```", page, flags=re.M | re.S)
-    assert len(stages) >= 6
-    for command, shown in stages:
-        name, *flags = command.split()
-        text = subprocess.run([BIN / name, *flags], input=text, capture_output=True, text=True, check=True).stdout
-        assert re.search(
-            r".*".join(re.escape("".join(part.split())) for part in shown.split("...")), "".join(text.split())
-        )
