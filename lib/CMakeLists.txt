@@ -40,7 +40,7 @@ if(MPI_C_FOUND)
 endif()
 
 rp_add_folders(RPStudy Study Reports LINK RPExecution)
-set_source_files_properties(Study/Scans.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(Study/Core/Metrics/Statistics.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
 # MLIR's own C functions come as an archive only, so this library carries them.
 find_library(RP_MLIR_CAPI_LIBRARY MLIRCAPIIR HINTS ${LLVM_LIBRARY_DIR} REQUIRED)

@@ -1,9 +1,9 @@
 // A precision study: how narrow a program can go, what breaks it, and where.
 
-#include "Plans.h"
-#include "Search.h"
-#include "Sources.h"
-#include "Verdict.h"
+#include "Core/Programs/SitePlans.h"
+#include "Search/SiteSearch.h"
+#include "Core/Programs/SiteLocations.h"
+#include "Sweep/Verdict.h"
 
 #include "rp/Transforms/Passes.h"
 

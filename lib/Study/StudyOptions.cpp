@@ -1,7 +1,7 @@
 // What a study is asked to do, from a front end's options.
 
-#include "Metrics.h"
-#include "Verdict.h"
+#include "Core/Metrics/Metrics.h"
+#include "Sweep/Verdict.h"
 
 using namespace mlir;
 using llvm::createStringError;

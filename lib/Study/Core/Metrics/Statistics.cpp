@@ -1,0 +1,383 @@
+// Figures of whole arrays. They use all threads, and do not depend on how many.
+
+#include "Statistics.h"
+
+#include "rp/Distributed/Threads.h"
+
+#include <mutex>
+
+#include <bit>
+#include <cfloat>
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+/// A chunk's doubles stay in the first cache, and a thread takes a block.
+constexpr int64_t blockSize = 64 * chunkSize;
+using Chunk = std::array<double, chunkSize>;
+
+/// Compilers leave a maximum of floats scalar, so the vectors are written out.
+using Lanes = double __attribute__((ext_vector_type(laneCount)));
+
+/// Calls `visit(x, y)` for each vector. The chunks end in zeros.
+template <typename Visit>
+void forEachVector(const Chunk &xs, const Chunk &ys, int64_t count,
+                   Visit visit) {
+  for (int64_t i = 0; i < count; i += laneCount) {
+    Lanes x, y;
+    std::memcpy(&x, &xs[i], sizeof(x));
+    std::memcpy(&y, &ys[i], sizeof(y));
+    visit(x, y);
+  }
+}
+
+double sumOf(const Lanes &x) { return (x[0] + x[1]) + (x[2] + x[3]); }
+
+/// Reads the real numbers of a float array, at any address, as doubles.
+class Reader {
+public:
+  explicit Reader(const ArrayView &array)
+      : count(array.size() * array.partsPerElement()), array(array),
+        width(bytesOf(array.partType())) {
+    if (width > 2 || count <= (1 << 8 * width))
+      return;
+    for (uint32_t bits = 0; bits < 1U << 8 * width; ++bits)
+      table.push_back(
+          ArrayView{array.type, reinterpret_cast<char *>(&bits)}.valueAt(0));
+  }
+
+  void read(int64_t first, int64_t size, Chunk &into) const {
+    if (width == 8)
+      return map<double>(first, size, into, std::identity());
+    if (width == 4)
+      return map<float>(first, size, into, std::identity());
+    auto lookUp = [&](size_t bits) { return table[bits]; };
+    if (!table.empty())
+      return width == 2 ? map<uint16_t>(first, size, into, lookUp)
+                        : map<uint8_t>(first, size, into, lookUp);
+    for (int64_t i = 0; i < size; ++i)
+      into[i] = array.valueAt(first + i);
+  }
+
+  int64_t count;
+
+private:
+  template <typename Stored, typename Decode>
+  void map(int64_t first, int64_t size, Chunk &into, Decode decode) const {
+    const char *data = array.data + first * sizeof(Stored);
+    for (int64_t i = 0; i < size; ++i) {
+      Stored stored;
+      std::memcpy(&stored, data + i * sizeof(Stored), sizeof(Stored));
+      into[i] = decode(stored);
+    }
+  }
+
+  ArrayView array;
+  int64_t width;
+  std::vector<double> table;
+};
+
+/// Adds up, in order, what `visit(x, y, size, first)` gives for each chunk.
+template <typename Result, typename Visit>
+Result sumOverChunks(const ArrayView &first, const ArrayView &second,
+                     Visit visit) {
+  Reader xs(first), ys(second);
+  std::vector<Result> blocks(llvm::divideCeil(xs.count, blockSize));
+  runTasks(std::ssize(blocks), [&](int64_t block) {
+    Chunk x, y;
+    int64_t end = std::min(xs.count, (block + 1) * blockSize);
+    for (int64_t start = block * blockSize; start < end; start += chunkSize) {
+      int64_t size = std::min(chunkSize, end - start);
+      xs.read(start, size, x);
+      ys.read(start, size, y);
+      for (int64_t i = size; i % laneCount != 0; ++i)
+        x[i] = y[i] = 0;
+      blocks[block].add(visit(x, y, size, start));
+    }
+  });
+  Result total;
+  for (const Result &block : blocks)
+    total.add(block);
+  return total;
+}
+
+bool areSame(double x, double y) {
+  return x == y || (std::isnan(x) && std::isnan(y));
+}
+
+/// The wider range keeps the squares of large and small f64 values.
+Distance carefulDistance(const Chunk &got, const Chunk &exact, int64_t count) {
+  Distance found;
+  long double off = 0, size = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    found.nonFinite += !std::isfinite(got[i]);
+    if (!std::isfinite(got[i]) && areSame(got[i], exact[i]))
+      continue;
+    double gap = std::abs(got[i] - exact[i]);
+    found.largest = std::isnan(gap) ? HUGE_VAL : std::max(found.largest, gap);
+    if (!std::isfinite(gap))
+      continue;
+    off += static_cast<long double>(gap) * gap;
+    size += static_cast<long double>(exact[i]) * exact[i];
+  }
+  found.off = static_cast<double>(std::sqrt(off));
+  found.size = static_cast<double>(std::sqrt(size));
+  return found;
+}
+
+/// Nothing, if the chunk needs `carefulDistance`.
+std::optional<Distance> quickDistance(const Lanes &offs, const Lanes &sizes,
+                                      const Lanes &largest, bool mayUnderflow) {
+  constexpr double leastSafeSquare = 1e-250;
+  double off = sumOf(offs), size = sumOf(sizes);
+  if (!std::isfinite(off + size) ||
+      (mayUnderflow && std::min(off, size) < leastSafeSquare))
+    return std::nullopt;
+  return Distance{std::sqrt(off), std::sqrt(size),
+                  __builtin_reduce_max(largest)};
+}
+
+} // namespace
+
+void Distance::add(const Distance &other) {
+  off = std::hypot(off, other.off);
+  size = std::hypot(size, other.size);
+  largest = std::max(largest, other.largest);
+  nonFinite += other.nonFinite;
+}
+
+double Distance::relativeTo(double norm) const {
+  return std::isinf(largest) ? HUGE_VAL : off == 0 ? 0 : off / norm;
+}
+
+Distance distanceOf(const ArrayView &got, const ArrayView &reference) {
+  bool mayUnderflow = got.partType().isF64();
+  return sumOverChunks<Distance>(
+      got, reference,
+      [&](const Chunk &x, const Chunk &y, int64_t count, int64_t) {
+        Lanes offs = 0, sizes = 0, largest = 0;
+        forEachVector(x, y, count, [&](const Lanes &mine, const Lanes &theirs) {
+          Lanes gap = __builtin_elementwise_abs(mine - theirs);
+          offs += gap * gap;
+          sizes += theirs * theirs;
+          largest = gap > largest ? gap : largest;
+        });
+        std::optional<Distance> quick =
+            quickDistance(offs, sizes, largest, mayUnderflow);
+        return quick ? *quick : carefulDistance(x, y, count);
+      });
+}
+
+std::optional<Distance> distanceFromLanes(ArrayRef<Array> figures,
+                                          Type element) {
+  Distance total, block;
+  for (int64_t chunk = 0, chunks = figures[0].size() / laneCount;
+       chunk < chunks; ++chunk) {
+    std::array<Lanes, 3> lanes;
+    for (auto [own, all] : llvm::zip_equal(lanes, figures))
+      std::memcpy(&own, all.data + chunk * sizeof(Lanes), sizeof(Lanes));
+    std::optional<Distance> quick =
+        quickDistance(lanes[0], lanes[1], lanes[2], element.isF64());
+    if (!quick)
+      return std::nullopt;
+    block.add(*quick);
+    if ((chunk + 1) * chunkSize % blockSize == 0 || chunk + 1 == chunks)
+      total.add(std::exchange(block, {}));
+  }
+  return total;
+}
+
+std::vector<char> agreementsOf(const ArrayView &got,
+                               const ArrayView &reference) {
+  Reader mine(got), theirs(reference);
+  int64_t columns = got.type.getShape().back(), rows = got.size() / columns;
+  auto bestOf = [&](const Reader &reader, int64_t row, bool &hasNaN) {
+    Chunk values;
+    double best = -HUGE_VAL;
+    int64_t place = 0;
+    for (int64_t start = 0; start < columns; start += chunkSize) {
+      int64_t size = std::min(chunkSize, columns - start);
+      reader.read(row * columns + start, size, values);
+      for (int64_t i = 0; i < size; ++i) {
+        if (values[i] <= best) [[likely]]
+          continue;
+        if (std::isnan(values[i]))
+          hasNaN = true;
+        else
+          best = values[i], place = start + i;
+      }
+    }
+    return place;
+  };
+  std::vector<char> agreements(rows);
+  int64_t tasks = std::min(rows, llvm::divideCeilSigned(mine.count, blockSize));
+  runTasks(tasks, [&](int64_t task) {
+    for (int64_t row = rows * task / tasks; row < rows * (task + 1) / tasks;
+         ++row) {
+      bool hasNaN = false, ignored = false;
+      agreements[row] = static_cast<char>(
+          bestOf(mine, row, hasNaN) == bestOf(theirs, row, ignored) && !hasNaN);
+    }
+  });
+  return agreements;
+}
+
+void RangeProfile::add(const RangeProfile &other) {
+  values += other.values;
+  overflowed += other.overflowed;
+  vanished += other.vanished;
+  smallest = std::min(smallest, other.smallest);
+  largest = std::max(largest, other.largest);
+  if (other.octaves.empty())
+    return;
+  if (octaves.empty())
+    firstOctave = other.firstOctave;
+  if (other.firstOctave < firstOctave)
+    octaves.insert(
+        octaves.begin(),
+        std::exchange(firstOctave, other.firstOctave) - other.firstOctave, 0);
+  size_t offset = other.firstOctave - firstOctave;
+  octaves.resize(std::max(octaves.size(), offset + other.octaves.size()));
+  for (size_t i = 0; i < other.octaves.size(); ++i)
+    octaves[offset + i] += other.octaves[i];
+}
+
+RangeProfile rangeOf(const ArrayView &values, const ArrayView &rounded,
+                     double limit) {
+  constexpr int bias = DBL_MAX_EXP - 1, ways = 4;
+  auto exponentOf = [](double magnitude) {
+    return static_cast<int>(std::bit_cast<uint64_t>(magnitude) >>
+                            (DBL_MANT_DIG - 1));
+  };
+  return sumOverChunks<RangeProfile>(
+      values, rounded,
+      [&](const Chunk &x, const Chunk &y, int64_t count, int64_t) {
+        const Lanes zero = 0, one = 1, none = HUGE_VAL;
+        Lanes blanks = 0, lows = none, highs = 0, vanished = 0, overflowed = 0;
+        forEachVector(x, y, count,
+                      [&](const Lanes &before, const Lanes &after) {
+                        Lanes size = __builtin_elementwise_abs(before);
+                        blanks += size <= none ? zero : one;
+                        size = size < none ? size : zero;
+                        Lanes counts = size > 0 ? one : zero,
+                              positive = size > 0 ? size : none;
+                        lows = positive < lows ? positive : lows;
+                        highs = size > highs ? size : highs;
+                        vanished += after == 0 ? counts : zero;
+                        auto fits = (__builtin_elementwise_abs(after) < none) &
+                                    (size <= limit);
+                        overflowed += fits ? zero : counts;
+                      });
+        double smallest = __builtin_reduce_min(lows),
+               largest = __builtin_reduce_max(highs);
+        RangeProfile found{count - std::llround(sumOf(blanks)),
+                           std::llround(sumOf(overflowed)),
+                           std::llround(sumOf(vanished)), smallest, largest};
+        if (largest == 0)
+          return found;
+        // Neighbours share an octave, and would wait for each other's counts.
+        int first = exponentOf(smallest),
+            span = exponentOf(largest) - first + 1;
+        SmallVector<int32_t, 256> counts(static_cast<size_t>(span + 1) * ways);
+        for (int64_t i = 0; i < count; ++i) {
+          double size = std::abs(x[i]);
+          int64_t bin =
+              size > 0 && size <= largest ? exponentOf(size) - first : span;
+          ++counts[bin * ways + i % ways];
+        }
+        found.firstOctave = first - bias;
+        found.octaves.resize(span);
+        for (int i = 0; i < span * ways; ++i)
+          found.octaves[i / ways] += counts[i];
+        return found;
+      });
+}
+
+std::vector<double> peaksAlong(const ArrayView &values, int64_t dim) {
+  struct Peaks {
+    void add(const Peaks &other) {
+      each.resize(std::max(each.size(), other.each.size()));
+      for (auto [own, peak] : llvm::zip(each, other.each))
+        own = std::max(own, peak);
+    }
+    std::vector<double> each;
+  };
+  Reader reader(values);
+  int64_t channels = values.type.getDimSize(dim),
+          stride = stridesOf(values.type.getShape())[dim];
+  Peaks all{std::vector<double>(channels)};
+  int64_t tasks = std::min<int64_t>(
+      getThreadCount(), llvm::divideCeilSigned(reader.count, blockSize));
+  std::mutex adding;
+  runTasks(tasks, [&](int64_t task) {
+    Peaks mine{std::vector<double>(channels)};
+    for (int64_t start = task * chunkSize; start < reader.count;
+         start += tasks * chunkSize) {
+      Chunk x;
+      int64_t size = std::min(chunkSize, reader.count - start),
+              channel = start / stride % channels, step = start % stride;
+      reader.read(start, size, x);
+      for (int64_t i = 0; i < size; ++i) {
+        if (std::isfinite(x[i]))
+          mine.each[channel] = std::max(mine.each[channel], std::abs(x[i]));
+        if (++step == stride)
+          step = 0, channel = channel + 1 == channels ? 0 : channel + 1;
+      }
+    }
+    std::scoped_lock lock(adding);
+    all.add(mine);
+  });
+  return all.each;
+}
+
+void Mishaps::add(const Mishaps &other) {
+  nonZero += other.nonZero;
+  vanished += other.vanished;
+  areWhole &= other.areWhole;
+  for (auto [own, later] : llvm::zip(first, other.first))
+    own = own < 0 ? later : own;
+  least = std::min(least, other.least);
+  largest = std::max(largest, other.largest);
+  largestOfReference = std::max(largestOfReference, other.largestOfReference);
+  largestVanished = std::max(largestVanished, other.largestVanished);
+}
+
+Mishaps mishapsOf(const ArrayView &got, const ArrayView &reference,
+                  std::optional<double> maskFloor) {
+  double floor = maskFloor.value_or(NAN);
+  return sumOverChunks<Mishaps>(
+      got, reference,
+      [&](const Chunk &x, const Chunk &y, int64_t count, int64_t start) {
+        Mishaps found;
+        for (int64_t i = 0; i < count; ++i) {
+          if (y[i] <= floor && !std::isnan(x[i]))
+            continue;
+          found.nonZero += y[i] != 0;
+          found.vanished += y[i] != 0 && x[i] == 0;
+          if (x[i] == 0)
+            found.largestVanished =
+                std::max(found.largestVanished, std::abs(y[i]));
+          found.areWhole = found.areWhole && y[i] == std::floor(y[i]);
+          if (std::isfinite(y[i]))
+            found.largestOfReference =
+                std::max(found.largestOfReference, std::abs(y[i]));
+          if (std::isfinite(x[i])) [[likely]] {
+            found.least = std::min(found.least, x[i]);
+            found.largest = std::max(found.largest, std::abs(x[i]));
+            continue;
+          }
+          int64_t &first =
+              found.first[areSame(x[i], y[i])
+                              ? (std::isnan(x[i]) ? Mishaps::SharedNaN
+                                                  : Mishaps::SharedInfinity)
+                              : (std::isnan(x[i]) ? Mishaps::NaN
+                                                  : Mishaps::Infinity)];
+          first = first < 0 ? start + i : first;
+        }
+        return found;
+      });
+}
+
+} // namespace rp

@@ -1,0 +1,129 @@
+// A program whose roundings are turned on and off at run time, in any format.
+
+#include "SwitchableRoundings.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "rp/Transforms/Passes.h"
+#include "rp/Transforms/Recipes.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+/// y = setting == 1 ? round(x, first) : x, and so on for each format.
+Value buildSwitch(TensorBuilder b, const Site &site, Value x, Value settings,
+                  size_t number, ArrayRef<Recipe::Choice> formats) {
+  auto place = static_cast<int64_t>(number);
+  Value setting = b.reshape(b.slice(settings, 0, place, place + 1), {}), y = x;
+  for (auto [recipe, format] : llvm::enumerate(formats)) {
+    if (!format)
+      continue;
+    Value isOn =
+        b.compare(Direction::EQ, setting,
+                  b.integer(setting, static_cast<int64_t>(recipe) + 1));
+    y = b.make<SelectOp>(isOn, site.round(b, x, *format), y);
+    y.getDefiningOp()->setAttr(switchAttrName, b.getIndexAttr(place));
+  }
+  return y;
+}
+
+} // namespace
+
+LogicalResult addAccumulators(ModuleOp program, const StudyOptions &options) {
+  if (options.accumulate.empty())
+    return success();
+  std::optional<TensorCore> core =
+      llvm::expectedToOptional(TensorCore::parse(options.accumulate));
+  if (core)
+    core->widens = true;
+  return applyRoundings(
+      program, {.accumulate = core ? core->str() : options.accumulate});
+}
+
+std::optional<size_t> switchOf(Operation *op) {
+  auto number = op->getAttrOfType<IntegerAttr>(switchAttrName);
+  return number ? std::optional<size_t>(number.getInt()) : std::nullopt;
+}
+
+FailureOr<llvm::StringMap<size_t>> addSwitches(ModuleOp program,
+                                               ArrayRef<Recipe> recipes,
+                                               const StudyOptions &options) {
+  llvm::StringMap<size_t> numbers;
+  SmallVector<Site> sites;
+  std::vector<std::vector<Recipe::Choice>> formats;
+  for (auto [number, recipe] : llvm::enumerate(recipes)) {
+    FailureOr<std::vector<PlannedSite>> plan = planSites(program, recipe);
+    if (failed(plan))
+      return failure();
+    for (const PlannedSite &planned : *plan) {
+      if (!planned.round || planned.site.kind == Site::Kind::Existing)
+        continue;
+      auto [entry, isNew] = numbers.try_emplace(planned.id, sites.size());
+      if (isNew) {
+        sites.push_back(planned.site);
+        formats.emplace_back(recipes.size());
+      }
+      formats[entry->second][number] = planned.round;
+    }
+  }
+
+  // A fusion may not use the settings from outside, so a copy holds each place
+  // until those are gone.
+  roundAt(sites, [](TensorBuilder &b, size_t site, Value x) {
+    Value copy = b.make<CopyOp>(x);
+    copy.getDefiningOp()->setAttr(switchAttrName,
+                                  b.getIndexAttr(static_cast<int64_t>(site)));
+    return copy;
+  });
+  dissolveFusions(program);
+  if (failed(addAccumulators(program, options)))
+    return failure();
+  // The program's own stochastic ops get the streams that they have without
+  // switches.
+  auto every = [](Operation *) { return true; };
+  seedRoundings(program, options.pipeline.seed, every);
+
+  auto function = program.lookupSymbol<func::FuncOp>(options.entry);
+  Value settings = function.front().addArgument(
+      RankedTensorType::get({std::ssize(sites)},
+                            IntegerType::get(program.getContext(), 8)),
+      function.getLoc());
+  program.walk([&](CopyOp place) {
+    std::optional<size_t> number = switchOf(place);
+    if (!number)
+      return;
+    auto build = [&] {
+      return buildSwitch(TensorBuilder(place), sites[*number],
+                         place.getOperand(), settings, *number,
+                         formats[*number]);
+    };
+    bool hasGroups =
+        llvm::any_of(formats[*number], [](const Recipe::Choice &format) {
+          return format && format->isBlock();
+        });
+    // Each contraction has groups of its own.
+    for (OpOperand &use : llvm::make_early_inc_range(place->getUses()))
+      if (hasGroups && isContraction(use.getOwner()))
+        use.set(build());
+    if (!place->use_empty())
+      place.getResult().replaceAllUsesWith(build());
+    place.erase();
+  });
+  seedRoundings(program, options.pipeline.seed, every);
+  return numbers;
+}
+
+void removeSwitches(ModuleOp program) {
+  program.walk([](SelectOp op) {
+    if (!switchOf(op))
+      return;
+    Operation *rounding = op->getOperand(1).getDefiningOp();
+    op.getResult().replaceAllUsesWith(op->getOperand(2));
+    op.erase();
+    if (rounding && rounding->use_empty())
+      rounding->erase();
+  });
+}
+
+} // namespace rp

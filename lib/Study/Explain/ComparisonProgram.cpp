@@ -1,0 +1,285 @@
+// One program that computes each value in several ways, side by side, so that
+// they can be compared as they are made and none has to be stored.
+
+#include "ComparisonProgram.h"
+
+#include "mlir/IR/Verifier.h"
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+Type widened(Type element) {
+  return isFloat(element) && bitsOf(element) < 32
+             ? Float32Type::get(element.getContext())
+             : element;
+}
+
+Type wideTypeOf(Value value) {
+  return typeOf(value).clone(widened(elementOf(value)));
+}
+
+} // namespace
+
+Twin::Twin(const Outline &outline, const RecipePlan &plan,
+           const Setting &setting)
+    : outline(outline), plan(plan), setting(setting),
+      b(outline.function->getLoc(), outline.function->getContext()),
+      module(ModuleOp::create(b.getLoc())) {
+  func::FuncOp foreign = setting.foreign;
+  b.setInsertionPointToEnd(module->getBody());
+  function = func::FuncOp::create(b, "main", b.getFunctionType({}, {}));
+  Block *body = function.addEntryBlock();
+  // A rounding at an argument is for all its uses, so each way has its own.
+  for (auto [way, source] : {std::pair{&roundedWay, outline.function},
+                             {&wideWay, outline.function},
+                             {&foreignWay, foreign}})
+    if (source)
+      for (Value argument : source.getArguments())
+        way->map(argument,
+                 body->addArgument(argument.getType(), argument.getLoc()));
+  function.setFunctionType(b.getFunctionType(body->getArgumentTypes(), {}));
+  if (foreign)
+    foreignNext = &foreign.front().front();
+  b.setInsertionPointToEnd(body);
+  b.setInsertionPoint(func::ReturnOp::create(b));
+  flow.start(b, outline.function, function, setting.padding);
+}
+
+void Twin::takeCounterpart(Value value) {
+  Value other = setting.counterparts.lookup(value);
+  if (auto constant = other ? other.getDefiningOp<ConstantOp>() : nullptr)
+    other = b.clone(*constant)->getResult(0);
+  else if (other)
+    other = foreign(other);
+  if (other)
+    wideWay.map(value, b.convert(other, widened(elementOf(value))));
+}
+
+void Twin::addWide(Operation *op) {
+  if (isa<RoundingOpInterface>(op))
+    return wideWay.map(op->getResult(0), wide(op->getOperand(0)));
+  // What these give depends on the type itself.
+  bool keepsTypes = isa<BitcastConvertOp, ConstantOp, NextAfterOp>(op);
+  auto operands = llvm::map_to_vector(op->getOperands(), [&](Value x) {
+    return keepsTypes ? b.convert(wide(x), elementOf(x)) : wide(x);
+  });
+  Operation *copy = b.cloneWithoutRegions(*op, wideWay);
+  copy->setOperands(operands);
+  for (StringRef name :
+       {precisionAttrName, algorithmAttrName, accumulateAttrName})
+    copy->removeAttr(name);
+  for (auto [old, result] : llvm::zip(op->getResults(), copy->getResults()))
+    if (keepsTypes)
+      wideWay.map(old, b.convert(result, widened(elementOf(result))));
+    else
+      result.setType(wideTypeOf(result));
+  OpBuilder::InsertionGuard guard(b);
+  for (auto [old, region] : llvm::zip(op->getRegions(), copy->getRegions())) {
+    Block *block = b.createBlock(&region);
+    for (Value argument : old.getArguments())
+      wideWay.map(argument,
+                  block->addArgument(wideTypeOf(argument), argument.getLoc()));
+    for (Operation &inner : old.front())
+      addWide(&inner);
+  }
+}
+
+Value Twin::own(Value value) {
+  if (outline.isGiven(value))
+    return rounded(value);
+  Value known = ownWay.lookupOrNull(value);
+  return known ? known : b.convert(wide(value), elementOf(value));
+}
+
+void Twin::addOwn(Operation *op) {
+  IRMapping mapping;
+  op->walk([&](Operation *each) {
+    for (Value x : each->getOperands())
+      if (!op->isAncestor(x.getParentBlock()->getParentOp()))
+        mapping.map(x,
+                    outline.isGiven(x) || outline.layerOf(x.getDefiningOp()) ==
+                                              outline.layerOf(op)
+                        ? own(x)
+                        : b.convert(wide(x), elementOf(x)));
+  });
+  ownWay.map(op->getResults(), b.clone(*op, mapping)->getResults());
+  for (auto [old, copy] : mapping.getOperationMap())
+    ownWay.map(old, copy);
+}
+
+void Twin::addControlFlow(Operation *op, function_ref<void(Value)> onValue) {
+  auto both = [&](ValueRange values, bool hasWide) {
+    auto all = llvm::map_to_vector(values, [&](Value x) { return rounded(x); });
+    for (Value x : hasWide ? values : ValueRange())
+      all.push_back(wide(x));
+    return all;
+  };
+  auto typesOf = [](ValueRange values) {
+    SmallVector<Type> types(values.getTypes());
+    llvm::append_range(types, llvm::map_range(values, wideTypeOf));
+    return types;
+  };
+  auto mapBoth = [&](ValueRange old, ValueRange values) {
+    roundedWay.map(old, values.take_front(old.size()));
+    wideWay.map(old, values.drop_front(old.size()));
+  };
+  OperationState state(op->getLoc(), op->getName(),
+                       both(op->getOperands(), isa<WhileOp>(op)),
+                       typesOf(op->getResults()));
+  for (unsigned i = 0; i < op->getNumRegions(); ++i)
+    state.addRegion();
+  Operation *merged = b.OpBuilder::create(state);
+  roundedWay.map(op, merged);
+  for (auto [old, region] : llvm::zip(op->getRegions(), merged->getRegions())) {
+    OpBuilder::InsertionGuard guard(b);
+    SmallVector<Type> types = typesOf(old.getArguments());
+    Block *block = b.createBlock(
+        &region, {}, types, SmallVector<Location>(types.size(), op->getLoc()));
+    mapBoth(old.getArguments(), block->getArguments());
+    addBlock(old.front(), onValue);
+    bool isCondition = isa<WhileOp>(op) && old.getRegionNumber() == 0;
+    ReturnOp::create(b, both(returnedBy(old), !isCondition));
+  }
+  mapBoth(op->getResults(), merged->getResults());
+}
+
+void Twin::addBlock(Block &block, function_ref<void(Value)> onValue) {
+  for (Operation &op : block.without_terminator()) {
+    b.setLoc(op.getLoc());
+    flow.add(b, &op, [&](Value x) { return rounded(x); });
+    if (isControlFlow(&op)) {
+      addControlFlow(&op, onValue);
+    } else {
+      b.clone(op, roundedWay)->walk([&](Operation *each) {
+        roundedOps.insert(each);
+      });
+      addWide(&op);
+      takeCounterpart(op.getResult(0));
+      if (!outline.isGiven(op.getResult(0)))
+        addOwn(&op);
+    }
+    llvm::for_each(op.getResults(), onValue);
+  }
+}
+
+SmallVector<Site> Twin::sitesIn(const IRMapping &way) const {
+  SmallVector<Site> sites;
+  for (Site site : plan.sites) {
+    site.value = site.kind == Site::Kind::Value ? way.lookupOrNull(site.value)
+                                                : site.value;
+    if (site.op && !way.contains(site.op))
+      site.value = nullptr;
+    site.op = way.lookupOrNull(site.op);
+    sites.push_back(site);
+  }
+  return sites;
+}
+
+void Twin::build(function_ref<void(Value)> onValue) {
+  func::FuncOp source = outline.function;
+  for (Value argument : source.getArguments()) {
+    wideWay.map(argument,
+                b.convert(wide(argument), widened(elementOf(argument))));
+    takeCounterpart(argument);
+  }
+  llvm::for_each(source.getArguments(), onValue);
+  addBlock(source.front(), onValue);
+
+  for (const IRMapping *way : {&roundedWay, &ownWay})
+    for (auto [site, format] : llvm::zip_equal(sitesIn(*way), plan.formats))
+      if (site.value)
+        roundAt(site, [&, &site = site, &format = format](TensorBuilder &at,
+                                                          size_t, Value x) {
+          Value y = site.round(at, x, format);
+          if (way == &roundedWay)
+            roundedOps.insert(y.getDefiningOp());
+          return y;
+        });
+}
+
+Value Twin::foreign(Value value) {
+  if (foreignWay.contains(value))
+    return foreignWay.lookup(value);
+  if (b.getInsertionBlock() != &function.front() ||
+      !isa<func::FuncOp>(value.getParentBlock()->getParentOp()))
+    return {};
+  for (; !foreignWay.contains(value); foreignNext = foreignNext->getNextNode())
+    b.clone(*foreignNext, foreignWay);
+  return foreignWay.lookup(value);
+}
+
+void Twin::watch(Value value, Value first, Value second, Watcher watcher) {
+  Value isHidden = flow.of(value);
+  std::optional<SmallVector<Condition>> conditions = conditionsOf(value);
+  if (!conditions)
+    return;
+  for (auto [holds, wanted] : *conditions) {
+    Value fails =
+        b.broadcast(wanted ? b.make<NotOp>(rounded(holds)) : rounded(holds),
+                    shapeOf(value), {});
+    isHidden = isHidden ? b.make<OrOp>(isHidden, fails) : fails;
+  }
+  Type element = bitsOf(elementOf(first)) > bitsOf(elementOf(second))
+                     ? widened(elementOf(first))
+                     : widened(elementOf(second));
+  auto shown = [&](Value x) {
+    x = b.convert(x, element);
+    if (!isHidden)
+      return x;
+    Value zeros = b.convert(b.splat(isHidden.getType(), b.getBoolAttr(false)),
+                            elementOf(x));
+    return b.make<SelectOp>(isHidden, zeros, x);
+  };
+  CustomCallOp::create(b, TypeRange(), ValueRange{shown(first), shown(second)},
+                       (observePrefix + Twine(watchers.size())).str());
+  watchers.push_back(std::move(watcher));
+}
+
+void Twin::watchClosely(Operation *op,
+                        function_ref<Watcher(unsigned)> watcherOf) {
+  // One of the program's roundings may have been replaced.
+  if (isa<RoundingOpInterface>(op))
+    return;
+  Operation *copy = roundedWay.lookup(op);
+  b.setInsertionPoint(copy->getBlock()->getTerminator());
+  for (auto [number, x] : llvm::enumerate(op->getOperands()))
+    if (isFloat(elementOf(x)))
+      watch(x, copy->getOperand(number), wide(x), watcherOf(number));
+  if (isFloat(elementOf(op->getResult(0))))
+    watch(op->getResult(0), copy->getResult(0), wide(op->getResult(0)),
+          watcherOf(op->getNumOperands()));
+}
+
+FailureOr<RunOutcome> Twin::run(ArrayRef<ArrayView> inputs,
+                                const PipelineOptions &pipeline,
+                                RunOptions options) {
+  for (const auto &[op, accumulator] : plan.accumulators)
+    for (const IRMapping *way : {&roundedWay, &ownWay})
+      if (Operation *copy = way->lookupOrNull(op))
+        accumulateIn(copy, accumulator);
+  seedRoundings(*module, pipeline.seed, [&](Operation *op) {
+    return roundedOps.contains(op) || roundedOps.contains(op->getParentOp());
+  });
+  if (failed(verify(*module)))
+    return failure();
+  std::unique_ptr<Executable> executable =
+      Executable::compile(*module, "main", pipeline);
+  if (!executable)
+    return failure();
+  auto observe = [&](int64_t number, const ArrayView &first,
+                     const ArrayView &second) {
+    watchers[number](first, second);
+  };
+  options.observer = observe;
+  return executable->runWatched(
+      withPadding(llvm::to_vector_of<ArrayView>(llvm::concat<const ArrayView>(
+                      inputs, inputs, setting.foreignInputs)),
+                  setting.padding),
+      {}, options);
+}
+
+} // namespace rp
