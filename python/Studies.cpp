@@ -1,4 +1,4 @@
-// Studies, explanations and calibration, on batches that Python gives.
+// Runs studies, explanations and calibration on batches that Python supplies.
 
 #include "Session.h"
 
@@ -6,6 +6,7 @@
 #include "rp/Arrays/Files.h"
 #include "rp/Reports/Reports.h"
 #include "rp/Study/Calibration.h"
+#include "rp/Study/Study.h"
 
 using namespace mlir;
 using namespace nanobind::literals;
@@ -13,9 +14,9 @@ using namespace nanobind::literals;
 namespace rp::python {
 namespace {
 
-/// Reports by their kinds.
+/// Maps a kind of report, such as "json", to its text.
 using Texts = std::map<std::string, std::string>;
-/// Each recipe's name, which may be left to the recipe, and its source.
+/// Each recipe's name and source. Without a name, a recipe keeps its own.
 using Recipes = std::vector<std::pair<std::optional<std::string>, std::string>>;
 
 /// `source` is a `_batches.Source`.
@@ -121,11 +122,19 @@ Texts reportsOf(const StudyResults &study, StringRef title) {
       {"text", textOf([&](raw_ostream &os) { printText(os, study, false); })},
       {"json", textOf([&](raw_ostream &os) { printJson(os, study, title); })},
       {"html", textOf([&](raw_ostream &os) { printHtml(os, study, title); })}};
-  if (study.search && !study.search->deployment)
+  if (study.search && !study.search->layerSearch)
     texts["program"] = asUtf8(study.search->program);
   if (study.searchMissed())
     texts["warning"] = searchMissedText;
   return texts;
+}
+
+/// `given` names the last recipes in `loaded`. Any before those come from the
+/// keyword `recipe`.
+void applyNames(const Recipes &given, std::vector<Recipe> &loaded) {
+  for (auto [entry, recipe] :
+       llvm::zip(llvm::reverse(given), llvm::reverse(loaded)))
+    recipe.name = entry.first.value_or(recipe.name);
 }
 
 StudyOptions optionsOf(Settings settings, const Recipes &recipes,
@@ -135,11 +144,9 @@ StudyOptions optionsOf(Settings settings, const Recipes &recipes,
   for (const auto &[name, source] : choices)
     settings.choices.items.push_back(source);
   StudyOptions options = orThrow(StudyOptions::from(settings));
-  for (auto [given, loaded] :
-       {std::pair{&recipes, &options.recipes}, {&choices, &options.choices}})
-    for (auto [entry, recipe] :
-         llvm::zip(llvm::reverse(*given), llvm::reverse(*loaded)))
-      recipe.name = entry.first.value_or(recipe.name);
+  applyNames(recipes, options.recipeSweep.recipes);
+  if (auto *search = std::get_if<LayerSearch>(&options.search))
+    applyNames(choices, search->choices);
   return options;
 }
 
@@ -153,22 +160,23 @@ Texts sweep(const Given &given, nb::handle source, const std::string &title,
   PythonBatches batches(session, signals, source);
   StudyOptions options = optionsOf(session.settings, recipes, choices);
   if (metricName) {
-    options.metric = Metric::Custom;
-    options.customMetricName = *metricName;
+    options.objective.metric = Metric::Custom;
+    options.objective.customMetricName = *metricName;
   }
   if (world)
-    options.world = static_cast<World *>(world->data());
-  bool isFirst = options.world->rank == 0;
-  options.resume = resume;
-  options.isInterrupted = std::ref(signals);
-  options.proceed = [&, bar = ProgressBar()](StringRef stage, int64_t done,
-                                             int64_t total) mutable {
+    options.control.world = static_cast<World *>(world->data());
+  bool isFirst = options.control.world->rank == 0;
+  options.control.resume = resume;
+  options.control.isInterrupted = std::ref(signals);
+  options.control.onProgress = [&, bar = ProgressBar()](StringRef stage,
+                                                        int64_t done,
+                                                        int64_t total) mutable {
     return !isFirst ||
            succeeded(signals.call([&] { show(bar.line(stage, done, total)); }));
   };
   if (isFirst && !checkpoint.empty()) {
     orThrow(checkWritable(checkpoint));
-    options.checkpoint = [&](const StudyResults &study) {
+    options.control.checkpoint = [&](const StudyResults &study) {
       return report(&session.context,
                     writeFile(checkpoint, [&](raw_ostream &os) {
                       printJson(os, study, title);
@@ -180,8 +188,8 @@ Texts sweep(const Given &given, nb::handle source, const std::string &title,
   session.withoutGil([&] {
     auto compilers = session.startCompilerThreads();
     study = runStudy(batches, options);
-    if (succeeded(study) && options.checkpoint)
-      session.require(options.checkpoint(*study));
+    if (succeeded(study) && options.control.checkpoint)
+      session.require(options.control.checkpoint(*study));
   });
   // Ctrl-C gives the results so far, if there are any.
   if (!signals.wasCtrlC() || failed(study) ||
@@ -192,7 +200,7 @@ Texts sweep(const Given &given, nb::handle source, const std::string &title,
 }
 
 Texts explainCall(const Given &given, nb::handle source, nb::handle reference,
-                  bool givesConstantsAlone, const std::string &title) {
+                  bool suppliesConstantsOnly, const std::string &title) {
   struct Side {
     PythonBatches batches;
     OwningOpRef<ModuleOp> module = nullptr;
@@ -224,7 +232,7 @@ Texts explainCall(const Given &given, nb::handle source, nb::handle reference,
         {*sides[0].module, sides[0].inputs, *labels},
         sides.size() > 1
             ? std::optional(ProgramAndInputs{
-                  *sides[1].module, sides[1].inputs, {}, givesConstantsAlone})
+                  *sides[1].module, sides[1].inputs, {}, suppliesConstantsOnly})
             : std::nullopt,
         session.settings, signals);
   });

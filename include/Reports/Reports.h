@@ -1,16 +1,16 @@
-// Shows a study's results.
+// Prints studies and explanations as text, JSON or HTML.
 
 #ifndef RP_REPORTS_REPORTS_H
 #define RP_REPORTS_REPORTS_H
 
 #include "rp/Study/Explanation.h"
-#include "rp/Study/Study.h"
+#include "rp/Study/StudyResults.h"
 
 #include <chrono>
 
 namespace rp {
 
-/// The JSON's layout; it changes only with a migration.
+/// The version of the JSON's layout. Changing it requires a migration.
 constexpr int studyJsonVersion = 1;
 
 /// What the reports say if `StudyResults::searchMissed`.
@@ -20,7 +20,7 @@ constexpr StringLiteral searchMissedText =
 /// `title` names the program.
 void printText(raw_ostream &os, const StudyResults &results, bool colors);
 void printJson(raw_ostream &os, const StudyResults &results, StringRef title);
-/// One page that needs no other file and runs no script.
+/// Prints a self-contained page without scripts.
 void printHtml(raw_ostream &os, const StudyResults &results, StringRef title);
 
 void printText(raw_ostream &os, const Explanation &explanation);
@@ -29,7 +29,7 @@ void printJson(raw_ostream &os, const Explanation &explanation,
 void printHtml(raw_ostream &os, const Explanation &explanation,
                StringRef title);
 
-/// A line for each call of `StudyOptions::proceed`, with the time left.
+/// Formats each call of `RunControl::onProgress` as a line, with the time left.
 class ProgressBar {
 public:
   std::string line(StringRef stage, int64_t done, int64_t total);

@@ -9,19 +9,20 @@
 
 namespace rp {
 
-/// A part of a mean: `count` values add up to `sum`.
+/// A contribution to a mean: `count` values that add up to `sum`.
 struct Score {
   double sum = 0, count = 1;
 };
 
-/// An array of a batch, such as its `labels`, whether the program takes it or
-/// not.
+/// An array in a batch, such as `labels`. The program need not take it as an
+/// argument.
 struct NamedArray {
   std::string name;
   ArrayView array;
 };
 
-/// What the user has said of a batch's arrays, where they follow no convention.
+/// The names of a batch's mask and labels, for batches that follow no known
+/// convention.
 struct BatchNames {
   static BatchNames from(const Settings &settings) {
     return {settings.maskName, settings.paddingName, settings.labelName,
@@ -33,36 +34,41 @@ struct BatchNames {
   std::optional<int> labelShift = std::nullopt;
 };
 
-/// Gives a study one batch at a time. Batches may differ in shape, and then
-/// have programs of their own. Errors are diagnostics in `context`.
+/// Supplies a study with one batch at a time. Batches may differ in shape, and
+/// each shape has its own program. Errors are reported as diagnostics in
+/// `context`.
 class Batches {
 public:
   explicit Batches(MLIRContext *context) : context(context) {}
   virtual ~Batches() = default;
 
-  /// How many there are, if that is known without reading them.
+  /// The number of batches, if it is known without reading them.
   virtual std::optional<int64_t> count() = 0;
-  /// Moves to the batch of this number; false if there are not so many. A study
-  /// goes back only to search or to carry state, or if `count` is 1.
+  /// Makes batch `number` the current one, or returns false if it does not
+  /// exist. A study returns to an earlier batch only to search, to carry state,
+  /// or if `count` is 1.
   virtual FailureOr<bool> seek(int64_t number) = 0;
 
-  /// Equal for the batches that one program serves.
+  /// A number that is equal for all batches that share a program.
   virtual FailureOr<int64_t> shape() { return 0; }
-  /// A copy of this batch's program; null after an error.
+  /// Returns a copy of the current batch's program, or null after an error.
   virtual OwningOpRef<ModuleOp> program() = 0;
-  /// Its arguments, which last until the next `seek`.
+  /// The program's arguments. They stay valid until the next `seek`.
   virtual FailureOr<SmallVector<ArrayView>> inputs(FunctionType type) = 0;
-  /// The arrays in the batch that may be labels or masks, which last as long.
+  /// The batch's arrays that may be labels or masks. They stay valid until the
+  /// next `seek`.
   virtual FailureOr<std::vector<NamedArray>> labels() {
     return std::vector<NamedArray>();
   }
-  /// Equal for equal batches under one metric of the user's.
+  /// A digest of the custom metric and of the current batch, as that metric
+  /// sees it.
   virtual FailureOr<std::string> metricDigest() { return std::string(); }
-  /// The user's own metric of this batch's `outputs`.
+  /// Applies the custom metric to the current batch's `outputs`.
   virtual FailureOr<Score> score(ArrayRef<Array> outputs,
                                  ArrayRef<Array> reference) {
     return LogicalResult(
-        emitError(UnknownLoc::get(context), "these batches have no metric"));
+        emitError(UnknownLoc::get(context),
+                  "these batches do not define a custom metric"));
   }
 
   MLIRContext *context;

@@ -1,4 +1,4 @@
-// Fixes a recipe's scales from the values that batches give.
+// Computes static scales for a recipe from calibration batches.
 
 #ifndef RP_STUDY_CALIBRATION_H
 #define RP_STUDY_CALIBRATION_H
@@ -15,9 +15,9 @@ struct CalibrationOptions {
   std::optional<double> percentile;
 };
 
-/// Runs the unrounded program on each batch. It gives the recipe, and after it
-/// a rule with a fixed scale for each site that has shown a finite value other
-/// than 0. Such rules of an earlier calibration are replaced.
+/// Runs the unrounded program on each batch. Returns `recipe`, followed by a
+/// rule with a static scale for each site that held a finite value other than
+/// 0. Such rules from an earlier calibration are replaced.
 FailureOr<Recipe> calibrate(Batches &batches, const Recipe &recipe,
                             const CalibrationOptions &options,
                             const Settings &settings,

@@ -1,39 +1,45 @@
-// Where one way of rounding a program goes wrong: by layer, and by op.
+// Finds the layer and the op at which a rounded program goes wrong.
 
 #ifndef RP_STUDY_EXPLANATION_H
 #define RP_STUDY_EXPLANATION_H
 
-#include "rp/Study/Study.h"
+#include "rp/Study/Batches.h"
+#include "rp/Study/Measurements.h"
 
 // docs/explain.md defines each figure.
 namespace rp {
 
 struct OpPlace {
-  /// Such as "add"; the framework's name for it; its layer; and "file:line".
+  /// The op's kind, such as "add"; its name in the framework; its layer; and
+  /// its "file:line".
   std::string op, name, layer, source;
 };
 
 struct OutlierChannel {
   int64_t channel = 0;
-  /// Its largest magnitude, over the median channel's.
+  /// The channel's largest magnitude, divided by that of the median channel.
   double ratio = 0;
 };
 
 struct LayerExplanation {
   std::string layer;
-  /// At its output: with everything rounded, and with its own ops alone.
+  /// The error at the layer's output: with the whole program rounded, and with
+  /// only this layer rounded.
   std::optional<double> error, ownError;
-  /// Its op that adds most to the error.
+  /// The op in the layer that adds the most error.
   std::optional<OpPlace> worstOp;
-  /// Of the reference's output, and what the rounded one lost of that.
+  /// The range of the layer's unrounded output, and how much of it rounding
+  /// lost.
   RangeProfile range;
-  /// The format that it rounds to or computes in, if that is narrow.
+  /// The format that the layer rounds to or computes in, if it is narrower than
+  /// f32.
   std::optional<Format> format;
-  /// Of its output, and of what its first contraction takes.
+  /// The outliers in the layer's output, and in the input of its first
+  /// contraction.
   std::vector<OutlierChannel> outliers, inputOutliers;
 };
 
-/// A number of the rounded program, and the reference's in its place.
+/// A value in the rounded program, and the same value in the reference.
 struct ValuePair {
   double value = 0, reference = 0;
 };
@@ -43,8 +49,8 @@ struct NonFinite {
   std::string cause;
   std::vector<int64_t> index;
   ValuePair result;
-  /// For each float operand, the element that went in; or its largest, if many
-  /// did.
+  /// For each float operand, the element that led to the result. If many
+  /// elements did, it is the largest.
   std::vector<ValuePair> operands;
   /// After an overflow, the largest magnitude that did not fit.
   std::optional<double> largest;
@@ -58,14 +64,15 @@ struct Finding {
 };
 
 struct Explanation {
-  /// The layer with the largest error of its own; null if none has any.
+  /// Returns the layer with the largest `ownError`, or null if all are 0.
   const LayerExplanation *worstLayer() const;
 
-  /// Of the program's float results.
+  /// The error of the program's float results.
   Difference difference;
-  /// In running order.
+  /// The layers, in the order in which they run.
   std::vector<LayerExplanation> layers;
-  /// The second is there if the first is an infinity, and a NaN follows.
+  /// `firstNaN` is set if `firstNonFinite` is an infinity and a NaN appears
+  /// later.
   std::optional<NonFinite> firstNonFinite, firstNaN;
   std::vector<Finding> findings;
   std::vector<MaskResult> masks;
@@ -75,16 +82,18 @@ struct Explanation {
 struct ProgramAndInputs {
   ModuleOp module;
   ArrayRef<ArrayView> inputs;
-  /// As `Batches::labels` gives them.
+  /// The arrays that may be masks, as from `Batches::labels`.
   ArrayRef<NamedArray> labels = {};
-  /// Whether a reference is just the subject traced in f32, for the constants
-  /// that its framework rounded while it traced.
-  bool givesConstantsAlone = false;
+  /// Whether this reference is only the subject traced in f32. It then supplies
+  /// the true values of the constants that the framework rounded while tracing,
+  /// and nothing else.
+  bool suppliesConstantsOnly = false;
 };
 
-/// Runs `subject` as `settings` round it, beside `reference` or else itself
-/// unrounded and widened to f32. It changes the modules, which must be of one
-/// context. Errors are diagnostics there.
+/// Runs `subject` with the roundings in `settings`, and compares it with
+/// `reference`. Without a reference, it is compared with itself, unrounded and
+/// widened to f32. The modules are modified, and must share a context, in which
+/// errors are reported.
 FailureOr<Explanation> explain(ProgramAndInputs subject,
                                std::optional<ProgramAndInputs> reference,
                                const Settings &settings,

@@ -15,12 +15,12 @@ namespace {
 constexpr double left = 64, right = 510, top = 22, bottom = 200,
                  textHeight = 13;
 constexpr StringLiteral good = "#2b6cb0", bad = "#d9622b";
-/// The first is for the reference.
+/// The first color is for the reference.
 constexpr StringLiteral lineColors[] = {"#1c2530", good,      bad,
                                         "#2f855a", "#805ad5", "#b7791f",
                                         "#d53f8c", "#319795"};
 
-/// Maps values to places between two ends.
+/// Maps values to coordinates between `from` and `to`.
 class Axis {
 public:
   Axis(std::vector<double> values, bool mayBeLogarithmic, bool hasErrors,
@@ -49,7 +49,7 @@ public:
                      std::clamp((scaled - low) / (high - low), 0.0, 1.0));
   }
 
-  /// Round values, from three to eight of them.
+  /// Returns three to eight round values within the axis.
   std::vector<double> ticks(double leastStep = 0) const {
     constexpr int most = 7;
     double step = std::pow(10, std::floor(std::log10((high - low) / most)));
@@ -74,8 +74,8 @@ private:
   bool isLogarithmic;
 };
 
-/// Writes names beside points, each in the nearest place that covers no other
-/// name or point, and with a line to its point if that is far.
+/// Places each label at the nearest position that covers no other label or
+/// point. A distant label gets a line to its point.
 class Labels {
 public:
   void avoid(double start, double end, double y) {

@@ -7,11 +7,12 @@
 
 namespace rp {
 
-/// Its axes fit what it is given. Names are text, not HTML.
+/// The axes are fitted to the data. All names are plain text, and are escaped.
 struct Chart {
   struct Point {
     double x = 0, y = 0;
-    /// What a pointer on it shows; and whether that is written beside it.
+    /// The point's tooltip. With `isLabelled`, it is also written beside the
+    /// point.
     std::string name = "";
     bool isLabelled = false, isGood = true;
     std::optional<std::pair<double, double>> interval = std::nullopt;
@@ -27,9 +28,9 @@ struct Chart {
   /// A value that is not finite is drawn at the top.
   std::vector<Point> points = {};
   std::vector<Line> lines = {};
-  /// A dashed line across, and its name.
+  /// The height and the label of a dashed horizontal line.
   std::optional<std::pair<double, std::string>> level = std::nullopt;
-  /// Whether values are errors, which lie decades apart and may be 0.
+  /// Whether the values are errors, which span several decades and may be 0.
   bool hasErrors = false;
 };
 

@@ -12,13 +12,13 @@ void printHtml(raw_ostream &os, const Explanation &explanation,
                StringRef title) {
   constexpr size_t mostRows = 32, mostWorst = 8;
   ArrayRef<LayerExplanation> layers = explanation.layers;
-  printOpening(
-      os, "What rounding does to", title,
-      "An error is &Vert;y &minus; ref&Vert; / &Vert;ref&Vert; at a layer's "
-      "output. Its own error is that with only its own ops rounded.",
-      summaryOf(explanation));
+  printOpening(os, "What rounding does to", title,
+               "A layer's error is &Vert;y &minus; ref&Vert; / &Vert;ref&Vert; "
+               "at its output. Its own error is the same figure when only that "
+               "layer is rounded.",
+               summaryOf(explanation));
 
-  OctaveAxis axis;
+  MagnitudeAxis axis;
   Chart along{.title = "Error at each layer's output",
               .xName = "layer",
               .hasErrors = true};
@@ -48,10 +48,11 @@ void printHtml(raw_ostream &os, const Explanation &explanation,
   if (layers.size() > mostRows)
     printTable(os, worstLayerTable(explanation), mostWorst, histogram, "below");
   printTable(os, layerTable(explanation), mostRows, histogram);
-  os << "<p class=note>Each histogram has the magnitudes of a layer's "
+  os << "<p class=note>Each histogram shows the magnitudes of a layer's "
         "unrounded output, by powers of two. The band behind it is the range "
-        "of the layer's format. An outlier is given by its channel, and how "
-        "many times the median channel it is.</p></html>\n";
+        "of the layer's format. An outlier such as 7 (40x) means that the "
+        "largest magnitude in channel 7 is 40 times that in the median "
+        "channel.</p></html>\n";
 }
 
 } // namespace rp

@@ -1,4 +1,5 @@
-// An explanation's table and sentences, for the terminal and the page alike.
+// The tables and sentences of an explanation, which all reports share. The
+// sentences are also the JSON's `text`.
 
 #include "Presentation.h"
 
@@ -46,9 +47,9 @@ std::string outliersText(ArrayRef<OutlierChannel> outliers) {
 } // namespace
 
 Table layerTable(const Explanation &explanation) {
-  Table table{"Layers, in running order",
+  Table table{"Layers, in the order in which they run",
               {"layer", "worst op", "error", "own error", "largest",
-               "outliers in", "outliers out"},
+               "input outliers", "output outliers"},
               {},
               2};
   auto text = [](std::optional<double> error) {
@@ -60,7 +61,7 @@ Table layerTable(const Explanation &explanation) {
          text(layer.error), text(layer.ownError),
          errorText(layer.range.largest), outliersText(layer.inputOutliers),
          outliersText(layer.outliers)});
-    table.sites.push_back(number);
+    table.indices.push_back(number);
   }
   return table;
 }
@@ -68,15 +69,15 @@ Table layerTable(const Explanation &explanation) {
 Table worstLayerTable(const Explanation &explanation) {
   Table all = layerTable(explanation), table = all;
   table.title = "Layers, by their own error";
-  std::ranges::sort(table.sites, {}, [&](size_t number) {
+  std::ranges::sort(table.indices, {}, [&](size_t number) {
     return std::pair(-explanation.layers[number].ownError.value_or(0), number);
   });
-  for (auto [row, number] : llvm::zip_equal(table.rows, table.sites))
+  for (auto [row, number] : llvm::zip_equal(table.rows, table.indices))
     row = all.rows[number];
   return table;
 }
 
-std::vector<std::string> summaryOf(const Explanation &explanation) {
+std::vector<std::string> diagnosisOf(const Explanation &explanation) {
   constexpr int mostOfAKind = 4;
   std::vector<std::string> sentences;
   if (const std::optional<NonFinite> &found = explanation.firstNonFinite)
@@ -117,6 +118,11 @@ std::vector<std::string> summaryOf(const Explanation &explanation) {
   else
     sentences.push_back(formatv("The output has an error of {0} against {1}.",
                                 errorText(difference.error), against));
+  return sentences;
+}
+
+std::vector<std::string> summaryOf(const Explanation &explanation) {
+  std::vector<std::string> sentences = diagnosisOf(explanation);
   if (!explanation.masks.empty())
     sentences.push_back(masksSentence(explanation.masks));
   return sentences;

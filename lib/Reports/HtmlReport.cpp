@@ -15,7 +15,8 @@ using llvm::formatv;
 namespace rp {
 namespace {
 
-/// A table shows so many rows, and a branch of the tree so many at one opening.
+/// A table shows at most `mostRows` rows. In the tree, a longer list than
+/// `mostBranches` is split into groups.
 constexpr size_t mostRows = 12, mostBranches = 100;
 
 std::string capitalized(std::string text) {
@@ -25,19 +26,19 @@ std::string capitalized(std::string text) {
 
 void printGrid(raw_ostream &os, const StudyResults &results) {
   const StudyOptions &options = results.options;
-  os << "<h2>" << escaped(capitalized(judgedName(results)))
+  os << "<h2>" << escaped(capitalized(objectiveName(results)))
      << " by exponent and mantissa bits</h2><div class=wide><table "
         "class=grid><tr><th>";
-  for (int mantissa : options.mantissaBits)
+  for (int mantissa : options.formatSweep.mantissaBits)
     os << "<th>m" << mantissa;
-  for (int exponent : llvm::reverse(options.exponentBits)) {
+  for (int exponent : llvm::reverse(options.formatSweep.exponentBits)) {
     os << "\n<tr><th>e" << exponent;
-    for (int mantissa : options.mantissaBits) {
-      const FormatResult *cell = results.cell(exponent, mantissa);
+    for (int mantissa : options.formatSweep.mantissaBits) {
+      const FormatResult *cell = results.formatCell(exponent, mantissa);
       if (!cell)
         break;
-      double error = cell->difference.judged();
-      Color color = colorOf(error, options.tolerance);
+      double error = cell->difference.objectiveError();
+      Color color = colorOf(error, options.objective.tolerance);
       bool isBest = results.verdict.narrowest &&
                     results.verdict.narrowest->str() == cell->format.name;
       os << formatv(
@@ -50,26 +51,30 @@ void printGrid(raw_ostream &os, const StudyResults &results) {
         "beyond it, and grey is not finite.</p>\n";
 }
 
-/// Along one axis of the grid, with the other at its widest.
+/// Charts the error along one axis of the grid, with the other axis at its
+/// widest.
 Chart edgeChart(const StudyResults &results, bool ofMantissa) {
   constexpr double hopeless = 100;
   const StudyOptions &options = results.options;
-  int widest =
-      (ofMantissa ? options.exponentBits : options.mantissaBits).back();
+  int widest = (ofMantissa ? options.formatSweep.exponentBits
+                           : options.formatSweep.mantissaBits)
+                   .back();
   Chart chart{.title = formatv("{0} with {1} {2} bits",
-                               capitalized(judgedName(results)), widest,
+                               capitalized(objectiveName(results)), widest,
                                ofMantissa ? "exponent" : "mantissa"),
               .xName = ofMantissa ? "mantissa bits" : "exponent bits",
-              .level = {{options.tolerance, "tolerance"}},
+              .level = {{options.objective.tolerance, "tolerance"}},
               .hasErrors = true};
-  for (int bits : ofMantissa ? options.mantissaBits : options.exponentBits)
-    if (const FormatResult *cell = ofMantissa ? results.cell(widest, bits)
-                                              : results.cell(bits, widest)) {
-      double error = cell->difference.judged();
+  for (int bits : ofMantissa ? options.formatSweep.mantissaBits
+                             : options.formatSweep.exponentBits)
+    if (const FormatResult *cell = ofMantissa
+                                       ? results.formatCell(widest, bits)
+                                       : results.formatCell(bits, widest)) {
+      double error = cell->difference.objectiveError();
       chart.points.push_back(
           {static_cast<double>(bits),
            std::isfinite(error) ? std::min(error, hopeless) : error,
-           cell->format.name, false, error <= options.tolerance});
+           cell->format.name, false, error <= options.objective.tolerance});
     }
   chart.lines = {{"", chart.points}};
   return chart;
@@ -78,33 +83,37 @@ Chart edgeChart(const StudyResults &results, bool ofMantissa) {
 Chart bitsChart(const StudyResults &results) {
   constexpr size_t mostLabelled = 16;
   const StudyOptions &options = results.options;
-  std::vector<Named> named = namedResults(results);
-  bool isByWeights = llvm::any_of(
-      named, [](const Named &each) { return each.bitsPerWeight.has_value(); });
+  std::vector<NamedResult> named = namedResults(results);
+  bool isByWeights = llvm::any_of(named, [](const NamedResult &each) {
+    return each.bitsPerWeight.has_value();
+  });
   Chart chart{
-      .title = capitalized(results.reference ? options.metricName() : "error") +
+      .title = capitalized(results.reference ? options.objective.metricName()
+                                             : "error") +
                " against bits",
-      .xName = isByWeights ? "bits a weight" : "bits a value",
+      .xName = isByWeights ? "bits per weight" : "bits per value",
       .level = results.reference
                    ? std::pair(results.reference->value, "reference")
-                   : std::pair(options.tolerance, "tolerance"),
+                   : std::pair(options.objective.tolerance, "tolerance"),
       .hasErrors = !results.reference};
   for (const auto &[name, bits, bitsPerWeight, difference] : named) {
     const std::optional<MetricResult> &metric = difference->metric;
-    chart.points.push_back({bitsPerWeight.value_or(bits.value_or(0)),
-                            metric ? metric->value : difference->judged(), name,
-                            named.size() <= mostLabelled,
-                            difference->standing == Standing::Within,
-                            metric ? metric->interval : std::nullopt});
+    chart.points.push_back(
+        {bitsPerWeight.value_or(bits.value_or(0)),
+         metric ? metric->value : difference->objectiveError(), name,
+         named.size() <= mostLabelled,
+         difference->status == ToleranceStatus::Within,
+         metric ? metric->interval : std::nullopt});
   }
   return chart;
 }
 
 Chart curveChart(const StudyResults &results) {
   constexpr size_t mostPoints = 400;
-  Chart chart{capitalized(results.options.metricName()) + " at each batch",
+  Chart chart{capitalized(results.options.objective.metricName()) +
+                  " at each batch",
               "batch"};
-  // A long curve is drawn by the means of its stretches.
+  // A long curve is averaged over runs of consecutive batches.
   auto add = [&](const std::string &name, ArrayRef<double> curve) {
     Chart::Line &line = chart.lines.emplace_back(Chart::Line{name, {}});
     size_t stretch =
@@ -117,33 +126,33 @@ Chart curveChart(const StudyResults &results) {
     }
   };
   add("reference", results.reference->curve);
-  for (const Named &each : namedResults(results))
+  for (const NamedResult &each : namedResults(results))
     add(each.name, each.difference->metric->curve);
   return chart;
 }
 
-Chart unitChart(const StudyResults &results) {
+Chart tensorCoreChart(const StudyResults &results) {
   const StudyOptions &options = results.options;
-  Chart chart{.title =
-                  capitalized(judgedName(results)) + " by a tensor core's bits",
+  Chart chart{.title = capitalized(objectiveName(results)) +
+                       " by the tensor core's fraction bits",
               .xName = "fraction bits",
-              .level = {{options.tolerance, "tolerance"}},
+              .level = {{options.objective.tolerance, "tolerance"}},
               .hasErrors = true};
-  for (int promote : options.promotions) {
+  for (int promote : options.accumulatorSweep.promotions) {
     Chart::Line &line =
         chart.lines.emplace_back(Chart::Line{promotionText(promote), {}});
-    for (int bits : options.fractionBits)
-      if (const AccumulatorResult *cell = results.unit(bits, promote))
+    for (int bits : options.accumulatorSweep.fractionBits)
+      if (const AccumulatorResult *cell = results.tensorCoreCell(bits, promote))
         line.points.push_back(
-            {static_cast<double>(bits), cell->difference.judged()});
+            {static_cast<double>(bits), cell->difference.objectiveError()});
   }
   return chart;
 }
 
 void printCharts(raw_ostream &os, const StudyResults &results) {
   os << "<div class=charts>";
-  if (!results.options.fractionBits.empty())
-    unitChart(results).print(os);
+  if (!results.options.accumulatorSweep.fractionBits.empty())
+    tensorCoreChart(results).print(os);
   if (namedResults(results).size() > 1 && results.accumulators.empty())
     bitsChart(results).print(os);
   if (results.reference && !results.reference->curve.empty())
@@ -151,19 +160,19 @@ void printCharts(raw_ostream &os, const StudyResults &results) {
   os << "</div>";
 }
 
-/// Layers that open down to sites.
+/// The tree of layers, whose nodes expand to show their sites.
 class Tree {
 public:
   explicit Tree(const StudyResults &results) : results(results) {
     for (const SiteResult &site : results.sites) {
       axis.cover(site.range);
-      if (site.alone && std::isfinite(site.alone->judged()))
-        worstSite = std::max(worstSite, site.alone->judged());
+      if (site.alone && std::isfinite(site.alone->objectiveError()))
+        worstSite = std::max(worstSite, site.alone->objectiveError());
     }
     worstLayer = worstSite;
     for (const LayerNode &layer : llvm::drop_begin(results.layers))
-      if (layer.alone && std::isfinite(layer.alone->judged()))
-        worstLayer = std::max(worstLayer, layer.alone->judged());
+      if (layer.alone && std::isfinite(layer.alone->objectiveError()))
+        worstLayer = std::max(worstLayer, layer.alone->objectiveError());
   }
 
   RangeProfile rangeOf(const LayerNode &layer) const {
@@ -175,18 +184,19 @@ public:
 
   void print(raw_ostream &os) const {
     os << "<h2>Layers and their sites</h2><div class=wide><div class=tree><div "
-          "class=\"row note\"><b>Open a layer to see within it</b>"
+          "class=\"row note\"><b>Click a layer to expand it</b>"
        << (results.options.sensitivity
-               ? "<span>alone</span><span class=place></span>"
+               ? "<span>error</span><span class=place></span>"
                : "")
-       << "<span>largest</span><span>overflow</span><span>vanish</span><span "
+       << "<span>largest</span><span>overflow</span><span>underflow</"
+          "span><span "
           "class=axis>magnitudes in "
-       << escaped(results.options.profile.name) << "</span></div>";
+       << escaped(results.options.ranges.format.name) << "</span></div>";
     printLayer(os, results.layers.front(), /*isOpen=*/true);
     os << "</div></div>\n";
   }
 
-  OctaveAxis axis;
+  MagnitudeAxis axis;
   double worstSite = DBL_MIN, worstLayer;
 
 private:
@@ -196,13 +206,14 @@ private:
     os << formatv("<{0} class=row><b>{1} <small>{2}</small></b>", tag,
                   escaped(name), escaped(detail));
     if (results.options.sensitivity)
-      os << "<span>" << (alone ? errorText(alone->judged()) : "-") << "</span>"
-         << barOf(alone ? alone->judged() / worstLayer : 0);
+      os << "<span>" << (alone ? errorText(alone->objectiveError()) : "-")
+         << "</span>"
+         << barOf(alone ? alone->objectiveError() / worstLayer : 0);
     os << formatv("<span>{0}</span><span>{1}</span><span>{2}</span>{3}</{4}>\n",
                   errorText(range.largest),
                   escaped(shareText(range.overflowed, range.values)),
                   escaped(shareText(range.vanished, range.values)),
-                  axis.histogram(range, results.options.profile), tag);
+                  axis.histogram(range, results.options.ranges.format), tag);
   }
 
   void printLayer(raw_ostream &os, const LayerNode &layer, bool isOpen) const {
@@ -220,7 +231,7 @@ private:
       for (size_t i = first; i < end; ++i) {
         if (i < layer.children.size()) {
           const LayerNode &child = results.layers[layer.children[i]];
-          // What holds most of the model says little until it is opened.
+          // A layer that holds most of the model starts expanded.
           printLayer(os, child,
                      isOpen && !child.children.empty() &&
                          2 * child.allSites.size() > results.sites.size());
@@ -250,17 +261,19 @@ void printSites(raw_ostream &os, const StudyResults &results) {
   printTable(
       os, layerSensitivityTable(results), mostRows,
       [&](size_t layer) {
-        return barOf(results.layers[layer].alone->judged() / tree.worstLayer);
+        return barOf(results.layers[layer].alone->objectiveError() /
+                     tree.worstLayer);
       },
       inTree);
   printTable(
       os, sensitivityTable(results), mostRows,
       [&](size_t site) {
-        return barOf(results.sites[site].alone->judged() / tree.worstSite);
+        return barOf(results.sites[site].alone->objectiveError() /
+                     tree.worstSite);
       },
       inTree);
 
-  std::vector<Format> formats{results.options.profile};
+  std::vector<Format> formats{results.options.ranges.format};
   for (const FormatResult &result : results.formats)
     if (!result.inGrid)
       formats.push_back(result.format);
@@ -269,23 +282,24 @@ void printSites(raw_ostream &os, const StudyResults &results) {
   for (const Format &format : formats)
     if (distinct.size() < mostFormats && !llvm::is_contained(distinct, format))
       distinct.push_back(format);
-  os << "<h2>All sites' magnitudes, against each format's range</h2>";
+  os << "<h2>Magnitudes at all sites, and the range of each format</h2>";
   tree.axis.printWithFormats(os, tree.rangeOf(results.layers.front()),
                              distinct);
-  os << "<p class=note>A bin is a power of two, and its height goes by the "
-        "root of its count. A format with a scale is drawn from the largest "
-        "value down; each of its groups has such a range of its own.</p>\n";
+  os << "<p class=note>Each bin covers one power of two, and its height is "
+        "proportional to the square root of its count. The range of a format "
+        "with a scale is drawn so that it ends at the largest value. Each "
+        "group of values has its own scale, and so its own range.</p>\n";
   printTable(
       os, rangeTable(results), mostRows,
       [&](size_t site) {
         return tree.axis.histogram(results.sites[site].range,
-                                   results.options.profile);
+                                   results.options.ranges.format);
       },
       inTree);
   tree.print(os);
 }
 
-/// What was studied, as HTML.
+/// Returns a line of HTML that says what was studied.
 std::string scopeOf(const StudyResults &results) {
   std::vector<std::string> counts;
   auto count = [&](size_t number, StringRef one, StringRef many) {
@@ -297,9 +311,10 @@ std::string scopeOf(const StudyResults &results) {
   count(results.accumulators.size(), "accumulator", "accumulators");
   count(results.batches, "batch", "batches");
   count(results.sites.size(), "site", "sites");
-  return formatv(
-      "{0} ({1}). An error is &Vert;y &minus; ref&Vert; / &Vert;ref&Vert;.",
-      llvm::join(counts, ", "), escaped(results.options.sites));
+  return formatv("{0} ({1}). The relative error is &Vert;y &minus; ref&Vert; / "
+                 "&Vert;ref&Vert;.",
+                 llvm::join(counts, ", "),
+                 escaped(results.options.program.sites));
 }
 
 } // namespace
@@ -309,15 +324,15 @@ void printHtml(raw_ostream &os, const StudyResults &results, StringRef title) {
   const StudyOptions &options = results.options;
   printOpening(os, "Precision study of", title, scopeOf(results),
                summaryOf(results));
-  if (!options.exponentBits.empty() && !options.mantissaBits.empty()) {
+  if (options.formatSweep.gridSize() > 0) {
     printGrid(os, results);
     os << "<div class=charts>";
     edgeChart(results, /*ofMantissa=*/true).print(os);
     edgeChart(results, /*ofMantissa=*/false).print(os);
     os << "</div>";
   }
-  printTable(os, unitTable(results), Unit::maxFraction + 1);
-  printTable(os, namedFormatTable(results), mostNamed);
+  printTable(os, tensorCoreTable(results), Unit::maxFraction + 1);
+  printTable(os, namedResultTable(results), mostNamed);
   printCharts(os, results);
   printTable(os, searchTable(results), mostNamed);
   printTable(os, outputTable(results), mostRows);

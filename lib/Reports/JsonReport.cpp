@@ -52,8 +52,8 @@ json::Object objectOf(const Difference &difference, json::Object others = {}) {
   });
   const OutputError *worst = difference.worstOutput();
   others["worst_error"] = worst ? finite(worst->error) : nullptr;
-  if (difference.standing)
-    others["verdict"] = rp::nameOf(*difference.standing);
+  if (difference.status)
+    others["verdict"] = rp::nameOf(*difference.status);
   const std::optional<MetricResult> &metric = difference.metric;
   if (!metric)
     return others;
@@ -104,10 +104,12 @@ json::Array arrayOf(ArrayRef<MaskResult> masks) {
 
 json::Array sitesOf(const StudyResults &results) {
   json::Array sites;
+  ArrayRef<Format> chosen = chosenFormats(results);
   for (auto [number, site] : llvm::enumerate(results.sites)) {
     json::Object entry = objectOf(site.range, identityOf(results, number));
     entry["elements"] = site.elements;
-    entry["format"] = nameOf(site.chosen);
+    entry["format"] =
+        number < chosen.size() ? json::Value(chosen[number].str()) : nullptr;
     sites.push_back(std::move(entry));
   }
   return sites;
@@ -127,9 +129,9 @@ json::Value searchOf(const SearchResult &search) {
   json::Object entry =
       objectOf(search.difference, json::Object{{"mean_bits", search.meanBits},
                                                {"runs", search.runs}});
-  if (!search.deployment)
+  if (!search.layerSearch)
     return entry;
-  const Deployment &found = *search.deployment;
+  const LayerSearchResult &found = *search.layerSearch;
   std::string recipe;
   llvm::raw_string_ostream os(recipe);
   found.recipe.print(os);
@@ -170,7 +172,7 @@ json::Object objectOf(const OpPlace &place) {
 json::Value valueOf(const std::optional<NonFinite> &found) {
   if (!found)
     return nullptr;
-  // Here it matters which of the three a number that is not finite is.
+  // Here the reader needs to tell `inf`, `-inf` and `nan` apart.
   auto number = [](double x) {
     return std::isfinite(x)
                ? json::Value(x)
@@ -206,6 +208,16 @@ json::Object objectOf(const LayerExplanation &layer) {
           {"input_outlier_channels", channels(layer.inputOutliers)}});
 }
 
+/// Version 1 of the JSON has its own wording of the sentence on masks.
+std::string textOf(const Explanation &explanation) {
+  std::string sentences = llvm::join(diagnosisOf(explanation), " ");
+  if (!explanation.masks.empty())
+    sentences += " Masks are no faults, and are kept out of the sites unless "
+                 "those name \"masks\": " +
+                 masksText(explanation.masks) + ".";
+  return sentences;
+}
+
 } // namespace
 
 void printJson(raw_ostream &os, const Explanation &explanation,
@@ -228,7 +240,7 @@ void printJson(raw_ostream &os, const Explanation &explanation,
                              return entry;
                            })},
       {"masks", arrayOf(explanation.masks)},
-      {"text", text(llvm::join(summaryOf(explanation), " "))}};
+      {"text", text(textOf(explanation))}};
   json::OStream(os, 2).value(
       objectOf(explanation.difference, std::move(report)));
   os << '\n';
@@ -251,12 +263,13 @@ void printJson(raw_ostream &os, const StudyResults &results, StringRef title) {
     ranking.push_back(
         objectOf(*results.sites[number].alone, identityOf(results, number)));
   const Verdict &verdict = results.verdict;
+  const auto &sensitivity = results.options.sensitivity;
   const std::optional<SearchResult> &search = results.search;
   json::Object report{
       {"version", studyJsonVersion},
       {"program", text(title)},
-      {"round_at", text(results.options.sites)},
-      {"tolerance", results.options.tolerance},
+      {"round_at", text(results.options.program.sites)},
+      {"tolerance", results.options.objective.tolerance},
       {"interrupted", results.interrupted},
       {"results", std::move(formats)},
       {"verdict",
@@ -268,15 +281,16 @@ void printJson(raw_ostream &os, const StudyResults &results, StringRef title) {
                     {"exponent_cliff", verdict.exponentCliff},
                     {"mantissa_cliff", verdict.mantissaCliff},
                     {"text", text(llvm::join(verdict.sentences, " "))}}},
-      {"profile_format", results.options.profile.str()},
+      {"profile_format", results.options.ranges.format.str()},
       {"sites", sitesOf(results)},
-      {"sensitivity_format", nameOf(results.options.sensitivity)},
+      {"sensitivity_format",
+       sensitivity ? json::Value(sensitivity->format.str()) : nullptr},
       {"sensitivity", std::move(ranking)},
       {"search", search ? searchOf(*search) : nullptr},
       {"batches", results.batches},
-      {"metric", results.options.metric == Metric::None
+      {"metric", results.options.objective.metric == Metric::None
                      ? nullptr
-                     : text(results.options.metricName())},
+                     : text(results.options.objective.metricName())},
       {"reference_metric",
        results.reference ? finite(results.reference->value) : nullptr},
       {"layers", layersOf(results)},
@@ -291,8 +305,8 @@ void printJson(raw_ostream &os, const StudyResults &results, StringRef title) {
                          {"promote", core ? core->promote : std::nullopt}});
       });
   json::Array needed;
-  for (auto [promote, bits] :
-       llvm::zip(results.options.promotions, verdict.fractionBits))
+  for (auto [promote, bits] : llvm::zip(
+           results.options.accumulatorSweep.promotions, verdict.fractionBits))
     needed.push_back(json::Object{{"promote", promote}, {"fraction", bits}});
   report["fraction_needed"] = std::move(needed);
   if (results.reference && !results.reference->curve.empty())

@@ -1,4 +1,4 @@
-// The parts of a page that needs no other file and runs no script.
+// Building blocks for a self-contained HTML page without scripts.
 
 #include "Page.h"
 
@@ -33,7 +33,7 @@ th, td { text-align: left; padding: 4px 10px; border-bottom: 1px solid #e4e8ed; 
 .number { text-align: right; white-space: nowrap }
 .long { overflow-wrap: anywhere; min-width: 150px }
 .grid th, .grid td { text-align: center; padding: 7px 2px; border: 1px solid #fff; font-size: 12px; white-space: nowrap }
-.grid .best { outline: 2px solid #1c2530; outline-offset: -2px; font-weight: 700 }
+.grid .best { binsPath: 2px solid #1c2530; binsPath-offset: -2px; font-weight: 700 }
 .charts { display: flex; flex-wrap: wrap; gap: 0 32px }
 .charts > div { flex: 1 1 420px; max-width: 640px }
 .track { display: block; width: 110px; height: 6px }
@@ -58,7 +58,7 @@ details[open] > summary.row::before { content: "\25BE" }
 </style>
 )";
 
-/// The octaves at which a format begins and ends.
+/// The base-2 logarithms of the smallest and the largest magnitude of a format.
 std::pair<double, double> reachOf(const Format &format,
                                   const RangeProfile &range) {
   Format element = format.isBlock() ? format.element() : format;
@@ -116,7 +116,7 @@ void printTable(raw_ostream &os, const Table &table, size_t shown,
     for (size_t row = first; row < end; ++row) {
       printRow("td", table.rows[row]);
       if (picture)
-        os << "<td>" << picture(table.sites[row]);
+        os << "<td>" << picture(table.indices[row]);
     }
     os << "</table></div>\n";
   };
@@ -139,8 +139,9 @@ std::string barOf(double share) {
                  share < 1 ? 100 * share : 100);
 }
 
-void OctaveAxis::cover(const RangeProfile &range) {
-  // Softmax's tails reach down without end, and would crowd out the rest.
+void MagnitudeAxis::cover(const RangeProfile &range) {
+  // A softmax gives arbitrarily small values, which would squeeze the rest of
+  // the axis.
   constexpr int lowestShown = -48;
   if (range.octaves.empty())
     return;
@@ -149,15 +150,15 @@ void OctaveAxis::cover(const RangeProfile &range) {
                             static_cast<int>(range.octaves.size()) + 1);
 }
 
-double OctaveAxis::placeOf(double octave) const {
+double MagnitudeAxis::placeOf(double octave) const {
   return std::clamp((octave - least) / (most - least), 0.0, 1.0);
 }
 
-std::string OctaveAxis::outline(const RangeProfile &range, double width,
-                                double height) const {
+std::string MagnitudeAxis::binsPath(const RangeProfile &range, double width,
+                                    double height) const {
   if (range.octaves.empty())
     return "";
-  // What lies below the axis joins its first bin.
+  // Values below the axis are added to its first bin.
   int first = std::max(range.firstOctave, least);
   std::vector<double> bins;
   for (auto [i, count] : llvm::enumerate(range.octaves)) {
@@ -169,7 +170,8 @@ std::string OctaveAxis::outline(const RangeProfile &range, double width,
   double tallest = std::ranges::max(bins);
   std::string path = formatv("<path class=bins d=\"M{0:F0} {1:F0}",
                              width * placeOf(first), height);
-  // One value in a billion may be the one that overflows, so each bin shows.
+  // Every bin that is not empty stays visible, because a single value can
+  // overflow.
   for (double count : bins)
     path += formatv("V{0:F0}H{1:F0}",
                     count > 0 ? (height - 2) * (1 - std::sqrt(count / tallest))
@@ -178,8 +180,9 @@ std::string OctaveAxis::outline(const RangeProfile &range, double width,
   return path + formatv("V{0:F0}\"/>", height).str();
 }
 
-std::string OctaveAxis::histogram(const RangeProfile &range,
-                                  const std::optional<Format> &format) const {
+std::string
+MagnitudeAxis::histogram(const RangeProfile &range,
+                         const std::optional<Format> &format) const {
   constexpr double width = 200, height = 18;
   std::string band;
   if (format) {
@@ -188,16 +191,16 @@ std::string OctaveAxis::histogram(const RangeProfile &range,
                    width * placeOf(low), width * (placeOf(high) - placeOf(low)),
                    height);
   }
-  return "<svg class=small>" + band + outline(range, width, height) + "</svg>";
+  return "<svg class=small>" + band + binsPath(range, width, height) + "</svg>";
 }
 
-void OctaveAxis::printWithFormats(raw_ostream &os, const RangeProfile &range,
-                                  ArrayRef<Format> formats) const {
+void MagnitudeAxis::printWithFormats(raw_ostream &os, const RangeProfile &range,
+                                     ArrayRef<Format> formats) const {
   constexpr double left = 230, width = 860, height = 90, rowHeight = 20;
   double y = height + 26;
   os << formatv("<svg viewBox=\"{0} 0 1120 {1}\" role=img>", -left,
                 y + rowHeight * static_cast<double>(formats.size()))
-     << outline(range, width, height);
+     << binsPath(range, width, height);
   int step = std::max((most - least) / 40, 1) * 2;
   for (int decade = -308; decade <= 308; ++decade)
     if (double octave = decade * std::log2(10);

@@ -1,4 +1,4 @@
-// The parts of a page that needs no other file and runs no script.
+// Building blocks for a self-contained HTML page without scripts.
 
 #ifndef RP_LIB_REPORTS_PAGE_H
 #define RP_LIB_REPORTS_PAGE_H
@@ -9,37 +9,38 @@ namespace rp {
 
 std::string escaped(StringRef text);
 
-/// `note` is HTML, and all else is text.
+/// Prints the page's head, title and summary. `note` is HTML, and the other
+/// arguments are plain text.
 void printOpening(raw_ostream &os, StringRef heading, StringRef title,
                   StringRef note, ArrayRef<std::string> sentences);
 
-/// Shows the first `shown` rows. The others can be opened, unless `elsewhere`
-/// says where they are. `picture` draws a last column, for each of
-/// `table.sites`.
+/// Prints the first `shown` rows. The other rows are collapsed, or left out if
+/// `elsewhere` says where to find them. `picture` draws an extra column, from
+/// each of `table.indices`.
 void printTable(raw_ostream &os, const Table &table, size_t shown,
                 function_ref<std::string(size_t)> picture = nullptr,
                 StringRef elsewhere = "");
 
-/// A bar as long as this share of its track.
+/// Returns a bar that fills this fraction of its cell.
 std::string barOf(double share);
 
 /// Draws histograms of magnitudes on one logarithmic axis.
-class OctaveAxis {
+class MagnitudeAxis {
 public:
   void cover(const RangeProfile &range);
-  /// The band is the format's range. One with a scale ends at the largest
-  /// value.
+  /// Returns a small histogram over a band that shows the format's range. For a
+  /// format with a scale, the band ends at the largest value.
   std::string histogram(const RangeProfile &range,
                         const std::optional<Format> &format) const;
-  /// A large one, with each format's range below it.
+  /// Prints a large histogram, with each format's range below it.
   void printWithFormats(raw_ostream &os, const RangeProfile &range,
                         ArrayRef<Format> formats) const;
 
 private:
-  /// From 0 to 1.
+  /// Maps a power of two to a position from 0 to 1.
   double placeOf(double octave) const;
-  std::string outline(const RangeProfile &range, double width,
-                      double height) const;
+  std::string binsPath(const RangeProfile &range, double width,
+                       double height) const;
 
   int least = -16, most = 17;
 };

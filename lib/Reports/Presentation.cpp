@@ -1,4 +1,4 @@
-// What the terminal's report and the page show alike.
+// The tables and sentences that the text report and the HTML report share.
 
 #include "Presentation.h"
 
@@ -16,7 +16,7 @@ std::string figureText(const Difference &difference, double figure) {
   return difference.gaveUp ? "gave up" : errorText(figure);
 }
 
-/// Names the first few runs that gave up; empty if none did.
+/// Names the first few runs that were stopped. The result is empty if none was.
 std::string describeEndlessRuns(const StudyResults &results) {
   constexpr size_t mostNamed = 6;
   std::vector<std::string> runs;
@@ -25,17 +25,17 @@ std::string describeEndlessRuns(const StudyResults &results) {
       runs.push_back(result.format.str());
   for (auto [number, site] : llvm::enumerate(results.sites))
     if (site.alone && site.alone->gaveUp)
-      runs.push_back("site " + std::to_string(number) + " alone");
+      runs.push_back("site " + std::to_string(number) + " by itself");
   if (runs.empty())
     return "";
-  return llvm::formatv("The study gave up on {0}{1}: a loop ran over {2} times "
-                       "as long as in the reference, and may never end.",
-                       llvm::join(ArrayRef(runs).take_front(mostNamed), ", "),
-                       runs.size() > mostNamed
-                           ? " and " + std::to_string(runs.size() - mostNamed) +
-                                 " more"
-                           : "",
-                       loopFactor);
+  return llvm::formatv(
+      "The study gave up on {0}{1}: a loop ran more than {2} times as many "
+      "iterations as in the reference, and might never have ended.",
+      llvm::join(ArrayRef(runs).take_front(mostNamed), ", "),
+      runs.size() > mostNamed
+          ? " and " + std::to_string(runs.size() - mostNamed) + " more"
+          : "",
+      loopFactor);
 }
 
 Table siteTable(std::string title, std::initializer_list<std::string> columns) {
@@ -50,41 +50,41 @@ void addSite(Table &table, const StudyResults &results, size_t number,
   table.rows.push_back(
       {std::to_string(number), site.op, site.name, site.source});
   llvm::append_range(table.rows.back(), cells);
-  table.sites.push_back(number);
+  table.indices.push_back(number);
 }
 
 std::vector<std::string> describeSearch(const StudyResults &results) {
   const SearchResult &search = *results.search;
-  const StudyOptions &options = results.options;
-  std::string outcome =
-      llvm::formatv("{0}, which is {1}. The search made {2} runs.",
-                    outcomeText(search.difference, options),
-                    standingText(search.difference, results), search.runs);
-  if (!search.deployment)
+  const std::optional<LayerSearchResult> &found = search.layerSearch;
+  auto outcome = [&](const Difference &difference) {
+    return outcomeText(difference, results.options.objective) + ", which is " +
+           statusText(difference, results);
+  };
+  if (!found)
     return {llvm::formatv(
-        "With a format for each site, {0:F1} bits a value give {1}",
-        search.meanBits, outcome)};
-  const Deployment &found = *search.deployment;
-  std::vector<std::string> sentences{
-      llvm::formatv("With a choice for each layer, {0:F2} bits a {1} give {2}",
-                    found.bitsPerWeight.value_or(search.meanBits),
-                    found.bitsPerWeight ? "weight" : "value", outcome)};
-  if (!found.heldOut)
-    sentences.emplace_back("With one batch, none was left to check that on.");
+        "In {0} runs, the search chose a format for each site, with {1:F1} "
+        "bits per value on average. The resulting program has {2}.",
+        search.runs, search.meanBits, outcome(search.difference))};
+  std::vector<std::string> sentences{llvm::formatv(
+      "In {0} runs, the search chose a recipe for each layer, with {1:F2} bits "
+      "per {2} on average. The resulting model has {3}.",
+      search.runs, found->bitsPerWeight.value_or(search.meanBits),
+      found->bitsPerWeight ? "weight" : "value", outcome(search.difference))};
+  if (!found->heldOut)
+    sentences.emplace_back("There was only one batch, so the result was not "
+                           "checked on held-out data.");
   else
     sentences.push_back(llvm::formatv(
-        "On the {0} of {1} batches that the search did not see, it has "
-        "{2}, which is {3}.{4}",
-        found.heldOutBatches, results.batches,
-        outcomeText(*found.heldOut, options),
-        standingText(*found.heldOut, results),
-        found.wasWidened
-            ? " Its first pick missed once those were counted, and "
-              "was widened."
+        "On the {0} of {1} batches that were held out from the search, the "
+        "model has {2}.{3}",
+        found->heldOutBatches, results.batches, outcome(*found->heldOut),
+        found->wasWidened
+            ? " The search's first result exceeded the tolerance once those "
+              "batches were included, so some layers were given more bits."
             : ""));
-  if (found.configuration.empty())
-    sentences.push_back("compressed-tensors cannot say this recipe: " +
-                        found.whyNoConfiguration + ".");
+  if (found->configuration.empty())
+    sentences.push_back("compressed-tensors cannot express this recipe: " +
+                        found->whyNoConfiguration + ".");
   return sentences;
 }
 
@@ -111,29 +111,37 @@ std::string promotionText(int promote) {
   return promote ? "promote=" + std::to_string(promote) : "no promotion";
 }
 
-std::string judgedName(const StudyResults &results) {
-  if (!results.reference || results.options.metric == Metric::SQNR)
+std::string objectiveName(const StudyResults &results) {
+  if (!results.reference || results.options.objective.metric == Metric::SQNR)
     return "relative error";
   return (results.reference->reference == 0 ? "change in "
                                             : "relative change in ") +
-         results.options.metricName();
+         results.options.objective.metricName();
 }
 
-std::string masksSentence(ArrayRef<MaskResult> masks) {
-  if (masks.empty())
-    return "";
+std::string masksText(ArrayRef<MaskResult> masks) {
   const MaskResult &first = masks.front();
   StringRef place = first.source.empty() ? first.name : first.source;
   return llvm::formatv(
-      "Masks are no faults, and are kept out of the sites unless those name "
-      "\"masks\": {0}{1}{2}.",
-      numberText(first.value), place.empty() ? "" : (" at " + place).str(),
+      "{0}{1}{2}", numberText(first.value),
+      place.empty() ? "" : (" at " + place).str(),
       masks.size() > 1 ? ", and " + std::to_string(masks.size() - 1) + " more"
                        : "");
 }
 
-std::vector<Named> namedResults(const StudyResults &results) {
-  std::vector<Named> named;
+std::string masksSentence(ArrayRef<MaskResult> masks) {
+  return "The program contains masks (" + masksText(masks) +
+         "). They are not counted as overflows, and are rounded only if you "
+         "add \"masks\" to round_at or to a recipe.";
+}
+
+ArrayRef<Format> chosenFormats(const StudyResults &results) {
+  return results.search ? ArrayRef(results.search->siteFormats)
+                        : ArrayRef<Format>();
+}
+
+std::vector<NamedResult> namedResults(const StudyResults &results) {
+  std::vector<NamedResult> named;
   for (const auto &[format, difference, inGrid] : results.formats)
     if (!inGrid)
       named.push_back({format.str(), bitsPerValue(format), {}, &difference});
@@ -143,9 +151,9 @@ std::vector<Named> namedResults(const StudyResults &results) {
   for (const auto &[accumulator, difference, inGrid] : results.accumulators)
     if (!inGrid)
       named.push_back({accumulator.str(), {}, {}, &difference});
-  if (const auto &search = results.search; search && search->deployment)
+  if (const auto &search = results.search; search && search->layerSearch)
     named.push_back({"search", search->meanBits,
-                     search->deployment->bitsPerWeight, &search->difference});
+                     search->layerSearch->bitsPerWeight, &search->difference});
   return named;
 }
 
@@ -170,21 +178,21 @@ Color colorOf(double error, double tolerance) {
                 : Color{mix(253, 238), mix(220, 120), mix(180, 80)};
 }
 
-Table namedFormatTable(const StudyResults &results) {
-  std::vector<Named> named = namedResults(results);
-  bool isOfSums = !results.accumulators.empty();
-  Table table{isOfSums                  ? "Accumulators"
+Table namedResultTable(const StudyResults &results) {
+  std::vector<NamedResult> named = namedResults(results);
+  bool listsAccumulators = !results.accumulators.empty();
+  Table table{listsAccumulators         ? "Accumulators"
               : results.recipes.empty() ? "Named formats"
                                         : "Named formats and recipes",
-              {isOfSums ? "accumulator" : "format"},
+              {listsAccumulators ? "accumulator" : "format"},
               {},
               1};
-  for (const Named &each : named)
+  for (const NamedResult &each : named)
     table.rows.push_back({each.name});
   // A column with nothing in it is left out.
   auto column = [&](std::string title, auto cellOf) {
     auto cells =
-        llvm::map_to_vector(named, [&](const Named &each) -> std::string {
+        llvm::map_to_vector(named, [&](const NamedResult &each) -> std::string {
           return cellOf(each, *each.difference);
         });
     if (llvm::all_of(cells, std::mem_fn(&std::string::empty)))
@@ -196,10 +204,10 @@ Table namedFormatTable(const StudyResults &results) {
   column("bits", [](auto &each, auto &) {
     return each.bits ? numberText(*each.bits) : "";
   });
-  column("bits a weight", [](auto &each, auto &) {
+  column("bits per weight", [](auto &each, auto &) {
     return each.bitsPerWeight ? numberText(*each.bitsPerWeight) : "";
   });
-  column(results.options.metricName(), [](auto &, auto &found) {
+  column(results.options.objective.metricName(), [](auto &, auto &found) {
     return found.metric ? numberText(found.metric->value) : "";
   });
   column("95% interval", [](auto &, auto &found) {
@@ -230,23 +238,26 @@ Table namedFormatTable(const StudyResults &results) {
   return table;
 }
 
-Table unitTable(const StudyResults &results) {
+Table tensorCoreTable(const StudyResults &results) {
   const StudyOptions &options = results.options;
-  Table table{"Tensor cores, by " + judgedName(results) + "; * is within " +
-                  numberText(options.tolerance),
-              {"bits"},
+  Table table{"Tensor cores, by " + objectiveName(results) +
+                  "; * marks those within " +
+                  numberText(options.objective.tolerance),
+              {"fraction bits"},
               {},
               1};
-  for (int promote : options.promotions)
+  for (int promote : options.accumulatorSweep.promotions)
     table.header.push_back(promotionText(promote));
-  for (int bits : options.fractionBits) {
+  for (int bits : options.accumulatorSweep.fractionBits) {
     table.rows.push_back({std::to_string(bits)});
-    for (int promote : options.promotions) {
-      const AccumulatorResult *cell = results.unit(bits, promote);
+    for (int promote : options.accumulatorSweep.promotions) {
+      const AccumulatorResult *cell = results.tensorCoreCell(bits, promote);
       table.rows.back().push_back(
           !cell ? "-"
-                : (cell->difference.standing == Standing::Within ? "* " : "") +
-                      figureText(cell->difference, cell->difference.judged()));
+                : (cell->difference.status == ToleranceStatus::Within ? "* "
+                                                                      : "") +
+                      figureText(cell->difference,
+                                 cell->difference.objectiveError()));
     }
   }
   return table;
@@ -254,19 +265,19 @@ Table unitTable(const StudyResults &results) {
 
 Table outputTable(const StudyResults &results) {
   constexpr size_t mostColumns = 8;
-  std::vector<Named> named = namedResults(results);
-  llvm::erase_if(named,
-                 [](const Named &each) { return each.difference->gaveUp; });
+  std::vector<NamedResult> named = namedResults(results);
+  llvm::erase_if(
+      named, [](const NamedResult &each) { return each.difference->gaveUp; });
   named.resize(std::min(named.size(), mostColumns));
   if (named.empty() || named.front().difference->outputs.size() < 2)
     return {};
   ArrayRef<OutputError> outputs = named.front().difference->outputs;
   Table table{"Error of each output", {"output", "relative to"}, {}, 2};
-  for (const Named &each : named)
+  for (const NamedResult &each : named)
     table.header.push_back(each.name);
   auto order = llvm::to_vector(llvm::seq(outputs.size()));
   auto errorsAt = [&](size_t number) {
-    return llvm::map_to_vector(named, [&](const Named &each) {
+    return llvm::map_to_vector(named, [&](const NamedResult &each) {
       ArrayRef<OutputError> own = each.difference->outputs;
       return number < own.size() ? own[number].error : HUGE_VAL;
     });
@@ -286,21 +297,22 @@ Table outputTable(const StudyResults &results) {
 Table layerSensitivityTable(const StudyResults &results) {
   if (!results.options.sensitivity)
     return {};
-  Table table{"When one layer alone is rounded to " +
-                  results.options.sensitivity->str(),
-              {"layer", "sites", judgedName(results)},
+  Table table{"Error when only one layer is rounded to " +
+                  results.options.sensitivity->format.str(),
+              {"layer", "sites", objectiveName(results)},
               {},
               1};
   for (auto [number, layer] : llvm::enumerate(results.layers))
     if (number > 0 && layer.alone && layer.children.empty())
-      table.sites.push_back(number);
-  std::ranges::sort(table.sites, {}, [&](size_t number) {
-    return std::pair(-results.layers[number].alone->judged(), number);
+      table.indices.push_back(number);
+  std::ranges::sort(table.indices, {}, [&](size_t number) {
+    return std::pair(-results.layers[number].alone->objectiveError(), number);
   });
-  for (size_t number : table.sites) {
+  for (size_t number : table.indices) {
     const LayerNode &layer = results.layers[number];
-    table.rows.push_back({layer.name, std::to_string(layer.allSites.size()),
-                          figureText(*layer.alone, layer.alone->judged())});
+    table.rows.push_back(
+        {layer.name, std::to_string(layer.allSites.size()),
+         figureText(*layer.alone, layer.alone->objectiveError())});
   }
   return table;
 }
@@ -308,20 +320,22 @@ Table layerSensitivityTable(const StudyResults &results) {
 Table sensitivityTable(const StudyResults &results) {
   if (!results.options.sensitivity)
     return {};
-  Table table = siteTable("Error when one site alone is rounded to " +
-                              results.options.sensitivity->str(),
-                          {judgedName(results)});
+  Table table = siteTable("Error when only one site is rounded to " +
+                              results.options.sensitivity->format.str(),
+                          {objectiveName(results)});
   for (size_t number : results.ranking()) {
     const Difference &alone = *results.sites[number].alone;
-    addSite(table, results, number, {figureText(alone, alone.judged())});
+    addSite(table, results, number,
+            {figureText(alone, alone.objectiveError())});
   }
   return table;
 }
 
 Table rangeTable(const StudyResults &results) {
-  Table table = siteTable("Ranges, and what " + results.options.profile.str() +
-                              " loses of them",
-                          {"smallest", "largest", "overflow", "vanish"});
+  Table table =
+      siteTable("Range of each site, and the share of its values that " +
+                    results.options.ranges.format.str() + " loses",
+                {"smallest", "largest", "overflow", "underflow"});
   std::vector<size_t> order;
   for (auto [number, site] : llvm::enumerate(results.sites))
     if (site.range.largest > 0)
@@ -344,22 +358,22 @@ Table rangeTable(const StudyResults &results) {
 }
 
 Table searchTable(const StudyResults &results) {
-  if (results.search && results.search->deployment) {
-    Table table{"A choice for each layer",
+  if (results.search && results.search->layerSearch) {
+    Table table{"The recipe chosen for each layer",
                 {"layer", "choice", "elements", "bits"},
                 {},
                 2};
-    for (const LayerChoice &layer : results.search->deployment->layers)
+    for (const LayerChoice &layer : results.search->layerSearch->layers)
       table.rows.push_back(
           {layer.layer, layer.choice.empty() ? "none" : layer.choice,
            std::to_string(layer.elements), numberText(layer.bits)});
     return table;
   }
-  Table table = siteTable("A format for each site", {"elements", "format"});
-  for (auto [number, site] : llvm::enumerate(results.sites))
-    if (site.chosen)
-      addSite(table, results, number,
-              {std::to_string(site.elements), site.chosen->str()});
+  Table table =
+      siteTable("The format chosen for each site", {"elements", "format"});
+  for (auto [number, format] : llvm::enumerate(chosenFormats(results)))
+    addSite(table, results, number,
+            {std::to_string(results.sites[number].elements), format.str()});
   return table;
 }
 
@@ -367,10 +381,10 @@ std::vector<std::string> summaryOf(const StudyResults &results) {
   std::vector<std::string> sentences = results.verdict.sentences;
   if (std::string endless = describeEndlessRuns(results); !endless.empty())
     sentences.push_back(std::move(endless));
-  // What can be deployed is the answer, and the rest is how it was found.
+  // A recipe for each layer is the study's main answer, so it comes first.
   if (results.search)
     llvm::copy(describeSearch(results),
-               std::inserter(sentences, results.search->deployment
+               std::inserter(sentences, results.search->layerSearch
                                             ? sentences.begin()
                                             : sentences.end()));
   if (results.searchMissed())

@@ -1,31 +1,35 @@
-// What the terminal's report and the page show alike.
+// The tables and sentences that the text report and the HTML report share.
 
 #ifndef RP_LIB_REPORTS_PRESENTATION_H
 #define RP_LIB_REPORTS_PRESENTATION_H
 
 #include "rp/Study/Explanation.h"
+#include "rp/Study/StudyResults.h"
 
 namespace rp {
 
-/// A number in the manner of `printf`.
+/// Formats a number with a `printf` format.
 std::string printed(const char *format, double value);
 std::string shareText(int64_t part, int64_t whole);
-/// The layer's name, or one for the program as a whole.
+/// The layer's name, or "(model)" for the whole program.
 std::string layerText(StringRef layer);
 std::string promotionText(int promote);
-/// What `Difference::judged` is, such as "relative change in perplexity".
-std::string judgedName(const StudyResults &results);
-/// Empty if there are none.
+/// The name of `Difference::objectiveError` in this study, such as "relative
+/// change in perplexity".
+std::string objectiveName(const StudyResults &results);
+/// Returns a phrase such as `-1e+09 at model.py:12, and 3 more`.
+std::string masksText(ArrayRef<MaskResult> masks);
+/// Says how these masks are treated. `masks` must not be empty.
 std::string masksSentence(ArrayRef<MaskResult> masks);
 
-/// A grid cell's few characters: `3e-4`, `0` or `inf`.
+/// A short form of an error for a grid's cell: `3e-4`, `0` or `inf`.
 std::string cellText(double error);
 
 struct Color {
   int red, green, blue;
 };
-/// Blues within the tolerance and oranges beyond it, deeper with the distance.
-/// All are light enough for black text.
+/// Returns blue within the tolerance and orange beyond it, darker further from
+/// it. Every shade is light enough for black text.
 Color colorOf(double error, double tolerance);
 
 struct Table {
@@ -34,38 +38,43 @@ struct Table {
   std::vector<std::vector<std::string>> rows;
   /// The columns before this one hold text, and the others numbers.
   size_t firstNumber;
-  /// For a table of sites or layers, the number of each row's.
-  std::vector<size_t> sites = {};
+  /// In a table of sites or layers, the index of the site or layer in each row.
+  std::vector<size_t> indices = {};
 };
 
-/// The result of a named format, a recipe, an accumulator or a search among
-/// choices.
-struct Named {
+/// The result of a named format, a recipe, an accumulator or a layer search.
+struct NamedResult {
   std::string name;
   std::optional<double> bits;
   std::optional<double> bitsPerWeight;
   const Difference *difference = nullptr;
 };
-std::vector<Named> namedResults(const StudyResults &results);
+std::vector<NamedResult> namedResults(const StudyResults &results);
 
-/// Each has no rows if the study has nothing for it.
-Table namedFormatTable(const StudyResults &results);
+/// The format that a site search chose for each site. It is empty without one.
+ArrayRef<Format> chosenFormats(const StudyResults &results);
+
+/// Each of these tables has no rows if the study has nothing to put in it.
+Table namedResultTable(const StudyResults &results);
 /// A row for each number of fraction bits, and a column for each promotion.
-Table unitTable(const StudyResults &results);
+Table tensorCoreTable(const StudyResults &results);
 /// Each output's error under each named format and recipe, worst first.
 Table outputTable(const StudyResults &results);
-/// Of the layers without others within them, and of the sites.
+/// The sensitivity of each innermost layer, and of each site.
 Table layerSensitivityTable(const StudyResults &results);
 Table sensitivityTable(const StudyResults &results);
-/// The sites that lose most come first.
+/// The sites that lose the most values come first.
 Table rangeTable(const StudyResults &results);
 Table searchTable(const StudyResults &results);
 
-/// The verdict, and what the search and an interruption add to it.
+/// The verdict, with sentences on the search, the masks and any interruption.
 std::vector<std::string> summaryOf(const StudyResults &results);
 
 Table layerTable(const Explanation &explanation);
 Table worstLayerTable(const Explanation &explanation);
+/// What went wrong, in sentences.
+std::vector<std::string> diagnosisOf(const Explanation &explanation);
+/// The diagnosis, with a sentence on the masks.
 std::vector<std::string> summaryOf(const Explanation &explanation);
 
 } // namespace rp

@@ -17,24 +17,26 @@ constexpr size_t mostSites = 8, mostLayers = 32;
 /// The mantissa runs down the page, so that the default grid fits 80 columns.
 void printGrid(raw_ostream &os, const StudyResults &results, bool colors) {
   const StudyOptions &options = results.options;
-  std::string figure = judgedName(results);
+  std::string figure = objectiveName(results);
   os << llvm::toUpper(figure.front()) << figure.substr(1)
-     << " of each eXmY; * is within " << numberText(options.tolerance)
-     << "\n    ";
-  for (int exponent : options.exponentBits)
+     << " of each format eXmY; * marks those within "
+     << numberText(options.objective.tolerance) << "\n    ";
+  for (int exponent : options.formatSweep.exponentBits)
     os << formatv("{0,6}  ", "e" + std::to_string(exponent));
-  for (int mantissa : options.mantissaBits) {
+  for (int mantissa : options.formatSweep.mantissaBits) {
     os << formatv("\nm{0,-3}", mantissa);
-    for (int exponent : options.exponentBits) {
-      const FormatResult *cell = results.cell(exponent, mantissa);
+    for (int exponent : options.formatSweep.exponentBits) {
+      const FormatResult *cell = results.formatCell(exponent, mantissa);
       if (!cell)
         break;
-      Color color = colorOf(cell->difference.judged(), options.tolerance);
+      Color color = colorOf(cell->difference.objectiveError(),
+                            options.objective.tolerance);
       if (colors)
         os << formatv("\033[30;48;2;{0};{1};{2}m", color.red, color.green,
                       color.blue);
-      os << formatv("{0,6}{1} ", cellText(cell->difference.judged()),
-                    cell->difference.standing == Standing::Within ? '*' : ' ');
+      os << formatv("{0,6}{1} ", cellText(cell->difference.objectiveError()),
+                    cell->difference.status == ToleranceStatus::Within ? '*'
+                                                                       : ' ');
       if (colors)
         os << "\033[0m";
     }
@@ -42,7 +44,8 @@ void printGrid(raw_ostream &os, const StudyResults &results, bool colors) {
   os << "\n\n";
 }
 
-/// A name from the program must not drive the terminal.
+/// Replaces control characters, so that a name in the program cannot send
+/// commands to the terminal.
 void dropControls(std::string &text) {
   std::ranges::replace_if(
       text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
@@ -77,23 +80,23 @@ void printColumns(raw_ostream &os, Table table, size_t mostRows) {
     os << '\n';
   }
   if (hidden)
-    os << "  and " << hidden << " more, in --json and --html\n";
+    os << "  and " << hidden << " more; see the JSON or HTML report\n";
   os << '\n';
 }
 
 } // namespace
 
 void printText(raw_ostream &os, const StudyResults &results, bool colors) {
-  if (!results.options.exponentBits.empty())
+  if (!results.options.formatSweep.exponentBits.empty())
     printGrid(os, results, colors);
-  printColumns(os, unitTable(results), SIZE_MAX);
-  printColumns(os, namedFormatTable(results), SIZE_MAX);
+  printColumns(os, tensorCoreTable(results), SIZE_MAX);
+  printColumns(os, namedResultTable(results), SIZE_MAX);
   for (Table table :
        {outputTable(results), rangeTable(results),
         layerSensitivityTable(results), sensitivityTable(results)})
     printColumns(os, std::move(table), mostSites);
   printColumns(os, searchTable(results),
-               results.options.choices.empty() ? mostSites : mostLayers);
+               results.options.layerChoices().empty() ? mostSites : mostLayers);
   printSentences(os, summaryOf(results));
 }
 

@@ -1,8 +1,11 @@
-// A precision study: how narrow a program can go, what breaks it, and where.
+// Runs all the questions of a study on one set of batches.
 
-#include "Core/Programs/SitePlans.h"
+#include "rp/Study/Study.h"
+
+#include "Search/LayerSearch.h"
 #include "Search/SiteSearch.h"
-#include "Core/Programs/SiteLocations.h"
+#include "Sweep/Sites.h"
+#include "Sweep/Sweeps.h"
 #include "Sweep/Verdict.h"
 
 #include "rp/Transforms/Passes.h"
@@ -29,259 +32,129 @@ private:
   ArrayRef<ArrayView> arrays;
 };
 
+CandidateTraits traitsOf(const StudyOptions &options) {
+  CandidateTraits traits;
+  const FormatSweep &formats = options.formatSweep;
+  traits.hasRuntimeFormats =
+      formats.gridSize() > 0 ||
+      llvm::any_of(formats.named, std::mem_fn(&Format::fitsOperand));
+  for (const Recipe &choice : options.layerChoices())
+    for (const Recipe::Rule &rule : choice.rules)
+      if (Recipe::Sum sum = rule.accumulate.value_or(std::nullopt))
+        traits.hasTensorCores |= sum->core() != nullptr;
+  std::string selections = options.program.sites;
+  for (const Recipe &recipe : options.allRecipes())
+    for (const Recipe::Rule &rule : recipe.rules)
+      selections += rule.at;
+  traits.mentionsKvCache = StringRef(selections).contains_insensitive("kv");
+  return traits;
+}
+
 class Study {
 public:
-  Study(Batches &batches, StudyResults &results)
-      : results(results), options(results.options), runner(batches, options) {
+  Study(Batches &batches, const StudyOptions &options)
+      : base{options}, runner(batches, base.options, traitsOf(options)) {
     runner.checkpoint = [this] {
-      if (!options.checkpoint)
+      const RunControl &control = base.options.control;
+      if (!control.checkpoint)
         return success();
-      StudyResults partial = collected();
+      StudyResults partial = collect();
       partial.interrupted = true;
-      return options.checkpoint(partial);
+      return control.checkpoint(partial);
     };
   }
 
-  LogicalResult run() {
-    if (failed(runner.start()))
+  FailureOr<StudyResults> run() {
+    if (failed(plan()) || failed(runner.prepare()) || failed(runSweeps()) ||
+        failed(checkMetricCount()) || failed(runSearch()))
       return failure();
-    Experiment &first = *runner.first;
-    if (!options.carry.empty() && options.metric == Metric::None &&
-        first.scorer->resultFor(Metric::Loss))
-      options.metric = Metric::Loss;
-    describeSites();
-    if (failed(listTrials()) || failed(runner.prepare()) || failed(runTrials()))
-      return failure();
-    if (const Tally *tally = runner.ledger.find(reference.front().key);
-        tally && options.metric != Metric::None && tally->scores.count == 0 &&
-        !runner.isInterrupted)
-      return emitError(UnknownLoc::get(first.function.getContext()),
-                       "the metric counted nothing in any batch: every "
-                       "position is padding or has no label");
-    if (options.search && !runner.isInterrupted &&
-        failed(options.choices.empty() ? searchSites() : searchChoices()))
-      return failure();
-    results = collected();
-    return success();
+    return collect();
   }
 
 private:
-  void describeSites() {
-    for (const PlannedSite &planned : runner.first->sites) {
-      const Site &site = planned.site;
-      results.sites.push_back({.op = site.describe(),
-                               .name = nameOf(site),
-                               .source = sourceOf(site),
-                               .elements = countOf(site.value),
-                               .bits = bitsOf(elementOf(site.value)),
-                               .layer = homeOf(planned)});
-      ids.push_back(planned.id);
-    }
-    results.layers = treeOf(results.sites);
-    results.masks = runner.masks;
-  }
-
-  /// A format or a recipe that is given twice is run twice.
-  void add(std::vector<Trial> &list, Trial::Rounding rounding) {
-    Trial &trial = list.emplace_back(std::move(rounding), options.metric);
-    if (int earlier = repeats[trial.key]++)
-      trial.key += " #" + std::to_string(earlier);
-  }
-
-  Trial aloneAt(ArrayRef<size_t> sites) const {
-    Trial::Alone alone{&palette, 0, {}};
-    for (size_t site : sites)
-      alone.ids.emplace_back(ids[site]);
-    return {std::move(alone), options.metric};
-  }
-
-  LogicalResult listTrials() {
-    add(reference, Trial::Unrounded());
-    ranges.emplace_back(Trial::Ranges{ids}, Metric::None).key +=
-        " in " + options.profile.str();
-    for (int exponent : options.exponentBits)
-      for (int mantissa : options.mantissaBits)
-        add(formats, Format::reducePrecision(exponent, mantissa));
-    for (const Format &format : options.formats)
-      add(formats, format);
-
-    for (const Accumulator &accumulator : options.accumulators)
-      add(accumulators, accumulator);
-
-    std::vector<Recipe> all = options.recipes;
-    llvm::append_range(all, options.choices);
-    FailureOr<std::vector<Plan>> plans = plansOf(*runner.first->module, all);
-    if (failed(plans))
+  /// Reads the first batch, whose program decides the sites and the sweeps.
+  LogicalResult plan() {
+    if (failed(runner.start()))
       return failure();
-    Storage ofAll;
-    auto roundsWeight = [](const PlannedSite &planned) {
-      return planned.isWeight && planned.round &&
-             planned.round->mode == RoundingMode::NearestEven;
-    };
-    for (const Plan &plan : *plans) {
-      ofAll.cover(plan);
-      results.roundsWeights |= llvm::any_of(plan, roundsWeight);
-    }
-    results.roundsWeights |= llvm::any_of(runner.first->sites, roundsWeight) &&
-                             llvm::any_of(formats, [](const Trial &trial) {
-                               return std::get<Format>(trial.rounding).mode ==
-                                      RoundingMode::NearestEven;
-                             });
-    for (auto [recipe, plan] : llvm::zip_equal(all, *plans)) {
-      add(recipes, recipe);
-      Storage own;
-      own.cover(plan);
-      recipeBits.push_back({recipe.name,
-                            own.of(plan, false).mean().value_or(0),
-                            {},
-                            ofAll.of(plan, true).mean()});
-    }
-
-    if (!options.sensitivity)
-      return success();
-    palette = {{"", {{options.sites, options.sensitivity}}}};
-    auto addAlone = [&](ArrayRef<size_t> sites) {
-      if (Trial trial = aloneAt(sites); !repeats[trial.key]++)
-        sensitivity.push_back(std::move(trial));
-    };
-    for (const LayerNode &layer : results.layers)
-      addAlone(layer.allSites);
-    for (size_t site = 0; site < ids.size(); ++site)
-      addAlone(site);
-    return success();
+    Objective &objective = base.options.objective;
+    if (objective.defaultsToLoss && objective.metric == Metric::None &&
+        runner.firstProgram->scorer->resultFor(Metric::Loss))
+      objective.metric = Metric::Loss;
+    base.sites = describeSites(runner.firstProgram->sites);
+    base.layers = buildLayerTree(base.sites);
+    base.masks = runner.masks;
+    FailureOr<std::vector<Sweep>> planned = planSweeps(runner, base);
+    if (succeeded(planned))
+      sweeps = std::move(*planned);
+    return planned;
   }
 
-  LogicalResult runTrials() {
-    std::vector<Trial> all;
-    for (auto [stage, trials] : {std::pair{"reference", &reference},
-                                 {"recipes", &recipes},
-                                 {"formats", &formats},
-                                 {"accumulators", &accumulators},
-                                 {"ranges", &ranges},
-                                 {"sensitivity", &sensitivity}})
-      if (!runner.isSingle())
-        llvm::append_range(all, *trials);
-      else if (failed(runner.run(stage, *trials)))
+  /// With several batches, all sweeps run together, so that each batch is read
+  /// only once.
+  LogicalResult runSweeps() {
+    std::vector<Candidate> all;
+    for (const Sweep &sweep : sweeps)
+      if (!runner.hasOneBatch())
+        llvm::append_range(all, sweep.candidates);
+      else if (failed(runner.run(sweep.stage, sweep.candidates)))
         return failure();
     return runner.run("batches", all);
   }
 
-  /// `results`, with all that the ledger has.
-  StudyResults collected() const {
-    StudyResults found = results;
-    found.interrupted = runner.isInterrupted;
-    found.state = runner.ledger.str();
-    if (std::optional<Difference> own =
-            runner.differenceOf(reference.front())) {
-      found.batches = runner.ledger.find(reference.front().key)->batches;
-      found.reference = own->metric;
-    }
-    size_t cells = options.exponentBits.size() * options.mantissaBits.size();
-    for (auto [number, trial] : llvm::enumerate(formats))
-      if (std::optional<Difference> difference = runner.differenceOf(trial))
-        found.formats.push_back(
-            {std::get<Format>(trial.rounding), *difference, number < cells});
-    for (auto [trial, result] : llvm::zip_equal(recipes, recipeBits))
-      if (std::optional<Difference> difference = runner.differenceOf(trial))
-        found.recipes.emplace_back(result).difference = *difference;
-    size_t named = accumulators.size() -
-                   options.fractionBits.size() * options.promotions.size();
-    for (auto [number, trial] : llvm::enumerate(accumulators))
-      if (std::optional<Difference> difference = runner.differenceOf(trial))
-        found.accumulators.push_back(
-            {options.accumulators[number], *difference, number >= named});
-    if (const Tally *tally = runner.ledger.find(ranges.front().key))
-      for (auto [site, range] : llvm::zip(found.sites, tally->ranges))
-        site.range = range;
-    if (options.sensitivity) {
-      for (auto [number, site] : llvm::enumerate(found.sites))
-        site.alone = runner.differenceOf(aloneAt(number), /*isBrief=*/true);
-      for (LayerNode &layer : found.layers)
-        layer.alone =
-            runner.differenceOf(aloneAt(layer.allSites), /*isBrief=*/true);
-    }
-    found.verdict = judge(found);
-    return found;
+  LogicalResult checkMetricCount() const {
+    Candidate reference(Candidate::Unrounded(), base.options.objective.metric);
+    const Totals *totals = runner.store.find(reference.key);
+    if (!totals || totals->scores.count != 0 ||
+        reference.metric == Metric::None || runner.isInterrupted)
+      return success();
+    return emitError(
+        UnknownLoc::get(runner.firstProgram->function.getContext()),
+        "the metric counted nothing in any batch: every position is padding or "
+        "has no label");
   }
 
-  LogicalResult searchChoices() {
+  LogicalResult runSearch() {
+    const StudyOptions &options = base.options;
+    if (!options.hasSearch() || runner.isInterrupted)
+      return success();
+    const auto *byLayer = std::get_if<LayerSearch>(&options.search);
     FailureOr<std::optional<SearchResult>> found =
-        searchLayers(runner, collected());
-    results.search = found.value_or(std::nullopt);
+        byLayer ? searchLayers(runner, *byLayer, collect())
+                : searchSites(runner, collect());
+    base.search = found.value_or(std::nullopt);
     return found;
   }
 
-  LogicalResult searchSites() {
-    constexpr int64_t usualRunsPerSite = 8;
-    auto byIds = [&](const Assignment &assignment) {
-      Trial::Assigned assigned;
-      for (auto [id, format] : llvm::zip_equal(ids, assignment))
-        if (format)
-          assigned.emplace_back(id, *format);
-      return assigned;
-    };
-    SearchResult found;
-    bool hasFailed = false;
-    auto measure = [&](const Trial &trial) {
-      hasFailed =
-          hasFailed || failed(runner.run("search", trial, found.runs,
-                                         usualRunsPerSite * std::ssize(ids)));
-      return hasFailed || runner.isInterrupted ? std::nullopt
-                                               : runner.differenceOf(trial);
-    };
-    std::optional<Assignment> assignment =
-        searchFormats(collected(), [&](const Assignment &tried) {
-          ++found.runs;
-          return measure({byIds(tried), options.metric});
-        });
-    if (!assignment)
-      return failure(hasFailed);
-
-    // What is checked is the program with the formats written into it.
-    Trial written(byIds(*assignment), options.metric);
-    written.key += ", written";
-    written.isWritten = true;
-    std::optional<Difference> difference = measure(written);
-    if (!difference)
-      return failure(hasFailed);
-    llvm::raw_string_ostream text(found.program);
-    runner.first->programFor(byIds(*assignment))
-        ->print(text, OpPrintingFlags().enableDebugInfo());
-    found.difference = *difference;
-    found.meanBits = meanBits(results.sites, *assignment);
-    for (auto [site, format] : llvm::zip_equal(results.sites, *assignment))
-      site.chosen = format;
-    results.search = std::move(found);
-    return success();
+  /// Returns the results so far.
+  StudyResults collect() const {
+    StudyResults results = base;
+    results.interrupted = runner.isInterrupted;
+    results.state = runner.store.str();
+    for (const Sweep &sweep : sweeps)
+      sweep.collect(runner, sweep.candidates, results);
+    results.verdict = verdictOf(results);
+    return results;
   }
 
-  StudyResults &results;
-  StudyOptions &options;
+  /// The part of the results that does not come from the sweeps.
+  StudyResults base;
   Runner runner;
-  std::vector<std::string> ids;
-  /// The one recipe of a sensitivity study.
-  std::vector<Recipe> palette;
-  std::vector<Trial> reference, recipes, formats, accumulators, ranges,
-      sensitivity;
-  std::vector<RecipeResult> recipeBits;
-  llvm::StringMap<int> repeats;
+  std::vector<Sweep> sweeps;
 };
 
 } // namespace
 
 FailureOr<StudyResults> runStudy(Batches &batches,
                                  const StudyOptions &options) {
-  StudyResults results;
-  results.options = options;
-  if (failed(report(batches.context, check(options))) ||
-      failed(Study(batches, results).run()))
+  if (failed(report(batches.context, options.validate())))
     return failure();
-  return results;
+  return Study(batches, options).run();
 }
 
 FailureOr<StudyResults> runStudy(ModuleOp module, ArrayRef<ArrayView> inputs,
                                  const StudyOptions &options) {
-  if (failed(selectEntry(module, options.entry)) || failed(inlineCalls(module)))
+  if (failed(selectEntry(module, options.program.entry)) ||
+      failed(inlineCalls(module)))
     return failure();
   OneBatch batch(module, inputs);
   return runStudy(batch, options);

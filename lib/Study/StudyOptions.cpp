@@ -1,155 +1,220 @@
-// What a study is asked to do, from a front end's options.
+// Translates a front end's flags or keywords into the options of a study.
+
+#include "rp/Study/StudyOptions.h"
 
 #include "Core/Metrics/Metrics.h"
-#include "Sweep/Verdict.h"
 
 using namespace mlir;
 using llvm::createStringError;
 
 namespace rp {
-
 namespace {
 
-/// The grid varies the unit that `--accumulate` gives. Without one, what a
-/// recipe leaves in f32 is left alone.
-llvm::Error addGridOfUnits(const Settings &settings, StudyOptions &options) {
-  TensorCore core;
-  if (llvm::Error error =
-          TensorCore::parse(!options.accumulate.empty() ? options.accumulate
-                            : options.base.rules.empty()
-                                ? "unit+terms=32+fraction=0"
-                                : "unit+terms=32+fraction=0+no_tf32")
-              .moveInto(core))
-    return error;
-  options.accumulate.clear();
-  options.fractionBits = settings.fraction;
-  options.promotions = settings.promote;
-  if (options.fractionBits.size() * options.promotions.size() > 4096)
-    return createStringError("a grid has at most 4096 tensor cores");
-  core.isFast = false;
-  for (int promote : options.promotions)
-    for (int bits : options.fractionBits) {
-      core.fraction = bits;
-      core.mantissa = std::clamp(bits, 0, Unit::maxMantissa);
-      core.promote = promote;
-      if (llvm::Error error = TensorCore::parse(core.str()).takeError())
-        return error;
-      options.accumulators.emplace_back(core);
-    }
+llvm::Error loadRecipes(ArrayRef<std::string> sources,
+                        std::vector<Recipe> &recipes) {
+  for (const std::string &source : sources)
+    if (llvm::Error error =
+            Recipe::load(source).moveInto(recipes.emplace_back()))
+      return error;
   return llvm::Error::success();
 }
 
-llvm::Error addAccumulatorTrials(const Settings &settings,
-                                 StudyOptions &options) {
-  if (options.recipes.size() > 1 || !options.formats.empty() ||
-      !options.exponentBits.empty() || options.search || options.sensitivity)
+bool asksForTensorCoreGrid(const Settings &settings) {
+  return settings.isGiven("fraction") || settings.isGiven("promote");
+}
+
+bool asksForAccumulators(const Settings &settings) {
+  return !settings.accumulators.empty() || asksForTensorCoreGrid(settings);
+}
+
+/// The grid is swept if its widths are given, or if nothing else is.
+llvm::Error readFormats(const Settings &settings, FormatSweep &sweep) {
+  bool asksForOthers =
+      asksForAccumulators(settings) || !settings.formats.empty() ||
+      !settings.recipe.items.empty() || !settings.choices.items.empty();
+  if (!asksForOthers || settings.isGiven("exponent") ||
+      settings.isGiven("mantissa")) {
+    sweep.exponentBits = settings.exponent;
+    sweep.mantissaBits = settings.mantissa;
+  }
+  for (const std::string &name : settings.formats)
+    if (llvm::Error error =
+            Format::parse(name).moveInto(sweep.named.emplace_back()))
+      return error;
+  return llvm::Error::success();
+}
+
+/// Without `--profile`, the ranges are checked against the format of
+/// `--sensitivity`.
+llvm::Error readAnalyses(const Settings &settings, StudyOptions &options) {
+  if (settings.isGiven("sensitivity"))
+    if (llvm::Error error = Format::parse(settings.sensitivity)
+                                .moveInto(options.sensitivity.emplace().format))
+      return error;
+  return Format::parse(options.sensitivity && !settings.isGiven("profile")
+                           ? settings.sensitivity
+                           : settings.profile)
+      .moveInto(options.ranges.format);
+}
+
+/// The value of `--search` is the tolerance.
+llvm::Error readObjective(const Settings &settings, Objective &objective) {
+  if (settings.isGiven("metric"))
+    if (llvm::Error error =
+            parseMetric(settings.metric).moveInto(objective.metric))
+      return error;
+  objective.defaultsToLoss = !settings.carry.empty();
+  if (settings.isGiven("search") && settings.isGiven("tolerance") &&
+      settings.search != settings.tolerance)
     return createStringError(
-        "accumulators are tried on one recipe at most, and "
-        "with no formats, search or sensitivity");
-  if (!options.recipes.empty())
-    options.base = options.recipes.front();
-  options.recipes.clear();
+        "--search sets the tolerance too, so leave out --tolerance");
+  objective.tolerance =
+      settings.isGiven("search") ? settings.search : settings.tolerance;
+  return llvm::Error::success();
+}
+
+/// `--search` is a search by layer if there are choices, and else one by site.
+llvm::Error readSearch(const Settings &settings, StudyOptions &options) {
+  LayerSearch byLayer;
+  if (llvm::Error error = loadRecipes(settings.choices.items, byLayer.choices))
+    return error;
+  if (!byLayer.choices.empty() && !settings.isGiven("search"))
+    return createStringError(
+        "choices are for a search, so give its tolerance with --search");
+  if (!byLayer.choices.empty())
+    options.search = std::move(byLayer);
+  else if (settings.isGiven("search"))
+    options.search = SiteSearch();
+  return llvm::Error::success();
+}
+
+/// Here `--accumulate` names the tensor core that the grid varies, and the
+/// reference does not use it. The default core does not round the operands that
+/// a recipe leaves in f32.
+llvm::Error readTensorCoreGrid(const Settings &settings,
+                               StudyOptions &options) {
+  constexpr size_t mostCells = 4096;
+  AccumulatorSweep &sweep = options.accumulatorSweep;
+  std::string core = std::exchange(options.program.accumulate, "");
+  if (core.empty())
+    core = options.program.baseRecipe.rules.empty()
+               ? "unit+terms=32+fraction=0"
+               : "unit+terms=32+fraction=0+no_tf32";
+  if (llvm::Error error = TensorCore::parse(core).moveInto(sweep.gridCore))
+    return error;
+  sweep.fractionBits = settings.fraction;
+  sweep.promotions = settings.promote;
+  if (sweep.fractionBits.size() * sweep.promotions.size() > mostCells)
+    return createStringError("a grid has at most " + Twine(mostCells) +
+                             " tensor cores");
+  return llvm::Error::success();
+}
+
+/// When accumulators are compared, `--recipe` is not a candidate. It rounds
+/// every run, so that the runs differ only in their sums.
+llvm::Error readAccumulators(const Settings &settings, StudyOptions &options) {
+  if (!asksForAccumulators(settings))
+    return llvm::Error::success();
+  std::vector<Recipe> recipes = std::exchange(options.recipeSweep.recipes, {});
+  const FormatSweep &formats = options.formatSweep;
+  if (recipes.size() > 1 || !formats.named.empty() ||
+      !formats.exponentBits.empty() || options.hasSearch() ||
+      options.sensitivity)
+    return createStringError("a sweep of accumulators takes one recipe at "
+                             "most, and no formats, search or sensitivity");
+  if (!recipes.empty())
+    options.program.baseRecipe = recipes.front();
   for (const std::string &name : settings.accumulators) {
     llvm::Expected<Accumulator> accumulator = Accumulator::parse(name);
     if (!accumulator)
       return accumulator.takeError();
-    options.accumulators.push_back(*accumulator);
+    options.accumulatorSweep.named.push_back(*accumulator);
   }
-  return settings.isGiven("fraction") || settings.isGiven("promote")
-             ? addGridOfUnits(settings, options)
-             : llvm::Error::success();
+  return asksForTensorCoreGrid(settings) ? readTensorCoreGrid(settings, options)
+                                         : llvm::Error::success();
 }
 
 } // namespace
 
-llvm::Error check(const StudyOptions &options) {
+llvm::Expected<StudyOptions> StudyOptions::from(const Settings &settings) {
+  StudyOptions options;
+  options.program = {.entry = settings.entry,
+                     .sites = settings.roundAt,
+                     .weightArgnums = settings.weightArgnums,
+                     .weightArgnames = settings.weightArgnames,
+                     .accumulate = settings.accumulate,
+                     .pipeline = settings.pipeline()};
+  options.data = {BatchNames::from(settings), settings.carry};
+  if (llvm::Error error = readFormats(settings, options.formatSweep))
+    return error;
+  if (llvm::Error error =
+          loadRecipes(settings.recipe.items, options.recipeSweep.recipes))
+    return error;
+  if (llvm::Error error = readObjective(settings, options.objective))
+    return error;
+  // The accumulators come last, since they conflict with the other questions.
+  for (auto read : {readSearch, readAnalyses, readAccumulators})
+    if (llvm::Error error = read(settings, options))
+      return error;
+  if (llvm::Error error = options.validate())
+    return error;
+  return options;
+}
+
+llvm::Error StudyOptions::validate() const {
   constexpr size_t mostChoices = 100;
-  if (!(options.tolerance >= 0 && std::isfinite(options.tolerance)))
+  if (!(objective.tolerance >= 0 && std::isfinite(objective.tolerance)))
     return createStringError("a tolerance is a relative error, 0 or more");
   for (auto [kind, widths, limits] :
-       {std::tuple{"exponent", &options.exponentBits, exponentLimits},
-        {"mantissa", &options.mantissaBits, mantissaLimits}})
+       {std::tuple{"exponent", &formatSweep.exponentBits, exponentLimits},
+        {"mantissa", &formatSweep.mantissaBits, mantissaLimits}})
     for (int bits : *widths)
       if (bits < limits.first || bits > limits.second)
         return createStringError(
             Twine("the grid's ") + kind + " has from " + Twine(limits.first) +
             " to " + Twine(limits.second) + " bits, not " + Twine(bits));
-  if (int shift = options.names.labelShift.value_or(0); shift < 0 || shift > 1)
+  for (const TensorCore &core : accumulatorSweep.grid())
+    if (llvm::Error error = TensorCore::parse(core.str()).takeError())
+      return error;
+  if (int shift = data.names.labelShift.value_or(0); shift < 0 || shift > 1)
     return createStringError("--label-shift is 0 or 1, not " + Twine(shift));
-  if ((options.names.labelShift || !options.names.labels.empty()) &&
-      options.metric != Metric::Perplexity)
+  if ((data.names.labelShift || !data.names.labels.empty()) &&
+      objective.metric != Metric::Perplexity)
     return createStringError(
-        "--label-name and --label-shift are for the metric perplexity");
-  if (!options.choices.empty() && !options.search)
-    return createStringError(
-        "choices are for a search, so they need its tolerance in --search");
-  if (options.choices.size() > mostChoices)
+        "--label-name and --label-shift apply only to the metric perplexity");
+  if (layerChoices().size() > mostChoices)
     return createStringError("a search takes at most " + Twine(mostChoices) +
                              " choices");
-  if (!options.carry.empty() && (options.search || options.sensitivity))
-    return createStringError("--carry compares formats and recipes; for "
-                             "--search or --sensitivity, study single steps");
+  if (std::holds_alternative<LayerSearch>(search) && layerChoices().empty())
+    return createStringError("a search by layer needs at least one choice");
+  if (!data.carry.empty() && (hasSearch() || sensitivity))
+    return createStringError("--carry cannot be combined with --search or "
+                             "--sensitivity; to use those, study single steps");
   return llvm::Error::success();
 }
 
-llvm::Expected<StudyOptions> StudyOptions::from(const Settings &settings) {
-  StudyOptions options{settings.entry, settings.roundAt};
-  bool triesSums = !settings.accumulators.empty() ||
-                   settings.isGiven("fraction") || settings.isGiven("promote");
-  if ((!triesSums && settings.formats.empty() &&
-       settings.recipe.items.empty() && settings.choices.items.empty()) ||
-      settings.isGiven("exponent") || settings.isGiven("mantissa")) {
-    options.exponentBits = settings.exponent;
-    options.mantissaBits = settings.mantissa;
-  }
-  for (const std::string &name : settings.formats)
-    if (llvm::Error error =
-            Format::parse(name).moveInto(options.formats.emplace_back()))
-      return error;
-  for (auto [sources, recipes] : {std::pair{&settings.recipe, &options.recipes},
-                                  {&settings.choices, &options.choices}})
-    for (const std::string &source : sources->items)
-      if (llvm::Error error =
-              Recipe::load(source).moveInto(recipes->emplace_back()))
-        return error;
-  options.weightArgnums = settings.weightArgnums;
-  options.weightArgnames = settings.weightArgnames;
-  if (settings.isGiven("sensitivity"))
-    if (llvm::Error error =
-            Format::parse(settings.sensitivity).moveInto(options.sensitivity))
-      return error;
-  if (llvm::Error error =
-          Format::parse(options.sensitivity && !settings.isGiven("profile")
-                            ? settings.sensitivity
-                            : settings.profile)
-              .moveInto(options.profile))
-    return error;
-  if (settings.isGiven("metric"))
-    if (llvm::Error error =
-            parseMetric(settings.metric).moveInto(options.metric))
-      return error;
-  options.carry = settings.carry;
-  options.names = BatchNames::from(settings);
-  if (settings.isGiven("search") && settings.isGiven("tolerance") &&
-      settings.search != settings.tolerance)
-    return createStringError(
-        "--search is the tolerance too, so leave out --tolerance");
-  options.search = settings.isGiven("search");
-  options.tolerance = options.search ? settings.search : settings.tolerance;
-  options.accumulate = settings.accumulate;
-  options.pipeline = settings.pipeline();
-  if (triesSums)
-    if (llvm::Error error = addAccumulatorTrials(settings, options))
-      return error;
-  if (llvm::Error error = check(options))
-    return error;
-  return options;
+ArrayRef<Recipe> StudyOptions::layerChoices() const {
+  const auto *byLayer = std::get_if<LayerSearch>(&search);
+  return byLayer ? ArrayRef(byLayer->choices) : ArrayRef<Recipe>();
 }
 
-std::string StudyOptions::metricName() const {
-  return metric == Metric::Custom && !customMetricName.empty()
-             ? customMetricName
-             : nameOf(metric).str();
+std::vector<Recipe> StudyOptions::allRecipes() const {
+  std::vector<Recipe> all = recipeSweep.recipes;
+  llvm::append_range(all, layerChoices());
+  return all;
+}
+
+std::vector<TensorCore> AccumulatorSweep::grid() const {
+  std::vector<TensorCore> cores;
+  for (int promote : promotions)
+    for (int bits : fractionBits) {
+      TensorCore &core = cores.emplace_back(gridCore);
+      core.isFast = false;
+      core.fraction = bits;
+      core.mantissa = std::clamp(bits, 0, Unit::maxMantissa);
+      core.promote = promote;
+    }
+  return cores;
 }
 
 } // namespace rp

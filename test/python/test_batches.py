@@ -192,7 +192,7 @@ def test_ctrl_c_gives_the_report_so_far_and_the_study_resumes(tmp_path):
 
     with pytest.raises(rp.Error, match="another model, first batch, metric or options"):
         study("kl", resume=path)
-    with pytest.raises(rp.Error, match="batch 2 is not what it was"):
+    with pytest.raises(rp.Error, match="batch 2 has changed"):
         study(Counted(), [*tokens(2), *tokens(4)], resume=path)
     path.write_text(path.read_text()[:900])
     with pytest.raises(rp.Error, match="cannot be resumed: it is not JSON"):

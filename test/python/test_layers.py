@@ -58,7 +58,7 @@ def test_the_search_spends_its_bits_where_they_matter():
     assert found["error"] == pytest.approx(error_of(model, BATCHES, recipe=report.recipe), rel=1e-5)
     held_out = found["held_out"]
     assert held_out["error"] == pytest.approx(error_of(model, BATCHES[3::4], recipe=report.recipe), rel=1e-5)
-    assert held_out["batches"] == 2 and found["error"] <= 0.012 and "did not see" in report.text
+    assert held_out["batches"] == 2 and found["error"] <= 0.012 and "held out from" in report.text
 
     groups = {group["weights"]["num_bits"]: group for group in report.compressed_tensors["config_groups"].values()}
     assert groups[8]["targets"] == ["2.up", "2.down"] and groups[8]["input_activations"]["strategy"] == "token"
@@ -82,7 +82,7 @@ def test_a_search_on_a_metric_of_ones_own_may_leave_layers_alone():
     assert [layer["layer"] for layer in found["layers"] if layer["choice"] is None] == ["1.up", "1.down"]
     rounded, exact = rp.jit(model, recipe=report.recipe), rp.jit(model)
     assert found["metric"] == pytest.approx(np.mean([peak(rounded(x), x, exact(x)) for x in BATCHES[:4]]))
-    assert report.compressed_tensors is None and "cannot say this recipe: it has no e5m2" in report.text
+    assert report.compressed_tensors is None and "express this recipe: it does not support e5m2" in report.text
 
 
 def test_a_function_without_names_gets_a_recipe_by_sites():

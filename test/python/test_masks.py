@@ -34,7 +34,7 @@ def test_a_mask_spoils_no_format(way, value):
     report = rp.sweep(attention(lambda scores: MASKINGS[way](scores, value)), Q, formats=["f8E4M3FN", "mxfp8_e4m3"])
     assert all(0 < error < 0.2 for error in errors(report))
     assert [mask["value"] for mask in report.data["masks"]] == [value if np.isfinite(value) else None]
-    assert "Masks are no faults" in report.text and "Masks are no faults" in report.html
+    assert "contains masks" in report.text and "contains masks" in report.html
 
 
 def test_a_mask_of_ones_and_zeros_or_in_an_argument():

@@ -1,6 +1,7 @@
 // rp-explain: finds the layer and the op at which a rounded program goes wrong.
 
 #include "../common/Driver.h"
+#include "../common/ReportFlags.h"
 
 #include "rp/Arrays/Files.h"
 #include "rp/Reports/Reports.h"
@@ -21,10 +22,11 @@ public:
     if (listsSites)
       return printSites();
     if (world->size > 1)
-      return fail() << "rp-explain runs as one process";
+      return fail()
+             << "rp-explain runs as one process, and cannot use several ranks";
     if (reference.empty() && !referenceInputs.empty())
       return fail() << "--reference-input needs --reference";
-    std::vector<std::string> files = filesFor({json, html});
+    std::vector<std::string> files = filesFor({reports.json, reports.html});
     if (failed(checkWritable(files)) || failed(report(checkDistinct(files))))
       return failure();
     std::string title = llvm::sys::path::filename(file).str();
@@ -33,7 +35,8 @@ public:
       return failure();
     if (!reference.empty()) {
       file = reference.getValue();
-      // Without files of its own, it takes the same values in its own types.
+      // Without --reference-input, the reference gets the same inputs,
+      // converted to its own types.
       if (referenceInputs.empty())
         castInputs = true;
       else
@@ -51,12 +54,12 @@ public:
         settings);
     if (failed(found))
       return failure();
-    if (json != "-" && html != "-")
+    if (!reports.usesStandardOutput())
       printText(llvm::outs(), *found);
     return failure(
-        failed(write(json,
+        failed(write(reports.json,
                      [&](raw_ostream &os) { printJson(os, *found, title); })) ||
-        failed(write(html,
+        failed(write(reports.html,
                      [&](raw_ostream &os) { printHtml(os, *found, title); })));
   }
 
@@ -81,23 +84,24 @@ private:
 
   cl::opt<std::string> reference{
       "reference",
-      cl::desc("The program to compare with; by default this one, unrounded "
-               "and in f32"),
+      cl::desc("The program to compare with; by default the same program, "
+               "unrounded and in f32"),
       cl::value_desc("program"), cl::cat(category)};
   cl::list<std::string> referenceInputs{
-      "reference-input", cl::desc("Its arguments; by default those of --input"),
+      "reference-input",
+      cl::desc(
+          "The reference program's arguments; by default those of --input"),
       cl::value_desc("file"), cl::cat(category)};
-  cl::opt<std::string> json{"json", cl::desc("Write the results as JSON"),
-                            cl::value_desc("file"), cl::cat(category)};
-  cl::opt<std::string> html{"html", cl::desc("Write a report in one page"),
-                            cl::value_desc("file"), cl::cat(category)};
+  ReportFlags reports{category};
 };
 
 } // namespace
 
 int main(int argc, char **argv) {
   Explainer explainer;
-  return failed(explainer.parseCommandLine(
-             argc, argv, "Finds where a rounded program goes wrong\n")) ||
+  return failed(
+             explainer.parseCommandLine(argc, argv,
+                                        "Finds the layer and the op at which a "
+                                        "rounded program goes wrong\n")) ||
          failed(explainer.onEveryRank([&] { return explainer.run(); }));
 }

@@ -1,4 +1,4 @@
-// A study's batches, as a file for each.
+// Reads a study's batches from files, one file for each batch.
 
 #include "FileBatches.h"
 
@@ -8,18 +8,19 @@ using namespace mlir;
 
 namespace rp {
 
-FileBatches::FileBatches(ModuleOp module, const StudyOptions &options,
+FileBatches::FileBatches(ModuleOp module, const StudySetup &setup,
                          ArrayRef<Array> fixed, std::vector<std::string> paths,
                          bool mayCast)
     : Batches(module.getContext()), module(module), fixed(fixed),
       paths(std::move(paths)), mayCast(mayCast) {
-  Region &body = module.lookupSymbol<func::FuncOp>(options.entry).getBody();
+  Region &body =
+      module.lookupSymbol<func::FuncOp>(setup.program.entry).getBody();
   SmallVector<Parameter> all = parametersOf(body);
   for (auto [number, parameter] : llvm::enumerate(all))
     if (fixed.size() < all.size()
             ? number >= fixed.size()
             : !isWeightArgument(body.getArgument(number)) &&
-                  !llvm::is_contained(options.carry,
+                  !llvm::is_contained(setup.data.carry,
                                       static_cast<int>(number))) {
       parameters.push_back(parameter);
       numbers.push_back(number);

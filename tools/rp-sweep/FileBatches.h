@@ -1,21 +1,20 @@
-// A study's batches, as a file for each.
+// Reads a study's batches from files, one file for each batch.
 
 #ifndef RP_TOOLS_RP_SWEEP_FILEBATCHES_H
 #define RP_TOOLS_RP_SWEEP_FILEBATCHES_H
 
 #include "rp/Execution/Arguments.h"
-#include "rp/Study/Study.h"
+#include "rp/Study/StudySetup.h"
 
 namespace rp {
 
-/// A file gives the arguments that `fixed` lacks. If that lacks none, the
-/// file's take the place of those that are neither weights nor carried.
+/// Each file supplies the arguments that `fixed` lacks. If `fixed` has all
+/// arguments, a file replaces those that are neither weights nor carried.
 class FileBatches : public Batches {
 public:
   /// The weights of `module` must have been marked.
-  FileBatches(ModuleOp module, const StudyOptions &options,
-              ArrayRef<Array> fixed, std::vector<std::string> paths,
-              bool mayCast);
+  FileBatches(ModuleOp module, const StudySetup &setup, ArrayRef<Array> fixed,
+              std::vector<std::string> paths, bool mayCast);
 
   std::optional<int64_t> count() override { return std::ssize(paths); }
   FailureOr<bool> seek(int64_t number) override;
@@ -27,7 +26,7 @@ private:
   ArrayRef<Array> fixed;
   std::vector<std::string> paths;
   bool mayCast;
-  /// The parameters that a file may give, and their numbers.
+  /// The parameters that a file may supply, and their positions.
   SmallVector<Parameter> parameters;
   SmallVector<size_t> numbers;
   int64_t current = 0;

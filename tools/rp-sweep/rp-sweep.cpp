@@ -1,11 +1,13 @@
 // rp-sweep: finds how narrow a program's numbers can be.
 
 #include "../common/Driver.h"
+#include "../common/ReportFlags.h"
 #include "FileBatches.h"
 
 #include "rp/Arrays/Files.h"
 #include "rp/Dialect/RP/Collectives.h"
 #include "rp/Reports/Reports.h"
+#include "rp/Study/Study.h"
 #include "rp/Transforms/Weights.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -20,8 +22,8 @@ namespace {
 
 volatile std::sig_atomic_t interrupted = 0;
 
-/// The first Ctrl-C or SIGTERM ends the study with what it has; a second ends
-/// the process.
+/// The first Ctrl-C or SIGTERM ends the study with the results so far. A second
+/// one ends the process.
 void onInterrupt(int signal) {
   interrupted = 1;
   std::signal(signal, SIG_DFL);
@@ -38,12 +40,13 @@ public:
     StudyOptions options;
     if (failed(readOptions(options)) || failed(readProgram()))
       return failure();
-    if (options.search && output.empty())
-      output = (file == "-" ? "program" : llvm::sys::path::stem(file).str()) +
-               (options.choices.empty() ? ".mixed.mlir" : ".recipe.yaml");
+    if (options.hasSearch() && output.empty())
+      output =
+          (file == "-" ? "program" : llvm::sys::path::stem(file).str()) +
+          (options.layerChoices().empty() ? ".mixed.mlir" : ".recipe.yaml");
     std::vector<std::string> files =
-        filesFor({json, html, output, configuration,
-                  resume == json ? "" : resume.getValue()});
+        filesFor({reports.json, reports.html, output, configuration,
+                  resume == reports.json ? "" : resume.getValue()});
     if (world->rank == 0 &&
         (failed(checkWritable(files)) || failed(report(checkDistinct(files)))))
       return failure();
@@ -53,8 +56,8 @@ public:
     if (world->size > 1 && llvm::any_of(inputs, isPerRank) &&
         !hasCollectives(*module))
       return fail()
-             << "the program has no collective, so the ranks share its runs "
-                "and need the same inputs; {rank} would give each its own";
+             << "the program has no collective, so the ranks divide its runs "
+                "and must all read the same inputs; remove {rank} from --input";
     FailureOr<StudyResults> results = study(*module, options);
     if (failed(results) || world->rank > 0)
       return results;
@@ -65,8 +68,9 @@ private:
   FailureOr<StudyResults> study(ModuleOp module, const StudyOptions &options) {
     FailureOr<SmallVector<Array>> arguments =
         readInputs(/*mayLack=*/!batches.empty());
-    if (failed(arguments) || failed(markWeights(module, options.weightArgnums,
-                                                options.weightArgnames)))
+    if (failed(arguments) ||
+        failed(markWeights(module, options.program.weightArgnums,
+                           options.program.weightArgnames)))
       return failure();
     std::vector<std::string> paths;
     for (const std::string &path : batches)
@@ -90,7 +94,7 @@ private:
   }
 
   LogicalResult writeFound(const SearchResult &search) {
-    const std::optional<Deployment> &found = search.deployment;
+    const std::optional<LayerSearchResult> &found = search.layerSearch;
     if (failed(write(output, [&](raw_ostream &os) {
           os << search.program;
           if (found)
@@ -100,23 +104,24 @@ private:
     if (configuration.empty())
       return success();
     if (found->configuration.empty())
-      return fail() << "compressed-tensors cannot say this recipe: "
+      return fail() << "compressed-tensors cannot express this recipe: "
                     << found->whyNoConfiguration;
     return write(configuration,
                  [&](raw_ostream &os) { os << found->configuration << '\n'; });
   }
 
   LogicalResult writeAll(const StudyResults &results) {
-    if (json != "-" && html != "-" && output != "-" && configuration != "-") {
+    if (!reports.usesStandardOutput() && output != "-" &&
+        configuration != "-") {
       const char *noColor = std::getenv("NO_COLOR");
       printText(llvm::outs(), results,
                 llvm::outs().is_displayed() && !world->isLaunched &&
                     !(noColor && *noColor));
       llvm::outs().flush();
     }
-    if (failed(writeJson(json, results)) ||
+    if (failed(writeJson(reports.json, results)) ||
         failed(writeJson(resume, results)) ||
-        failed(write(html,
+        failed(write(reports.html,
                      [&](raw_ostream &os) {
                        printHtml(os, results, llvm::sys::path::filename(file));
                      })) ||
@@ -128,63 +133,64 @@ private:
       return fail() << "the search found no program that keeps the error "
                        "within the tolerance";
     if (results.search)
-      llvm::errs() << (results.search->deployment
+      llvm::errs() << (results.search->layerSearch
                            ? "The recipe"
                            : "The mixed-precision program")
-                   << " is in " << output << ".\n";
+                   << " was written to " << output << ".\n";
     return success();
   }
 
   LogicalResult readOptions(StudyOptions &options) {
     if (failed(report(StudyOptions::from(settings).moveInto(options))))
       return failure();
-    options.proceed = [bar = ProgressBar()](StringRef stage, int64_t done,
-                                            int64_t total) mutable {
+    options.control.onProgress = [bar = ProgressBar()](StringRef stage,
+                                                       int64_t done,
+                                                       int64_t total) mutable {
       if (llvm::errs().is_displayed())
         llvm::errs() << (eraseLine + bar.line(stage, done, total)).str();
       return !interrupted;
     };
-    options.checkpoint = [this](const StudyResults &results) {
+    options.control.checkpoint = [this](const StudyResults &results) {
       return writeJson(resume, results);
     };
-    options.isInterrupted = [] { return interrupted != 0; };
-    options.world = world.get();
-    if (!options.search && !output.empty())
-      return fail() << "--output takes the program that --search finds, and so "
-                       "needs --search";
-    if (options.choices.empty() && !configuration.empty())
-      return fail() << "--compressed-tensors takes the recipe that --search "
-                       "finds, and so needs --choice";
+    options.control.isInterrupted = [] { return interrupted != 0; };
+    options.control.world = world.get();
+    if (!options.hasSearch() && !output.empty())
+      return fail() << "--output names the file for the result of a search, so "
+                       "it needs --search";
+    if (options.layerChoices().empty() && !configuration.empty())
+      return fail() << "--compressed-tensors exports the result of a search by "
+                       "layer, so it needs --choice";
     if (world->rank > 0 || !llvm::sys::fs::exists(forRank(resume)))
       return success();
     auto earlier = llvm::MemoryBuffer::getFile(forRank(resume));
     if (!earlier)
       return report(llvm::createFileError(resume, earlier.getError()));
-    options.resume = (*earlier)->getBuffer();
+    options.control.resume = (*earlier)->getBuffer();
     return success();
   }
 
   cl::list<std::string> batches{
       "batch",
-      cl::desc("A file with one batch's arguments; give it for each batch"),
+      cl::desc(
+          "A file with one batch's arguments; repeat the flag for each batch"),
       cl::value_desc("file"), cl::cat(category)};
-  cl::opt<std::string> resume{"resume",
-                              cl::desc("The study's JSON, which is taken up if "
-                                       "it exists, and written every minute"),
+  cl::opt<std::string> resume{
+      "resume",
+      cl::desc("Save the study to this JSON file every minute, and continue "
+               "from the file if it exists"),
+      cl::value_desc("file"), cl::cat(category)};
+  cl::opt<std::string> output{"output",
+                              cl::desc("Write the program or recipe that "
+                                       "--search finds to this file (default: "
+                                       "NAME.mixed.mlir or NAME.recipe.yaml)"),
                               cl::value_desc("file"), cl::cat(category)};
-  cl::opt<std::string> output{
-      "output",
-      cl::desc("Where the search's program or recipe goes (default: "
-               "NAME.mixed.mlir or NAME.recipe.yaml)"),
-      cl::value_desc("file"), cl::cat(category)};
   cl::opt<std::string> configuration{
       "compressed-tensors",
-      cl::desc("Write that recipe as a configuration of compressed-tensors"),
+      cl::desc("Write the recipe that --search finds as a compressed-tensors "
+               "configuration"),
       cl::value_desc("file"), cl::cat(category)};
-  cl::opt<std::string> json{"json", cl::desc("Write the results as JSON"),
-                            cl::value_desc("file"), cl::cat(category)};
-  cl::opt<std::string> html{"html", cl::desc("Write a report in one page"),
-                            cl::value_desc("file"), cl::cat(category)};
+  ReportFlags reports{category};
 };
 
 } // namespace
@@ -192,6 +198,7 @@ private:
 int main(int argc, char **argv) {
   Sweeper sweeper;
   return failed(sweeper.parseCommandLine(
-             argc, argv, "Finds how narrow a program's numbers can be\n")) ||
+             argc, argv,
+             "Measures a program's accuracy in narrower number formats\n")) ||
          failed(sweeper.onEveryRank([&] { return sweeper.run(); }));
 }

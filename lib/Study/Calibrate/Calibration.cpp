@@ -1,10 +1,10 @@
-// Fixes a recipe's scales from the values that batches give.
+// Computes static scales for a recipe from calibration batches.
 
 #include "rp/Study/Calibration.h"
 
-#include "Histogram.h"
 #include "../Core/Data/PaddingFlow.h"
-#include "../Core/Data/ResultPadding.h"
+#include "../Core/Programs/Preparation.h"
+#include "Histogram.h"
 
 #include "mlir/Parser/Parser.h"
 #include "rp/Transforms/Passes.h"
@@ -19,15 +19,16 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The scales of groups follow the data in deployed models too.
+/// Group scales need no calibration, since deployed models compute them at run
+/// time too.
 bool needsCalibration(const Format &format) {
   return llvm::is_contained({Scaling::Tensor, Scaling::Row, Scaling::NVFP4},
                             format.scaling) &&
          !format.scale.isFixed();
 }
 
-/// The recipe with the scales that an earlier calibration fixed, each in a rule
-/// for one site, set free again.
+/// Removes the static scales of an earlier calibration, which stand in rules
+/// for single sites.
 Recipe uncalibrated(Recipe recipe) {
   for (Recipe::Rule &rule : recipe.rules)
     if (StringRef(rule.at).starts_with("site:") && rule.round && *rule.round)
@@ -38,8 +39,9 @@ Recipe uncalibrated(Recipe recipe) {
 /// The least and the greatest value that are not clipped.
 using Range = std::array<double, 2>;
 
-/// The squared error of rounding a histogram's values. They are clipped to the
-/// range and rounded beside its ends, which so set the scale.
+/// Computes the squared error of rounding a histogram's values after clipping
+/// them to a range. The range's ends are rounded in the same tensor, so that
+/// they determine the scale.
 class RoundingError {
 public:
   LogicalResult compile(Format format, MLIRContext *context) {
@@ -88,7 +90,9 @@ private:
   RankedTensorType type;
 };
 
-/// Narrows both ends together, or each in turn, in steps of 3% down to 1/256.
+/// Finds the range with the least squared error. It shrinks both ends together
+/// if the range is symmetric, and otherwise each in turn, in steps of 3% down
+/// to 1/256.
 Range leastSquares(const Histogram &values, Range whole, bool isSymmetric,
                    const RoundingError &error) {
   constexpr int stepsPerOctave = 24, octaves = 8;
@@ -129,8 +133,8 @@ Format withRange(Format format, Range range) {
   return format;
 }
 
-/// It keeps a histogram for each site, and no batch. Batches of different
-/// shapes have programs of their own, whose sites are matched by name.
+/// Keeps a histogram for each site, and no batches. Each batch shape has its
+/// own program, and the programs' sites are matched by name.
 class Calibration {
 public:
   Calibration(Batches &batches, const Recipe &recipe, const Settings &settings)
@@ -148,17 +152,17 @@ private:
     Format format;
     Histogram values;
   };
-  /// An unrounded program that shows its sites' values.
+  /// The unrounded program, with an observer at each site.
   struct Probe {
     int64_t shape;
     OwningOpRef<ModuleOp> module;
     std::string layout = "";
     std::unique_ptr<Executable> executable = nullptr;
-    /// For each of its sites, the number of that among the calibration's.
+    /// For each of the program's sites, its position in `observed`.
     std::vector<size_t> sites = {};
   };
 
-  /// That of the current batch's shape; null after an error.
+  /// Returns the probe for the current batch's shape, or null after an error.
   Probe *findProbe();
   LogicalResult compile(Probe &probe, const Padding &padding);
 
@@ -168,7 +172,7 @@ private:
   BatchNames names;
   Method method = Method::Largest;
   double percentile = 99.99;
-  /// The last used first.
+  /// The most recently used comes first.
   std::list<Probe> probes;
   std::vector<Observed> observed;
   llvm::StringMap<size_t> numbers;
@@ -188,7 +192,7 @@ llvm::Error Calibration::choose(const CalibrationOptions &options) {
   percentile = options.percentile.value_or(percentile);
   if (!(percentile > 50 && percentile <= 100))
     return llvm::createStringError(llvm::formatv(
-        "a percentile is above 50 and at most 100, not {0}", percentile));
+        "a percentile must be above 50 and at most 100, not {0}", percentile));
   if (options.percentile && method != Method::Percentile)
     return llvm::createStringError("the method '" + name +
                                    "' takes no percentile");
@@ -245,7 +249,7 @@ LogicalResult Calibration::compile(Probe &probe, const Padding &padding) {
                          (observePrefix + Twine(site)).str());
     return x;
   });
-  // Without results, nothing past the last site runs.
+  // Without results, the ops after the last site are dead and do not run.
   setResults(function, {});
   if (failed(applyRoundings(*module,
                             {.accumulate = settings.rounding().accumulate})))
@@ -292,7 +296,8 @@ FailureOr<Recipe> Calibration::finish() const {
           range = whole;
     if (method == Method::Percentile && percentile < 100)
       range = percentileRange(values, percentile / 100, isSymmetric);
-    // NVFP4's error depends on each value's block, which a histogram has lost.
+    // NVFP4's error depends on each value's block, which a histogram does not
+    // record.
     if (method == Method::LeastSquares && format.scaling != Scaling::NVFP4) {
       RoundingError &error = errors[format.str()];
       if (!error.executable && failed(error.compile(format, batches.context)))

@@ -1,4 +1,4 @@
-// How a site's values are distributed, in memory that does not grow with them.
+// A histogram of a site's values, whose size does not grow with their number.
 
 #include "Histogram.h"
 
@@ -70,7 +70,8 @@ double Histogram::quantile(double share, bool ofMagnitudes) const {
   int64_t total = 0;
   for (const Bin &bin : all)
     total += bin.count;
-  // A bin's values are taken to be evenly spread, and to reach its outer edge.
+  // A bin's values are assumed to be evenly spread, up to its edge that is
+  // further from zero.
   auto valueAt = [&](int64_t rank) {
     for (const Bin &bin : all) {
       if (rank < bin.count)

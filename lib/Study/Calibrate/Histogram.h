@@ -1,4 +1,4 @@
-// How a site's values are distributed, in memory that does not grow with them.
+// A histogram of a site's values, whose size does not grow with their number.
 
 #ifndef RP_LIB_STUDY_CALIBRATE_HISTOGRAM_H
 #define RP_LIB_STUDY_CALIBRATE_HISTOGRAM_H
@@ -7,7 +7,7 @@
 
 namespace rp {
 
-/// Each power of two of f32 is cut into 256 bins, so a value is known to 0.4%.
+/// Each binade of f32 has 256 bins, so a value is known to within 0.4%.
 class Histogram {
 public:
   struct Bin {
@@ -17,12 +17,12 @@ public:
 
   /// Takes f32 or f64 values, and leaves out those that are not finite.
   void add(const ArrayView &values);
-  /// Those that are not empty, in ascending order.
+  /// The bins that are not empty, in ascending order.
   std::vector<Bin> bins(bool ofMagnitudes) const;
   /// The value below which this share of the values or magnitudes lies.
   double quantile(double share, bool ofMagnitudes) const;
 
-  /// The exact extremes of the values and 0.
+  /// The exact extremes, extended to include 0.
   double least = 0, greatest = 0;
 
 private:

@@ -1,8 +1,9 @@
-// Measures trials on one batch.
+// Measures candidates on one batch.
 
 #include "BatchRun.h"
 
-#include "ResultStore.h"
+#include "Digest.h"
+#include "Programs/Preparation.h"
 
 #include "rp/Transforms/Weights.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -13,40 +14,40 @@ using namespace mlir;
 
 namespace rp {
 
-std::string Visit::digest(bool ofWeights) const {
+std::string BatchRun::digest(bool ofWeights) const {
   std::string parts;
   for (auto [argument, array] :
-       llvm::zip_equal(experiment.function.getArguments(), given))
+       llvm::zip_equal(variants.function.getArguments(), batchInputs))
     if (isWeightArgument(argument) == ofWeights)
-      parts += llvm::formatv(
-          "{0}{1}", array.type,
-          digestOf({array.data, static_cast<size_t>(array.bytes())}));
+      parts += llvm::formatv("{0}{1}", array.type, digestOf(array));
   return digestOf(parts);
 }
 
-LogicalResult Visit::open() {
+LogicalResult BatchRun::open() {
   FailureOr<std::vector<NamedArray>> extra = batches.labels();
-  if (failed(extra) || failed(experiment.requirements.check(given)))
+  if (failed(extra) || failed(variants.inputChecks.check(batchInputs)))
     return failure();
-  arrays.emplace(experiment.function, given, std::move(*extra), options.names);
+  arrays.emplace(variants.function, batchInputs, std::move(*extra),
+                 setup.data.names);
   FailureOr<Padding> found = arrays->findPadding();
   FailureOr<std::string> ofMetric = batches.metricDigest();
   if (failed(found) || failed(ofMetric))
     return failure();
   padding = std::move(*found);
-  const BatchNames &names = options.names;
-  beyondInputs = arrays->digest() + *ofMetric + layoutOf(padding) +
-                 (names.mask.empty() ? "" : "mask " + names.mask) +
-                 names.padding + names.labels +
-                 (names.labelShift ? std::to_string(*names.labelShift) : "");
+  const BatchNames &names = setup.data.names;
+  extraDigest = arrays->digest() + *ofMetric + layoutOf(padding) +
+                (names.mask.empty() ? "" : "mask " + names.mask) +
+                names.padding + names.labels +
+                (names.labelShift ? std::to_string(*names.labelShift) : "");
   return success();
 }
 
-/// No format can be judged against such a reference. `-inf` is a number like
-/// any other, which masks and logarithms give.
-LogicalResult Visit::checkReference() {
-  for (auto [result, array] : llvm::enumerate(judged)) {
-    if (!isJudged(experiment.function, result))
+/// Refuses a reference with a NaN or `+inf`, since no error could be measured
+/// against it. Masks and logarithms produce `-inf`, so that is allowed unless
+/// it fills an output.
+LogicalResult BatchRun::checkReference() {
+  for (auto [result, array] : llvm::enumerate(unpaddedReference)) {
+    if (!isMeasured(variants.function, result))
       continue;
     int64_t parts = array.size() * array.partsPerElement(),
             count = distanceOf(array, array).nonFinite;
@@ -55,24 +56,24 @@ LogicalResult Visit::checkReference() {
           !(value < HUGE_VAL) || count == parts)
         return emitError(UnknownLoc::get(batches.context),
                          "with no rounding at all, ")
-               << experiment.resultNames[result] << " has "
+               << variants.resultNames[result] << " has "
                << (std::isnan(value) ? "a NaN" : "an infinity")
                << " at element " << i / array.partsPerElement() << " of batch "
                << number
-               << ", so there is nothing to measure against; explain finds "
-                  "where that starts";
+               << ", so no error can be measured; use explain to find the op "
+                  "that causes it";
   }
   return success();
 }
 
-/// A perplexity takes tokens as [batch, length]. A model that takes [length,
-/// batch] shows that by what a change of its first row or column reaches.
-LogicalResult Visit::checkOrientation() {
-  func::FuncOp function = experiment.function;
-  std::optional<size_t> result =
-      experiment.scorer->resultFor(Metric::Perplexity);
-  if (options.metric != Metric::Perplexity || number > 0 || !result ||
-      !options.carry.empty() || reference[*result].type.getRank() != 3 ||
+/// Perplexity assumes tokens of shape [batch, length]. To detect a model that
+/// takes [length, batch], this changes the first row of tokens, and then the
+/// first column, and checks which outputs change.
+LogicalResult BatchRun::checkOrientation() {
+  func::FuncOp function = variants.function;
+  std::optional<size_t> result = variants.scorer->resultFor(Metric::Perplexity);
+  if (setup.objective.metric != Metric::Perplexity || number > 0 || !result ||
+      !setup.data.carry.empty() || reference[*result].type.getRank() != 3 ||
       function->getParentOp()->hasAttr(labelsAttrName))
     return success();
   const Array &scores = reference[*result];
@@ -84,7 +85,7 @@ LogicalResult Visit::checkOrientation() {
     auto isFirst = [&](int64_t token) {
       return (axis == 0 ? token / shape[1] : token % shape[1]) == 0;
     };
-    SmallVector<ArrayView> inputs(given);
+    SmallVector<ArrayView> inputs(batchInputs);
     std::deque<std::string> changed;
     for (auto [argument, array] : llvm::zip(function.getArguments(), inputs)) {
       if (isWeightArgument(argument) || !isInteger(array.partType()) ||
@@ -102,8 +103,8 @@ LogicalResult Visit::checkOrientation() {
     FailureOr<RunOutcome> outcome =
         failed(results)
             ? FailureOr<RunOutcome>()
-            : experiment.run(Trial(Trial::Unrounded(), Metric::None),
-                             {inputs, *results, loopLimits, 0});
+            : variants.run(Candidate(Candidate::Unrounded(), Metric::None),
+                           {inputs, *results, loopLimits, 0});
     if (failed(outcome) || outcome->wasInterrupted)
       return outcome;
     int64_t row = shape[2] * bytesOf(scores.partType());
@@ -116,42 +117,43 @@ LogicalResult Visit::checkOrientation() {
     if (reachesOthers != (axis == 0))
       return success();
   }
-  return emitError(UnknownLoc::get(batches.context),
-                   "the model takes its tokens as [length, batch], so give the "
-                   "metric 'perplexity' each position's own target, or wrap "
-                   "the model to take [batch, length]");
+  return emitError(
+      UnknownLoc::get(batches.context),
+      "the model takes its tokens as [length, batch], but the metric "
+      "'perplexity' assumes [batch, length]; give each position its own "
+      "target, or wrap the model to take [batch, length]");
 }
 
-SmallVector<ArrayView> Visit::inputsFrom(ArrayRef<Array> state) const {
-  SmallVector<ArrayView> inputs = placed;
-  for (auto [argument, array] : llvm::zip(options.carry, state))
+SmallVector<ArrayView> BatchRun::inputsFrom(ArrayRef<Array> state) const {
+  SmallVector<ArrayView> inputs = deviceInputs;
+  for (auto [argument, array] : llvm::zip(setup.data.carry, state))
     inputs[argument] = array;
   return inputs;
 }
 
-SmallVector<Array> Visit::stateOf(ArrayRef<Array> results) const {
-  return llvm::map_to_vector(experiment.carried,
+SmallVector<Array> BatchRun::stateOf(ArrayRef<Array> results) const {
+  return llvm::map_to_vector(variants.carried,
                              [&](int64_t result) { return results[result]; });
 }
 
-FailureOr<RunOutcome> Visit::runReference() {
-  Trial trial(Trial::Unrounded(), Metric::None);
-  FailureOr<SmallVector<Array>> results = allocateResults(experiment.function);
-  FailureOr<SmallVector<ArrayView>> inputs = bench.place(given);
+FailureOr<RunOutcome> BatchRun::runReference() {
+  Candidate candidate(Candidate::Unrounded(), Metric::None);
+  FailureOr<SmallVector<Array>> results = allocateResults(variants.function);
+  FailureOr<SmallVector<ArrayView>> inputs = deviceArrays.place(batchInputs);
   if (failed(results) || failed(inputs))
     return failure();
-  placed = std::move(*inputs);
+  deviceInputs = std::move(*inputs);
   SmallVector<Array> &state = states[""];
   FailureOr<RunOutcome> outcome =
-      experiment.run(trial, {inputsFrom(state), *results, loopLimits,
-                             options.carry.empty() ? 0 : number});
+      variants.run(candidate, {inputsFrom(state), *results, loopLimits,
+                               setup.data.carry.empty() ? 0 : number});
   if (failed(outcome) || outcome->wasInterrupted)
     return outcome;
   reference = std::move(*results);
   referenceState = std::exchange(state, stateOf(reference));
   loopLimits = loopLimitsAfter(*outcome);
   FailureOr<std::vector<PaddedElements>> found =
-      experiment.resultPadding.find(experiment.function, given, padding);
+      variants.resultPadding.find(variants.function, batchInputs, padding);
   if (failed(found))
     return failure();
   padded = std::move(*found);
@@ -159,16 +161,17 @@ FailureOr<RunOutcome> Visit::runReference() {
     FailureOr<Array> cleared = elements.cleared(output);
     if (failed(cleared))
       return failure();
-    judged.push_back(*cleared);
+    unpaddedReference.push_back(*cleared);
   }
   if (failed(checkReference()) || failed(checkOrientation()))
     return failure();
-  // Of the arguments that an output is made from, it updates the nearest.
+  // If an output could update several arguments, it counts as an update of the
+  // closest.
   for (auto [output, elements, arguments] :
-       llvm::zip_equal(judged, padded, experiment.updates)) {
-    OutputTally &step = steps.emplace_back();
+       llvm::zip_equal(unpaddedReference, padded, variants.updates)) {
+    OutputTotals &step = updates.emplace_back();
     for (int64_t argument : arguments) {
-      FailureOr<Array> before = elements.cleared(given[argument]);
+      FailureOr<Array> before = elements.cleared(batchInputs[argument]);
       if (failed(before))
         return failure();
       if (double change = distanceOf(*before, output).relativeTo(1);
@@ -179,37 +182,38 @@ FailureOr<RunOutcome> Visit::runReference() {
   return outcome;
 }
 
-FailureOr<RunOutcome> Visit::run(const Trial &trial, bool isKept,
-                                 Tally &tally) {
-  bool carries = !options.carry.empty();
-  // What is carried lives on, and cannot be written over.
+FailureOr<RunOutcome> BatchRun::run(const Candidate &candidate,
+                                    bool keepsProgram, Totals &totals) {
+  bool carries = !setup.data.carry.empty();
+  // The previous outputs may still be in use as carried state, so they cannot
+  // be overwritten.
   if (outputs.empty() || carries) {
     outputs.clear();
     FailureOr<SmallVector<Array>> results =
-        bench.allocate(experiment.function.getResultTypes());
+        deviceArrays.allocate(variants.function.getResultTypes());
     if (failed(results))
       return failure();
     outputs = std::move(*results);
   }
-  const auto *ranges = std::get_if<Trial::Ranges>(&trial.rounding);
+  const auto *ranges = std::get_if<Candidate::Ranges>(&candidate.rounding);
   SmallVector<ArrayView> inputs =
-      inputsFrom(ranges || !carries ? referenceState : states[trial.key]);
-  Experiment::Call call{inputs, outputs, loopLimits, carries ? number : 0,
-                        isKept};
+      inputsFrom(ranges || !carries ? referenceState : states[candidate.key]);
+  ProgramVariants::Call call{inputs, outputs, loopLimits, carries ? number : 0,
+                             keepsProgram};
   if (ranges) {
-    tally.ranges.resize(ranges->ids.size());
-    return experiment.profile(trial, call, number > 0 && !carries, padding,
-                              tally.ranges);
+    totals.ranges.resize(ranges->ids.size());
+    return variants.profile(candidate, call, number > 0 && !carries, padding,
+                            totals.ranges);
   }
-  FailureOr<RunOutcome> outcome = experiment.run(trial, call);
+  FailureOr<RunOutcome> outcome = variants.run(candidate, call);
   if (carries)
-    states[trial.key] = stateOf(outputs);
+    states[candidate.key] = stateOf(outputs);
   return outcome;
 }
 
-FailureOr<std::vector<Score>> Visit::score(Metric metric,
-                                           ArrayRef<Array> results) {
-  FailureOr<SmallVector<Array>> fetched = bench.fetch(results);
+FailureOr<std::vector<Score>> BatchRun::score(Metric metric,
+                                              ArrayRef<Array> results) {
+  FailureOr<SmallVector<Array>> fetched = deviceArrays.fetch(results);
   if (failed(fetched))
     return failure();
   results = *fetched;
@@ -219,68 +223,74 @@ FailureOr<std::vector<Score>> Visit::score(Metric metric,
       return failure();
     return std::vector{*own};
   }
-  return experiment.scorer->score(metric, results, reference, *arrays, padded);
+  return variants.scorer->score(metric, results, reference, *arrays, padded);
 }
 
-LogicalResult Visit::compare(ArrayRef<Array> results, Tally &tally) {
-  tally.outputs = steps;
-  std::optional<size_t> scores = experiment.scorer->resultFor(Metric::Top1);
-  for (auto [result, output] : llvm::enumerate(tally.outputs)) {
-    if (!isJudged(experiment.function, result))
+LogicalResult BatchRun::compare(ArrayRef<Array> results, Totals &totals) {
+  totals.outputs = updates;
+  std::optional<size_t> scores = variants.scorer->resultFor(Metric::Top1);
+  for (auto [result, output] : llvm::enumerate(totals.outputs)) {
+    if (!isMeasured(variants.function, result))
       continue;
     FailureOr<Array> mine = results[result];
     if (!padded[result].empty()) {
-      FailureOr<SmallVector<Array>> fetched = bench.fetch(*mine);
+      FailureOr<SmallVector<Array>> fetched = deviceArrays.fetch(*mine);
       if (failed(fetched))
         return failure();
       mine = padded[result].cleared(fetched->front());
     }
     if (failed(mine))
       return failure();
-    FailureOr<Distance> distance = bench.distanceOf(*mine, judged[result]);
+    FailureOr<Distance> distance =
+        deviceArrays.distanceOf(*mine, unpaddedReference[result]);
     if (failed(distance))
       return failure();
     output.distance = *distance;
     if (result != scores)
       continue;
-    FailureOr<int64_t> agreeing = bench.countAgreements(*mine, judged[result]);
+    FailureOr<int64_t> agreeing =
+        deviceArrays.countAgreements(*mine, unpaddedReference[result]);
     if (failed(agreeing))
       return failure();
-    // The rows that were cleared agree.
+    // Padded rows are zero on both sides and always agree, so they are
+    // subtracted.
     int64_t columns = mine->type.getShape().back(),
             rows = mine->size() / columns,
             cleared = llvm::count_if(
                 llvm::seq(rows), [&, result = result](int64_t row) {
                   return padded[result].contains(row * columns);
                 });
-    tally.rows = rows - cleared;
-    tally.agreeingRows = *agreeing - cleared;
+    totals.rows = rows - cleared;
+    totals.agreeingRows = *agreeing - cleared;
   }
   return success();
 }
 
-Visit::Outcome Visit::measure(const Trial &trial, bool isKept) {
-  Tally tally{.next = number + 1, .batches = 1};
-  bool isReference = std::holds_alternative<Trial::Unrounded>(trial.rounding);
+BatchRun::Outcome BatchRun::measure(const Candidate &candidate,
+                                    bool keepsProgram) {
+  Totals totals{.nextBatch = number + 1, .batches = 1};
+  bool isReference =
+      std::holds_alternative<Candidate::Unrounded>(candidate.rounding);
   FailureOr<RunOutcome> outcome = RunOutcome{};
   if (reference.empty())
     outcome = runReference();
   if (succeeded(outcome) && !outcome->wasInterrupted && !isReference)
-    outcome = run(trial, isKept, tally);
+    outcome = run(candidate, keepsProgram, totals);
   if (failed(outcome))
     return failure();
   if (outcome->wasInterrupted)
-    return std::optional<Tally>();
-  tally.gaveUp = outcome->gaveUp;
-  if (tally.gaveUp || std::holds_alternative<Trial::Ranges>(trial.rounding))
-    return std::optional(tally);
-  if (!isReference && failed(compare(outputs, tally)))
+    return std::optional<Totals>();
+  totals.gaveUp = outcome->gaveUp;
+  if (totals.gaveUp ||
+      std::holds_alternative<Candidate::Ranges>(candidate.rounding))
+    return std::optional(totals);
+  if (!isReference && failed(compare(outputs, totals)))
     return failure();
-  if (trial.metric == Metric::None)
-    return std::optional(tally);
+  if (candidate.metric == Metric::None)
+    return std::optional(totals);
 
-  if (!referenceScores.contains(trial.metric)) {
-    FailureOr<std::vector<Score>> own = score(trial.metric, reference);
+  if (!referenceScores.contains(candidate.metric)) {
+    FailureOr<std::vector<Score>> own = score(candidate.metric, reference);
     if (failed(own))
       return failure();
     if (llvm::any_of(*own, [](Score each) { return !std::isfinite(each.sum); }))
@@ -288,19 +298,19 @@ Visit::Outcome Visit::measure(const Trial &trial, bool isKept) {
           emitError(
               UnknownLoc::get(batches.context),
               "with no rounding at all, the metric is not finite on batch ")
-          << number << ", so there is nothing to measure against");
-    referenceScores[trial.metric] = std::move(*own);
+          << number << ", so no change can be measured");
+    referenceScores[candidate.metric] = std::move(*own);
   }
-  const std::vector<Score> &theirs = referenceScores[trial.metric];
+  const std::vector<Score> &theirs = referenceScores[candidate.metric];
   FailureOr<std::vector<Score>> mine =
-      isReference ? theirs : score(trial.metric, outputs);
+      isReference ? theirs : score(candidate.metric, outputs);
   if (failed(mine))
     return failure();
   for (auto [own, other] : llvm::zip_equal(*mine, theirs))
-    tally.scores.add(own, other);
-  if (!options.carry.empty())
-    tally.curve = {tally.scores.sum / tally.scores.count};
-  return std::optional(tally);
+    totals.scores.add(own, other);
+  if (!setup.data.carry.empty())
+    totals.curve = {totals.scores.sum / totals.scores.count};
+  return std::optional(totals);
 }
 
 } // namespace rp

@@ -1,74 +1,78 @@
-// Measures trials on one batch.
+// Measures candidates on one batch.
 
 #ifndef RP_LIB_STUDY_CORE_BATCHRUN_H
 #define RP_LIB_STUDY_CORE_BATCHRUN_H
 
-#include "Programs/ProgramVariants.h"
 #include "Data/DeviceArrays.h"
+#include "Programs/ProgramVariants.h"
 
 namespace rp {
 
-/// The arrays that each trial carries into its next batch, by its key.
-using States = std::map<std::string, SmallVector<Array>>;
+/// The state that each candidate carries into its next batch, by the
+/// candidate's key.
+using CarriedStates = std::map<std::string, SmallVector<Array>>;
 
-/// It holds the batch's reference, which it runs when that is first needed.
-class Visit {
+/// Holds the reference's outputs for the batch, and computes them when they are
+/// first needed.
+class BatchRun {
 public:
-  /// Nothing, if the study was interrupted.
-  using Outcome = FailureOr<std::optional<Tally>>;
+  /// Is empty if the study was interrupted.
+  using Outcome = FailureOr<std::optional<Totals>>;
 
-  Visit(int64_t number, Batches &batches, Experiment &experiment,
-        ArrayRef<ArrayView> given, const StudyOptions &options, States &states,
-        Workbench &bench)
-      : number(number), given(given), batches(batches), experiment(experiment),
-        options(options), states(states), bench(bench) {}
-  Visit(const Visit &) = delete;
-  ~Visit() { experiment.forgetBatch(); }
+  BatchRun(int64_t number, Batches &batches, ProgramVariants &variants,
+           ArrayRef<ArrayView> batchInputs, const StudySetup &setup,
+           CarriedStates &states, DeviceArrays &deviceArrays)
+      : number(number), batchInputs(batchInputs), batches(batches),
+        variants(variants), setup(setup), states(states),
+        deviceArrays(deviceArrays) {}
+  BatchRun(const BatchRun &) = delete;
+  ~BatchRun() { variants.releaseBatch(); }
 
-  /// Checks the batch, and finds its padding. This comes first.
+  /// Checks the batch and finds its padding. It must be called first.
   LogicalResult open();
-  /// With `isKept`, another batch is to come.
-  Outcome measure(const Trial &trial, bool isKept);
-  /// Of the weights, or else of the other inputs.
+  /// With `keepsProgram`, the compiled candidate is kept for later batches.
+  Outcome measure(const Candidate &candidate, bool keepsProgram);
+  /// A digest of the weights, or of all other inputs.
   std::string digest(bool ofWeights) const;
 
-  /// Stands for what else the results depend on: labels, masks and the user's
-  /// metric. Empty if there is nothing.
-  std::string beyondInputs;
+  /// Identifies what the results depend on besides the inputs: labels, masks
+  /// and a custom metric. It is empty if there are none.
+  std::string extraDigest;
 
   int64_t number;
-  /// The arguments as the batch gives them, with no state carried in.
-  SmallVector<ArrayView> given;
+  /// The arguments as the batch supplies them, without carried state.
+  SmallVector<ArrayView> batchInputs;
 
 private:
   FailureOr<RunOutcome> runReference();
   LogicalResult checkReference();
   LogicalResult checkOrientation();
-  FailureOr<RunOutcome> run(const Trial &trial, bool isKept, Tally &tally);
+  FailureOr<RunOutcome> run(const Candidate &candidate, bool keepsProgram,
+                            Totals &totals);
   FailureOr<std::vector<Score>> score(Metric metric, ArrayRef<Array> results);
-  LogicalResult compare(ArrayRef<Array> results, Tally &tally);
-  /// The inputs with the state in place of what is carried; and the state that
-  /// these results leave.
+  LogicalResult compare(ArrayRef<Array> results, Totals &totals);
+  /// These return the inputs with `state` in place of the carried arguments,
+  /// and the state that `results` carry to the next batch.
   SmallVector<ArrayView> inputsFrom(ArrayRef<Array> state) const;
   SmallVector<Array> stateOf(ArrayRef<Array> results) const;
 
   Batches &batches;
-  Experiment &experiment;
-  const StudyOptions &options;
-  States &states;
-  Workbench &bench;
-  /// `given`, where the programs run.
-  SmallVector<ArrayView> placed;
+  ProgramVariants &variants;
+  const StudySetup &setup;
+  CarriedStates &states;
+  DeviceArrays &deviceArrays;
+  /// `batchInputs`, on the device that runs the programs.
+  SmallVector<ArrayView> deviceInputs;
   SmallVector<Array> reference, referenceState, outputs;
-  /// Each output's argument and change.
-  std::vector<OutputTally> steps;
+  /// For each output, the argument that it updates and the size of the update.
+  std::vector<OutputTotals> updates;
   LoopCounts loopLimits = RunOptions().loopLimits;
   std::map<Metric, std::vector<Score>> referenceScores;
   std::optional<BatchArrays> arrays;
   Padding padding;
-  /// For each output, its padding, and the reference with that cleared.
+  /// For each output, its padding, and the reference with zeros there.
   std::vector<PaddedElements> padded;
-  SmallVector<Array> judged;
+  SmallVector<Array> unpaddedReference;
 };
 
 } // namespace rp

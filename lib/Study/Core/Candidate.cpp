@@ -1,8 +1,8 @@
-// One choice of roundings that a study measures.
+// A candidate: one way of rounding the program, which a study measures.
 
 #include "Candidate.h"
 
-#include "ResultStore.h"
+#include "Digest.h"
 
 #include "llvm/ADT/STLForwardCompat.h"
 #include "llvm/ADT/StringExtras.h"
@@ -12,12 +12,12 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-std::string nameOf(Trial::Unrounded) { return "reference"; }
-std::string nameOf(Trial::Ranges) { return "ranges"; }
+std::string nameOf(Candidate::Unrounded) { return "reference"; }
+std::string nameOf(const Candidate::Ranges &) { return "ranges"; }
 std::string nameOf(const Format &format) { return format.str(); }
 std::string nameOf(const Accumulator &sum) { return "sums in " + sum.str(); }
 
-std::string nameOf(const Trial::Assigned &formats) {
+std::string nameOf(const Candidate::SiteFormats &formats) {
   std::string text;
   for (const auto &[id, format] : formats)
     text += (id + " " + format.str() + " ").str();
@@ -31,22 +31,24 @@ std::string nameOf(const Recipe &recipe) {
   return "recipe " + digestOf(text);
 }
 
-std::string nameOf(const Trial::Alone &alone) {
-  return nameOf((*alone.palette)[alone.recipe]) + " at " +
-         digestOf(llvm::join(alone.ids, " "));
+std::string nameOf(const Candidate::Subset &subset) {
+  return nameOf((*subset.recipes)[subset.recipe]) + " at " +
+         digestOf(llvm::join(subset.ids, " "));
 }
 
 } // namespace
 
-Trial::Trial(Rounding given, Metric metric, Share share)
-    : rounding(std::move(given)), metric(metric), share(share),
+Candidate::Candidate(Rounding given, Metric metric, BatchSet batchSet)
+    : rounding(std::move(given)), metric(metric), batchSet(batchSet),
       programKey(
           std::visit([](const auto &each) { return nameOf(each); }, rounding)),
       key(programKey) {
   if (metric != Metric::None)
     key += (", " + rp::nameOf(metric)).str();
-  if (share != Share::All)
-    key += share == Share::Searched ? ", searched" : ", held out";
+  if (const auto *ranges = std::get_if<Ranges>(&rounding))
+    key += " in " + ranges->format.str();
+  if (batchSet != BatchSet::All)
+    key += batchSet == BatchSet::Search ? ", searched" : ", held out";
 }
 
 } // namespace rp

@@ -1,48 +1,67 @@
-// One choice of roundings that a study measures.
+// A candidate: one way of rounding the program, which a study measures.
 
 #ifndef RP_LIB_STUDY_CORE_CANDIDATE_H
 #define RP_LIB_STUDY_CORE_CANDIDATE_H
 
-#include "rp/Study/Study.h"
+#include "rp/Study/StudySetup.h"
 
 #include <variant>
 
 namespace rp {
 
-/// Sites go by their ids, which the programs of all shapes share.
-struct Trial {
+/// A candidate names sites by their ids, which are the same for all batch
+/// shapes.
+struct Candidate {
   /// The reference itself.
   struct Unrounded {};
-  /// The reference, with a look at the values of these sites.
+  /// The reference, while it records which values at these sites fit `format`.
   struct Ranges {
     ArrayRef<std::string> ids;
+    Format format;
   };
-  /// A format for each of some of the study's sites.
-  using Assigned = std::vector<std::pair<StringRef, Format>>;
-  /// One of several recipes, at these of its sites alone. All trials of one
-  /// `palette` share their compiled code.
-  struct Alone {
-    const std::vector<Recipe> *palette;
+  /// A format for some of the study's sites. The others are not rounded.
+  using SiteFormats = std::vector<std::pair<StringRef, Format>>;
+  /// One of several recipes, applied only at the sites `ids`. All candidates
+  /// that point to the same `recipes` share their compiled code.
+  struct Subset {
+    const std::vector<Recipe> *recipes;
     size_t recipe;
     std::vector<StringRef> ids;
+    /// Is set if the recipe just rounds the study's sites to this format.
+    const Format *uniformFormat = nullptr;
   };
-  /// A `Format` is for all the study's sites.
-  using Rounding = std::variant<Unrounded, Ranges, Format, Assigned, Recipe,
-                                Alone, Accumulator>;
+  /// A plain `Format` applies to all the study's sites.
+  using Rounding = std::variant<Unrounded, Ranges, Format, SiteFormats, Recipe,
+                                Subset, Accumulator>;
 
-  /// A search keeps some batches from itself, to check its result on.
-  enum class Share { All, Searched, HeldOut };
+  /// The batches to run on. A search holds some out, to validate its result.
+  enum class BatchSet { All, Search, HeldOut };
 
-  Trial(Rounding rounding, Metric metric, Share share = Share::All);
+  Candidate(Rounding rounding, Metric metric,
+            BatchSet batchSet = BatchSet::All);
 
   Rounding rounding;
   Metric metric;
-  Share share;
-  /// Whether the formats are written into the program even where they could be
-  /// its operands.
-  bool isWritten = false;
-  /// Equal for trials that run one program; and for those with one result.
-  std::string programKey, key;
+  BatchSet batchSet;
+  /// Whether the formats are compiled into the program, even if they could be
+  /// passed to it at run time.
+  bool hasStaticFormats = false;
+  /// Is equal for candidates that run the same compiled program.
+  std::string programKey;
+  /// Names the candidate's result in any process. Saved studies hold these
+  /// keys, so their spelling must not change.
+  std::string key;
+};
+
+/// What must be known of all a study's candidates before the first one runs.
+struct CandidateTraits {
+  /// Whether a swept format can be passed at run time. The reference then
+  /// shares that compilation.
+  bool hasRuntimeFormats = false;
+  /// Whether a search may give some layer a tensor core.
+  bool hasTensorCores = false;
+  /// Whether a selection of sites mentions the KV cache.
+  bool mentionsKvCache = false;
 };
 
 } // namespace rp

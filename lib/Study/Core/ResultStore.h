@@ -1,36 +1,42 @@
-// All that a study has measured, which ranks exchange and a later run resumes.
+// All that a study has measured, in the form that ranks exchange and that
+// `resume` reads.
 
 #ifndef RP_LIB_STUDY_CORE_RESULTSTORE_H
 #define RP_LIB_STUDY_CORE_RESULTSTORE_H
 
 #include "Metrics/Totals.h"
 
+#include "llvm/Support/JSON.h"
+
 #include <map>
 
 namespace rp {
 
-struct Ledger {
-  /// Version 1 had no labels, masks or metrics of the user's in its digests.
-  static constexpr int newest = 2;
-
-  /// As JSON.
+struct ResultStore {
+  /// Returns the store as JSON, from which `parse` restores every number
+  /// exactly.
   std::string str() const;
-  static llvm::Expected<Ledger> parse(StringRef json);
-  /// From the key `state` of a study's JSON.
-  static llvm::Expected<Ledger> ofReport(StringRef json);
+  static llvm::Expected<ResultStore> parse(StringRef json);
+  /// Reads the key `state` of a study's JSON report, in any of its versions.
+  static llvm::Expected<ResultStore> fromReport(StringRef json);
 
-  /// Null if there is none.
-  const Tally *find(const std::string &key) const;
+  /// Returns null if the candidate with this key has not been run.
+  const Totals *find(const std::string &key) const;
 
-  std::map<std::string, Tally> tallies;
-  /// A hash of each batch. The first's also covers the program, the weights and
-  /// the options.
+  /// The totals of each candidate, by `Candidate::key`.
+  std::map<std::string, Totals> totals;
+  /// The first digest covers the program, its weights, its options and the
+  /// first batch. After it comes one digest for each batch.
   std::vector<std::string> digests;
-  int version = newest;
+  /// Whether the digests come from a state of version 1. They then do not cover
+  /// labels, masks or a custom metric.
+  bool hasVersion1Digests = false;
 };
 
-/// A short name for these bytes.
-std::string digestOf(StringRef bytes);
+/// Reads a state of version 1 or 2, which stored each candidate's totals as one
+/// string of numbers.
+llvm::Expected<ResultStore> readLegacyState(const llvm::json::Value &state,
+                                            int version);
 
 } // namespace rp
 

@@ -1,7 +1,9 @@
-// Takes trials through the batches, on all ranks, and keeps their results.
+// Runs candidates over the batches, on all ranks, and stores their results.
 
 #include "Runner.h"
 
+#include "Digest.h"
+#include "Programs/Preparation.h"
 #include "Programs/SiteLocations.h"
 
 #include "rp/Transforms/Names.h"
@@ -13,17 +15,19 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// These bound the memory: each shape has its programs, and each trial that
-/// carries state has a copy of it.
+/// These bound the memory: each shape keeps compiled programs, and each
+/// candidate keeps a copy of the carried state.
 constexpr size_t mostShapes = 8, mostStates = 4;
-/// With one batch, ranks meet and checkpoints fall after so many runs each.
-constexpr size_t runsPerRound = 64;
+/// With a single batch, each rank makes this many runs between two exchanges of
+/// results, at which checkpoints are written.
+constexpr size_t runsPerExchange = 64;
 constexpr int64_t heldOutEvery = 4;
-/// Outside training, an output is an update if it moves by less than this.
+/// Outside training, an output counts as an update of an argument only if it
+/// differs from it by less than this fraction.
 constexpr double smallStep = 0.1;
 constexpr std::chrono::minutes checkpointInterval(1);
 
-/// It does not depend on the source's lines.
+/// The digest does not depend on source locations.
 std::string digestOfProgram(ModuleOp original) {
   constexpr int64_t mostPrinted = 16;
   OwningOpRef<ModuleOp> copy = original.clone();
@@ -41,36 +45,33 @@ std::string digestOfProgram(ModuleOp original) {
   return digestOf(text);
 }
 
-/// The digest as version 1 of the state had it, and what that left out.
+/// Appends a digest of `more`, which version 1 of the state did not cover, to
+/// the digest that it stored.
 std::string joinDigests(const std::string &digest, StringRef more) {
   return more.empty() ? digest : digest + ":" + digestOf(more);
 }
 
-/// Whether the runs that version 1 stored give today's figures. Those of
-/// PyTorch's models, of updates, and of keys and values may not.
-bool hasSameFigures(const Experiment &experiment, const StudyOptions &options) {
-  std::string sites = options.sites;
-  for (const Recipe &recipe :
-       llvm::concat<const Recipe>(options.recipes, options.choices))
-    for (const Recipe::Rule &rule : recipe.rules)
-      sites += rule.at;
-  return !hasMark(*experiment.module, mark::pytorch) && options.carry.empty() &&
-         !StringRef(sites).contains_insensitive("kv") &&
-         llvm::all_of(experiment.updates,
+/// Whether the results in a state of version 1 are those that this version of
+/// rp would compute. They may differ for PyTorch models, for programs that
+/// update their arguments, and for roundings of the KV cache.
+bool isVersion1Reusable(const ProgramVariants &variants,
+                        const StudySetup &setup, CandidateTraits traits) {
+  return !hasMark(*variants.module, mark::pytorch) &&
+         setup.data.carry.empty() && !traits.mentionsKvCache &&
+         llvm::all_of(variants.updates,
                       [](const auto &each) { return each.empty(); });
 }
 
-void findStanding(Difference &difference, const Tally &tally,
-                  double tolerance) {
+void setStatus(Difference &difference, const Totals &totals, double tolerance) {
   const std::optional<MetricResult> &metric = difference.metric;
-  double judged = difference.judged(),
-         least = metric ? metric->leastDistance : judged,
-         greatest = metric ? metric->greatestDistance : judged;
-  difference.standing = greatest <= tolerance ? Standing::Within
-                        : least <= tolerance  ? Standing::Inconclusive
-                                              : Standing::Beyond;
-  if (difference.standing == Standing::Inconclusive)
-    difference.batchesNeeded = batchesToSettle(*metric, tally, tolerance);
+  double estimate = difference.objectiveError(),
+         least = metric ? metric->leastDistance : estimate,
+         greatest = metric ? metric->greatestDistance : estimate;
+  difference.status = greatest <= tolerance ? ToleranceStatus::Within
+                      : least <= tolerance  ? ToleranceStatus::Inconclusive
+                                            : ToleranceStatus::Beyond;
+  if (difference.status == ToleranceStatus::Inconclusive)
+    difference.batchesNeeded = batchesForConclusion(*metric, totals, tolerance);
 }
 
 } // namespace
@@ -80,17 +81,17 @@ InFlightDiagnostic Runner::fail() const {
 }
 
 bool Runner::wasInterrupted() const {
-  return options.isInterrupted && options.isInterrupted();
+  return setup.control.isInterrupted && setup.control.isInterrupted();
 }
 
-FailureOr<std::vector<std::string>> Runner::share(StringRef mine) {
+FailureOr<std::vector<std::string>> Runner::allGather(StringRef mine) {
   std::vector<std::string> all;
   if (failed(report(batches.context, world.share(mine).moveInto(all))))
     return failure();
   return all;
 }
 
-FailureOr<bool> Runner::visit(int64_t number) {
+FailureOr<bool> Runner::openBatch(int64_t number) {
   if (current && current->number == number)
     return true;
   current.reset();
@@ -101,29 +102,30 @@ FailureOr<bool> Runner::visit(int64_t number) {
   if (failed(shape))
     return failure();
   auto known = llvm::find_if(
-      experiments, [&](const auto &entry) { return entry.first == *shape; });
-  if (known != experiments.end()) {
-    experiments.splice(experiments.begin(), experiments, known);
+      programs, [&](const auto &entry) { return entry.first == *shape; });
+  if (known != programs.end()) {
+    programs.splice(programs.begin(), programs, known);
   } else {
-    experiments.resize(std::min(experiments.size(), mostShapes - 1));
-    std::unique_ptr<Experiment> made =
-        Experiment::create(batches.program(), options, arena);
+    programs.resize(std::min(programs.size(), mostShapes - 1));
+    std::unique_ptr<ProgramVariants> made =
+        ProgramVariants::create(batches.program(), setup, traits, arena);
     if (!made)
       return failure();
-    experiments.emplace_front(*shape, std::move(made));
+    programs.emplace_front(*shape, std::move(made));
   }
-  Experiment &experiment = *experiments.front().second;
+  ProgramVariants &variants = *programs.front().second;
   FailureOr<SmallVector<ArrayView>> inputs =
-      batches.inputs(experiment.function.getFunctionType());
+      batches.inputs(variants.function.getFunctionType());
   if (failed(inputs))
     return failure();
   auto types = llvm::map_to_vector(
       *inputs, [](const ArrayView &input) -> Type { return input.type; });
-  if (ArrayRef(types) != experiment.function.getArgumentTypes())
-    return LogicalResult(experiment.function.emitError("expected arrays of (")
-                         << experiment.function.getArgumentTypes()
+  if (ArrayRef(types) != variants.function.getArgumentTypes())
+    return LogicalResult(variants.function.emitError("expected arrays of (")
+                         << variants.function.getArgumentTypes()
                          << "), but found (" << types << ")");
-  current.emplace(number, batches, experiment, *inputs, options, states, bench);
+  current.emplace(number, batches, variants, *inputs, setup, states,
+                  deviceArrays);
   if (succeeded(current->open()))
     return true;
   current.reset();
@@ -131,61 +133,65 @@ FailureOr<bool> Runner::visit(int64_t number) {
 }
 
 LogicalResult Runner::start() {
-  if (failed(bench.open(options.pipeline)))
+  if (failed(deviceArrays.open(setup.program.pipeline)))
     return failure();
   count = batches.count();
-  FailureOr<bool> exists = visit(0);
+  FailureOr<bool> exists = openBatch(0);
   if (failed(exists))
     return failure();
   if (!*exists)
     return fail() << "a study needs at least one batch";
-  first = experiments.front().second;
-  masks = describeMasks(first->function, current->given);
-  sharers = first->isReplicated() ? 1 : world.size;
-  isTraining = !options.carry.empty();
-  first->function.walk(
+  firstProgram = programs.front().second;
+  for (const PlannedSite &planned : firstProgram->sites)
+    siteIds.push_back(planned.id);
+  masks = describeMasks(firstProgram->function, current->batchInputs);
+  workers = firstProgram->isReplicated() ? 1 : world.size;
+  isTraining = !setup.data.carry.empty();
+  firstProgram->function.walk(
       [&](Operation *op) { isTraining |= Scope::of(op).isBackward; });
   return success();
 }
 
 LogicalResult Runner::prepare() {
-  FailureOr<std::vector<std::string>> texts = share(options.resume);
+  FailureOr<std::vector<std::string>> texts = allGather(setup.control.resume);
   if (failed(texts))
     return failure();
   if (!texts->front().empty())
-    if (llvm::Error error = Ledger::ofReport(texts->front()).moveInto(ledger))
+    if (llvm::Error error =
+            ResultStore::fromReport(texts->front()).moveInto(store))
       return fail() << "the study cannot be resumed: "
                     << llvm::toString(std::move(error));
 
   std::string study = llvm::formatv(
-      "{0} {1} {2} {3} {4} {5} {6:$[,]}", digestOfProgram(*first->module),
+      "{0} {1} {2} {3} {4} {5} {6:$[,]}",
+      digestOfProgram(*firstProgram->module),
       current->digest(/*ofWeights=*/true), current->digest(/*ofWeights=*/false),
-      options.sites, options.accumulate, options.pipeline.seed,
-      llvm::iterator_range(options.carry));
-  std::string more = current->beyondInputs;
-  if (sharers < world.size) {
-    texts = share(more);
+      setup.program.sites, setup.program.accumulate,
+      setup.program.pipeline.seed, llvm::iterator_range(setup.data.carry));
+  std::string more = current->extraDigest;
+  if (workers < world.size) {
+    texts = allGather(more);
     if (failed(texts))
       return failure();
     more = texts->front();
   }
-  texts = share(study);
+  texts = allGather(study);
   if (failed(texts))
     return failure();
-  if (sharers > 1 && !llvm::all_equal(*texts))
+  if (workers > 1 && !llvm::all_equal(*texts))
     return fail() << "the ranks share one study, so each needs the same "
                      "model, options and batches";
-  if (failed(first->compileReference(world)))
+  if (failed(firstProgram->compileReference(world)))
     return failure();
   study = texts->front();
-  // The user's function is known only by what it gives.
-  if (options.metric == Metric::Custom) {
-    Visit::Outcome tally =
-        current->measure({Trial::Unrounded(), options.metric}, false);
-    bool isCut = failed(tally) ? wasInterrupted() : !*tally;
-    if (failed(tally) && !isCut)
+  // A custom metric is also identified by its value for the reference.
+  if (setup.objective.metric == Metric::Custom) {
+    BatchRun::Outcome totals = current->measure(
+        {Candidate::Unrounded(), setup.objective.metric}, false);
+    bool isStopped = failed(totals) ? wasInterrupted() : !*totals;
+    if (failed(totals) && !isStopped)
       return failure();
-    texts = share(isCut ? "" : numberText((*tally)->scores.sum));
+    texts = allGather(isStopped ? "" : numberText((*totals)->scores.sum));
     if (failed(texts))
       return failure();
     isInterrupted = llvm::is_contained(*texts, "");
@@ -193,162 +199,179 @@ LogicalResult Runner::prepare() {
   }
   if (isInterrupted)
     return success();
-  if (ledger.version < Ledger::newest) {
-    // The front end no longer writes the very text that it did.
-    if (!hasMark(*first->module, mark::pytorch) &&
+  if (store.hasVersion1Digests) {
+    // The text of a PyTorch model has changed since version 1, so its digest
+    // cannot be compared.
+    if (!hasMark(*firstProgram->module, mark::pytorch) &&
         failed(checkDigest(0, digestOf(study))))
       return failure();
-    if (!more.empty() || !hasSameFigures(*first, options)) {
+    if (!more.empty() || !isVersion1Reusable(*firstProgram, setup, traits)) {
       emitWarning(UnknownLoc::get(batches.context),
-                  "the study was saved by rp 0.2, whose figures for it may "
-                  "differ, so its runs are made again");
-      ledger = {};
+                  "the study was saved by rp 0.2, which may have computed "
+                  "other figures for it, so all its runs are repeated");
+      store = {};
     }
-    ledger.version = Ledger::newest;
+    store.hasVersion1Digests = false;
   }
   return checkDigest(0, joinDigests(digestOf(study), more));
 }
 
 LogicalResult Runner::checkDigest(size_t place, const std::string &digest) {
-  if (place >= ledger.digests.size())
-    ledger.digests.push_back(digest);
-  else if (ledger.digests[place] != digest && place == 0)
-    return fail() << "the study cannot be resumed: it had another model, first "
+  if (place >= store.digests.size())
+    store.digests.push_back(digest);
+  else if (store.digests[place] != digest && place == 0)
+    return fail() << "the study cannot be resumed: it was saved with another "
+                     "model, first "
                      "batch, metric or options";
-  else if (ledger.digests[place] != digest)
+  else if (store.digests[place] != digest)
     return fail() << "batch " << place - 1
-                  << " is not what it was earlier in this study";
+                  << " has changed since this study first read it";
   return success();
 }
 
-bool Runner::isDue(const Trial &trial, int64_t batch) const {
-  const Tally *tally = ledger.find(trial.key);
-  // Of fewer batches than would hold one out, the last is.
+bool Runner::isDue(const Candidate &candidate, int64_t batch) const {
+  const Totals *totals = store.find(candidate.key);
+  // Every fourth batch is held out. Of two or three batches, the last one is.
   bool isHeldOut = batch % heldOutEvery == heldOutEvery - 1 ||
                    (batch > 0 && batch < heldOutEvery && count == batch + 1);
-  return (!tally || (tally->next <= batch && !tally->gaveUp)) &&
-         (trial.share == Trial::Share::All ||
-          isHeldOut == (trial.share == Trial::Share::HeldOut));
+  return (!totals || (totals->nextBatch <= batch && !totals->gaveUp)) &&
+         (candidate.batchSet == Candidate::BatchSet::All ||
+          isHeldOut == (candidate.batchSet == Candidate::BatchSet::HeldOut));
 }
 
-FailureOr<bool> Runner::proceed(const Progress &progress, int64_t done) {
+FailureOr<bool> Runner::reportProgress(const Progress &progress, int64_t done) {
   int64_t batchCount = count.value_or(0);
-  bool goesOn =
-      !wasInterrupted() &&
-      (!options.proceed ||
-       options.proceed(progress.stage, progress.before * batchCount + done,
-                       progress.trials * batchCount));
-  if (!first->isReplicated())
-    return goesOn;
+  bool continues = !wasInterrupted() &&
+                   (!setup.control.onProgress ||
+                    setup.control.onProgress(
+                        progress.stage, progress.before * batchCount + done,
+                        progress.candidates * batchCount));
+  if (!firstProgram->isReplicated())
+    return continues;
   // Replicas must stay in step.
-  FailureOr<std::vector<std::string>> answers = share(goesOn ? "yes" : "");
+  FailureOr<std::vector<std::string>> answers =
+      allGather(continues ? "yes" : "");
   if (failed(answers))
     return failure();
   return !llvm::is_contained(*answers, "");
 }
 
-LogicalResult Runner::work(ArrayRef<Trial> trials, int64_t batch, bool takesAll,
-                           const Progress &progress, Round &round) {
+LogicalResult Runner::measureBatch(ArrayRef<Candidate> candidates,
+                                   int64_t batch, bool takesAllCandidates,
+                                   const Progress &progress,
+                                   RankReport &rankReport) {
   SmallVector<int64_t> due;
-  for (int64_t i = 0; i < std::ssize(trials); ++i)
-    if ((takesAll || i % sharers == world.rank) && isDue(trials[i], batch))
+  for (int64_t i = 0; i < std::ssize(candidates); ++i)
+    if ((takesAllCandidates || i % workers == world.rank) &&
+        isDue(candidates[i], batch))
       due.push_back(i);
-  if (due.empty() && batch < checked)
+  if (due.empty() && batch < checkedBatches)
     return success();
   FailureOr<bool> exists =
-      batch == checked && count == batch && isSingle() ? false : visit(batch);
+      batch == checkedBatches && count == batch && hasOneBatch()
+          ? false
+          : openBatch(batch);
   if (failed(exists))
     return failure();
   if (!*exists) {
-    round.status = Round::NoBatch;
+    rankReport.status = RankReport::NoBatch;
     return success();
   }
-  if (batch >= checked || !isSingle())
-    round.ledger.digests = {joinDigests(current->digest(/*ofWeights=*/false),
-                                        current->beyondInputs)};
+  if (batch >= checkedBatches || !hasOneBatch())
+    rankReport.store.digests = {joinDigests(
+        current->digest(/*ofWeights=*/false), current->extraDigest)};
   for (int64_t i : due) {
-    FailureOr<bool> goesOn = proceed(progress, batch * std::ssize(trials) + i);
-    if (failed(goesOn))
+    FailureOr<bool> continues =
+        reportProgress(progress, batch * std::ssize(candidates) + i);
+    if (failed(continues))
       return failure();
-    Visit::Outcome tally = *goesOn ? current->measure(trials[i], !isSingle())
-                                   : std::optional<Tally>();
-    if (failed(tally))
+    BatchRun::Outcome totals =
+        *continues ? current->measure(candidates[i], !hasOneBatch())
+                   : std::optional<Totals>();
+    if (failed(totals))
       return failure();
-    if (!*tally) {
-      round.status = Round::Cut;
+    if (!*totals) {
+      rankReport.status = RankReport::Interrupted;
       break;
     }
-    round.ledger.tallies[trials[i].key] = std::move(**tally);
+    rankReport.store.totals[candidates[i].key] = std::move(**totals);
   }
   return success();
 }
 
-FailureOr<std::vector<Runner::Round>> Runner::exchange(Round mine) {
+FailureOr<std::vector<Runner::RankReport>> Runner::exchange(RankReport mine) {
   if (world.size == 1)
     return std::vector{std::move(mine)};
   FailureOr<std::vector<std::string>> texts =
-      share(static_cast<char>(mine.status) + mine.ledger.str());
+      allGather(static_cast<char>(mine.status) + mine.store.str());
   if (failed(texts))
     return failure();
-  std::vector<Round> rounds;
+  std::vector<RankReport> rankReports;
   for (StringRef text : *texts)
-    rounds.push_back({static_cast<Round::Status>(text.front()),
-                      llvm::cantFail(Ledger::parse(text.drop_front()))});
-  return rounds;
+    rankReports.push_back(
+        {static_cast<RankReport::Status>(text.front()),
+         llvm::cantFail(ResultStore::parse(text.drop_front()))});
+  return rankReports;
 }
 
-LogicalResult Runner::merge(const Round &round, int64_t batch) {
-  if (round.status == Round::NoBatch) {
+LogicalResult Runner::merge(const RankReport &rankReport, int64_t batch) {
+  if (rankReport.status == RankReport::NoBatch) {
     count = batch;
-    if (std::ssize(ledger.digests) > batch + 1)
-      return fail() << "there are " << batch << " batches, but there were "
-                    << ledger.digests.size() - 1 << " earlier in this study";
+    if (std::ssize(store.digests) > batch + 1)
+      return fail() << "there are " << batch
+                    << " batches, but this study has read "
+                    << store.digests.size() - 1 << " before";
     return success();
   }
-  isInterrupted = round.status == Round::Cut;
-  // Results are compared on the same batches, so a later one counts only whole.
+  isInterrupted = rankReport.status == RankReport::Interrupted;
+  // All candidates must be compared on the same batches, so an unfinished batch
+  // is dropped unless it is the first.
   if (isInterrupted && batch > 0)
     return success();
-  for (const std::string &digest : round.ledger.digests)
+  for (const std::string &digest : rankReport.store.digests)
     if (failed(checkDigest(batch + 1, digest)))
       return failure();
-  checked = std::max(checked, batch + 1);
-  for (const auto &[key, tally] : round.ledger.tallies)
-    ledger.tallies[key].add(tally);
+  checkedBatches = std::max(checkedBatches, batch + 1);
+  for (const auto &[key, totals] : rankReport.store.totals)
+    store.totals[key].add(totals);
   return success();
 }
 
-LogicalResult Runner::pass(ArrayRef<Trial> trials, const Progress &progress) {
-  // The ranks take a batch each if that comes out about even, and else a share
-  // of the trials.
-  bool dealsBatches =
-      sharers > 1 && options.carry.empty() &&
-      (!count || *count >= 2 * sharers || *count % sharers == 0);
+LogicalResult Runner::runOverBatches(ArrayRef<Candidate> candidates,
+                                     const Progress &progress) {
+  // Each rank takes whole batches if those divide about evenly. Otherwise each
+  // takes some of the candidates on every batch.
+  bool splitsByBatch =
+      workers > 1 && setup.data.carry.empty() &&
+      (!count || *count >= 2 * workers || *count % workers == 0);
   for (int64_t batch = 0;;) {
-    Round mine;
-    if (failed(work(trials, dealsBatches ? batch + world.rank : batch,
-                    dealsBatches || sharers == 1, progress, mine))) {
+    RankReport mine;
+    if (failed(measureBatch(candidates,
+                            splitsByBatch ? batch + world.rank : batch,
+                            splitsByBatch || workers == 1, progress, mine))) {
       if (!wasInterrupted())
         return failure();
-      mine.status = Round::Cut;
+      mine.status = RankReport::Interrupted;
     }
-    FailureOr<std::vector<Round>> rounds = exchange(std::move(mine));
-    if (failed(rounds))
+    FailureOr<std::vector<RankReport>> rankReports = exchange(std::move(mine));
+    if (failed(rankReports))
       return failure();
-    while (!dealsBatches && rounds->size() > 1) {
-      Round other = std::move(rounds->back()), &whole = rounds->front();
-      rounds->pop_back();
-      if (other.status != Round::Done && whole.status != Round::Cut)
+    while (!splitsByBatch && rankReports->size() > 1) {
+      RankReport other = std::move(rankReports->back()),
+                 &whole = rankReports->front();
+      rankReports->pop_back();
+      if (other.status != RankReport::Done &&
+          whole.status != RankReport::Interrupted)
         whole.status = other.status;
-      // What one replica has given up on spoils the others' results too.
-      for (auto &[key, tally] : other.ledger.tallies)
-        if (sharers > 1 || tally.gaveUp)
-          whole.ledger.tallies[key] = std::move(tally);
+      // If one replica gave up on a run, the run has failed for all replicas.
+      for (auto &[key, totals] : other.store.totals)
+        if (workers > 1 || totals.gaveUp)
+          whole.store.totals[key] = std::move(totals);
     }
-    for (const Round &round : *rounds) {
-      if (failed(merge(round, batch++)))
+    for (const RankReport &rankReport : *rankReports) {
+      if (failed(merge(rankReport, batch++)))
         return failure();
-      if (round.status != Round::Done)
+      if (rankReport.status != RankReport::Done)
         return success();
     }
     if (auto now = std::chrono::steady_clock::now();
@@ -360,83 +383,84 @@ LogicalResult Runner::pass(ArrayRef<Trial> trials, const Progress &progress) {
   }
 }
 
-LogicalResult Runner::run(StringRef stage, ArrayRef<Trial> trials,
+LogicalResult Runner::run(StringRef stage, ArrayRef<Candidate> candidates,
                           int64_t before, int64_t expected) {
   Progress progress{stage, before,
-                    std::max(expected, before + std::ssize(trials))};
-  bool carries = !options.carry.empty() && !isSingle();
-  size_t most = carries      ? mostStates * sharers
-                : isSingle() ? runsPerRound * sharers
-                             : trials.size();
-  while (!trials.empty() && !isInterrupted) {
-    ArrayRef<Trial> some = trials.take_front(most);
-    trials = trials.drop_front(some.size());
+                    std::max(expected, before + std::ssize(candidates))};
+  bool carries = !setup.data.carry.empty() && !hasOneBatch();
+  size_t most = carries         ? mostStates * workers
+                : hasOneBatch() ? runsPerExchange * workers
+                                : candidates.size();
+  while (!candidates.empty() && !isInterrupted) {
+    ArrayRef<Candidate> some = candidates.take_front(most);
+    candidates = candidates.drop_front(some.size());
     if (carries) {
       current.reset();
       states.clear();
-      // The state is not stored, so a trial that has not ended starts again.
-      for (const Trial &trial : some)
-        if (const Tally *tally = ledger.find(trial.key);
-            tally && batches.seek(tally->next).value_or(true))
-          ledger.tallies.erase(trial.key);
+      // Carried state is not saved, so an unfinished candidate starts again
+      // from the first batch.
+      for (const Candidate &candidate : some)
+        if (const Totals *totals = store.find(candidate.key);
+            totals && batches.seek(totals->nextBatch).value_or(true))
+          store.totals.erase(candidate.key);
     }
-    if (failed(pass(some, progress)))
+    if (failed(runOverBatches(some, progress)))
       return failure();
     progress.before += std::ssize(some);
     states.clear();
-    first->forgetTrials();
-    for (auto &[shape, experiment] : experiments)
-      experiment->forgetTrials();
+    firstProgram->releaseCandidates();
+    for (auto &[shape, variants] : programs)
+      variants->releaseCandidates();
   }
   return success();
 }
 
-std::optional<Difference> Runner::differenceOf(const Trial &trial,
-                                               bool isBrief) const {
-  const Tally *tally = ledger.find(trial.key);
-  if (!tally)
+std::optional<Difference> Runner::differenceOf(const Candidate &candidate,
+                                               bool worstOutputOnly) const {
+  const Totals *totals = store.find(candidate.key);
+  if (!totals)
     return std::nullopt;
-  Difference difference{HUGE_VAL, HUGE_VAL, 0, std::nullopt, tally->gaveUp};
-  difference.standing = Standing::Beyond;
-  if (trial.metric != Metric::None)
+  Difference difference{HUGE_VAL, HUGE_VAL, 0, std::nullopt, totals->gaveUp};
+  difference.status = ToleranceStatus::Beyond;
+  if (candidate.metric != Metric::None)
     difference.metric =
-        summarize(trial.metric, *tally,
-                  llvm::all_of(tally->outputs, [](const OutputTally &output) {
+        summarize(candidate.metric, *totals,
+                  llvm::all_of(totals->outputs, [](const OutputTotals &output) {
                     return output.distance.largest == 0;
                   }));
-  if (tally->gaveUp)
+  if (totals->gaveUp)
     return difference;
 
   Distance whole;
-  func::FuncOp function = first->function;
-  for (auto [number, output] : llvm::enumerate(tally->outputs)) {
+  func::FuncOp function = firstProgram->function;
+  for (auto [number, output] : llvm::enumerate(totals->outputs)) {
     whole.add(output.distance);
-    if (number >= function.getNumResults() || !isJudged(function, number))
+    if (number >= function.getNumResults() || !isMeasured(function, number))
       continue;
     bool isUpdate =
         output.argument >= 0 && output.argument < function.getNumArguments() &&
         output.change > 0 &&
         output.change <=
-            output.distance.size *
+            output.distance.referenceNorm *
                 (isTraining ||
                          isWeightArgument(function.getArgument(output.argument))
                      ? 1
                      : smallStep);
     difference.outputs.push_back(
-        {static_cast<int64_t>(number), first->resultNames[number],
+        {static_cast<int64_t>(number), firstProgram->resultNames[number],
          output.distance.relativeTo(isUpdate ? output.change
-                                             : output.distance.size),
+                                             : output.distance.referenceNorm),
          isUpdate ? std::optional(output.argument) : std::nullopt});
   }
-  if (isBrief && difference.worstOutput())
+  if (worstOutputOnly && difference.worstOutput())
     difference.outputs = std::vector{*difference.worstOutput()};
   difference.error = whole.relative();
   difference.largestError = whole.largest;
   difference.nonFinite = whole.nonFinite;
-  if (tally->rows > 0)
-    difference.topAgreement = static_cast<double>(tally->agreeingRows) /
-                              static_cast<double>(tally->rows);
-  findStanding(difference, *tally, options.tolerance);
+  if (totals->rows > 0)
+    difference.topAgreement = static_cast<double>(totals->agreeingRows) /
+                              static_cast<double>(totals->rows);
+  setStatus(difference, *totals, setup.objective.tolerance);
   return difference;
 }
 

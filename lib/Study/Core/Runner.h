@@ -1,86 +1,97 @@
-// Takes trials through the batches, on all ranks, and keeps their results.
+// Runs candidates over the batches, on all ranks, and stores their results.
 
 #ifndef RP_LIB_STUDY_CORE_RUNNER_H
 #define RP_LIB_STUDY_CORE_RUNNER_H
 
-#include "ResultStore.h"
 #include "BatchRun.h"
+#include "ResultStore.h"
 
 #include <chrono>
 #include <list>
 
 namespace rp {
 
-/// All ranks make the same calls, and end each with the same ledger. Tallies
-/// are added in the order of the batches, so no figure depends on the ranks.
+/// All ranks make the same calls, and have the same store after each. Totals
+/// are added in batch order, so no figure depends on the number of ranks.
 class Runner {
 public:
-  Runner(Batches &batches, const StudyOptions &options)
-      : batches(batches), options(options), world(*options.world) {}
+  Runner(Batches &batches, const StudySetup &setup, CandidateTraits traits)
+      : batches(batches), setup(setup), traits(traits),
+        world(*setup.control.world) {}
 
-  /// Reads the first batch, and sets `first`.
+  /// Reads the first batch, and sets `firstProgram`, `siteIds` and `masks`.
   LogicalResult start();
-  /// Takes up the ledger that is to be resumed, and compiles the reference.
+  /// Loads the study to resume, if there is one, and compiles the reference.
   LogicalResult prepare();
 
-  /// Goes through the batches once, or with `carry` once for each few trials.
-  /// Progress counts `before` trials as done, of `expected` at least.
-  LogicalResult run(StringRef stage, ArrayRef<Trial> trials, int64_t before = 0,
-                    int64_t expected = 0);
+  /// Measures the candidates in one pass over the batches, or with carried
+  /// state, in one pass for every few candidates. For the progress bar,
+  /// `before` candidates are done already, of at least `expected`.
+  LogicalResult run(StringRef stage, ArrayRef<Candidate> candidates,
+                    int64_t before = 0, int64_t expected = 0);
 
-  /// Nothing if the trial has not been run. A brief one has its worst output
-  /// alone.
-  std::optional<Difference> differenceOf(const Trial &trial,
-                                         bool isBrief = false) const;
-  bool isSingle() const { return count == 1; }
+  /// Returns nothing if the candidate has not been run.
+  std::optional<Difference> differenceOf(const Candidate &candidate,
+                                         bool worstOutputOnly = false) const;
+  bool hasOneBatch() const { return count == 1; }
 
   /// The first batch's program, whose sites are the study's.
-  std::shared_ptr<Experiment> first;
+  std::shared_ptr<ProgramVariants> firstProgram;
+  /// The id of each of those sites.
+  std::vector<std::string> siteIds;
   std::vector<MaskResult> masks;
-  Ledger ledger;
+  ResultStore store;
   bool isInterrupted = false;
-  /// Called on the first rank, now and then.
+  /// Is called on rank 0 about once a minute.
   std::function<LogicalResult()> checkpoint;
 
 private:
-  /// What one rank did with one batch.
-  struct Round {
-    enum Status : char { Done = 'D', Cut = 'C', NoBatch = 'N' } status = Done;
-    /// It has the batch's digest, if that was read.
-    Ledger ledger;
+  /// What one rank measured on one batch.
+  struct RankReport {
+    enum Status : char {
+      Done = 'D',
+      Interrupted = 'C',
+      NoBatch = 'N'
+    } status = Done;
+    /// The new totals, and the batch's digest if the batch was read.
+    ResultStore store;
   };
   struct Progress {
     StringRef stage;
-    int64_t before, trials;
+    int64_t before, candidates;
   };
 
-  /// False if there is no such batch.
-  FailureOr<bool> visit(int64_t number);
-  bool isDue(const Trial &trial, int64_t batch) const;
-  FailureOr<bool> proceed(const Progress &progress, int64_t done);
-  LogicalResult work(ArrayRef<Trial> trials, int64_t batch, bool takesAll,
-                     const Progress &progress, Round &round);
-  FailureOr<std::vector<Round>> exchange(Round mine);
-  LogicalResult merge(const Round &round, int64_t batch);
-  LogicalResult pass(ArrayRef<Trial> trials, const Progress &progress);
+  /// Makes batch `number` the current one. Returns false if it does not exist.
+  FailureOr<bool> openBatch(int64_t number);
+  bool isDue(const Candidate &candidate, int64_t batch) const;
+  FailureOr<bool> reportProgress(const Progress &progress, int64_t done);
+  LogicalResult measureBatch(ArrayRef<Candidate> candidates, int64_t batch,
+                             bool takesAllCandidates, const Progress &progress,
+                             RankReport &rankReport);
+  FailureOr<std::vector<RankReport>> exchange(RankReport mine);
+  LogicalResult merge(const RankReport &rankReport, int64_t batch);
+  LogicalResult runOverBatches(ArrayRef<Candidate> candidates,
+                               const Progress &progress);
   LogicalResult checkDigest(size_t place, const std::string &digest);
-  FailureOr<std::vector<std::string>> share(StringRef mine);
+  FailureOr<std::vector<std::string>> allGather(StringRef mine);
   bool wasInterrupted() const;
   InFlightDiagnostic fail() const;
 
   Batches &batches;
-  const StudyOptions &options;
+  const StudySetup &setup;
+  CandidateTraits traits;
   World &world;
   std::optional<int64_t> count;
-  /// The ranks that divide the work; and the batches whose digests are checked.
-  int64_t sharers = 1, checked = 0;
+  /// How many ranks divide the work, and how many batches have had their
+  /// digests checked.
+  int64_t workers = 1, checkedBatches = 0;
   bool isTraining = false;
   Array arena;
-  Workbench bench{batches.context};
-  /// By their shapes, the last used first.
-  std::list<std::pair<int64_t, std::shared_ptr<Experiment>>> experiments;
-  States states;
-  std::optional<Visit> current;
+  DeviceArrays deviceArrays{batches.context};
+  /// The programs by batch shape, with the most recently used first.
+  std::list<std::pair<int64_t, std::shared_ptr<ProgramVariants>>> programs;
+  CarriedStates states;
+  std::optional<BatchRun> current;
   std::chrono::steady_clock::time_point lastCheckpoint =
       std::chrono::steady_clock::now();
 };

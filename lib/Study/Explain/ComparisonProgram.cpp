@@ -1,5 +1,4 @@
-// One program that computes each value in several ways, side by side, so that
-// they can be compared as they are made and none has to be stored.
+// Builds one program that computes each value in several variants side by side.
 
 #include "ComparisonProgram.h"
 
@@ -24,94 +23,97 @@ Type wideTypeOf(Value value) {
 
 } // namespace
 
-Twin::Twin(const Outline &outline, const RecipePlan &plan,
-           const Setting &setting)
-    : outline(outline), plan(plan), setting(setting),
-      b(outline.function->getLoc(), outline.function->getContext()),
+ComparisonProgram::ComparisonProgram(const LayerStructure &structure,
+                                     const RecipePlan &plan,
+                                     const Context &context)
+    : structure(structure), plan(plan), context(context),
+      b(structure.function->getLoc(), structure.function->getContext()),
       module(ModuleOp::create(b.getLoc())) {
-  func::FuncOp foreign = setting.foreign;
+  func::FuncOp reference = context.reference;
   b.setInsertionPointToEnd(module->getBody());
   function = func::FuncOp::create(b, "main", b.getFunctionType({}, {}));
   Block *body = function.addEntryBlock();
-  // A rounding at an argument is for all its uses, so each way has its own.
-  for (auto [way, source] : {std::pair{&roundedWay, outline.function},
-                             {&wideWay, outline.function},
-                             {&foreignWay, foreign}})
+  // Rounding an argument affects all its uses, so each variant gets its own
+  // arguments.
+  for (auto [variant, source] : {std::pair{&roundedValues, structure.function},
+                                 {&wideValues, structure.function},
+                                 {&referenceValues, reference}})
     if (source)
       for (Value argument : source.getArguments())
-        way->map(argument,
-                 body->addArgument(argument.getType(), argument.getLoc()));
+        variant->map(argument,
+                     body->addArgument(argument.getType(), argument.getLoc()));
   function.setFunctionType(b.getFunctionType(body->getArgumentTypes(), {}));
-  if (foreign)
-    foreignNext = &foreign.front().front();
+  if (reference)
+    nextReferenceOp = &reference.front().front();
   b.setInsertionPointToEnd(body);
   b.setInsertionPoint(func::ReturnOp::create(b));
-  flow.start(b, outline.function, function, setting.padding);
+  flow.start(b, structure.function, function, context.padding);
 }
 
-void Twin::takeCounterpart(Value value) {
-  Value other = setting.counterparts.lookup(value);
+void ComparisonProgram::useMatchedValue(Value value) {
+  Value other = context.matches.lookup(value);
   if (auto constant = other ? other.getDefiningOp<ConstantOp>() : nullptr)
     other = b.clone(*constant)->getResult(0);
   else if (other)
-    other = foreign(other);
+    other = fromReference(other);
   if (other)
-    wideWay.map(value, b.convert(other, widened(elementOf(value))));
+    wideValues.map(value, b.convert(other, widened(elementOf(value))));
 }
 
-void Twin::addWide(Operation *op) {
+void ComparisonProgram::addWide(Operation *op) {
   if (isa<RoundingOpInterface>(op))
-    return wideWay.map(op->getResult(0), wide(op->getOperand(0)));
-  // What these give depends on the type itself.
+    return wideValues.map(op->getResult(0), wide(op->getOperand(0)));
+  // The results of these ops depend on the element type, so they keep it.
   bool keepsTypes = isa<BitcastConvertOp, ConstantOp, NextAfterOp>(op);
   auto operands = llvm::map_to_vector(op->getOperands(), [&](Value x) {
     return keepsTypes ? b.convert(wide(x), elementOf(x)) : wide(x);
   });
-  Operation *copy = b.cloneWithoutRegions(*op, wideWay);
+  Operation *copy = b.cloneWithoutRegions(*op, wideValues);
   copy->setOperands(operands);
   for (StringRef name :
        {precisionAttrName, algorithmAttrName, accumulateAttrName})
     copy->removeAttr(name);
   for (auto [old, result] : llvm::zip(op->getResults(), copy->getResults()))
     if (keepsTypes)
-      wideWay.map(old, b.convert(result, widened(elementOf(result))));
+      wideValues.map(old, b.convert(result, widened(elementOf(result))));
     else
       result.setType(wideTypeOf(result));
   OpBuilder::InsertionGuard guard(b);
   for (auto [old, region] : llvm::zip(op->getRegions(), copy->getRegions())) {
     Block *block = b.createBlock(&region);
     for (Value argument : old.getArguments())
-      wideWay.map(argument,
-                  block->addArgument(wideTypeOf(argument), argument.getLoc()));
+      wideValues.map(argument, block->addArgument(wideTypeOf(argument),
+                                                  argument.getLoc()));
     for (Operation &inner : old.front())
       addWide(&inner);
   }
 }
 
-Value Twin::own(Value value) {
-  if (outline.isGiven(value))
+Value ComparisonProgram::isolated(Value value) {
+  if (structure.isInput(value))
     return rounded(value);
-  Value known = ownWay.lookupOrNull(value);
+  Value known = isolatedValues.lookupOrNull(value);
   return known ? known : b.convert(wide(value), elementOf(value));
 }
 
-void Twin::addOwn(Operation *op) {
+void ComparisonProgram::addIsolated(Operation *op) {
   IRMapping mapping;
   op->walk([&](Operation *each) {
     for (Value x : each->getOperands())
       if (!op->isAncestor(x.getParentBlock()->getParentOp()))
-        mapping.map(x,
-                    outline.isGiven(x) || outline.layerOf(x.getDefiningOp()) ==
-                                              outline.layerOf(op)
-                        ? own(x)
-                        : b.convert(wide(x), elementOf(x)));
+        mapping.map(x, structure.isInput(x) ||
+                               structure.layerOf(x.getDefiningOp()) ==
+                                   structure.layerOf(op)
+                           ? isolated(x)
+                           : b.convert(wide(x), elementOf(x)));
   });
-  ownWay.map(op->getResults(), b.clone(*op, mapping)->getResults());
+  isolatedValues.map(op->getResults(), b.clone(*op, mapping)->getResults());
   for (auto [old, copy] : mapping.getOperationMap())
-    ownWay.map(old, copy);
+    isolatedValues.map(old, copy);
 }
 
-void Twin::addControlFlow(Operation *op, function_ref<void(Value)> onValue) {
+void ComparisonProgram::addControlFlow(Operation *op,
+                                       function_ref<void(Value)> onValue) {
   auto both = [&](ValueRange values, bool hasWide) {
     auto all = llvm::map_to_vector(values, [&](Value x) { return rounded(x); });
     for (Value x : hasWide ? values : ValueRange())
@@ -124,8 +126,8 @@ void Twin::addControlFlow(Operation *op, function_ref<void(Value)> onValue) {
     return types;
   };
   auto mapBoth = [&](ValueRange old, ValueRange values) {
-    roundedWay.map(old, values.take_front(old.size()));
-    wideWay.map(old, values.drop_front(old.size()));
+    roundedValues.map(old, values.take_front(old.size()));
+    wideValues.map(old, values.drop_front(old.size()));
   };
   OperationState state(op->getLoc(), op->getName(),
                        both(op->getOperands(), isa<WhileOp>(op)),
@@ -133,7 +135,7 @@ void Twin::addControlFlow(Operation *op, function_ref<void(Value)> onValue) {
   for (unsigned i = 0; i < op->getNumRegions(); ++i)
     state.addRegion();
   Operation *merged = b.OpBuilder::create(state);
-  roundedWay.map(op, merged);
+  roundedValues.map(op, merged);
   for (auto [old, region] : llvm::zip(op->getRegions(), merged->getRegions())) {
     OpBuilder::InsertionGuard guard(b);
     SmallVector<Type> types = typesOf(old.getArguments());
@@ -147,72 +149,76 @@ void Twin::addControlFlow(Operation *op, function_ref<void(Value)> onValue) {
   mapBoth(op->getResults(), merged->getResults());
 }
 
-void Twin::addBlock(Block &block, function_ref<void(Value)> onValue) {
+void ComparisonProgram::addBlock(Block &block,
+                                 function_ref<void(Value)> onValue) {
   for (Operation &op : block.without_terminator()) {
     b.setLoc(op.getLoc());
     flow.add(b, &op, [&](Value x) { return rounded(x); });
     if (isControlFlow(&op)) {
       addControlFlow(&op, onValue);
     } else {
-      b.clone(op, roundedWay)->walk([&](Operation *each) {
+      b.clone(op, roundedValues)->walk([&](Operation *each) {
         roundedOps.insert(each);
       });
       addWide(&op);
-      takeCounterpart(op.getResult(0));
-      if (!outline.isGiven(op.getResult(0)))
-        addOwn(&op);
+      useMatchedValue(op.getResult(0));
+      if (!structure.isInput(op.getResult(0)))
+        addIsolated(&op);
     }
     llvm::for_each(op.getResults(), onValue);
   }
 }
 
-SmallVector<Site> Twin::sitesIn(const IRMapping &way) const {
+SmallVector<Site> ComparisonProgram::sitesIn(const IRMapping &variant) const {
   SmallVector<Site> sites;
   for (Site site : plan.sites) {
-    site.value = site.kind == Site::Kind::Value ? way.lookupOrNull(site.value)
-                                                : site.value;
-    if (site.op && !way.contains(site.op))
+    site.value = site.kind == Site::Kind::Value
+                     ? variant.lookupOrNull(site.value)
+                     : site.value;
+    if (site.op && !variant.contains(site.op))
       site.value = nullptr;
-    site.op = way.lookupOrNull(site.op);
+    site.op = variant.lookupOrNull(site.op);
     sites.push_back(site);
   }
   return sites;
 }
 
-void Twin::build(function_ref<void(Value)> onValue) {
-  func::FuncOp source = outline.function;
+void ComparisonProgram::build(function_ref<void(Value)> onValue) {
+  func::FuncOp source = structure.function;
   for (Value argument : source.getArguments()) {
-    wideWay.map(argument,
-                b.convert(wide(argument), widened(elementOf(argument))));
-    takeCounterpart(argument);
+    wideValues.map(argument,
+                   b.convert(wide(argument), widened(elementOf(argument))));
+    useMatchedValue(argument);
   }
   llvm::for_each(source.getArguments(), onValue);
   addBlock(source.front(), onValue);
 
-  for (const IRMapping *way : {&roundedWay, &ownWay})
-    for (auto [site, format] : llvm::zip_equal(sitesIn(*way), plan.formats))
+  for (const IRMapping *variant : {&roundedValues, &isolatedValues})
+    for (auto [site, format] : llvm::zip_equal(sitesIn(*variant), plan.formats))
       if (site.value)
         roundAt(site, [&, &site = site, &format = format](TensorBuilder &at,
                                                           size_t, Value x) {
           Value y = site.round(at, x, format);
-          if (way == &roundedWay)
+          if (variant == &roundedValues)
             roundedOps.insert(y.getDefiningOp());
           return y;
         });
 }
 
-Value Twin::foreign(Value value) {
-  if (foreignWay.contains(value))
-    return foreignWay.lookup(value);
+Value ComparisonProgram::fromReference(Value value) {
+  if (referenceValues.contains(value))
+    return referenceValues.lookup(value);
   if (b.getInsertionBlock() != &function.front() ||
       !isa<func::FuncOp>(value.getParentBlock()->getParentOp()))
     return {};
-  for (; !foreignWay.contains(value); foreignNext = foreignNext->getNextNode())
-    b.clone(*foreignNext, foreignWay);
-  return foreignWay.lookup(value);
+  for (; !referenceValues.contains(value);
+       nextReferenceOp = nextReferenceOp->getNextNode())
+    b.clone(*nextReferenceOp, referenceValues);
+  return referenceValues.lookup(value);
 }
 
-void Twin::watch(Value value, Value first, Value second, Watcher watcher) {
+void ComparisonProgram::watch(Value value, Value first, Value second,
+                              Watcher watcher) {
   Value isHidden = flow.of(value);
   std::optional<SmallVector<Condition>> conditions = conditionsOf(value);
   if (!conditions)
@@ -239,12 +245,12 @@ void Twin::watch(Value value, Value first, Value second, Watcher watcher) {
   watchers.push_back(std::move(watcher));
 }
 
-void Twin::watchClosely(Operation *op,
-                        function_ref<Watcher(unsigned)> watcherOf) {
-  // One of the program's roundings may have been replaced.
+void ComparisonProgram::watchOperands(
+    Operation *op, function_ref<Watcher(unsigned)> watcherOf) {
+  // A rounding op of the program may have been replaced by now.
   if (isa<RoundingOpInterface>(op))
     return;
-  Operation *copy = roundedWay.lookup(op);
+  Operation *copy = roundedValues.lookup(op);
   b.setInsertionPoint(copy->getBlock()->getTerminator());
   for (auto [number, x] : llvm::enumerate(op->getOperands()))
     if (isFloat(elementOf(x)))
@@ -254,12 +260,12 @@ void Twin::watchClosely(Operation *op,
           watcherOf(op->getNumOperands()));
 }
 
-FailureOr<RunOutcome> Twin::run(ArrayRef<ArrayView> inputs,
-                                const PipelineOptions &pipeline,
-                                RunOptions options) {
+FailureOr<RunOutcome> ComparisonProgram::run(ArrayRef<ArrayView> inputs,
+                                             const PipelineOptions &pipeline,
+                                             RunOptions options) {
   for (const auto &[op, accumulator] : plan.accumulators)
-    for (const IRMapping *way : {&roundedWay, &ownWay})
-      if (Operation *copy = way->lookupOrNull(op))
+    for (const IRMapping *variant : {&roundedValues, &isolatedValues})
+      if (Operation *copy = variant->lookupOrNull(op))
         accumulateIn(copy, accumulator);
   seedRoundings(*module, pipeline.seed, [&](Operation *op) {
     return roundedOps.contains(op) || roundedOps.contains(op->getParentOp());
@@ -277,8 +283,8 @@ FailureOr<RunOutcome> Twin::run(ArrayRef<ArrayView> inputs,
   options.observer = observe;
   return executable->runWatched(
       withPadding(llvm::to_vector_of<ArrayView>(llvm::concat<const ArrayView>(
-                      inputs, inputs, setting.foreignInputs)),
-                  setting.padding),
+                      inputs, inputs, context.referenceInputs)),
+                  context.padding),
       {}, options);
 }
 

@@ -1,54 +1,59 @@
-// One program that computes each value in several ways, side by side, so that
-// they can be compared as they are made and none has to be stored.
+// Builds one program that computes each value in several variants side by side.
+// The variants are compared as soon as they exist, so no layer's values have to
+// be stored.
 
 #ifndef RP_LIB_STUDY_EXPLAIN_COMPARISONPROGRAM_H
 #define RP_LIB_STUDY_EXPLAIN_COMPARISONPROGRAM_H
 
-#include "ValueMatching.h"
 #include "../Core/Data/PaddingFlow.h"
-#include "../Core/Programs/SitePlans.h"
+#include "ValueMatching.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "rp/Execution/Executable.h"
+#include "rp/Transforms/Recipes.h"
 
 namespace rp {
 
-/// Branches and loops go as the rounded values say.
-class Twin {
+/// In all variants, branches and loops follow the rounded values.
+class ComparisonProgram {
 public:
-  /// Takes two arrays of f32, or of f64.
+  /// Receives two arrays, both of f32 or both of f64.
   using Watcher = std::function<void(const ArrayView &, const ArrayView &)>;
 
-  /// What all the twins of one explanation share.
-  struct Setting {
-    /// Another program to compare with, or null.
-    func::FuncOp foreign;
-    ArrayRef<ArrayView> foreignInputs;
-    /// These stand for the unrounded values, wherever there is one.
-    Counterparts counterparts;
+  /// What all the comparison programs of one explanation share.
+  struct Context {
+    /// The reference model, or null.
+    func::FuncOp reference;
+    ArrayRef<ArrayView> referenceInputs;
+    /// Where a value has a match, the match replaces its wide variant.
+    ValueMatches matches;
     Padding padding;
   };
 
-  Twin(const Outline &outline, const RecipePlan &plan, const Setting &setting);
+  ComparisonProgram(const LayerStructure &structure, const RecipePlan &plan,
+                    const Context &context);
 
-  /// Calls `onValue` for each argument and each result on whole tensors, once
-  /// its ways have been built. Then writes the roundings.
+  /// Builds the program, and then adds the roundings. Calls `onValue` for each
+  /// argument, and for each result outside scalar regions, once its variants
+  /// exist.
   void build(function_ref<void(Value)> onValue);
 
-  /// As the rounded program has it; unrounded and widened; and with only its
-  /// own layer rounded, on unrounded inputs.
-  Value rounded(Value value) const { return roundedWay.lookup(value); }
-  Value wide(Value value) const { return wideWay.lookup(value); }
-  Value own(Value value);
-  /// Runs the other program up to this value of its own. Null within a region.
-  Value foreign(Value value);
+  /// The variants of a value: as in the rounded program; unrounded and at least
+  /// f32; and with only its own layer rounded, from unrounded inputs.
+  Value rounded(Value value) const { return roundedValues.lookup(value); }
+  Value wide(Value value) const { return wideValues.lookup(value); }
+  Value isolated(Value value);
+  /// Copies the reference model up to `value`, and returns the copy of it.
+  /// Returns null within a region.
+  Value fromReference(Value value);
 
-  /// Both stand for `value`. Its padding is shown as zeros, and so is what the
-  /// model would not compute.
+  /// Passes two variants of `value` to `watcher` at run time. Padding, and
+  /// elements that the model itself would not compute, are passed as zeros.
   void watch(Value value, Value first, Value second, Watcher watcher);
-  /// After `build`: each float operand as the op takes it, and its result
-  /// before any rounding, which gets the number after the operands'.
-  void watchClosely(Operation *op, function_ref<Watcher(unsigned)> watcherOf);
+  /// After `build`, watches each float operand as `op` receives it, and the
+  /// result before it is rounded. `watcherOf` gets the operand's number, or for
+  /// the result, the number of operands.
+  void watchOperands(Operation *op, function_ref<Watcher(unsigned)> watcherOf);
 
   FailureOr<RunOutcome> run(ArrayRef<ArrayView> inputs,
                             const PipelineOptions &pipeline,
@@ -58,21 +63,22 @@ private:
   void addBlock(Block &block, function_ref<void(Value)> onValue);
   void addControlFlow(Operation *op, function_ref<void(Value)> onValue);
   void addWide(Operation *op);
-  void addOwn(Operation *op);
-  void takeCounterpart(Value value);
-  SmallVector<Site> sitesIn(const IRMapping &way) const;
+  void addIsolated(Operation *op);
+  void useMatchedValue(Value value);
+  SmallVector<Site> sitesIn(const IRMapping &variant) const;
 
-  const Outline &outline;
+  const LayerStructure &structure;
   const RecipePlan &plan;
-  const Setting &setting;
+  const Context &context;
   PaddingFlow flow;
   TensorBuilder b;
   OwningOpRef<ModuleOp> module;
   func::FuncOp function;
-  IRMapping roundedWay, wideWay, ownWay, foreignWay;
-  /// The other program's first op that has not been copied.
-  Operation *foreignNext = nullptr;
-  /// The rounded way's stochastic ops are numbered as in the program alone.
+  IRMapping roundedValues, wideValues, isolatedValues, referenceValues;
+  /// The reference model's first op that has not been copied yet.
+  Operation *nextReferenceOp = nullptr;
+  /// The ops of the rounded variant. Only these are counted when seeding, so
+  /// that stochastic ops get the same seeds as in the program itself.
   DenseSet<Operation *> roundedOps;
   std::vector<Watcher> watchers;
 };

@@ -1,4 +1,5 @@
-// What a run showed of each op, and the faults that leave all values finite.
+// Observes each op during a run, and finds the faults that leave all values
+// finite.
 
 #include "Diagnosis.h"
 
@@ -13,7 +14,7 @@ using llvm::formatv;
 namespace rp {
 namespace {
 
-bool changesInKind(ValuePair number) {
+bool becomesSpecial(ValuePair number) {
   auto [value, exact] = number;
   return std::isfinite(exact) && value != exact &&
          (!std::isfinite(value) || value == 0 || std::abs(value) == 1);
@@ -31,9 +32,9 @@ std::string valueText(double value) {
                            : formatv("{0}", llvm::format("%.6g", value)).str();
 }
 
-Diagnosis::Diagnosis(const Outline &outline, const RecipePlan &plan,
-                     const Twin::Setting &setting)
-    : outline(outline), plan(plan), setting(setting) {
+Diagnosis::Diagnosis(const LayerStructure &structure, const RecipePlan &plan,
+                     const ComparisonProgram::Context &context)
+    : structure(structure), plan(plan), context(context) {
   for (auto [site, format] : llvm::zip_equal(plan.sites, plan.formats))
     if (site.kind == Site::Kind::Operand)
       useFormats[&site.op->getOpOperand(site.number)] = &format;
@@ -51,46 +52,47 @@ const Format *Diagnosis::formatOf(OpOperand &use) const {
   return useFormats.lookup(&use);
 }
 
-void Diagnosis::watch(Twin &twin, Value value) {
+void Diagnosis::watch(ComparisonProgram &comparison, Value value) {
   Operation *op = value.getDefiningOp();
   bool changesNothing =
       !op || op->hasTrait<trait::MovesOnly>() || isa<ConstantOp>(op) ||
       (isa<ConvertOp>(op) && isFloat(elementOf(op->getOperand(0))) &&
        bitsOf(elementOf(value)) > bitsOf(elementOf(op->getOperand(0))));
   if (!isFloat(elementOf(value)) || countOf(value) == 0 ||
-      (changesNothing && !formatOf(value) &&
-       !setting.counterparts.contains(value)))
+      (changesNothing && !formatOf(value) && !context.matches.contains(value)))
     return;
-  Seen &own = *(seen[value] = std::make_unique<Seen>());
-  twin.watch(
-      value, twin.rounded(value), twin.wide(value),
+  Observation &own = *(observed[value] = std::make_unique<Observation>());
+  comparison.watch(
+      value, comparison.rounded(value), comparison.wide(value),
       [this, &own, value](const ArrayView &got, const ArrayView &exact) {
-        Mishaps mishaps = mishapsOf(got, exact, outline.masks.floorOf(value));
-        for (auto [kind, at] : llvm::enumerate(mishaps.first))
+        ElementStatistics elements =
+            elementStatisticsOf(got, exact, structure.masks.floorOf(value));
+        for (auto [kind, at] : llvm::enumerate(elements.first))
           if (at >= 0)
             events.insert(
                 {static_cast<int>(kind),
                  {value, own.runs, at, {got.valueAt(at), exact.valueAt(at)}}});
-        own.mishaps.add(mishaps);
-        // A mask would dwarf all else.
-        if (!outline.masks.floorOf(value))
+        own.elements.add(elements);
+        // A mask's huge values would hide every other error.
+        if (!structure.masks.floorOf(value))
           own.distance.add(distanceOf(got, exact));
         if (own.runs++ == 0)
           own.firstElement = {got.valueAt(0), exact.valueAt(0)};
       });
 }
 
-const Diagnosis::Seen *Diagnosis::seenAt(Value value) const {
-  auto found = seen.find(value);
-  return found == seen.end() || found->second->runs == 0 ? nullptr
-                                                         : found->second.get();
+const Diagnosis::Observation *Diagnosis::observationOf(Value value) const {
+  auto found = observed.find(value);
+  return found == observed.end() || found->second->runs == 0
+             ? nullptr
+             : found->second.get();
 }
 
 double Diagnosis::vanishedShare(Value value) const {
-  const Seen *own = seenAt(value);
-  return own ? static_cast<double>(own->mishaps.vanished) /
+  const Observation *own = observationOf(value);
+  return own ? static_cast<double>(own->elements.vanished) /
                    static_cast<double>(
-                       std::max<int64_t>(own->mishaps.nonZero, 1))
+                       std::max<int64_t>(own->elements.nonZero, 1))
              : 0;
 }
 
@@ -102,23 +104,24 @@ bool Diagnosis::hasCancelled(Value value) const {
   const Format *own = formatOf(value);
   Format format = own ? *own : formatOfType(elementOf(value));
   if (format.isBlock() ||
-      seenAt(value)->mishaps.largestVanished < format.smallest())
+      observationOf(value)->elements.largestVanished < format.smallest())
     return false;
-  // These give 0 only if something has underflowed within them, or before.
+  // The excluded ops give 0 only through underflow, in the op or before it.
   return !isContraction(op) && !isa<ConvertOp, RoundingOpInterface>(op) &&
          !isa<DivideOp, ExpOp, MultiplyOp, PowerOp, SquareOp>(op) &&
-         !outline.isGiven(value);
+         !structure.isInput(value);
 }
 
 std::vector<Finding> Diagnosis::findings() const {
   constexpr double most = 0.5;
   std::vector<Finding> found;
-  // The single numbers that come of such alone; the values with an error; and
-  // those that come after one that vanished, changed in kind or is not finite.
-  DenseSet<Value> scalars, inexact, spoiled;
-  func::FuncOp function = outline.function;
+  // `scalars` are computed from single numbers only, and `inexact` values have
+  // an error. An `affected` value has vanished, become 0 or 1, or stopped being
+  // finite, or depends on one that has.
+  DenseSet<Value> scalars, inexact, affected;
+  func::FuncOp function = structure.function;
   SmallVector<Value> values(function.getArguments());
-  for (Operation *op : outline.ops)
+  for (Operation *op : structure.ops)
     llvm::append_range(values, op->getResults());
   for (Value value : values) {
     auto comesFrom = [&](const DenseSet<Value> &set) {
@@ -130,27 +133,28 @@ std::vector<Finding> Diagnosis::findings() const {
             : llvm::all_of(operandsOf(value),
                            [&](Value x) { return scalars.contains(x); }))
       scalars.insert(value);
-    const Seen *own = seenAt(value);
+    const Observation *own = observationOf(value);
     if (comesFrom(inexact) || (own && own->distance.largest > 0))
       inexact.insert(value);
     if (!own) {
-      if (comesFrom(spoiled))
-        spoiled.insert(value);
+      if (comesFrom(affected))
+        affected.insert(value);
       continue;
     }
     bool isChanged =
-        scalars.contains(value) && changesInKind(own->firstElement);
+        scalars.contains(value) && becomesSpecial(own->firstElement);
     bool hasVanished =
         vanishedShare(value) >= most && own->distance.relative() >= most;
     if (isChanged || hasVanished || own->distance.nonFinite > 0)
-      spoiled.insert(value);
+      affected.insert(value);
     auto add = [&](StringRef kind, std::string text) {
       Operation *op = value.getDefiningOp();
-      found.push_back({kind.str(),
-                       outline.placeOf(op ? mainOpOf(op)->getResult(0) : value),
-                       std::move(text)});
+      found.push_back(
+          {kind.str(),
+           structure.placeOf(op ? mainOpOf(op)->getResult(0) : value),
+           std::move(text)});
     };
-    if (comesFrom(spoiled))
+    if (comesFrom(affected))
       continue;
     if (isChanged)
       add("constant", formatv("The constant {0} becomes {1}",
@@ -161,20 +165,20 @@ std::vector<Finding> Diagnosis::findings() const {
           formatv("{0:P0} of the values cancel to zero, for want of mantissa; "
                   "the largest should be {1}",
                   vanishedShare(value),
-                  valueText(own->mishaps.largestOfReference)));
+                  valueText(own->elements.largestOfReference)));
     else if (hasVanished)
       add("underflow",
           formatv(
               "{0:P0} of the values underflow to zero, of which the largest "
               "should be {1}",
               vanishedShare(value),
-              valueText(own->mishaps.largestOfReference)));
-    else if (own->mishaps.areWhole && own->distance.largest >= 1 &&
+              valueText(own->elements.largestOfReference)));
+    else if (own->elements.areWhole && own->distance.largest >= 1 &&
              std::isfinite(own->distance.largest) && !scalars.contains(value) &&
              !comesFrom(inexact))
       add("whole_numbers", formatv("Whole numbers up to {0}, such as "
                                    "positions, are off by up to {1}",
-                                   valueText(own->mishaps.largestOfReference),
+                                   valueText(own->elements.largestOfReference),
                                    valueText(own->distance.largest)));
   }
   return found;
@@ -183,19 +187,20 @@ std::vector<Finding> Diagnosis::findings() const {
 llvm::StringMap<OpPlace> Diagnosis::worstOps() const {
   DenseMap<Value, double> errors;
   llvm::StringMap<std::pair<double, Operation *>> worst;
-  for (const auto &[value, own] : seen)
+  for (const auto &[value, own] : observed)
     errors[value] = own->distance.relative();
-  for (Operation *op : outline.ops) {
+  for (Operation *op : structure.ops) {
     double before = 0;
-    // A weight that differs from the reference's is the fault of its op.
+    // The error of a weight that differs from the reference's counts toward the
+    // op that uses it.
     for (Value operand : op->getOperands())
-      if (!setting.counterparts.contains(originOf(operand)) ||
-          !outline.isGiven(operand))
+      if (!context.matches.contains(originOf(operand)) ||
+          !structure.isInput(operand))
         before = std::max(before, errors.lookup(operand));
     for (Value result : op->getResults()) {
-      if (!seenAt(result) || outline.masks.floorOf(result))
+      if (!observationOf(result) || structure.masks.floorOf(result))
         errors[result] = before;
-      auto &[most, culprit] = worst[outline.layerOf(op)];
+      auto &[most, culprit] = worst[structure.layerOf(op)];
       if (double added = errors[result] - before; added > most)
         most = added, culprit = op;
     }
@@ -203,7 +208,7 @@ llvm::StringMap<OpPlace> Diagnosis::worstOps() const {
   llvm::StringMap<OpPlace> places;
   for (const auto &[layer, entry] : worst)
     if (entry.second)
-      places[layer] = outline.placeOf(mainOpOf(entry.second)->getResult(0));
+      places[layer] = structure.placeOf(mainOpOf(entry.second)->getResult(0));
   return places;
 }
 

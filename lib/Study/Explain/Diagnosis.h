@@ -1,4 +1,4 @@
-// From what a run showed of each op, to causes in words.
+// Observes each op during a run, and explains in words what went wrong.
 
 #ifndef RP_LIB_STUDY_EXPLAIN_DIAGNOSIS_H
 #define RP_LIB_STUDY_EXPLAIN_DIAGNOSIS_H
@@ -12,66 +12,72 @@ namespace rp {
 
 class Diagnosis {
 public:
-  Diagnosis(const Outline &outline, const RecipePlan &plan,
-            const Twin::Setting &setting);
+  Diagnosis(const LayerStructure &structure, const RecipePlan &plan,
+            const ComparisonProgram::Context &context);
 
-  /// Has the twin show the value, if anything can go wrong there.
-  void watch(Twin &twin, Value value);
+  /// Makes `comparison` observe `value`, unless no error can arise there.
+  void watch(ComparisonProgram &comparison, Value value);
 
-  /// After that run: the findings, and each layer's op that adds most error.
+  /// After the run, these return the findings, and the op that adds the most
+  /// error in each layer.
   std::vector<Finding> findings() const;
   llvm::StringMap<OpPlace> worstOps() const;
 
-  /// If anything was not finite, builds a twin for a closer look, and has `run`
-  /// run it.
-  LogicalResult findCauses(Explanation &explanation,
-                           function_ref<LogicalResult(Twin &)> run) const;
+  /// If a value was not finite, builds a second comparison program that
+  /// observes the operands of the op at fault, and calls `run` on it.
+  LogicalResult
+  findCauses(Explanation &explanation,
+             function_ref<LogicalResult(ComparisonProgram &)> run) const;
 
-  /// What a value, or an operand for that use, is rounded to; or null.
+  /// These return the format that a value or an operand is rounded to, or null.
   const Format *formatOf(Value value) const;
   const Format *formatOf(OpOperand &use) const;
 
 private:
-  struct Seen {
+  struct Observation {
     Distance distance;
-    Mishaps mishaps;
+    ElementStatistics elements;
     int64_t runs = 0;
     ValuePair firstElement;
   };
-  /// An element that is not finite, at the op's run of this number.
+  /// An element that is not finite. `run` counts the earlier executions of its
+  /// op.
   struct Event {
     Value value;
     int64_t run, position;
     ValuePair result;
   };
-  /// What went into an op, or came out before any rounding.
-  struct Glimpse {
+  /// One element of an op's operand or unrounded result, and the statistics of
+  /// the whole array.
+  struct OperandSample {
     ValuePair element;
-    Mishaps whole;
+    ElementStatistics whole;
   };
-  /// By the operand's number.
-  using Glimpses = std::map<unsigned, Glimpse>;
+  /// Keyed by the operand's number.
+  using OperandSamples = std::map<unsigned, OperandSample>;
 
-  const Seen *seenAt(Value value) const;
+  const Observation *observationOf(Value value) const;
   double vanishedShare(Value value) const;
-  /// Whether its zeros are what is left of a difference, and would have fitted.
+  /// Whether the value's zeros come from cancellation: the true values would
+  /// have fitted the format.
   bool hasCancelled(Value value) const;
   std::string zeroCause(StringRef what, Value operand,
-                        const Glimpse &zero) const;
-  std::string causeOf(const Event &event, const Glimpses &glimpses,
+                        const OperandSample &zero) const;
+  std::string causeOf(const Event &event, const OperandSamples &samples,
                       std::optional<double> &largest) const;
 
-  const Outline &outline;
+  const LayerStructure &structure;
   const RecipePlan &plan;
-  const Twin::Setting &setting;
+  const ComparisonProgram::Context &context;
   DenseMap<Value, const Format *> valueFormats;
   DenseMap<OpOperand *, const Format *> useFormats;
-  llvm::MapVector<Value, std::unique_ptr<Seen>> seen;
-  /// The first of each kind, in the order in which they came.
+  llvm::MapVector<Value, std::unique_ptr<Observation>> observed;
+  /// The first event of each `ElementStatistics::Kind`, in the order in which
+  /// they occurred.
   llvm::MapVector<int, Event> events;
 };
 
-/// Six digits, which show 65504 and 0.999 as they are.
+/// Prints six significant digits, which show 65504 and 0.999 exactly.
 std::string valueText(double value);
 
 } // namespace rp

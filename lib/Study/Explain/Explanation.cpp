@@ -1,10 +1,11 @@
-// Where one way of rounding a program goes wrong: by layer, and by op.
+// Finds the layer and the op at which a rounded program goes wrong.
 
 #include "rp/Study/Explanation.h"
 
-#include "Diagnosis.h"
-#include "../Core/Programs/ProgramVariants.h"
+#include "../Core/Data/InputChecks.h"
+#include "../Core/Programs/Preparation.h"
 #include "../Core/Programs/SiteLocations.h"
+#include "Diagnosis.h"
 
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Transforms/Names.h"
@@ -19,10 +20,9 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// An outlier's largest magnitude is so many times the median channel's. It is
-/// a finding if its layer's own error is beyond the last.
-constexpr double outlierRatio = 10, harmfulError = 0.02;
-constexpr size_t mostOutliers = 8, fewestChannels = 4;
+/// A channel is an outlier if its largest magnitude is this many times the
+/// median channel's.
+constexpr double outlierRatio = 10;
 
 /// The largest magnitude of each channel, over all the runs of an op.
 struct Channels {
@@ -36,7 +36,9 @@ struct Channels {
   }
 
   std::vector<OutlierChannel> outliers() const {
-    // Channels that a ReLU has silenced say nothing of the usual size.
+    constexpr size_t mostOutliers = 8, fewestChannels = 4;
+    // Channels that are all zero, as after a ReLU, say nothing about the
+    // typical magnitude.
     auto sorted = llvm::filter_to_vector(peaks, [](double x) { return x > 0; });
     if (sorted.size() < fewestChannels)
       return {};
@@ -57,18 +59,18 @@ struct Channels {
   std::vector<double> peaks;
 };
 
-/// What one run showed of a layer.
-struct LayerSeen {
+/// What one run observed in a layer.
+struct LayerObservation {
   std::optional<Distance> atOutput;
   std::deque<Distance> own;
   RangeProfile range;
   Channels output, input;
-  /// What its first contraction takes, other than a weight.
+  /// The operand of the layer's first contraction that is not a weight.
   OpOperand *taken = nullptr;
 };
 
-/// Gives a result's site a copy to round, so that every site is at a value or
-/// an operand.
+/// Plans the roundings. The site of a function's result is moved to a copy, so
+/// that every site is a value or an operand.
 FailureOr<RecipePlan> planFor(ModuleOp module, const RoundingOptions &options) {
   Recipe recipe;
   Recipe::Sum accumulator;
@@ -87,45 +89,47 @@ FailureOr<RecipePlan> planFor(ModuleOp module, const RoundingOptions &options) {
 
 class Explainer {
 public:
-  /// With `foreign`, errors are measured against its outputs.
-  Explainer(const Outline &outline, const Outline *foreign,
-            const RecipePlan &plan, const Twin::Setting &setting)
-      : function(outline.function), outline(outline), plan(plan),
-        diagnosis(outline, plan, setting), twin(outline, plan, setting),
-        foreignOutline(foreign), layers(outline.layers.size()),
-        results(function.getNumResults()) {}
+  /// If `reference` is not null, errors are measured against its outputs.
+  Explainer(const LayerStructure &structure, const LayerStructure *reference,
+            const RecipePlan &plan, const ComparisonProgram::Context &context)
+      : function(structure.function), structure(structure), plan(plan),
+        diagnosis(structure, plan, context),
+        comparison(structure, plan, context), referenceStructure(reference),
+        layers(structure.layers.size()), results(function.getNumResults()) {}
 
   void build() {
     DenseMap<Value, SmallVector<std::function<void()>>> steps;
-    for (auto [entry, seen] : llvm::zip_equal(outline.layers, layers)) {
-      const Outline::Layer &layer = entry.second;
-      steps[layer.output].emplace_back([this, &entry = entry, &seen = seen] {
-        watchOutput(entry.first, entry.second, seen);
-      });
-      for (Value value : layer.handedOn)
+    for (auto [entry, observed] : llvm::zip_equal(structure.layers, layers)) {
+      const LayerStructure::Layer &layer = entry.second;
+      steps[layer.output].emplace_back(
+          [this, &entry = entry, &observed = observed] {
+            watchOutput(entry.first, entry.second, observed);
+          });
+      for (Value value : layer.liveOut)
         steps[value].emplace_back(
-            [this, value, &own = seen.own.emplace_back()] {
-              watchDistance(value, twin.own(value), twin.wide(value), own);
+            [this, value, &own = observed.own.emplace_back()] {
+              watchDistance(value, comparison.isolated(value),
+                            comparison.wide(value), own);
             });
       if (layer.contraction)
         steps[layer.contraction->getResult(0)].emplace_back(
-            [this, &layer, &seen = seen] {
-              watchInput(layer.contraction, seen);
+            [this, &layer, &observed = observed] {
+              watchInput(layer.contraction, observed);
             });
     }
     for (auto [number, value] : llvm::enumerate(returnedBy(function.getBody())))
-      if (isJudged(function, number))
+      if (isMeasured(function, number))
         steps[value].emplace_back([this, number = number, value = value] {
           watchDistance(
-              value, twin.rounded(value),
-              foreignOutline
-                  ? twin.foreign(returnedBy(
-                        foreignOutline->function->getRegion(0))[number])
-                  : twin.wide(value),
+              value, comparison.rounded(value),
+              referenceStructure
+                  ? comparison.fromReference(returnedBy(
+                        referenceStructure->function->getRegion(0))[number])
+                  : comparison.wide(value),
               results[number].emplace());
         });
-    twin.build([&](Value value) {
-      diagnosis.watch(twin, value);
+    comparison.build([&](Value value) {
+      diagnosis.watch(comparison, value);
       for (const std::function<void()> &step : steps.lookup(value))
         step();
     });
@@ -146,14 +150,14 @@ public:
 
     explanation.findings = diagnosis.findings();
     llvm::StringMap<OpPlace> worstOps = diagnosis.worstOps();
-    for (auto [entry, seen] : llvm::zip_equal(outline.layers, layers)) {
-      // Its branch was not taken.
-      if (seen.range.values == 0)
+    for (auto [entry, observed] : llvm::zip_equal(structure.layers, layers)) {
+      // The layer is in a branch that was not taken.
+      if (observed.range.values == 0)
         continue;
       LayerExplanation &layer = explanation.layers.emplace_back(
-          describe(entry.first, entry.second, seen));
-      addOutlierFinding(layer, entry.second, seen, explanation.findings);
-      // What makes an error is to blame, not what magnifies it.
+          describe(entry.first, entry.second, observed));
+      addOutlierFinding(layer, entry.second, observed, explanation.findings);
+      // Blame the op that causes an error, and not one that only amplifies it.
       if (auto own =
               std::ranges::find(explanation.findings, layer.layer,
                                 [](const Finding &f) { return f.place.layer; });
@@ -165,84 +169,86 @@ public:
   }
 
   func::FuncOp function;
-  const Outline &outline;
+  const LayerStructure &structure;
   const RecipePlan &plan;
   Diagnosis diagnosis;
-  Twin twin;
+  ComparisonProgram comparison;
 
 private:
   void watchDistance(Value value, Value got, Value exact, Distance &distance) {
-    twin.watch(value, got, exact, [&](const ArrayView &x, const ArrayView &y) {
-      distance.add(distanceOf(x, y));
-    });
+    comparison.watch(value, got, exact,
+                     [&](const ArrayView &x, const ArrayView &y) {
+                       distance.add(distanceOf(x, y));
+                     });
   }
 
-  void watchOutput(StringRef name, const Outline::Layer &layer,
-                   LayerSeen &seen) {
-    Value output = layer.output, exact = twin.wide(output);
+  void watchOutput(StringRef name, const LayerStructure::Layer &layer,
+                   LayerObservation &observed) {
+    Value output = layer.output, exact = comparison.wide(output);
     // PyTorch's images have their channels before the spatial dimensions.
     auto convolution = dyn_cast_if_present<ConvolutionOp>(layer.contraction);
-    seen.output.dim =
+    observed.output.dim =
         convolution && shapeOf(convolution) == shapeOf(output)
             ? convolution.getDimensionNumbers().getOutput()[1]
         : rankOf(output) == 4 && hasMark(function->getParentOp(), mark::pytorch)
             ? 1
             : rankOf(output) - 1;
-    twin.watch(output, twin.rounded(output), exact,
-               [&](const ArrayView &got, const ArrayView &wide) {
-                 seen.range.add(rangeOf(wide, got, HUGE_VAL));
-                 seen.output.add(wide);
-               });
-    if (foreignOutline) {
-      Value theirs = foreignOutline->outputLike(name, output);
-      exact = theirs ? twin.foreign(theirs) : Value();
+    comparison.watch(output, comparison.rounded(output), exact,
+                     [&](const ArrayView &got, const ArrayView &wide) {
+                       observed.range.add(rangeOf(wide, got, HUGE_VAL));
+                       observed.output.add(wide);
+                     });
+    if (referenceStructure) {
+      Value theirs = referenceStructure->outputLike(name, output);
+      exact = theirs ? comparison.fromReference(theirs) : Value();
     }
     if (exact)
-      watchDistance(output, twin.rounded(output), exact,
-                    seen.atOutput.emplace());
+      watchDistance(output, comparison.rounded(output), exact,
+                    observed.atOutput.emplace());
   }
 
-  void watchInput(Operation *op, LayerSeen &seen) {
+  void watchInput(Operation *op, LayerObservation &observed) {
     bool isRight = isWeightArgument(originOf(op->getOperand(0)));
     Value input = op->getOperand(isRight);
     if (!isFloat(elementOf(input)))
       return;
-    seen.taken = &op->getOpOperand(isRight);
+    observed.taken = &op->getOpOperand(isRight);
     if (auto convolution = dyn_cast<ConvolutionOp>(op)) {
-      seen.input.dim =
+      observed.input.dim =
           isRight ? -1 : convolution.getDimensionNumbers().getInput()[1];
     } else {
       ArrayRef<int64_t> summed = summedDimsOf(op, isRight);
-      seen.input.dim = summed.empty() ? -1 : summed.back();
+      observed.input.dim = summed.empty() ? -1 : summed.back();
     }
-    twin.watch(input, twin.wide(input), twin.wide(input),
-               [&](const ArrayView &values, const ArrayView &) {
-                 seen.input.add(values);
-               });
+    comparison.watch(input, comparison.wide(input), comparison.wide(input),
+                     [&](const ArrayView &values, const ArrayView &) {
+                       observed.input.add(values);
+                     });
   }
 
-  const Format *formatOfInput(const LayerSeen &seen) const {
-    if (!seen.taken)
+  const Format *formatOfInput(const LayerObservation &observed) const {
+    if (!observed.taken)
       return nullptr;
-    const Format *format = diagnosis.formatOf(*seen.taken);
-    return format ? format : diagnosis.formatOf(originOf(seen.taken->get()));
+    const Format *format = diagnosis.formatOf(*observed.taken);
+    return format ? format
+                  : diagnosis.formatOf(originOf(observed.taken->get()));
   }
 
-  LayerExplanation describe(StringRef name, const Outline::Layer &layer,
-                            const LayerSeen &seen) const {
+  LayerExplanation describe(StringRef name, const LayerStructure::Layer &layer,
+                            const LayerObservation &observed) const {
     LayerExplanation found{.layer = name.str(),
                            .ownError = 0.0,
-                           .range = seen.range,
-                           .outliers = seen.output.outliers(),
-                           .inputOutliers = seen.input.outliers()};
-    if (seen.atOutput)
-      found.error = seen.atOutput->relative();
-    for (const Distance &own : seen.own)
+                           .range = observed.range,
+                           .outliers = observed.output.outliers(),
+                           .inputOutliers = observed.input.outliers()};
+    if (observed.atOutput)
+      found.error = observed.atOutput->relative();
+    for (const Distance &own : observed.own)
       found.ownError = std::max(*found.ownError, own.relative());
     auto type = cast<FloatType>(elementOf(layer.output));
     const Format *format = diagnosis.formatOf(originOf(layer.output));
     if (!format)
-      format = formatOfInput(seen);
+      format = formatOfInput(observed);
     if (format)
       found.format = *format;
     else if (type.getWidth() < 32)
@@ -251,24 +257,28 @@ private:
   }
 
   void addOutlierFinding(const LayerExplanation &found,
-                         const Outline::Layer &layer, const LayerSeen &seen,
+                         const LayerStructure::Layer &layer,
+                         const LayerObservation &observed,
                          std::vector<Finding> &findings) const {
-    const Format *format = formatOfInput(seen);
-    // A float keeps its precision under a scale that is too large.
+    // An outlier is a finding only if its layer's own error reaches this.
+    constexpr double harmfulError = 0.02;
+    const Format *format = formatOfInput(observed);
+    // A float format of 8 bits or more keeps its precision even if the scale is
+    // too large.
     if (found.inputOutliers.empty() || !format || !format->isBlock() ||
         (format->isFloat() && format->bits() >= 8) ||
         found.ownError < harmfulError)
       return;
     const OutlierChannel &worst = found.inputOutliers.front();
     findings.push_back(
-        {"outlier", outline.placeOf(layer.contraction->getResult(0)),
+        {"outlier", structure.placeOf(layer.contraction->getResult(0)),
          llvm::formatv("Input channel {0} is {1:F0} times the median channel, "
                        "and sets the scale of the others in {2}",
                        worst.channel, worst.ratio, format->str())});
   }
 
-  const Outline *foreignOutline;
-  std::vector<LayerSeen> layers;
+  const LayerStructure *referenceStructure;
+  std::vector<LayerObservation> layers;
   std::vector<std::optional<Distance>> results;
 };
 
@@ -288,7 +298,8 @@ LogicalResult checkComparable(func::FuncOp subject, func::FuncOp reference) {
          << subject.getResultTypes() << ")";
 }
 
-/// A loop may never end once it is rounded, so its unrounded length is needed.
+/// Counts the iterations of the unrounded loops. They set a limit for the
+/// rounded loops, which may never end.
 FailureOr<RunOutcome> countLoops(ProgramAndInputs subject,
                                  const Settings &settings,
                                  const RunOptions &options) {
@@ -321,19 +332,20 @@ FailureOr<Explanation> explain(ProgramAndInputs subject,
   FailureOr<func::FuncOp> function =
       prepareForStudy(subject.module, settings.entry, settings.weightArgnums,
                       settings.weightArgnames);
-  FailureOr<func::FuncOp> foreign =
+  FailureOr<func::FuncOp> referenceFunction =
       reference
           ? prepareForStudy(reference->module, settings.entry,
                             settings.weightArgnums, settings.weightArgnames)
           : func::FuncOp();
-  bool hasReference = reference && !reference->givesConstantsAlone;
-  if (failed(function) || failed(foreign) ||
-      (hasReference && failed(checkComparable(*function, *foreign))) ||
+  bool hasReference = reference && !reference->suppliesConstantsOnly;
+  if (failed(function) || failed(referenceFunction) ||
+      (hasReference &&
+       failed(checkComparable(*function, *referenceFunction))) ||
       failed(requireAllStatic(*function, "an explanation")))
     return failure();
-  FailureOr<Requirements> requirements = Requirements::takeFrom(*function);
-  if (failed(requirements) || failed(requirements->check(subject.inputs)) ||
-      (reference && failed(Requirements::takeFrom(*foreign))))
+  FailureOr<InputChecks> inputChecks = InputChecks::takeFrom(*function);
+  if (failed(inputChecks) || failed(inputChecks->check(subject.inputs)) ||
+      (reference && failed(InputChecks::takeFrom(*referenceFunction))))
     return failure();
   BatchNames names = BatchNames::from(settings);
   FailureOr<Padding> padding =
@@ -351,7 +363,8 @@ FailureOr<Explanation> explain(ProgramAndInputs subject,
   FailureOr<RunOutcome> outcome = countLoops(subject, settings, options);
   if (failed(outcome))
     return failure();
-  // The reference's loops would count toward the limit too.
+  // A reference model's loops would count toward the limit too, so there is no
+  // limit then.
   if (!hasReference)
     options.loopLimits = loopLimitsAfter(*outcome);
 
@@ -359,24 +372,25 @@ FailureOr<Explanation> explain(ProgramAndInputs subject,
   explanation.hasReference = hasReference;
   PipelineOptions pipeline = settings.pipeline();
   pipeline.frozen = false;
-  auto run = [&](Twin &twin) {
-    outcome = twin.run(subject.inputs, pipeline, options);
+  auto run = [&](ComparisonProgram &comparison) {
+    outcome = comparison.run(subject.inputs, pipeline, options);
     explanation.interrupted = succeeded(outcome) && outcome->wasInterrupted;
     return LogicalResult(outcome);
   };
-  Outline outline(*function);
-  std::optional<Outline> other;
-  Twin::Setting setting;
-  setting.padding = std::move(*padding);
+  LayerStructure structure(*function);
+  std::optional<LayerStructure> other;
+  ComparisonProgram::Context context;
+  context.padding = std::move(*padding);
   if (reference)
-    setting.counterparts =
-        findCounterparts(outline, other.emplace(*foreign), !hasReference);
+    context.matches = matchValues(structure, other.emplace(*referenceFunction),
+                                  !hasReference);
   if (hasReference)
-    setting.foreign = *foreign, setting.foreignInputs = reference->inputs;
-  Explainer explainer(outline, hasReference ? &*other : nullptr, *plan,
-                      setting);
+    context.reference = *referenceFunction,
+    context.referenceInputs = reference->inputs;
+  Explainer explainer(structure, hasReference ? &*other : nullptr, *plan,
+                      context);
   explainer.build();
-  if (failed(run(explainer.twin)) ||
+  if (failed(run(explainer.comparison)) ||
       (!explanation.interrupted &&
        failed(explainer.diagnosis.findCauses(explanation, run))))
     return failure();

@@ -1,4 +1,4 @@
-// A program as a run of layers.
+// Divides a program's ops into layers.
 
 #include "LayerStructure.h"
 
@@ -17,7 +17,7 @@ bool isWithin(StringRef layer, StringRef outer) {
 
 } // namespace
 
-Outline::Outline(func::FuncOp function)
+LayerStructure::LayerStructure(func::FuncOp function)
     : function(function),
       masks(Masks::of(function->getParentOfType<ModuleOp>())) {
   function.getBody().walk([&](Operation *op) {
@@ -27,15 +27,15 @@ Outline::Outline(func::FuncOp function)
     ops.push_back(op);
     names[op] = (Scope::of(op).isBackward ? "backward/" : "") + rp::layerOf(op);
     if ((isView(op) || isa<ConstantOp, ConvertOp, CopyOp>(op)) &&
-        llvm::all_of(op->getOperands(), [&](Value x) { return isGiven(x); }))
-      givenOps.insert(op);
+        llvm::all_of(op->getOperands(), [&](Value x) { return isInput(x); }))
+      inputOps.insert(op);
   });
 
   llvm::MapVector<StringRef, Layer> own;
   llvm::StringMap<std::pair<size_t, Value>> outputs;
   for (auto [position, op] : llvm::enumerate(ops)) {
     StringRef name = layerOf(op);
-    if (givenOps.contains(op) ||
+    if (inputOps.contains(op) ||
         (name.empty() && op->hasTrait<trait::MovesOnly>() &&
          !own.contains(name)))
       continue;
@@ -49,7 +49,7 @@ Outline::Outline(func::FuncOp function)
         bool leavesAll = !names.contains(user);
         if (!leavesAll && layerOf(user) == name)
           continue;
-        layer.handedOn.insert(result);
+        layer.liveOut.insert(result);
         outputs[name] = {position, result};
         for (StringRef outer = name; outer.contains('.');)
           if (outer = outer.rsplit('.').first;
@@ -71,18 +71,18 @@ Outline::Outline(func::FuncOp function)
   });
 }
 
-bool Outline::isGiven(Value value) const {
+bool LayerStructure::isInput(Value value) const {
   return value.getDefiningOp()
-             ? givenOps.contains(value.getDefiningOp())
+             ? inputOps.contains(value.getDefiningOp())
              : value.getParentRegion()->getParentOp() == function;
 }
 
-StringRef Outline::layerOf(Operation *op) const {
+StringRef LayerStructure::layerOf(Operation *op) const {
   auto found = names.find(op);
   return found == names.end() ? StringRef() : found->second;
 }
 
-Value Outline::outputLike(StringRef layer, Value like) const {
+Value LayerStructure::outputLike(StringRef layer, Value like) const {
   Value found;
   for (const auto &[name, each] : layers) {
     if (name == layer || StringRef(name).starts_with((layer + ".").str()))
@@ -93,12 +93,12 @@ Value Outline::outputLike(StringRef layer, Value like) const {
   return found && shapeOf(found) == shapeOf(like) ? found : Value();
 }
 
-OpPlace Outline::placeOf(Value value) const {
+OpPlace LayerStructure::placeOf(Value value) const {
   auto argument = dyn_cast<BlockArgument>(value);
   Site site{Site::Kind::Value, value, value.getDefiningOp(),
             argument ? argument.getArgNumber() : 0};
   return {site.describe(), nameOf(site),
-          homeOf({.site = site, .layer = layerOf(site.op).str()}),
+          owningLayerOf({.site = site, .layer = layerOf(site.op).str()}),
           sourceOf(site)};
 }
 

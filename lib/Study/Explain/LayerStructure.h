@@ -1,4 +1,4 @@
-// A program as a run of layers.
+// Divides a program's ops into layers.
 
 #ifndef RP_LIB_STUDY_EXPLAIN_LAYERSTRUCTURE_H
 #define RP_LIB_STUDY_EXPLAIN_LAYERSTRUCTURE_H
@@ -10,49 +10,50 @@
 
 namespace rp {
 
-/// Calls must have been inlined, and fusions dissolved.
-struct Outline {
-  explicit Outline(func::FuncOp function);
+/// The function's calls must have been inlined, and its fusions dissolved.
+struct LayerStructure {
+  explicit LayerStructure(func::FuncOp function);
 
-  /// Whether it is an argument or a constant, as it is or seen another way.
-  /// Those belong to whichever layer uses them.
-  bool isGiven(Value value) const;
-  /// A backward op's begins with `backward/`.
+  /// Whether `value` is an argument or a constant, or a view or conversion of
+  /// one. Such a value belongs to whichever layer uses it.
+  bool isInput(Value value) const;
+  /// In the backward pass, the layer's name starts with `backward/`.
   StringRef layerOf(Operation *op) const;
   OpPlace placeOf(Value value) const;
 
-  /// What the layer of this name gives, even if it has no ops of its own. Null
-  /// if there is none with the shape of `like`.
+  /// Returns the output of the named layer, even if that layer only contains
+  /// others. Returns null if there is no output with the shape of `like`.
   Value outputLike(StringRef layer, Value like) const;
 
   struct Layer {
-    /// The last float value that leaves it and the layers within it.
+    /// The last float value that leaves the layer and its sublayers.
     Value output;
-    /// The float values that its own ops hand to others.
-    SetVector<Value> handedOn;
+    /// The float values that the layer's own ops pass to other layers.
+    SetVector<Value> liveOut;
     Operation *contraction = nullptr;
   };
 
   func::FuncOp function;
   Masks masks;
-  /// Those on whole tensors, in program order.
+  /// The ops outside scalar regions, in program order.
   std::vector<Operation *> ops;
-  /// Those with ops of their own, in the order of their outputs.
+  /// The layers that have ops of their own, in the order of their outputs.
   std::vector<std::pair<std::string, Layer>> layers;
 
 private:
   DenseMap<Operation *, std::string> names;
-  DenseSet<Operation *> givenOps;
+  DenseSet<Operation *> inputOps;
 };
 
-/// A boolean of rank 0, and the value that it must have.
+/// A scalar boolean, and the value that it must have.
 using Condition = std::pair<Value, bool>;
-/// When the model would compute a value that is `mark::speculative`. Nothing,
-/// if that differs from element to element.
+/// For a value marked `mark::speculative`, returns the conditions under which
+/// the model itself would compute it. Returns nothing if they differ between
+/// elements.
 std::optional<SmallVector<Condition>> conditionsOf(Value value);
 
-/// A framework's op may be several of rp's, and end in a conversion or a bias.
-/// This is the one among them that does its work.
+/// One op of a framework may become several rp ops, and end in a conversion or
+/// a bias. Returns the one among them that does the main work.
 Operation *mainOpOf(Operation *op);
 
 } // namespace rp

@@ -1,4 +1,4 @@
-// Why an op's result is not finite.
+// Finds why an op's result is not finite.
 
 #include "Diagnosis.h"
 
@@ -21,7 +21,8 @@ std::string overflowText(StringRef what, double largest, const Format &format) {
                  valueText(largest), format.name, valueText(format.largest()));
 }
 
-/// What an op makes of operands that are not finite already.
+/// Describes the result of an op whose operands already include an infinity or
+/// a NaN.
 std::string describeInfinities(Operation *op, ArrayRef<double> operands,
                                double result) {
   auto isNaN = [](double x) { return std::isnan(x); };
@@ -39,20 +40,21 @@ std::string describeInfinities(Operation *op, ArrayRef<double> operands,
 } // namespace
 
 std::string Diagnosis::zeroCause(StringRef what, Value operand,
-                                 const Glimpse &zero) const {
+                                 const OperandSample &zero) const {
   if (zero.element.reference == 0)
     return what.str();
-  // Goes back for as long as much the same share of the values is lost.
+  // Follows the operands back for as long as a similar fraction of the values
+  // has vanished.
   Value origin;
   SetVector<Value> reached;
   reached.insert(operand);
   for (size_t i = 0; i < reached.size(); ++i) {
     Value value = reached[i];
-    if (seenAt(value)) {
+    if (observationOf(value)) {
       if (vanishedShare(value) <= (origin ? vanishedShare(origin) / 2 : 0))
         continue;
-      // A constant such as an epsilon has a finding of its own.
-      if (!origin || !outline.isGiven(value) || !getSplatElement(value))
+      // A constant such as an epsilon is reported by a finding of its own.
+      if (!origin || !structure.isInput(value) || !getSplatElement(value))
         origin = value;
     }
     if (Operation *op = value.getDefiningOp())
@@ -67,12 +69,13 @@ std::string Diagnosis::zeroCause(StringRef what, Value operand,
                              valueText(zero.element.reference));
   if (!origin)
     return text;
-  OpPlace place = outline.placeOf(op ? mainOpOf(op)->getResult(0) : origin);
+  OpPlace place = structure.placeOf(op ? mainOpOf(op)->getResult(0) : origin);
   return text + ", from " + place.op +
          (place.source.empty() ? "" : " at " + place.source);
 }
 
-std::string Diagnosis::causeOf(const Event &event, const Glimpses &glimpses,
+std::string Diagnosis::causeOf(const Event &event,
+                               const OperandSamples &samples,
                                std::optional<double> &largest) const {
   Operation *op = event.value.getDefiningOp();
   auto overflow = [&](StringRef what, double magnitude, const Format *format) {
@@ -81,10 +84,10 @@ std::string Diagnosis::causeOf(const Event &event, const Glimpses &glimpses,
                         format ? *format
                                : formatOfType(elementOf(event.value)));
   };
-  double exact = seenAt(event.value)->mishaps.largestOfReference;
-  if (glimpses.empty() && !std::isfinite(event.result.reference))
+  double exact = observationOf(event.value)->elements.largestOfReference;
+  if (samples.empty() && !std::isfinite(event.result.reference))
     return "it is not finite as given";
-  if (glimpses.empty()) {
+  if (samples.empty()) {
     auto own = dyn_cast_if_present<RoundingOpInterface>(op);
     std::optional<Format> format = own ? own.getStaticFormat() : std::nullopt;
     return overflow("a value", exact,
@@ -92,29 +95,29 @@ std::string Diagnosis::causeOf(const Event &event, const Glimpses &glimpses,
                     : format              ? &*format
                                           : nullptr);
   }
-  if (auto raw = glimpses.find(op->getNumOperands());
-      raw != glimpses.end() && std::isfinite(raw->second.element.value))
+  if (auto raw = samples.find(op->getNumOperands());
+      raw != samples.end() && std::isfinite(raw->second.element.value))
     return overflow("the result", raw->second.whole.largest,
                     formatOf(event.value));
 
   SmallVector<double> operands;
-  for (const auto &[number, glimpse] : glimpses) {
+  for (const auto &[number, sample] : samples) {
     if (number == op->getNumOperands())
       continue;
-    operands.push_back(glimpse.element.value);
-    const Seen *before = seenAt(originOf(op->getOperand(number)));
+    operands.push_back(sample.element.value);
+    const Observation *before = observationOf(originOf(op->getOperand(number)));
     if (const Format *format = formatOf(op->getOpOperand(number));
-        format && !std::isfinite(glimpse.element.value) &&
-        std::isfinite(glimpse.element.reference) &&
+        format && !std::isfinite(sample.element.value) &&
+        std::isfinite(sample.element.reference) &&
         (!before || before->distance.nonFinite == 0))
       return overflow("operand " + std::to_string(number),
-                      glimpse.whole.largestOfReference, format);
+                      sample.whole.largestOfReference, format);
   }
   if (!llvm::all_of(operands, [](double x) { return std::isfinite(x); }))
     return describeInfinities(op, operands, event.result.value);
 
   auto zeroAt = [&](unsigned number, StringRef what) {
-    return zeroCause(what, op->getOperand(number), glimpses.at(number));
+    return zeroCause(what, op->getOperand(number), samples.at(number));
   };
   if (isa<DivideOp, RemainderOp>(op) && operands[1] == 0)
     return zeroAt(1, operands[0] == 0 ? "0/0" : "division by zero");
@@ -134,64 +137,67 @@ std::string Diagnosis::causeOf(const Event &event, const Glimpses &glimpses,
     return "overflow";
   return overflow("the result",
                   isa<ConvertOp>(op) && !operands.empty()
-                      ? glimpses.at(0).whole.largest
+                      ? samples.at(0).whole.largest
                       : exact,
                   nullptr);
 }
 
-LogicalResult
-Diagnosis::findCauses(Explanation &explanation,
-                      function_ref<LogicalResult(Twin &)> run) const {
-  // What the reference has too is not the rounding's doing, and counts only if
-  // there is nothing else.
+LogicalResult Diagnosis::findCauses(
+    Explanation &explanation,
+    function_ref<LogicalResult(ComparisonProgram &)> run) const {
+  // Rounding did not cause what the reference has too, so that is reported only
+  // if there is nothing else.
   SmallVector<Event, 2> chosen;
   for (const auto &[kind, event] : events)
-    if ((kind == Mishaps::Infinity && chosen.empty()) || kind == Mishaps::NaN)
+    if ((kind == ElementStatistics::Infinity && chosen.empty()) ||
+        kind == ElementStatistics::NaN)
       if (chosen.empty() || chosen.front().value != event.value)
         chosen.push_back(event);
   bool isShared = chosen.empty();
-  for (int kind : {Mishaps::SharedNaN, Mishaps::SharedInfinity})
+  for (int kind :
+       {ElementStatistics::SharedNaN, ElementStatistics::SharedInfinity})
     if (chosen.empty() && events.contains(kind))
       chosen.push_back(events.lookup(kind));
   if (chosen.empty())
     return success();
 
-  Twin twin(outline, plan, setting);
-  twin.build([](Value) {});
-  std::map<Operation *, Glimpses> glimpses[2];
-  for (auto [event, own] : llvm::zip(chosen, glimpses)) {
+  ComparisonProgram comparison(structure, plan, context);
+  comparison.build([](Value) {});
+  std::map<Operation *, OperandSamples> samples[2];
+  for (auto [event, own] : llvm::zip(chosen, samples)) {
     Operation *last = event.value.getDefiningOp();
     if (!last || isa<ConstantOp>(last) || isControlFlow(last))
       continue;
     for (Operation *op : std::set{last, mainOpOf(last)})
-      twin.watchClosely(
+      comparison.watchOperands(
           op,
-          [&, &event = event, &own = own](unsigned number) -> Twin::Watcher {
+          [&, &event = event,
+           &own = own](unsigned number) -> ComparisonProgram::Watcher {
             bool isInStep = op == last &&
                             (isPointwise(op) || number == op->getNumOperands());
-            return [&seenOfOp = own[op], &event, number, isInStep,
+            return [&samplesOfOp = own[op], &event, number, isInStep,
                     runs = int64_t{0}](const ArrayView &got,
                                        const ArrayView &exact) mutable {
               if (runs++ != event.run || got.size() == 0)
                 return;
-              Mishaps whole = mishapsOf(got, exact);
+              ElementStatistics whole = elementStatisticsOf(got, exact);
               const auto *bad = llvm::find_if(
                   whole.first, [](int64_t at) { return at >= 0; });
               int64_t at = isInStep ? std::min(event.position, got.size() - 1)
                            : bad != whole.first.end() ? *bad
                                                       : -1;
-              seenOfOp[number] = {
+              samplesOfOp[number] = {
                   at < 0 ? ValuePair{whole.largest, whole.largestOfReference}
                          : ValuePair{got.valueAt(at), exact.valueAt(at)},
                   whole};
             };
           });
   }
-  if (failed(run(twin)))
+  if (failed(run(comparison)))
     return failure();
 
   for (auto [event, own, result] : llvm::zip(
-           chosen, glimpses,
+           chosen, samples,
            std::array{&explanation.firstNonFinite, &explanation.firstNaN})) {
     NonFinite &found = result->emplace();
     Operation *op = event.value.getDefiningOp();
@@ -199,14 +205,14 @@ Diagnosis::findCauses(Explanation &explanation,
                   (isShared ? "; the reference has it too" : "");
     if (op && found.largest)
       op = mainOpOf(op);
-    found.place = outline.placeOf(op ? op->getResult(0) : event.value);
+    found.place = structure.placeOf(op ? op->getResult(0) : event.value);
     found.result = event.result;
     for (auto [stride, size] :
          llvm::zip(stridesOf(shapeOf(event.value)), shapeOf(event.value)))
       found.index.push_back(event.position / stride % size);
-    for (const auto &[number, glimpse] : own[op])
+    for (const auto &[number, sample] : own[op])
       if (number < op->getNumOperands())
-        found.operands.push_back(glimpse.element);
+        found.operands.push_back(sample.element);
   }
   return success();
 }

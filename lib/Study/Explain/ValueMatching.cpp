@@ -1,4 +1,4 @@
-// Which values of a reference model stand for which of the model's.
+// Matches the values of a model with those of a reference model.
 
 #include "ValueMatching.h"
 
@@ -16,9 +16,9 @@ namespace {
 using ValuesByKind = llvm::MapVector<std::string, SmallVector<Value, 1>,
                                      llvm::StringMap<unsigned>>;
 
-/// The ops that convert, and the steps within one of PyTorch's ops, depend on
-/// the types, and so are left out.
-ValuesByKind valuesByKind(const Outline &outline) {
+/// Groups the values by layer, name and shape. Conversions, and the steps
+/// inside a PyTorch op, depend on the model's types, so they are left out.
+ValuesByKind valuesByKind(const LayerStructure &structure) {
   ValuesByKind kinds;
   auto add = [&](const Twine &name, Value value) {
     if (isFloat(elementOf(value)))
@@ -26,17 +26,17 @@ ValuesByKind valuesByKind(const Outline &outline) {
                           llvm::iterator_range(shapeOf(value)))]
           .push_back(value);
   };
-  func::FuncOp function = outline.function;
+  func::FuncOp function = structure.function;
   for (Value argument : function.getArguments())
     add("argument " + pathOf(argument), argument);
   bool isPyTorch = hasMark(function->getParentOp(), mark::pytorch);
-  for (Operation *op : outline.ops) {
+  for (Operation *op : structure.ops) {
     auto name = originLocOf(op)->findInstanceOf<NameLoc>();
-    if (op->getNumResults() != 1 || outline.isGiven(op->getResult(0)) ||
+    if (op->getNumResults() != 1 || structure.isInput(op->getResult(0)) ||
         op->hasTrait<trait::MovesOnly>() || hasMark(op, mark::inside) ||
         (isa<ConvertOp, RoundingOpInterface>(op) && mainOpOf(op) == op))
       continue;
-    add(outline.layerOf(op) + " " +
+    add(structure.layerOf(op) + " " +
             (isPyTorch && name ? name.getName().getValue()
                                : mainOpOf(op)->getName().getStringRef()),
         op->getResult(0));
@@ -44,7 +44,7 @@ ValuesByKind valuesByKind(const Outline &outline) {
   return kinds;
 }
 
-void pairConstants(Operation *mine, Operation *theirs, Counterparts &found) {
+void pairConstants(Operation *mine, Operation *theirs, ValueMatches &found) {
   if (mine->getName() != theirs->getName())
     return;
   for (auto [own, other] :
@@ -54,7 +54,8 @@ void pairConstants(Operation *mine, Operation *theirs, Counterparts &found) {
     if (!first || !second || !isFloat(elementOf(first)) ||
         !isFloat(elementOf(second)) || shapeOf(first) != shapeOf(second))
       continue;
-    // Constants that have become equal are one, and a zero tells the least.
+    // Several of the reference's constants may round to the same one. Prefer
+    // one that is not zero, since it shows what was lost.
     Value &known = found[first];
     if (!known || matchPattern(known, m_AnyZeroFloat()))
       known = second;
@@ -63,26 +64,27 @@ void pairConstants(Operation *mine, Operation *theirs, Counterparts &found) {
 
 } // namespace
 
-Counterparts findCounterparts(const Outline &model, const Outline &reference,
-                              bool pairsConstantsAlone) {
-  Counterparts found;
+ValueMatches matchValues(const LayerStructure &model,
+                         const LayerStructure &reference,
+                         bool matchesConstantsOnly) {
+  ValueMatches found;
   ValuesByKind theirs = valuesByKind(reference);
   for (const auto &[kind, values] : valuesByKind(model)) {
     const SmallVector<Value, 1> &others = theirs[kind];
     if (others.size() != values.size())
       continue;
     for (auto [own, other] : llvm::zip_equal(values, others)) {
-      if (!pairsConstantsAlone)
+      if (!matchesConstantsOnly)
         found[own] = other;
       if (own.getDefiningOp())
         pairConstants(mainOpOf(own.getDefiningOp()),
                       mainOpOf(other.getDefiningOp()), found);
     }
   }
-  // Layers of one name are compared, whatever ops they have.
+  // Layers with the same name are compared even if their ops differ.
   for (const auto &[name, layer] : model.layers)
     if (Value other = reference.outputLike(name, layer.output);
-        other && !pairsConstantsAlone && !name.empty())
+        other && !matchesConstantsOnly && !name.empty())
       found.try_emplace(layer.output, other);
   return found;
 }

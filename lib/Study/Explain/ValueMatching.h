@@ -1,4 +1,4 @@
-// Which values of a reference model stand for which of the model's.
+// Matches the values of a model with those of a reference model.
 
 #ifndef RP_LIB_STUDY_EXPLAIN_VALUEMATCHING_H
 #define RP_LIB_STUDY_EXPLAIN_VALUEMATCHING_H
@@ -7,15 +7,15 @@
 
 namespace rp {
 
-/// For values of the model, those of the reference.
-using Counterparts = DenseMap<Value, Value>;
+/// Maps a value of the model to the corresponding value of the reference.
+using ValueMatches = DenseMap<Value, Value>;
 
-/// Arguments are paired by their names. Ops are paired by their layers, names
-/// and shapes, in order, where both programs have equally many of a kind.
-/// Constants are paired by the ops that take them, and the layers' outputs by
-/// the layers' names.
-Counterparts findCounterparts(const Outline &model, const Outline &reference,
-                              bool pairsConstantsAlone);
+/// Arguments and layers' outputs are matched by name. Ops with the same layer,
+/// name and shape are matched in order, if both programs have equally many.
+/// Constants are matched through the ops that use them.
+ValueMatches matchValues(const LayerStructure &model,
+                         const LayerStructure &reference,
+                         bool matchesConstantsOnly);
 
 } // namespace rp
 

@@ -1,7 +1,7 @@
-// A plan as a configuration of compressed-tensors, which vLLM and
+// Writes a plan as a compressed-tensors configuration, which vLLM and
 // llm-compressor read.
 
-#include "../Core/Programs/SitePlans.h"
+#include "PlanExport.h"
 
 #include "rp/Dialect/RP/Building.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -59,7 +59,7 @@ json::Value argumentsOf(const Recipe::Choice &format, bool isWeight) {
   return fields;
 }
 
-/// How a checkpoint stores such weights.
+/// The name of the format in which a checkpoint stores such weights.
 StringRef storageOf(const Format &weight, bool roundsInput) {
   if (weight.scaling == Scaling::NVFP4)
     return "nvfp4-pack-quantized";
@@ -70,23 +70,23 @@ StringRef storageOf(const Format &weight, bool roundsInput) {
   return roundsInput ? "float-quantized" : "naive-quantized";
 }
 
-/// Why compressed-tensors would round the site to other values; empty if not.
+/// Says why compressed-tensors would round the site differently, or returns an
+/// empty string.
 std::string findMismatch(const PlannedSite &planned) {
   const Format &format = *planned.round;
   const ScaleOptions &scale = format.scale;
   std::string name = format.str();
   if (!isExpressible(format, planned.isWeight))
-    return "it has no " + name;
+    return "it does not support " + name;
   if (scale.isFixed())
     return "a configuration cannot hold the fixed scale of " + name;
   if (format.scaling == Scaling::MX && !scale.isRounded)
-    return "its MX scales are those of +round_scale, not of " + name;
+    return "it computes MX scales as +round_scale does, unlike " + name;
   if (format.scaling == Scaling::NVFP4 && !scale.hasGlobalScale)
-    return "its NVFP4 scales are those of +global_scale, not of " + name;
+    return "it computes NVFP4 scales as +global_scale does, unlike " + name;
   if (format.scaling == Scaling::NVFP4 && !planned.isWeight)
-    return "it fixes the global scale of an NVFP4 input by calibration, and "
-           "the "
-           "study took one from each batch";
+    return "it calibrates the global scale of an NVFP4 input, but the study "
+           "computed one for each batch";
   if (double top = format.integers ? (format.largest() - format.lowest()) / 2
                                    : format.largest();
       !scale.hasZeroPoint && scale.top.value_or(format.largest()) != top)
@@ -94,10 +94,9 @@ std::string findMismatch(const PlannedSite &planned) {
                          numberText(top), name);
   Type type = elementOf(planned.site.value);
   if (!type.isF32() && !(type.isBF16() && format.scaling == Scaling::MX))
-    return llvm::formatv(
-        "it computes the scales of a model of {0} in that type, "
-        "and the study did so in f32",
-        type);
+    return llvm::formatv("it computes scales in the model's type, {0}, but the "
+                         "study computed them in f32",
+                         type);
   MatrixSizes sizes = MatrixSizes::of(planned.site.op);
   if (format.blockSize() > 0 &&
       (sizes.depth % scale.along != 0 ||
@@ -111,7 +110,7 @@ std::string findMismatch(const PlannedSite &planned) {
 
 llvm::Error add(const PlannedSite &planned, Scheme &scheme) {
   if (planned.accumulate)
-    return createStringError("it has no accumulators");
+    return createStringError("it does not support accumulators");
   if (planned.role.empty() || planned.layer.empty() ||
       !json::isUTF8(planned.layer) || !hasMark(planned.site.op, mark::linear))
     return createStringError(
@@ -126,9 +125,9 @@ llvm::Error add(const PlannedSite &planned, Scheme &scheme) {
   return llvm::Error::success();
 }
 
-/// A layer has one scheme for all its calls, and shares it with those that a
-/// runtime fuses it with.
-llvm::Error checkAlike(const Plan &plan,
+/// Checks that each layer has the same scheme in all its calls, and the same as
+/// the layers that runtimes fuse it with.
+llvm::Error checkAlike(const SitePlan &plan,
                        const llvm::MapVector<StringRef, Scheme> &layers) {
   DenseMap<Operation *, Scheme> calls;
   for (const PlannedSite &planned : plan)
@@ -143,9 +142,10 @@ llvm::Error checkAlike(const Plan &plan,
         Scheme scheme = layers.lookup(layer);
         const std::string &other =
             readers
-                .try_emplace(inputOf({.site = {Site::Kind::Operand, {}, op},
-                                      .role = "activations"}),
-                             layer)
+                .try_emplace(
+                    layerInputOf({.site = {Site::Kind::Operand, {}, op},
+                                  .role = "activations"}),
+                    layer)
                 .first->second;
         if (calls.lookup(op) != scheme)
           why = "'" + layer + "' has two formats";
@@ -155,14 +155,14 @@ llvm::Error checkAlike(const Plan &plan,
         else if (other != layer && scheme[0] &&
                  scheme[0]->scaling == Scaling::NVFP4)
           why = "llm-compressor gives '" + other + "' and '" + layer +
-                "' one global scale, and the study gave each its own";
+                "' one global scale, but the study gave each its own";
       });
   return why.empty() ? llvm::Error::success() : createStringError(why);
 }
 
 } // namespace
 
-llvm::Expected<std::string> asCompressedTensors(const Plan &plan) {
+llvm::Expected<std::string> asCompressedTensors(const SitePlan &plan) {
   llvm::MapVector<StringRef, Scheme> layers;
   for (const PlannedSite &planned : plan)
     if (llvm::Error error = add(planned, layers[planned.layer]))
@@ -177,7 +177,8 @@ llvm::Expected<std::string> asCompressedTensors(const Plan &plan) {
   SetVector<StringRef> storages;
   for (const auto &[layer, scheme] : layers) {
     if (!scheme[0])
-      return createStringError("'" + layer + "' rounds its input alone");
+      return createStringError("'" + layer +
+                               "' rounds its input but not its weight");
     size_t number = llvm::find(schemes, scheme) - schemes.begin();
     std::string name = "group_" + std::to_string(number);
     if (number == schemes.size()) {

@@ -1,11 +1,13 @@
-// A search for one of the user's choices for each layer. It ranks the layers by
-// the harm of each choice there, which gives a path from the fewest bits to no
-// rounding on which each step undoes the most harm for its bits. Bisection then
-// finds the first point on that path that is within the tolerance.
+// The search for a recipe for each layer. It first measures the harm of each
+// choice in each layer, which is the error that the choice adds. Then it starts
+// from the cheapest choice everywhere, and sorts the possible upgrades by harm
+// removed per bit. A binary search finds how many upgrades are needed to meet
+// the tolerance.
 
-#include "../Core/Programs/SitePlans.h"
-#include "SiteSearch.h"
+#include "LayerSearch.h"
+
 #include "../Core/Programs/SiteLocations.h"
+#include "PlanExport.h"
 
 #include "llvm/ADT/EquivalenceClasses.h"
 #include "llvm/ADT/StringExtras.h"
@@ -15,32 +17,32 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-using Share = Trial::Share;
+using BatchSet = Candidate::BatchSet;
 
-/// Up to so many layers, each has a run of its own for each choice.
-constexpr size_t mostRankedAlone = 32;
-/// Activations are not stored, and their bits only break ties.
+/// With up to this many layers, each layer gets its own run for each choice.
+constexpr size_t mostRankedSingly = 32;
+/// Activations are not stored, so their bits only break ties.
 constexpr double activationWeight = 1e-3;
-/// This stands for harm that is not finite, so that steps can be compared.
-constexpr double utterHarm = 1e100;
+/// This replaces an infinite harm, so that upgrades can still be compared.
+constexpr double maxHarm = 1e100;
 
 struct Layer {
   struct Option {
-    Plan plan;
+    SitePlan plan;
     double cost = 0, harm = 0;
   };
   std::string name;
-  /// One for each choice, and then one for none.
+  /// One option for each choice, and a last one for no rounding.
   std::vector<Option> options;
-  Storage storage;
-  /// The model's layers that it stands for.
-  llvm::MapVector<std::string, Storage, std::map<std::string, unsigned>>
+  BitCounter bits;
+  /// The model's layers that share this choice.
+  llvm::MapVector<std::string, BitCounter, std::map<std::string, unsigned>>
       members;
 };
 
-/// Without names, a layer is an op.
+/// If the program has no layer names, each op counts as a layer.
 std::string layerNameOf(const PlannedSite &planned) {
-  std::string name = homeOf(planned);
+  std::string name = owningLayerOf(planned);
   if (name.empty())
     for (StringRef part : llvm::split(planned.id, '#'))
       name += (name.empty() ? "" : "#") +
@@ -48,11 +50,12 @@ std::string layerNameOf(const PlannedSite &planned) {
   return name;
 }
 
-/// The number of an option for each layer.
+/// The option chosen for each layer.
 using Picks = std::vector<size_t>;
 
-/// Layers are laid out in rows of this many, which is a multiple of the layers
-/// in a block, so that a column holds layers of one kind.
+/// `rank` arranges many layers in a table, with rows of this length. It is a
+/// multiple of the number of layers in one block of the model, so that a column
+/// holds layers of the same kind.
 size_t rowLength(ArrayRef<Layer> layers) {
   llvm::StringMap<int> kinds;
   for (const Layer &layer : layers) {
@@ -66,12 +69,14 @@ size_t rowLength(ArrayRef<Layer> layers) {
   return period == 0 || period > 2 * side ? side : llvm::alignTo(side, period);
 }
 
-class LayerSearch {
+class LayerSearcher {
 public:
-  LayerSearch(Runner &runner, const StudyResults &results)
-      : runner(runner), results(results), options(results.options),
-        module(*runner.first->module), none(options.choices.size()),
-        seen(results.batches > 1 ? Share::Searched : Share::All) {}
+  LayerSearcher(Runner &runner, const LayerSearch &question,
+                const StudyResults &results)
+      : runner(runner), results(results), objective(results.options.objective),
+        choices(question.choices), module(*runner.firstProgram->module),
+        none(choices.size()),
+        searchBatches(results.batches > 1 ? BatchSet::Search : BatchSet::All) {}
 
   FailureOr<std::optional<SearchResult>> run() {
     if (failed(findLayers()) || failed(rank()))
@@ -82,60 +87,63 @@ public:
     expected = runs + llvm::Log2_64_Ceil(path.size()) + 2;
     size_t point =
         *llvm::partition_point(llvm::seq(path.size() - 1), [&](size_t tried) {
-          std::optional<Difference> found = measure(path[tried], seen);
-          return found && (found->metric ? found->metric->cautiousDistance
-                                         : found->judged()) > options.tolerance;
+          std::optional<Difference> found = measure(path[tried], searchBatches);
+          return found && (found->metric
+                               ? found->metric->cautiousDistance
+                               : found->objectiveError()) > objective.tolerance;
         });
 
-    Deployment deployment;
+    LayerSearchResult layerSearch;
     std::optional<Difference> whole;
     for (size_t stride = 1;
-         (whole = measure(path[point], Share::All)) &&
-         !whole->isWithin(options.tolerance) && point + 1 < path.size();
+         (whole = measure(path[point], BatchSet::All)) &&
+         !whole->isWithin(objective.tolerance) && point + 1 < path.size();
          stride *= 2) {
       point = std::min(point + stride, path.size() - 1);
-      deployment.wasWidened = true;
+      layerSearch.wasWidened = true;
     }
-    // Noise may hide that one choice for all layers is cheaper still.
+    // The ranking is noisy, so a single choice for all layers may be cheaper
+    // and still pass.
     Picks picks = path[point];
-    for (auto [choice, result] : llvm::enumerate(
-             ArrayRef(results.recipes).take_back(options.choices.size())))
+    for (auto [choice, result] :
+         llvm::enumerate(ArrayRef(results.recipes).take_back(choices.size())))
       if (Picks uniform(layers.size(), choice);
           costOf(uniform) < costOf(picks) &&
-          result.difference.isWithin(options.tolerance) &&
-          measure(uniform, seen)
+          result.difference.isWithin(objective.tolerance) &&
+          measure(uniform, searchBatches)
               .value_or(Difference())
-              .isWithin(options.tolerance)) {
+              .isWithin(objective.tolerance)) {
         picks = uniform;
-        whole = measure(picks, Share::All);
+        whole = measure(picks, BatchSet::All);
       }
-    if (seen != Share::All)
-      deployment.heldOut =
-          measure(picks, Share::HeldOut, &deployment.heldOutBatches);
+    if (searchBatches != BatchSet::All)
+      layerSearch.heldOut =
+          measure(picks, BatchSet::HeldOut, &layerSearch.heldOutBatches);
     if (hasFailed)
       return failure();
     if (runner.isInterrupted)
       return std::optional<SearchResult>();
-    return describe(picks, *whole, std::move(deployment));
+    return describe(picks, *whole, std::move(layerSearch));
   }
 
 private:
   LogicalResult findLayers() {
-    FailureOr<std::vector<Plan>> found = plansOf(module, options.choices);
+    FailureOr<std::vector<SitePlan>> found = planRecipes(module, choices);
     if (failed(found))
       return failure();
     plans = std::move(*found);
-    // Layers that read one value get one choice, under the first one's name.
+    // Layers that read the same input share one choice, under the name of the
+    // first.
     llvm::EquivalenceClasses<size_t> fused;
     llvm::StringMap<size_t> numbers;
     DenseMap<Value, size_t> readers;
-    for (const Plan &plan : plans) {
-      storage.cover(plan);
+    for (const SitePlan &plan : plans) {
+      bits.cover(plan);
       for (const PlannedSite &planned : plan) {
         size_t number =
             numbers.try_emplace(layerNameOf(planned), numbers.size())
                 .first->second;
-        Value input = inputOf(planned);
+        Value input = layerInputOf(planned);
         fused.unionSets(input ? readers.try_emplace(input, number).first->second
                               : number,
                         number);
@@ -152,65 +160,69 @@ private:
               {name, std::vector<Layer::Option>(none + 1), {}, {}});
         Layer &layer = layers[entry->second];
         layer.options[choice].plan.push_back(planned);
-        layer.storage.cover(planned);
+        layer.bits.cover(planned);
         layer.members[name].cover(planned);
       }
     for (Layer &layer : layers)
       for (Layer::Option &option : layer.options)
-        option.cost =
-            layer.storage.of(option.plan, true).bits +
-            activationWeight * layer.storage.of(option.plan, false).bits;
+        option.cost = layer.bits.of(option.plan, true).bits +
+                      activationWeight * layer.bits.of(option.plan, false).bits;
     return success();
   }
 
-  /// It is about the sum of its parts, and has no sign for noise to flip.
-  double harmOf(const Trial &trial) const {
-    Difference difference = *runner.differenceOf(trial);
-    double harm = std::pow(difference.judged(), 2);
-    if (trial.metric == Metric::KL) {
+  /// The harm of several layers is roughly the sum of their harms. It is never
+  /// negative, so noise cannot make a rounding look helpful.
+  double harmOf(const Candidate &candidate) const {
+    Difference difference = *runner.differenceOf(candidate);
+    double harm = std::pow(difference.objectiveError(), 2);
+    if (candidate.metric == Metric::KL) {
       harm = difference.metric->distance;
-    } else if (trial.metric == Metric::Custom || trial.metric == Metric::Loss) {
-      // A count, such as of right answers, may not move at all.
+    } else if (candidate.metric == Metric::Custom ||
+               candidate.metric == Metric::Loss) {
+      // A count, such as of correct answers, may not change at all. The
+      // outputs' error then breaks the tie.
       constexpr double tieBreak = 1e-2;
-      const PairedScores &scores = runner.ledger.find(trial.key)->scores;
+      const PairedScores &scores = runner.store.find(candidate.key)->scores;
       double unit = difference.metric->reference;
-      harm = scores.gapSquares / scores.countSquares /
+      harm = scores.differenceSquares / scores.countSquares /
                  (unit == 0 ? 1 : unit * unit) +
              std::pow(tieBreak * std::min(difference.error, 1.0), 2);
     }
-    return harm < utterHarm && !difference.gaveUp ? harm : utterHarm;
+    return harm < maxHarm && !difference.gaveUp ? harm : maxHarm;
   }
 
-  /// Many layers are run by rows and by columns. A layer's harm is then its
-  /// row's, divided as the columns' are.
+  /// Measures each layer's harm. With many layers, it rounds whole rows and
+  /// whole columns of their table instead, and divides each row's harm among
+  /// its layers in proportion to the columns' harms.
   LogicalResult rank() {
-    // What perplexity rises by, on average, is the KL divergence.
-    Metric metric =
-        options.metric == Metric::Perplexity || options.metric == Metric::Top1
-            ? Metric::KL
-            : options.metric;
+    // The KL divergence is the expected rise in log perplexity, and is less
+    // noisy.
+    Metric metric = objective.metric == Metric::Perplexity ||
+                            objective.metric == Metric::Top1
+                        ? Metric::KL
+                        : objective.metric;
     size_t count = layers.size(),
-           length = count > mostRankedAlone ? rowLength(layers) : 1,
+           length = count > mostRankedSingly ? rowLength(layers) : 1,
            rows = llvm::divideCeil(count, length),
            groups = rows + (length > 1 ? length : 0);
-    std::vector<Trial> trials;
+    std::vector<Candidate> candidates;
     for (size_t choice = 0; choice < none; ++choice)
       for (size_t group = 0; group < groups; ++group) {
-        Trial::Alone alone{&options.choices, choice, {}};
+        Candidate::Subset subset{&choices, choice, {}};
         for (size_t i = 0; i < count; ++i)
           if (group == i / length || group == rows + i % length)
             for (const PlannedSite &planned : layers[i].options[choice].plan)
-              alone.ids.emplace_back(planned.id);
-        trials.emplace_back(std::move(alone), metric, seen);
+              subset.ids.emplace_back(planned.id);
+        candidates.emplace_back(std::move(subset), metric, searchBatches);
       }
-    runs = std::ssize(trials);
-    if (failed(runner.run("ranking", trials)) || runner.isInterrupted)
+    runs = std::ssize(candidates);
+    if (failed(runner.run("ranking", candidates)) || runner.isInterrupted)
       return success(runner.isInterrupted);
 
     for (size_t choice = 0; choice < none; ++choice) {
       auto harms = llvm::map_to_vector(
-          ArrayRef(trials).slice(choice * groups, groups),
-          [&](const Trial &trial) { return harmOf(trial); });
+          ArrayRef(candidates).slice(choice * groups, groups),
+          [&](const Candidate &candidate) { return harmOf(candidate); });
       double ofColumns = llvm::sum_of(ArrayRef(harms).drop_front(rows));
       for (size_t i = 0; i < count; ++i)
         if (Layer::Option &option = layers[i].options[choice];
@@ -231,7 +243,7 @@ private:
     Picks picks;
     for (auto [number, layer] : llvm::enumerate(layers)) {
       ArrayRef<Layer::Option> all = layer.options;
-      // From the last, so that none wins a tie.
+      // In reverse order, so that no rounding wins a tie.
       auto numbers = llvm::to_vector(llvm::reverse(llvm::seq(all.size())));
       size_t at = std::ranges::min(numbers, {}, [&](size_t option) {
         return std::pair(all[option].cost, all[option].harm);
@@ -248,7 +260,7 @@ private:
         steps.push_back({last, number, at = next});
       }
     }
-    // A layer's steps keep their order, which is that of their costs.
+    // The upgrades of one layer stay in the order of their costs.
     std::ranges::sort(steps, {}, [&](const Step &step) {
       return std::tuple(-step.gain, step.layer,
                         layers[step.layer].options[step.option].cost,
@@ -268,15 +280,15 @@ private:
     return cost;
   }
 
-  Plan planOf(const Picks &picks) const {
-    Plan plan;
+  SitePlan planOf(const Picks &picks) const {
+    SitePlan plan;
     for (auto [layer, option] : llvm::zip_equal(layers, picks))
       llvm::append_range(plan, layer.options[option].plan);
     return plan;
   }
 
-  /// What is run is the recipe that the user would get.
-  std::optional<Difference> measure(const Picks &picks, Share share,
+  /// Runs the very recipe that the user would get.
+  std::optional<Difference> measure(const Picks &picks, BatchSet batchSet,
                                     int64_t *batches = nullptr) {
     if (hasFailed || runner.isInterrupted)
       return std::nullopt;
@@ -284,51 +296,53 @@ private:
     hasFailed = failed(recipe);
     if (hasFailed)
       return std::nullopt;
-    Trial trial(*recipe, options.metric, share);
-    hasFailed = failed(runner.run("search", trial, runs, expected));
-    runs += measured.insert(trial.key).second;
+    Candidate candidate(*recipe, objective.metric, batchSet);
+    hasFailed = failed(runner.run("search", candidate, runs, expected));
+    runs += measured.insert(candidate.key).second;
     if (hasFailed || runner.isInterrupted)
       return std::nullopt;
     if (batches)
-      *batches = runner.ledger.find(trial.key)->batches;
-    return runner.differenceOf(trial);
+      *batches = runner.store.find(candidate.key)->batches;
+    return runner.differenceOf(candidate);
   }
 
   std::optional<SearchResult> describe(const Picks &picks,
                                        const Difference &difference,
-                                       Deployment deployment) const {
-    Plan plan = planOf(picks);
-    deployment.recipe = *recipeFor(module, plan);
-    deployment.bitsPerWeight = storage.of(plan, true).mean();
+                                       LayerSearchResult layerSearch) const {
+    SitePlan plan = planOf(picks);
+    layerSearch.recipe = *recipeFor(module, plan);
+    layerSearch.bitsPerWeight = bits.of(plan, true).mean();
     if (llvm::Error error =
-            asCompressedTensors(plan).moveInto(deployment.configuration))
-      deployment.whyNoConfiguration = llvm::toString(std::move(error));
+            asCompressedTensors(plan).moveInto(layerSearch.configuration))
+      layerSearch.whyNoConfiguration = llvm::toString(std::move(error));
     for (auto [layer, option] : llvm::zip_equal(layers, picks))
       for (const auto &[name, member] : layer.members) {
-        const Plan &own = layer.options[option].plan;
-        Storage::Total total =
-            member.of(own, deployment.bitsPerWeight.has_value());
+        const SitePlan &own = layer.options[option].plan;
+        BitCounter::Total total =
+            member.of(own, layerSearch.bitsPerWeight.has_value());
         bool isRounded =
             llvm::any_of(own, [&name = name](const PlannedSite &planned) {
               return layerNameOf(planned) == name;
             });
-        deployment.layers.push_back(
-            {name, isRounded ? options.choices[option].name : "",
+        layerSearch.layers.push_back(
+            {name, isRounded ? choices[option].name : "",
              std::llround(total.elements), total.mean().value_or(0)});
       }
-    return SearchResult{"", difference,
-                        storage.of(plan, false).mean().value_or(0), runs,
-                        std::move(deployment)};
+    return SearchResult{
+        "",   difference, bits.of(plan, false).mean().value_or(0),
+        runs, {},         std::move(layerSearch)};
   }
 
   Runner &runner;
   const StudyResults &results;
-  const StudyOptions &options;
+  const Objective &objective;
+  const std::vector<Recipe> &choices;
   ModuleOp module;
+  /// The number of the option that leaves a layer unrounded.
   size_t none;
-  Share seen;
-  std::vector<Plan> plans;
-  Storage storage;
+  BatchSet searchBatches;
+  std::vector<SitePlan> plans;
+  BitCounter bits;
   std::vector<Layer> layers;
   std::vector<Picks> path;
   llvm::StringSet<> measured;
@@ -339,8 +353,9 @@ private:
 } // namespace
 
 FailureOr<std::optional<SearchResult>>
-searchLayers(Runner &runner, const StudyResults &results) {
-  return LayerSearch(runner, results).run();
+searchLayers(Runner &runner, const LayerSearch &question,
+             const StudyResults &results) {
+  return LayerSearcher(runner, question, results).run();
 }
 
 } // namespace rp

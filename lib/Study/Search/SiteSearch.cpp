@@ -1,50 +1,57 @@
-// A greedy search. It starts from the most accurate format everywhere and
-// narrows one site at a time, by bisection. Rounding errors add roughly in
-// squares, and the cheapest assignment gives each site a share of the squared
-// tolerance in proportion to its size; so each step may use that share, plus
-// whatever earlier steps left over.
+// A greedy search for a format for each site. It starts with the most accurate
+// format everywhere, and narrows one site at a time by binary search. Squared
+// rounding errors roughly add up, and the cheapest assignment gives each site a
+// share of the squared tolerance in proportion to its size. So each step may
+// use that share, plus whatever the earlier steps left unused.
 
 #include "SiteSearch.h"
-
-#include "../Sweep/Verdict.h"
 
 using namespace mlir;
 
 namespace rp {
+
+namespace {
+
+/// A format for each site.
+using Assignment = std::vector<Format>;
 
 double meanBits(ArrayRef<SiteResult> sites, const Assignment &assignment) {
   double bits = 0, elements = 0;
   for (auto [site, format] : llvm::zip_equal(sites, assignment)) {
     auto count = static_cast<double>(site.elements),
          own = static_cast<double>(site.bits);
-    bits += count * (format ? std::min(bitsPerValue(*format), own) : own);
+    bits += count * std::min(bitsPerValue(format), own);
     elements += count;
   }
   return bits / std::max(elements, 1.0);
 }
 
-std::optional<Assignment> searchFormats(
+/// Finds a cheap assignment within the tolerance, if there is one. `measure`
+/// returns nothing once the study must end.
+std::optional<Assignment> findAssignment(
     const StudyResults &results,
     function_ref<std::optional<Difference>(const Assignment &)> measure) {
   const StudyOptions &options = results.options;
   ArrayRef<SiteResult> sites = results.sites;
   const FormatResult *narrowest =
-      narrowestOf(results, [&](const Difference &difference) {
-        return difference.isWithin(options.tolerance);
+      results.narrowestFormat([&](const Difference &difference) {
+        return difference.isWithin(options.objective.tolerance);
       });
   if (!narrowest)
     return std::nullopt;
   auto accuracy = [](const FormatResult &result) {
-    return std::pair(result.difference.judged(), -bitsPerValue(result.format));
+    return std::pair(result.difference.objectiveError(),
+                     -bitsPerValue(result.format));
   };
   const FormatResult &start =
       *std::ranges::min_element(results.formats, {}, accuracy);
-  std::vector<Format> named = options.formats;
+  std::vector<Format> named = options.formatSweep.named;
   std::ranges::sort(named, {}, [](const Format &format) {
     return std::pair(bitsPerValue(format), format.str());
   });
 
-  // Small sites go first, so that what they leave over goes to the large ones.
+  // Small sites go first, so that the large ones can use what is left of the
+  // tolerance.
   auto order = llvm::to_vector(llvm::seq(sites.size()));
   std::ranges::sort(order, {}, [&](size_t site) {
     return std::pair(sites[site].elements, site);
@@ -56,10 +63,11 @@ std::optional<Assignment> searchFormats(
   Assignment assignment(sites.size(), start.format);
   for (size_t site : order) {
     done += static_cast<double>(sites[site].elements) + 1;
-    double allowed = std::min(
-        options.tolerance,
-        std::sqrt(std::lerp(std::pow(start.difference.judged(), 2),
-                            std::pow(options.tolerance, 2), done / total)));
+    double allowed =
+        std::min(options.objective.tolerance,
+                 std::sqrt(std::lerp(
+                     std::pow(start.difference.objectiveError(), 2),
+                     std::pow(options.objective.tolerance, 2), done / total)));
     auto adopt = [&](const Format &format) {
       Assignment tried = assignment;
       tried[site] = format;
@@ -69,9 +77,10 @@ std::optional<Assignment> searchFormats(
       assignment = std::move(tried);
       return true;
     };
-    // The last format that bisection adopts is the narrowest that passed.
+    // The last format that the binary search adopts is the narrowest that
+    // passed.
     auto narrow = [&](ArrayRef<int> widths, int FloatLayout::*field) {
-      FloatLayout layout = assignment[site]->layout;
+      FloatLayout layout = assignment[site].layout;
       (void)llvm::partition_point(
           widths.take_while([&](int bits) { return bits < layout.*field; }),
           [&](int bits) {
@@ -81,11 +90,11 @@ std::optional<Assignment> searchFormats(
           });
     };
     if (start.inGrid) {
-      narrow(options.mantissaBits, &FloatLayout::mantissaBits);
-      narrow(options.exponentBits, &FloatLayout::exponentBits);
+      narrow(options.formatSweep.mantissaBits, &FloatLayout::mantissaBits);
+      narrow(options.formatSweep.exponentBits, &FloatLayout::exponentBits);
     }
     for (const Format &format : named)
-      if (bitsPerValue(format) >= bitsPerValue(*assignment[site]) ||
+      if (bitsPerValue(format) >= bitsPerValue(assignment[site]) ||
           adopt(format))
         break;
   }
@@ -93,6 +102,56 @@ std::optional<Assignment> searchFormats(
   Assignment uniform(sites.size(), narrowest->format);
   return meanBits(sites, uniform) <= meanBits(sites, assignment) ? uniform
                                                                  : assignment;
+}
+
+} // namespace
+
+FailureOr<std::optional<SearchResult>>
+searchSites(Runner &runner, const StudyResults &results) {
+  constexpr int64_t usualRunsPerSite = 8;
+  Metric metric = results.options.objective.metric;
+  auto withIds = [&](const Assignment &assignment) {
+    Candidate::SiteFormats formats;
+    for (auto [id, format] : llvm::zip_equal(runner.siteIds, assignment))
+      formats.emplace_back(id, format);
+    return formats;
+  };
+  SearchResult found;
+  bool hasFailed = false;
+  auto measure = [&](const Candidate &candidate) {
+    hasFailed =
+        hasFailed ||
+        failed(runner.run("search", candidate, found.runs,
+                          usualRunsPerSite * std::ssize(runner.siteIds)));
+    return hasFailed || runner.isInterrupted ? std::nullopt
+                                             : runner.differenceOf(candidate);
+  };
+  std::optional<Assignment> assignment =
+      findAssignment(results, [&](const Assignment &tried) {
+        ++found.runs;
+        return measure({withIds(tried), metric});
+      });
+
+  // The reported error is that of the very program that the user gets, which
+  // has its formats compiled in.
+  std::optional<Difference> difference;
+  if (assignment) {
+    Candidate written(withIds(*assignment), metric);
+    written.key += ", written";
+    written.hasStaticFormats = true;
+    difference = measure(written);
+  }
+  if (hasFailed)
+    return failure();
+  if (!difference)
+    return std::optional<SearchResult>();
+  llvm::raw_string_ostream text(found.program);
+  runner.firstProgram->programFor(withIds(*assignment))
+      ->print(text, OpPrintingFlags().enableDebugInfo());
+  found.difference = *difference;
+  found.meanBits = meanBits(results.sites, *assignment);
+  found.siteFormats = std::move(*assignment);
+  return std::optional(std::move(found));
 }
 
 } // namespace rp

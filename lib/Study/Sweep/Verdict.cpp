@@ -1,8 +1,8 @@
-// What a study's results say, in sentences.
+// Draws the conclusions from a study's sweeps. The sentences here are also the
+// JSON's `verdict.text`.
 
 #include "Verdict.h"
 
-#include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -11,15 +11,17 @@ using llvm::formatv;
 namespace rp {
 namespace {
 
-/// One bit less of mantissa doubles the error; a cliff is a step far steeper.
+/// Dropping one mantissa bit doubles the error. A cliff is a rise by more than
+/// this factor.
 constexpr double cliffFactor = 8;
 
-/// The errors along one edge of the grid, narrowest first.
-struct Edge {
+/// The errors along one axis of a grid, from the narrowest width to the widest.
+struct ErrorCurve {
   std::vector<int> widths;
   std::vector<double> errors;
 
-  /// The fewest bits from which on every width is within the tolerance.
+  /// The smallest width such that it and all wider ones are within the
+  /// tolerance.
   std::optional<int> needed(double tolerance) const {
     size_t first = errors.size();
     while (first > 0 && errors[first - 1] <= tolerance)
@@ -27,7 +29,8 @@ struct Edge {
     return first < errors.size() ? std::optional(widths[first]) : std::nullopt;
   }
 
-  /// The widest width below which the error leaps to beyond the tolerance.
+  /// The largest width such that one bit less is a cliff and exceeds the
+  /// tolerance.
   std::optional<int> cliff(double tolerance) const {
     for (size_t i = errors.size(); i-- > 1;)
       if (errors[i - 1] > tolerance && errors[i - 1] > cliffFactor * errors[i])
@@ -40,8 +43,9 @@ struct Edge {
   }
 };
 
-/// Which need rules out the common formats: first those of 16 bits, where f16
-/// has the least range and bf16 the least mantissa, and then those of 8 bits.
+/// Says whether range or mantissa rules out the common formats. It tests those
+/// of 16 bits first, where f16 has the smallest range and bf16 the shortest
+/// mantissa, and then those of 8 bits.
 std::string limitOf(int exponentBits, int mantissaBits) {
   for (auto [exponent, mantissa] : {std::pair{5, 7}, {4, 2}}) {
     bool range = exponentBits > exponent, precision = mantissaBits > mantissa;
@@ -51,22 +55,22 @@ std::string limitOf(int exponentBits, int mantissaBits) {
   return "neither";
 }
 
-std::string describeCliff(StringRef kind, const Edge &edge,
+std::string describeCliff(StringRef kind, const ErrorCurve &curve,
                           std::optional<int> cliff) {
   if (!cliff)
     return formatv("There is no cliff along the {0} bits.", kind);
   return formatv(
       "There is a cliff below {0} {1} bits: the error goes from {2} to {3}.",
-      *cliff, kind, errorText(edge.errorAt(*cliff)),
-      errorText(edge.errorAt(*cliff - 1)));
+      *cliff, kind, errorText(curve.errorAt(*cliff)),
+      errorText(curve.errorAt(*cliff - 1)));
 }
 
-/// The sentences after this one go by the estimates alone.
+/// The later sentences use the estimates, and ignore their intervals.
 template <typename Results>
-void warnOfGrid(const Results &results, Verdict &verdict) {
+void noteInconclusiveCells(const Results &results, Verdict &verdict) {
   if (int64_t count = llvm::count_if(results, [](const auto &each) {
         return each.inGrid &&
-               each.difference.standing == Standing::Inconclusive;
+               each.difference.status == ToleranceStatus::Inconclusive;
       }))
     verdict.sentences.push_back(
         formatv("{0} cells of the grid are inconclusive, so what follows is an "
@@ -74,20 +78,21 @@ void warnOfGrid(const Results &results, Verdict &verdict) {
                 count));
 }
 
-void judgeGrid(const StudyResults &results, Verdict &verdict) {
+void describeFormatGrid(const StudyResults &results, Verdict &verdict) {
   const StudyOptions &options = results.options;
-  warnOfGrid(results.formats, verdict);
-  Edge range{options.exponentBits, {}}, mantissa{options.mantissaBits, {}};
+  noteInconclusiveCells(results.formats, verdict);
+  ErrorCurve range{options.formatSweep.exponentBits, {}},
+      mantissa{options.formatSweep.mantissaBits, {}};
   for (int bits : range.widths)
-    range.errors.push_back(
-        results.cell(bits, mantissa.widths.back())->difference.judged());
+    range.errors.push_back(results.formatCell(bits, mantissa.widths.back())
+                               ->difference.objectiveError());
   for (int bits : mantissa.widths)
-    mantissa.errors.push_back(
-        results.cell(range.widths.back(), bits)->difference.judged());
-  verdict.exponentBits = range.needed(options.tolerance);
-  verdict.mantissaBits = mantissa.needed(options.tolerance);
-  verdict.exponentCliff = range.cliff(options.tolerance);
-  verdict.mantissaCliff = mantissa.cliff(options.tolerance);
+    mantissa.errors.push_back(results.formatCell(range.widths.back(), bits)
+                                  ->difference.objectiveError());
+  verdict.exponentBits = range.needed(options.objective.tolerance);
+  verdict.mantissaBits = mantissa.needed(options.objective.tolerance);
+  verdict.exponentCliff = range.cliff(options.objective.tolerance);
+  verdict.mantissaCliff = mantissa.cliff(options.objective.tolerance);
 
   if (verdict.exponentBits && verdict.mantissaBits) {
     verdict.limit = limitOf(*verdict.exponentBits, *verdict.mantissaBits);
@@ -100,7 +105,8 @@ void judgeGrid(const StudyResults &results, Verdict &verdict) {
         "{0}: the program needs {1} exponent bits and {2} mantissa bits.",
         opening, *verdict.exponentBits, *verdict.mantissaBits));
   } else {
-    // If more mantissa still helps at the widest corner, it is what is lacking.
+    // If the error still falls at the widest mantissas, the mantissa is the
+    // limit.
     ArrayRef<double> last = ArrayRef(mantissa.errors).take_back(4);
     verdict.limit = last.back() < last.front() / 1.5 ? "mantissa" : "range";
     verdict.sentences.push_back(
@@ -114,15 +120,15 @@ void judgeGrid(const StudyResults &results, Verdict &verdict) {
 }
 
 /// Such as "a relative error of 0.01" or "2% of the reference's perplexity".
-std::string boundText(const StudyOptions &options,
-                      const StudyResults &results) {
-  if (!results.reference || options.metric == Metric::SQNR)
-    return "a relative error of " + numberText(options.tolerance);
+std::string boundText(const StudyResults &results) {
+  const StudyOptions &options = results.options;
+  if (!results.reference || options.objective.metric == Metric::SQNR)
+    return "a relative error of " + numberText(options.objective.tolerance);
   return formatv("{0} of the reference's {1}",
                  results.reference->reference == 0
-                     ? numberText(options.tolerance)
-                     : numberText(100 * options.tolerance) + "%",
-                 options.metricName());
+                     ? numberText(options.objective.tolerance)
+                     : numberText(100 * options.objective.tolerance) + "%",
+                 options.objective.metricName());
 }
 
 /// Such as "The recipe fp8 has ..., which is within 2% of ...".
@@ -130,41 +136,41 @@ std::string describeOutcome(StringRef kind, StringRef name,
                             const Difference &difference,
                             const StudyResults &results) {
   return formatv("The {0} {1} has {2}, which is {3}.", kind, name,
-                 outcomeText(difference, results.options),
-                 standingText(difference, results));
+                 outcomeText(difference, results.options.objective),
+                 statusText(difference, results));
 }
 
-void judgeAccumulators(const StudyResults &results, Verdict &verdict) {
+void describeAccumulators(const StudyResults &results, Verdict &verdict) {
   const StudyOptions &options = results.options;
-  std::string bound = boundText(options, results);
-  warnOfGrid(results.accumulators, verdict);
-  for (int promote : options.promotions) {
-    Edge edge{options.fractionBits, {}};
-    for (int bits : edge.widths)
-      if (const AccumulatorResult *cell = results.unit(bits, promote))
-        edge.errors.push_back(cell->difference.judged());
+  std::string bound = boundText(results);
+  noteInconclusiveCells(results.accumulators, verdict);
+  for (int promote : options.accumulatorSweep.promotions) {
+    ErrorCurve curve{options.accumulatorSweep.fractionBits, {}};
+    for (int bits : curve.widths)
+      if (const AccumulatorResult *cell = results.tensorCoreCell(bits, promote))
+        curve.errors.push_back(cell->difference.objectiveError());
     std::optional<int> &needed = verdict.fractionBits.emplace_back();
-    if (edge.errors.empty() || edge.errors.size() < edge.widths.size())
+    if (curve.errors.empty() || curve.errors.size() < curve.widths.size())
       continue;
-    needed = edge.needed(options.tolerance);
+    needed = curve.needed(options.objective.tolerance);
     std::string when =
         promote ? formatv("With promotion every {0} products", promote).str()
                 : "With no promotion";
     verdict.sentences.push_back(
         needed ? formatv("{0}, {1} bits{2} keep within {3}.", when, *needed,
-                         needed == edge.widths.front() ? ", the fewest tried,"
-                                                       : "",
+                         needed == curve.widths.front() ? ", the fewest tried,"
+                                                        : "",
                          bound)
                      .str()
                : formatv("{0}, even {1} bits are not within {2}.", when,
-                         edge.widths.back(), bound)
+                         curve.widths.back(), bound)
                      .str());
   }
   for (const auto &[accumulator, difference, inGrid] : results.accumulators)
     if (!inGrid)
       verdict.sentences.push_back(describeOutcome(
           "accumulator", accumulator.str(), difference, results));
-  if (!options.base.rules.empty())
+  if (!options.program.baseRecipe.rules.empty())
     verdict.sentences.emplace_back(
         "The recipe rounds the reference too, so these figures are those of "
         "the sums alone.");
@@ -173,27 +179,27 @@ void judgeAccumulators(const StudyResults &results, Verdict &verdict) {
 } // namespace
 
 std::string outcomeText(const Difference &difference,
-                        const StudyOptions &options) {
+                        const Objective &objective) {
   if (const std::optional<MetricResult> &metric = difference.metric)
-    return formatv("{0} {1} against {2}{3}", options.metricName(),
+    return formatv("{0} {1} against {2}{3}", objective.metricName(),
                    numberText(metric->value), numberText(metric->reference),
                    metric->interval && metric->greatestDistance > 0
                        ? " (95% interval " +
                              numberText(metric->interval->first) + " to " +
                              numberText(metric->interval->second) + ")"
                        : "");
-  std::string text = "an error of " + errorText(difference.judged());
+  std::string text = "an error of " + errorText(difference.objectiveError());
   const OutputError *worst = difference.worstOutput();
   if (worst && (worst->updates || difference.outputs.size() > 1))
     text += (worst->updates ? " in the change of " : " in ") + worst->name;
   return text;
 }
 
-std::string standingText(const Difference &difference,
-                         const StudyResults &results) {
-  std::string bound = boundText(results.options, results);
-  if (difference.standing != Standing::Inconclusive)
-    return (nameOf(*difference.standing) + " " + bound).str();
+std::string statusText(const Difference &difference,
+                       const StudyResults &results) {
+  std::string bound = boundText(results);
+  if (difference.status != ToleranceStatus::Inconclusive)
+    return (nameOf(*difference.status) + " " + bound).str();
   if (!difference.metric->interval)
     return "inconclusive: one example or batch gives no interval, so give two "
            "at least";
@@ -204,68 +210,47 @@ std::string standingText(const Difference &difference,
               : "");
 }
 
-const FormatResult *narrowestOf(const StudyResults &results,
-                                function_ref<bool(const Difference &)> passes) {
-  const FormatResult *best = nullptr;
-  auto key = [](const FormatResult &result) {
-    return std::pair(bitsPerValue(result.format), result.difference.judged());
-  };
-  for (const FormatResult &result : results.formats)
-    if (passes(result.difference) && (!best || key(result) < key(*best)))
-      best = &result;
-  return best;
-}
-
-std::string numberText(double value) {
-  return formatv("{0}", llvm::format("%.4g", value));
-}
-
-std::string errorText(double error) {
-  if (error == 0 || !std::isfinite(error))
-    return error == 0 ? "0" : "not finite";
-  return formatv("{0}", llvm::format("%.1e", error));
-}
-
-Verdict judge(const StudyResults &results) {
+Verdict verdictOf(const StudyResults &results) {
   const StudyOptions &options = results.options;
   Verdict verdict;
-  if (!options.accumulators.empty()) {
-    judgeAccumulators(results, verdict);
+  if (!options.accumulatorSweep.empty()) {
+    describeAccumulators(results, verdict);
     return verdict;
   }
-  auto narrowest = [&](Standing standing) {
-    return narrowestOf(results, [&](const Difference &difference) {
-      return difference.standing == standing;
+  auto narrowest = [&](ToleranceStatus status) {
+    return results.narrowestFormat([&](const Difference &difference) {
+      return difference.status == status;
     });
   };
-  const FormatResult *best = narrowest(Standing::Within),
-                     *open = narrowest(Standing::Inconclusive);
+  const FormatResult *best = narrowest(ToleranceStatus::Within),
+                     *inconclusive = narrowest(ToleranceStatus::Inconclusive);
   if (best) {
     verdict.narrowest = best->format;
     verdict.sentences.push_back(
         formatv("The narrowest format within {0} is {1}: {2} bits, with {3}.",
-                boundText(options, results), best->format.str(),
+                boundText(results), best->format.str(),
                 numberText(bitsPerValue(best->format)),
-                outcomeText(best->difference, options)));
-  } else if (!open && (!results.formats.empty() || results.recipes.empty())) {
+                outcomeText(best->difference, options.objective)));
+  } else if (!inconclusive &&
+             (!results.formats.empty() || results.recipes.empty())) {
     verdict.sentences.push_back(
         results.reference
-            ? "No format that was tried is within " +
-                  boundText(options, results) + "."
+            ? "No format that was tried is within " + boundText(results) + "."
             : "No format that was tried keeps the relative error within " +
-                  numberText(options.tolerance) + ".");
+                  numberText(options.objective.tolerance) + ".");
   }
-  if (open &&
-      (!best || bitsPerValue(open->format) < bitsPerValue(best->format)))
-    verdict.sentences.push_back(describeOutcome("format", open->format.str(),
-                                                open->difference, results));
+  if (inconclusive && (!best || bitsPerValue(inconclusive->format) <
+                                    bitsPerValue(best->format)))
+    verdict.sentences.push_back(
+        describeOutcome("format", inconclusive->format.str(),
+                        inconclusive->difference, results));
   for (const RecipeResult &recipe : results.recipes)
     verdict.sentences.push_back(
         describeOutcome("recipe", recipe.name, recipe.difference, results));
-  if (!options.exponentBits.empty() && !options.mantissaBits.empty() &&
-      llvm::count_if(results.formats, std::mem_fn(&FormatResult::inGrid)) ==
-          std::ssize(options.exponentBits) * std::ssize(options.mantissaBits))
-    judgeGrid(results, verdict);
+  if (auto cells = static_cast<int64_t>(options.formatSweep.gridSize());
+      cells > 0 && llvm::count_if(results.formats,
+                                  std::mem_fn(&FormatResult::inGrid)) == cells)
+    describeFormatGrid(results, verdict);
   if (results.roundsWeights)
     verdict.sentences.emplace_back("Weights were rounded to nearest; a method "
                                    "that fits them to data, such "

@@ -1,20 +1,13 @@
-// What a study's results say, in sentences.
+// Draws the conclusions from a study's sweeps.
 
 #ifndef RP_LIB_STUDY_SWEEP_VERDICT_H
 #define RP_LIB_STUDY_SWEEP_VERDICT_H
 
-#include "rp/Study/Study.h"
+#include "rp/Study/StudyResults.h"
 
 namespace rp {
 
-Verdict judge(const StudyResults &results);
-
-/// The format of fewest bits that `passes`, or null.
-const FormatResult *narrowestOf(const StudyResults &results,
-                                function_ref<bool(const Difference &)> passes);
-
-/// Refuses options that no study can have.
-llvm::Error check(const StudyOptions &options);
+Verdict verdictOf(const StudyResults &results);
 
 } // namespace rp
 

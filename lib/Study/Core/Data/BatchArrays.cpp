@@ -1,9 +1,9 @@
-// A batch's arrays by name: its padding and its labels, as the conventions of
-// transformers and PyTorch give them.
+// Finds a batch's padding and labels, by the naming conventions of transformers
+// and PyTorch.
 
 #include "BatchArrays.h"
 
-#include "../ResultStore.h"
+#include "../Digest.h"
 #include "rp/Support/Diagnostics.h"
 #include "rp/Transforms/Names.h"
 #include "rp/Transforms/Weights.h"
@@ -16,7 +16,7 @@ namespace rp {
 
 namespace {
 
-/// The arguments that a mask is for.
+/// The group of arguments that a mask applies to.
 enum class Side { Main, Decoder, Memory, Any, None };
 
 } // namespace
@@ -24,9 +24,10 @@ enum class Side { Main, Decoder, Memory, Any, None };
 struct BatchArrays::MaskRule {
   StringRef name;
   Side side;
-  /// Otherwise it is 0 there.
+  /// Whether the mask is true at the padding. If not, it is 0 there.
   bool isSetAtPadding;
-  /// PyTorch's layers take [length, batch] by default, beside such a mask.
+  /// PyTorch's layers take [length, batch] by default, while this mask is
+  /// [batch, length].
   bool mayBeTransposed = false;
 };
 
@@ -34,10 +35,11 @@ namespace {
 
 constexpr int64_t ignoredLabel = -100;
 
-/// Python names the parts of a tuple that the model is not given so.
+/// The Python package uses this prefix for the items of a tuple that it does
+/// not pass to the model.
 constexpr StringLiteral leftOutPrefix = "batch.";
 
-/// These have an entry for each token, and say nothing of padding or labels.
+/// These arrays have an entry for each token, but are neither masks nor labels.
 constexpr StringLiteral plainNames[] = {
     "cache_position", "decoder_position_ids", "mm_token_type_ids",
     "position_ids", "token_type_ids"};
@@ -177,9 +179,9 @@ LogicalResult BatchArrays::addMask(const NamedArray &mask, const MaskRule &rule,
           llvm::any_of(llvm::seq(mask.array.size()), isPadding))
         return fail() << "'" << mask.name << "' is square, so '" << each.name
                       << "' may be [batch, length] or [length, batch]; use "
-                         "another batch size, or give padding_name an array "
-                         "that is laid out as '"
-                      << each.name << "' is";
+                         "another batch size, or set padding_name to an array "
+                         "with the same layout as '"
+                      << each.name << "'";
       dims = {1, 0};
     } else if (rank == 2 && lastWordOf(each.name) == "input_features" &&
                pick(shape, dims) != wanted) {
@@ -197,7 +199,7 @@ LogicalResult BatchArrays::addMask(const NamedArray &mask, const MaskRule &rule,
   }
   if (rule.side == Side::Any && padding.size() == before)
     return fail() << "the mask '" << mask.name << "' has the shape [" << own
-                  << "], and no other argument's shape starts so";
+                  << "], but the shape of no other argument starts with that";
   return success();
 }
 
@@ -306,7 +308,8 @@ LogicalResult BatchArrays::checkKnown(ArrayRef<int64_t> rows) const {
     unknown = {mask};
   else if (mask || find("src_key_padding_mask") || rows.size() < 2)
     return success();
-  // One array of integers is the tokens, whatever it is called.
+  // If there is only one array of integers, it holds the tokens, whatever its
+  // name.
   llvm::erase_if(unknown, [&](const NamedArray *each) {
     return lastWordOf(each->name).ends_with("input_ids");
   });
@@ -315,9 +318,9 @@ LogicalResult BatchArrays::checkKnown(ArrayRef<int64_t> rows) const {
        !StringRef(unknown[0]->name).contains("mask") && !find("input_ids")))
     return success();
   return fail() << "the batch has '" << unknown.back()->name
-                << "', which may tell its padding. Give mask_name the array "
-                   "that is 0 at the padding, or padding_name the one that is "
-                   "true there, or say mask_name=\"none\"";
+                << "', which may mark padding. Set mask_name to the array that "
+                   "is 0 at the padding, or padding_name to the array that is "
+                   "true there. If there is no padding, set mask_name=\"none\"";
 }
 
 FailureOr<Targets> BatchArrays::findTargets(ArrayRef<int64_t> rows,
@@ -338,9 +341,10 @@ FailureOr<Targets> BatchArrays::findTargets(ArrayRef<int64_t> rows,
     if (!tokens || rows.size() < 2 || !isShifted ||
         (convention == "aligned" && !names.labelShift))
       return LogicalResult(
-          refuse() << "needs integer labels of shape [" << rows
-                   << "] in each batch, or the tokens of a model that predicts "
-                      "each next one; label_name says which array they are");
+          refuse()
+          << "needs integer labels of shape [" << rows
+          << "] in each batch, or the tokens of a model that predicts "
+             "the next token; set label_name to the name of that array");
     labels = tokens;
   } else if (!names.labelShift && rows.size() > 1) {
     StringRef name = lastWordOf(labels->name);
@@ -352,9 +356,10 @@ FailureOr<Targets> BatchArrays::findTargets(ArrayRef<int64_t> rows,
         labels == tokens)
       return LogicalResult(
           refuse() << "cannot tell whether '" << labels->name
-                   << "' has been shifted. Say label_shift=1 if each position "
+                   << "' has been shifted. Set label_shift=1 if each position "
                       "predicts the next label, as in a causal model of "
-                      "transformers, or label_shift=0 if it predicts its own");
+                      "transformers, or label_shift=0 if each position "
+                      "predicts its own label");
   }
   if (labels->array.type.getShape() != rows ||
       !isInteger(labels->array.partType()))
@@ -371,7 +376,8 @@ FailureOr<Targets> BatchArrays::findTargets(ArrayRef<int64_t> rows,
     if (label >= columns || (label < 0 && label != ignoredLabel))
       return LogicalResult(
           refuse() << "found the label " << label << ", but a row has "
-                   << columns << " scores, and -100 is the label to skip");
+                   << columns
+                   << " scores; to skip a position, use the label -100");
     target = std::max<int64_t>(label, -1);
   }
   return Targets{std::move(targets), isShifted};
@@ -380,7 +386,7 @@ FailureOr<Targets> BatchArrays::findTargets(ArrayRef<int64_t> rows,
 std::string BatchArrays::digest() const {
   std::string parts;
   for (const auto &[name, array] : ArrayRef(arrays).drop_front(numbers.size()))
-    parts += name + digestOf({array.data, static_cast<size_t>(array.bytes())});
+    parts += name + digestOf(array);
   return parts;
 }
 

@@ -1,5 +1,5 @@
-// A batch's arrays by name: its padding and its labels, as the conventions of
-// transformers and PyTorch give them.
+// Finds a batch's padding and labels, by the naming conventions of transformers
+// and PyTorch.
 
 #ifndef RP_LIB_STUDY_CORE_DATA_BATCHARRAYS_H
 #define RP_LIB_STUDY_CORE_DATA_BATCHARRAYS_H
@@ -9,7 +9,7 @@
 
 namespace rp {
 
-/// An argument of which some positions may be padding.
+/// An argument in which some positions may be padding.
 struct PaddedArgument {
   unsigned number;
   /// The argument's dimensions that `isPadding` runs along.
@@ -18,40 +18,43 @@ struct PaddedArgument {
 };
 using Padding = std::vector<PaddedArgument>;
 
-/// Equal for the batches that one program can tell the padding of.
+/// Describes which arguments and dimensions are padded. Batches with equal
+/// layouts can share a compiled program.
 std::string layoutOf(const Padding &padding);
-/// `inputs`, and then each argument's `isPadding`.
+/// Returns `inputs`, followed by the `isPadding` of each padded argument.
 SmallVector<ArrayView> withPadding(ArrayRef<ArrayView> inputs,
                                    const Padding &padding);
 
 struct Targets {
-  /// For each row of scores, the class that it should give, or -1.
+  /// For each row of logits, the correct class, or -1 if the row does not
+  /// count.
   std::vector<int64_t> classes;
-  /// Whether that is the label of the next row.
+  /// Whether each row predicts the label of the next position.
   bool isShifted = false;
 };
 
-/// docs/studies.md states the conventions. Errors are diagnostics.
+/// docs/studies.md lists the conventions. Errors are reported as diagnostics.
 class BatchArrays {
 public:
-  /// `extra` are the batch's own arrays, which the program may not take.
+  /// `extra` holds the batch's other arrays, which the program need not take.
   BatchArrays(func::FuncOp function, ArrayRef<ArrayView> inputs,
               std::vector<NamedArray> extra, const BatchNames &names);
 
-  /// Empty if the batch has no mask.
+  /// The result is empty if the batch has no mask.
   FailureOr<Padding> findPadding() const;
-  /// Refuses an array of this shape that may be a mask, but is none by name.
+  /// Fails if an array of shape `rows` could be a mask, but has no known name.
   LogicalResult checkKnown(ArrayRef<int64_t> rows) const;
   FailureOr<Targets> findTargets(ArrayRef<int64_t> rows, int64_t columns) const;
 
-  /// Of the arrays that no argument holds; empty if there are none.
+  /// A digest of the arrays that are not arguments. It is empty if there are
+  /// none.
   std::string digest() const;
 
 private:
   struct MaskRule;
 
   InFlightDiagnostic fail() const;
-  /// By its whole name, or the last word of that.
+  /// Looks an array up by its full path, or by the last component of its path.
   const NamedArray *find(StringRef name) const;
   FailureOr<const NamedArray *> findGiven(StringRef name,
                                           StringRef option) const;
@@ -63,9 +66,10 @@ private:
 
   func::FuncOp function;
   const BatchNames &names;
-  /// `rp.labels`, or empty.
+  /// The value of the module's `rp.labels` attribute, or empty.
   StringRef convention;
-  /// The arguments that are no weights, with their numbers, and then the rest.
+  /// First the arguments other than weights, whose positions are in `numbers`,
+  /// and then the other arrays.
   std::vector<NamedArray> arrays;
   SmallVector<unsigned> numbers;
 };

@@ -1,8 +1,9 @@
-// Keeps a study's large arrays where its programs run, and compares them there.
+// Keeps a study's large arrays on the device that runs its programs, and
+// compares them there.
 
 #include "DeviceArrays.h"
 
-#include "../ResultStore.h"
+#include "../Digest.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -11,10 +12,12 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// A smaller result is sooner copied to the host than compared on a GPU.
+/// A result with fewer elements is faster to copy to the host than to compare
+/// on a GPU.
 constexpr int64_t leastKeptOnGpu = 1 << 16;
 
-/// What `distanceFromLanes` takes. A reduction of several inputs goes in order.
+/// Builds the input of `distanceFromLanes`. It uses one reduction of three
+/// inputs, because such a reduction adds in order.
 SmallVector<Value> buildLaneFigures(TensorBuilder &b, Value got,
                                     Value reference) {
   int64_t chunks = llvm::divideCeilSigned(countOf(got), chunkSize);
@@ -44,7 +47,7 @@ SmallVector<Value> buildLaneFigures(TensorBuilder &b, Value got,
   return fold.getResults();
 }
 
-/// For each row, what `agreementsOf` gives.
+/// Builds the same flags as `topAgreementsOf`.
 SmallVector<Value> buildAgreements(TensorBuilder &b, Value got,
                                    Value reference) {
   int64_t columns = shapeOf(got).back();
@@ -76,21 +79,21 @@ SmallVector<Value> buildAgreements(TensorBuilder &b, Value got,
 
 } // namespace
 
-LogicalResult Workbench::open(const PipelineOptions &pipeline) {
+LogicalResult DeviceArrays::open(const PipelineOptions &pipeline) {
   options = {
       .cpu = pipeline.cpu, .cache = pipeline.cache, .device = pipeline.device};
   return report(context, Gpu::open(pipeline.device).moveInto(gpu));
 }
 
-FailureOr<SmallVector<ArrayView>> Workbench::place(ArrayRef<ArrayView> given) {
+FailureOr<SmallVector<ArrayView>>
+DeviceArrays::place(ArrayRef<ArrayView> given) {
   SmallVector<ArrayView> placed(given);
   if (!gpu)
     return placed;
   references.clear();
   arguments.resize(given.size());
   for (auto [array, kept] : llvm::zip_equal(placed, arguments)) {
-    std::string digest =
-        digestOf({array.data, static_cast<size_t>(array.bytes())});
+    std::string digest = digestOf(array);
     if (kept.first != digest || kept.second.type != array.type) {
       kept = {digest, Array()};
       if (failed(report(context, gpu->upload(array).moveInto(kept.second))))
@@ -101,7 +104,7 @@ FailureOr<SmallVector<ArrayView>> Workbench::place(ArrayRef<ArrayView> given) {
   return placed;
 }
 
-FailureOr<SmallVector<Array>> Workbench::allocate(TypeRange types) {
+FailureOr<SmallVector<Array>> DeviceArrays::allocate(TypeRange types) {
   SmallVector<Array> results;
   for (Type each : types) {
     RankedTensorType type = tensorLike(each);
@@ -115,7 +118,7 @@ FailureOr<SmallVector<Array>> Workbench::allocate(TypeRange types) {
   return results;
 }
 
-FailureOr<SmallVector<Array>> Workbench::fetch(ArrayRef<Array> results) {
+FailureOr<SmallVector<Array>> DeviceArrays::fetch(ArrayRef<Array> results) {
   SmallVector<Array> fetched(results);
   for (Array &array : fetched)
     if (isOnGpu(array) &&
@@ -125,7 +128,7 @@ FailureOr<SmallVector<Array>> Workbench::fetch(ArrayRef<Array> results) {
 }
 
 FailureOr<SmallVector<Array>>
-Workbench::runOnGpu(Body body, const Array &result, const Array &reference) {
+DeviceArrays::runOnGpu(Body body, const Array &result, const Array &reference) {
   Array &theirs = references[reference.data];
   if (!theirs.data &&
       failed(report(context, gpu->upload(reference).moveInto(theirs))))
@@ -156,8 +159,8 @@ Workbench::runOnGpu(Body body, const Array &result, const Array &reference) {
   return figures;
 }
 
-FailureOr<Distance> Workbench::distanceOf(const Array &result,
-                                          const Array &reference) {
+FailureOr<Distance> DeviceArrays::distanceOf(const Array &result,
+                                             const Array &reference) {
   if (isOnGpu(result)) {
     FailureOr<SmallVector<Array>> figures =
         runOnGpu(buildLaneFigures, result, reference);
@@ -173,10 +176,10 @@ FailureOr<Distance> Workbench::distanceOf(const Array &result,
   return rp::distanceOf(own->front(), reference);
 }
 
-FailureOr<int64_t> Workbench::countAgreements(const Array &result,
-                                              const Array &reference) {
+FailureOr<int64_t> DeviceArrays::countAgreements(const Array &result,
+                                                 const Array &reference) {
   if (!isOnGpu(result))
-    return llvm::count(agreementsOf(result, reference), 1);
+    return llvm::count(topAgreementsOf(result, reference), 1);
   FailureOr<SmallVector<Array>> rows =
       runOnGpu(buildAgreements, result, reference);
   if (failed(rows))

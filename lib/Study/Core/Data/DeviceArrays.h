@@ -1,4 +1,5 @@
-// Keeps a study's large arrays where its programs run, and compares them there.
+// Keeps a study's large arrays on the device that runs its programs, and
+// compares them there.
 
 #ifndef RP_LIB_STUDY_CORE_DATA_DEVICEARRAYS_H
 #define RP_LIB_STUDY_CORE_DATA_DEVICEARRAYS_H
@@ -11,21 +12,21 @@
 
 namespace rp {
 
-/// On the CPU, all stays where it is. A GPU gives the same figures.
-class Workbench {
+/// On the CPU nothing is copied. A GPU must give the same figures as the CPU.
+class DeviceArrays {
 public:
-  explicit Workbench(MLIRContext *context) : context(context) {}
+  explicit DeviceArrays(MLIRContext *context) : context(context) {}
   LogicalResult open(const PipelineOptions &pipeline);
 
-  /// The arguments, for all runs on a batch. A GPU keeps those that are as in
-  /// the batch before, as weights are.
+  /// Puts a batch's arguments on the device. Those that equal the previous
+  /// batch's, such as weights, are not uploaded again.
   FailureOr<SmallVector<ArrayView>> place(ArrayRef<ArrayView> given);
-  /// Room for results that only the methods below will read.
+  /// Allocates results that only the methods below can read.
   FailureOr<SmallVector<Array>> allocate(TypeRange types);
-  /// Those results on the host.
+  /// Copies such results to the host.
   FailureOr<SmallVector<Array>> fetch(ArrayRef<Array> results);
 
-  /// Each reference lies on the host, and stays as it is until the next
+  /// `reference` must be on the host, and must not change until the next
   /// `place`.
   FailureOr<Distance> distanceOf(const Array &result, const Array &reference);
   FailureOr<int64_t> countAgreements(const Array &result,

@@ -33,7 +33,7 @@ bool overwrites(ScatterOp op) {
   return op->getNumResults() == 1 && returnedBy(body)[0] == body.getArgument(1);
 }
 
-/// The operands whose elements the op passes on; none if it is no such op.
+/// The operands whose elements `op` only moves. It is empty for other ops.
 SmallVector<unsigned> movedOperandsOf(Operation *op) {
   if (isa<ConcatenateOp>(op))
     return llvm::to_vector(llvm::seq(op->getNumOperands()));
@@ -101,7 +101,7 @@ Value PaddingFlow::ofDot(TensorBuilder &b, Operation *op) const {
   return found;
 }
 
-/// Counts the inputs that are not padding.
+/// An output is padding if its window holds no real input, so this counts them.
 Value PaddingFlow::ofConvolution(TensorBuilder &b, ConvolutionOp op) const {
   Value input = of(op->getOperand(0));
   if (!input)
@@ -121,7 +121,7 @@ void PaddingFlow::add(TensorBuilder &b, Operation *op,
   if (op->getNumResults() == 0 ||
       llvm::none_of(op->getOperands(), [&](Value x) { return of(x); }))
     return;
-  // A loop's state is taken to keep its padding.
+  // A loop is assumed to keep the padding of its state.
   if (isa<WhileOp, OptimizationBarrierOp>(op)) {
     for (auto [number, x] : llvm::enumerate(op->getOperands())) {
       Value own = of(x);
@@ -156,7 +156,7 @@ void PaddingFlow::add(TensorBuilder &b, Operation *op,
       if (shapeOf(x) == shape)
         found = eitherFlag(b, found, of(x));
   }
-  // What a padded index picks is padding.
+  // The elements that a padded index selects are padding.
   if (auto gather = dyn_cast<GatherOp>(op); gather && of(op->getOperand(1))) {
     Value indices = of(op->getOperand(1));
     GatherDimensionsAttr dims = gather.getDimensionNumbers();
@@ -189,7 +189,8 @@ void PaddingFlow::addAll(func::FuncOp function, const Padding &padding) {
 }
 
 Value PaddingFlow::blank(TensorBuilder &b, Value x, Value value) const {
-  // An argument's flags come after the place of its own site.
+  // An argument's site comes before the ops that build its flags, so move past
+  // them.
   if (Operation *source = of(value) ? of(value).getDefiningOp() : nullptr;
       source && source->getBlock() == b.getInsertionBlock() &&
       !source->isBeforeInBlock(&*b.getInsertionPoint()))

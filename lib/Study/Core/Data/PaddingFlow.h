@@ -8,26 +8,26 @@
 
 namespace rp {
 
-/// Builds beside each value a tensor of booleans, which is true at its padding.
-/// An element is padding if it is computed from a padded one, but a sum only if
-/// all its terms are. So no layout is assumed, and the flags move as the values
-/// do.
+/// Builds, for each value, a boolean tensor that is true at its padding. An
+/// element is padding if it is computed from a padded element, except that a
+/// sum is padding only if all its terms are. The flags go through the same
+/// reshapes and transposes as the values, so no layout is assumed.
 class PaddingFlow {
 public:
-  /// Adds the arguments of `withPadding` to `target`, and builds the flags of
-  /// those of `source`.
+  /// Adds the flag arguments of `withPadding` to `target`, and builds the flags
+  /// of the arguments of `source`.
   void start(TensorBuilder &b, func::FuncOp source, func::FuncOp target,
              const Padding &padding);
-  /// Builds those of the op's results. `valueOf` gives what stands for one of
-  /// its indices where `b` builds.
+  /// Builds the flags of the results of `op`. `valueOf` maps an index operand
+  /// of `op` to its copy at the insertion point.
   void add(TensorBuilder &b, Operation *op, function_ref<Value(Value)> valueOf);
-  /// Does both for a whole function, in place.
+  /// Calls `start` and `add` for a whole function, in place.
   void addAll(func::FuncOp function, const Padding &padding);
 
-  /// Null if the value has no padding.
+  /// Returns the flags of `value`, or null if it has no padding.
   Value of(Value value) const { return flags.lookup(value); }
-  /// `x`, which stands for `value`, with NaN at the padding. A type that has no
-  /// NaN gets zeros.
+  /// Returns `x`, a copy of `value`, with NaN at the padding. Types of fewer
+  /// than 16 bits may lack a NaN, and get zeros.
   Value blank(TensorBuilder &b, Value x, Value value) const;
 
 private:

@@ -1,54 +1,13 @@
-// Small programs that are cut from a study's, and run once for each batch.
+// Finds which elements of a program's results are padding.
 
 #include "ResultPadding.h"
 
+#include "../Programs/Preparation.h"
 #include "PaddingFlow.h"
-#include "rp/Transforms/Passes.h"
 
 using namespace mlir;
 
 namespace rp {
-namespace {
-
-/// `cut` changes a copy of the function.
-std::unique_ptr<Executable> compileCopy(func::FuncOp function,
-                                        function_ref<void(func::FuncOp)> cut) {
-  OwningOpRef<ModuleOp> copy = function->getParentOfType<ModuleOp>().clone();
-  dissolveFusions(*copy);
-  cut(copy->lookupSymbol<func::FuncOp>(function.getName()));
-  return Executable::compile(*copy, function.getName(), {});
-}
-
-} // namespace
-
-void setResults(func::FuncOp function, ValueRange results) {
-  function.front().getTerminator()->setOperands(results);
-  function.removeResAttrsAttr();
-  function.setFunctionType(FunctionType::get(
-      function.getContext(), function.getArgumentTypes(), results.getTypes()));
-}
-
-FailureOr<Requirements> Requirements::takeFrom(func::FuncOp function) {
-  bool hasAny = false;
-  function.walk([&](CustomCallOp check) {
-    hasAny |= isRequirement(check);
-    if (!isRequirement(check))
-      check.erase();
-  });
-  Requirements found;
-  if (!hasAny)
-    return found;
-  found.program =
-      compileCopy(function, [](func::FuncOp copy) { setResults(copy, {}); });
-  if (!found.program)
-    return failure();
-  dropRequirements(function->getParentOfType<ModuleOp>());
-  return found;
-}
-
-LogicalResult Requirements::check(ArrayRef<ArrayView> inputs) const {
-  return program ? program->run(inputs, {}) : success();
-}
 
 PaddedElements::PaddedElements(const ArrayView &flags) {
   StringRef all(flags.data, flags.size());
@@ -90,7 +49,7 @@ ResultPadding::find(func::FuncOp function, ArrayRef<ArrayView> inputs,
     return found;
   Program &program = programs[layoutOf(padding)];
   if (!program.executable)
-    program.executable = compileCopy(function, [&](func::FuncOp copy) {
+    program.executable = compileEditedCopy(function, [&](func::FuncOp copy) {
       PaddingFlow flow;
       flow.addAll(copy, padding);
       SmallVector<Value> flags;

@@ -1,6 +1,8 @@
-// The built-in metrics, and what paired scores say of any metric.
+// The built-in metrics, and the confidence interval of any metric.
 
 #include "Metrics.h"
+
+#include "../Programs/Preparation.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "rp/Dialect/RP/Building.h"
@@ -15,8 +17,9 @@ namespace {
 constexpr StringLiteral metricNames[] = {"",     "perplexity", "kl",    "top1",
                                          "sqnr", "loss",       "metric"};
 
-/// The 97.5th percentile of Student's t, by Cornish and Fisher's series where
-/// that is good to three digits.
+/// The 97.5th percentile of Student's t distribution. It uses the
+/// Cornish-Fisher expansion where that is accurate to three digits, and a table
+/// elsewhere.
 double studentsT(double freedom) {
   constexpr double few[] = {12.706, 4.303, 3.182, 2.776, 2.571};
   if (freedom <= std::size(few))
@@ -42,7 +45,8 @@ bool hasChannelsFirst(Value x) {
   return hasFound;
 }
 
-/// Another softmax of them would hide any harm.
+/// Whether each row sums to 1. Applying a softmax to such rows would hide the
+/// error.
 bool areProbabilities(const ArrayView &scores) {
   int64_t columns = scores.type.getShape().back();
   double sum = 0;
@@ -55,8 +59,8 @@ bool areProbabilities(const ArrayView &scores) {
   return true;
 }
 
-/// For each row, in f64: the logarithm of the sum of its exponentials, or its
-/// KL divergence from the reference's.
+/// Builds a program that computes, in f64, each row's log-sum-exp, or for
+/// `Metric::KL` its KL divergence from the reference's row.
 OwningOpRef<ModuleOp> buildRowProgram(Metric metric, RankedTensorType type) {
   TensorBuilder b(UnknownLoc::get(type.getContext()), type.getContext());
   OwningOpRef<ModuleOp> module = ModuleOp::create(b.getLoc());
@@ -104,7 +108,8 @@ ArrayView exampleOf(const ArrayView &array, int64_t number, int64_t examples) {
           array.data + number * (array.bytes() / examples)};
 }
 
-/// Each example's noise, over its signal.
+/// Returns each example's noise power as the sum, and its signal power as the
+/// count.
 std::vector<Score> noiseOf(const Array &got, const Array &reference) {
   std::vector<Score> scores(
       got.type.getRank() > 1 && got.size() > 0 ? got.type.getDimSize(0) : 1);
@@ -113,7 +118,8 @@ std::vector<Score> noiseOf(const Array &got, const Array &reference) {
     Distance distance =
         distanceOf(exampleOf(got, number, std::ssize(scores)),
                    exampleOf(reference, number, std::ssize(scores)));
-    score = {std::pow(distance.relativeTo(1), 2), std::pow(distance.size, 2)};
+    score = {std::pow(distance.relativeTo(1), 2),
+             std::pow(distance.referenceNorm, 2)};
   }
   return scores;
 }
@@ -122,6 +128,12 @@ std::vector<Score> noiseOf(const Array &got, const Array &reference) {
 
 StringRef nameOf(Metric metric) {
   return metricNames[static_cast<int>(metric)];
+}
+
+std::string Objective::metricName() const {
+  return metric == Metric::Custom && !customMetricName.empty()
+             ? customMetricName
+             : nameOf(metric).str();
 }
 
 llvm::Expected<Metric> parseMetric(StringRef name) {
@@ -138,8 +150,8 @@ llvm::Expected<Metric> parseMetric(StringRef name) {
                                  llvm::join(builtIn, ", "));
 }
 
-MetricResult summarize(Metric metric, const Tally &tally, bool isExact) {
-  const PairedScores &scores = tally.scores;
+MetricResult summarize(Metric metric, const Totals &totals, bool isExact) {
+  const PairedScores &scores = totals.scores;
   auto valueOf = [&](double mean) {
     switch (metric) {
     case Metric::Perplexity:
@@ -157,7 +169,7 @@ MetricResult summarize(Metric metric, const Tally &tally, bool isExact) {
     }
     return mean;
   };
-  double mean = tally.gaveUp ? NAN : scores.sum / scores.count;
+  double mean = totals.gaveUp ? NAN : scores.sum / scores.count;
   MetricResult result{valueOf(mean),
                       valueOf(scores.referenceSum / scores.referenceCount)};
   auto distanceAt = [&](double at) {
@@ -169,23 +181,25 @@ MetricResult summarize(Metric metric, const Tally &tally, bool isExact) {
     return std::isnan(distance) ? HUGE_VAL : distance;
   };
   result.distance = result.cautiousDistance = distanceAt(mean);
-  for (double point : tally.curve)
+  for (double point : totals.curve)
     result.curve.push_back(valueOf(point));
-  if (isExact || !std::isfinite(mean + scores.gapSquares))
+  if (isExact || !std::isfinite(mean + scores.differenceSquares))
     result.leastDistance = result.greatestDistance = result.distance;
-  if (scores.pairs < 2 || !std::isfinite(mean + scores.gapSquares))
+  if (scores.pairs < 2 || !std::isfinite(mean + scores.differenceSquares))
     return result;
 
   // The standard error of a ratio of two sums.
-  double gap = scores.gaps / scores.count;
+  double gap = scores.differences / scores.count;
   double spread =
-      std::sqrt(std::max(scores.gapSquares - 2 * gap * scores.gapCounts +
+      std::sqrt(std::max(scores.differenceSquares -
+                             2 * gap * scores.differenceCountProducts +
                              gap * gap * scores.countSquares,
                          0.0) *
                 scores.pairs / (scores.pairs - 1)) /
       scores.count;
   double reach = studentsT(scores.pairs - 1) * spread;
-  // A count that has not moved in n cases may still move in 3 of them.
+  // The rule of three: an event that did not occur in n cases has a 95% upper
+  // bound of 3/n.
   if (!isExact && spread == 0 &&
       (metric == Metric::Top1 || metric == Metric::Custom))
     reach = std::max(std::abs(mean), 1 / scores.count) * 3 / scores.count;
@@ -196,30 +210,31 @@ MetricResult summarize(Metric metric, const Tally &tally, bool isExact) {
           ? 0
           : std::min(distanceAt(mean - reach), distanceAt(mean + reach));
   result.interval = std::minmax({valueOf(mean - reach), valueOf(mean + reach)});
-  // Only a rise in perplexity is a risk.
+  // For perplexity, only a rise counts as worse.
   result.cautiousDistance =
       std::max({result.distance, distanceAt(mean + spread),
                 metric == Metric::Perplexity ? 0 : distanceAt(mean - spread)});
   return result;
 }
 
-std::optional<int64_t> batchesToSettle(const MetricResult &result,
-                                       const Tally &tally, double tolerance) {
+std::optional<int64_t> batchesForConclusion(const MetricResult &result,
+                                            const Totals &totals,
+                                            double tolerance) {
   constexpr int64_t mostBatches = 1'000'000'000;
   if (!result.interval)
     return std::nullopt;
-  // The interval narrows with the square root of the data, and with Student's
-  // t.
+  // The interval narrows with the square root of the amount of data, and as
+  // Student's t falls.
   auto reachWith = [&](int64_t batches) {
     double times =
-        static_cast<double>(batches) / static_cast<double>(tally.batches);
+        static_cast<double>(batches) / static_cast<double>(totals.batches);
     return (result.greatestDistance - result.distance) / std::sqrt(times) *
-           studentsT(tally.scores.pairs * times - 1) /
-           studentsT(tally.scores.pairs - 1);
+           studentsT(totals.scores.pairs * times - 1) /
+           studentsT(totals.scores.pairs - 1);
   };
-  // Two digits are all that such an estimate has.
+  // The estimate is rough, so the steps keep two significant digits.
   for (int64_t batches = 2, step = 1; batches < mostBatches; batches += step) {
-    if (batches > tally.batches &&
+    if (batches > totals.batches &&
         reachWith(batches) <= std::abs(tolerance - result.distance))
       return batches;
     step *= batches == 100 * step ? 10 : 1;
@@ -231,17 +246,11 @@ Scorer::Scorer(func::FuncOp function, ArrayRef<int64_t> carried)
     : loc(function->getParentOp()->getLoc()) {
   for (auto [number, result] : llvm::enumerate(function.getResultTypes()))
     if (RankedTensorType type = tensorLike(result);
-        isJudged(function, number) &&
+        isMeasured(function, number) &&
         !llvm::is_contained(carried, static_cast<int64_t>(number)))
       candidates.push_back(
           {number, pathOfResult(function, number), type,
            !hasChannelsFirst(returnedBy(function.getBody())[number])});
-}
-
-bool isJudged(func::FuncOp function, unsigned result) {
-  return isFloat(ArrayView{tensorLike(function.getResultTypes()[result])}
-                     .partType()) &&
-         !function.getResultAttr(result, mark::cache);
 }
 
 SmallVector<const Scorer::Result *> Scorer::resultsFor(Metric metric) const {
@@ -261,7 +270,7 @@ SmallVector<const Scorer::Result *> Scorer::resultsFor(Metric metric) const {
     if (fits)
       fitting.push_back(&result);
   }
-  // Beside scores, a loss is no signal.
+  // If the program returns logits, SQNR measures those and not the loss.
   if (metric == Metric::SQNR && resultsFor(Metric::KL).size() == 1)
     return resultsFor(Metric::KL);
   return fitting;
@@ -302,7 +311,7 @@ Scorer::score(Metric metric, ArrayRef<Array> outputs, ArrayRef<Array> reference,
                       "each example, token or pixel");
     else
       error << "could read " << fitting[0]->name << " or " << fitting[1]->name
-            << "; return a dict in which the one to read is called "
+            << "; to choose one, return a dict that names it "
             << (metric == Metric::Loss ? "loss" : "logits");
     return LogicalResult(error);
   }
@@ -336,7 +345,7 @@ Scorer::score(Metric metric, ArrayRef<Array> outputs, ArrayRef<Array> reference,
   std::vector<char> agreements;
   FailureOr<Array> rows = Array();
   if (metric == Metric::Top1)
-    agreements = agreementsOf(got, reference[number]);
+    agreements = topAgreementsOf(got, reference[number]);
   else
     rows = overRows(metric, got, reference[number]);
   if (failed(rows))

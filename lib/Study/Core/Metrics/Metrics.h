@@ -1,4 +1,4 @@
-// The built-in metrics, and what paired scores say of any metric.
+// The built-in metrics, and the confidence interval of any metric.
 
 #ifndef RP_LIB_STUDY_CORE_METRICS_METRICS_H
 #define RP_LIB_STUDY_CORE_METRICS_METRICS_H
@@ -7,29 +7,29 @@
 #include "Totals.h"
 
 #include "rp/Execution/Executable.h"
+#include "rp/Study/StudySetup.h"
 
 #include <map>
 
 namespace rp {
 
 llvm::Expected<Metric> parseMetric(StringRef name);
-/// `isExact` says that the outputs were the reference's, bit for bit.
-MetricResult summarize(Metric metric, const Tally &tally, bool isExact);
+/// Computes the metric's value and interval. `isExact` says that the outputs
+/// equalled the reference's.
+MetricResult summarize(Metric metric, const Totals &totals, bool isExact);
 
-/// About how many batches like the tally's would bring the whole interval
-/// within the tolerance, or beyond it. None if the estimate is the tolerance
-/// itself.
-std::optional<int64_t> batchesToSettle(const MetricResult &result,
-                                       const Tally &tally, double tolerance);
+/// Estimates how many batches would move the whole interval to one side of the
+/// tolerance. Returns nothing if there is no interval, or if no practical
+/// number would.
+std::optional<int64_t> batchesForConclusion(const MetricResult &result,
+                                            const Totals &totals,
+                                            double tolerance);
 
-/// Whether the result is of floats, and no cache.
-bool isJudged(func::FuncOp function, unsigned result);
-
-/// Scores the outputs of one program. Each example of a batch has a score of
-/// its own where it can, so that one batch gives an interval too.
+/// Applies a built-in metric to the outputs of one program. Where possible it
+/// scores each example separately, so that even one batch gives an interval.
 class Scorer {
 public:
-  /// `carried` are the results that are state, which no metric reads.
+  /// `carried` lists the results that are carried state, which no metric reads.
   Scorer(func::FuncOp function, ArrayRef<int64_t> carried);
 
   /// `padding` has an entry for each output.
@@ -37,8 +37,8 @@ public:
                                       ArrayRef<Array> reference,
                                       const BatchArrays &arrays,
                                       ArrayRef<PaddedElements> padding);
-  /// The number of the result that the metric reads: the one called `logits` or
-  /// `loss`, or else the only one that it could.
+  /// The position of the result that `metric` reads: the one named `logits` or
+  /// `loss`, or else the only one with a suitable type.
   std::optional<size_t> resultFor(Metric metric) const;
 
 private:
@@ -46,7 +46,7 @@ private:
     size_t number;
     std::string name;
     RankedTensorType type;
-    /// Otherwise a convolution has left them on axis 1.
+    /// Is false if a convolution has left the classes on axis 1.
     bool hasClassesLast;
   };
 

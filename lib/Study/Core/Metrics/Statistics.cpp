@@ -1,4 +1,5 @@
-// Figures of whole arrays. They use all threads, and do not depend on how many.
+// Statistics of whole arrays. They are computed on all threads, and do not
+// depend on the number of threads.
 
 #include "Statistics.h"
 
@@ -14,17 +15,19 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// A chunk's doubles stay in the first cache, and a thread takes a block.
+/// A chunk fits in the L1 cache. A block of chunks is one task for a thread.
 constexpr int64_t blockSize = 64 * chunkSize;
 using Chunk = std::array<double, chunkSize>;
 
-/// Compilers leave a maximum of floats scalar, so the vectors are written out.
+/// Compilers do not vectorize a floating-point maximum, so the code uses
+/// explicit vectors.
 using Lanes = double __attribute__((ext_vector_type(laneCount)));
 
-/// Calls `visit(x, y)` for each vector. The chunks end in zeros.
-template <typename Visit>
+/// Calls `visit(x, y)` for each pair of vectors. The chunks must be padded with
+/// zeros.
+template <typename Visitor>
 void forEachVector(const Chunk &xs, const Chunk &ys, int64_t count,
-                   Visit visit) {
+                   Visitor visit) {
   for (int64_t i = 0; i < count; i += laneCount) {
     Lanes x, y;
     std::memcpy(&x, &xs[i], sizeof(x));
@@ -80,9 +83,9 @@ private:
 };
 
 /// Adds up, in order, what `visit(x, y, size, first)` gives for each chunk.
-template <typename Result, typename Visit>
+template <typename Result, typename Visitor>
 Result sumOverChunks(const ArrayView &first, const ArrayView &second,
-                     Visit visit) {
+                     Visitor visit) {
   Reader xs(first), ys(second);
   std::vector<Result> blocks(llvm::divideCeil(xs.count, blockSize));
   runTasks(std::ssize(blocks), [&](int64_t block) {
@@ -107,10 +110,10 @@ bool areSame(double x, double y) {
   return x == y || (std::isnan(x) && std::isnan(y));
 }
 
-/// The wider range keeps the squares of large and small f64 values.
+/// Sums in `long double`, whose range holds the square of any f64.
 Distance carefulDistance(const Chunk &got, const Chunk &exact, int64_t count) {
   Distance found;
-  long double off = 0, size = 0;
+  long double differenceSquares = 0, referenceSquares = 0;
   for (int64_t i = 0; i < count; ++i) {
     found.nonFinite += !std::isfinite(got[i]);
     if (!std::isfinite(got[i]) && areSame(got[i], exact[i]))
@@ -119,37 +122,41 @@ Distance carefulDistance(const Chunk &got, const Chunk &exact, int64_t count) {
     found.largest = std::isnan(gap) ? HUGE_VAL : std::max(found.largest, gap);
     if (!std::isfinite(gap))
       continue;
-    off += static_cast<long double>(gap) * gap;
-    size += static_cast<long double>(exact[i]) * exact[i];
+    differenceSquares += static_cast<long double>(gap) * gap;
+    referenceSquares += static_cast<long double>(exact[i]) * exact[i];
   }
-  found.off = static_cast<double>(std::sqrt(off));
-  found.size = static_cast<double>(std::sqrt(size));
+  found.differenceNorm = static_cast<double>(std::sqrt(differenceSquares));
+  found.referenceNorm = static_cast<double>(std::sqrt(referenceSquares));
   return found;
 }
 
-/// Nothing, if the chunk needs `carefulDistance`.
-std::optional<Distance> quickDistance(const Lanes &offs, const Lanes &sizes,
+/// Returns nothing if the chunk needs `carefulDistance`.
+std::optional<Distance> quickDistance(const Lanes &differenceSquares,
+                                      const Lanes &referenceSquares,
                                       const Lanes &largest, bool mayUnderflow) {
   constexpr double leastSafeSquare = 1e-250;
-  double off = sumOf(offs), size = sumOf(sizes);
-  if (!std::isfinite(off + size) ||
-      (mayUnderflow && std::min(off, size) < leastSafeSquare))
+  double difference = sumOf(differenceSquares),
+         reference = sumOf(referenceSquares);
+  if (!std::isfinite(difference + reference) ||
+      (mayUnderflow && std::min(difference, reference) < leastSafeSquare))
     return std::nullopt;
-  return Distance{std::sqrt(off), std::sqrt(size),
+  return Distance{std::sqrt(difference), std::sqrt(reference),
                   __builtin_reduce_max(largest)};
 }
 
 } // namespace
 
 void Distance::add(const Distance &other) {
-  off = std::hypot(off, other.off);
-  size = std::hypot(size, other.size);
+  differenceNorm = std::hypot(differenceNorm, other.differenceNorm);
+  referenceNorm = std::hypot(referenceNorm, other.referenceNorm);
   largest = std::max(largest, other.largest);
   nonFinite += other.nonFinite;
 }
 
 double Distance::relativeTo(double norm) const {
-  return std::isinf(largest) ? HUGE_VAL : off == 0 ? 0 : off / norm;
+  return std::isinf(largest)   ? HUGE_VAL
+         : differenceNorm == 0 ? 0
+                               : differenceNorm / norm;
 }
 
 Distance distanceOf(const ArrayView &got, const ArrayView &reference) {
@@ -157,15 +164,15 @@ Distance distanceOf(const ArrayView &got, const ArrayView &reference) {
   return sumOverChunks<Distance>(
       got, reference,
       [&](const Chunk &x, const Chunk &y, int64_t count, int64_t) {
-        Lanes offs = 0, sizes = 0, largest = 0;
+        Lanes differenceSquares = 0, referenceSquares = 0, largest = 0;
         forEachVector(x, y, count, [&](const Lanes &mine, const Lanes &theirs) {
           Lanes gap = __builtin_elementwise_abs(mine - theirs);
-          offs += gap * gap;
-          sizes += theirs * theirs;
+          differenceSquares += gap * gap;
+          referenceSquares += theirs * theirs;
           largest = gap > largest ? gap : largest;
         });
-        std::optional<Distance> quick =
-            quickDistance(offs, sizes, largest, mayUnderflow);
+        std::optional<Distance> quick = quickDistance(
+            differenceSquares, referenceSquares, largest, mayUnderflow);
         return quick ? *quick : carefulDistance(x, y, count);
       });
 }
@@ -189,8 +196,8 @@ std::optional<Distance> distanceFromLanes(ArrayRef<Array> figures,
   return total;
 }
 
-std::vector<char> agreementsOf(const ArrayView &got,
-                               const ArrayView &reference) {
+std::vector<char> topAgreementsOf(const ArrayView &got,
+                                  const ArrayView &reference) {
   Reader mine(got), theirs(reference);
   int64_t columns = got.type.getShape().back(), rows = got.size() / columns;
   auto bestOf = [&](const Reader &reader, int64_t row, bool &hasNaN) {
@@ -222,26 +229,6 @@ std::vector<char> agreementsOf(const ArrayView &got,
     }
   });
   return agreements;
-}
-
-void RangeProfile::add(const RangeProfile &other) {
-  values += other.values;
-  overflowed += other.overflowed;
-  vanished += other.vanished;
-  smallest = std::min(smallest, other.smallest);
-  largest = std::max(largest, other.largest);
-  if (other.octaves.empty())
-    return;
-  if (octaves.empty())
-    firstOctave = other.firstOctave;
-  if (other.firstOctave < firstOctave)
-    octaves.insert(
-        octaves.begin(),
-        std::exchange(firstOctave, other.firstOctave) - other.firstOctave, 0);
-  size_t offset = other.firstOctave - firstOctave;
-  octaves.resize(std::max(octaves.size(), offset + other.octaves.size()));
-  for (size_t i = 0; i < other.octaves.size(); ++i)
-    octaves[offset + i] += other.octaves[i];
 }
 
 RangeProfile rangeOf(const ArrayView &values, const ArrayView &rounded,
@@ -277,7 +264,8 @@ RangeProfile rangeOf(const ArrayView &values, const ArrayView &rounded,
                            std::llround(sumOf(vanished)), smallest, largest};
         if (largest == 0)
           return found;
-        // Neighbours share an octave, and would wait for each other's counts.
+        // Neighbouring values often share a bin. Each bin has several counters,
+        // so that the increments do not wait for each other.
         int first = exponentOf(smallest),
             span = exponentOf(largest) - first + 1;
         SmallVector<int32_t, 256> counts(static_cast<size_t>(span + 1) * ways);
@@ -332,7 +320,7 @@ std::vector<double> peaksAlong(const ArrayView &values, int64_t dim) {
   return all.each;
 }
 
-void Mishaps::add(const Mishaps &other) {
+void ElementStatistics::add(const ElementStatistics &other) {
   nonZero += other.nonZero;
   vanished += other.vanished;
   areWhole &= other.areWhole;
@@ -344,13 +332,14 @@ void Mishaps::add(const Mishaps &other) {
   largestVanished = std::max(largestVanished, other.largestVanished);
 }
 
-Mishaps mishapsOf(const ArrayView &got, const ArrayView &reference,
-                  std::optional<double> maskFloor) {
+ElementStatistics elementStatisticsOf(const ArrayView &got,
+                                      const ArrayView &reference,
+                                      std::optional<double> maskFloor) {
   double floor = maskFloor.value_or(NAN);
-  return sumOverChunks<Mishaps>(
+  return sumOverChunks<ElementStatistics>(
       got, reference,
       [&](const Chunk &x, const Chunk &y, int64_t count, int64_t start) {
-        Mishaps found;
+        ElementStatistics found;
         for (int64_t i = 0; i < count; ++i) {
           if (y[i] <= floor && !std::isnan(x[i]))
             continue;
@@ -370,10 +359,12 @@ Mishaps mishapsOf(const ArrayView &got, const ArrayView &reference,
           }
           int64_t &first =
               found.first[areSame(x[i], y[i])
-                              ? (std::isnan(x[i]) ? Mishaps::SharedNaN
-                                                  : Mishaps::SharedInfinity)
-                              : (std::isnan(x[i]) ? Mishaps::NaN
-                                                  : Mishaps::Infinity)];
+                              ? (std::isnan(x[i])
+                                     ? ElementStatistics::SharedNaN
+                                     : ElementStatistics::SharedInfinity)
+                              : (std::isnan(x[i])
+                                     ? ElementStatistics::NaN
+                                     : ElementStatistics::Infinity)];
           first = first < 0 ? start + i : first;
         }
         return found;

@@ -1,66 +1,72 @@
-// Figures of whole arrays. They use all threads, and do not depend on how many.
+// Statistics of whole arrays. They are computed on all threads, and do not
+// depend on the number of threads.
 
 #ifndef RP_LIB_STUDY_CORE_METRICS_STATISTICS_H
 #define RP_LIB_STUDY_CORE_METRICS_STATISTICS_H
 
-#include "rp/Study/Study.h"
+#include "rp/Arrays/Array.h"
+#include "rp/Study/Measurements.h"
 
 namespace rp {
 
-/// How far a float array is from another. An infinity or a NaN that both have
-/// in one place is left out.
+/// The distance between two float arrays. It ignores an infinity or a NaN that
+/// both arrays have at the same position.
 struct Distance {
   void add(const Distance &other);
-  /// Not finite if `largest` is not.
+  /// Returns `differenceNorm / norm`, or infinity if `largest` is infinite.
   double relativeTo(double norm) const;
-  double relative() const { return relativeTo(size); }
+  double relative() const { return relativeTo(referenceNorm); }
 
-  /// The norms of the difference and of the reference.
-  double off = 0, size = 0, largest = 0;
+  /// Two Euclidean norms, and the largest absolute difference.
+  double differenceNorm = 0, referenceNorm = 0, largest = 0;
   int64_t nonFinite = 0;
 };
 Distance distanceOf(const ArrayView &got, const ArrayView &reference);
 
-/// A chunk's values are summed in so many interleaved lanes, each in order.
+/// Arrays are summed in chunks, and each chunk in interleaved lanes. This fixes
+/// the order of the additions.
 constexpr int64_t chunkSize = 1024, laneCount = 4;
-/// `distanceOf`, from each lane's sums of the squared differences and of the
-/// squared reference, and its largest difference, in f64. Nothing, if those
-/// have left the range in which they can be trusted.
+/// Gives the result of `distanceOf` from three f64 `figures` for each lane: the
+/// sum of squared differences, the sum of the reference's squares, and the
+/// largest difference. Returns nothing if a sum may have overflowed or
+/// underflowed.
 std::optional<Distance> distanceFromLanes(ArrayRef<Array> figures,
                                           Type element);
 
-/// For each row along the last dimension, whether its best column stays. A row
-/// that holds a NaN agrees with none.
-std::vector<char> agreementsOf(const ArrayView &got,
-                               const ArrayView &reference);
+/// For each row along the last dimension, whether its largest entry is at the
+/// same position as the reference's. A row with a NaN never agrees.
+std::vector<char> topAgreementsOf(const ArrayView &got,
+                                  const ArrayView &reference);
 
-/// A value overflows if it is above `limit`, or its rounding is not finite. A
-/// NaN is no value.
+/// A value overflows if its magnitude exceeds `limit`, or if it rounds to an
+/// infinity or a NaN. NaNs in `values` are not counted.
 RangeProfile rangeOf(const ArrayView &values, const ArrayView &rounded,
                      double limit);
 
 /// The largest finite magnitude at each index of a dimension.
 std::vector<double> peaksAlong(const ArrayView &values, int64_t dim);
 
-/// What befell single elements, other than those that are masked in
-/// `reference`.
-struct Mishaps {
-  void add(const Mishaps &other);
+/// Counts and extremes of the elements of a rounded array and of its reference.
+/// Elements that the reference masks out are ignored.
+struct ElementStatistics {
+  void add(const ElementStatistics &other);
 
-  /// Of the reference's elements that are not 0, and of those that became 0.
+  /// How many of the reference's elements are not 0, and how many of those were
+  /// rounded to 0.
   int64_t nonZero = 0, vanished = 0;
   bool areWhole = true;
-  /// The first element of each kind, or -1. A shared one is the same in
-  /// `reference`.
+  /// The position of the first element of each kind, or -1. A shared infinity
+  /// or NaN is one that the reference has too.
   enum Kind { Infinity, NaN, SharedNaN, SharedInfinity, NumKinds };
   std::array<int64_t, NumKinds> first{-1, -1, -1, -1};
-  /// The least finite value, and the largest finite magnitudes of both.
+  /// The smallest finite value, and the largest finite magnitude in each array.
   double least = 0, largest = 0, largestOfReference = 0;
-  /// The largest magnitude of the reference's that became 0.
+  /// The largest magnitude in the reference that was rounded to 0.
   double largestVanished = 0;
 };
-Mishaps mishapsOf(const ArrayView &got, const ArrayView &reference,
-                  std::optional<double> maskFloor = std::nullopt);
+ElementStatistics
+elementStatisticsOf(const ArrayView &got, const ArrayView &reference,
+                    std::optional<double> maskFloor = std::nullopt);
 
 } // namespace rp
 

@@ -1,52 +1,51 @@
-// What one choice of roundings has given so far, in sums that any number of
-// batches add to.
+// The running sums that describe a candidate over any number of batches.
 
 #ifndef RP_LIB_STUDY_CORE_METRICS_TOTALS_H
 #define RP_LIB_STUDY_CORE_METRICS_TOTALS_H
 
 #include "Statistics.h"
 
+#include "rp/Study/Batches.h"
+
 namespace rp {
 
-/// Scores of a run, each beside the reference's on the same data.
+/// The sums of a run's scores, each paired with the reference's score on the
+/// same data.
 struct PairedScores {
   void add(Score mine, Score reference);
   void add(const PairedScores &other);
 
   double pairs = 0, sum = 0, count = 0, referenceSum = 0, referenceCount = 0;
-  /// With d the difference of a pair's sums and c its count: the sums of d,
-  /// d d, d c and c c.
-  double gaps = 0, gapSquares = 0, gapCounts = 0, countSquares = 0;
+  /// Let d be the difference between a pair's sums, and c its count. These are
+  /// the sums of d, d * d, d * c and c * c.
+  double differences = 0, differenceSquares = 0, differenceCountProducts = 0,
+         countSquares = 0;
 };
 
-struct OutputTally {
+struct OutputTotals {
   Distance distance;
-  /// The argument that the output may update, or -1; and the norm of the
-  /// reference's step from that.
+  /// The argument that this output may update, or -1, and the norm of that
+  /// update in the reference.
   int64_t argument = -1;
   double change = 0;
 };
 
-struct Tally {
+struct Totals {
   /// Adds a later batch.
-  void add(const Tally &other);
+  void add(const Totals &other);
 
-  /// Its numbers, with spaces between them.
-  std::string str() const;
-  static std::optional<Tally> parse(StringRef text);
-
-  /// The number of the batch after the last that it holds, and how many it
-  /// does.
-  int64_t next = 0, batches = 0;
-  /// A run looped far longer than the reference, and was ended.
+  /// The number after that of the last batch added, and how many batches were
+  /// added.
+  int64_t nextBatch = 0, batches = 0;
+  /// Whether a run was stopped because a loop ran too long.
   bool gaveUp = false;
   int64_t agreeingRows = 0, rows = 0;
-  /// One for each result.
-  std::vector<OutputTally> outputs;
+  /// One entry for each result of the program.
+  std::vector<OutputTotals> outputs;
   PairedScores scores;
   /// Each batch's mean score, if state is carried.
   std::vector<double> curve;
-  /// For the run that looks at the sites, one for each.
+  /// For a `Candidate::Ranges`, one entry for each site.
   std::vector<RangeProfile> ranges;
 };
 

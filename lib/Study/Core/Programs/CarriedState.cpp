@@ -1,4 +1,4 @@
-// Which results give the carried arguments their next values.
+// Matches each carried argument with the result that gives its next value.
 
 #include "CarriedState.h"
 
@@ -13,7 +13,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// `state.0.mu.w` is the entry `.mu.w` of the structure `state.0`.
+/// Splits `state.0.mu.w` into the structure `state.0` and its entry `.mu.w`.
 std::pair<StringRef, StringRef> splitAtFirstKey(StringRef path) {
   size_t end = path.find('.');
   while (end != StringRef::npos &&
@@ -25,7 +25,7 @@ std::pair<StringRef, StringRef> splitAtFirstKey(StringRef path) {
 class CarryMatcher {
 public:
   CarryMatcher(func::FuncOp function, ArrayRef<int> arguments,
-               const Updates &updates)
+               const UpdatedArguments &updates)
       : function(function), arguments(arguments), updates(updates),
         matched(arguments.size(), -1), isTaken(function.getNumResults()) {
     for (int argument : arguments)
@@ -38,7 +38,7 @@ public:
 
   FailureOr<std::vector<int64_t>> match() {
     llvm::MapVector<StringRef, SmallVector<size_t>> structures;
-    // A tensor that is changed in place is a result of its own name.
+    // A tensor that is updated in place is returned under its own name.
     for (auto [i, path] : llvm::enumerate(paths))
       if (int64_t own = resultAt(path, i); own >= 0)
         take(i, own);
@@ -54,7 +54,8 @@ public:
   }
 
 private:
-  /// A type must fit. Beyond that, a result is better if it is seen to update.
+  /// Rates `result` for carried argument `i`: 0 if it is taken or has another
+  /// type, 2 if it visibly updates the argument, and 1 otherwise.
   int64_t fit(size_t i, int64_t result) const {
     func::FuncOp own = function;
     return isTaken[result] || own.getArgumentTypes()[arguments[i]] !=
@@ -80,8 +81,9 @@ private:
                      << function.getArgumentTypes()[arguments[i]] << ", ");
   }
 
-  /// Finds a part of the results with the same entries. With `needsName`, it
-  /// must be called as the structure is.
+  /// Matches a structure of arguments with a structure of results that has the
+  /// same entries. With `needsName`, the two structures must also have the same
+  /// name.
   LogicalResult matchByNames(StringRef name, ArrayRef<size_t> entries,
                              bool needsName) {
     auto keyOf = [&](size_t i) { return splitAtFirstKey(paths[i]).second; };
@@ -109,11 +111,13 @@ private:
       take(i, result);
     if (!best.empty() || needsName)
       return success();
-    return refuse(first) << "lies in a structure with all the names of '"
-                         << name << "'; return the state as it is given";
+    return refuse(first)
+           << "belongs to a structure with all the keys of '" << name
+           << "'; return the state in the same structure as the argument";
   }
 
-  /// Such state usually comes back whole, before or after the loss.
+  /// Matches the remaining arguments with consecutive results if it can,
+  /// because state is usually returned in one piece, before or after the loss.
   LogicalResult matchByOrder() {
     auto rest = llvm::filter_to_vector(
         llvm::seq(matched.size()), [&](size_t i) { return matched[i] < 0; });
@@ -140,7 +144,7 @@ private:
           std::ranges::max(sequence(function.getNumResults()), {},
                            [&](int64_t each) { return fit(i, each); });
       if (fit(i, result) == 0)
-        return refuse(i) << "is left";
+        return refuse(i) << "is left to match it";
       take(i, result);
     }
     return success();
@@ -148,7 +152,7 @@ private:
 
   func::FuncOp function;
   ArrayRef<int> arguments;
-  const Updates &updates;
+  const UpdatedArguments &updates;
   std::vector<std::string> paths, resultPaths;
   llvm::StringMap<int64_t> results;
   std::vector<int64_t> matched;
@@ -159,7 +163,7 @@ private:
 
 FailureOr<std::vector<int64_t>> matchCarried(func::FuncOp function,
                                              ArrayRef<int> arguments,
-                                             const Updates &updates) {
+                                             const UpdatedArguments &updates) {
   for (int argument : arguments)
     if (argument < 0 ||
         argument >= static_cast<int>(function.getNumArguments()))

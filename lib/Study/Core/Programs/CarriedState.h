@@ -1,4 +1,4 @@
-// Which results give the carried arguments their next values.
+// Matches each carried argument with the result that gives its next value.
 
 #ifndef RP_LIB_STUDY_CORE_PROGRAMS_CARRIEDSTATE_H
 #define RP_LIB_STUDY_CORE_PROGRAMS_CARRIEDSTATE_H
@@ -7,12 +7,12 @@
 
 namespace rp {
 
-/// The result for each of these arguments. What has a name in a dict or an
-/// object is matched by that name, and the rest by their order. Reports an
-/// argument that has no result.
+/// Returns the position of the result for each of `arguments`. Entries of a
+/// dict or an object are matched by name, and other arguments by their order.
+/// Fails if an argument has no result.
 FailureOr<std::vector<int64_t>> matchCarried(func::FuncOp function,
                                              ArrayRef<int> arguments,
-                                             const Updates &updates);
+                                             const UpdatedArguments &updates);
 
 } // namespace rp
 

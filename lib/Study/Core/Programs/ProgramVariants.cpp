@@ -1,9 +1,11 @@
-// Runs the program of one shape under any choice of roundings.
+// Compiles and runs the program of one batch shape with any candidate's
+// roundings.
 
 #include "ProgramVariants.h"
 
-#include "CarriedState.h"
 #include "../Data/PaddingFlow.h"
+#include "CarriedState.h"
+#include "Preparation.h"
 #include "SwitchableRoundings.h"
 
 #include "rp/Conversion/HostCalls.h"
@@ -21,23 +23,21 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// No operand from outside can reach the site, and so neither can a format.
-bool isSealed(const Site &site) {
+/// The region of an `all_reduce` cannot use values from outside, so it cannot
+/// take a format at run time.
+bool isInAllReduce(const Site &site) {
   return site.op && site.op->getParentOfType<AllReduceOp>();
 }
 
-bool usesTensorCores(ModuleOp module, const StudyOptions &options) {
+bool usesTensorCores(ModuleOp module, const ProgramOptions &options) {
   bool found = TensorCore::isNamedBy(options.accumulate);
   module.walk([&](Operation *op) { found |= getTensorCore(op) != nullptr; });
-  for (const Recipe &choice : options.choices)
-    for (const Recipe::Rule &rule : choice.rules)
-      if (Recipe::Sum sum = rule.accumulate.value_or(std::nullopt))
-        found |= sum->core() != nullptr;
   return found;
 }
 
-/// Marks as weights the arguments of costly work that no format reaches, and
-/// says whether there is any. Cheap work on the others is not worth its memory.
+/// Finds costly ops that depend on no format, and marks their arguments as
+/// weights, so that freezing computes those ops once for all formats. Returns
+/// whether there are any. Caching cheap ops would not be worth the memory.
 bool markReusableWork(func::FuncOp function, const DenseSet<Value> &formats) {
   DenseSet<Value> reached = formats;
   SetVector<Value> sources;
@@ -67,65 +67,32 @@ bool markReusableWork(func::FuncOp function, const DenseSet<Value> &formats) {
 
 } // namespace
 
-FailureOr<func::FuncOp> prepareForStudy(ModuleOp module, StringRef entry,
-                                        ArrayRef<int> weightArgnums,
-                                        ArrayRef<std::string> weightArgnames) {
-  module.getContext()->loadDialect<RPDialect>();
-  if (failed(selectEntry(module, entry)) || failed(inlineCalls(module)) ||
-      failed(markWeights(module, weightArgnums, weightArgnames)))
-    return failure();
-  // No backward pass will follow, so a rule for gradients must match here.
-  module->removeAttr(mark::forward);
-  auto function = module.lookupSymbol<func::FuncOp>(entry);
-  if (llvm::none_of(llvm::seq(function.getNumResults()), [&](unsigned number) {
-        return isJudged(function, number);
-      }))
-    return LogicalResult(emitError(
-        module.getLoc(),
-        "the program has no float result, so there is no error to measure"));
-  return function;
-}
-
-FailureOr<SmallVector<Array>> allocateResults(func::FuncOp function) {
-  SmallVector<Array> results;
-  for (Type result : function.getResultTypes())
-    if (failed(report(function.getContext(),
-                      Array::allocate(tensorLike(result))
-                          .moveInto(results.emplace_back()))))
-      return failure();
-  return results;
-}
-
-LoopCounts loopLimitsAfter(const RunOutcome &reference) {
-  LoopCounts limits = reference.iterations;
-  for (int64_t &limit : limits)
-    limit = loopFactor * limit + loopAllowance;
-  return limits;
-}
-
-std::unique_ptr<Experiment> Experiment::create(OwningOpRef<ModuleOp> module,
-                                               const StudyOptions &options,
-                                               Array &arena) {
+std::unique_ptr<ProgramVariants>
+ProgramVariants::create(OwningOpRef<ModuleOp> module, const StudySetup &setup,
+                        CandidateTraits traits, Array &arena) {
+  const ProgramOptions &options = setup.program;
   if (!module)
     return nullptr;
   FailureOr<func::FuncOp> function = prepareForStudy(
       *module, options.entry, options.weightArgnums, options.weightArgnames);
   if (failed(function))
     return nullptr;
-  FailureOr<Requirements> requirements = Requirements::takeFrom(*function);
-  if (failed(requirements))
+  FailureOr<InputChecks> inputChecks = InputChecks::takeFrom(*function);
+  if (failed(inputChecks))
     return nullptr;
-  if (!options.base.rules.empty()) {
-    FailureOr<RecipePlan> plan = RecipePlan::make(*module, options.base);
+  if (!options.baseRecipe.rules.empty()) {
+    FailureOr<RecipePlan> plan = RecipePlan::make(*module, options.baseRecipe);
     if (failed(plan))
       return nullptr;
     plan->apply();
   }
-  std::unique_ptr<Experiment> self(new Experiment(options, arena));
-  self->requirements = std::move(*requirements);
-  self->hasTensorCores = usesTensorCores(*module, options);
+  std::unique_ptr<ProgramVariants> self(
+      new ProgramVariants(setup, traits, arena));
+  self->inputChecks = std::move(*inputChecks);
+  self->hasTensorCores =
+      traits.hasTensorCores || usesTensorCores(*module, options);
   if (hasCollectives(*module))
-    self->replicas = options.world;
+    self->replicas = setup.control.world;
   FailureOr<std::vector<PlannedSite>> sites = planSites(*module, options.sites);
   if (failed(sites))
     return nullptr;
@@ -134,9 +101,9 @@ std::unique_ptr<Experiment> Experiment::create(OwningOpRef<ModuleOp> module,
     self->numbers[site.id] = number;
   for (unsigned number = 0; number < function->getNumResults(); ++number)
     self->resultNames.push_back(pathOfResult(*function, number));
-  self->updates = findUpdates(*function);
+  self->updates = findUpdatedArguments(*function);
   FailureOr<std::vector<int64_t>> carried =
-      matchCarried(*function, options.carry, self->updates);
+      matchCarried(*function, setup.data.carry, self->updates);
   if (failed(carried))
     return nullptr;
   self->carried = std::move(*carried);
@@ -146,7 +113,7 @@ std::unique_ptr<Experiment> Experiment::create(OwningOpRef<ModuleOp> module,
   return self;
 }
 
-OwningOpRef<ModuleOp> Experiment::roundedCopy(Rounder round) {
+OwningOpRef<ModuleOp> ProgramVariants::roundedCopy(Rounder round) {
   OwningOpRef<ModuleOp> program = module->clone();
   // The copy has the same sites in the same order.
   roundAt(findSites(*program, options.sites).value_or(SmallVector<Site>()),
@@ -155,13 +122,13 @@ OwningOpRef<ModuleOp> Experiment::roundedCopy(Rounder round) {
 }
 
 OwningOpRef<ModuleOp>
-Experiment::withAccumulators(OwningOpRef<ModuleOp> program) const {
+ProgramVariants::withAccumulators(OwningOpRef<ModuleOp> program) const {
   return succeeded(addAccumulators(*program, options)) ? std::move(program)
                                                        : nullptr;
 }
 
-Experiment::Formats
-Experiment::formatsOf(const Trial::Assigned &assigned) const {
+ProgramVariants::Formats
+ProgramVariants::formatsOf(const Candidate::SiteFormats &assigned) const {
   Formats formats(sites.size());
   for (const auto &[id, format] : assigned)
     if (auto found = numbers.find(id); found != numbers.end())
@@ -169,18 +136,19 @@ Experiment::formatsOf(const Trial::Assigned &assigned) const {
   return formats;
 }
 
-OwningOpRef<ModuleOp> Experiment::programFor(const Formats &formats) {
+OwningOpRef<ModuleOp> ProgramVariants::programFor(const Formats &formats) {
   return withAccumulators(
       roundedCopy([&](TensorBuilder &b, size_t site, Value x) {
         return formats[site] ? sites[site].site.round(b, x, *formats[site]) : x;
       }));
 }
 
-OwningOpRef<ModuleOp> Experiment::programFor(const Trial::Assigned &formats) {
+OwningOpRef<ModuleOp>
+ProgramVariants::programFor(const Candidate::SiteFormats &formats) {
   return programFor(formatsOf(formats));
 }
 
-OwningOpRef<ModuleOp> Experiment::programFor(const Recipe &recipe) {
+OwningOpRef<ModuleOp> ProgramVariants::programFor(const Recipe &recipe) {
   OwningOpRef<ModuleOp> program = module->clone();
   FailureOr<RecipePlan> plan = RecipePlan::make(
       *program, recipe,
@@ -191,15 +159,16 @@ OwningOpRef<ModuleOp> Experiment::programFor(const Recipe &recipe) {
   return program;
 }
 
-OwningOpRef<ModuleOp> Experiment::programFor(const Trial::Alone &alone) {
+OwningOpRef<ModuleOp>
+ProgramVariants::programFor(const Candidate::Subset &subset) {
   OwningOpRef<ModuleOp> program = module->clone();
   FailureOr<std::vector<PlannedSite>> all =
-      planSites(*program, (*alone.palette)[alone.recipe]);
+      planSites(*program, (*subset.recipes)[subset.recipe]);
   if (failed(all) || failed(addAccumulators(*program, options)))
     return nullptr;
   RecipePlan plan;
   for (const PlannedSite &planned : *all) {
-    if (!llvm::is_contained(alone.ids, planned.id))
+    if (!llvm::is_contained(subset.ids, planned.id))
       continue;
     if (planned.accumulate)
       plan.accumulators.insert({planned.site.op, *planned.accumulate});
@@ -212,21 +181,22 @@ OwningOpRef<ModuleOp> Experiment::programFor(const Trial::Alone &alone) {
   return program;
 }
 
-OwningOpRef<ModuleOp> Experiment::programFor(const Accumulator &accumulator) {
+OwningOpRef<ModuleOp>
+ProgramVariants::programFor(const Accumulator &accumulator) {
   OwningOpRef<ModuleOp> program = module->clone();
   return succeeded(applyRoundings(*program, {.accumulate = accumulator.str()}))
              ? std::move(program)
              : nullptr;
 }
 
-std::unique_ptr<Executable> Experiment::compile(ModuleOp program,
-                                                World &builders) const {
+std::unique_ptr<Executable> ProgramVariants::compile(ModuleOp program,
+                                                     World &builders) const {
   return program ? Executable::compile(program, options.entry, options.pipeline,
                                        *replicas, builders)
                  : nullptr;
 }
 
-LogicalResult Experiment::compileWithFormats(World &builders) {
+LogicalResult ProgramVariants::compileWithRuntimeFormats(World &builders) {
   DenseSet<Value> formats;
   OwningOpRef<ModuleOp> program =
       roundedCopy([&](TensorBuilder &b, size_t site, Value x) {
@@ -239,7 +209,7 @@ LogicalResult Experiment::compileWithFormats(World &builders) {
                                                copy.getResultTypes()));
         copy.removeArgAttrsAttr();
         formats.insert(format);
-        if (isSealed(sites[site].site))
+        if (isInAllReduce(sites[site].site))
           return x;
         auto round = RoundOp::create(b, x, format, StringAttr(), IntegerAttr(),
                                      IntegerAttr(), IntegerAttr());
@@ -247,45 +217,46 @@ LogicalResult Experiment::compileWithFormats(World &builders) {
           makeExact(round);
         return Value(round);
       });
-  // A fusion may not use the formats from outside, so it goes first.
+  // A fusion cannot use the format operands from outside, so fusions are
+  // dissolved first.
   dissolveFusions(*program);
   if (failed(addAccumulators(*program, options)))
     return failure();
-  // The other stochastic ops get the streams that they have without these.
+  // The program's own stochastic ops keep the random streams that they have
+  // without the new roundings.
   seedRoundings(*program, options.pipeline.seed, [&](Operation *op) {
     bool isOwn = !isa<RoundOp>(op) ||
                  !formats.contains(cast<RoundOp>(op).getFormatOperand());
-    isStochasticItself |= isOwn;
+    hasOwnStochasticOps |= isOwn;
     return isOwn;
   });
-  // What is carried differs from one format to the next.
+  // Carried state differs between formats, so nothing can be frozen then.
   PipelineOptions pipeline = options.pipeline;
   pipeline.frozen =
-      options.carry.empty() &&
+      setup.data.carry.empty() &&
       markReusableWork(program->lookupSymbol<func::FuncOp>(options.entry),
                        formats);
-  withFormats = Executable::compile(*program, options.entry, pipeline,
-                                    *replicas, builders);
-  if (withFormats)
-    withFormats->trustWeights();
-  return success(withFormats != nullptr);
+  withRuntimeFormats = Executable::compile(*program, options.entry, pipeline,
+                                           *replicas, builders);
+  if (withRuntimeFormats)
+    withRuntimeFormats->trustWeights();
+  return success(withRuntimeFormats != nullptr);
 }
 
-LogicalResult Experiment::compileReference(World &builders) {
-  if (withFormats || plain)
+LogicalResult ProgramVariants::compileReference(World &builders) {
+  if (withRuntimeFormats || plain)
     return success();
-  if (!hasTensorCores &&
-      ((!options.exponentBits.empty() && !options.mantissaBits.empty()) ||
-       llvm::any_of(options.formats, std::mem_fn(&Format::fitsOperand))))
-    return compileWithFormats(builders);
+  if (!hasTensorCores && traits.hasRuntimeFormats)
+    return compileWithRuntimeFormats(builders);
   plain = compile(programFor(Formats(sites.size())).get(), builders);
   return success(plain != nullptr);
 }
 
-FailureOr<RunOutcome> Experiment::run(Executable &executable, const Call &call,
-                                      Observer observer) {
+FailureOr<RunOutcome> ProgramVariants::run(Executable &executable,
+                                           const Call &call,
+                                           Observer observer) {
   auto isInterrupted = [&] {
-    return options.isInterrupted && options.isInterrupted();
+    return setup.control.isInterrupted && setup.control.isInterrupted();
   };
   executable.reseed(call.earlierCalls * seedOffsetStep);
   return executable.runWatched(
@@ -294,12 +265,12 @@ FailureOr<RunOutcome> Experiment::run(Executable &executable, const Call &call,
 }
 
 FailureOr<RunOutcome>
-Experiment::runOwn(const Trial &trial, const Call &call,
-                   function_ref<OwningOpRef<ModuleOp>()> program,
-                   Observer observer) {
+ProgramVariants::runCompiled(const Candidate &candidate, const Call &call,
+                             function_ref<OwningOpRef<ModuleOp>()> program,
+                             Observer observer) {
   std::unique_ptr<Executable> once;
   std::unique_ptr<Executable> &executable =
-      call.isKept ? kept[trial.programKey] : once;
+      call.keepsProgram ? kept[candidate.programKey] : once;
   if (!executable)
     executable = compile(program().get(), *replicas);
   if (!executable)
@@ -307,101 +278,108 @@ Experiment::runOwn(const Trial &trial, const Call &call,
   return run(*executable, call, observer);
 }
 
-FailureOr<RunOutcome>
-Experiment::run(const Trial &trial, const Formats &formats, const Call &call) {
-  auto runWritten = [&] {
-    return runOwn(trial, call, [&] { return programFor(formats); });
+FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
+                                           const Formats &formats,
+                                           const Call &call) {
+  auto runStatic = [&] {
+    return runCompiled(candidate, call, [&] { return programFor(formats); });
   };
   if (hasTensorCores)
-    return runWritten();
+    return runStatic();
   bool isStochastic = false;
   for (auto [site, format] : llvm::zip_equal(sites, formats)) {
-    if (format &&
-        (trial.isWritten || !format->fitsOperand() || isSealed(site.site)))
-      return runWritten();
+    if (format && (candidate.hasStaticFormats || !format->fitsOperand() ||
+                   isInAllReduce(site.site)))
+      return runStatic();
     isStochastic |= format && format->isStochastic();
   }
-  if (!withFormats && failed(compileWithFormats(*replicas)))
+  if (!withRuntimeFormats && failed(compileWithRuntimeFormats(*replicas)))
     return failure();
-  // Stochastic ops are numbered in program order, so new ones renumber the
-  // rest.
-  if (isStochastic && isStochasticItself)
-    return runWritten();
+  // Stochastic ops are seeded in program order, so new ones would change the
+  // seeds of the program's own. Only a static program gets that right.
+  if (isStochastic && hasOwnStochasticOps)
+    return runStatic();
 
   Format unrounded = Format::reducePrecision(11, 52);
   std::vector<std::vector<int64_t>> tables;
   SmallVector<ArrayView> arguments(call.inputs);
   for (const Format *format : formats) {
     tables.push_back(encodeFormatOperand(format ? *format : unrounded));
-    arguments.push_back(
-        {cast<RankedTensorType>(withFormats->getType().getInputs().back()),
-         reinterpret_cast<char *>(tables.back().data())});
+    arguments.push_back({cast<RankedTensorType>(
+                             withRuntimeFormats->getType().getInputs().back()),
+                         reinterpret_cast<char *>(tables.back().data())});
   }
-  return run(*withFormats,
+  return run(*withRuntimeFormats,
              {arguments, call.outputs, call.loopLimits, call.earlierCalls});
 }
 
-FailureOr<RunOutcome> Experiment::runAlone(const Trial &trial,
-                                           const Call &call) {
-  const auto &alone = std::get<Trial::Alone>(trial.rounding);
-  // There are too many such programs to keep.
+FailureOr<RunOutcome> ProgramVariants::runSubset(const Candidate &candidate,
+                                                 const Call &call) {
+  const auto &subset = std::get<Candidate::Subset>(candidate.rounding);
+  // There is a program for each subset, which is too many to keep.
   if (hasTensorCores)
-    return runOwn(
-        trial, {call.inputs, call.outputs, call.loopLimits, call.earlierCalls},
-        [&] { return programFor(alone); });
-  // The program's own roundings have no switch.
-  if (alone.palette != &options.choices &&
+    return runCompiled(
+        candidate,
+        {call.inputs, call.outputs, call.loopLimits, call.earlierCalls},
+        [&] { return programFor(subset); });
+  // Roundings that the program already has cannot be switched, so they take the
+  // format at run time.
+  if (subset.uniformFormat &&
       llvm::any_of(sites, [](const PlannedSite &planned) {
         return planned.site.kind == Site::Kind::Existing;
       })) {
-    Trial::Assigned assigned;
-    for (StringRef id : alone.ids)
-      assigned.emplace_back(id, *options.sensitivity);
-    return run(trial, formatsOf(assigned), call);
+    Candidate::SiteFormats assigned;
+    for (StringRef id : subset.ids)
+      assigned.emplace_back(id, *subset.uniformFormat);
+    return run(candidate, formatsOf(assigned), call);
   }
-  std::unique_ptr<Stages> &stages = staged[alone.palette];
+  std::unique_ptr<StagedProgram> &stages = staged[subset.recipes];
   if (!stages)
-    stages = Stages::create(*module, *alone.palette, options);
+    stages = StagedProgram::create(*module, *subset.recipes, options);
   if (!stages)
     return failure();
   return stages->run(
-      alone, call.inputs, call.outputs,
+      subset, call.inputs, call.outputs,
       [&](ModuleOp stage) { return compile(stage, *replicas); },
       [&](Executable &stage, ArrayRef<ArrayView> inputs, ArrayRef<Array> into) {
         return run(stage, {inputs, into, call.loopLimits});
       });
 }
 
-FailureOr<RunOutcome> Experiment::run(const Trial &trial, const Call &call) {
-  if (const auto *format = std::get_if<Format>(&trial.rounding)) {
-    // A device refuses a named format that it lacks.
+FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
+                                           const Call &call) {
+  if (const auto *format = std::get_if<Format>(&candidate.rounding)) {
+    // Going through a recipe lets a device refuse a named format that it does
+    // not support.
     if (hasTensorCores && !format->generic)
-      return runOwn(trial, call, [&] {
+      return runCompiled(candidate, call, [&] {
         return programFor(Recipe{"", {{options.sites, *format}}});
       });
-    return run(trial, Formats(sites.size(), format), call);
+    return run(candidate, Formats(sites.size(), format), call);
   }
-  if (const auto *sum = std::get_if<Accumulator>(&trial.rounding))
-    return runOwn(trial, call, [&] { return programFor(*sum); });
-  if (const auto *assigned = std::get_if<Trial::Assigned>(&trial.rounding))
-    return run(trial, formatsOf(*assigned), call);
-  if (const auto *recipe = std::get_if<Recipe>(&trial.rounding))
-    return runOwn(trial, call, [&] { return programFor(*recipe); });
-  if (std::holds_alternative<Trial::Alone>(trial.rounding))
-    return runAlone(trial, call);
+  if (const auto *sum = std::get_if<Accumulator>(&candidate.rounding))
+    return runCompiled(candidate, call, [&] { return programFor(*sum); });
+  if (const auto *assigned =
+          std::get_if<Candidate::SiteFormats>(&candidate.rounding))
+    return run(candidate, formatsOf(*assigned), call);
+  if (const auto *recipe = std::get_if<Recipe>(&candidate.rounding))
+    return runCompiled(candidate, call, [&] { return programFor(*recipe); });
+  if (std::holds_alternative<Candidate::Subset>(candidate.rounding))
+    return runSubset(candidate, call);
   if (failed(compileReference(*replicas)))
     return failure();
-  return plain ? run(*plain, call) : run(trial, Formats(sites.size()), call);
+  return plain ? run(*plain, call)
+               : run(candidate, Formats(sites.size()), call);
 }
 
 FailureOr<RunOutcome>
-Experiment::profile(const Trial &trial, const Call &call, bool skipsWeights,
-                    const Padding &padding,
-                    MutableArrayRef<RangeProfile> ranges) {
-  const Format &format = options.profile;
+ProgramVariants::profile(const Candidate &candidate, const Call &call,
+                         bool skipsWeights, const Padding &padding,
+                         MutableArrayRef<RangeProfile> ranges) {
+  const auto &request = std::get<Candidate::Ranges>(candidate.rounding);
+  const Format &format = request.format;
   std::vector<RangeProfile *> targets(sites.size());
-  for (auto [id, range] :
-       llvm::zip_equal(std::get<Trial::Ranges>(trial.rounding).ids, ranges))
+  for (auto [id, range] : llvm::zip_equal(request.ids, ranges))
     if (auto found = numbers.find(id);
         found != numbers.end() &&
         !(skipsWeights && sites[found->second].isWeight))
@@ -412,7 +390,8 @@ Experiment::profile(const Trial &trial, const Call &call, bool skipsWeights,
         findSites(*program, options.sites).value_or(SmallVector<Site>());
     PaddingFlow flow;
     flow.addAll(program->lookupSymbol<func::FuncOp>(options.entry), padding);
-    // Keys and values are looked at as their dots take them.
+    // Keys and values are observed as their dots read them, and not in the
+    // cache's layout.
     for (Site &site : copies)
       site.cacheDims.reset();
     roundAt(copies, [&](TensorBuilder &b, size_t site, Value x) {
@@ -425,13 +404,14 @@ Experiment::profile(const Trial &trial, const Call &call, bool skipsWeights,
     });
     return withAccumulators(std::move(program));
   };
-  Trial own = trial;
+  Candidate own = candidate;
   own.programKey += layoutOf(padding);
   SmallVector<ArrayView> inputs = withPadding(call.inputs, padding);
   double limit = format.isBlock() ? HUGE_VAL : format.largest();
-  return runOwn(
+  return runCompiled(
       own,
-      {inputs, call.outputs, call.loopLimits, call.earlierCalls, call.isKept},
+      {inputs, call.outputs, call.loopLimits, call.earlierCalls,
+       call.keepsProgram},
       watched,
       [&](int64_t site, const ArrayView &values, const ArrayView &rounded) {
         if (targets[site])
@@ -439,12 +419,12 @@ Experiment::profile(const Trial &trial, const Call &call, bool skipsWeights,
       });
 }
 
-void Experiment::forgetBatch() {
-  if (withFormats)
-    withFormats->thaw();
-  for (auto &[palette, stages] : staged)
+void ProgramVariants::releaseBatch() {
+  if (withRuntimeFormats)
+    withRuntimeFormats->thaw();
+  for (auto &[recipes, stages] : staged)
     if (stages)
-      stages->forget();
+      stages->releaseValues();
 }
 
 } // namespace rp

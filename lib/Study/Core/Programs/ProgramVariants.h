@@ -1,8 +1,10 @@
-// Runs the program of one shape under any choice of roundings.
+// Compiles and runs the program of one batch shape with any candidate's
+// roundings.
 
 #ifndef RP_LIB_STUDY_CORE_PROGRAMS_PROGRAMVARIANTS_H
 #define RP_LIB_STUDY_CORE_PROGRAMS_PROGRAMVARIANTS_H
 
+#include "../Data/InputChecks.h"
 #include "../Metrics/Metrics.h"
 #include "StagedProgram.h"
 #include "UpdatedArguments.h"
@@ -11,101 +13,102 @@
 
 namespace rp {
 
-/// Float formats without a scale are run-time operands of one compilation.
-/// Other formats, and recipes, need their own.
-class Experiment {
+/// All float formats without a scale share one compilation, which takes the
+/// formats as operands. Every other format, and every recipe, is compiled
+/// separately.
+class ProgramVariants {
 public:
   struct Call {
     ArrayRef<ArrayView> inputs;
     ArrayRef<Array> outputs;
     LoopCounts loopLimits;
-    /// It draws the random bits of the call with so many before it.
+    /// The run uses the random bits of the call that follows this many earlier
+    /// calls.
     int64_t earlierCalls = 0;
-    /// Whether the compiled program will serve another batch.
-    bool isKept = false;
+    /// Whether to keep the compiled program for another batch.
+    bool keepsProgram = false;
   };
 
-  /// All its runs work in `arena`. Null after an error.
-  static std::unique_ptr<Experiment> create(OwningOpRef<ModuleOp> module,
-                                            const StudyOptions &options,
-                                            Array &arena);
+  /// All runs use `arena` as their working memory. Returns null after an error.
+  static std::unique_ptr<ProgramVariants> create(OwningOpRef<ModuleOp> module,
+                                                 const StudySetup &setup,
+                                                 CandidateTraits traits,
+                                                 Array &arena);
 
-  /// The ranks of `builders` all call this now.
+  /// All the ranks of `builders` must call this together.
   LogicalResult compileReference(World &builders);
-  FailureOr<RunOutcome> run(const Trial &trial, const Call &call);
-  /// `ranges` has an entry for each of the trial's ids.
-  FailureOr<RunOutcome> profile(const Trial &trial, const Call &call,
+  FailureOr<RunOutcome> run(const Candidate &candidate, const Call &call);
+  /// Runs a `Candidate::Ranges`, and adds to `ranges`, which has an entry for
+  /// each of its ids.
+  FailureOr<RunOutcome> profile(const Candidate &candidate, const Call &call,
                                 bool skipsWeights, const Padding &padding,
                                 MutableArrayRef<RangeProfile> ranges);
-  /// The program with these roundings written into it; null after an error.
-  OwningOpRef<ModuleOp> programFor(const Trial::Assigned &formats);
+  /// Returns the program with these roundings written into it, or null after an
+  /// error.
+  OwningOpRef<ModuleOp> programFor(const Candidate::SiteFormats &formats);
 
-  void forgetBatch();
-  void forgetTrials() { kept.clear(); }
+  void releaseBatch();
+  void releaseCandidates() { kept.clear(); }
 
-  /// Whether each rank is a replica, so that all must make every run together.
+  /// Whether each rank runs a replica, so that all ranks must take part in
+  /// every run.
   bool isReplicated() const { return replicas->size > 1; }
 
   OwningOpRef<ModuleOp> module;
   func::FuncOp function;
   std::vector<PlannedSite> sites;
   std::vector<std::string> resultNames;
-  Updates updates;
-  /// The result for each of `StudyOptions::carry`.
+  UpdatedArguments updates;
+  /// For each of `DataOptions::carry`, the result that gives its next value.
   std::vector<int64_t> carried;
   std::optional<Scorer> scorer;
-  Requirements requirements;
+  InputChecks inputChecks;
   ResultPadding resultPadding;
 
 private:
-  Experiment(const StudyOptions &options, Array &arena)
-      : options(options), arena(arena) {}
+  ProgramVariants(const StudySetup &setup, CandidateTraits traits, Array &arena)
+      : setup(setup), options(setup.program), traits(traits), arena(arena) {}
 
   using Rounder = function_ref<Value(TensorBuilder &, size_t, Value)>;
   using Formats = std::vector<const Format *>;
 
-  Formats formatsOf(const Trial::Assigned &assigned) const;
+  Formats formatsOf(const Candidate::SiteFormats &assigned) const;
   OwningOpRef<ModuleOp> roundedCopy(Rounder round);
-  /// Null after an error.
+  /// Returns null after an error.
   OwningOpRef<ModuleOp> withAccumulators(OwningOpRef<ModuleOp> program) const;
   OwningOpRef<ModuleOp> programFor(const Formats &formats);
   OwningOpRef<ModuleOp> programFor(const Recipe &recipe);
-  OwningOpRef<ModuleOp> programFor(const Trial::Alone &alone);
+  OwningOpRef<ModuleOp> programFor(const Candidate::Subset &subset);
   OwningOpRef<ModuleOp> programFor(const Accumulator &accumulator);
-  LogicalResult compileWithFormats(World &builders);
+  LogicalResult compileWithRuntimeFormats(World &builders);
   std::unique_ptr<Executable> compile(ModuleOp program, World &builders) const;
 
   FailureOr<RunOutcome> run(Executable &executable, const Call &call,
                             Observer observer = nullptr);
-  FailureOr<RunOutcome> runOwn(const Trial &trial, const Call &call,
-                               function_ref<OwningOpRef<ModuleOp>()> program,
-                               Observer observer = nullptr);
-  FailureOr<RunOutcome> run(const Trial &trial, const Formats &formats,
+  FailureOr<RunOutcome>
+  runCompiled(const Candidate &candidate, const Call &call,
+              function_ref<OwningOpRef<ModuleOp>()> program,
+              Observer observer = nullptr);
+  FailureOr<RunOutcome> run(const Candidate &candidate, const Formats &formats,
                             const Call &call);
-  FailureOr<RunOutcome> runAlone(const Trial &trial, const Call &call);
+  FailureOr<RunOutcome> runSubset(const Candidate &candidate, const Call &call);
 
-  const StudyOptions &options;
+  const StudySetup &setup;
+  const ProgramOptions &options;
+  CandidateTraits traits;
   Array &arena;
   World *replicas = &World::alone();
   llvm::StringMap<size_t> numbers;
-  std::unique_ptr<Executable> withFormats, plain;
+  std::unique_ptr<Executable> withRuntimeFormats, plain;
   std::map<std::string, std::unique_ptr<Executable>> kept;
-  std::map<const std::vector<Recipe> *, std::unique_ptr<Stages>> staged;
-  /// Whether the program draws random bits whatever the formats.
-  bool isStochasticItself = false;
-  /// A tensor core's unit depends on the formats, so none is chosen at run
-  /// time.
+  std::map<const std::vector<Recipe> *, std::unique_ptr<StagedProgram>> staged;
+  /// Whether the program draws random bits even without a candidate's
+  /// roundings.
+  bool hasOwnStochasticOps = false;
+  /// How a tensor core sums depends on its operands' formats, so with tensor
+  /// cores no format can be chosen at run time.
   bool hasTensorCores = false;
 };
-
-/// Selects the entry, inlines its calls and marks its weights.
-FailureOr<func::FuncOp> prepareForStudy(ModuleOp module, StringRef entry,
-                                        ArrayRef<int> weightArgnums,
-                                        ArrayRef<std::string> weightArgnames);
-
-FailureOr<SmallVector<Array>> allocateResults(func::FuncOp function);
-/// Those of a run whose reference had this outcome.
-LoopCounts loopLimitsAfter(const RunOutcome &reference);
 
 } // namespace rp
 

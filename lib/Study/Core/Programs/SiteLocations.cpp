@@ -1,4 +1,4 @@
-// A site's name and line in the user's code.
+// Finds a site's name, layer and source line in the user's code.
 
 #include "SiteLocations.h"
 
@@ -12,8 +12,8 @@ namespace {
 
 struct Source {
   std::string text;
-  /// A framework puts its source line under a name; a bare one is the program
-  /// text's.
+  /// A framework nests its source line in a named location. A bare line refers
+  /// to the program's text.
   bool isNamed = false;
 };
 
@@ -55,7 +55,8 @@ std::string nameOf(const Site &site) {
 }
 
 std::string sourceOf(const Site &site) {
-  // JAX gives a constant no place, or that of the whole function's call.
+  // JAX gives a constant no location, or that of the call of the whole
+  // function.
   for (Operation *op = site.op; isa_and_present<ConstantOp>(site.op) &&
                                 (op = firstUserOf(op->getResult(0)));) {
     if (Source source = sourceAt(op->getLoc()); source.isNamed)
@@ -66,7 +67,7 @@ std::string sourceOf(const Site &site) {
   return sourceAt(site.getLoc()).text;
 }
 
-std::string homeOf(const PlannedSite &planned) {
+std::string owningLayerOf(const PlannedSite &planned) {
   const Site &site = planned.site;
   if (site.kind != Site::Kind::Value || (site.op && !isa<ConstantOp>(site.op)))
     return planned.layer;
@@ -80,43 +81,6 @@ std::string homeOf(const PlannedSite &planned) {
   return "";
 }
 
-std::vector<LayerNode> treeOf(ArrayRef<SiteResult> sites) {
-  auto parentOf = [](StringRef name) {
-    return name.contains('.') ? name.rsplit('.').first : "";
-  };
-  // A name is a node if it has sites, or several names below it.
-  llvm::StringMap<int> branches;
-  for (const SiteResult &site : sites) {
-    bool isNew = !branches.contains(site.layer);
-    branches[site.layer] += 2;
-    for (StringRef name = site.layer; isNew && !name.empty();) {
-      name = parentOf(name);
-      isNew = branches[name]++ == 0;
-    }
-  }
-  std::vector<LayerNode> nodes(1);
-  llvm::StringMap<size_t> numbers;
-  for (auto [number, site] : llvm::enumerate(sites)) {
-    SmallVector<StringRef> path;
-    for (StringRef name = site.layer; !name.empty(); name = parentOf(name))
-      if (branches[name] > 1)
-        path.push_back(name);
-    size_t at = 0;
-    nodes[at].allSites.push_back(number);
-    for (StringRef name : llvm::reverse(path)) {
-      auto [entry, isNew] = numbers.try_emplace(name, nodes.size());
-      if (isNew) {
-        nodes[at].children.push_back(nodes.size());
-        nodes.emplace_back().name = name;
-      }
-      at = entry->second;
-      nodes[at].allSites.push_back(number);
-    }
-    nodes[at].sites.push_back(number);
-  }
-  return nodes;
-}
-
 std::vector<MaskResult> describeMasks(func::FuncOp function,
                                       ArrayRef<ArrayView> inputs) {
   Masks masks = Masks::of(function->getParentOfType<ModuleOp>());
@@ -128,9 +92,10 @@ std::vector<MaskResult> describeMasks(func::FuncOp function,
   for (Value argument : masks.arguments) {
     const ArrayView &values =
         inputs[cast<BlockArgument>(argument).getArgNumber()];
-    Mishaps seen = mishapsOf(values, values);
-    double least =
-        seen.first[Mishaps::SharedInfinity] >= 0 ? -HUGE_VAL : seen.least;
+    ElementStatistics seen = elementStatisticsOf(values, values);
+    double least = seen.first[ElementStatistics::SharedInfinity] >= 0
+                       ? -HUGE_VAL
+                       : seen.least;
     if (least <= masks.floors.lookup(argument))
       add(argument, least);
   }

@@ -1,29 +1,27 @@
-// A site's name and line in the user's code.
+// Finds a site's name, layer and source line in the user's code.
 
 #ifndef RP_LIB_STUDY_CORE_PROGRAMS_SITELOCATIONS_H
 #define RP_LIB_STUDY_CORE_PROGRAMS_SITELOCATIONS_H
 
-#include "rp/Study/Study.h"
+#include "rp/Arrays/Array.h"
+#include "rp/Study/Measurements.h"
 #include "rp/Transforms/Recipes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace rp {
 
-/// The framework's outermost name for the site, or nothing.
+/// The framework's outermost name for the site, or an empty string.
 std::string nameOf(const Site &site);
 
-/// `file:line` of the innermost place in the user's source, or else in the
-/// program's text. A constant is placed where it is first used.
+/// The `file:line` of the innermost frame in the user's code, or else the
+/// position in the program's text. A constant gets the position of its first
+/// use.
 std::string sourceOf(const Site &site);
 
-/// The layer that a site counts toward. For an argument or a constant, that is
-/// the one that first uses it.
-std::string homeOf(const PlannedSite &planned);
-
-/// The tree of the sites' layers, without the nodes that only lead to one
-/// other.
-std::vector<LayerNode> treeOf(ArrayRef<SiteResult> sites);
+/// The layer that a site belongs to. An argument or a constant belongs to the
+/// layer that first uses it.
+std::string owningLayerOf(const PlannedSite &planned);
 
 /// The program's mask constants, and the arguments that hold a mask.
 std::vector<MaskResult> describeMasks(func::FuncOp function,

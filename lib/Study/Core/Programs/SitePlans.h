@@ -1,24 +1,21 @@
-// What recipes come to in a program: their bits, and a recipe for a given plan.
+// The format that a recipe gives each site, and the bits that this takes.
 
 #ifndef RP_LIB_STUDY_CORE_PROGRAMS_SITEPLANS_H
 #define RP_LIB_STUDY_CORE_PROGRAMS_SITEPLANS_H
 
-#include "rp/Study/Study.h"
+#include "rp/Study/Measurements.h"
 #include "rp/Transforms/Recipes.h"
 
 namespace rp {
 
-using Plan = std::vector<PlannedSite>;
+using SitePlan = std::vector<PlannedSite>;
 
-FailureOr<std::vector<Plan>> plansOf(ModuleOp module, ArrayRef<Recipe> recipes);
+FailureOr<std::vector<SitePlan>> planRecipes(ModuleOp module,
+                                             ArrayRef<Recipe> recipes);
 
-/// What the layer takes, if the site is its weight or its input. Runtimes fuse
-/// the layers that take one value, such as those of queries, keys and values.
-Value inputOf(const PlannedSite &planned);
-
-/// Counts storage over the sites that any of some plans rounds, so that a plan
-/// pays for those that it leaves alone.
-class Storage {
+/// Counts bits over a fixed set of sites, so that plans can be compared. A site
+/// that a plan does not round counts at its full width.
+class BitCounter {
 public:
   void cover(ArrayRef<PlannedSite> plan);
 
@@ -28,19 +25,11 @@ public:
     }
     double bits = 0, elements = 0;
   };
-  Total of(ArrayRef<PlannedSite> plan, bool weightsAlone) const;
+  Total of(ArrayRef<PlannedSite> plan, bool weightsOnly) const;
 
 private:
   llvm::MapVector<StringRef, const PlannedSite *> covered;
 };
-
-/// A recipe that comes to just this plan: by layers where names allow, and else
-/// by sites.
-FailureOr<Recipe> recipeFor(ModuleOp module, const Plan &plan);
-
-/// The plan as the `quantization_config` of compressed-tensors, in JSON. The
-/// error says why none would give the same model.
-llvm::Expected<std::string> asCompressedTensors(const Plan &plan);
 
 } // namespace rp
 

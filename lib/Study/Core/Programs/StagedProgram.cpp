@@ -1,4 +1,5 @@
-// Runs a program with a few sites rounded, from the saved values before them.
+// Runs a program with a few sites rounded, starting from the reference's values
+// just before the first of them.
 
 #include "StagedProgram.h"
 
@@ -14,11 +15,12 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The first bounds the saved values; the second keeps a stage worth compiling.
+/// More stages would save too many values, and smaller ones would not be worth
+/// compiling.
 constexpr int64_t mostStages = 16, switchesPerStage = 8;
 
-/// Views and roundings of arguments and constants. Each stage makes those that
-/// it needs, so that no copy of the weights is saved.
+/// Finds the views and roundings of arguments and constants. Each stage
+/// recomputes those that it needs, so that no copy of the weights is saved.
 DenseSet<Operation *> findCheapOps(Block &body) {
   DenseSet<Operation *> cheap;
   for (Operation &op : body)
@@ -32,7 +34,8 @@ DenseSet<Operation *> findCheapOps(Block &body) {
   return cheap;
 }
 
-/// Where each stage ends: near even shares, where the fewest bytes are live.
+/// Chooses where each stage ends: near an even split, at the point with the
+/// fewest live bytes.
 Dims findEnds(ArrayRef<Operation *> ops, int64_t stages) {
   int64_t count = std::ssize(ops);
   std::vector<int64_t> live(count + 1);
@@ -58,23 +61,23 @@ Dims findEnds(ArrayRef<Operation *> ops, int64_t stages) {
 
 } // namespace
 
-std::unique_ptr<Stages> Stages::create(ModuleOp module,
-                                       ArrayRef<Recipe> palette,
-                                       const StudyOptions &options) {
-  auto stages = std::make_unique<Stages>();
+std::unique_ptr<StagedProgram>
+StagedProgram::create(ModuleOp module, ArrayRef<Recipe> recipes,
+                      const ProgramOptions &options) {
+  auto stages = std::make_unique<StagedProgram>();
   stages->entry = options.entry;
   stages->program = module.clone();
   FailureOr<llvm::StringMap<size_t>> switches =
-      addSwitches(*stages->program, palette, options);
+      addSwitches(*stages->program, recipes, options);
   if (failed(switches))
     return nullptr;
   stages->switches = std::move(*switches);
-  stages->cut(
+  stages->split(
       stages->program->lookupSymbol<func::FuncOp>(options.entry).front());
   return stages;
 }
 
-void Stages::cut(Block &body) {
+void StagedProgram::split(Block &body) {
   DenseSet<Operation *> cheap = findCheapOps(body);
   std::vector<Operation *> ops;
   for (Operation &op : body)
@@ -117,8 +120,8 @@ void Stages::cut(Block &body) {
   }
 }
 
-OwningOpRef<ModuleOp> Stages::programOf(const Stage &stage,
-                                        bool isSwitched) const {
+OwningOpRef<ModuleOp> StagedProgram::programOf(const Stage &stage,
+                                               bool isSwitched) const {
   TensorBuilder b(program.get().getLoc(), program.get().getContext());
   OwningOpRef<ModuleOp> module = program.get().cloneWithoutRegions();
   b.createBlock(&module->getBodyRegion());
@@ -141,28 +144,29 @@ OwningOpRef<ModuleOp> Stages::programOf(const Stage &stage,
   return module;
 }
 
-void Stages::forget() {
-  saved.clear();
-  tried.clear();
+void StagedProgram::releaseValues() {
+  referenceValues.clear();
+  candidateValues.clear();
   savedStages = 0;
 }
 
-FailureOr<RunOutcome> Stages::run(const Trial::Alone &trial,
-                                  ArrayRef<ArrayView> inputs,
-                                  ArrayRef<Array> outputs, Compiler compile,
-                                  Caller call) {
+FailureOr<RunOutcome> StagedProgram::run(const Candidate::Subset &candidate,
+                                         ArrayRef<ArrayView> inputs,
+                                         ArrayRef<Array> outputs,
+                                         Compiler compile, Caller call) {
   std::vector<char> settings(switches.size());
   BitVector isSwitched(stages.size());
-  for (StringRef id : trial.ids)
+  for (StringRef id : candidate.ids)
     if (auto found = switches.find(id); found != switches.end()) {
-      settings[found->second] = static_cast<char>(trial.recipe + 1);
+      settings[found->second] = static_cast<char>(candidate.recipe + 1);
       for (auto [number, stage] : llvm::enumerate(stages))
         if (stage.switches.contains(found->second))
           isSwitched.set(number);
     }
   size_t first = isSwitched.any() ? isSwitched.find_first() : stages.size() - 1;
 
-  // What this trial has computed; all else is as in the reference.
+  // The values that this candidate has recomputed. All others equal the
+  // reference's.
   DenseSet<Value> changed;
   FailureOr<RunOutcome> outcome = RunOutcome{};
   for (size_t number = std::min(first, savedStages); number < stages.size();
@@ -178,7 +182,8 @@ FailureOr<RunOutcome> Stages::run(const Trial::Alone &trial,
     for (Value input : stage.inputs) {
       auto argument = dyn_cast<BlockArgument>(input);
       if (!argument)
-        arguments.push_back((changed.contains(input) ? tried : saved)[input]);
+        arguments.push_back((changed.contains(input) ? candidateValues
+                                                     : referenceValues)[input]);
       else if (argument.getArgNumber() < inputs.size())
         arguments.push_back(inputs[argument.getArgNumber()]);
       else
@@ -186,7 +191,8 @@ FailureOr<RunOutcome> Stages::run(const Trial::Alone &trial,
     }
     SmallVector<Array> results;
     for (Value result : stage.results) {
-      Array &room = (number < first ? saved : tried)[result];
+      Array &room =
+          (number < first ? referenceValues : candidateValues)[result];
       if (!room.data &&
           failed(
               report(result.getContext(),

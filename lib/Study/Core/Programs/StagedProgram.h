@@ -1,4 +1,5 @@
-// Runs a program with a few sites rounded, from the saved values before them.
+// Runs a program with a few sites rounded, starting from the reference's values
+// just before the first of them.
 
 #ifndef RP_LIB_STUDY_CORE_PROGRAMS_STAGEDPROGRAM_H
 #define RP_LIB_STUDY_CORE_PROGRAMS_STAGEDPROGRAM_H
@@ -9,43 +10,45 @@
 
 namespace rp {
 
-/// The program is cut into a few stages where little is live. Each is compiled
-/// twice at most: with switches, and without.
-class Stages {
+/// The program is split into a few stages, at points where little data is live.
+/// Each stage is compiled at most twice: with its roundings switchable, and
+/// without them.
+class StagedProgram {
 public:
   using Compiler = function_ref<std::unique_ptr<Executable>(ModuleOp)>;
   using Caller = function_ref<FailureOr<RunOutcome>(
       Executable &, ArrayRef<ArrayView>, ArrayRef<Array>)>;
 
-  /// Null after an error.
-  static std::unique_ptr<Stages> create(ModuleOp module,
-                                        ArrayRef<Recipe> palette,
-                                        const StudyOptions &options);
+  /// Returns null after an error.
+  static std::unique_ptr<StagedProgram> create(ModuleOp module,
+                                               ArrayRef<Recipe> recipes,
+                                               const ProgramOptions &options);
 
-  FailureOr<RunOutcome> run(const Trial::Alone &trial,
+  FailureOr<RunOutcome> run(const Candidate::Subset &candidate,
                             ArrayRef<ArrayView> inputs, ArrayRef<Array> outputs,
                             Compiler compile, Caller call);
-  /// Frees the saved values, which is due before a run on other inputs.
-  void forget();
+  /// Frees the saved values. It must be called before a run on other inputs.
+  void releaseValues();
 
 private:
   struct Stage {
-    /// Its own, and the cheap ones that it makes again.
+    /// The stage's own ops, and the cheap earlier ops that it recomputes.
     std::vector<Operation *> ops;
     SetVector<Value> inputs, results;
     DenseSet<size_t> switches;
     std::unique_ptr<Executable> plain, switched;
   };
 
-  void cut(Block &body);
+  void split(Block &body);
   OwningOpRef<ModuleOp> programOf(const Stage &stage, bool isSwitched) const;
 
   std::string entry;
   OwningOpRef<ModuleOp> program;
   llvm::StringMap<size_t> switches;
   std::vector<Stage> stages;
-  /// The unrounded results of the first `savedStages`; and room for a trial's.
-  DenseMap<Value, Array> saved, tried;
+  /// The unrounded results of the first `savedStages` stages, and buffers for a
+  /// candidate's results.
+  DenseMap<Value, Array> referenceValues, candidateValues;
   size_t savedStages = 0;
 };
 

@@ -1,4 +1,4 @@
-// A program whose roundings are turned on and off at run time, in any format.
+// Adds roundings to a program that can be turned on and off at run time.
 
 #include "SwitchableRoundings.h"
 
@@ -30,7 +30,7 @@ Value buildSwitch(TensorBuilder b, const Site &site, Value x, Value settings,
 
 } // namespace
 
-LogicalResult addAccumulators(ModuleOp program, const StudyOptions &options) {
+LogicalResult addAccumulators(ModuleOp program, const ProgramOptions &options) {
   if (options.accumulate.empty())
     return success();
   std::optional<TensorCore> core =
@@ -48,7 +48,7 @@ std::optional<size_t> switchOf(Operation *op) {
 
 FailureOr<llvm::StringMap<size_t>> addSwitches(ModuleOp program,
                                                ArrayRef<Recipe> recipes,
-                                               const StudyOptions &options) {
+                                               const ProgramOptions &options) {
   llvm::StringMap<size_t> numbers;
   SmallVector<Site> sites;
   std::vector<std::vector<Recipe::Choice>> formats;
@@ -68,8 +68,8 @@ FailureOr<llvm::StringMap<size_t>> addSwitches(ModuleOp program,
     }
   }
 
-  // A fusion may not use the settings from outside, so a copy holds each place
-  // until those are gone.
+  // A fusion cannot use the settings from outside. So a copy marks each site
+  // until the fusions have been dissolved.
   roundAt(sites, [](TensorBuilder &b, size_t site, Value x) {
     Value copy = b.make<CopyOp>(x);
     copy.getDefiningOp()->setAttr(switchAttrName,
@@ -79,8 +79,8 @@ FailureOr<llvm::StringMap<size_t>> addSwitches(ModuleOp program,
   dissolveFusions(program);
   if (failed(addAccumulators(program, options)))
     return failure();
-  // The program's own stochastic ops get the streams that they have without
-  // switches.
+  // The program's own stochastic ops keep the random streams that they have
+  // without switches.
   auto every = [](Operation *) { return true; };
   seedRoundings(program, options.pipeline.seed, every);
 
@@ -102,7 +102,8 @@ FailureOr<llvm::StringMap<size_t>> addSwitches(ModuleOp program,
         llvm::any_of(formats[*number], [](const Recipe::Choice &format) {
           return format && format->isBlock();
         });
-    // Each contraction has groups of its own.
+    // A block format's groups depend on the contraction, so each contraction
+    // gets its own switch ops.
     for (OpOperand &use : llvm::make_early_inc_range(place->getUses()))
       if (hasGroups && isContraction(use.getOwner()))
         use.set(build());

@@ -1,29 +1,30 @@
-// A program whose roundings are turned on and off at run time, in any format.
+// Adds roundings to a program that can be turned on and off at run time.
 
 #ifndef RP_LIB_STUDY_CORE_PROGRAMS_SWITCHABLEROUNDINGS_H
 #define RP_LIB_STUDY_CORE_PROGRAMS_SWITCHABLEROUNDINGS_H
 
-#include "rp/Study/Study.h"
+#include "rp/Study/StudySetup.h"
 
 namespace rp {
 
-/// Gives each site of any of the recipes a switch, and the entry a last
-/// argument with a byte for each switch: 0 for off, or a recipe's number plus
-/// 1. Returns each switch's number by its site's id. The program's own
-/// roundings, and sites in regions of single elements, get none.
+/// Puts a switch at each site of any of the recipes. The entry function gets a
+/// new last argument with one byte for each switch: 0 for no rounding, or i + 1
+/// for the format of recipe i. Returns the switches' numbers by site id.
+/// Existing roundings, and sites in scalar regions, get no switch.
 FailureOr<llvm::StringMap<size_t>> addSwitches(ModuleOp program,
                                                ArrayRef<Recipe> recipes,
-                                               const StudyOptions &options);
+                                               const ProgramOptions &options);
 
-/// The number of the switch that the op is a part of, if it is.
+/// Returns the number of the switch that `op` belongs to, if any.
 std::optional<size_t> switchOf(Operation *op);
 
-/// Leaves the program as it is with all switches off.
+/// Rewrites the program as if all its switches were off.
 void removeSwitches(ModuleOp program);
 
-/// Gives the program the accumulator that the study has for every run. A device
-/// widens the formats that it lacks, since the study itself picks most of them.
-LogicalResult addAccumulators(ModuleOp program, const StudyOptions &options);
+/// Applies `options.accumulate`. A device widens the formats that it does not
+/// support, instead of refusing them, because the study chooses most formats
+/// itself.
+LogicalResult addAccumulators(ModuleOp program, const ProgramOptions &options);
 
 } // namespace rp
 

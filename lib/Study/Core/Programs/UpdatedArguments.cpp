@@ -1,4 +1,5 @@
-// Which results are new values of which arguments, as in a training step.
+// Finds the results that are updated values of arguments, as in a training
+// step.
 
 #include "UpdatedArguments.h"
 
@@ -10,17 +11,18 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// A value, and whether it is scaled, or has something computed added to it, on
-/// its way.
+/// A value that a result comes from, and whether it is scaled or added to on
+/// the way to that result.
 using Term = std::pair<Value, int>;
 
-/// A constant far from 1 changes the units, and is no decay.
+/// Whether multiplying by `factor` could be a decay. A constant far from 1 is a
+/// change of units instead.
 bool mayDecay(Value factor) {
   auto constant = dyn_cast_if_present<FloatAttr>(getSplatElement(factor));
   return !constant || std::abs(constant.getValueAsDouble() - 1) < 0.5;
 }
 
-/// What the term's value has its bulk from.
+/// Returns the operands from which the term's value may mainly come.
 SmallVector<Term> stepBack(Term term) {
   auto [value, isMoved] = term;
   SmallVector<Term> terms;
@@ -58,9 +60,9 @@ SmallVector<Term> stepBack(Term term) {
 
 } // namespace
 
-Updates findUpdates(func::FuncOp function) {
+UpdatedArguments findUpdatedArguments(func::FuncOp function) {
   constexpr size_t mostTerms = 128;
-  Updates updates;
+  UpdatedArguments updates;
   for (Value result : returnedBy(function.getBody())) {
     SmallVector<int64_t, 2> &found = updates.emplace_back();
     SetVector<Term> terms;

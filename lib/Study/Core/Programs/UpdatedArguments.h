@@ -1,4 +1,5 @@
-// Which results are new values of which arguments, as in a training step.
+// Finds the results that are updated values of arguments, as in a training
+// step.
 
 #ifndef RP_LIB_STUDY_CORE_PROGRAMS_UPDATEDARGUMENTS_H
 #define RP_LIB_STUDY_CORE_PROGRAMS_UPDATEDARGUMENTS_H
@@ -9,10 +10,10 @@
 
 namespace rp {
 
-/// For each result, the arguments of its type that it is, times a factor or
-/// plus something computed.
-using Updates = std::vector<SmallVector<int64_t, 2>>;
-Updates findUpdates(func::FuncOp function);
+/// For each result, the arguments of the same type from which it arises by
+/// scaling, or by adding a computed value.
+using UpdatedArguments = std::vector<SmallVector<int64_t, 2>>;
+UpdatedArguments findUpdatedArguments(func::FuncOp function);
 
 } // namespace rp
 

@@ -1,0 +1,95 @@
+// The questions that a study can ask about a program.
+
+#ifndef RP_STUDY_STUDYOPTIONS_H
+#define RP_STUDY_STUDYOPTIONS_H
+
+#include "rp/Study/StudySetup.h"
+
+#include <variant>
+
+namespace rp {
+
+/// The widths that a grid of formats can have, with both ends included.
+constexpr std::pair<int, int> exponentLimits{1, 11}, mantissaLimits{0, 52};
+
+/// How accurate is the program in each of these formats?
+struct FormatSweep {
+  size_t gridSize() const { return exponentBits.size() * mantissaBits.size(); }
+
+  /// The grid has the format eXmY for each pair of these widths.
+  std::vector<int> exponentBits = {}, mantissaBits = {};
+  /// The formats to try besides the grid.
+  std::vector<Format> named = {};
+};
+
+/// How accurate is the program under each of these recipes?
+struct RecipeSweep {
+  std::vector<Recipe> recipes = {};
+};
+
+/// How accurate is the program with each of these accumulators?
+struct AccumulatorSweep {
+  /// The grid's tensor cores: each of `fractionBits` for each of `promotions`.
+  std::vector<TensorCore> grid() const;
+  bool empty() const {
+    return named.empty() && (fractionBits.empty() || promotions.empty());
+  }
+
+  /// The accumulators to try besides the grid.
+  std::vector<Accumulator> named = {};
+  /// The tensor core that the grid varies.
+  TensorCore gridCore = {};
+  /// A promotion is the number of products between two additions to an f32
+  /// sum, or 0 for none.
+  std::vector<int> fractionBits = {}, promotions = {};
+};
+
+/// Which values at each site would overflow or underflow in this format?
+struct RangeAnalysis {
+  Format format;
+};
+
+/// How large is the error when only one site, or one layer, is rounded to this
+/// format?
+struct SensitivityAnalysis {
+  Format format;
+};
+
+/// Which of the `FormatSweep`'s formats should each site get, so that the
+/// program uses few bits and stays within the tolerance?
+struct SiteSearch {};
+
+/// Which of these recipes, if any, should each layer get, so that the program
+/// uses few bits and stays within the tolerance?
+struct LayerSearch {
+  std::vector<Recipe> choices;
+};
+
+/// A study answers all these questions on one set of batches.
+struct StudyOptions : StudySetup {
+  /// Translates the flags of rp-sweep, or the keywords of `rp.sweep`, and
+  /// refuses those that conflict.
+  static llvm::Expected<StudyOptions> from(const Settings &settings);
+  /// Refuses values that no study can use. `runStudy` calls this too.
+  llvm::Error validate() const;
+
+  bool hasSearch() const {
+    return !std::holds_alternative<std::monostate>(search);
+  }
+  /// The choices of the layer search. They are empty if there is none.
+  ArrayRef<Recipe> layerChoices() const;
+  /// The recipes that are run on the whole program: those of the sweep, and
+  /// then the choices of the layer search.
+  std::vector<Recipe> allRecipes() const;
+
+  FormatSweep formatSweep;
+  RecipeSweep recipeSweep;
+  AccumulatorSweep accumulatorSweep;
+  RangeAnalysis ranges;
+  std::optional<SensitivityAnalysis> sensitivity;
+  std::variant<std::monostate, SiteSearch, LayerSearch> search;
+};
+
+} // namespace rp
+
+#endif // RP_STUDY_STUDYOPTIONS_H

@@ -1,0 +1,154 @@
+// The answers to the questions of a study.
+
+#ifndef RP_STUDY_STUDYRESULTS_H
+#define RP_STUDY_STUDYRESULTS_H
+
+#include "rp/Study/Measurements.h"
+#include "rp/Study/StudyOptions.h"
+
+namespace rp {
+
+struct FormatResult {
+  Format format;
+  Difference difference;
+  bool inGrid = false;
+};
+
+struct AccumulatorResult {
+  Accumulator accumulator;
+  Difference difference;
+  bool inGrid = false;
+};
+
+struct RecipeResult {
+  std::string name;
+  /// Bits per element, averaged over the elements that the recipe rounds.
+  double bits = 0;
+  Difference difference;
+  /// Bits per weight, averaged over the weights that any recipe of the study
+  /// rounds.
+  std::optional<double> bitsPerWeight = std::nullopt;
+};
+
+struct SiteResult {
+  /// The op's kind, such as "add"; its name in the framework; and its
+  /// "file:line".
+  std::string op, name, source;
+  int64_t elements = 0, bits = 0;
+  RangeProfile range;
+  /// The error when only this site is rounded.
+  std::optional<Difference> alone;
+
+  std::string layer = "";
+};
+
+/// A node of the tree of layers. `StudyResults::layers` starts with the root,
+/// which is the whole program.
+struct LayerNode {
+  std::string name;
+  std::vector<size_t> children;
+  /// The layer's own sites, and those together with the sites of its
+  /// descendants.
+  std::vector<size_t> sites, allSites;
+  /// The error when only `allSites` are rounded.
+  std::optional<Difference> alone;
+};
+
+struct LayerChoice {
+  /// `choice` is empty if the layer is not rounded.
+  std::string layer, choice;
+  int64_t elements = 0;
+  double bits = 0;
+};
+
+/// What a `LayerSearch` finds.
+struct LayerSearchResult {
+  Recipe recipe;
+  std::vector<LayerChoice> layers;
+  std::optional<double> bitsPerWeight;
+  /// The result on the held-out batches, if there was more than one batch.
+  std::optional<Difference> heldOut;
+  int64_t heldOutBatches = 0;
+  /// Whether the first plan exceeded the tolerance on all batches, and was
+  /// given more bits.
+  bool wasWidened = false;
+  /// The recipe as a compressed-tensors configuration, or the reason why there
+  /// is none.
+  std::string configuration, whyNoConfiguration;
+};
+
+struct Verdict {
+  std::optional<Format> narrowest;
+  /// What rules out the narrow formats: "range", "mantissa", "both" or
+  /// "neither". It is empty without a grid.
+  std::string limit;
+  /// The fewest exponent bits that suffice with the widest mantissa, and the
+  /// other way round.
+  std::optional<int> exponentBits, mantissaBits;
+  /// The width below which the error rises sharply.
+  std::optional<int> exponentCliff, mantissaCliff;
+  std::vector<std::string> sentences;
+  /// For each of the grid's promotions, the fewest fraction bits that suffice.
+  std::vector<std::optional<int>> fractionBits = {};
+};
+
+struct SearchResult {
+  /// After a site search, the text of the mixed-precision program.
+  std::string program;
+  Difference difference;
+  /// Bits per element, averaged over all sites' elements.
+  double meanBits = 0;
+  int64_t runs = 0;
+  /// After a site search, the format of each of `StudyResults::sites`.
+  std::vector<Format> siteFormats = {};
+  /// Is set after a layer search.
+  std::optional<LayerSearchResult> layerSearch = std::nullopt;
+};
+
+struct StudyResults {
+  /// These return a cell of a grid, or null if it was not run.
+  const FormatResult *formatCell(int exponentBits, int mantissaBits) const;
+  const AccumulatorResult *tensorCoreCell(int fractionBits, int promote) const;
+  /// Returns the format with the fewest bits that `passes`, or null.
+  const FormatResult *
+  narrowestFormat(function_ref<bool(const Difference &)> passes) const;
+  /// The positions in `sites` of those with a sensitivity, worst first.
+  std::vector<size_t> ranking() const;
+  /// Whether a search finished, and found nothing within the tolerance.
+  bool searchMissed() const;
+  /// The distinct formats that the recipes' rules use.
+  std::vector<Format> recipeFormats() const;
+
+  StudyOptions options;
+  int64_t batches = 0;
+  bool interrupted = false;
+  /// The metric of the reference run.
+  std::optional<MetricResult> reference;
+  std::vector<FormatResult> formats;
+  /// One for each of `StudyOptions::allRecipes` that was run.
+  std::vector<RecipeResult> recipes;
+  std::vector<AccumulatorResult> accumulators;
+  std::vector<SiteResult> sites;
+  std::vector<LayerNode> layers;
+  std::vector<MaskResult> masks;
+  /// Whether a format or a recipe rounds a weight to nearest.
+  bool roundsWeights = false;
+  Verdict verdict;
+  /// Is empty without a search, or if no format is within the tolerance.
+  std::optional<SearchResult> search;
+  /// The JSON that `RunControl::resume` expects under the key `state`.
+  std::string state;
+};
+
+/// Returns a phrase such as `perplexity 46.1 against 45.3`, or `an error
+/// of 3.1e-04`.
+std::string outcomeText(const Difference &difference,
+                        const Objective &objective);
+
+/// Returns a phrase such as `beyond a relative error of 0.01`.
+std::string statusText(const Difference &difference,
+                       const StudyResults &results);
+
+} // namespace rp
+
+#endif // RP_STUDY_STUDYRESULTS_H

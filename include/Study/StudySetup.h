@@ -1,0 +1,84 @@
+// The options that all the questions of a study share.
+
+#ifndef RP_STUDY_STUDYSETUP_H
+#define RP_STUDY_STUDYSETUP_H
+
+#include "rp/Distributed/World.h"
+#include "rp/Formats/Recipe.h"
+#include "rp/Pipelines/Options.h"
+#include "rp/Study/Batches.h"
+
+namespace rp {
+
+struct StudyResults;
+
+/// Which program is studied, and how every run of it is compiled.
+struct ProgramOptions {
+  std::string entry = Settings().entry;
+  /// The sites at which formats are tried. A recipe selects its own sites.
+  std::string sites = Settings().roundAt;
+  std::vector<int> weightArgnums = {};
+  std::vector<std::string> weightArgnames = {};
+  /// This recipe rounds every run, including the reference.
+  Recipe baseRecipe = {};
+  /// The accumulator of the reference, and of each run that does not try
+  /// another one. If it is empty, the program keeps its own.
+  std::string accumulate = "";
+  PipelineOptions pipeline = {};
+};
+
+/// How the study reads its batches.
+struct DataOptions {
+  BatchNames names = {};
+  /// The arguments that take their values from the previous batch's results,
+  /// such as the weights of a training step.
+  std::vector<int> carry = {};
+};
+
+/// With `None`, a run is measured by the relative error of its worst output.
+/// `Custom` calls `Batches::score`.
+enum class Metric { None, Perplexity, KL, Top1, SQNR, Loss, Custom };
+StringRef nameOf(Metric metric);
+
+/// What the study measures, and how large a change is acceptable.
+struct Objective {
+  /// The name that reports use for the metric.
+  std::string metricName() const;
+
+  Metric metric = Metric::None;
+  /// Whether to measure the loss if no metric is set and the program returns
+  /// one.
+  bool defaultsToLoss = false;
+  /// The upper bound on `Difference::objectiveError`.
+  double tolerance = Settings().tolerance;
+  std::string customMetricName = "";
+};
+
+/// Where the study runs, and how it is watched, stopped and resumed.
+struct RunControl {
+  /// The ranks that divide the work. If the program has collectives, each rank
+  /// runs a replica of it instead, and rank 0's outputs are measured.
+  World *world = &World::alone();
+  /// Is called before each run. If it returns false, the study ends with the
+  /// results so far. `total` is 0 while the number of batches is unknown.
+  std::function<bool(StringRef stage, int64_t done, int64_t total)> onProgress =
+      nullptr;
+  /// Is polled during each run. If it returns true, the run is abandoned and
+  /// the study ends with the results so far.
+  std::function<bool()> isInterrupted = nullptr;
+  /// The JSON report of an earlier attempt, whose runs are not repeated.
+  std::string resume = "";
+  /// Is called on rank 0 about once a minute, with the results so far.
+  std::function<LogicalResult(const StudyResults &)> checkpoint = nullptr;
+};
+
+struct StudySetup {
+  ProgramOptions program;
+  DataOptions data;
+  Objective objective;
+  RunControl control;
+};
+
+} // namespace rp
+
+#endif // RP_STUDY_STUDYSETUP_H

@@ -1,0 +1,23 @@
+// Short hashes, by which a resumed study recognizes its program and its data.
+
+#ifndef RP_LIB_STUDY_CORE_DIGEST_H
+#define RP_LIB_STUDY_CORE_DIGEST_H
+
+#include "rp/Arrays/Array.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/xxhash.h"
+
+namespace rp {
+
+/// Saved studies hold these digests, so the hash function must not change.
+inline std::string digestOf(StringRef bytes) {
+  return llvm::utohexstr(llvm::xxh3_64bits(bytes), /*LowerCase=*/true);
+}
+
+inline std::string digestOf(const ArrayView &array) {
+  return digestOf(StringRef(array.data, array.bytes()));
+}
+
+} // namespace rp
+
+#endif // RP_LIB_STUDY_CORE_DIGEST_H

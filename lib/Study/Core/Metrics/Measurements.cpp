@@ -1,0 +1,73 @@
+// What studies and explanations measure of a run.
+
+#include "rp/Study/Measurements.h"
+
+#include "llvm/Support/Format.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+
+namespace rp {
+
+double bitsPerValue(const Format &format) {
+  // A scale for a whole row or tensor takes a negligible number of bits per
+  // value.
+  if (!format.isBlock() || format.blockSize() == 0 ||
+      (format.scaling == Scaling::Group && format.scale.isFixed()))
+    return format.bits();
+  double scaleBits =
+      format.scaling != Scaling::Group || format.scale.isCeiled ? 8 : 32;
+  if (format.scale.hasZeroPoint)
+    scaleBits += format.bits();
+  return format.bits() + scaleBits / format.blockSize();
+}
+
+StringRef nameOf(ToleranceStatus status) {
+  // In the order of `ToleranceStatus`.
+  constexpr StringLiteral names[] = {"within", "beyond", "inconclusive"};
+  return names[static_cast<int>(status)];
+}
+
+const OutputError *Difference::worstOutput() const {
+  return outputs.empty()
+             ? nullptr
+             : &*std::ranges::max_element(outputs, {}, &OutputError::error);
+}
+
+double Difference::objectiveError() const {
+  return metric            ? metric->distance
+         : outputs.empty() ? error
+                           : worstOutput()->error;
+}
+
+std::string numberText(double value) {
+  return llvm::formatv("{0}", llvm::format("%.4g", value));
+}
+
+std::string errorText(double error) {
+  if (error == 0 || !std::isfinite(error))
+    return error == 0 ? "0" : "not finite";
+  return llvm::formatv("{0}", llvm::format("%.1e", error));
+}
+
+void RangeProfile::add(const RangeProfile &other) {
+  values += other.values;
+  overflowed += other.overflowed;
+  vanished += other.vanished;
+  smallest = std::min(smallest, other.smallest);
+  largest = std::max(largest, other.largest);
+  if (other.octaves.empty())
+    return;
+  if (octaves.empty())
+    firstOctave = other.firstOctave;
+  if (other.firstOctave < firstOctave)
+    octaves.insert(
+        octaves.begin(),
+        std::exchange(firstOctave, other.firstOctave) - other.firstOctave, 0);
+  size_t offset = other.firstOctave - firstOctave;
+  octaves.resize(std::max(octaves.size(), offset + other.octaves.size()));
+  for (size_t i = 0; i < other.octaves.size(); ++i)
+    octaves[offset + i] += other.octaves[i];
+}
+
+} // namespace rp

@@ -1,0 +1,35 @@
+// Small steps that get a program ready to be measured.
+
+#ifndef RP_LIB_STUDY_CORE_PROGRAMS_PREPARATION_H
+#define RP_LIB_STUDY_CORE_PROGRAMS_PREPARATION_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "rp/Execution/Executable.h"
+
+namespace rp {
+
+/// Selects the entry function, inlines its calls and marks its weights.
+FailureOr<func::FuncOp> prepareForStudy(ModuleOp module, StringRef entry,
+                                        ArrayRef<int> weightArgnums,
+                                        ArrayRef<std::string> weightArgnames);
+
+/// Whether a result counts toward the error: it holds floats, and is not a KV
+/// cache.
+bool isMeasured(func::FuncOp function, unsigned result);
+
+/// Makes `function` return `results`, which may be empty.
+void setResults(func::FuncOp function, ValueRange results);
+
+/// Compiles a copy of `function` that `edit` has changed. Returns null after an
+/// error.
+std::unique_ptr<Executable>
+compileEditedCopy(func::FuncOp function, function_ref<void(func::FuncOp)> edit);
+
+FailureOr<SmallVector<Array>> allocateResults(func::FuncOp function);
+
+/// The iteration limits for rounded runs, given how the reference ran.
+LoopCounts loopLimitsAfter(const RunOutcome &reference);
+
+} // namespace rp
+
+#endif // RP_LIB_STUDY_CORE_PROGRAMS_PREPARATION_H

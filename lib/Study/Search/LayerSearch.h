@@ -1,0 +1,20 @@
+// The search for a recipe for each layer.
+
+#ifndef RP_LIB_STUDY_SEARCH_LAYERSEARCH_H
+#define RP_LIB_STUDY_SEARCH_LAYERSEARCH_H
+
+#include "../Core/Runner.h"
+
+#include "rp/Study/StudyResults.h"
+
+namespace rp {
+
+/// `results` must hold a run of each choice on the whole program. Returns
+/// nothing after an interruption.
+FailureOr<std::optional<SearchResult>>
+searchLayers(Runner &runner, const LayerSearch &question,
+             const StudyResults &results);
+
+} // namespace rp
+
+#endif // RP_LIB_STUDY_SEARCH_LAYERSEARCH_H
