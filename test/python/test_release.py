@@ -55,7 +55,9 @@ SINE = """func.func @main(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
 }"""
 # rp wrote each of these to FOLDER when the state had version 2.
 STUDIES = {
-    "training-state-2": lambda **more: rp.sweep(STEP, X, batches=[X, -X / 2], carry=0, formats=["e2m1", "bf16"], **more),
+    "training-state-2": lambda **more: rp.sweep(
+        STEP, X, batches=[X, -X / 2], carry=0, formats=["e2m1", "bf16"], **more
+    ),
     "metric-state-2": lambda **more: rp.sweep(SINE, batches=[X, X / 3], metric="kl", formats=["e5m2"], **more),
 }
 
@@ -103,7 +105,7 @@ def test_any_double_is_stored_exactly(number):
     numbers = tallies["e5m2, kl"].split()
     tallies["e5m2, kl"] = " ".join([*numbers[:place], number, *numbers[place + 1 :]])
     study = STUDIES["metric-state-2"]
-    # The first call migrates the state, and the second reads the new one. A run that was repeated would lose the number.
+    # The first call migrates the state, and the second reads the new one. A repeated run would lose the number.
     totals = study(resume=study(resume=earlier)).data["state"]["totals"]["e5m2, kl"]
     assert bits_of([totals["scores"]["differences"]]) == bits_of([number])
 
