@@ -88,8 +88,8 @@ def test_an_explanation_blames_the_deep_sum():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"accumulators": ["h100"], "recipes": ["fp8", "w8a8"]}, "on one recipe at most"),
-        ({"fraction": [12], "formats": ["f16"]}, "with no formats"),
+        ({"accumulators": ["h100"], "recipes": ["fp8", "w8a8"]}, "takes one recipe at most"),
+        ({"fraction": [12], "formats": ["f16"]}, "and no formats"),
         ({"fraction": [41]}, "from 0 to 40"),
         ({"promote": [100]}, "no whole number of steps"),
         ({"fraction": [12], "accumulate": "bf16"}, "unknown device 'bf16'"),

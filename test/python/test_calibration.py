@@ -105,7 +105,7 @@ def test_what_has_no_range_keeps_its_rule():
     [
         ([], {}, "at least one batch"),
         (BATCHES, {"method": "kl"}, "unknown method 'kl'"),
-        (BATCHES, {"percentile": 0.999}, "a percentile is above 50"),
+        (BATCHES, {"percentile": 0.999}, "a percentile must be above 50"),
     ],
 )
 def test_mistakes(batches, options, message):

@@ -56,11 +56,11 @@ def test_perplexity_is_the_models_own_loss(name, settings):
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        (lambda t: {"labels": t}, "Say label_shift=1"),
-        (lambda t: {"targets": t.clone()}, "Say label_shift=1"),
-        (lambda t: {"targets": t * 0 - 1}, "-100 is the label to skip"),
+        (lambda t: {"labels": t}, "Set label_shift=1"),
+        (lambda t: {"targets": t.clone()}, "Set label_shift=1"),
+        (lambda t: {"targets": t * 0 - 1}, "use the label -100"),
         (lambda t: {"attention_mask": t * 0}, "counted nothing"),
-        (lambda t: {"mask": t > 2}, "Give mask_name"),
+        (lambda t: {"mask": t > 2}, "Set mask_name"),
     ],
 )
 def test_what_is_in_doubt_is_refused(words, more, message):
