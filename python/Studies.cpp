@@ -162,6 +162,9 @@ Texts sweep(const Given &given, nb::handle source, const std::string &title,
   if (metricName) {
     options.objective.metric = Metric::Custom;
     options.objective.customMetricName = *metricName;
+    if (!resume.empty() || !checkpoint.empty())
+      options.objective.customMetricState =
+          nb::cast<std::string>(source.attr("metric_state_digest")());
   }
   if (world)
     options.control.world = static_cast<World *>(world->data());

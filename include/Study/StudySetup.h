@@ -52,6 +52,10 @@ struct Objective {
   /// The upper bound on `Difference::objectiveError`.
   double tolerance = Settings().tolerance;
   std::string customMetricName = "";
+  /// A digest of the mutable objects that the custom metric reads, taken before
+  /// the study starts. If it is not empty, it is saved with the study, and must
+  /// be the same when the study is resumed.
+  std::string customMetricState = "";
 };
 
 /// Where the study runs, and how it is watched, stopped and resumed.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 from ._arrays import DTYPES_BY_NAME, Bytes, TensorType, bytes_of, is_from, to_bytes, to_numpy, types_of
-from ._digests import digest_of, digest_of_function
+from ._digests import digest_of, digest_of_function, digest_of_state
 from ._lowered import Lowered
 from ._models import Lowerer
 from ._native import Error
@@ -160,6 +160,9 @@ class Source:
 
     def metric_digest(self) -> str:
         return self._of_metric + digest_of(self._batch) if self._of_metric else ""
+
+    def metric_state_digest(self) -> str:
+        return digest_of_state(self._metric)
 
     def score(self, signature: Signature, outputs: Sequence[Bytes], reference: Sequence[Bytes]) -> tuple[float, float]:
         assert self._metric

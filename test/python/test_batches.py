@@ -167,12 +167,13 @@ class Counted:
     """A metric that presses Ctrl-C at one of its calls."""
 
     def __init__(self, last=None):
-        # A number among its attributes would be a setting, and make it another metric.
-        self.calls, self.last = 0, [last]
+        self.calls = 0
+        # Resume compares a metric's attributes, so the call at which to stop is kept elsewhere.
+        os.environ["INTERRUPTED_CALL"] = str(last)
 
     def __call__(self, logits, batch):
         self.calls += 1
-        if [self.calls] == self.last:
+        if str(self.calls) == os.environ["INTERRUPTED_CALL"]:
             os.kill(os.getpid(), signal.SIGINT)
         return surprise(np.asarray(logits), batch).mean()
 
@@ -182,8 +183,9 @@ def test_ctrl_c_gives_the_report_so_far_and_the_study_resumes(tmp_path):
     def study(metric, batches=None, **options):
         return rp.sweep(language_model, batches=batches or tokens(6), metric=metric, recipes=RECIPES, **options)
 
-    whole, rest, path = Counted(), Counted(), tmp_path / "study.json"
-    wanted, partial = study(whole), study(Counted(last=11), resume=path)
+    whole, path = Counted(), tmp_path / "study.json"
+    wanted, partial = study(whole, resume=tmp_path / "whole.json"), study(Counted(last=11), resume=path)
+    rest = Counted()
     assert partial.data["interrupted"] and partial.data["batches"] == 3 and "interrupted" in partial.text
     assert partial.data["results"] == study(Counted(), tokens(3)).data["results"]
     assert json.loads(path.read_text()) == partial.data

@@ -179,7 +179,8 @@ llvm::Expected<ResultStore> readState(const json::Value &state) {
   ResultStore store;
   if (!fields.map("digests", store.digests) ||
       !fields.map("totals", store.totals) ||
-      !fields.mapOptional("has_version_1_digests", store.hasVersion1Digests))
+      !fields.mapOptional("has_version_1_digests", store.hasVersion1Digests) ||
+      !fields.mapOptional("metric_state", store.metricState))
     return root.getError();
   return store;
 }
@@ -203,6 +204,8 @@ std::string ResultStore::str() const {
                      {"totals", std::move(byKey)}};
   if (hasVersion1Digests)
     state["has_version_1_digests"] = true;
+  if (!metricState.empty())
+    state["metric_state"] = metricState;
   return llvm::formatv("{0}", json::Value(std::move(state)));
 }
 

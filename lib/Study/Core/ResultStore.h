@@ -31,6 +31,8 @@ struct ResultStore {
   /// Whether the digests come from a state of version 1. They then do not cover
   /// labels, masks or a custom metric.
   bool hasVersion1Digests = false;
+  /// The `Objective::customMetricState` with which the totals were measured.
+  std::string metricState = "";
 };
 
 /// Reads a state of version 1 or 2, which stored each candidate's totals as one

@@ -213,7 +213,29 @@ LogicalResult Runner::prepare() {
     }
     store.hasVersion1Digests = false;
   }
-  return checkDigest(0, joinDigests(digestOf(study), more));
+  if (failed(checkDigest(0, joinDigests(digestOf(study), more))))
+    return failure();
+  return checkMetricState();
+}
+
+LogicalResult Runner::checkMetricState() {
+  FailureOr<std::vector<std::string>> ofRanks =
+      allGather(setup.objective.customMetricState);
+  if (failed(ofRanks))
+    return failure();
+  const std::string &state = ofRanks->front();
+  if (!store.metricState.empty() && store.metricState != state)
+    return fail() << "the study cannot be resumed: a list, dict or object that "
+                     "the metric reads is not as it was when the study began. "
+                     "Restore it, or start a new study";
+  if (store.metricState.empty() && !state.empty() && !store.totals.empty())
+    emitWarning(
+        UnknownLoc::get(batches.context),
+        "the saved study does not record the lists, dicts and objects that the "
+        "metric reads, so its scores are reused without checking them. A study "
+        "records them if resume is given from its start");
+  store.metricState = state;
+  return success();
 }
 
 LogicalResult Runner::checkDigest(size_t place, const std::string &digest) {

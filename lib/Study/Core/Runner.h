@@ -73,6 +73,7 @@ private:
   LogicalResult runOverBatches(ArrayRef<Candidate> candidates,
                                const Progress &progress);
   LogicalResult checkDigest(size_t place, const std::string &digest);
+  LogicalResult checkMetricState();
   FailureOr<std::vector<std::string>> allGather(StringRef mine);
   bool wasInterrupted() const;
   InFlightDiagnostic fail() const;
