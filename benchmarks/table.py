@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints the table in docs/performance.md: each workload on rp, XLA and, if it is installed, IREE.
+"""Prints the table in docs/reference/performance.md: each workload on rp, XLA and, if it is installed, IREE.
 
 The last column is the time that the machine's limit allows, over rp's. That limit is the longer of doing the program's
 flops at the multiply-add peak, and copying as many bytes as its inputs and results have.

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-# A folder may include those in earlier rows. Folders in one row may not include each other, except as SIBLINGS allows.
+# A folder may include those in earlier rows. Folders in one row may not include each other.
 # Subfolders that are not listed count as part of their parent.
 LAYERS = [
     ["Formats", "Runtime"],
@@ -37,10 +37,18 @@ LAYERS = [
     ["Pipelines"],
     ["Execution"],
     ["Study"],
+    ["Study/Core"],
+    ["Study/Sweep", "Study/Search", "Study/Explain", "Study/Calibrate"],
     ["Reports", "CAPI"],
 ]
-# A rounding of a tensor becomes a linalg.generic in both conversions.
-SIBLINGS = {("Conversion/RPToArith", "Conversion/RPToLinalg")}
+EXCEPTIONS = {
+    # A rounding of a tensor becomes a linalg.generic in both conversions.
+    ("Conversion/RPToArith", "Conversion/RPToLinalg"),
+    # Study's public headers come before its subfolders, but runStudy calls into them.
+    ("Study", "Study/Core"),
+    ("Study", "Study/Sweep"),
+    ("Study", "Study/Search"),
+}
 MOST_SOURCES = 16
 
 ROWS = {folder: row for row, folders in enumerate(LAYERS) for folder in folders}
@@ -65,7 +73,7 @@ def check_include(path: Path, name: str, target: Path | None) -> Iterator[str]:
         yield f"{path}: the runtime must build without MLIR and the rest of rp, but includes {name}"
     elif target and target.parts[0] == "lib" and path.parts[:2] != target.parts[:2]:
         yield f"{path}: {name} is private to lib/{target.parts[1]}"
-    elif own and other and other != own and ROWS[other] >= ROWS[own] and (own, other) not in SIBLINGS:
+    elif own and other and other != own and ROWS[other] >= ROWS[own] and (own, other) not in EXCEPTIONS:
         yield f"{path}: {own} may not include {other}, but includes {name}"
 
 

@@ -17,7 +17,8 @@ struct Parameter {
 };
 
 /// Reads a function's arguments from `.npy`, `.npz` and `.safetensors` files
-/// and from sharded checkpoints, by the rules in docs/command-line.md.
+/// and from sharded checkpoints, by the rules in
+/// docs/reference/command-line.md.
 class ArgumentReader {
 public:
   using Converter = llvm::Expected<Array> (*)(const Array &, RankedTensorType);

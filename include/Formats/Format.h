@@ -98,7 +98,8 @@ struct IntegerLayout {
 };
 
 /// A set of values to round to and a way of rounding, such as
-/// `f8E4M3FN+saturate`. docs/formats.md gives the spelling and its meaning.
+/// `f8E4M3FN+saturate`. docs/reference/formats.md gives the spelling and its
+/// meaning.
 struct Format {
   /// The name without options, in its usual letter case.
   std::string name;

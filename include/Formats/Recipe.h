@@ -10,7 +10,8 @@ namespace rp {
 constexpr int recipeVersion = 1;
 constexpr size_t maxRecipeBytes = 4 << 20;
 
-/// An ordered list of rules. docs/recipes.md gives their meaning and spelling.
+/// An ordered list of rules. docs/guides/recipes.md gives their meaning and
+/// spelling.
 struct Recipe {
   /// A format, or none.
   using Choice = std::optional<Format>;

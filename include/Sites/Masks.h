@@ -9,8 +9,8 @@
 
 namespace rp {
 
-/// No device rounds a mask: it skips those elements. docs/recipes.md says what
-/// counts as one. Calls must have been inlined.
+/// No device rounds a mask: it skips those elements. docs/reference/sites.md
+/// says what counts as one. Calls must have been inlined.
 struct Masks {
   static Masks of(ModuleOp module);
 

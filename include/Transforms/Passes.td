@@ -35,7 +35,8 @@ def RoundPass : RP_Pass<"rp-round"> {
     ```
 
     It takes a `format` and the sites `at` which to round, or else a `recipe`.
-    docs/recipes.md describes both. A site that matches nothing is an error.
+    docs/reference/sites.md and docs/guides/recipes.md describe them.
+    A site that matches nothing is an error.
 
     Sites are followed through calls, which stay. Where they tell two calls of a
     function apart, the function is copied.

@@ -11,7 +11,7 @@ namespace rp {
 using Chosen = SmallVector<const StoredArray *>;
 
 /// Which of a file's arrays go to the first of `parameters`: the one of this
-/// `name`, or else as docs/command-line.md says.
+/// `name`, or else as docs/reference/command-line.md says.
 llvm::Expected<Chosen> chooseArrays(ArrayRef<StoredArray> arrays,
                                     ArrayRef<Parameter> parameters,
                                     std::optional<StringRef> name,

@@ -10,7 +10,7 @@
 namespace rp {
 
 /// `mark::head` or `mark::router` for each such contraction, forward or
-/// backward. docs/recipes.md says what counts as one.
+/// backward. docs/reference/sites.md says what counts as one.
 llvm::MapVector<Operation *, StringRef> classifyLayers(ModuleOp module,
                                                        const Roles &roles);
 

@@ -1,4 +1,5 @@
-// `mma` and `wgmma`, with the arithmetic that docs/precision.md states.
+// `mma` and `wgmma`, with the arithmetic that docs/reference/precision.md
+// states.
 
 #include "Emulator.h"
 

@@ -1,4 +1,4 @@
-"""The integer formats and the scales of docs/formats.md, in NumPy."""
+"""The integer formats and the scales of docs/reference/formats.md, in NumPy."""
 
 import gfloat
 import ml_dtypes

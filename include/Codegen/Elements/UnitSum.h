@@ -1,4 +1,4 @@
-// The arithmetic of a tensor core, as docs/precision.md states it.
+// The arithmetic of a tensor core, as docs/reference/precision.md states it.
 
 #ifndef RP_CODEGEN_ELEMENTS_UNITSUM_H
 #define RP_CODEGEN_ELEMENTS_UNITSUM_H

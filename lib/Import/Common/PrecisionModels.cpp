@@ -1,4 +1,5 @@
-// What a device makes of precision tags; docs/precision.md has the table.
+// What a device makes of precision tags; docs/reference/precision.md has the
+// table.
 
 #include "Common.h"
 

@@ -1,6 +1,6 @@
 // Factorizations, solvers, transforms and generators, as steps of `rp` ops.
-// docs/algorithms.md describes each. Matrices are those of Matrices.h, and none
-// is empty.
+// docs/guides/solvers.md describes each. Matrices are those of Matrices.h, and
+// none is empty.
 
 #ifndef RP_LIB_IMPORT_SOLVERS_ALGORITHMS_H
 #define RP_LIB_IMPORT_SOLVERS_ALGORITHMS_H

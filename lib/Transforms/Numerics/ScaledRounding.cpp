@@ -3,7 +3,8 @@
 //   scale = rule(the group's extremes)
 //   y = round(x / scale) * scale
 //
-// and differs in its groups and its rule. docs/formats.md gives the rules.
+// and differs in its groups and its rule. docs/reference/formats.md gives the
+// rules.
 
 #include "ScaledRounding.h"
 

@@ -1,0 +1,80 @@
+// Measures candidates on one batch.
+
+#ifndef RP_LIB_STUDY_CORE_BATCHRUN_H
+#define RP_LIB_STUDY_CORE_BATCHRUN_H
+
+#include "Data/DeviceArrays.h"
+#include "Programs/ProgramVariants.h"
+
+namespace rp {
+
+/// The state that each candidate carries into its next batch, by the
+/// candidate's key.
+using CarriedStates = std::map<std::string, SmallVector<Array>>;
+
+/// Holds the reference's outputs for the batch, and computes them when they are
+/// first needed.
+class BatchRun {
+public:
+  /// Is empty if the study was interrupted.
+  using Outcome = FailureOr<std::optional<Totals>>;
+
+  BatchRun(int64_t number, Batches &batches, ProgramVariants &variants,
+           ArrayRef<ArrayView> batchInputs, const StudySetup &setup,
+           CarriedStates &states, DeviceArrays &deviceArrays)
+      : number(number), batchInputs(batchInputs), batches(batches),
+        variants(variants), setup(setup), states(states),
+        deviceArrays(deviceArrays) {}
+  BatchRun(const BatchRun &) = delete;
+  ~BatchRun() { variants.releaseBatch(); }
+
+  /// Checks the batch and finds its padding. It must be called first.
+  LogicalResult open();
+  /// With `keepsProgram`, the compiled candidate is kept for later batches.
+  Outcome measure(const Candidate &candidate, bool keepsProgram);
+  /// A digest of the weights, or of all other inputs.
+  std::string digest(bool ofWeights) const;
+
+  /// Identifies what the results depend on besides the inputs: labels, masks
+  /// and a custom metric. It is empty if there are none.
+  std::string extraDigest;
+
+  int64_t number;
+  /// The arguments as the batch supplies them, without carried state.
+  SmallVector<ArrayView> batchInputs;
+
+private:
+  FailureOr<RunOutcome> runReference();
+  LogicalResult checkReference();
+  LogicalResult checkOrientation();
+  FailureOr<RunOutcome> run(const Candidate &candidate, bool keepsProgram,
+                            Totals &totals);
+  FailureOr<std::vector<Score>> score(Metric metric, ArrayRef<Array> results);
+  LogicalResult compare(ArrayRef<Array> results, Totals &totals);
+  /// These return the inputs with `state` in place of the carried arguments,
+  /// and the state that `results` carry to the next batch.
+  SmallVector<ArrayView> inputsFrom(ArrayRef<Array> state) const;
+  SmallVector<Array> stateOf(ArrayRef<Array> results) const;
+
+  Batches &batches;
+  ProgramVariants &variants;
+  const StudySetup &setup;
+  CarriedStates &states;
+  DeviceArrays &deviceArrays;
+  /// `batchInputs`, on the device that runs the programs.
+  SmallVector<ArrayView> deviceInputs;
+  SmallVector<Array> reference, referenceState, outputs;
+  /// For each output, the argument that it updates and the size of the update.
+  std::vector<OutputTotals> updates;
+  LoopCounts loopLimits = RunOptions().loopLimits;
+  std::map<Metric, std::vector<Score>> referenceScores;
+  std::optional<BatchArrays> arrays;
+  Padding padding;
+  /// For each output, its padding, and the reference with zeros there.
+  std::vector<PaddedElements> padded;
+  SmallVector<Array> unpaddedReference;
+};
+
+} // namespace rp
+
+#endif // RP_LIB_STUDY_CORE_BATCHRUN_H

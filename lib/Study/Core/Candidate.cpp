@@ -1,0 +1,54 @@
+// A candidate: one way of rounding the program, which a study measures.
+
+#include "Candidate.h"
+
+#include "Digest.h"
+
+#include "llvm/ADT/STLForwardCompat.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+std::string nameOf(Candidate::Unrounded) { return "reference"; }
+std::string nameOf(const Candidate::Ranges &) { return "ranges"; }
+std::string nameOf(const Format &format) { return format.str(); }
+std::string nameOf(const Accumulator &sum) { return "sums in " + sum.str(); }
+
+std::string nameOf(const Candidate::SiteFormats &formats) {
+  std::string text;
+  for (const auto &[id, format] : formats)
+    text += (id + " " + format.str() + " ").str();
+  return "formats " + digestOf(text);
+}
+
+std::string nameOf(const Recipe &recipe) {
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  recipe.print(os);
+  return "recipe " + digestOf(text);
+}
+
+std::string nameOf(const Candidate::Subset &subset) {
+  return nameOf((*subset.recipes)[subset.recipe]) + " at " +
+         digestOf(llvm::join(subset.ids, " "));
+}
+
+} // namespace
+
+Candidate::Candidate(Rounding given, Metric metric, BatchSet batchSet)
+    : rounding(std::move(given)), metric(metric), batchSet(batchSet),
+      programKey(
+          std::visit([](const auto &each) { return nameOf(each); }, rounding)),
+      key(programKey) {
+  if (metric != Metric::None)
+    key += (", " + rp::nameOf(metric)).str();
+  if (const auto *ranges = std::get_if<Ranges>(&rounding))
+    key += " in " + ranges->format.str();
+  if (batchSet != BatchSet::All)
+    key += batchSet == BatchSet::Search ? ", searched" : ", held out";
+}
+
+} // namespace rp

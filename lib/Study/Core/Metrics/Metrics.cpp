@@ -1,0 +1,369 @@
+// The built-in metrics, and the confidence interval of any metric.
+
+#include "Metrics.h"
+
+#include "../Programs/Preparation.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "rp/Dialect/RP/Building.h"
+#include "rp/Sites/Names.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+/// In the order of `Metric`.
+constexpr StringLiteral metricNames[] = {"",     "perplexity", "kl",    "top1",
+                                         "sqnr", "loss",       "metric"};
+
+/// The 97.5th percentile of Student's t distribution. It uses the
+/// Cornish-Fisher expansion where that is accurate to three digits, and a table
+/// elsewhere.
+double studentsT(double freedom) {
+  constexpr double few[] = {12.706, 4.303, 3.182, 2.776, 2.571};
+  if (freedom <= std::size(few))
+    return few[std::lround(freedom) - 1];
+  return 1.95996 + (2.37227 + (2.8225 + 2.5558 / freedom) / freedom) / freedom;
+}
+
+/// Whether `x` comes from convolutions alone, and has their features on axis 1.
+bool hasChannelsFirst(Value x) {
+  SetVector<Value> reached;
+  reached.insert(x);
+  bool hasFound = false;
+  for (size_t i = 0; i < reached.size() && rankOf(x) > 2; ++i) {
+    Operation *op = reached[i].getDefiningOp();
+    if (auto convolution = dyn_cast_if_present<ConvolutionOp>(op))
+      hasFound |= convolution.getDimensionNumbers().getOutput()[1] == 1 &&
+                  shapeOf(convolution)[1] == shapeOf(x)[1];
+    else if (op && isContraction(op))
+      return false;
+    else if (op && !isa<TransposeOp>(op))
+      reached.insert_range(op->getOperands());
+  }
+  return hasFound;
+}
+
+/// Whether each row sums to 1. Applying a softmax to such rows would hide the
+/// error.
+bool areProbabilities(const ArrayView &scores) {
+  int64_t columns = scores.type.getShape().back();
+  double sum = 0;
+  for (int64_t i = 0; i < scores.size(); ++i) {
+    sum += scores.valueAt(i);
+    if (scores.valueAt(i) < 0 ||
+        ((i + 1) % columns == 0 && std::abs(std::exchange(sum, 0) - 1) > 0.01))
+      return false;
+  }
+  return true;
+}
+
+/// Builds a program that computes, in f64, each row's log-sum-exp, or for
+/// `Metric::KL` its KL divergence from the reference's row.
+OwningOpRef<ModuleOp> buildRowProgram(Metric metric, RankedTensorType type) {
+  TensorBuilder b(UnknownLoc::get(type.getContext()), type.getContext());
+  OwningOpRef<ModuleOp> module = ModuleOp::create(b.getLoc());
+  b.setInsertionPointToEnd(module->getBody());
+  int64_t columns = type.getShape().back(),
+          rows = type.getNumElements() / columns;
+  Type real = b.getF64Type();
+  auto function = func::FuncOp::create(
+      b, "main",
+      b.getFunctionType({type, type}, RankedTensorType::get({rows}, real)));
+  b.setInsertionPointToEnd(function.addEntryBlock());
+  auto fold = [&](StringRef combiner, Value x, double first) {
+    return b.reduce(combiner, x,
+                    b.splat(scalarOf(real), b.getFloatAttr(real, first)), 1);
+  };
+  auto less = [&](Value x, Value ofRow) {
+    return b.make<SubtractOp>(x, b.broadcast(ofRow, {rows, columns}, 0));
+  };
+  auto logSum = [&](Value x) {
+    Value top = fold(MaximumOp::getOperationName(), x, -HUGE_VAL);
+    return b.make<AddOp>(top,
+                         b.make<LogOp>(fold(AddOp::getOperationName(),
+                                            b.make<ExpOp>(less(x, top)), 0)));
+  };
+  auto logits = [&](unsigned number) {
+    return b.convert(b.reshape(function.getArgument(number), {rows, columns}),
+                     real);
+  };
+  Value mine = logits(0), result = logSum(mine);
+  if (metric == Metric::KL) {
+    Value theirs = logits(1), logP = less(theirs, logSum(theirs)),
+          p = b.make<ExpOp>(logP), zero = b.real(p, 0);
+    Value term =
+        b.make<MultiplyOp>(p, b.make<SubtractOp>(logP, less(mine, result)));
+    result = fold(
+        AddOp::getOperationName(),
+        b.make<SelectOp>(b.compare(Direction::EQ, p, zero), zero, term), 0);
+  }
+  func::ReturnOp::create(b, result);
+  return module;
+}
+
+ArrayView exampleOf(const ArrayView &array, int64_t number, int64_t examples) {
+  return {array.type.clone({array.size() / examples}),
+          array.data + number * (array.bytes() / examples)};
+}
+
+/// Returns each example's noise power as the sum, and its signal power as the
+/// count.
+std::vector<Score> noiseOf(const Array &got, const Array &reference) {
+  std::vector<Score> scores(
+      got.type.getRank() > 1 && got.size() > 0 ? got.type.getDimSize(0) : 1);
+  for (auto [i, score] : llvm::enumerate(scores)) {
+    auto number = static_cast<int64_t>(i);
+    Distance distance =
+        distanceOf(exampleOf(got, number, std::ssize(scores)),
+                   exampleOf(reference, number, std::ssize(scores)));
+    score = {std::pow(distance.relativeTo(1), 2),
+             std::pow(distance.referenceNorm, 2)};
+  }
+  return scores;
+}
+
+} // namespace
+
+StringRef nameOf(Metric metric) {
+  return metricNames[static_cast<int>(metric)];
+}
+
+std::string Objective::metricName() const {
+  return metric == Metric::Custom && !customMetricName.empty()
+             ? customMetricName
+             : nameOf(metric).str();
+}
+
+llvm::Expected<Metric> parseMetric(StringRef name) {
+  std::string plain = name.trim().lower();
+  llvm::erase_if(plain, [](char c) { return StringRef("-_ ").contains(c); });
+  StringRef word = plain;
+  word.consume_back("divergence") || word.consume_back("agreement");
+  ArrayRef<StringLiteral> builtIn =
+      ArrayRef(metricNames).drop_front().drop_back();
+  if (const auto *found = llvm::find(builtIn, word); found != builtIn.end())
+    return static_cast<Metric>(found - metricNames);
+  return llvm::createStringError("unknown metric '" + name +
+                                 "'; the metrics are " +
+                                 llvm::join(builtIn, ", "));
+}
+
+MetricResult summarize(Metric metric, const Totals &totals, bool isExact) {
+  const PairedScores &scores = totals.scores;
+  auto valueOf = [&](double mean) {
+    switch (metric) {
+    case Metric::Perplexity:
+      return std::exp(mean);
+    case Metric::KL:
+      return std::max(mean, 0.0);
+    case Metric::Top1:
+      return std::clamp(mean, 0.0, 1.0);
+    case Metric::SQNR:
+      return -10 * std::log10(std::max(mean, 0.0));
+    case Metric::None:
+    case Metric::Loss:
+    case Metric::Custom:
+      break;
+    }
+    return mean;
+  };
+  double mean = totals.gaveUp ? NAN : scores.sum / scores.count;
+  MetricResult result{valueOf(mean),
+                      valueOf(scores.referenceSum / scores.referenceCount)};
+  auto distanceAt = [&](double at) {
+    double distance =
+        metric == Metric::SQNR
+            ? std::sqrt(std::max(at, 0.0))
+            : std::abs(valueOf(at) - result.reference) /
+                  (result.reference == 0 ? 1 : std::abs(result.reference));
+    return std::isnan(distance) ? HUGE_VAL : distance;
+  };
+  result.distance = result.cautiousDistance = distanceAt(mean);
+  for (double point : totals.curve)
+    result.curve.push_back(valueOf(point));
+  if (isExact || !std::isfinite(mean + scores.differenceSquares))
+    result.leastDistance = result.greatestDistance = result.distance;
+  if (scores.pairs < 2 || !std::isfinite(mean + scores.differenceSquares))
+    return result;
+
+  // The standard error of a ratio of two sums.
+  double gap = scores.differences / scores.count;
+  double spread =
+      std::sqrt(std::max(scores.differenceSquares -
+                             2 * gap * scores.differenceCountProducts +
+                             gap * gap * scores.countSquares,
+                         0.0) *
+                scores.pairs / (scores.pairs - 1)) /
+      scores.count;
+  double reach = studentsT(scores.pairs - 1) * spread;
+  // The rule of three: an event that did not occur in n cases has a 95% upper
+  // bound of 3/n.
+  if (!isExact && spread == 0 &&
+      (metric == Metric::Top1 || metric == Metric::Custom))
+    reach = std::max(std::abs(mean), 1 / scores.count) * 3 / scores.count;
+  result.greatestDistance =
+      std::max(distanceAt(mean - reach), distanceAt(mean + reach));
+  result.leastDistance =
+      std::abs(mean - scores.referenceSum / scores.referenceCount) <= reach
+          ? 0
+          : std::min(distanceAt(mean - reach), distanceAt(mean + reach));
+  result.interval = std::minmax({valueOf(mean - reach), valueOf(mean + reach)});
+  // For perplexity, only a rise counts as worse.
+  result.cautiousDistance =
+      std::max({result.distance, distanceAt(mean + spread),
+                metric == Metric::Perplexity ? 0 : distanceAt(mean - spread)});
+  return result;
+}
+
+std::optional<int64_t> batchesForConclusion(const MetricResult &result,
+                                            const Totals &totals,
+                                            double tolerance) {
+  constexpr int64_t mostBatches = 1'000'000'000;
+  if (!result.interval)
+    return std::nullopt;
+  // The interval narrows with the square root of the amount of data, and as
+  // Student's t falls.
+  auto reachWith = [&](int64_t batches) {
+    double times =
+        static_cast<double>(batches) / static_cast<double>(totals.batches);
+    return (result.greatestDistance - result.distance) / std::sqrt(times) *
+           studentsT(totals.scores.pairs * times - 1) /
+           studentsT(totals.scores.pairs - 1);
+  };
+  // The estimate is rough, so the steps keep two significant digits.
+  for (int64_t batches = 2, step = 1; batches < mostBatches; batches += step) {
+    if (batches > totals.batches &&
+        reachWith(batches) <= std::abs(tolerance - result.distance))
+      return batches;
+    step *= batches == 100 * step ? 10 : 1;
+  }
+  return std::nullopt;
+}
+
+Scorer::Scorer(func::FuncOp function, ArrayRef<int64_t> carried)
+    : loc(function->getParentOp()->getLoc()) {
+  for (auto [number, result] : llvm::enumerate(function.getResultTypes()))
+    if (RankedTensorType type = tensorLike(result);
+        isMeasured(function, number) &&
+        !llvm::is_contained(carried, static_cast<int64_t>(number)))
+      candidates.push_back(
+          {number, pathOfResult(function, number), type,
+           !hasChannelsFirst(returnedBy(function.getBody())[number])});
+}
+
+SmallVector<const Scorer::Result *> Scorer::resultsFor(Metric metric) const {
+  SmallVector<const Result *> fitting;
+  for (const Result &result : candidates) {
+    RankedTensorType type = result.type;
+    bool fits =
+        metric == Metric::SQNR ||
+        (isFloat(type.getElementType()) &&
+         (metric == Metric::Loss
+              ? type.getRank() == 0
+              : type.getRank() > 1 && result.hasClassesLast &&
+                    type.getShape().back() > 1 && type.getNumElements() > 0));
+    if (fits && StringRef(result.name)
+                    .ends_with(metric == Metric::Loss ? ".loss" : ".logits"))
+      return {&result};
+    if (fits)
+      fitting.push_back(&result);
+  }
+  // If the program returns logits, SQNR measures those and not the loss.
+  if (metric == Metric::SQNR && resultsFor(Metric::KL).size() == 1)
+    return resultsFor(Metric::KL);
+  return fitting;
+}
+
+std::optional<size_t> Scorer::resultFor(Metric metric) const {
+  SmallVector<const Result *> fitting = resultsFor(metric);
+  return fitting.size() == 1 ? std::optional(fitting.front()->number)
+                             : std::nullopt;
+}
+
+FailureOr<Array> Scorer::overRows(Metric metric, const Array &got,
+                                  const Array &reference) {
+  std::unique_ptr<Executable> &program = rowPrograms[metric];
+  if (!program)
+    program =
+        Executable::compile(*buildRowProgram(metric, got.type), "main", {});
+  if (!program)
+    return failure();
+  FailureOr<SmallVector<Array>> rows = program->allocateResults();
+  if (failed(rows) ||
+      failed(program->run(viewsOf({got, reference}), viewsOf(*rows))))
+    return failure();
+  return rows->front();
+}
+
+FailureOr<std::vector<Score>>
+Scorer::score(Metric metric, ArrayRef<Array> outputs, ArrayRef<Array> reference,
+              const BatchArrays &arrays, ArrayRef<PaddedElements> padding) {
+  SmallVector<const Result *> fitting = resultsFor(metric);
+  if (fitting.size() != 1) {
+    InFlightDiagnostic error = emitError(loc, "the metric '");
+    error << nameOf(metric) << "' ";
+    if (fitting.empty())
+      error << (metric == Metric::Loss
+                    ? "needs a result that is one float"
+                    : "needs a float result whose last axis has the scores of "
+                      "each example, token or pixel");
+    else
+      error << "could read " << fitting[0]->name << " or " << fitting[1]->name
+            << "; to choose one, return a dict that names it "
+            << (metric == Metric::Loss ? "loss" : "logits");
+    return LogicalResult(error);
+  }
+  size_t number = fitting.front()->number;
+  const Array &got = outputs[number];
+  if (metric == Metric::Loss)
+    return std::vector{Score{got.valueAt(0)}};
+  ArrayRef<int64_t> shape = got.type.getShape();
+  const PaddedElements &padded = padding[number];
+  if (!shape.empty() && failed(arrays.checkKnown(shape.drop_back())))
+    return failure();
+  if (metric == Metric::SQNR) {
+    FailureOr<Array> mine = padded.cleared(got),
+                     theirs = padded.cleared(reference[number]);
+    if (failed(mine) || failed(theirs))
+      return failure();
+    return noiseOf(*mine, *theirs);
+  }
+
+  int64_t columns = shape.back(), count = got.size() / columns;
+  if (metric != Metric::Top1 && areProbabilities(reference[number]))
+    return LogicalResult(emitError(loc, "the metric '")
+                         << nameOf(metric) << "' takes logits, but the rows of "
+                         << fitting.front()->name
+                         << " are probabilities; return their logarithms");
+  FailureOr<Targets> targets = Targets{std::vector<int64_t>(count)};
+  if (metric == Metric::Perplexity)
+    targets = arrays.findTargets(shape.drop_back(), columns);
+  if (failed(targets))
+    return failure();
+  std::vector<char> agreements;
+  FailureOr<Array> rows = Array();
+  if (metric == Metric::Top1)
+    agreements = topAgreementsOf(got, reference[number]);
+  else
+    rows = overRows(metric, got, reference[number]);
+  if (failed(rows))
+    return failure();
+
+  std::vector<Score> scores(shape.front(), Score{0, 0});
+  for (int64_t row = 0; row < count; ++row) {
+    int64_t target = targets->classes[row];
+    if (target < 0 || padded.contains(row * columns) ||
+        padded.contains((row + targets->isShifted) * columns))
+      continue;
+    Score &score = scores[row / (count / shape.front())];
+    ++score.count;
+    score.sum += metric == Metric::Top1 ? agreements[row] : rows->valueAt(row);
+    if (metric == Metric::Perplexity)
+      score.sum -= got.valueAt(row * columns + target);
+  }
+  return scores;
+}
+
+} // namespace rp

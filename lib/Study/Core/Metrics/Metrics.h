@@ -1,0 +1,64 @@
+// The built-in metrics, and the confidence interval of any metric.
+
+#ifndef RP_LIB_STUDY_CORE_METRICS_METRICS_H
+#define RP_LIB_STUDY_CORE_METRICS_METRICS_H
+
+#include "../Data/ResultPadding.h"
+#include "Totals.h"
+
+#include "rp/Execution/Executable.h"
+#include "rp/Study/StudySetup.h"
+
+#include <map>
+
+namespace rp {
+
+llvm::Expected<Metric> parseMetric(StringRef name);
+/// Computes the metric's value and interval. `isExact` says that the outputs
+/// equalled the reference's.
+MetricResult summarize(Metric metric, const Totals &totals, bool isExact);
+
+/// Estimates how many batches would move the whole interval to one side of the
+/// tolerance. Returns nothing if there is no interval, or if no practical
+/// number would.
+std::optional<int64_t> batchesForConclusion(const MetricResult &result,
+                                            const Totals &totals,
+                                            double tolerance);
+
+/// Applies a built-in metric to the outputs of one program. Where possible it
+/// scores each example separately, so that even one batch gives an interval.
+class Scorer {
+public:
+  /// `carried` lists the results that are carried state, which no metric reads.
+  Scorer(func::FuncOp function, ArrayRef<int64_t> carried);
+
+  /// `padding` has an entry for each output.
+  FailureOr<std::vector<Score>> score(Metric metric, ArrayRef<Array> outputs,
+                                      ArrayRef<Array> reference,
+                                      const BatchArrays &arrays,
+                                      ArrayRef<PaddedElements> padding);
+  /// The position of the result that `metric` reads: the one named `logits` or
+  /// `loss`, or else the only one with a suitable type.
+  std::optional<size_t> resultFor(Metric metric) const;
+
+private:
+  struct Result {
+    size_t number;
+    std::string name;
+    RankedTensorType type;
+    /// Is false if a convolution has left the classes on axis 1.
+    bool hasClassesLast;
+  };
+
+  SmallVector<const Result *> resultsFor(Metric metric) const;
+  FailureOr<Array> overRows(Metric metric, const Array &got,
+                            const Array &reference);
+
+  Location loc;
+  std::vector<Result> candidates;
+  std::map<Metric, std::unique_ptr<Executable>> rowPrograms;
+};
+
+} // namespace rp
+
+#endif // RP_LIB_STUDY_CORE_METRICS_METRICS_H

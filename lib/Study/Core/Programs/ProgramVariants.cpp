@@ -1,0 +1,430 @@
+// Compiles and runs the program of one batch shape with any candidate's
+// roundings.
+
+#include "ProgramVariants.h"
+
+#include "../Data/PaddingFlow.h"
+#include "CarriedState.h"
+#include "Preparation.h"
+#include "SwitchableRoundings.h"
+
+#include "rp/Conversion/HostCalls.h"
+#include "rp/Dialect/RP/Collectives.h"
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Formats/Grid.h"
+#include "rp/Sites/Names.h"
+#include "rp/Sites/RoundOnce.h"
+#include "rp/Sites/Weights.h"
+#include "rp/Transforms/Inputs.h"
+#include "rp/Transforms/Rewrites.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+/// The region of an `all_reduce` cannot use values from outside, so it cannot
+/// take a format at run time.
+bool isInAllReduce(const Site &site) {
+  return site.op && site.op->getParentOfType<AllReduceOp>();
+}
+
+bool usesTensorCores(ModuleOp module, const ProgramOptions &options) {
+  bool found = TensorCore::isNamedBy(options.accumulate);
+  module.walk([&](Operation *op) { found |= getTensorCore(op) != nullptr; });
+  return found;
+}
+
+/// Finds costly ops that depend on no format, and marks their arguments as
+/// weights, so that freezing computes those ops once for all formats. Returns
+/// whether there are any. Caching cheap ops would not be worth the memory.
+bool markReusableWork(func::FuncOp function, const DenseSet<Value> &formats) {
+  DenseSet<Value> reached = formats;
+  SetVector<Value> sources;
+  bool isWorthwhile = false;
+  for (Operation &op : function.front().without_terminator()) {
+    SetVector<Value> inputs = inputsOf(&op);
+    if (llvm::any_of(inputs, [&](Value x) { return reached.contains(x); })) {
+      reached.insert_range(op.getResults());
+    } else if (isContraction(&op) || op.hasTrait<trait::Transcendental>() ||
+               op.getNumRegions() > 0) {
+      isWorthwhile = true;
+      sources.insert_range(inputs);
+    }
+  }
+  for (size_t i = 0; i < sources.size(); ++i)
+    if (Operation *op = sources[i].getDefiningOp())
+      sources.insert_range(inputsOf(op));
+  Builder b(function);
+  DictionaryAttr mark =
+      b.getDictionaryAttr(b.getNamedAttr(mark::weight, b.getUnitAttr()));
+  function.setAllArgAttrs(
+      llvm::map_to_vector(function.getArguments(), [&](Value argument) {
+        return sources.contains(argument) ? mark : b.getDictionaryAttr({});
+      }));
+  return isWorthwhile;
+}
+
+} // namespace
+
+std::unique_ptr<ProgramVariants>
+ProgramVariants::create(OwningOpRef<ModuleOp> module, const StudySetup &setup,
+                        CandidateTraits traits, Array &arena) {
+  const ProgramOptions &options = setup.program;
+  if (!module)
+    return nullptr;
+  FailureOr<func::FuncOp> function = prepareForStudy(
+      *module, options.entry, options.weightArgnums, options.weightArgnames);
+  if (failed(function))
+    return nullptr;
+  FailureOr<InputChecks> inputChecks = InputChecks::takeFrom(*function);
+  if (failed(inputChecks))
+    return nullptr;
+  if (!options.baseRecipe.rules.empty()) {
+    FailureOr<RecipePlan> plan = RecipePlan::make(*module, options.baseRecipe);
+    if (failed(plan))
+      return nullptr;
+    plan->apply();
+  }
+  std::unique_ptr<ProgramVariants> self(
+      new ProgramVariants(setup, traits, arena));
+  self->inputChecks = std::move(*inputChecks);
+  self->hasTensorCores =
+      traits.hasTensorCores || usesTensorCores(*module, options);
+  if (hasCollectives(*module))
+    self->replicas = setup.control.world;
+  FailureOr<std::vector<PlannedSite>> sites = planSites(*module, options.sites);
+  if (failed(sites))
+    return nullptr;
+  self->sites = std::move(*sites);
+  for (auto [number, site] : llvm::enumerate(self->sites))
+    self->numbers[site.id] = number;
+  for (unsigned number = 0; number < function->getNumResults(); ++number)
+    self->resultNames.push_back(pathOfResult(*function, number));
+  self->updates = findUpdatedArguments(*function);
+  FailureOr<std::vector<int64_t>> carried =
+      matchCarried(*function, setup.data.carry, self->updates);
+  if (failed(carried))
+    return nullptr;
+  self->carried = std::move(*carried);
+  self->scorer.emplace(*function, self->carried);
+  self->function = *function;
+  self->module = std::move(module);
+  return self;
+}
+
+OwningOpRef<ModuleOp> ProgramVariants::roundedCopy(Rounder round) {
+  OwningOpRef<ModuleOp> program = module->clone();
+  // The copy has the same sites in the same order.
+  roundAt(findSites(*program, options.sites).value_or(SmallVector<Site>()),
+          round);
+  return program;
+}
+
+OwningOpRef<ModuleOp>
+ProgramVariants::withAccumulators(OwningOpRef<ModuleOp> program) const {
+  return succeeded(addAccumulators(*program, options)) ? std::move(program)
+                                                       : nullptr;
+}
+
+ProgramVariants::Formats
+ProgramVariants::formatsOf(const Candidate::SiteFormats &assigned) const {
+  Formats formats(sites.size());
+  for (const auto &[id, format] : assigned)
+    if (auto found = numbers.find(id); found != numbers.end())
+      formats[found->second] = &format;
+  return formats;
+}
+
+OwningOpRef<ModuleOp> ProgramVariants::programFor(const Formats &formats) {
+  return withAccumulators(
+      roundedCopy([&](TensorBuilder &b, size_t site, Value x) {
+        return formats[site] ? sites[site].site.round(b, x, *formats[site]) : x;
+      }));
+}
+
+OwningOpRef<ModuleOp>
+ProgramVariants::programFor(const Candidate::SiteFormats &formats) {
+  return programFor(formatsOf(formats));
+}
+
+OwningOpRef<ModuleOp> ProgramVariants::programFor(const Recipe &recipe) {
+  OwningOpRef<ModuleOp> program = module->clone();
+  FailureOr<RecipePlan> plan = RecipePlan::make(
+      *program, recipe,
+      llvm::expectedToOptional(Accumulator::parse(options.accumulate)));
+  if (failed(plan))
+    return nullptr;
+  plan->apply();
+  return program;
+}
+
+OwningOpRef<ModuleOp>
+ProgramVariants::programFor(const Candidate::Subset &subset) {
+  OwningOpRef<ModuleOp> program = module->clone();
+  FailureOr<std::vector<PlannedSite>> all =
+      planSites(*program, (*subset.recipes)[subset.recipe]);
+  if (failed(all) || failed(addAccumulators(*program, options)))
+    return nullptr;
+  RecipePlan plan;
+  for (const PlannedSite &planned : *all) {
+    if (!llvm::is_contained(subset.ids, planned.id))
+      continue;
+    if (planned.accumulate)
+      plan.accumulators.insert({planned.site.op, *planned.accumulate});
+    if (planned.round) {
+      plan.sites.push_back(planned.site);
+      plan.formats.push_back(*planned.round);
+    }
+  }
+  plan.apply();
+  return program;
+}
+
+OwningOpRef<ModuleOp>
+ProgramVariants::programFor(const Accumulator &accumulator) {
+  OwningOpRef<ModuleOp> program = module->clone();
+  return succeeded(applyRoundings(*program, {.accumulate = accumulator.str()}))
+             ? std::move(program)
+             : nullptr;
+}
+
+std::unique_ptr<Executable> ProgramVariants::compile(ModuleOp program,
+                                                     World &builders) const {
+  return program ? Executable::compile(program, options.entry, options.pipeline,
+                                       *replicas, builders)
+                 : nullptr;
+}
+
+LogicalResult ProgramVariants::compileWithRuntimeFormats(World &builders) {
+  DenseSet<Value> formats;
+  OwningOpRef<ModuleOp> program =
+      roundedCopy([&](TensorBuilder &b, size_t site, Value x) {
+        auto copy = x.getParentRegion()->getParentOfType<func::FuncOp>();
+        Value format = copy.front().addArgument(
+            RankedTensorType::get({formatOperandRows, Grid::NumFields},
+                                  b.getI64Type()),
+            b.getLoc());
+        copy.setFunctionType(b.getFunctionType(copy.front().getArgumentTypes(),
+                                               copy.getResultTypes()));
+        copy.removeArgAttrsAttr();
+        formats.insert(format);
+        if (isInAllReduce(sites[site].site))
+          return x;
+        auto round = RoundOp::create(b, x, format, StringAttr(), IntegerAttr(),
+                                     IntegerAttr(), IntegerAttr());
+        if (sites[site].site.roundsOnce())
+          makeExact(round);
+        return Value(round);
+      });
+  // A fusion cannot use the format operands from outside, so fusions are
+  // dissolved first.
+  dissolveFusions(*program);
+  if (failed(addAccumulators(*program, options)))
+    return failure();
+  // The program's own stochastic ops keep the random streams that they have
+  // without the new roundings.
+  seedRoundings(*program, options.pipeline.seed, [&](Operation *op) {
+    bool isOwn = !isa<RoundOp>(op) ||
+                 !formats.contains(cast<RoundOp>(op).getFormatOperand());
+    hasOwnStochasticOps |= isOwn;
+    return isOwn;
+  });
+  // Carried state differs between formats, so nothing can be frozen then.
+  PipelineOptions pipeline = options.pipeline;
+  pipeline.frozen =
+      setup.data.carry.empty() &&
+      markReusableWork(program->lookupSymbol<func::FuncOp>(options.entry),
+                       formats);
+  withRuntimeFormats = Executable::compile(*program, options.entry, pipeline,
+                                           *replicas, builders);
+  if (withRuntimeFormats)
+    withRuntimeFormats->trustWeights();
+  return success(withRuntimeFormats != nullptr);
+}
+
+LogicalResult ProgramVariants::compileReference(World &builders) {
+  if (withRuntimeFormats || plain)
+    return success();
+  if (!hasTensorCores && traits.hasRuntimeFormats)
+    return compileWithRuntimeFormats(builders);
+  plain = compile(programFor(Formats(sites.size())).get(), builders);
+  return success(plain != nullptr);
+}
+
+FailureOr<RunOutcome> ProgramVariants::run(Executable &executable,
+                                           const Call &call,
+                                           Observer observer) {
+  auto isInterrupted = [&] {
+    return setup.control.isInterrupted && setup.control.isInterrupted();
+  };
+  executable.reseed(call.earlierCalls * seedOffsetStep);
+  return executable.runWatched(
+      call.inputs, viewsOf(call.outputs),
+      {observer, isInterrupted, call.loopLimits, &arena});
+}
+
+FailureOr<RunOutcome>
+ProgramVariants::runCompiled(const Candidate &candidate, const Call &call,
+                             function_ref<OwningOpRef<ModuleOp>()> program,
+                             Observer observer) {
+  std::unique_ptr<Executable> once;
+  std::unique_ptr<Executable> &executable =
+      call.keepsProgram ? kept[candidate.programKey] : once;
+  if (!executable)
+    executable = compile(program().get(), *replicas);
+  if (!executable)
+    return failure();
+  return run(*executable, call, observer);
+}
+
+FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
+                                           const Formats &formats,
+                                           const Call &call) {
+  auto runStatic = [&] {
+    return runCompiled(candidate, call, [&] { return programFor(formats); });
+  };
+  if (hasTensorCores)
+    return runStatic();
+  bool isStochastic = false;
+  for (auto [site, format] : llvm::zip_equal(sites, formats)) {
+    if (format && (candidate.hasStaticFormats || !format->fitsOperand() ||
+                   isInAllReduce(site.site)))
+      return runStatic();
+    isStochastic |= format && format->isStochastic();
+  }
+  if (!withRuntimeFormats && failed(compileWithRuntimeFormats(*replicas)))
+    return failure();
+  // Stochastic ops are seeded in program order, so new ones would change the
+  // seeds of the program's own. Only a static program gets that right.
+  if (isStochastic && hasOwnStochasticOps)
+    return runStatic();
+
+  Format unrounded = Format::reducePrecision(11, 52);
+  std::vector<std::vector<int64_t>> tables;
+  SmallVector<ArrayView> arguments(call.inputs);
+  for (const Format *format : formats) {
+    tables.push_back(encodeFormatOperand(format ? *format : unrounded));
+    arguments.push_back({cast<RankedTensorType>(
+                             withRuntimeFormats->getType().getInputs().back()),
+                         reinterpret_cast<char *>(tables.back().data())});
+  }
+  return run(*withRuntimeFormats,
+             {arguments, call.outputs, call.loopLimits, call.earlierCalls});
+}
+
+FailureOr<RunOutcome> ProgramVariants::runSubset(const Candidate &candidate,
+                                                 const Call &call) {
+  const auto &subset = std::get<Candidate::Subset>(candidate.rounding);
+  // There is a program for each subset, which is too many to keep.
+  if (hasTensorCores)
+    return runCompiled(
+        candidate,
+        {call.inputs, call.outputs, call.loopLimits, call.earlierCalls},
+        [&] { return programFor(subset); });
+  // Roundings that the program already has cannot be switched, so they take the
+  // format at run time.
+  if (subset.uniformFormat &&
+      llvm::any_of(sites, [](const PlannedSite &planned) {
+        return planned.site.kind == Site::Kind::Existing;
+      })) {
+    Candidate::SiteFormats assigned;
+    for (StringRef id : subset.ids)
+      assigned.emplace_back(id, *subset.uniformFormat);
+    return run(candidate, formatsOf(assigned), call);
+  }
+  std::unique_ptr<StagedProgram> &stages = staged[subset.recipes];
+  if (!stages)
+    stages = StagedProgram::create(*module, *subset.recipes, options);
+  if (!stages)
+    return failure();
+  return stages->run(
+      subset, call.inputs, call.outputs,
+      [&](ModuleOp stage) { return compile(stage, *replicas); },
+      [&](Executable &stage, ArrayRef<ArrayView> inputs, ArrayRef<Array> into) {
+        return run(stage, {inputs, into, call.loopLimits});
+      });
+}
+
+FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
+                                           const Call &call) {
+  if (const auto *format = std::get_if<Format>(&candidate.rounding)) {
+    // Going through a recipe lets a device refuse a named format that it does
+    // not support.
+    if (hasTensorCores && !format->generic)
+      return runCompiled(candidate, call, [&] {
+        return programFor(Recipe{"", {{options.sites, *format}}});
+      });
+    return run(candidate, Formats(sites.size(), format), call);
+  }
+  if (const auto *sum = std::get_if<Accumulator>(&candidate.rounding))
+    return runCompiled(candidate, call, [&] { return programFor(*sum); });
+  if (const auto *assigned =
+          std::get_if<Candidate::SiteFormats>(&candidate.rounding))
+    return run(candidate, formatsOf(*assigned), call);
+  if (const auto *recipe = std::get_if<Recipe>(&candidate.rounding))
+    return runCompiled(candidate, call, [&] { return programFor(*recipe); });
+  if (std::holds_alternative<Candidate::Subset>(candidate.rounding))
+    return runSubset(candidate, call);
+  if (failed(compileReference(*replicas)))
+    return failure();
+  return plain ? run(*plain, call)
+               : run(candidate, Formats(sites.size()), call);
+}
+
+FailureOr<RunOutcome>
+ProgramVariants::profile(const Candidate &candidate, const Call &call,
+                         bool skipsWeights, const Padding &padding,
+                         MutableArrayRef<RangeProfile> ranges) {
+  const auto &request = std::get<Candidate::Ranges>(candidate.rounding);
+  const Format &format = request.format;
+  std::vector<RangeProfile *> targets(sites.size());
+  for (auto [id, range] : llvm::zip_equal(request.ids, ranges))
+    if (auto found = numbers.find(id);
+        found != numbers.end() &&
+        !(skipsWeights && sites[found->second].isWeight))
+      targets[found->second] = &range;
+  auto watched = [&]() -> OwningOpRef<ModuleOp> {
+    OwningOpRef<ModuleOp> program = module->clone();
+    SmallVector<Site> copies =
+        findSites(*program, options.sites).value_or(SmallVector<Site>());
+    PaddingFlow flow;
+    flow.addAll(program->lookupSymbol<func::FuncOp>(options.entry), padding);
+    // Keys and values are observed as their dots read them, and not in the
+    // cache's layout.
+    for (Site &site : copies)
+      site.cacheDims.reset();
+    roundAt(copies, [&](TensorBuilder &b, size_t site, Value x) {
+      if (!isInScalarRegion(sites[site].site.op))
+        CustomCallOp::create(b, TypeRange(),
+                             ValueRange{flow.blank(b, x, copies[site].value),
+                                        b.round(x, format)},
+                             (observePrefix + Twine(site)).str());
+      return x;
+    });
+    return withAccumulators(std::move(program));
+  };
+  Candidate own = candidate;
+  own.programKey += layoutOf(padding);
+  SmallVector<ArrayView> inputs = withPadding(call.inputs, padding);
+  double limit = format.isBlock() ? HUGE_VAL : format.largest();
+  return runCompiled(
+      own,
+      {inputs, call.outputs, call.loopLimits, call.earlierCalls,
+       call.keepsProgram},
+      watched,
+      [&](int64_t site, const ArrayView &values, const ArrayView &rounded) {
+        if (targets[site])
+          targets[site]->add(rangeOf(values, rounded, limit));
+      });
+}
+
+void ProgramVariants::releaseBatch() {
+  if (withRuntimeFormats)
+    withRuntimeFormats->thaw();
+  for (auto &[recipes, stages] : staged)
+    if (stages)
+      stages->releaseValues();
+}
+
+} // namespace rp

@@ -1,0 +1,115 @@
+// Compiles and runs the program of one batch shape with any candidate's
+// roundings.
+
+#ifndef RP_LIB_STUDY_CORE_PROGRAMS_PROGRAMVARIANTS_H
+#define RP_LIB_STUDY_CORE_PROGRAMS_PROGRAMVARIANTS_H
+
+#include "../Data/InputChecks.h"
+#include "../Metrics/Metrics.h"
+#include "StagedProgram.h"
+#include "UpdatedArguments.h"
+
+#include "rp/Sites/Recipes.h"
+
+namespace rp {
+
+/// All float formats without a scale share one compilation, which takes the
+/// formats as operands. Every other format, and every recipe, is compiled
+/// separately.
+class ProgramVariants {
+public:
+  struct Call {
+    ArrayRef<ArrayView> inputs;
+    ArrayRef<Array> outputs;
+    LoopCounts loopLimits;
+    /// The run uses the random bits of the call that follows this many earlier
+    /// calls.
+    int64_t earlierCalls = 0;
+    /// Whether to keep the compiled program for another batch.
+    bool keepsProgram = false;
+  };
+
+  /// All runs use `arena` as their working memory. Returns null after an error.
+  static std::unique_ptr<ProgramVariants> create(OwningOpRef<ModuleOp> module,
+                                                 const StudySetup &setup,
+                                                 CandidateTraits traits,
+                                                 Array &arena);
+
+  /// All the ranks of `builders` must call this together.
+  LogicalResult compileReference(World &builders);
+  FailureOr<RunOutcome> run(const Candidate &candidate, const Call &call);
+  /// Runs a `Candidate::Ranges`, and adds to `ranges`, which has an entry for
+  /// each of its ids.
+  FailureOr<RunOutcome> profile(const Candidate &candidate, const Call &call,
+                                bool skipsWeights, const Padding &padding,
+                                MutableArrayRef<RangeProfile> ranges);
+  /// Returns the program with these roundings written into it, or null after an
+  /// error.
+  OwningOpRef<ModuleOp> programFor(const Candidate::SiteFormats &formats);
+
+  void releaseBatch();
+  void releaseCandidates() { kept.clear(); }
+
+  /// Whether each rank runs a replica, so that all ranks must take part in
+  /// every run.
+  bool isReplicated() const { return replicas->size > 1; }
+
+  OwningOpRef<ModuleOp> module;
+  func::FuncOp function;
+  std::vector<PlannedSite> sites;
+  std::vector<std::string> resultNames;
+  UpdatedArguments updates;
+  /// For each of `DataOptions::carry`, the result that gives its next value.
+  std::vector<int64_t> carried;
+  std::optional<Scorer> scorer;
+  InputChecks inputChecks;
+  ResultPadding resultPadding;
+
+private:
+  ProgramVariants(const StudySetup &setup, CandidateTraits traits, Array &arena)
+      : setup(setup), options(setup.program), traits(traits), arena(arena) {}
+
+  using Rounder = function_ref<Value(TensorBuilder &, size_t, Value)>;
+  using Formats = std::vector<const Format *>;
+
+  Formats formatsOf(const Candidate::SiteFormats &assigned) const;
+  OwningOpRef<ModuleOp> roundedCopy(Rounder round);
+  /// Returns null after an error.
+  OwningOpRef<ModuleOp> withAccumulators(OwningOpRef<ModuleOp> program) const;
+  OwningOpRef<ModuleOp> programFor(const Formats &formats);
+  OwningOpRef<ModuleOp> programFor(const Recipe &recipe);
+  OwningOpRef<ModuleOp> programFor(const Candidate::Subset &subset);
+  OwningOpRef<ModuleOp> programFor(const Accumulator &accumulator);
+  LogicalResult compileWithRuntimeFormats(World &builders);
+  std::unique_ptr<Executable> compile(ModuleOp program, World &builders) const;
+
+  FailureOr<RunOutcome> run(Executable &executable, const Call &call,
+                            Observer observer = nullptr);
+  FailureOr<RunOutcome>
+  runCompiled(const Candidate &candidate, const Call &call,
+              function_ref<OwningOpRef<ModuleOp>()> program,
+              Observer observer = nullptr);
+  FailureOr<RunOutcome> run(const Candidate &candidate, const Formats &formats,
+                            const Call &call);
+  FailureOr<RunOutcome> runSubset(const Candidate &candidate, const Call &call);
+
+  const StudySetup &setup;
+  const ProgramOptions &options;
+  CandidateTraits traits;
+  Array &arena;
+  World *replicas = &World::alone();
+  llvm::StringMap<size_t> numbers;
+  std::unique_ptr<Executable> withRuntimeFormats, plain;
+  std::map<std::string, std::unique_ptr<Executable>> kept;
+  std::map<const std::vector<Recipe> *, std::unique_ptr<StagedProgram>> staged;
+  /// Whether the program draws random bits even without a candidate's
+  /// roundings.
+  bool hasOwnStochasticOps = false;
+  /// How a tensor core sums depends on its operands' formats, so with tensor
+  /// cores no format can be chosen at run time.
+  bool hasTensorCores = false;
+};
+
+} // namespace rp
+
+#endif // RP_LIB_STUDY_CORE_PROGRAMS_PROGRAMVARIANTS_H
