@@ -22,7 +22,7 @@ std::string placeText(const OpPlace &place) {
 std::string operandsText(const NonFinite &found) {
   if (found.operands.empty())
     return "";
-  return " It took " +
+  return " Its operands were " +
          llvm::join(llvm::map_range(
                         found.operands,
                         [](const ValuePair &each) {
@@ -30,7 +30,7 @@ std::string operandsText(const NonFinite &found) {
                                       theirs = numberText(each.reference);
                           return mine == theirs
                                      ? mine
-                                     : mine + " (unrounded, " + theirs + ")";
+                                     : mine + " (unrounded: " + theirs + ")";
                         }),
                     " and ") +
          ".";
@@ -77,20 +77,20 @@ Table worstLayerTable(const Explanation &explanation) {
   return table;
 }
 
-std::vector<std::string> diagnosisOf(const Explanation &explanation) {
+std::vector<std::string> summaryOf(const Explanation &explanation) {
   constexpr int mostOfAKind = 4;
   std::vector<std::string> sentences;
   if (const std::optional<NonFinite> &found = explanation.firstNonFinite)
     sentences.push_back(
-        formatv("The first result that is not finite is that of {0}: {1}.{2}",
+        formatv("The first value that is not finite comes from {0}: {1}.{2}",
                 placeText(found->place), found->cause, operandsText(*found)));
   if (const std::optional<NonFinite> &found = explanation.firstNaN)
-    sentences.push_back(formatv("The first NaN is that of {0}: {1}.",
+    sentences.push_back(formatv("The first NaN comes from {0}: {1}.",
                                 placeText(found->place), found->cause));
   if (const LayerExplanation *worst = explanation.worstLayer();
       worst && std::isfinite(*worst->ownError))
     sentences.push_back(
-        formatv("The largest error of a layer's own is {0}, {1}.",
+        formatv("The largest error that one layer adds is {0}, {1}.",
                 errorText(*worst->ownError),
                 worst->worstOp ? "mostly from " + placeText(*worst->worstOp)
                                : "in " + layerText(worst->layer)));
@@ -108,7 +108,7 @@ std::vector<std::string> diagnosisOf(const Explanation &explanation) {
   const Difference &difference = explanation.difference;
   StringRef against = explanation.hasReference
                           ? "the reference"
-                          : "the program unrounded, in f32 at least";
+                          : "the unrounded program, run in f32 or wider";
   if (difference.gaveUp)
     sentences.push_back(formatv("A loop ran over {0} times as long as it does "
                                 "unrounded, and was ended.",
@@ -118,11 +118,6 @@ std::vector<std::string> diagnosisOf(const Explanation &explanation) {
   else
     sentences.push_back(formatv("The output has an error of {0} against {1}.",
                                 errorText(difference.error), against));
-  return sentences;
-}
-
-std::vector<std::string> summaryOf(const Explanation &explanation) {
-  std::vector<std::string> sentences = diagnosisOf(explanation);
   if (!explanation.masks.empty())
     sentences.push_back(masksSentence(explanation.masks));
   return sentences;

@@ -208,16 +208,6 @@ json::Object objectOf(const LayerExplanation &layer) {
           {"input_outlier_channels", channels(layer.inputOutliers)}});
 }
 
-/// Version 1 of the JSON has its own wording of the sentence on masks.
-std::string textOf(const Explanation &explanation) {
-  std::string sentences = llvm::join(diagnosisOf(explanation), " ");
-  if (!explanation.masks.empty())
-    sentences += " Masks are no faults, and are kept out of the sites unless "
-                 "those name \"masks\": " +
-                 masksText(explanation.masks) + ".";
-  return sentences;
-}
-
 } // namespace
 
 void printJson(raw_ostream &os, const Explanation &explanation,
@@ -240,7 +230,7 @@ void printJson(raw_ostream &os, const Explanation &explanation,
                              return entry;
                            })},
       {"masks", arrayOf(explanation.masks)},
-      {"text", text(textOf(explanation))}};
+      {"text", text(llvm::join(summaryOf(explanation), " "))}};
   json::OStream(os, 2).value(
       objectOf(explanation.difference, std::move(report)));
   os << '\n';

@@ -119,20 +119,16 @@ std::string objectiveName(const StudyResults &results) {
          results.options.objective.metricName();
 }
 
-std::string masksText(ArrayRef<MaskResult> masks) {
+std::string masksSentence(ArrayRef<MaskResult> masks) {
   const MaskResult &first = masks.front();
   StringRef place = first.source.empty() ? first.name : first.source;
   return llvm::formatv(
-      "{0}{1}{2}", numberText(first.value),
-      place.empty() ? "" : (" at " + place).str(),
+      "The program contains masks ({0}{1}{2}). They are not counted as "
+      "overflows, and are rounded only if you add \"masks\" to round_at or to "
+      "a recipe.",
+      numberText(first.value), place.empty() ? "" : (" at " + place).str(),
       masks.size() > 1 ? ", and " + std::to_string(masks.size() - 1) + " more"
                        : "");
-}
-
-std::string masksSentence(ArrayRef<MaskResult> masks) {
-  return "The program contains masks (" + masksText(masks) +
-         "). They are not counted as overflows, and are rounded only if you "
-         "add \"masks\" to round_at or to a recipe.";
 }
 
 ArrayRef<Format> chosenFormats(const StudyResults &results) {

@@ -17,8 +17,6 @@ std::string promotionText(int promote);
 /// The name of `Difference::objectiveError` in this study, such as "relative
 /// change in perplexity".
 std::string objectiveName(const StudyResults &results);
-/// Returns a phrase such as `-1e+09 at model.py:12, and 3 more`.
-std::string masksText(ArrayRef<MaskResult> masks);
 /// Says how these masks are treated. `masks` must not be empty.
 std::string masksSentence(ArrayRef<MaskResult> masks);
 
@@ -73,8 +71,6 @@ std::vector<std::string> summaryOf(const StudyResults &results);
 Table layerTable(const Explanation &explanation);
 Table worstLayerTable(const Explanation &explanation);
 /// What went wrong, in sentences.
-std::vector<std::string> diagnosisOf(const Explanation &explanation);
-/// The diagnosis, with a sentence on the masks.
 std::vector<std::string> summaryOf(const Explanation &explanation);
 
 } // namespace rp

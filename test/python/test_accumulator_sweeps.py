@@ -35,7 +35,10 @@ def test_a_grid_of_bits_and_promotions():
         got = rp.jit(lambda x: x @ W, recipe="fp8", accumulate=cells[promote, bits]["accumulator"])(X)
         assert cells[promote, bits]["error"] == pytest.approx(relative_error(got, reference), rel=1e-5)
     for shown in (report.text, report.html):
-        assert f"With promotion every 64 products, {needed[64]} bits keep within" in shown and "no promotion" in shown
+        assert (
+            f"With promotion every 64 products, {needed[64]} bits keep the result within" in shown
+            and "no promotion" in shown
+        )
 
 
 def test_named_accumulators_on_batches_and_from_the_tool(tmp_path):

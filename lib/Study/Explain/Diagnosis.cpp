@@ -161,11 +161,11 @@ std::vector<Finding> Diagnosis::findings() const {
                               valueText(own->firstElement.reference),
                               valueText(own->firstElement.value)));
     else if (hasVanished && hasCancelled(value))
-      add("cancellation",
-          formatv("{0:P0} of the values cancel to zero, for want of mantissa; "
-                  "the largest should be {1}",
-                  vanishedShare(value),
-                  valueText(own->elements.largestOfReference)));
+      add("cancellation", formatv("{0:P0} of the values cancel to zero, "
+                                  "because the mantissa is too short; "
+                                  "the largest should be {1}",
+                                  vanishedShare(value),
+                                  valueText(own->elements.largestOfReference)));
     else if (hasVanished)
       add("underflow",
           formatv(

@@ -64,8 +64,8 @@ std::string Diagnosis::zeroCause(StringRef what, Value operand,
   }
   Operation *op = origin ? origin.getDefiningOp() : nullptr;
   bool cancels = origin && hasCancelled(origin);
-  std::string text = formatv("{0} after {1}: what should be {2} is 0", what,
-                             cancels ? "cancellation" : "underflow",
+  std::string text = formatv("{0} after {1}: a value that should be {2} is 0",
+                             what, cancels ? "cancellation" : "underflow",
                              valueText(zero.element.reference));
   if (!origin)
     return text;
@@ -86,7 +86,7 @@ std::string Diagnosis::causeOf(const Event &event,
   };
   double exact = observationOf(event.value)->elements.largestOfReference;
   if (samples.empty() && !std::isfinite(event.result.reference))
-    return "it is not finite as given";
+    return "the input itself is not finite";
   if (samples.empty()) {
     auto own = dyn_cast_if_present<RoundingOpInterface>(op);
     std::optional<Format> format = own ? own.getStaticFormat() : std::nullopt;

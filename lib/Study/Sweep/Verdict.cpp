@@ -109,9 +109,9 @@ void describeFormatGrid(const StudyResults &results, Verdict &verdict) {
     // limit.
     ArrayRef<double> last = ArrayRef(mantissa.errors).take_back(4);
     verdict.limit = last.back() < last.front() / 1.5 ? "mantissa" : "range";
-    verdict.sentences.push_back(
-        formatv("The limit is {0}: the grid's widest format still lacks it.",
-                verdict.limit));
+    verdict.sentences.push_back(formatv(
+        "The limit is {0}: even the grid's widest format has too little.",
+        verdict.limit));
   }
   verdict.sentences.push_back(
       describeCliff("exponent", range, verdict.exponentCliff));
@@ -157,14 +157,15 @@ void describeAccumulators(const StudyResults &results, Verdict &verdict) {
         promote ? formatv("With promotion every {0} products", promote).str()
                 : "With no promotion";
     verdict.sentences.push_back(
-        needed ? formatv("{0}, {1} bits{2} keep within {3}.", when, *needed,
-                         needed == curve.widths.front() ? ", the fewest tried,"
-                                                        : "",
-                         bound)
-                     .str()
-               : formatv("{0}, even {1} bits are not within {2}.", when,
-                         curve.widths.back(), bound)
-                     .str());
+        needed
+            ? formatv(
+                  "{0}, {1} bits{2} keep the result within {3}.", when, *needed,
+                  needed == curve.widths.front() ? ", the fewest tried," : "",
+                  bound)
+                  .str()
+            : formatv("{0}, even {1} bits do not keep the result within {2}.",
+                      when, curve.widths.back(), bound)
+                  .str());
   }
   for (const auto &[accumulator, difference, inGrid] : results.accumulators)
     if (!inGrid)
@@ -172,8 +173,8 @@ void describeAccumulators(const StudyResults &results, Verdict &verdict) {
           "accumulator", accumulator.str(), difference, results));
   if (!options.program.baseRecipe.rules.empty())
     verdict.sentences.emplace_back(
-        "The recipe rounds the reference too, so these figures are those of "
-        "the sums alone.");
+        "The recipe rounds the reference too, so these figures show only the "
+        "error of the sums.");
 }
 
 } // namespace
@@ -201,8 +202,8 @@ std::string statusText(const Difference &difference,
   if (difference.status != ToleranceStatus::Inconclusive)
     return (nameOf(*difference.status) + " " + bound).str();
   if (!difference.metric->interval)
-    return "inconclusive: one example or batch gives no interval, so give two "
-           "at least";
+    return "inconclusive: one example or batch gives no interval, so use at "
+           "least two";
   return "inconclusive for a tolerance of " + bound +
          (difference.batchesNeeded
               ? ": about " + std::to_string(*difference.batchesNeeded) +
