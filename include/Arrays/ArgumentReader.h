@@ -12,7 +12,7 @@ struct StoredArray;
 
 struct Parameter {
   RankedTensorType type;
-  /// The framework's name for it, such as `params['w']`; or empty.
+  /// The framework's name for the parameter, such as `params['w']`, or empty.
   std::string name;
 };
 
@@ -40,7 +40,7 @@ public:
 private:
   llvm::Error readShards(llvm::MemoryBuffer &index,
                          std::optional<StringRef> name);
-  /// With `keepsOrder`, the arrays are in the order in which they were saved.
+  /// `keepsOrder` says that `arrays` are in the order in which they were saved.
   llvm::Error take(ArrayRef<StoredArray> arrays, std::optional<StringRef> name,
                    bool keepsOrder);
 

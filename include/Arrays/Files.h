@@ -1,4 +1,4 @@
-// Writes files so that a failure leaves the old ones whole.
+// Writes files so that a failure leaves the old ones intact.
 
 #ifndef RP_ARRAYS_FILES_H
 #define RP_ARRAYS_FILES_H
@@ -8,15 +8,15 @@
 
 namespace rp {
 
-/// Says now, before any work is done, if `path` could not be written.
+/// Fails if `path` is not writable. Call this before doing any work.
 llvm::Error checkWritable(llvm::StringRef path);
 
-/// Refuses outputs of which two name one file.
+/// Fails if two of the paths name the same file.
 llvm::Error checkDistinct(llvm::ArrayRef<std::string> paths);
 
 /// Writes a temporary file and renames it, so that an error such as a full disk
-/// leaves the old file whole. `-` is standard output; that, a device or a pipe
-/// is written as it is.
+/// leaves the old file intact. Standard output (`-`), devices and pipes are
+/// written directly.
 llvm::Error writeFile(llvm::StringRef path,
                       llvm::function_ref<void(llvm::raw_ostream &)> write);
 

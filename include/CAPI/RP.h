@@ -1,6 +1,6 @@
-/* rp's C API. As in MLIR's, an error is a diagnostic in the context, which
- * mlirContextAttachDiagnosticHandler receives, and the call returns a null
- * object or a failure. */
+/* rp's C API. As in MLIR's C API, a call that fails returns a null object or a
+ * failure, and emits a diagnostic in the context. To receive diagnostics, use
+ * mlirContextAttachDiagnosticHandler. */
 
 #ifndef RP_CAPI_RP_H
 #define RP_CAPI_RP_H
@@ -19,7 +19,7 @@ MLIR_CAPI_EXPORTED void rpRegisterDialects(MlirDialectRegistry registry);
 /** Registers rp's passes and `rp-to-llvm-pipeline`. */
 MLIR_CAPI_EXPORTED void rpRegisterPasses(void);
 
-/** The device whose meaning an imported precision tag takes. */
+/** The device that determines what an imported precision tag means. */
 typedef enum RpPrecisionModel {
   RpPrecisionModelCPU,
   RpPrecisionModelTPU,
@@ -29,8 +29,8 @@ typedef enum RpPrecisionModel {
 #include "rp/Formats/Devices.def"
 } RpPrecisionModel;
 
-/** Reads `rp`, StableHLO or HLO text. `name` stands for it in diagnostics. The
- * caller owns the module, which is null after an error. */
+/** Reads `rp`, StableHLO or HLO text. Diagnostics show `name` as the file name.
+ * The caller owns the module, which is null after an error. */
 MLIR_CAPI_EXPORTED MlirModule rpModuleCreateImport(MlirContext context,
                                                    MlirStringRef text,
                                                    MlirStringRef name,
@@ -56,7 +56,7 @@ typedef struct RpOptionInfo {
   MlirStringRef name, type, defaultValue, help;
 } RpOptionInfo;
 
-/** Describes the option of this number, and is false past the last. */
+/** Describes the option with this index. Returns false if there is none. */
 MLIR_CAPI_EXPORTED bool rpOptionGetInfo(intptr_t number, RpOptionInfo *info);
 
 MLIR_CAPI_EXPORTED void rpExecutableDestroy(RpExecutable executable);
@@ -64,8 +64,8 @@ static inline bool rpExecutableIsNull(RpExecutable executable) {
   return !executable.ptr;
 }
 
-/** With the option `frozen`, has the next run do the work on weights again.
-   Call this after changing in place a weight that lies on a GPU. */
+/** With the option `frozen`, makes the next run recompute the values that
+   depend on weights. Call this after modifying a weight in GPU memory. */
 MLIR_CAPI_EXPORTED void rpExecutableThaw(RpExecutable executable);
 
 /** The function's type, on tensors. */
@@ -77,9 +77,10 @@ typedef struct RpBuffer {
   size_t bytes;
 } RpBuffer;
 
-/** Calls the function, which only reads `inputs`. Results overlap nothing.
- * Fails if a count, a size or an alignment is wrong, or if one of the program's
- * checks does. One executable takes one call at a time. */
+/** Calls the function, which only reads `inputs`. A result must not overlap any
+ * other buffer. Fails if a count, a size or an alignment is wrong, or if one of
+ * the program's checks fails. Calls on one executable must not be concurrent.
+ */
 MLIR_CAPI_EXPORTED MlirLogicalResult rpExecutableRun(RpExecutable executable,
                                                      intptr_t numInputs,
                                                      const RpBuffer *inputs,

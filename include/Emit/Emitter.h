@@ -16,11 +16,11 @@ namespace rp {
 class Emitter;
 
 /// A scalar or a vector of signless integers or floats, with operators, so that
-/// emitter code reads like the arithmetic it builds. A scalar that meets a
-/// vector is broadcast, and a literal takes the other operand's type.
+/// emitter code reads like the arithmetic it builds. A scalar that is combined
+/// with a vector is broadcast, and a literal takes the other operand's type.
 ///
 /// On integers, comparisons are signed and `/`, `%` and `>>` are unsigned. On
-/// floats, `!=` alone is true for NaN.
+/// floats, `!=` is the only comparison that is true for NaN.
 class Num {
 public:
   Num() = default;
@@ -48,7 +48,7 @@ public:
   Num lane(int64_t position) const;
   /// The lanes at `positions`; a single one is a scalar.
   Num shuffle(ArrayRef<int64_t> positions) const;
-  /// `count` lanes from `first` on. A scalar stands for any lanes.
+  /// `count` lanes starting at `first`. A scalar is returned unchanged.
   Num slice(int64_t first, int64_t count) const;
 
   /// Applies the cast `Op` to each lane.
@@ -106,8 +106,8 @@ private:
 using Nums = SmallVector<Num, 4>;
 
 /// A builder of arith, math, vector and scf code. It folds what is known at
-/// compile time, so one routine serves constants, static parameters and
-/// run-time ones.
+/// compile time, so the same routine works for constants, for static parameters
+/// and for run-time parameters.
 class Emitter : public ImplicitLocOpBuilder {
 public:
   /// Appends to `block`, which must dominate all that is emitted: constants are
@@ -130,8 +130,8 @@ public:
     return fold(Op::create(*this, std::forward<Args>(args)...));
   }
 
-  /// `then()` if the scalar `condition` holds, else `otherwise()`. A condition
-  /// known at compile time emits one side alone.
+  /// `then()` if the scalar `condition` holds, else `otherwise()`. If the
+  /// condition is known at compile time, only one side is emitted.
   Nums branch(Num condition, function_ref<Nums()> then,
               function_ref<Nums()> otherwise);
   Num choose(Num condition, function_ref<Num()> then,
@@ -146,7 +146,8 @@ public:
     loop(integer(0), integer(count), body);
   }
 
-  /// Whether the target converts to f16 and back quickly. It changes no bit.
+  /// Whether the target has fast conversions to and from f16. This affects only
+  /// speed, not results.
   bool convertsHalves = false;
 
 private:
@@ -156,13 +157,13 @@ private:
   DenseMap<Attribute, Value> constants;
 };
 
-/// The op's last bit is that of whichever library computes it.
+/// Whether the last bit of the op's result depends on the math library.
 bool needsMathLibrary(Operation *op);
 
-/// Emitters emit what they may need; this drops from `block` what they did not.
+/// Erases the dead ops in `block`. Emitters build values that may go unused.
 void eraseUnused(Block &block);
 
-/// `element` in as many lanes as `shape` has.
+/// A scalar or vector type of `element` with as many lanes as `shape`.
 Type withLanesOf(Type element, Num shape);
 /// The largest number of lanes among `operands`.
 int64_t commonLanes(ArrayRef<Num> operands);
@@ -185,8 +186,8 @@ Num apply(Num first, Rest... rest) {
 
 Num compare(arith::CmpIPredicate predicate, Num lhs, Num rhs);
 Num select(Num condition, Num then, Num otherwise);
-/// Signed on integers. On floats, `rhs` if either is NaN, which is one machine
-/// instruction.
+/// The comparison is signed on integers. On floats, the result is `rhs` if
+/// either operand is NaN, so that it compiles to one machine instruction.
 Num min(Num lhs, Num rhs);
 Num max(Num lhs, Num rhs);
 inline Num clamp(Num x, int64_t low, int64_t high) {

@@ -1,4 +1,4 @@
-// The one emitter that rounds.
+// Emits code that rounds. All rounding in rp goes through this file.
 
 #ifndef RP_EMIT_ROUNDING_H
 #define RP_EMIT_ROUNDING_H
@@ -8,16 +8,16 @@
 
 namespace rp {
 
-/// Gives 32 random bits a lane. Only stochastic rounding calls it.
+/// Emits 32 random bits per lane. Only stochastic rounding calls it.
 using RandomBits = function_ref<Num()>;
 
-/// Rounds `x`, a value of `type` held in its carrier, to the grid whose fields,
-/// as i64 scalars, are `grid`. The result is again a value of `type`.
+/// Rounds `x`, a value of `type` held in its carrier (see `carrierOf`). `grid`
+/// holds the fields of a `Grid` as i64 scalars. The result is again a value of
+/// `type`.
 ///
-/// This is the one routine that rounds. Fields that are constants fold away the
-/// steps that their format has no use for.
-/// `otherFormats`, if given, rounds in its place unless the format is a plain
-/// `eXmY`.
+/// This is the core rounding routine. If the fields are constants, the steps
+/// that the format does not need fold away. If `otherFormats` is given, it does
+/// the rounding for every format except a plain `eXmY`.
 Num emitRounding(Num x, FloatType type, ArrayRef<Num> grid,
                  RandomBits random = nullptr,
                  function_ref<Num()> otherFormats = nullptr);
@@ -29,22 +29,23 @@ Nums constantGrid(Emitter &b, const Format &format, const FloatLayout &type);
 Num emitRounding(Num x, FloatType type, const Format &format,
                  RandomBits random = nullptr);
 
-/// Rounds the f32 or f64 `x` to one of the ascending values of `table`, which
-/// are exact in f32, include 0, and are even in number.
+/// Rounds the f32 or f64 `x` to a value in `table`. The table must be
+/// ascending, be exact in f32, include 0, and have an even number of entries.
 Num emitTableRounding(Num x, ArrayRef<double> table, RoundingMode mode,
                       RandomBits random);
 
-/// A float in [0, 1) from the top bits of `noise`, which is as wide as `like`.
+/// A float in [0, 1) of the type of `like`, made from the top bits of `noise`.
+/// Both must have the same width.
 Num emitChance(Num noise, Num like);
 
 /// Rounds the f32 or f64 `x` once, to a value of `type` held in its carrier.
 Num emitConversion(Num x, FloatType type);
 
-/// Random bits for position `element` of the stream that `keys` name.
+/// The random bits at position `element` of the stream identified by `keys`.
 Num emitRandomBits(ArrayRef<Num> keys, Num element);
 
-/// A float type's bit patterns, as integers of its width, to values in its
-/// carrier and back. NaN payloads survive both ways.
+/// Convert between a float type's bit patterns, as integers of its width, and
+/// values in its carrier. Both directions preserve NaN payloads.
 Num decodeFloat(Num bits, const FloatLayout &type);
 Num encodeFloat(Num x, const FloatLayout &type);
 

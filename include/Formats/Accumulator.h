@@ -1,4 +1,4 @@
-// How a running sum is kept: in a format, or as a tensor core keeps it.
+// The arithmetic of a running sum: a number format or a tensor core.
 
 #ifndef RP_FORMATS_ACCUMULATOR_H
 #define RP_FORMATS_ACCUMULATOR_H
@@ -18,7 +18,7 @@ public:
   /// The spelling that `parse` reads back.
   std::string str() const;
 
-  /// One of these is null.
+  /// Exactly one of `format()` and `core()` is non-null.
   const Format *format() const { return std::get_if<Format>(&kind); }
   const TensorCore *core() const { return std::get_if<TensorCore>(&kind); }
 
@@ -26,7 +26,7 @@ private:
   std::variant<Format, TensorCore> kind;
 };
 
-/// Parses a format for a running sum, or says why it cannot be one.
+/// Parses an accumulator format. A format with a scale is an error.
 llvm::Expected<Format> parseAccumulatorFormat(llvm::StringRef text);
 
 } // namespace rp

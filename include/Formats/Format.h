@@ -24,8 +24,8 @@ enum class Specials {
   NanNegativeZero,
   /// Every pattern is a number.
   None,
-  /// No sign, no zero and no infinity; the all-ones pattern is NaN. Only the
-  /// element type f8E8M0FNU, which holds a block's scale, is like this.
+  /// No sign, no zero and no infinity; the all-ones pattern is NaN. Only
+  /// f8E8M0FNU, the element type of block scales, is encoded this way.
   PowersOfTwo,
 };
 
@@ -38,7 +38,7 @@ struct FloatLayout {
 
   /// The IEEE-style layout with these widths.
   static FloatLayout ieee(int exponentBits, int mantissaBits);
-  /// The layout of a float type, if rp knows the type.
+  /// The layout of a float type, or nullopt if rp does not support the type.
   static std::optional<FloatLayout> of(const llvm::fltSemantics &semantics);
 
   bool holdsPowersOfTwo() const { return specials == Specials::PowersOfTwo; }
@@ -49,7 +49,7 @@ struct FloatLayout {
   int minExponent() const { return !holdsPowersOfTwo() - bias; }
   /// The exponent of the largest finite value.
   int maxExponent() const;
-  /// The largest finite value, capped at that of a double.
+  /// The largest finite value, capped at the range of a double.
   double largest() const;
 
   bool operator==(const FloatLayout &other) const {
@@ -73,18 +73,20 @@ enum class RoundingMode {
 /// Which values share a scale, and by what rule.
 enum class Scaling { None, MX, MXInteger, NVFP4, Tensor, Row, Group };
 
-/// The options that shape a scale.
+/// The options that control how a scale is computed.
 struct ScaleOptions {
   /// A group's size along the block axis, and along the last other axis.
   int along = 1, across = 1;
-  /// These stand in for the group's largest magnitude, and for the format's.
+  /// `amax` overrides the group's largest magnitude, and `top` overrides the
+  /// format's largest value.
   std::optional<double> amax = std::nullopt, top = std::nullopt;
-  /// This stands in for the least and greatest value under a zero point.
+  /// With a zero point, overrides the group's minimum and maximum.
   std::optional<std::pair<double, double>> range = std::nullopt;
   bool isCeiled = false, hasZeroPoint = false, mayBeSubnormal = false;
-  /// The rules of compressed-tensors, for MX and for NVFP4.
+  /// These select the scale rules of compressed-tensors, for MX and for NVFP4
+  /// respectively.
   bool isRounded = false, hasGlobalScale = false;
-  /// `across` for a group that takes a whole column.
+  /// The value of `across` for a group that spans a whole column.
   static constexpr int whole = 1 << 30;
 
   bool isFixed() const { return amax || range; }
@@ -103,8 +105,9 @@ struct IntegerLayout {
 struct Format {
   /// The name without options, in its usual letter case.
   std::string name;
-  /// The values of the format, or of one element of a block format. Integers
-  /// are among the subnormals of theirs, and a table has no use for it.
+  /// The values of the format, or of one element of a block format. An integer
+  /// format uses a layout whose subnormals include its values. A table format
+  /// does not round by its layout.
   FloatLayout layout;
   Scaling scaling = Scaling::None;
   /// Whether the name is `eXmY`.
@@ -116,7 +119,7 @@ struct Format {
   /// Set by `bias=N`; `layout.bias` then holds N.
   bool rebiased = false;
   std::optional<IntegerLayout> integers = std::nullopt;
-  /// The values in ascending order, if they follow no rule.
+  /// For a format that is a lookup table, its values in ascending order.
   llvm::ArrayRef<double> table = {};
   ScaleOptions scale = {};
 
@@ -125,7 +128,7 @@ struct Format {
   static Format reducePrecision(int exponentBits, int mantissaBits);
   /// The format that a conversion to the given float type rounds to.
   static Format ofType(const llvm::fltSemantics &semantics);
-  /// Every format that has a name of its own.
+  /// Returns the named formats that `--list-formats` prints.
   static std::vector<Format> named();
 
   /// The spelling that `parse` reads back.
@@ -138,10 +141,10 @@ struct Format {
   }
 
   bool isReducePrecision() const;
-  /// Whether it has a scale of any kind.
+  /// Whether the format has a scale of any kind.
   bool isBlock() const { return scaling != Scaling::None; }
   bool isFloat() const { return !integers && table.empty(); }
-  /// Whether it can be an operand of `rp.round`, chosen at run time.
+  /// Whether the format can be a run-time operand of `rp.round`.
   bool fitsOperand() const { return isFloat() && !isBlock(); }
   bool isStochastic() const { return mode == RoundingMode::Stochastic; }
   bool hasSubnormals() const { return subnormals.value_or(!generic); }
@@ -150,7 +153,8 @@ struct Format {
   /// The scalar format that a block's scaled elements are rounded to.
   Format element() const;
 
-  /// An element's width, its extreme values, and its least positive one.
+  /// An element's bit width, and its lowest, largest and smallest positive
+  /// values.
   int bits() const;
   double lowest() const;
   double largest() const;

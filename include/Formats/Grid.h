@@ -1,4 +1,4 @@
-// A format's numbers for one type of operand.
+// The rounding parameters of a format for one operand type.
 
 #ifndef RP_FORMATS_GRID_H
 #define RP_FORMATS_GRID_H
@@ -9,19 +9,19 @@
 
 namespace rp {
 
-/// The layout that arithmetic on a float type is done in: f64 for f64, and f32
-/// for every other type.
+/// The carrier of a float type is the layout that its arithmetic is done in:
+/// f64 for f64, and f32 for every other type.
 FloatLayout carrierOf(const FloatLayout &type);
 
-/// A scalar format worked out for one operand type: the numbers that the
-/// rounding emitter needs. A magnitude is a bit pattern of the type's carrier.
+/// The parameters that the rounding emitter needs to round one operand type to
+/// one scalar format. A magnitude is a bit pattern of the type's carrier.
 struct Grid {
   enum Field {
     /// How many of the carrier's mantissa bits a normal value loses.
     Dropped,
     /// A `RoundingMode`.
     Mode,
-    /// Magnitudes below this lose another number of bits than `Dropped`.
+    /// For magnitudes below this, the number of bits lost is not `Dropped`.
     TinyBelow,
     /// The carrier's biased exponent at which its unit in the last place is the
     /// spacing of the format's subnormals.
@@ -34,7 +34,7 @@ struct Grid {
     FlushBelow,
     /// The largest finite magnitude.
     Largest,
-    /// The magnitude that infinities and overflow give.
+    /// The magnitude that infinities and overflowing values round to.
     Overflow,
     /// 1 if the format has a negative zero.
     SignedZero,
@@ -51,15 +51,15 @@ double truncateTo(const FloatLayout &type, double magnitude);
 /// The largest value that both the scalar format and `type` hold.
 double largestInBoth(const Format &format, const FloatLayout &type);
 
-/// A format that `fitsOperand` is, as a run-time operand, a table of i64 with a
-/// row of `Grid` fields for each of these operand types: f16, bf16, f32 and
-/// f64.
+/// As a run-time operand, a format that `fitsOperand` is an i64 table. The
+/// table has one row of `Grid` fields for each of f16, bf16, f32 and f64.
 constexpr int64_t formatOperandRows = 4;
 std::vector<int64_t> encodeFormatOperand(const Format &format);
-/// The type that an operand of `type` is rounded as: itself, or f16 if it is
-/// narrower than that, or bf16 for the range of f8E8M0FNU.
+/// The layout that an operand of `type` is rounded as: bf16 for f8E8M0FNU,
+/// whose range it covers; f16 for other types under 16 bits; otherwise `type`
+/// itself.
 FloatLayout operandLayoutFor(const FloatLayout &type);
-/// The row of the table that serves `type`.
+/// The index of the table's row for operands of `type`.
 int64_t formatOperandRow(const FloatLayout &type);
 
 } // namespace rp

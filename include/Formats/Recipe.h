@@ -1,4 +1,4 @@
-// A format for each site, as rules, and its file.
+// Recipes: rules that assign a format to each site.
 
 #ifndef RP_FORMATS_RECIPE_H
 #define RP_FORMATS_RECIPE_H
@@ -19,36 +19,36 @@ struct Recipe {
   using Sum = std::optional<Accumulator>;
 
   struct Rule {
-    /// An error about this rule.
+    /// Returns an error that starts with the rule's file and line, if known.
     llvm::Error refuse(const llvm::Twine &cause) const;
 
-    /// The sites, as `--round-at` spells them.
+    /// The sites, in the syntax of `--round-at`.
     std::string at;
-    /// One that is absent leaves what earlier rules chose.
+    /// If `round` or `accumulate` is absent, the choice of earlier rules stays.
     std::optional<Choice> round = std::nullopt;
     std::optional<Sum> accumulate = std::nullopt;
-    /// Whether it may match nothing.
+    /// Whether the rule is allowed to match no site.
     bool isOptional = false;
-    /// Where it was written, if in a text.
+    /// The rule's source position, if it was parsed from text.
     std::string file = "";
     unsigned line = 0;
   };
 
-  /// `source` is a built-in name, a path, or a recipe's own text: that starts
-  /// with a bracket or has several lines.
+  /// `source` is a built-in name, a path, or the text of a recipe. It counts as
+  /// text if it starts with a bracket or has several lines, and names no file.
   static llvm::Expected<Recipe> load(llvm::StringRef source);
-  /// Reads YAML or JSON, for which `name` stands in errors.
+  /// Parses YAML or JSON. Errors show `name` as the file name.
   static llvm::Expected<Recipe> parse(llvm::StringRef text,
                                       llvm::StringRef name);
-  /// What `--round`, `--round-at` and `--recipe` come to; no rules if none of
-  /// them is given.
+  /// Builds the recipe for `--round`, `--round-at` and `--recipe`. The recipe
+  /// has no rules if none of the flags is given.
   static llvm::Expected<Recipe> of(const std::optional<std::string> &format,
                                    const std::optional<std::string> &sites,
                                    const std::optional<std::string> &source);
-  /// The file of a built-in recipe, comments included.
+  /// The text of a built-in recipe, comments included.
   static llvm::Expected<llvm::StringRef> builtInText(llvm::StringRef name);
 
-  /// Prints the file that `parse` reads back.
+  /// Prints the recipe in the form that `parse` reads.
   void print(llvm::raw_ostream &os) const;
 
   std::string name;

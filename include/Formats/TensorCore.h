@@ -1,4 +1,4 @@
-// How a GPU's tensor cores sum, and their spellings.
+// Models of how a GPU's tensor cores sum, and their spellings.
 
 #ifndef RP_FORMATS_TENSORCORE_H
 #define RP_FORMATS_TENSORCORE_H
@@ -7,25 +7,27 @@
 
 namespace rp {
 
-/// The arithmetic of a sum of products; docs/reference/precision.md states it.
+/// The parameters of a tensor core's sum of products.
+/// docs/reference/precision.md defines the arithmetic.
 struct Unit {
   static constexpr int maxTerms = 128, maxFraction = 40, maxMantissa = 23,
                        maxPromote = 1 << 30;
-  /// An exponent far below that of any product of f32.
+  /// An exponent far below the exponent of any product of two f32 values.
   static constexpr int anyAlignment = -400;
 
-  /// The products in one step; the bits that each keeps below the step's
-  /// largest exponent; and the bits that the step's result keeps.
+  /// `terms` is the number of products in one step. Each product keeps
+  /// `fraction` bits below the step's largest exponent, and the step's result
+  /// keeps `mantissa` bits.
   int terms = 0, fraction = 0, mantissa = maxMantissa;
-  /// Unless it is 0, the sum restarts after so many products, and the parts are
-  /// added in f32.
+  /// If nonzero, the sum restarts after this many products, and the partial
+  /// sums are added in f32.
   int promote = 0;
-  /// A step aligns its terms to this exponent at least.
+  /// The minimum exponent that a step aligns its terms to.
   int leastAlignment = anyAlignment;
 };
 
-/// A device with its options, such as `h100+fast`, which has a unit for some
-/// pairs of formats; or `unit+terms=…`, which has one for all.
+/// Either a device with its options, such as `h100+fast`, which has a `Unit`
+/// for some pairs of formats; or `unit+terms=…`, which has one for every pair.
 struct TensorCore {
   /// Whether `text` starts with a device's name or `unit`.
   static bool isNamedBy(llvm::StringRef text);
@@ -39,11 +41,12 @@ struct TensorCore {
   std::string str() const;
   /// The unit that multiplies values of these scalar formats, if there is one.
   std::optional<Unit> unitFor(const Format &lhs, const Format &rhs) const;
-  /// Says that there is none, and which there are.
+  /// The error message for formats that have no unit. It lists the supported
+  /// formats.
   std::string describeLack(const Format &lhs, const Format &rhs) const;
 
   std::string device;
-  /// Each of these stands in for the device's own number.
+  /// Each of these, if set, overrides the device's value in `Unit`.
   std::optional<int> terms = std::nullopt, fraction = std::nullopt,
                      mantissa = std::nullopt, promote = std::nullopt;
   /// The options `fast`, `no_tf32` and `widen`.

@@ -3,7 +3,7 @@
 #ifndef RP_FORMATS_BFLOAT16_H
 #define RP_FORMATS_BFLOAT16_H
 
-// For host code. It needs only the C++17 standard library.
+// This header is for host code, and needs only the C++17 standard library.
 
 #include <cmath>
 #include <cstdint>
@@ -46,14 +46,14 @@ public:
   }
   constexpr std::uint16_t bits() const { return pattern; }
 
-  /// Exact, and so implicit: comparisons are those of float.
+  /// The conversion is exact, so it is implicit. Comparisons go through float.
   operator float() const { return floatWith(std::uint32_t{pattern} << 16); }
 
   constexpr bfloat16 operator-() const { return fromBits(pattern ^ 0x8000); }
   constexpr bfloat16 operator+() const { return *this; }
 
-  // A float has more than twice the bits, so rounding its result again is the
-  // same as rounding once.
+  // A float has more than twice the precision of bfloat16, so computing in
+  // float and then rounding gives the correctly rounded result.
   friend bfloat16 operator+(bfloat16 a, bfloat16 b) {
     return bfloat16(float(a) + float(b));
   }
@@ -92,8 +92,8 @@ private:
     return value;
   }
 
-  /// Truncates, and sets the last bit if anything was lost. That keeps a value
-  /// on its side of every tie of the rounding that follows.
+  /// Rounds to odd: truncates, and sets the last bit if the result is inexact.
+  /// The value then stays on the same side of every tie of the next rounding.
   template <typename T>
   static float toOddFloat(T value) {
     auto nearest = static_cast<float>(value);

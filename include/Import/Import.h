@@ -1,4 +1,4 @@
-// Programs in and out: StableHLO and HLO.
+// Imports StableHLO and HLO programs, and exports StableHLO.
 
 #ifndef RP_IMPORT_IMPORT_H
 #define RP_IMPORT_IMPORT_H
@@ -9,7 +9,7 @@
 
 namespace rp {
 
-/// The device whose meaning an imported precision tag takes.
+/// The device that determines what an imported precision tag means.
 enum class PrecisionModel {
   CPU,
   TPU,
@@ -25,15 +25,15 @@ constexpr llvm::StringLiteral precisionModelNames[] = {
 #include "rp/Formats/Devices.def"
 };
 
-/// Gives `context` stand-ins for the dialects `stablehlo`, `chlo`, `mhlo` and
-/// `sdy`, so that it can never have the real ones. It spares each import and
-/// export a copy: any other context is left as it is, and the work is done in
-/// one of rp's own.
+/// Loads stubs for the dialects `stablehlo`, `chlo`, `mhlo` and `sdy`, after
+/// which `context` can never load the real ones. This saves a copy in each
+/// import and export: without the stubs, rp leaves the context unchanged and
+/// works in a private one.
 void loadStubDialects(mlir::MLIRContext *context);
 
 /// Reads the main buffer of `source` as StableHLO or `rp` text, or both mixed,
-/// or as `rp` bytecode. The model applies to StableHLO's ops, and to those that
-/// an earlier import made of them. Other `rp` ops mean what they say.
+/// or as `rp` bytecode. `model` applies to StableHLO ops, and to the `rp` ops
+/// that an earlier import made from them. It does not affect other `rp` ops.
 mlir::OwningOpRef<mlir::ModuleOp> importStableHLO(llvm::SourceMgr &source,
                                                   mlir::MLIRContext *context,
                                                   PrecisionModel model);
@@ -49,17 +49,17 @@ mlir::OwningOpRef<mlir::ModuleOp> importProgram(llvm::SourceMgr &source,
                                                 mlir::MLIRContext *context,
                                                 PrecisionModel model);
 
-/// The same for text in memory, for which `name` stands in diagnostics.
+/// The same for text in memory. Diagnostics show `name` as the file name.
 mlir::OwningOpRef<mlir::ModuleOp> importProgram(llvm::StringRef text,
                                                 llvm::StringRef name,
                                                 mlir::MLIRContext *context,
                                                 PrecisionModel model);
 
-/// Whether this is MLIR's bytecode, and not that of StableHLO.
+/// Whether `program` is MLIR bytecode that does not contain StableHLO.
 bool isOwnBytecode(llvm::StringRef program);
 
-/// The text of the main buffer without a byte-order mark, or an error for what
-/// is not program text at all or is nested too deeply.
+/// The text of the main buffer, without a byte-order mark. Reports an error if
+/// the buffer is not program text or is nested too deeply.
 mlir::FailureOr<llvm::StringRef> programText(llvm::SourceMgr &source,
                                              mlir::MLIRContext *context);
 

@@ -1,4 +1,4 @@
-// What a user can ask for, by name, through any front end.
+// The named options that every front end accepts.
 
 #ifndef RP_PIPELINES_OPTIONS_H
 #define RP_PIPELINES_OPTIONS_H
@@ -13,21 +13,22 @@ namespace rp {
 
 /// A row of Options.def.
 struct OptionInfo {
-  /// What takes the option. A front end takes those of some of these.
+  /// The activity that an option applies to. Each front end accepts the options
+  /// for some set of these.
   enum Use : unsigned {
     Import = 1,
     Compile = 2,
     Round = 4,
     Run = 8,
     Study = 16,
-    /// What calls one compiled program many times.
+    /// Calling one compiled program many times.
     Repeat = 32,
-    /// What takes statistics of batches, which may be padded.
+    /// Collecting statistics over batches, which may be padded.
     Data = 64
   };
 
   static std::vector<OptionInfo> list(unsigned uses);
-  /// The help of the option of this name.
+  /// The help text of the option with this name.
   static llvm::StringRef helpOf(llvm::StringRef name);
 
   llvm::StringRef name, type, defaultValue;
@@ -40,7 +41,7 @@ class Settings {
 public:
   using Text = std::string;
   using Texts = std::vector<std::string>;
-  /// One text for each time that the option is given.
+  /// One string for each time that the option is given.
   struct Repeated {
     std::vector<std::string> items;
   };
@@ -51,11 +52,11 @@ public:
   using Widths = std::vector<int>;
   using Model = PrecisionModel;
 
-  /// Each has its default.
+  /// Sets each field to its default.
   Settings();
 
-  /// Parses `value` for the option of this name, which must be among `uses`. A
-  /// second list of texts adds to the first.
+  /// Parses `value` for the option with this name, whose use must be in `uses`.
+  /// Setting a list of strings again appends to it.
   llvm::Error set(llvm::StringRef name, llvm::StringRef value, unsigned uses);
   bool isGiven(llvm::StringRef name) const { return given.contains(name); }
 

@@ -18,9 +18,10 @@ struct PipelineOptions {
   /// Without this, nothing is simplified or fused: each op is its own kernel,
   /// which LLVM does not optimize.
   bool optimize = true;
-  /// Whether whoever runs the passes verifies the IR after each.
+  /// Whether the pass manager should verify the IR after each pass.
   bool verifyEach = false;
-  /// Whether an `Executable` keeps what depends on weights alone between calls.
+  /// Whether an `Executable` keeps, between calls, the values that depend only
+  /// on weights.
   bool frozen = false;
   /// The folder in which machine code is kept between processes, if any.
   std::string cache = {};
@@ -28,22 +29,24 @@ struct PipelineOptions {
   std::string device = "cpu";
 };
 
-/// What the flags of these names say; `format` and `sites` are `--round` and
-/// `--round-at`.
+/// The values of the rounding flags. `format` is `--round`, `sites` is
+/// `--round-at`, and the other fields are named after their flags.
 struct RoundingOptions {
   std::optional<std::string> format, sites, accumulate;
   std::optional<std::string> recipe = std::nullopt;
   std::vector<int> weightArgnums = {};
   std::vector<std::string> weightArgnames = {};
 
-  /// Reads `format`, `sites` and `recipe` into `rules`, and `accumulate`.
+  /// Parses `format`, `sites` and `recipe` into `rules`, and `accumulate` into
+  /// `accumulator`.
   llvm::Error parse(Recipe &rules, Recipe::Sum &accumulator) const;
 };
 
-/// Writes those roundings into the program.
+/// Inserts the roundings and accumulators that `options` asks for.
 mlir::LogicalResult applyRoundings(mlir::ModuleOp module,
                                    const RoundingOptions &options);
-/// Prints what they would do at each site. It inlines the program's calls.
+/// Prints what `options` would do at each site. This inlines the program's
+/// calls.
 mlir::LogicalResult listSites(mlir::ModuleOp module,
                               const RoundingOptions &options,
                               llvm::raw_ostream &os);
@@ -60,7 +63,8 @@ void addLoweringToVector(mlir::OpPassManager &passes,
 /// What runs the parallel loops: LLVM's OpenMP, or the threads of rp's runtime,
 /// whose functions the host must then provide.
 enum class Threading { OpenMP, Runtime };
-/// From those kernels to the LLVM dialect, and perhaps the OpenMP dialect.
+/// From those kernels to the LLVM dialect, plus the OpenMP dialect if
+/// `threading` asks for it.
 void addLoweringToLLVM(mlir::OpPassManager &passes,
                        const PipelineOptions &options,
                        Threading threading = Threading::OpenMP);

@@ -1,4 +1,4 @@
-// Gives an op's running sums a format or a tensor core.
+// Sets the format or tensor core that an op's running sums use.
 
 #ifndef RP_SITES_ACCUMULATORS_H
 #define RP_SITES_ACCUMULATORS_H
@@ -12,7 +12,7 @@ namespace rp {
 bool sumsFloats(Operation *op);
 /// Whether `accumulateIn` would change the op.
 bool takesAccumulator(Operation *op, const Accumulator &accumulator);
-/// Does to one op what `--rp-accumulate` does to all.
+/// Applies `--rp-accumulate` to a single op.
 void accumulateIn(Operation *op, const Accumulator &accumulator);
 
 } // namespace rp

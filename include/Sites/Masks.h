@@ -9,20 +9,22 @@
 
 namespace rp {
 
-/// No device rounds a mask: it skips those elements. docs/reference/sites.md
-/// says what counts as one. Calls must have been inlined.
+/// Real devices skip masked elements, and so never round a mask.
+/// docs/reference/sites.md says what counts as a mask. Calls must have been
+/// inlined.
 struct Masks {
   static Masks of(ModuleOp module);
 
-  /// The bound at or below which an element of `value` is masked, if any can
-  /// be.
+  /// Elements of `value` at or below the returned bound are masked. Returns
+  /// nullopt if no mask reaches `value`.
   std::optional<double> floorOf(Value value) const;
 
-  /// The constants that are masks, each with its least value.
+  /// The constants that are masks, each with its minimum value.
   llvm::MapVector<Value, double> constants;
-  /// Of those, the ones that only start a maximum, as in any softmax.
+  /// The subset of `constants` that are only the initial value of a maximum, as
+  /// in any softmax.
   DenseSet<Value> starts;
-  /// The arguments that are added to scores, and so may hold one.
+  /// The arguments that are added to attention scores, and so may hold a mask.
   SetVector<Value> arguments;
   DenseMap<Value, double> floors;
 };

@@ -10,25 +10,28 @@
 
 namespace rp {
 
-/// What an op's origin says, in which PyTorch and JAX write `a/b/op`.
+/// The scope parsed from an op's origin, which PyTorch and JAX write as
+/// `a/b/op`.
 struct Scope {
   static Scope of(Operation *op);
   static Scope of(Location origin);
 
   /// The modules and scopes around the op, without JAX's transformations.
   std::string name;
-  /// The user's line, which a backward op shares with the one it comes from.
+  /// The user's source line. A backward op has the same line as its forward op.
   mlir::LocationAttr source;
-  /// Whether JAX differentiates the op, and whether it is then of the backward
-  /// pass proper. What is recomputed there is not.
+  /// Whether JAX differentiates the op, and whether the op is in the backward
+  /// pass. Forward ops that the backward pass recomputes do not count as
+  /// backward.
   bool isDifferentiated = false, isBackward = false;
 };
 
-/// `a['b'][0]` is `a.b.0`.
+/// Converts a path such as `a['b'][0]` to `a.b.0`.
 std::string asDotted(StringRef path);
-/// Empty if the argument has no name.
+/// The argument's dotted name, or an empty string if it has no name.
 std::string pathOf(Value argument);
-/// Such as `result.1.w`; `result.N` for one that has no path of its own.
+/// A result's dotted name, such as `result.1.w`, or `result.N` if it is
+/// unnamed.
 std::string pathOfResult(func::FuncOp function, unsigned number);
 
 /// A glob, which must match whole words of a dotted name. `[0-11]` is a range
@@ -41,13 +44,14 @@ public:
   bool matchesWithin(StringRef name) const;
 
 private:
-  /// A `GlobPattern` refers to its text.
+  /// Owns the text that each `GlobPattern` refers to.
   std::shared_ptr<std::vector<std::string>> texts;
   std::vector<llvm::GlobPattern> globs;
   bool ignoresCase = false;
 };
 
-/// Such as "; the nearest names are a and b", of `names` or their parts.
+/// Returns a hint to append to an error, such as "; the nearest names are a,
+/// b". The candidates are `names` and their parts.
 std::string adviseOnName(StringRef wanted, ArrayRef<std::string> names);
 
 } // namespace rp

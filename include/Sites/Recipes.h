@@ -1,4 +1,4 @@
-// What a recipe's rules come to in one program.
+// Resolves a recipe's rules against one program.
 
 #ifndef RP_SITES_RECIPES_H
 #define RP_SITES_RECIPES_H
@@ -12,8 +12,8 @@ namespace rp {
 
 /// What a recipe does to a program whose calls have been inlined.
 struct RecipePlan {
-  /// Reports a rule that matches nothing. `accumulator` serves the sums for
-  /// which no rule chooses.
+  /// Reports an error for a rule that matches nothing. `accumulator` is the
+  /// default for sums that no rule gives an accumulator.
   static FailureOr<RecipePlan> make(ModuleOp module, const Recipe &recipe,
                                     const Recipe::Sum &accumulator = {});
 
@@ -26,19 +26,20 @@ struct RecipePlan {
   llvm::MapVector<Operation *, Accumulator> accumulators;
 };
 
-/// A site at which a recipe rounds, or whose op it gives an accumulator.
+/// A site where a recipe rounds, or whose op gets an accumulator from the
+/// recipe.
 struct PlannedSite {
   Site site;
-  /// What `site:` and `in:` know it by.
+  /// The names that `site:` and `in:` select the site by.
   std::string id, layer;
   /// "weights", "activations" or empty.
   StringRef role;
-  /// Whether it is of `weights`, or an argument that is one.
+  /// Whether the site is in the class `weights`, or is a weight argument.
   bool isWeight;
   Recipe::Choice round;
   Recipe::Sum accumulate;
 };
-/// In program order.
+/// Returns the sites that the recipe affects, in program order.
 FailureOr<std::vector<PlannedSite>> planSites(ModuleOp module,
                                               const Recipe &recipe);
 /// The sites of `findSites`, with their names.
@@ -49,13 +50,14 @@ FailureOr<std::vector<PlannedSite>> planSites(ModuleOp module,
 struct VaryingSite {
   Site site;
   Format format;
-  /// The selection that names this site alone.
+  /// A selection that matches only this site.
   std::string at;
 };
 FailureOr<std::vector<VaryingSite>> findVaryingSites(ModuleOp module,
                                                      const Recipe &recipe);
 
-/// Prints a table of what each site gets, and by which rule.
+/// Prints a table of each site's format and accumulator, and the rule that set
+/// them.
 LogicalResult printSites(ModuleOp module, const Recipe &recipe,
                          const Recipe::Sum &accumulator, raw_ostream &os);
 

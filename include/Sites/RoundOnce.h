@@ -1,4 +1,4 @@
-// Roundings that see the exact result of the op before them.
+// Roundings of an op's exact result, which avoid double rounding.
 
 #ifndef RP_SITES_ROUNDONCE_H
 #define RP_SITES_ROUNDONCE_H
@@ -7,14 +7,15 @@
 
 namespace rp {
 
-/// Rounds `x`, or the exact result of the op that gives it if that is a `+`,
-/// `-`, `*`, `/`, `sqrt` or `fma`. It is `b.round` where that has the same
-/// bits.
+/// Rounds `x`. If `x` is the result of a `+`, `-`, `*`, `/`, `sqrt` or `fma`,
+/// this rounds that op's exact result. It builds a plain `b.round` if the bits
+/// would be the same.
 Value roundOnce(TensorBuilder &b, Value x, const Format &format);
 
-/// Makes a new rounding of such an op's result one of its exact result.
+/// If the operand comes from one of those ops, makes the newly built `op` round
+/// the exact result instead.
 void makeExact(RoundOp op);
-/// Makes a rounding one of its operand alone.
+/// Undoes `makeExact`, so that `op` rounds just its operand.
 void makePlain(RoundOp op);
 
 } // namespace rp

@@ -1,21 +1,21 @@
-// Tells the ops of `jax.random`'s samplers from the rest.
+// Identifies the ops that belong to `jax.random`'s samplers.
 
 #ifndef RP_SITES_SAMPLERS_H
 #define RP_SITES_SAMPLERS_H
 
-// The functions of `jax.random` make floats from bits, by arithmetic that only
-// works unrounded. Once inlined, their ops are known by a mark, so that the
-// default sites can round the sample alone.
+// The functions of `jax.random` make floats from bits, with arithmetic that
+// only works unrounded. When they are inlined, their ops get a mark, so that
+// the default sites round only the final sample.
 
 #include "rp/Dialect/RP/RPOps.h"
 
 namespace rp {
 
-/// Whether `jax.random` has a function of this name, which may end in the
-/// numbers that tell its copies apart.
+/// Whether `jax.random` has a sampler of this name. A numeric suffix, which
+/// distinguishes copies of a function, is ignored.
 bool isSamplerName(StringRef name);
 
-/// Whether a function has such a name and takes a random key.
+/// Whether a function has a sampler's name and takes a random key.
 bool isSampler(StringRef name, TypeRange arguments);
 
 bool isInSampler(Operation *op);

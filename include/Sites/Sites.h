@@ -15,63 +15,66 @@ struct Site {
     Value,
     /// One operand of a dot or a convolution.
     Operand,
-    /// One of the program's own roundings, which the new one replaces.
+    /// A rounding that is already in the program, which the new one replaces.
     Existing,
-    /// One of a function's results, for that use alone.
+    /// One of a function's results. Other uses of the value are not rounded.
     Result,
   };
   Kind kind;
-  /// The value that would be rounded, when the site was found.
+  /// The value to round, as of when the site was found.
   Value value;
-  /// The op that makes, takes or rounds the value; null for an argument.
+  /// The op that defines, uses or rounds the value; null for an argument.
   Operation *op = nullptr;
   /// The number of the argument, result or operand.
   unsigned number = 0;
   /// Elements at or below this are masked, and pass unrounded.
   std::optional<double> maskFloor = std::nullopt;
-  /// Whether it is a mask's constant, which `all` leaves out.
+  /// Whether the value is a mask constant, which `all` excludes.
   bool isMask = false;
-  /// For keys or values that are rounded as a cache stores them: the dimensions
-  /// of the tokens and of a head's channels.
+  /// For keys or values that are rounded in the layout of a KV cache: the token
+  /// dimension and the head's channel dimension.
   std::optional<std::array<int64_t, 2>> cacheDims = std::nullopt;
 
-  /// Whether a rounding here is that of the op that makes the value, and sees
-  /// its exact result. Any other is of the value as it was stored.
+  /// Whether a rounding here applies to the exact result of the op that
+  /// computes the value. Otherwise it applies to the stored, already rounded
+  /// value.
   bool roundsOnce() const;
   /// Builds the rounding of `x`, which stands for the site's value.
   Value round(TensorBuilder &b, Value x, const Format &format) const;
 
-  /// Its origin, as the framework gave it.
+  /// The site's origin, as recorded by the framework.
   Location getLoc() const { return op ? originLocOf(op) : originLocOf(value); }
   /// Such as "argument 0", "add" or "dot_general operand 1".
   std::string describe() const;
 };
 
 /// The sites that `selection` names, such as "inputs,op:add", in program order.
-/// Calls must have been inlined. Reports a part that matches nothing.
-/// A front end steers this with the marks of Marks.h.
+/// Calls must have been inlined. Reports an error for a part that matches
+/// nothing. A front end can influence the result with the marks in Marks.h.
 FailureOr<SmallVector<Site>> findSites(ModuleOp module, StringRef selection);
 
-/// What a loop passes on unchanged has its value from before the loop.
+/// If `value` is loop state that never changes, returns its value from before
+/// the loop. Otherwise returns `value`.
 Value outsideLoops(Value value);
-/// The value whose elements `value` passes on, converted or not.
+/// Traces `value` back through views, copies, conversions and roundings.
 Value originOf(Value value);
 
-/// The dotted name of the module or scope that the op is in, or else that of a
-/// weight that it takes; or empty.
+/// The dotted name of the module or scope that contains the op, or else the
+/// name of a weight that the op uses. Empty if there is neither.
 std::string layerOf(Operation *op);
 
-/// The contractions that are a vocabulary head or a mixture's router,
+/// The contractions that are a vocabulary head or a mixture-of-experts router,
 /// each with `mark::head` or `mark::router`. Calls must have been inlined.
 SmallVector<std::pair<Operation *, StringRef>>
 findHeadsAndRouters(ModuleOp module);
 
-/// A unit attribute of an `rp.select` that turns a rounding on and off. The
-/// rounding's groups are those that the select's one use asks for.
+/// A unit attribute on an `rp.select` that turns a rounding on and off. The
+/// select's single use determines the axis of the rounding's groups.
 constexpr StringLiteral switchAttrName = "rp.switch";
 
 /// Makes the program use `round(builder, site number, value)` at each site.
-/// Keys and values of a cache come to it with their tokens and channels last.
+/// Cached keys and values are passed to `round` with their token and channel
+/// dimensions last.
 void roundAt(ArrayRef<Site> sites,
              function_ref<Value(TensorBuilder &, size_t, Value)> round);
 

@@ -12,8 +12,9 @@ namespace rp {
 /// Whether the value is a function's argument, and a weight.
 bool isWeightArgument(Value value);
 
-/// Marks as weights the public functions' arguments that have these numbers, or
-/// whose paths start with these names. Reports one that matches nothing.
+/// Marks arguments of the public functions as weights, if their index is in
+/// `numbers` or their path starts with one of `names`. Reports an error for an
+/// entry that matches nothing.
 LogicalResult markWeights(ModuleOp module, ArrayRef<int> numbers,
                           ArrayRef<std::string> names);
 

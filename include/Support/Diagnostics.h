@@ -1,4 +1,4 @@
-// Errors as diagnostics, and diagnostics as text.
+// Converts errors to diagnostics, and diagnostics to text.
 
 #ifndef RP_SUPPORT_DIAGNOSTICS_H
 #define RP_SUPPORT_DIAGNOSTICS_H
@@ -8,10 +8,10 @@
 
 namespace rp {
 
-/// `file:line:column: message`, or the message alone if it has no place.
+/// `file:line:column: message`, or only the message if there is no location.
 std::string describe(const mlir::Diagnostic &diagnostic);
 
-/// Reports `error`, if there is one, as a diagnostic without a place.
+/// Reports `error`, if there is one, as a diagnostic with an unknown location.
 inline mlir::LogicalResult report(mlir::MLIRContext *context,
                                   llvm::Error error) {
   return error ? emitError(mlir::UnknownLoc::get(context),

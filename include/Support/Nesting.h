@@ -7,12 +7,12 @@
 
 namespace rp {
 
-/// Keeps the recursion of parsers within the stack, and lies far above what
-/// real models need.
+/// This limit keeps recursive parsers from overflowing the stack. It is far
+/// above what real models need.
 constexpr int64_t maxNesting = 128;
 
-/// The first bracket of a program or of JSON that is nested too deeply, or
-/// null.
+/// Returns the first bracket in a program or in JSON that is nested deeper than
+/// `maxNesting`, or null.
 const char *findTooDeep(llvm::StringRef text);
 
 } // namespace rp

@@ -18,18 +18,18 @@ inline bool isSigned(Type type) {
   return isInteger(type) && !type.isUnsignedInteger();
 }
 
-/// The bits of one element, both parts of a complex one included.
+/// The bit width of one element. For a complex type, it counts both parts.
 int64_t bitsOf(Type element);
 /// The bytes that one element takes in memory; a narrow one takes a whole byte.
 inline int64_t bytesOf(Type element) { return (bitsOf(element) + 7) / 8; }
 
-/// Limits that lie far above what real models need. They keep sizes in bytes
-/// within 64 bits.
+/// These limits keep sizes in bytes within 64 bits. They are far above what
+/// real models need.
 constexpr int64_t maxRank = 32, maxElements = int64_t{1} << 40,
                   maxReplicas = 1 << 20;
-/// The product of the sizes, with 1 for each 0; it saturates.
+/// The saturating product of the sizes, where a size of 0 counts as 1.
 uint64_t extentOf(ArrayRef<int64_t> shape);
-/// Whether a ranked tensor or memref keeps to the limits.
+/// Whether a ranked tensor or memref is within `maxRank` and `maxElements`.
 bool isWithinLimits(Type shaped);
 
 /// Whether the types differ at most in sizes that one side leaves dynamic.

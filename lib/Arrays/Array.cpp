@@ -107,7 +107,7 @@ viewBytes(TypeRange types, ArrayRef<MutableArrayRef<char>> buffers) {
 }
 
 llvm::Expected<Array> Array::allocate(RankedTensorType type) {
-  // Huge pages spare a large array most of its page faults and TLB misses.
+  // Huge pages avoid most of a large array's page faults and TLB misses.
   constexpr uint64_t hugePage = 2 << 20;
   Array array;
   array.type = type;

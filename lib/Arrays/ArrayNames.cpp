@@ -12,14 +12,14 @@ using llvm::createStringError;
 namespace rp {
 namespace {
 
-/// `a['b.c']` and `a/b/c` are both `.a.b.c`.
+/// Normalizes a name: `a['b.c']` and `a/b/c` both become `.a.b.c`.
 std::string wordsOf(StringRef name) {
   SmallVector<StringRef> words;
   llvm::SplitString(name, words, "[]'\"\\./");
   return "." + llvm::join(words, ".");
 }
 
-/// `.a.b.c`, `.b.c` and `.c`.
+/// The suffixes of a normalized name: `.a.b.c`, `.b.c` and `.c`.
 SmallVector<StringRef> endingsOf(StringRef words) {
   SmallVector<StringRef> endings;
   for (size_t start = 0; start != StringRef::npos;
@@ -40,7 +40,7 @@ std::string namesOf(ArrayRef<StoredArray> arrays) {
                                  : "");
 }
 
-/// Hands out each of a file's arrays once, by its name.
+/// Matches a file's arrays by name, using each array at most once.
 class Matcher {
 public:
   llvm::Error add(const StoredArray &array) {
@@ -55,7 +55,7 @@ public:
     return llvm::Error::success();
   }
 
-  /// The array whose name is the longest ending of the parameter's.
+  /// Takes the array whose name is the longest suffix of the parameter's name.
   const StoredArray *takeEnding(const Parameter &parameter) {
     std::string words = wordsOf(parameter.name);
     for (StringRef ending : endingsOf(words))
@@ -65,8 +65,9 @@ public:
     return nullptr;
   }
 
-  /// The arrays left whose names are the parameter's behind a prefix. That may
-  /// stand in for the name of the argument, as `model` does for `params`.
+  /// The unused arrays whose names are a prefix followed by the parameter's
+  /// name. The prefix may replace the name's first word, as `model` replaces
+  /// `params`.
   Chosen findPrefixed(const Parameter &parameter) const {
     std::string words = wordsOf(parameter.name);
     SmallVector<StringRef> endings = endingsOf(words);
@@ -86,8 +87,8 @@ private:
   llvm::StringMap<Chosen> byEnding;
 };
 
-/// The arrays for the first of `parameters`, for as long as names match; none
-/// if no name matches at all.
+/// Matches arrays to the leading `parameters`, up to the first one without a
+/// match. The result is empty if no name matches at all.
 llvm::Expected<Chosen> chooseByName(ArrayRef<StoredArray> arrays,
                                     ArrayRef<Parameter> parameters) {
   Matcher matcher;
@@ -98,9 +99,9 @@ llvm::Expected<Chosen> chooseByName(ArrayRef<StoredArray> arrays,
   for (const Parameter &parameter : parameters)
     chosen.push_back(matcher.takeEnding(parameter));
 
-  // A file that needs no prefix for the next parameter needs none for others,
-  // which may be another file's. Longer names pick first: `model.head.w` ends
-  // in both `head.w` and `w`.
+  // If the next parameter matches without a prefix, try no prefixes for the
+  // other parameters, whose arrays may be in another file. Otherwise match
+  // longer names first, because `model.head.w` ends in both `head.w` and `w`.
   auto order = llvm::to_vector(
       llvm::seq(chosen.empty() || chosen.front() ? 0 : chosen.size()));
   std::ranges::sort(order, {}, [&](size_t number) {
@@ -128,7 +129,8 @@ llvm::Expected<Chosen> chooseByName(ArrayRef<StoredArray> arrays,
   return chosen;
 }
 
-/// Refuses to go by the order of names where that may not be what is meant.
+/// Fails if assigning the arrays in name order might not be what the user
+/// meant.
 llvm::Error checkOrderOfNames(ArrayRef<StoredArray> arrays,
                               ArrayRef<Parameter> parameters) {
   if (!llvm::is_sorted(arrays, [](const StoredArray &a, const StoredArray &b) {
@@ -138,7 +140,7 @@ llvm::Error checkOrderOfNames(ArrayRef<StoredArray> arrays,
                              "numbers, and match no parameter's; "
                              "give each array as FILE:NAME, or export the "
                              "program with debug_info=True");
-  // Arrays of different shapes cannot change places unnoticed.
+  // If all shapes differ, a wrong order is caught later as a shape mismatch.
   std::set<Dims> shapes;
   for (auto [array, parameter] : llvm::zip(arrays, parameters))
     if (!shapes.insert(array.shape).second && !parameter.name.empty())

@@ -10,8 +10,8 @@ namespace rp {
 
 using Chosen = SmallVector<const StoredArray *>;
 
-/// Which of a file's arrays go to the first of `parameters`: the one of this
-/// `name`, or else as docs/reference/command-line.md says.
+/// Picks the arrays for the leading `parameters`: the array called `name`, if
+/// given, or else by the rules in docs/reference/command-line.md.
 llvm::Expected<Chosen> chooseArrays(ArrayRef<StoredArray> arrays,
                                     ArrayRef<Parameter> parameters,
                                     std::optional<StringRef> name,

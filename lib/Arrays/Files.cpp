@@ -1,4 +1,4 @@
-// Writes files so that a failure leaves the old ones whole.
+// Writes files so that a failure leaves the old ones intact.
 
 #include "rp/Arrays/Files.h"
 
@@ -12,13 +12,14 @@ using namespace llvm;
 namespace rp {
 namespace {
 
-/// A device or a pipe, which renaming a file onto would replace.
+/// Whether `path` is standard output, a device or a pipe. These must be written
+/// directly, since a rename would replace them.
 bool isStream(StringRef path) {
   return path == "-" ||
          (sys::fs::exists(path) && !sys::fs::is_regular_file(path));
 }
 
-/// A link stays, and the file that it names is replaced.
+/// Resolves symbolic links, so that a write replaces the target, not the link.
 std::string resolved(StringRef path) {
   SmallString<128> real;
   return sys::fs::real_path(path, real) ? path.str() : std::string(real);
@@ -64,7 +65,7 @@ Error writeFile(StringRef path, function_ref<void(raw_ostream &)> write) {
   auto fill = [&](raw_ostream &os) -> Error {
     write(os);
     os.flush();
-    // writeToOutput itself does not look at the file's error.
+    // writeToOutput does not check the stream for errors.
     auto *file = dynamic_cast<raw_fd_ostream *>(&os);
     if (!file || !file->has_error())
       return Error::success();

@@ -1,4 +1,4 @@
-// JSON within an array file.
+// Parses the JSON within an array file.
 
 #ifndef RP_ARRAYS_JSON_H
 #define RP_ARRAYS_JSON_H
@@ -8,7 +8,8 @@
 
 namespace rp {
 
-/// Keeps to the limit on nesting. An error names the text as `what`.
+/// Rejects nesting deeper than `maxNesting`. Errors refer to the text as
+/// `what`.
 inline llvm::Expected<llvm::json::Value> parseJson(llvm::StringRef text,
                                                    llvm::StringRef what) {
   if (findTooDeep(text))

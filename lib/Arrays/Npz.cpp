@@ -10,11 +10,11 @@ using llvm::createStringError;
 namespace rp {
 namespace {
 
-/// No header of a plain array is longer.
+/// An upper bound on the header size of a plain array.
 constexpr size_t headerBytes = 1 << 12;
 
-/// Fills `into` with the entry's bytes from `offset` on. Reading its last byte
-/// checks its checksum.
+/// Fills `into` with the entry's bytes from `offset` on. Reading to the end of
+/// the entry makes libzip verify the checksum.
 llvm::Error readEntry(zip_t *zip, uint64_t index, size_t offset,
                       MutableArrayRef<char> into) {
   std::unique_ptr<zip_file_t, decltype(&zip_fclose)> entry(

@@ -1,5 +1,6 @@
-// A .safetensors file is the length of a JSON header in 8 bytes, the header,
-// and the bytes of its little-endian, row-major arrays.
+// Reads .safetensors files. A file holds the length of a JSON header in 8
+// bytes, then the header, then the bytes of its little-endian, row-major
+// arrays.
 
 #include "StoredArray.h"
 
@@ -34,7 +35,7 @@ std::string elementFor(StringRef dtype) {
 } // namespace
 
 bool isSafetensors(StringRef contents) {
-  // A header under 4 GB, which opens with a brace.
+  // The header must be under 4 GB and start with a brace.
   return contents.substr(4).starts_with(StringRef("\0\0\0\0{", 5));
 }
 

@@ -1,5 +1,5 @@
-// The index of a sharded checkpoint is JSON whose `weight_map` gives each
-// array's .safetensors file.
+// Reads sharded checkpoints. The index is a JSON file whose `weight_map` maps
+// each array to its .safetensors file.
 
 #include "StoredArray.h"
 

@@ -1,4 +1,4 @@
-// An array in a file of any kind, and how it is loaded.
+// Loads arrays from any of the supported file formats.
 
 #include "StoredArray.h"
 
@@ -28,7 +28,7 @@ void copyFromColumnMajor(const Array &source, const Array &array) {
   }
 }
 
-/// Spreads the halves of the array's first bytes over all of them.
+/// Expands, in place, two 4-bit elements per byte to one element per byte.
 void unpack(const Array &array) {
   for (int64_t i = array.size() - 1; i >= 0; --i)
     array.data[i] = static_cast<char>((array.data[i / 2] >> (i % 2 * 4)) & 0xF);
@@ -62,8 +62,8 @@ llvm::Expected<StoredArrays> listArrays(llvm::MemoryBuffer &file) {
 void StoredArray::setData(llvm::MemoryBuffer &file, StringRef data) {
   available = std::ssize(data);
   read = [&file, data](MutableArrayRef<char> into) {
-    // A mapped file's pages count as the process's memory until they are let
-    // go.
+    // The pages of a mapped file count as the process's memory until they are
+    // released, so copy in pieces and release after each.
     constexpr size_t piece = 16 << 20;
     for (size_t done = 0; done < into.size(); done += piece) {
       llvm::copy(data.take_front(into.size()).substr(done, piece),

@@ -268,7 +268,7 @@ Num Emitter::concatenate(ArrayRef<Num> parts) {
                                  positions);
 }
 
-/// arith folds a comparison of floats on scalars only.
+/// Folds a vector comparison of floats, which arith folds only for scalars.
 static Attribute foldVectorComparison(Operation *op,
                                       ArrayRef<Attribute> known) {
   auto comparison = dyn_cast<arith::CmpFOp>(op);
@@ -286,7 +286,7 @@ static Attribute foldVectorComparison(Operation *op,
 }
 
 Num Emitter::fold(Operation *op) {
-  // Folding would give the bits of the compiler's own library.
+  // Folding would use the compiler's math library, whose bits may differ.
   if (needsMathLibrary(op))
     return wrap(op->getResult(0));
   SmallVector<Attribute, 3> known(op->getNumOperands());
@@ -316,7 +316,8 @@ Nums Emitter::branch(Num condition, function_ref<Nums()> then,
   if (std::optional<int64_t> known = condition.constant())
     return *known ? then() : otherwise();
 
-  // The result types are known only once both sides stand.
+  // The result types are known only after both branches are built, so build
+  // them in a temporary op first.
   auto draft = scf::IfOp::create(*this, TypeRange(), condition.value(),
                                  /*addThenBlock=*/true, /*addElseBlock=*/true);
   Block *blocks[] = {draft.thenBlock(), draft.elseBlock()};

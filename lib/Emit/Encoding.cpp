@@ -1,4 +1,4 @@
-// Narrow floats' bit patterns to values in f32, and back.
+// Converts between the bit patterns of narrow floats and f32 values.
 
 #include "rp/Emit/Rounding.h"
 
@@ -10,7 +10,7 @@ namespace {
 constexpr int f32MantissaBits = 23, f32Bias = 127;
 constexpr int f32Infinity = 0x7F800000, f32QuietNan = 0x7FC00000;
 
-/// Where a narrow type's fields lie in relation to those of f32.
+/// The positions of a narrow type's fields relative to the fields of f32.
 struct Placement {
   explicit Placement(const FloatLayout &type)
       : shift(f32MantissaBits - type.mantissaBits),
@@ -29,7 +29,8 @@ Num decodeFloat(Num bits, const FloatLayout &type) {
   if (type.width() >= 32)
     return bits.asFloat();
   bits = bits.resize(32);
-  // The least power of two is the f32 subnormal with the top mantissa bit.
+  // The smallest power of two, 2^-127, is subnormal in f32: only the top
+  // mantissa bit is set.
   if (type.holdsPowersOfTwo())
     return select(bits == 0xFF, bits.like(f32QuietNan),
                   max(bits << f32MantissaBits,
@@ -65,7 +66,7 @@ Num encodeFloat(Num x, const FloatLayout &type) {
     return (bits >> at.shift).resize(type.width());
 
   Num magnitude = bits & INT32_MAX;
-  // Adding the smallest normal value puts a subnormal's bits in their place.
+  // Adding the smallest normal value aligns a subnormal's mantissa bits.
   Num subnormal =
       (magnitude.asFloat() + at.smallestNormal).bits() - (1 << f32MantissaBits);
   Num placed =
@@ -79,7 +80,7 @@ Num encodeFloat(Num x, const FloatLayout &type) {
   if (type.specials != Specials::None)
     narrow = select(magnitude >= f32Infinity, special, narrow);
   Num sign = (bits >> at.signShift) & at.signBit;
-  // Negative zero's pattern is the NaN here, so a negated zero stays zero.
+  // In this type the pattern of negative zero is NaN, so a zero drops its sign.
   if (type.specials == Specials::NanNegativeZero)
     sign = select(narrow == 0, narrow, sign);
   return (narrow | sign).resize(type.width());

@@ -1,4 +1,4 @@
-// The one emitter that rounds.
+// Emits code that rounds. All rounding in rp goes through this file.
 
 #include "rp/Emit/Rounding.h"
 
@@ -9,8 +9,9 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// One rounding of one vector. It works on bit patterns, which order as the
-/// magnitudes do, so that a carry out of the mantissa steps the exponent.
+/// Emits one rounding of one vector. It works on bit patterns, which are
+/// ordered like the magnitudes, so a carry out of the mantissa increments the
+/// exponent.
 class Rounder {
 public:
   Rounder(Num x, ArrayRef<Num> grid, RandomBits random)
@@ -27,8 +28,8 @@ public:
     Num isPlain = isMode(RoundingMode::NearestEven) &
                   (largest > grid[Grid::TinyBelow]) &
                   (largest > grid[Grid::FlushBelow]);
-    // At run time, a single branch leads to the formats that a sweep tries
-    // most.
+    // With a run-time format, a single branch selects a fast path for the plain
+    // `eXmY` formats that sweeps try most often.
     bool isStatic = isPlain.constant().has_value();
     isPlain = isPlain & (isStatic ? b.boolean(!hasCarriersRange())
                                   : (grid[Grid::TinyBelow] == 0) &
@@ -52,14 +53,15 @@ private:
   Num isMode(RoundingMode mode) const {
     return grid[Grid::Mode] == static_cast<int>(mode);
   }
-  /// Whether a directed mode takes this lane's magnitude up.
+  /// Whether a directed rounding mode increases this lane's magnitude.
   Num roundsOutward() const {
     return (isMode(RoundingMode::Up) & (bits >= 0)) |
            (isMode(RoundingMode::Down) & (bits < 0));
   }
 
-  /// With the carrier's own range, the carry alone makes the infinity, and the
-  /// sign can ride along.
+  /// Whether the format is known to have the same range as the carrier. If so,
+  /// the mantissa's carry produces infinity on overflow, and the sign bit need
+  /// not be masked off.
   bool hasCarriersRange() const {
     Num mask = bits.like(-1) << field(Grid::Dropped);
     Num same = (grid[Grid::TinyBelow] == 0) & (grid[Grid::FlushBelow] == 0) &
@@ -83,14 +85,15 @@ private:
            isGridOf(Format::reducePrecision(5, 10));
   }
 
-  /// The conversion would cut a NaN's payload, and has subnormals.
+  /// Rounds by converting to f16 and back. The conversion truncates NaN
+  /// payloads and keeps subnormals, so both cases need fixing up.
   Num roundByConverting() {
     Num rounded = x.cast<arith::TruncFOp>(b.getF16Type())
                       .cast<arith::ExtFOp>(b.getF32Type());
     if (grid[Grid::FlushBelow].constant() == 0)
       return select(isNan(x), x, rounded);
-    // What is left is a NaN, or is flushed. Arithmetic gives only quiet NaNs,
-    // which a product passes on.
+    // A lane that fails the test below is either NaN or flushed to zero. If `x`
+    // comes from arithmetic, any NaN is quiet, so `x * 0` handles both.
     Num left =
         isa_and_present<arith::AddFOp, arith::SubFOp, arith::MulFOp,
                         arith::DivFOp, math::FmaOp>(x.value().getDefiningOp())
@@ -99,12 +102,13 @@ private:
     return select(abs(x) >= 0x1p-14 - 0x1p-26, rounded, left);
   }
 
-  /// Nearest-even by a shorter chain of instructions: the range is tested
-  /// beside the rounding, not after it.
+  /// Rounds to nearest even with a shorter dependency chain: the range test
+  /// runs in parallel with the rounding, not after it.
   Num roundPlainly(bool isStatic) {
     Num magnitude = bits & magnitudeMask, dropped = field(Grid::Dropped);
-    // The adder passes a quiet NaN on unchanged, and a product or a quotient,
-    // which is what a scale gives, is no other kind.
+    // A float addition passes a quiet NaN through unchanged. A product or a
+    // quotient, such as a scaled value, is never a signaling NaN, so it needs
+    // no NaN test.
     if (isStatic &&
         isa_and_present<arith::MulFOp, arith::DivFOp>(
             x.value().getDefiningOp()) &&
@@ -118,7 +122,7 @@ private:
     auto roundsAbove = [&](Num point) {
       return magnitude > point + (low >> 1) + (~(point >> dropped) & low & 1);
     };
-    // A NaN's pattern lies above the infinity's, and so comes back unchanged.
+    // A NaN's bit pattern is greater than infinity's, so it stays unchanged.
     Num beyond =
         !isStatic || grid[Grid::Overflow].constant() == infinity
             ? max(magnitude, magnitude.like(infinity))
@@ -132,8 +136,8 @@ private:
     return isStatic ? withSign(rounded) : rounded | (bits & ~magnitudeMask);
   }
 
-  /// What added to a power of two's pattern puts its last place at the
-  /// format's.
+  /// Adding this to the bit pattern of a power of two gives a larger power of
+  /// two, whose unit in the last place equals the format's at the original.
   Num headroom() const { return field(Grid::Dropped) << mantissaBits; }
 
   Num adderCanRound() const {
@@ -143,8 +147,9 @@ private:
            (field(Grid::Largest) < infinity - headroom());
   }
 
-  /// Nearest-even on magnitudes within the range. With subnormals, the float
-  /// adder rounds both kinds of value, beside a power of two for each.
+  /// Rounds in-range magnitudes to nearest even. If the format has subnormals,
+  /// one float addition of a per-lane power of two rounds both normal and
+  /// subnormal values.
   Num roundNearest(Num magnitude) {
     return b.choose(
         adderCanRound(),
@@ -156,7 +161,8 @@ private:
         [&] { return roundMagnitude(magnitude, true); });
   }
 
-  /// Rounds to the last place of the power of two with the pattern `power`.
+  /// Rounds `magnitude` to the unit in the last place of `power`, which is the
+  /// bit pattern of a power of two, by adding and then subtracting it.
   static Num roundBeside(Num power, Num magnitude) {
     return ((magnitude.asFloat() + power.asFloat()) - power.asFloat()).bits();
   }
@@ -182,11 +188,12 @@ private:
         limitRange(roundMagnitude(magnitude, nearestEven), nearestEven));
   }
 
-  /// Rounds the lowest `count` bits of `value` to zeros.
+  /// Rounds `value` so that its lowest `count` bits are zero.
   Num dropBits(Num value, Num count, bool nearestEven) {
     Num keptMask = value.like(-1) << count;
     Num low = ~keptMask;
-    // Ties down and ties up differ only at a tie, where one of them is even.
+    // Rounding ties down and rounding ties up differ only at a tie, where one
+    // of the two results is even.
     if (nearestEven) {
       Num down = value + (low >> 1), up = value + ((low + 1) >> 1);
       return up & ((down | (keptMask << 1)) & keptMask);
@@ -196,12 +203,13 @@ private:
                            select(roundsOutward(), low, zero));
     if (noise)
       increment = increment | ((noise >> 1) >> (width - 1 - count));
-    // Adding the low mask to the low bits reaches the unit unless they are 0.
+    // Adding the low mask to the low bits carries into the last kept bit unless
+    // the low bits are all 0.
     Num sticky = select(isMode(RoundingMode::Odd), (value & low) + low, zero);
     return ((value + increment) | sticky) & keptMask;
   }
 
-  /// Rounds magnitudes of which some may lie among the subnormals.
+  /// Rounds magnitudes that may be subnormal in the format.
   Num roundWithTiny(Num magnitude, bool nearestEven) {
     auto withNormal = [&](Num tiny) {
       return select(magnitude < field(Grid::TinyBelow), tiny,
@@ -218,13 +226,13 @@ private:
         [&] { return withNormal(roundSignificand(magnitude, nearestEven)); });
   }
 
-  /// Counts the value in units of its last kept place, which is exact, and
-  /// rounds that count to a whole number.
+  /// Scales the value to a count of units in the last kept place, which is
+  /// exact, and rounds that count to an integer.
   Num roundInUnits(Num magnitude) {
     Num kept = (mantissaBits - field(Grid::Dropped)) << mantissaBits;
     Num unit = max(magnitude & infinity, field(Grid::TinyBelow)) - kept;
-    // The patterns of a power of two and of its reciprocal add up to twice that
-    // of 1.
+    // The bit patterns of a power of two and of its reciprocal add up to twice
+    // the pattern of 1.0.
     Num reciprocal = (x.like(1).bits() * 2 - unit).asFloat(),
         units = x * reciprocal;
     auto floor = [](Num value) { return apply<math::FloorOp>(value); };
@@ -234,7 +242,7 @@ private:
       return b.choose(isMode(mode), then, otherwise);
     };
     auto fromMagnitude = [&] {
-      // Half itself would carry the float just under a tie over it.
+      // Adding exactly 0.5 would round up the float just below a tie.
       double underHalf = 0.5 - std::ldexp(1.0, -mantissaBits - 2);
       Num size = magnitude.asFloat() * reciprocal;
       Num whole = floor(
@@ -245,8 +253,7 @@ private:
       Num up = isMode(RoundingMode::Stochastic) & (size - whole > chance);
       return whole + select(up, x.like(1), x.like(0));
     };
-    // Of two neighbours, the odd one is the sum of their halves' floor and
-    // ceiling.
+    // For x between two integers, floor(x / 2) + ceil(x / 2) is the odd one.
     auto odd = [&] {
       Num half = units * 0.5;
       Num below = floor(half);
@@ -262,7 +269,7 @@ private:
     return (whole * unit.asFloat()).bits() & magnitudeMask;
   }
 
-  /// Rounds with a bit count of each lane's own.
+  /// Rounds with a separate count of dropped bits for each lane.
   Num roundSignificand(Num magnitude, bool nearestEven) {
     int64_t implicitBit = int64_t{1} << mantissaBits;
     Num exponent = max(magnitude >> mantissaBits, magnitude.like(1));
@@ -273,7 +280,8 @@ private:
     Num excess = max(field(Grid::Dropped) - missing, missing.like(0));
     Num wanted = max(field(Grid::QuantumExponent) - exponent, excess);
     Num count = min(wanted, wanted.like(width - 2));
-    // Far below the quantum only stochastic rounding still reads the value.
+    // Far below the quantum, which is the smallest subnormal, only stochastic
+    // rounding still depends on the value's size.
     if (noise && !nearestEven)
       significand =
           select(isMode(RoundingMode::Stochastic),
@@ -295,7 +303,8 @@ private:
       return min(rounded, largest);
     if (nearestEven)
       return select(rounded > largest, overflow, rounded);
-    // A finite value that is rounded inward stops at the largest one.
+    // A finite value that is rounded toward zero saturates at the largest
+    // finite value.
     Num unbounded = isMode(RoundingMode::NearestAway) |
                     isMode(RoundingMode::Stochastic) | roundsOutward();
     Num overflows =
@@ -314,13 +323,14 @@ private:
   Num x, bits;
   ArrayRef<Num> grid;
   RandomBits random;
-  /// Random bits from the top down; zero unless the mode is stochastic.
+  /// Random bits, aligned to the top bit. Zero unless the mode is stochastic.
   Num noise;
   int width, mantissaBits;
   int64_t magnitudeMask, infinity;
 };
 
-/// `min` and `max` pass a NaN on. Integers have no negative zero.
+/// Rounds to an integer format. `min` and `max` propagate NaN here. A negative
+/// zero becomes zero, since integers have none.
 Num roundToIntegers(Num x, const FloatLayout &type, const Format &format,
                     RandomBits random) {
   x = min(x.like(truncateTo(type, format.largest())),
@@ -368,7 +378,7 @@ FloatLayout layoutOf(Type type) {
 Num emitRounding(Num x, FloatType type, ArrayRef<Num> grid, RandomBits random,
                  function_ref<Num()> otherFormats) {
   Num rounded = Rounder(x, grid, random).emit(otherFormats);
-  // The smallest types may lack the infinity or the NaN that overflow gives.
+  // Types under 16 bits may lack the infinity or NaN that overflow produces.
   return type.getWidth() < 16
              ? select(isNan(x), x, emitConversion(rounded, type))
              : rounded;
@@ -401,12 +411,12 @@ Num emitConversion(Num x, FloatType type) {
     return toFloat(x, type.getWidth());
   if (layoutOf(type).holdsPowersOfTwo())
     return toFloat(roundToPowerOfTwo(x), 32);
-  // What has been rounded to a narrower type is exact in f32.
+  // A value that has been rounded to a narrower type is exact in f32.
   Format format = Format::ofType(type.getFloatSemantics());
   Num rounded =
       toFloat(emitRounding(x, cast<FloatType>(x.elementType()), format), 32);
-  // The NaN that the type's encoding holds: a quiet one, or with no NaN at all
-  // a zero, as in ml_dtypes.
+  // A NaN becomes what the type can encode: a quiet NaN or, if the type has no
+  // NaN, a zero as in ml_dtypes.
   Num bits = rounded.bits();
   Num nan =
       format.layout.specials == Specials::None
@@ -420,7 +430,8 @@ Num emitRandomBits(ArrayRef<Num> keys, Num element) {
   for (Num part : keys)
     key = mix64(key + part + static_cast<int64_t>(0x9E3779B97F4A7C15));
   // Wellons' lowbias32 hash, with half of the key entering each of its rounds.
-  // Its last shift only improves the low bits, which count least here.
+  // The hash's last shift is omitted: it only improves the low bits, which
+  // matter least here.
   Num x = element.resize(32) + key.resize(32);
   x = (x ^ (x >> 16)) * 0x7FEB352D;
   return (x ^ (x >> 15) ^ (key >> 32).resize(32)) * int64_t{0x846CA68B};
@@ -436,7 +447,7 @@ DenseElementsAttr foldRounding(DenseElementsAttr values, const Format &format) {
       break;
   }
 
-  // A vector has two lanes at least.
+  // Repeat a value, since the emitter needs at least two lanes in a vector.
   size_t count = patterns.size();
   patterns.push_back(patterns.back());
 

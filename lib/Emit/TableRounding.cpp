@@ -1,4 +1,4 @@
-// Rounding to values that follow no rule, such as NormalFloat's.
+// Rounds to a lookup table of values, such as NormalFloat's.
 
 #include "rp/Emit/Rounding.h"
 
@@ -10,8 +10,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Values above `point` round to the upper of two neighbours, and `point`
-/// itself may too.
+/// The boundary between two neighbouring values. Values above `point` round to
+/// the upper one, and so does `point` itself if `goesUp`.
 struct Threshold {
   double point;
   bool goesUp;
@@ -39,8 +39,8 @@ double lastBelow(Threshold threshold) {
   return last;
 }
 
-/// Each lane's entry of every second value from `first` on. With eight of them,
-/// LLVM makes this one permutation.
+/// For each lane, returns `values[first + 2 * position]`. With eight such
+/// entries, LLVM compiles this to one permute instruction.
 Num lookUp(ArrayRef<double> values, size_t first, Num position) {
   Emitter &b = position.emitter();
   SmallVector<float> entries;
@@ -59,8 +59,8 @@ Num lookUp(ArrayRef<double> values, size_t first, Num position) {
   return b.concatenate(lanes);
 }
 
-/// Counts the thresholds between pairs of values that `x` is above, and then
-/// chooses within its pair.
+/// Treats the table as consecutive pairs. It finds the pair for `x` by counting
+/// the thresholds below `x`, and then chooses within that pair.
 Num searchPairs(Num x, ArrayRef<double> table, ArrayRef<double> lasts) {
   Num pair = x.bits().like(0);
   for (size_t i = 1; i < lasts.size(); i += 2)

@@ -1,4 +1,4 @@
-// The spellings of accumulators.
+// Parses and prints accumulators.
 
 #include "rp/Formats/Accumulator.h"
 

@@ -44,7 +44,7 @@ constexpr NamedType namedTypes[] = {
     {"f4E2M1FN", APFloat::S_Float4E2M1FN, {2, 1, 1, None}},
 };
 
-/// A type of elements, but no format that values are rounded to.
+/// This is an element type only. It is not a format that users can round to.
 constexpr NamedType scaleType{
     "f8E8M0FNU", APFloat::S_Float8E8M0FNU, {8, 0, 127, PowersOfTwo}};
 
@@ -82,10 +82,10 @@ constexpr double normalFloats[] = {-1.0,
                                    0.7229568362236023,
                                    1.0};
 
-/// The integer formats that are listed; every other width has a name too.
+/// The integer formats that `Format::named` lists. Other widths also parse.
 constexpr StringLiteral usualIntegers[] = {"int8", "uint8", "int4", "uint4"};
 
-/// Fields wider than these change no value of a double.
+/// Wider fields would make no difference when rounding a double.
 constexpr int maxExponentBits = 15, maxMantissaBits = 112;
 constexpr int minIntegerBits = 2, maxIntegerBits = 16, maxFractionBits = 64;
 

@@ -22,10 +22,10 @@ constexpr StringLiteral modeNames[] = {
 constexpr int minBias = -63, maxBias = 1023;
 constexpr int maxGroup = ScaleOptions::whole;
 
-/// Why an option is refused; empty if it is not.
+/// The reason why an option is rejected, or empty if it is accepted.
 using Objection = std::string;
 
-/// The `+` of a number such as 1e+6 starts no option.
+/// Splits at each `+`, except the one in a number such as 1e+6.
 SmallVector<StringRef> splitOptions(StringRef text) {
   SmallVector<StringRef> options;
   while (text.consume_front("+")) {
@@ -58,7 +58,7 @@ std::string spellNumber(double value) {
   return text;
 }
 
-/// MX and NVFP4 are named with their scales.
+/// The name of an MX or NVFP4 format already implies a scale.
 bool hasOwnScale(const Format &format) {
   return is_contained({Scaling::MX, Scaling::MXInteger, Scaling::NVFP4},
                       format.scaling);
@@ -173,7 +173,7 @@ Objection setOption(Format &format, StringRef option, StringSet<> &seen) {
          "global_scale";
 }
 
-/// What is wrong with the options taken together.
+/// Returns why the scale options conflict, or an empty string if they do not.
 StringRef checkScale(const Format &format) {
   const ScaleOptions &scale = format.scale;
   if (!format.isBlock())
@@ -188,7 +188,7 @@ StringRef checkScale(const Format &format) {
   if (scale.range && (scale.amax || !scale.hasZeroPoint))
     return "takes a range only with zero_point, and in place of amax";
   if (format.largest() < format.smallest() || format.largest() == 0)
-    return "has no value but 0 to scale to";
+    return "cannot be scaled, because its only finite value is 0";
   return "";
 }
 

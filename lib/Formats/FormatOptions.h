@@ -7,9 +7,10 @@
 
 namespace rp {
 
-/// `text` has a `+` before each option.
+/// Parses the options in `text`, each preceded by `+`, into `format`.
 llvm::Error applyOptions(Format &format, llvm::StringRef text);
-/// The text that gives the format's options back, in their usual order.
+/// Prints the format's options in canonical order, as `applyOptions` reads
+/// them.
 std::string spellOptions(const Format &format);
 
 } // namespace rp

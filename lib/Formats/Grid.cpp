@@ -1,4 +1,4 @@
-// A format's numbers for one type of operand.
+// Computes the rounding parameters of a format for one operand type.
 
 #include "rp/Formats/Grid.h"
 
@@ -63,7 +63,8 @@ Grid Grid::resolve(const Format &format, const FloatLayout &type) {
   int carrierBits = carrier.mantissaBits;
   int keptBits = std::min(layout.mantissaBits, carrierBits);
   int quantum = layout.minExponent() - layout.mantissaBits;
-  // Where the spacing of `keptBits` of mantissa reaches the quantum.
+  // The exponent at which values with `keptBits` of mantissa are spaced by the
+  // quantum, which is the spacing of the subnormals.
   int normalFrom = subnormals ? quantum + keptBits : layout.minExponent();
   auto power = [&](int exponent) {
     return patternOf(std::ldexp(1.0, exponent), carrier);
@@ -75,7 +76,8 @@ Grid Grid::resolve(const Format &format, const FloatLayout &type) {
   auto &f = grid.fields;
   f[Dropped] = carrierBits - keptBits;
   f[Mode] = static_cast<int64_t>(format.mode);
-  // Integers are counted in their own unit, and only rounding to odd halves it.
+  // Integers are scaled to a count of their unit. Only rounding to odd scales
+  // further down, by halving that count.
   bool scalesDown = format.integers ? format.mode == RoundingMode::Odd
                                     : format.mode != RoundingMode::NearestEven;
   f[Unscalable] = quantum < carrier.minExponent() ||

@@ -16,7 +16,7 @@ struct BuiltIn {
   StringLiteral name, text;
 };
 
-/// The build makes these of the files in recipes/.
+/// The build generates these from the files in recipes/.
 constexpr BuiltIn builtIns[] = {
 #include "rp/Formats/BuiltInRecipes.inc"
 };

@@ -1,4 +1,4 @@
-// Reads a recipe's YAML, of which JSON is a part.
+// Parses a recipe from YAML, which includes JSON.
 
 #include "rp/Formats/Recipe.h"
 
@@ -13,8 +13,8 @@ using namespace llvm;
 namespace rp {
 namespace {
 
-/// The first failure, its own or the scanner's, ends the reading, so nothing is
-/// followed deeper than a recipe goes.
+/// Parsing stops at the first error, from this parser or from the YAML scanner.
+/// It therefore never recurses deeper than a valid recipe nests.
 class Parser {
 public:
   Parser(StringRef text, StringRef name)
@@ -91,7 +91,8 @@ private:
       std::string key;
       if (!readText(entry.getKey(), "a key", key))
         return false;
-      // Sites differ by their case, and may come again.
+      // Only keywords must be unique. Other keys are sites, which are
+      // case-sensitive and may repeat.
       if (isKeyword(key) && !seen.insert(StringRef(key).lower()).second)
         return fail(entry.getKey(), "'" + key + "' is given twice");
       if (!read(key, entry))
@@ -207,7 +208,7 @@ private:
   template <typename T>
   bool readChoice(yaml::KeyValueNode &entry,
                   std::optional<std::optional<T>> &choice) {
-    // What is missing has the place of the next line's text.
+    // Report at the key: YAML locates a missing value on the next line.
     if (isa_and_present<yaml::NullNode>(entry.getValue()))
       return fail(entry.getKey(), "expected a format, or none");
     std::string text;
@@ -236,7 +237,8 @@ private:
   yaml::Stream stream;
 };
 
-/// People comment JSON with `//`, and paste no-break spaces from pages.
+/// Turns `//` comments, which people add to JSON, into YAML comments. Also
+/// replaces the no-break spaces that come with text pasted from web pages.
 std::string asYaml(StringRef text) {
   std::string yaml = join(split(text, "\xC2\xA0"), " ");
   bool isQuoted = false;

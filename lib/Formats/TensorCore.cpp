@@ -21,7 +21,7 @@ struct Device {
 #define RP_DEVICE(id, ...) constexpr Device device##id{__VA_ARGS__};
 #include "rp/Formats/Devices.def"
 
-/// A row multiplies any of its formats by any other.
+/// A unit of a device. Each operand may have any of the row's formats.
 struct Row {
   Device device;
   StringLiteral formats;
@@ -53,7 +53,8 @@ auto rowsOf(StringRef device) {
       rows, [device](const Row &row) { return row.device.name == device; });
 }
 
-/// An `eXmY` goes as the type with its fields.
+/// Whether the row supports `format`. An `eXmY` format matches the named type
+/// with the same field widths and bias.
 bool takes(const Row &row, const Format &format) {
   return any_of(split(row.formats, " or "), [&](StringRef name) {
     FloatLayout type = cantFail(Format::parse(name)).layout,
@@ -69,7 +70,7 @@ Unit withOptions(const TensorCore &core, const Unit &own) {
           core.promote.value_or(core.isFast ? 0 : own.promote)};
 }
 
-/// Why the option is refused; empty if it is not.
+/// Returns why the option is rejected, or an empty string if it is accepted.
 std::string setOption(TensorCore &core, StringRef option) {
   auto [key, text] = option.split('=');
   for (auto [name, field] : flags)
@@ -90,10 +91,11 @@ std::string setOption(TensorCore &core, StringRef option) {
          "fraction=N, mantissa=N and promote=N";
 }
 
-/// Why the options do not go together; empty if they do.
+/// Returns why the options conflict, or an empty string if they do not.
 std::string findConflict(const TensorCore &core) {
   if (core.isFast && core.promote.value_or(0) > 0)
-    return "is fast, which means that it never promotes";
+    return "has 'fast', which disables promotion, and a nonzero 'promote'; "
+           "remove one";
   SmallVector<Unit> units;
   for (const Row &row : rowsOf(core.device))
     units.push_back(withOptions(core, row.unit));
@@ -103,8 +105,8 @@ std::string findConflict(const TensorCore &core) {
     units.push_back(withOptions(core, {}));
   for (const Unit &unit : units)
     if (unit.promote % unit.terms != 0)
-      return formatv("promotes every {0} products, which is no whole number of "
-                     "steps of {1} terms",
+      return formatv("promotes every {0} products, which is not a multiple of "
+                     "its {1} terms per step",
                      unit.promote, unit.terms);
   return "";
 }

@@ -97,7 +97,7 @@ void registerPasses() {
   registerTransformPasses();
   registerConversionPasses();
   PassPipelineRegistration<CommandLineOptions>(
-      "rp-to-llvm-pipeline", "The whole way down, from rp to the LLVM dialect",
+      "rp-to-llvm-pipeline", "Lower rp all the way to the LLVM dialect",
       [](OpPassManager &passes, const CommandLineOptions &given) {
         PipelineOptions options{given.cpu, given.seed, given.optimize};
         addLoweringToVector(passes, options);

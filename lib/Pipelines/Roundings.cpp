@@ -1,4 +1,4 @@
-// From what the user asks to round, to the program that does.
+// Applies the user's rounding options to a program.
 
 #include "rp/Pipelines/Pipelines.h"
 
@@ -52,7 +52,7 @@ LogicalResult listSites(ModuleOp module, const RoundingOptions &options,
                         raw_ostream &os) {
   Recipe recipe;
   Recipe::Sum accumulator;
-  // Sites without a format are listed too, as a study has them.
+  // Accept `--round-at` without a format, since studies take it that way.
   RoundingOptions given = options;
   bool hasSitesAlone = options.sites && !options.format && !options.recipe;
   if (hasSitesAlone)

@@ -1,4 +1,4 @@
-// Gives an op's running sums a format or a tensor core.
+// Sets the format or tensor core that an op's running sums use.
 
 #include "rp/Sites/Accumulators.h"
 
@@ -11,8 +11,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The op that gives result `number` of a region, if all it does with that
-/// pair of floats is to add or subtract them.
+/// If result `number` of a reduction's region is just the float sum or
+/// difference of its running value and the new element, returns that op.
 Operation *findSum(Region &region, unsigned number) {
   Value running = region.getArgument(number),
         next = region.getArgument(region.getNumArguments() / 2 + number);
@@ -25,8 +25,9 @@ Operation *findSum(Region &region, unsigned number) {
   return isSum ? sum : nullptr;
 }
 
-/// Gives the op `wide` elements for the operands and results that take part in
-/// its region's result `number`. Its users see no change.
+/// Changes to `wide` the element type of the operands and results that
+/// correspond to the region's result `number`. The op's users keep their
+/// original types.
 void widenTensors(Operation *op, unsigned number, Type wide) {
   SmallVector<unsigned> operands{number, op->getNumOperands() -
                                              op->getNumResults() + number},
@@ -53,9 +54,9 @@ void widenTensors(Operation *op, unsigned number, Type wide) {
   }
 }
 
-/// A window's index order starts at its first element, but a reversed
-/// cumulative sum runs from the last. So it becomes a forward one between
-/// reversals.
+/// Rewrites a reversed cumulative sum as a forward one between two `reverse`
+/// ops. A window is summed from its first element, but a reversed sum must
+/// start from the last.
 void runForward(ReduceWindowOp op, const Cumulation &scan) {
   TensorBuilder b(op);
   for (OpOperand &input : op.getInputsMutable())
@@ -71,8 +72,8 @@ void runForward(ReduceWindowOp op, const Cumulation &scan) {
   }
 }
 
-/// Makes each sum of the op's last region add in f32 at least, and round each
-/// addition once.
+/// Makes each sum in the op's last region add in at least f32, and round each
+/// addition once to `format`.
 void accumulateSums(Operation *op, const Format &format) {
   Region &region = op->getRegions().back();
   for (unsigned number = 0; number < region.getNumArguments() / 2; ++number) {
@@ -85,8 +86,8 @@ void accumulateSums(Operation *op, const Format &format) {
     widenTensors(op, number, wide);
     for (Value value : {sum->getOperand(0), sum->getOperand(1), total})
       value.setType(scalarOf(wide));
-    // Unlike reduce_precision, rp.round stays when it changes no bit, and so
-    // still fixes the order.
+    // Unlike reduce_precision, rp.round is not folded away when it is a no-op,
+    // so it still keeps the sum in index order.
     b.setInsertionPointAfter(sum);
     auto rounded = RoundOp::create(b, total, format);
     makeExact(rounded);
@@ -116,7 +117,7 @@ void accumulateIn(Operation *op, const Accumulator &accumulator) {
   if (!takesAccumulator(op, accumulator))
     return;
   if (accumulator.core()) {
-    // An op that has asked for f32 keeps it on any device.
+    // An op that asked to stay in f32 keeps that option on any device.
     TensorCore core = *accumulator.core();
     if (TensorCoreAttr earlier = getTensorCore(op))
       core.keepsF32 |= earlier.getValue().keepsF32;

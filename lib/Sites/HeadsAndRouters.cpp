@@ -1,4 +1,4 @@
-// The layers that quantization schemes spare, found by what they do.
+// Uses dataflow to find heads and routers, which quantization usually skips.
 
 #include "HeadsAndRouters.h"
 
@@ -22,7 +22,8 @@ DenseSet<Value> floatsAfter(Value value) {
   });
 }
 
-/// Whether the op finds the places of the largest of some floats.
+/// Whether the op finds the positions of the largest floats, as top-k and
+/// argmax do.
 bool picksLargest(Operation *op) {
   if (isa<CompareOp>(op))
     return llvm::any_of(op->getOperands(),
@@ -45,8 +46,9 @@ public:
     if (auto earlier =
             module->getAttrOfType<DenseI64ArrayAttr>(vocabulariesAttrName))
       vocabularies.insert_range(earlier.asArrayRef());
-    // Tables of positions and of token types are added to the tokens' table,
-    // which is the largest.
+    // Position and token-type embeddings are added to the token embedding.
+    // Among the tables that feed one sum, the largest gives the vocabulary
+    // size.
     DenseMap<Value, int64_t> bySum;
     module.walk([&](GatherOp lookup) {
       Value table = lookup->getOperand(0);
@@ -60,7 +62,7 @@ public:
     vocabularies.insert_range(llvm::make_second_range(bySum));
   }
 
-  /// Empty for any other op.
+  /// Returns `mark::head`, `mark::router`, or an empty string for any other op.
   StringRef classify(Operation *op) const {
     if (!isLayer(op) || isa<ConvolutionOp>(op) || !isStatic(op))
       return {};
@@ -77,7 +79,8 @@ public:
   }
 
 private:
-  /// What `value` is summed into, by way of ops that keep its elements apart.
+  /// Follows `value` through additions, scaling, conversions, selects, reshapes
+  /// and broadcasts, to the final sum that it is part of.
   static Value sumOf(Value value) {
     for (;;) {
       auto next = llvm::find_if(value.getUsers(), [&](Operation *user) {
@@ -96,7 +99,8 @@ private:
            !roles.isFixed(op->getResult(0));
   }
 
-  /// Whether a layer takes it, before any other contraction does.
+  /// Whether `value` reaches a layer without passing through another
+  /// contraction.
   bool reachesLayer(Value value) const {
     return llvm::any_of(floatsAfter(value), [&](Value each) {
       return llvm::any_of(each.getUsers(),
@@ -104,8 +108,9 @@ private:
     });
   }
 
-  /// A router's scores choose among layers that take the router's own input. A
-  /// shared expert has one score, which a sigmoid turns into its share.
+  /// A router's scores choose among layers that take the same input as the
+  /// router. A shared expert has a single score, which a sigmoid turns into its
+  /// weight.
   bool isRouter(Operation *op, Value input, int64_t outputs) const {
     SmallVector<Value> choices;
     for (Value score : floatsAfter(op->getResult(0)))
@@ -115,12 +120,13 @@ private:
           llvm::append_range(choices, user->getResults());
     if (choices.empty())
       return false;
-    // The experts may be in a later piece.
+    // The experts may be in a later piece of the program.
     if (isPiece && llvm::any_of(floatsAfter(input), [](Value x) {
           return llvm::any_of(x.getUsers(), llvm::IsaPred<func::ReturnOp>);
         }))
       return true;
-    // An expert's weights may be picked by the choice, and so be no constants.
+    // The routing choice may select an expert's weights, so they need not be
+    // fixed.
     SmallVector<Value> others;
     for (Value each : floatsAfter(input))
       for (Operation *user : each.getUsers())
@@ -148,7 +154,7 @@ llvm::MapVector<Operation *, StringRef> classifyLayers(ModuleOp module,
   module.walk([&](ContractionOpInterface op) {
     StringRef found = classifier.classify(op);
     if (!roles.isBackward(op)) {
-      // One line of a program without names may serve many layers.
+      // In a program without names, many layers may share one source line.
       auto [entry, isNew] = forward.try_emplace(Roles::keyOf(op), found);
       entry->second = entry->second == found ? found : "";
     } else if (auto known = forward.find(Roles::keyOf(op));

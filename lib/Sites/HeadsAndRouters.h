@@ -1,4 +1,4 @@
-// The layers that quantization schemes spare, found by what they do.
+// Uses dataflow to find heads and routers, which quantization usually skips.
 
 #ifndef RP_LIB_SITES_HEADSANDROUTERS_H
 #define RP_LIB_SITES_HEADSANDROUTERS_H
@@ -9,8 +9,8 @@
 
 namespace rp {
 
-/// `mark::head` or `mark::router` for each such contraction, forward or
-/// backward. docs/reference/sites.md says what counts as one.
+/// Maps each head or router contraction, forward or backward, to `mark::head`
+/// or `mark::router`. docs/reference/sites.md defines both.
 llvm::MapVector<Operation *, StringRef> classifyLayers(ModuleOp module,
                                                        const Roles &roles);
 

@@ -1,4 +1,4 @@
-// Attention's keys and values: where they are, and how a cache stores them.
+// Finds attention's keys and values, and their layout in a KV cache.
 
 #include "KeysAndValues.h"
 
@@ -9,10 +9,11 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// A dimension of a value, known by its row-major stride.
+/// A dimension of a value, identified by its row-major stride.
 using Axis = std::pair<Value, int64_t>;
 
-/// Of the dimensions with this stride, the one that has several elements.
+/// The dimension with this stride. If there are several, prefers one of size >
+/// 1.
 std::optional<int64_t> dimWithStride(Value x, int64_t stride) {
   std::optional<int64_t> found;
   for (auto [dim, own] : llvm::enumerate(stridesOf(shapeOf(x))))
@@ -21,7 +22,8 @@ std::optional<int64_t> dimWithStride(Value x, int64_t stride) {
   return found;
 }
 
-/// The same dimension in the operands that `op` takes element by element.
+/// Maps a dimension of the op's result to the operands that it reads element by
+/// element.
 SmallVector<Axis> axesBefore(Operation *op, int64_t stride) {
   Value result = op->getResult(0);
   std::optional<int64_t> dim = dimWithStride(result, stride);
@@ -39,15 +41,15 @@ SmallVector<Axis> axesBefore(Operation *op, int64_t stride) {
   return axes;
 }
 
-/// If this operand of a dot is the softmax of another dot's result: that
-/// result, and its dimension that is summed over here.
+/// If this dot operand is the softmax of another dot's result, returns that
+/// result and the dimension of it that this dot sums over.
 std::optional<Axis> findScoresOf(OpOperand &use) {
   constexpr size_t mostSteps = 256;
   ArrayRef<int64_t> summed =
       summedDimsOf(use.getOwner(), use.getOperandNumber());
   if (summed.empty())
     return std::nullopt;
-  // Each with whether an exponential lies between it and the start.
+  // Each axis is paired with whether the path to it passed an exponential.
   SetVector<std::pair<Axis, int>> reached;
   reached.insert(
       {{use.get(), stridesOf(shapeOf(use.get()))[summed.back()]}, 0});
@@ -64,8 +66,8 @@ std::optional<Axis> findScoresOf(OpOperand &use) {
   return std::nullopt;
 }
 
-/// Whether the op is one of attention's own steps, which leaves each element
-/// where it is.
+/// Whether the op is a conversion or a scaling inside a framework's attention
+/// op. These leave each element in place.
 bool widensOrScales(Operation *op) {
   return hasMark(op, mark::inside) &&
          (isa<ConvertOp>(op) ||
@@ -73,7 +75,7 @@ bool widensOrScales(Operation *op) {
                                    countOf(originOf(op->getOperand(1))) == 1)));
 }
 
-/// The dimension of the op's first operand that becomes this one of its result.
+/// The dimension of the op's first operand that becomes `dim` of its result.
 std::optional<int64_t> dimBefore(Operation *op, int64_t dim) {
   if (widensOrScales(op))
     return dim;
@@ -125,8 +127,8 @@ std::optional<std::array<int64_t, 2>> cacheDimsOf(OpOperand &use,
 
 Value roundAsCached(TensorBuilder &b, Value x, std::array<int64_t, 2> dims,
                     function_ref<Value(Value)> round) {
-  // The ops between the cache and `x`, last first. Those that only rearrange
-  // count if something else comes before them.
+  // Collect the ops between the cache and `x`, last first. A reshape or
+  // transpose counts only if another kind of step comes before it.
   SmallVector<Operation *> steps;
   size_t count = 0;
   std::array<int64_t, 2> reached = dims;

@@ -1,4 +1,4 @@
-// Attention's keys and values: where they are, and how a cache stores them.
+// Finds attention's keys and values, and their layout in a KV cache.
 
 #ifndef RP_LIB_SITES_KEYSANDVALUES_H
 #define RP_LIB_SITES_KEYSANDVALUES_H
@@ -11,19 +11,20 @@ struct KeysAndValues {
   OpOperand *keys, *values;
 };
 
-/// If one operand of the dot is a softmax of another dot's result: the other
-/// operand, and the operand of the first dot that gave the scores the dimension
-/// that is summed over here.
+/// If one operand of this dot is the softmax of another dot's result, returns
+/// the keys and values. The values are this dot's other operand. The keys are
+/// the earlier dot's operand that supplies the dimension that this dot sums
+/// over.
 std::optional<KeysAndValues> findKeysAndValues(Operation *op);
 
-/// The dimensions of a dot's operand that hold its tokens and its channels.
-/// None unless the dot both sums and keeps one.
+/// The token and channel dimensions of a dot's operand. Returns nullopt unless
+/// the operand has both a contracted and a free dimension.
 std::optional<std::array<int64_t, 2>> cacheDimsOf(OpOperand &use,
                                                   bool sumsChannels);
 
-/// Applies `round` to the keys or values `x` as they would lie in a cache:
+/// Applies `round` to the keys or values `x` as a cache would store them:
 /// before they are repeated for grouped heads or scaled by attention, and with
-/// those dimensions last.
+/// `dims` as the last dimensions.
 Value roundAsCached(TensorBuilder &b, Value x, std::array<int64_t, 2> dims,
                     function_ref<Value(Value)> round);
 

@@ -11,12 +11,14 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// BERT masks with the first. From the second on, and at f16's least value, a
-/// constant needs no softmax to be a mask. No score is as low as the third.
+/// BERT masks with `mildestMask`. A constant at or below `plainMask`, or equal
+/// to f16's minimum, can be a mask without reaching a softmax. No real score is
+/// as low as `lowestScore`.
 constexpr double mildestMask = -1e4, plainMask = -1e9, lowestScore = -1e7,
                  leastHalf = -65504;
 
-/// The least of a constant's values, if they are all 0 or fit to mask.
+/// The constant's minimum, if each element is 0 or negative enough to be a
+/// mask.
 std::optional<double> maskValueOf(ConstantOp op) {
   auto values = dyn_cast<DenseElementsAttr>(op.getValueAttr());
   if (!values || !isFloat(values.getElementType()))
@@ -24,7 +26,7 @@ std::optional<double> maskValueOf(ConstantOp op) {
   double least = 0;
   for (const APFloat &element : values.getValues<APFloat>()) {
     double value = element.convertToDouble();
-    // bf16 has -9984 for -10000.
+    // Allow 1% of slack, since bf16 rounds -10000 to -9984.
     if (value != 0 && !(value <= 0.99 * mildestMask))
       return std::nullopt;
     least = std::min(least, value);
@@ -34,7 +36,7 @@ std::optional<double> maskValueOf(ConstantOp op) {
   return least < 0 ? std::optional(least) : std::nullopt;
 }
 
-/// Whether it may be ones and zeros, as in `(1 - mask) * -1e9`.
+/// Whether `value` may consist of ones and zeros, as in `(1 - mask) * -1e9`.
 bool isIndicator(Value value) {
   Operation *op = originOf(value).getDefiningOp();
   if (isa_and_present<SubtractOp>(op))
@@ -52,11 +54,11 @@ bool isScores(Value value, int stepsLeft = 4) {
                  })));
 }
 
-/// Where a would-be mask's values go.
+/// Traces where the values of a candidate mask flow.
 class Flow {
 public:
-  /// One number throughout; a pattern that has yet to meet the scores; or in
-  /// place among them.
+  /// A mask is a splat (`Uniform`), a pattern that is not yet combined with the
+  /// scores (`Pattern`), or already combined with them (`Placed`).
   enum Form : int { Uniform, Pattern, Placed };
 
   Flow(Value source, Form form) {
@@ -150,7 +152,7 @@ Masks Masks::of(ModuleOp module) {
 
 std::optional<double> Masks::floorOf(Value value) const {
   auto found = floors.find(value);
-  // A type of fewer bits cannot hold a mask.
+  // A type under 16 bits cannot hold a mask.
   return found == floors.end() || bitsOf(elementOf(value)) < 16
              ? std::nullopt
              : std::optional(found->second);

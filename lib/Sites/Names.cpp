@@ -13,7 +13,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// JAX puts these in a name stack for its own constructs.
+/// Whether JAX adds this word to a name stack for one of its own constructs.
 bool isConstruct(StringRef word, StringRef before) {
   return llvm::is_contained<StringRef>(
              {"checkpoint", "closed_call", "cond", "core_call",
@@ -25,14 +25,15 @@ bool isConstruct(StringRef word, StringRef before) {
          word.contains("->");
 }
 
-/// JAX wraps these around a name, as in `jvp(layer)`.
+/// Whether the word is a JAX transformation, which wraps a name as in
+/// `jvp(layer)`.
 bool isTransform(StringRef word) {
   return llvm::is_contained<StringRef>(
       {"jit", "jvp", "pjit", "pmap", "transpose", "vmap"}, word);
 }
 
-/// Where the first word ends. Parentheses of its own, as in `conv(3x3)`, are
-/// part of it.
+/// The end of the first word. Parentheses that do not belong to a
+/// transformation, as in `conv(3x3)`, are part of the word.
 size_t endOfWord(StringRef stack) {
   size_t end = stack.find_first_of("/()");
   while (end != StringRef::npos && stack[end] == '(' &&
@@ -46,7 +47,7 @@ size_t endOfWord(StringRef stack) {
 
 class ScopeReader {
 public:
-  /// An inlined op lies within the scopes of its calls.
+  /// An inlined op is also within the scopes of its call sites.
   void read(Location loc) {
     if (auto call = dyn_cast<CallSiteLoc>(loc)) {
       read(call.getCaller());
@@ -66,8 +67,8 @@ public:
   Scope scope;
 
 private:
-  /// Such as `jit(f)/transpose(jvp(Model))/h_0/dot_general`. The last word is
-  /// the op's own.
+  /// Reads a name stack such as `jit(f)/transpose(jvp(Model))/h_0/dot_general`.
+  /// The last word names the op itself.
   void readStack(StringRef stack) {
     StringRef before;
     for (size_t end = 0; (end = endOfWord(stack)) != StringRef::npos;) {
@@ -87,7 +88,8 @@ private:
   }
 
   void add(StringRef word, StringRef before) {
-    // Flax names a module again, with the method, when it calls one of its own.
+    // When a Flax module calls its own method, Flax repeats the module's name
+    // with the method appended. Skip that repeat.
     if (isConstruct(word, before) ||
         (word.contains('.') && word.split('.').first == owner))
       return;
@@ -98,7 +100,7 @@ private:
   StringRef owner;
 };
 
-/// The places where a word of `name` ends.
+/// The offsets at which the words of `name` end.
 SmallVector<size_t> wordEnds(StringRef name) {
   SmallVector<size_t> ends;
   for (size_t i = 1; i <= name.size(); ++i)
@@ -109,15 +111,16 @@ SmallVector<size_t> wordEnds(StringRef name) {
 
 constexpr size_t mostAlternatives = 1024;
 
-/// The numbers in a list such as `0-3,8-11`. None if it is a plain class of
-/// characters, which means the same or holds no number.
+/// Expands a list such as `0-3,8-11` into its numbers. The result is empty for
+/// a plain character class, which either means the same or holds no number.
 llvm::Expected<std::vector<std::string>> numbersIn(StringRef list) {
   std::vector<std::string> numbers;
   if (!llvm::Regex("^[!^]?[0-9, -]*[0-9][0-9][0-9, -]*$").match(list) &&
       !llvm::Regex("^[0-9 -]*,[0-9, -]*$").match(list))
     return numbers;
   if (llvm::all_of(list, llvm::isDigit)) {
-    // No class has the order of `[10]` or `[11]`.
+    // Digits that do not ascend, as in `[10]` or `[11]`, are not meant as a
+    // character class.
     if (std::ranges::adjacent_find(list, std::greater_equal()) == list.end())
       return numbers;
     return llvm::createStringError(
@@ -132,7 +135,7 @@ llvm::Expected<std::vector<std::string>> numbersIn(StringRef list) {
         last < first || last - first >= mostAlternatives)
       return llvm::createStringError(
           "[" + list +
-          "] is no list of numbers and ranges, such as [0-3,8-11], "
+          "] is not a list of numbers and ranges, such as [0-3,8-11], "
           "with at most " +
           Twine(mostAlternatives) + " in a range");
     for (uint64_t number = first; number <= last; ++number)
@@ -141,7 +144,7 @@ llvm::Expected<std::vector<std::string>> numbersIn(StringRef list) {
   return numbers;
 }
 
-/// A glob for each number that the lists in `glob` stand for.
+/// Expands the number lists in `glob`, into one glob for each combination.
 llvm::Expected<std::vector<std::string>> spellOutNumbers(StringRef glob) {
   std::vector<std::string> globs{""};
   while (!glob.empty()) {
@@ -156,7 +159,7 @@ llvm::Expected<std::vector<std::string>> spellOutNumbers(StringRef glob) {
     if (choices.empty())
       choices.emplace_back(part);
     if (globs.size() * choices.size() > mostAlternatives)
-      return llvm::createStringError("it stands for over " +
+      return llvm::createStringError("it expands to more than " +
                                      Twine(mostAlternatives) + " names");
     for (const std::string &start : std::exchange(globs, {}))
       for (const std::string &choice : choices)
@@ -175,7 +178,7 @@ Scope Scope::of(Location origin) {
 }
 
 Scope Scope::of(Operation *op) {
-  // The ops of a region on single elements are part of the op that holds it.
+  // An op in a scalar region takes the scope of the enclosing op.
   while (!takesMarks(op) && op->getParentOp() &&
          !isa<func::FuncOp>(op->getParentOp()))
     op = op->getParentOp();
@@ -258,7 +261,7 @@ std::string adviseOnName(StringRef wanted, ArrayRef<std::string> names) {
       parts.insert(
           name.slice(first ? ends[first - 1] + 1 : 0, ends[first + words - 1]));
   }
-  // A name that holds what is wanted comes first, however long it is.
+  // Names that contain `wanted` rank first, however long they are.
   std::set<std::tuple<bool, unsigned, StringRef>> ranked;
   for (StringRef part : parts)
     ranked.emplace(!part.contains_insensitive(wanted.trim('*')),

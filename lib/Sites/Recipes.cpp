@@ -1,4 +1,4 @@
-// What a recipe's rules come to in one program.
+// Resolves a recipe's rules against one program.
 
 #include "rp/Sites/Recipes.h"
 
@@ -14,7 +14,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The last rule that matches each site, and each op that sums.
+/// Records the last rule that matches each site and each summing op.
 class Decisions {
 public:
   explicit Decisions(ModuleOp module)
@@ -38,7 +38,7 @@ public:
     return success();
   }
 
-  /// Null if the site is left alone.
+  /// The site's format, or null if the site is not rounded.
   const Format *formatOf(size_t site) const {
     const Recipe::Rule *rule = rules[site];
     return rule && rule->round && *rule->round ? &**rule->round : nullptr;
@@ -50,8 +50,8 @@ public:
     return op && sum && takesAccumulator(op, *sum) ? sum : std::nullopt;
   }
 
-  /// The sites to round. A value is rounded to one format once, however many
-  /// sites hold it, unless `withRepeats`.
+  /// The sites to round. Unless `withRepeats` is set, a value is rounded to a
+  /// given format only once, however many sites refer to it.
   SmallVector<size_t> rounded(bool withRepeats = false) const {
     SmallVector<size_t> chosen;
     DenseMap<Value, size_t> values;
@@ -63,7 +63,8 @@ public:
       Value value = site.kind == Site::Kind::Existing ? site.op->getResult(0)
                                                       : site.value;
       auto earlier = values.find(value);
-      // A rounding that is replaced has no result left to round.
+      // Once an existing rounding is replaced, its result no longer exists, so
+      // that site is skipped.
       if (earlier != values.end() &&
           (!isUse ||
            (!withRepeats && *formatOf(earlier->second) == *formatOf(i))))
@@ -91,7 +92,8 @@ private:
            .reachesInside = reachesInside,
            .rounds = !reachesInside && rule.round.value_or(std::nullopt)});
     };
-    // A layer's sums are steps within the user's ops, so those count for them.
+    // A layer's sums are intermediate steps within the user's ops, so the
+    // selection for accumulators includes those steps.
     BitVector chosen, chosenInside;
     if (llvm::Error error =
             select(picked, rule.round.has_value(), false).moveInto(chosen))
@@ -108,8 +110,8 @@ private:
                            : llvm::Error::success();
   }
 
-  /// One of the program's roundings and its result are two sites, side by side,
-  /// with one value.
+  /// Assigns `rule` to a site. An existing rounding and its result are adjacent
+  /// sites with the same value, so the rule replaces the format of both.
   void choose(size_t number, const Recipe::Rule &rule) {
     rules[number] = &rule;
     ArrayRef<Site> sites = catalog.sites;
@@ -140,7 +142,8 @@ private:
   BitVector picked, pickedInside;
 };
 
-/// Which sites are rounded does not depend on the one format.
+/// A recipe that rounds at `selection`. Its format is arbitrary, since the
+/// format does not affect which sites are rounded.
 Recipe roundingAt(StringRef selection) {
   return {"", {{selection.str(), Format::ofType(APFloat::IEEEdouble())}}};
 }
@@ -203,7 +206,7 @@ FailureOr<std::vector<PlannedSite>> planSites(ModuleOp module,
   std::vector<PlannedSite> planned;
   for (auto [i, site] : llvm::enumerate(catalog.sites)) {
     Recipe::Sum sum = decisions.accumulatorOf(site.op, {});
-    // A contraction's sum goes with its operands.
+    // A contraction's accumulator is listed at its operands, not at its result.
     if (sum && isContraction(site.op) && site.kind == Site::Kind::Value)
       sum.reset();
     if (!isRounded[i] && !sum)

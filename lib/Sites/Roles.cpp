@@ -1,4 +1,4 @@
-// What each value is to a model: a weight, an activation, a key or a gradient.
+// Classifies a model's values as weights, activations, keys or gradients.
 
 #include "Roles.h"
 
@@ -57,7 +57,8 @@ argumentsOf(ModuleOp module,
   return found;
 }
 
-/// `jax.grad` starts from a 1, and the backward pass is linear in it.
+/// Whether this use looks like the seed of `jax.grad`: a constant 1, in which
+/// the backward pass is linear.
 bool takesSeed(OpOperand &use) {
   auto known = dyn_cast_if_present<FloatAttr>(getSplatElement(use.get()));
   return known && known.getValueAsDouble() == 1 &&
@@ -65,8 +66,8 @@ bool takesSeed(OpOperand &use) {
               BroadcastInDimOp, ReshapeOp>(use.getOwner());
 }
 
-/// Such as the product of positions and frequencies in a rotary embedding,
-/// which is no layer.
+/// Whether the op is an outer product, which is not a layer. An example is the
+/// product of positions and frequencies in a rotary embedding.
 bool isOuterProduct(Operation *op) {
   if (isa<ConvolutionOp>(op))
     return false;
@@ -76,9 +77,10 @@ bool isOuterProduct(Operation *op) {
           MatrixSizes::of(op).depth == 1);
 }
 
-/// For `y = a b`, the gradient of `y` meets `b` along its last dimension, and
-/// `a` along the one before. The op's own backward steps may transpose it
-/// first.
+/// For `y = a b`, whether this backward dot multiplies the gradient of `y` by
+/// `b`. That product contracts the gradient's last dimension, while the product
+/// with `a` contracts the one before. The op's own backward steps may transpose
+/// the gradient first.
 bool meetsRightOperand(Operation *op, unsigned gradient) {
   if (isa<ConvolutionOp>(op))
     return false;
@@ -164,11 +166,11 @@ void Roles::findGradients(ModuleOp module) {
     backwardOps.insert(op);
     if (hasMark(op, mark::gradient))
       llvm::append_range(seeds, op->getResults());
-    // PyTorch's front end has marked where the pass starts.
+    // The PyTorch front end has already marked where the backward pass starts.
     if (hasMark(module, mark::pytorch))
       return;
     for (OpOperand &use : op->getOpOperands())
-      // Equal constants are shared, so the 1 itself may serve other ops too.
+      // Equal constants are shared, so other ops may use the same 1.
       if (takesSeed(use))
         llvm::append_range(seeds, rankOf(use.get()) == 0
                                       ? successorsOf(use)
@@ -179,8 +181,9 @@ void Roles::findGradients(ModuleOp module) {
   spread(gradients, seeds, [&](Operation *op) { return isBackward(op); });
 }
 
-/// `jax.vjp` starts from values that the backward pass takes from outside, and
-/// the forward pass neither makes nor takes. A dot has them on its left.
+/// Finds the seeds of `jax.vjp`: values that the backward pass takes from
+/// outside, and that the forward pass neither defines nor uses. In a dot, a
+/// seed is the left operand.
 SmallVector<Value> Roles::findCotangents(ModuleOp module) const {
   SetVector<Value> found;
   DenseSet<Value> primal;
@@ -216,8 +219,8 @@ void Roles::addKeysAndValues(Operation *op) {
   }
 }
 
-/// That gradient comes, element by element, from the contraction in which the
-/// output's gradient meets the values.
+/// The gradient of the attention scores comes, element by element, from the
+/// contraction of the output's gradient with the values.
 bool Roles::isGradientOfScores(Value gradient) const {
   constexpr size_t mostSteps = 256;
   SetVector<Value> reached;
@@ -248,7 +251,7 @@ bool Roles::comesFromWeighted(Operation *op) const {
   if (auto known = forward.find(keyOf(op));
       known != forward.end() && known->second)
     return *known->second;
-  // The forward op may be gone, since nothing needed its result.
+  // The forward op may have been removed as dead code.
   return isa<ConvolutionOp>(op) ||
          getDotDimensions(op).getLhsBatchingDimensions().empty();
 }
@@ -261,7 +264,7 @@ Roles::Role Roles::of(Operation *op, unsigned operand) const {
     return isFixed(value) ? Role::Weight : Role::Activation;
   }
   if (!hasGradient(op)) {
-    // A backward pass may find the scores again.
+    // A backward pass may recompute the scores.
     bool areKeys = isBackward(op) && operand == 1 &&
                    (isBackwardPiece || cachedOrigins.contains(originOf(value)));
     return cached.lookup_or(&op->getOpOperand(operand),
@@ -269,7 +272,8 @@ Roles::Role Roles::of(Operation *op, unsigned operand) const {
   }
   if (comesFromWeighted(op))
     return Role::Activation;
-  // A backward pass alone is PyTorch's, which has keys and values on the right.
+  // A separate backward program comes from PyTorch, where keys and values are
+  // the right operands.
   if (isGradient(value) ||
       !(isBackwardPiece ? meetsRightOperand(op, 1 - operand)
                         : cachedOrigins.contains(originOf(value))))

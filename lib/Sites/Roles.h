@@ -1,4 +1,4 @@
-// What each value is to a model: a weight, an activation, a key or a gradient.
+// Classifies a model's values as weights, activations, keys or gradients.
 
 #ifndef RP_LIB_SITES_ROLES_H
 #define RP_LIB_SITES_ROLES_H
@@ -15,7 +15,8 @@ namespace rp {
 /// The values that depend on this use directly.
 SmallVector<Value> successorsOf(OpOperand &use);
 
-/// Adds all that depends on `pending`, by way of ops that `passes`.
+/// Adds `pending` and all its dependents to `reached`, following only the ops
+/// for which `passes` is true.
 void spread(DenseSet<Value> &reached, SmallVector<Value> pending,
             function_ref<bool(Operation *)> passes);
 
@@ -26,10 +27,10 @@ public:
 
   explicit Roles(ModuleOp module);
 
-  /// That of a contraction's operand.
+  /// The role of a contraction's operand.
   Role of(Operation *op, unsigned operand) const;
   bool isGradient(Value value) const { return gradients.contains(value); }
-  /// Whether it depends on weights and constants alone.
+  /// Whether `value` depends only on weights and constants.
   bool isFixed(Value value) const {
     return !varying.contains(value) && !isGradient(value);
   }
@@ -40,10 +41,10 @@ public:
   /// `Site::cacheDims`, if the operand holds keys or values.
   std::optional<std::array<int64_t, 2>> cacheDimsOf(OpOperand &use) const;
 
-  /// Of a contraction.
+  /// Whether either operand of the contraction is fixed.
   bool hasWeight(Operation *op) const;
 
-  /// Equal for a forward op and the backward ops that come from it.
+  /// A key that is equal for a forward op and the backward ops derived from it.
   using Key = std::pair<std::string, const void *>;
   static Key keyOf(Operation *op);
 
@@ -60,8 +61,8 @@ private:
   DenseSet<Value> varying, gradients, cachedOrigins;
   /// The keys and values of the forward pass.
   DenseMap<OpOperand *, Role> cached;
-  /// Whether the forward contractions of one place have a weight; nothing if
-  /// they differ.
+  /// Whether the forward contractions with this key have a weight, or nullopt
+  /// if they disagree.
   std::map<Key, std::optional<bool>> forward;
 };
 

@@ -1,4 +1,4 @@
-// Roundings that see the exact result of the op before them.
+// Roundings of an op's exact result, which avoid double rounding.
 
 #include "rp/Sites/RoundOnce.h"
 
@@ -42,9 +42,9 @@ bool isRoundedTo(Value x, const Format &format) {
   return rounding && rounding.getStaticFormat() == format;
 }
 
-/// Whether rounding to the type first changes no bit. By Figueroa's theorem,
-/// that holds of values with less than half of the type's bits, as long as
-/// their product does not lose any by underflow.
+/// Whether rounding to `type` and then to `format` equals rounding once. By
+/// Figueroa's theorem, this holds for operands with less than half of the
+/// type's precision, as long as their product loses no bits to underflow.
 bool isSecondRoundingHarmless(const Computation &computation,
                               const FloatLayout &type, const Format &format) {
   if (!format.isFloat() || format.mode != RoundingMode::NearestEven)

@@ -1,4 +1,4 @@
-// Tells the ops of `jax.random`'s samplers from the rest.
+// Identifies the ops that belong to `jax.random`'s samplers.
 
 #include "rp/Sites/Samplers.h"
 
@@ -9,8 +9,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// `_f` and `_t` are left out: they are likelier to be a user's, and only
-/// combine the samples of others.
+/// `_f` and `_t` are omitted. A function with either name is more likely to be
+/// the user's, and JAX's versions only combine the results of other samplers.
 constexpr StringLiteral samplerNames[] = {"_ball",
                                           "_bernoulli",
                                           "_beta",
@@ -65,8 +65,8 @@ bool isInSampler(Operation *op) {
 }
 
 bool feedsOnlySamplers(Value value) {
-  // XLA's fusions mix a sampler's ops with others, and the moves that it adds
-  // have no place of their own.
+  // Look through fusions, since XLA mixes a sampler's ops with others in them.
+  // Also look through the views and copies that XLA adds, which have no origin.
   SetVector<Value> reached;
   reached.insert(value);
   for (size_t i = 0; i < reached.size(); ++i)

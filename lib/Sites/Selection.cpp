@@ -1,6 +1,7 @@
-// A selection is a union of terms, and a term is parts that must all hold. Some
-// parts also bring sites to choose from, as `weights` brings operands. A term
-// with none of those, such as `in:mlp`, chooses among `all` and what earlier
+// Parses and evaluates selections of sites. A selection is a union of terms,
+// and a term is a list of parts that must all hold. Some parts also supply
+// candidate sites: `weights`, for example, supplies operands. A term with no
+// such part, such as `in:mlp`, chooses among `all` and the sites that earlier
 // rules picked.
 
 #include "Selection.h"
@@ -30,9 +31,9 @@ constexpr StringLiteral partNames[] = {
 
 struct Part {
   Test holds;
-  /// Null if the part only narrows a choice.
+  /// The candidate sites that the part supplies. Null if the part only filters.
   Test brings = nullptr;
-  /// What to tell the user if it holds nowhere.
+  /// A hint for the error if the part matches no site.
   std::function<std::string()> advise = [] { return ""; };
   std::string keyword = "";
   bool isNegated = false;
@@ -70,8 +71,8 @@ bool isKeyword(StringRef word) {
       partNames, [&](StringRef name) { return name.split(':').first == word; });
 }
 
-/// Splits at `separator`, except within a pattern's brackets. An `&` that no
-/// part follows may be a regular expression's.
+/// Splits at `separator`, except within a pattern's brackets. In `loc:`, an `&`
+/// that is not followed by a keyword belongs to the regular expression.
 SmallVector<StringRef> splitAt(char separator, StringRef text) {
   SmallVector<StringRef> pieces;
   int depth = 0;
@@ -126,7 +127,7 @@ public:
         return llvm::is_contained(keywords, part.keyword) && !part.isNegated;
       });
     };
-    // Whoever names the masks wants them rounded.
+    // Naming `masks` explicitly means that masked elements are rounded too.
     if (names({"masks"}))
       catalog.unmasked |= chosen;
     if (context.rounds && names({"kv", "keys", "values"}))
@@ -159,7 +160,7 @@ private:
       if (part.keyword == "gradients" && !part.isNegated &&
           hasMark(catalog.module, mark::forward))
         return llvm::Error::success();
-      // A mistyped exception would round what the user meant to spare.
+      // A typo in an exclusion would round sites that the user meant to skip.
       if (part.isNegated && (part.keyword == "in" || part.keyword == "site") &&
           !holdsAnywhere(part.holds))
         return createStringError("the site '" + term +
@@ -227,10 +228,11 @@ private:
     if (keyword == "attention")
       return ofRoles({Role::Attention, Role::Keys, Role::Values});
     if (keyword == "kv" || keyword == "keys" || keyword == "values")
-      return ofRoles({keyword == "values" ? Role::Values : Role::Keys,
-                      keyword == "keys" ? Role::Keys : Role::Values},
-                     "; they are told by the softmax between two dots, and "
-                     "'attention' names any dot of two activations");
+      return ofRoles(
+          {keyword == "values" ? Role::Values : Role::Keys,
+           keyword == "keys" ? Role::Keys : Role::Values},
+          "; keys and values are recognized by a softmax between two dots, "
+          "while 'attention' names any dot of two activations");
     if (keyword == "upcast")
       return kind([this](size_t i) {
         return isVisible(i) && isComputed(sites[i]) && isUpcast(sites[i]);
@@ -300,7 +302,7 @@ private:
             }};
   }
 
-  /// Letter case counts only if some name has the pattern's.
+  /// Matches case-sensitively first, and ignores case only if nothing matched.
   Expected<Part>
   parseGlob(StringRef glob,
             SmallVector<std::string, 2> SiteCatalog::Names::*field,
@@ -332,8 +334,9 @@ private:
                 }};
   }
 
-  /// It brings the result's own site. The value that it gives is there only if
-  /// something else brings it, so that a result can be spared.
+  /// `result:` supplies only the result's own site. The site of the returned
+  /// value is a candidate only if something else supplies it, which lets a rule
+  /// exclude a result.
   Expected<Part> parseResult(StringRef path) {
     std::string glob = asDotted(path);
     bool isNumber = !glob.empty() && llvm::isDigit(glob.front());

@@ -7,25 +7,27 @@
 
 namespace rp {
 
-/// What a selection is matched in view of.
+/// The context in which a selection is matched.
 struct SelectionContext {
   /// The sites that earlier rules picked; null for the first rule.
   const BitVector *picked = nullptr;
   /// Whether a term may match nothing.
   bool isOptional = false;
-  /// Whether it is enough that each of a term's parts names something.
+  /// Whether a term may match nothing, as long as each of its parts matches
+  /// some site.
   bool mayHaveNoEffect = false;
-  /// Whether the steps within the user's ops count too.
+  /// Whether intermediate steps within the user's ops count as sites.
   bool reachesInside = false;
   /// Whether the sites are to be rounded.
   bool rounds = false;
 };
 
-/// A bit for each of the catalog's sites.
+/// Returns one bit for each site of the catalog, set if the selection matches
+/// it.
 llvm::Expected<BitVector> selectSites(SiteCatalog &catalog, StringRef selection,
                                       const SelectionContext &context);
 
-/// The parts that name this site by its role, such as `activations gradients`.
+/// The classes that the site belongs to, such as `activations gradients`.
 std::string classesOf(SiteCatalog &catalog, size_t site);
 
 } // namespace rp

@@ -12,7 +12,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The op takes the operand as a reduction's initial value.
+/// Whether the use is a reduction's initial value.
 bool startsReduction(OpOperand &use) {
   Operation *user = use.getOwner();
   if (isa<ReduceOp, ReduceWindowOp>(user))
@@ -80,7 +80,7 @@ SmallVector<Site> allSites(ModuleOp module) {
   return sites;
 }
 
-/// The most telling first.
+/// The names of the layers that the op belongs to, most informative first.
 SmallVector<std::string, 2> layersOf(Operation *op) {
   SmallVector<std::string, 2> layers;
   std::string own = Scope::of(op).name;
@@ -88,8 +88,8 @@ SmallVector<std::string, 2> layersOf(Operation *op) {
     layers.push_back(own);
   if (hasMark(op->getParentOfType<ModuleOp>(), mark::pytorch))
     return layers;
-  // Equinox names scopes by their classes, and NNX not at all. Their layers'
-  // names are in the paths of the weights.
+  // Equinox names scopes after their classes, and NNX does not name them. For
+  // both, the layer names are in the paths of the weights.
   bool isTelling = !own.empty() && !StringRef(own).contains("eqx.");
   for (Value operand : op->getOperands())
     if (Value origin = originOf(operand);
@@ -98,7 +98,7 @@ SmallVector<std::string, 2> layersOf(Operation *op) {
   return layers;
 }
 
-/// Such as `dot_general.lhs`.
+/// The last part of a site's id, such as `dot_general.lhs`.
 std::string placeInLayer(const Site &site) {
   if (!site.op)
     return "argument";
@@ -172,7 +172,8 @@ Roles::Role SiteCatalog::roleOf(size_t site) {
              : Roles::Role::None;
 }
 
-/// A result's names are also those of the value that it passes on.
+/// Gives a result's names to its own site and to the site of the returned
+/// value.
 void SiteCatalog::addResults() {
   DenseMap<Value, SmallVector<std::string>> byValue;
   for (auto [site, found] : llvm::zip(sites, names)) {
@@ -207,7 +208,7 @@ const SiteCatalog::Names &SiteCatalog::namesOf(size_t site) {
     std::string &id = found.id;
     id = roles().isBackward(each.op) ? "backward/" : "";
     id += (outer.empty() ? "" : outer.front() + "/") + placeInLayer(each);
-    // An id can stand in a selection, and on a terminal.
+    // Keep only characters that are safe in a selection and on a terminal.
     std::ranges::replace_if(
         id,
         [](char c) {

@@ -9,15 +9,14 @@
 
 namespace rp {
 
-/// Calls must have been inlined. Roles and names are worked out when they are
-/// first asked for.
+/// Calls must have been inlined. Roles and names are computed on first use.
 class SiteCatalog {
 public:
   struct Names {
-    /// The layers that the site is in, the most telling first; and the results
-    /// that it gives.
+    /// The layers that contain the site, most informative first, and the
+    /// function results that return its value.
     SmallVector<std::string, 2> layers, results;
-    /// Its alone, and the same for inputs of other shapes.
+    /// A unique id, which does not depend on the shapes of the inputs.
     std::string id;
   };
 
@@ -33,9 +32,10 @@ public:
   ModuleOp module;
   /// In program order.
   SmallVector<Site> sites;
-  /// Those whose masked elements a selection has asked to round too.
+  /// The sites where a selection has asked to round masked elements too.
   BitVector unmasked;
-  /// Those that the last selection to name their class named as a cache's.
+  /// The sites to round in KV-cache layout: the last selection that named their
+  /// class used `kv`, `keys` or `values`.
   BitVector cached;
 
 private:
@@ -46,13 +46,13 @@ private:
   std::optional<llvm::MapVector<Operation *, StringRef>> layerClasses;
 };
 
-/// Whether the site is a step within one of the user's ops.
+/// Whether the site is an intermediate step within one of the user's ops.
 bool isInside(const Site &site);
 /// Whether the model computes the site's value in f32 on purpose.
 bool isUpcast(const Site &site);
-/// Whether `all` names the site, unless that is inside or upcast.
+/// Whether `all` includes the site, leaving aside `isInside` and `isUpcast`.
 bool isComputed(const Site &site);
-/// Whether the use leads to reductions' initial values alone.
+/// Whether the use only ever serves as the initial value of reductions.
 bool isInitialValue(OpOperand &use);
 
 } // namespace rp

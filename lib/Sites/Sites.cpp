@@ -1,4 +1,4 @@
-// Describes a site, and rounds there.
+// Describes sites, and inserts roundings at them.
 
 #include "KeysAndValues.h"
 #include "SiteCatalog.h"
@@ -12,7 +12,8 @@ namespace rp {
 
 namespace {
 
-/// Masked elements count as zeros, so that they have no say in a scale.
+/// Rounds only the unmasked elements. Masked ones count as zeros meanwhile, so
+/// that they do not affect a scale.
 Value roundUnmasked(TensorBuilder &b, Value x, double floor,
                     function_ref<Value(Value)> round) {
   Value isMasked = b.compare(Direction::LE, x, b.real(x, floor));
@@ -21,7 +22,7 @@ Value roundUnmasked(TensorBuilder &b, Value x, double floor,
   return b.make<SelectOp>(isMasked, x, round(scores));
 }
 
-/// For the ops that round it.
+/// The attributes for the ops that round an argument.
 DictionaryAttr marksOfArgument(Value argument) {
   Builder b(argument.getContext());
   Location origin = originLocOf(argument);
@@ -53,7 +54,7 @@ std::string Site::describe() const {
   std::string name = op->getName().stripDialect().str();
   if (kind == Kind::Operand)
     return name + " operand " + std::to_string(number);
-  // A rounding is known by what it rounds.
+  // A rounding is described by the op whose result it rounds.
   if (Operation *producer = value.getDefiningOp();
       kind == Kind::Existing && producer)
     return name + " of " + producer->getName().stripDialect().str();
@@ -74,7 +75,8 @@ void roundAt(ArrayRef<Site> sites,
     };
     if (site.kind == Site::Kind::Value) {
       Value value = site.value;
-      // A later rounding no longer sees the op's exact result.
+      // The new rounding comes first, so an existing one can no longer round
+      // the op's exact result.
       for (Operation *user : llvm::to_vector(value.getUsers()))
         if (auto later = dyn_cast<RoundOp>(user);
             later && later.getOperand() == value)

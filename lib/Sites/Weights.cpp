@@ -36,7 +36,8 @@ bool isWeightArgument(Value value) {
   if (!argument || !argument.getOwner()->isEntryBlock())
     return false;
   auto function = dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp());
-  // JAX moves what a function closes over into arguments of its own.
+  // JAX passes the constants that a function closes over as extra arguments,
+  // marked `jax.const`.
   return function &&
          (function.getArgAttr(argument.getArgNumber(), mark::weight) ||
           function.getArgAttr(argument.getArgNumber(), "jax.const"));

@@ -1,4 +1,4 @@
-// Errors as diagnostics, and diagnostics as text.
+// Converts errors to diagnostics, and diagnostics to text.
 
 #include "rp/Support/Diagnostics.h"
 

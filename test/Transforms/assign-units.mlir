@@ -50,7 +50,7 @@ func.func @no_such_option(%x: tensor<4xbf16>) -> tensor<f32> {
 
 // -----
 
-// expected-error @+1 {{a unit's operands are floats with no scale and no random bits, unlike 'mxfp4'}}
+// expected-error @+1 {{a tensor core's operands must be float formats without a scale or stochastic rounding, not 'mxfp4'}}
 module attributes {rp.a = #rp.tensor_core<"b200", operands = "mxfp4" by "mxfp4">} {}
 
 // -----

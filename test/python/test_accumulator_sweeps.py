@@ -91,7 +91,7 @@ def test_an_explanation_blames_the_deep_sum():
         ({"accumulators": ["h100"], "recipes": ["fp8", "w8a8"]}, "takes one recipe at most"),
         ({"fraction": [12], "formats": ["f16"]}, "and no formats"),
         ({"fraction": [41]}, "from 0 to 40"),
-        ({"promote": [100]}, "no whole number of steps"),
+        ({"promote": [100]}, "not a multiple of its .* terms per step"),
         ({"fraction": [12], "accumulate": "bf16"}, "unknown device 'bf16'"),
         ({"formats": ["f8E5M2"], "accumulate": "a100"}, "a100 cannot multiply f8E5M2"),
     ],

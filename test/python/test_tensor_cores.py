@@ -202,11 +202,11 @@ def test_the_attribute_in_text_and_on_a_gemm():
         ("h200", F16, F16, "unknown format 'h200'.*may also be a device: v100, t4, a100, l40, h100, b200"),
         ("h100+quick", F16, F16, "'quick' of 'h100.quick' is unknown; the options are fast"),
         ("h100+fast+fast", F16, F16, "is given twice"),
-        ("h100+fast+promote=64", F16, F16, "never promotes"),
+        ("h100+fast+promote=64", F16, F16, "disables promotion"),
         ("unit+terms=8", F16, F16, "needs terms=N and fraction=N"),
         ("unit+terms=0+fraction=9", F16, F16, "'terms=0' .* from 1 to 128"),
         ("unit+terms=8+fraction=99999999999", F16, F16, "from 0 to 40"),
-        ("unit+terms=8+fraction=9+promote=12", F16, F16, "every 12 products, which is no whole number of steps of 8"),
+        ("unit+terms=8+fraction=9+promote=12", F16, F16, "every 12 products, which is not a multiple of its 8 terms"),
     ],
 )
 def test_what_is_refused(device, left, right, message):

@@ -56,7 +56,7 @@ TEST(Format, SaysWhatIsWrong) {
         {"mxfp4+scale=16", "a scale of its own"},
         {"nvfp4+ceil_scale", "a scale of its own"},
         {"mxfp4+subnormal_scales", "nvfp4 alone"},
-        {"e1m3+scale=row", "no value but 0"},
+        {"e1m3+scale=row", "only finite value is 0"},
         {"", "unknown format ''"}})
     EXPECT_NE(parsed(text).find(cause), std::string::npos) << parsed(text);
 }

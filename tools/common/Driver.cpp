@@ -1,4 +1,4 @@
-// What the tools that run a program share.
+// Code shared by the tools that run a program.
 
 #include "Driver.h"
 
@@ -17,14 +17,14 @@ namespace rp {
 Driver::Driver(unsigned uses)
     : file(cl::Positional, cl::desc("<program>"), cl::cat(category)),
       inputs("input",
-             cl::desc("The next arguments: a .npy, .npz or .safetensors file, "
-                      "or FILE:NAME"),
+             cl::desc("Read the next arguments from a .npy, .npz or "
+                      ".safetensors file, or from FILE:NAME"),
              cl::value_desc("file"), cl::cat(category)),
       castInputs("cast-inputs",
                  cl::desc("Convert inputs to their parameters' element types"),
                  cl::cat(category)),
       listsSites("list-sites",
-                 cl::desc("Print what each site would get, and do no more"),
+                 cl::desc("Print each site's format and accumulator, and exit"),
                  cl::cat(category)),
       flags(OptionInfo::Import | OptionInfo::Compile | uses, category) {
   DialectRegistry registry;
@@ -90,7 +90,7 @@ LogicalResult Driver::readProgram() {
   if (!buffer)
     return report(llvm::createFileError(file, buffer.getError()));
   if (file == "-" && world->size > 1) {
-    // mpirun gives standard input to the first rank alone.
+    // mpirun gives standard input only to the first rank.
     auto texts = world->share((*buffer)->getBuffer());
     if (!texts)
       return report(texts.takeError());

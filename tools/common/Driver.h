@@ -1,4 +1,4 @@
-// What the tools that run a program share.
+// Code shared by the tools that run a program.
 
 #ifndef RP_TOOLS_COMMON_DRIVER_H
 #define RP_TOOLS_COMMON_DRIVER_H
@@ -13,11 +13,11 @@
 
 namespace rp {
 
-/// What the tools that run a program share: their flags, and the way from a
-/// file to a module and its inputs.
+/// The base class of those tools. It defines their common flags, and loads the
+/// module and its inputs from files.
 class Driver {
 public:
-  /// It takes the options for importing and compiling, and those of `uses`.
+  /// Registers the options for importing and compiling, and those for `uses`.
   explicit Driver(unsigned uses);
 
   /// Parses the command line; a tool's own flags must exist by now, in
@@ -30,15 +30,15 @@ public:
   /// `path` with this process's rank in place of `{rank}`.
   std::string forRank(StringRef path) const;
   static bool isPerRank(StringRef path) { return path.contains(rankMarker); }
-  /// Whether this rank writes to `path`: its own, or one that the first takes.
+  /// Whether this rank writes to `path`. Every rank writes a path that contains
+  /// `{rank}`, and only the first rank writes any other path.
   bool writes(StringRef path) const {
     return world->rank == 0 || isPerRank(path);
   }
 
-  /// The files that this rank writes for `paths`, among which an empty one is
-  /// none.
+  /// The files that this rank writes for `paths`. Empty paths are skipped.
   std::vector<std::string> filesFor(ArrayRef<std::string> paths) const;
-  /// Says now if one of `files` could not be written.
+  /// Reports an error if one of `files` is not writable.
   LogicalResult checkWritable(ArrayRef<std::string> files);
 
   /// Reads `file`, in place of any program that was read before.
@@ -47,9 +47,10 @@ public:
   OwningOpRef<ModuleOp> importProgram();
   /// The same, with `--round`, `--recipe` and `--accumulate` applied.
   OwningOpRef<ModuleOp> importRounded();
-  /// What a tool does instead of its work under `--list-sites`.
+  /// Implements `--list-sites`, which replaces the tool's usual work.
   LogicalResult printSites();
-  /// With `mayLack`, the last parameters may be left without one.
+  /// Reads the `--input` files. With `mayLack`, trailing parameters may have no
+  /// input.
   FailureOr<SmallVector<Array>> readInputs(bool mayLack = false);
   /// Does nothing if `path` is empty.
   LogicalResult write(StringRef path, function_ref<void(raw_ostream &)> print);

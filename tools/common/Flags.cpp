@@ -1,4 +1,4 @@
-// The tools' flags for the rows of the table of options.
+// Generates the tools' command-line flags from Options.def.
 
 #include "Flags.h"
 
@@ -8,7 +8,7 @@ namespace rp {
 
 Flags::Flags(unsigned uses, cl::OptionCategory &category) : uses(uses) {
   for (const OptionInfo &row : OptionInfo::list(uses)) {
-    // The LLVM library has flags of its own by some of these names.
+    // The LLVM library registers its own flags under some of these names.
     if (cl::Option *taken = cl::getRegisteredOptions().lookup(row.name))
       taken->removeArgument();
     std::string &help = helps.emplace_back(row.help);

@@ -1,4 +1,4 @@
-// The tools' flags for the rows of the table of options.
+// Generates the tools' command-line flags from Options.def.
 
 #ifndef RP_TOOLS_COMMON_FLAGS_H
 #define RP_TOOLS_COMMON_FLAGS_H
@@ -16,7 +16,7 @@ public:
   /// Adds a flag for each option of these uses.
   Flags(unsigned uses, llvm::cl::OptionCategory &category);
 
-  /// What the command line says, once it has been parsed.
+  /// Returns the flags' values. The command line must have been parsed.
   llvm::Expected<Settings> read() const;
 
 private:

@@ -1,4 +1,4 @@
-// rp-compile: a program as an object file and a C header.
+// rp-compile: compiles a program to an object file and a C header.
 
 #include "../common/Driver.h"
 
@@ -28,7 +28,8 @@ public:
     SmallString<128> header(output);
     llvm::sys::path::replace_extension(header, "h");
     if (header == output)
-      return fail() << "-o names the object file; the header goes beside it";
+      return fail() << "-o names the object file, so it cannot end in .h; the "
+                       "header is written beside it";
     if (failed(checkWritable({output, std::string(header)})) ||
         failed(readProgram()))
       return failure();
@@ -49,10 +50,13 @@ public:
 
 private:
   cl::opt<std::string> output{
-      "o", cl::desc("The object file; its header goes beside it"),
+      "o",
+      cl::desc("The object file to write; the C header is written beside it"),
       cl::value_desc("file.o"), cl::cat(category)};
   cl::opt<std::string> name{
-      "name", cl::desc("The C function's name; by default the object file's"),
+      "name",
+      cl::desc("The C function's name; by default the object file's name "
+               "without its extension"),
       cl::cat(category)};
 };
 

@@ -23,7 +23,8 @@ namespace cl = llvm::cl;
 
 namespace {
 
-/// The file as MLIR's parser can take it, or null after an error.
+/// Reads the file in a form that MLIR's parser accepts. Returns null after an
+/// error.
 std::unique_ptr<llvm::MemoryBuffer> readInput(StringRef path) {
   std::string error;
   std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(path, &error);
@@ -41,7 +42,7 @@ std::unique_ptr<llvm::MemoryBuffer> readInput(StringRef path) {
                       : llvm::MemoryBuffer::getMemBufferCopy(*text, name);
 }
 
-/// Whether a line has an op of StableHLO or of its kin, outside a comment.
+/// Whether the text has a StableHLO, CHLO or MHLO op outside a comment.
 bool hasForeignOps(StringRef text) {
   return text.contains("hlo.") &&
          llvm::Regex(
@@ -50,9 +51,9 @@ bool hasForeignOps(StringRef text) {
              .match(text);
 }
 
-/// The program with `rp` ops in place of StableHLO's, and with attributes for
-/// what its locations say, so that it means the same once it is printed without
-/// them. Null after an error.
+/// Converts StableHLO ops to `rp` ops, and copies names and marks from
+/// locations into attributes, so that the program keeps its meaning when it is
+/// printed without locations. Returns null after an error.
 std::unique_ptr<llvm::MemoryBuffer>
 asRP(std::unique_ptr<llvm::MemoryBuffer> file, const DialectRegistry &registry,
      const MlirOptMainConfig &config) {
@@ -72,7 +73,7 @@ asRP(std::unique_ptr<llvm::MemoryBuffer> file, const DialectRegistry &registry,
     if (!module)
       return nullptr;
   } else {
-    // MLIR's main reports whatever is wrong with it.
+    // MlirOptMain parses the file again, and reports any error then.
     ScopedDiagnosticHandler quiet(&context, [](Diagnostic &) {});
     module = parseSourceFile<ModuleOp>(source, &context);
     if (!module || !rp::pinLocations(*module))
@@ -86,8 +87,8 @@ asRP(std::unique_ptr<llvm::MemoryBuffer> file, const DialectRegistry &registry,
       bytes, file->getBufferIdentifier() + " (imported)");
 }
 
-/// The other tools' flags for recipes, which here put an `--rp-round` before
-/// the other passes.
+/// The same recipe flags as in the other tools. Here they add an `--rp-round`
+/// before the other passes.
 class RecipeFlags {
 public:
   void addTo(MlirOptMainConfig &config) const {
@@ -98,18 +99,18 @@ public:
         .weightArgnums = {numbers.begin(), numbers.end()},
         .weightArgnames = {names.begin(), names.end()},
         .listSites = listsSites};
-    config.setPassPipelineSetupFn([options, others = config](
-                                      PassManager &passes) -> LogicalResult {
-      passes.addPass(rp::createRoundPass(options));
-      Pass *first = &*passes.begin();
-      if (failed(others.setupPassPipeline(passes)))
-        return failure();
-      if (!passes.empty() && &*passes.begin() == first)
-        return success();
-      return emitError(
-          UnknownLoc::get(passes.getContext()),
-          "--pass-pipeline names every pass; put rp-round{recipe=...} in it");
-    });
+    config.setPassPipelineSetupFn(
+        [options, others = config](PassManager &passes) -> LogicalResult {
+          passes.addPass(rp::createRoundPass(options));
+          Pass *first = &*passes.begin();
+          if (failed(others.setupPassPipeline(passes)))
+            return failure();
+          if (!passes.empty() && &*passes.begin() == first)
+            return success();
+          return emitError(UnknownLoc::get(passes.getContext()),
+                           "--pass-pipeline cannot be combined with --recipe "
+                           "or --list-sites; put rp-round{recipe=...} in it");
+        });
   }
 
 private:
@@ -124,7 +125,7 @@ private:
                               cl::CommaSeparated};
   cl::opt<bool> listsSites{
       "list-sites",
-      cl::desc("Print what each site would get, and round nothing")};
+      cl::desc("Print each site's format and accumulator instead of rounding")};
 };
 
 } // namespace
@@ -155,7 +156,7 @@ int main(int argc, char **argv) {
     return failed(
         MlirOptMain(llvm::outs(), std::move(input), registry, config));
 
-  // The output is held back, so that a failure leaves an old file whole.
+  // Buffer the output, so that a failure leaves an existing file intact.
   std::string output;
   llvm::raw_string_ostream held(output);
   if (failed(MlirOptMain(held, std::move(input), registry, config)))

@@ -101,7 +101,8 @@ private:
     return success();
   }
 
-  /// The first rank prints for all, so that their lines do not mix.
+  /// The first rank prints for all ranks, so that their lines do not
+  /// interleave.
   LogicalResult printResults(ArrayRef<ArrayView> results) {
     std::string text;
     llvm::raw_string_ostream kept(text);
@@ -119,7 +120,8 @@ private:
 
   cl::list<std::string> outputs{
       "output",
-      cl::desc("Where the next result goes; without any, they are printed"),
+      cl::desc("Write the next result to this file; without --output, results "
+               "are printed"),
       cl::value_desc("file.npy"), cl::cat(category)};
   cl::opt<unsigned> benchmark{
       "benchmark",

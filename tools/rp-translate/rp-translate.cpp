@@ -1,4 +1,4 @@
-// rp-translate: between `rp`, StableHLO and HLO.
+// rp-translate: translates between `rp`, StableHLO and HLO.
 
 #include "../common/Flags.h"
 
@@ -14,8 +14,8 @@ using namespace rp;
 
 namespace {
 
-/// MLIR's main empties the output before it has read the input, so it is given
-/// a scratch file, which is copied once all has gone well.
+/// mlirTranslateMain truncates the output before it reads the input. So it
+/// writes to a temporary file, which is copied to the output only on success.
 llvm::Expected<LogicalResult> translate(ArrayRef<char *> given) {
   SmallVector<char *> arguments;
   StringRef output;

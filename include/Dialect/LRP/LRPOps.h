@@ -22,27 +22,26 @@ unsigned countReturned(Operation *op);
 
 namespace rp::lrp {
 
-/// The attributes that say what a function's arguments are.
+/// The attributes that give the role of each function argument.
 constexpr StringLiteral paramAttrName = "lrp.param";
 constexpr StringLiteral outputAttrName = "lrp.output";
 constexpr StringLiteral arenaAttrName = "lrp.arena";
 constexpr StringLiteral roleAttrNames[] = {paramAttrName, outputAttrName,
                                            arenaAttrName};
 
-/// The op lies, at any depth, in a region that becomes part of a kernel.
+/// Whether the op is nested in a region that becomes part of a kernel.
 bool isInKernel(Operation *op);
 
 /// Builds the twin of the `rp` op, and moves the op's regions into it.
 TwinOp createTwin(OpBuilder &builder, Operation *op, ValueRange inputs,
                   ValueRange outputs);
 
-/// Fills `block` with the tensor-level work of `twin`: an argument for each
-/// input, the `rp` op or a fusion's ops, and a return of a value for each
-/// output.
+/// Fills `block` with the equivalent of `twin` on tensors: an argument for each
+/// input, the `rp` op or a fusion's ops, and a return of one value per output.
 void buildTensorForm(TwinOp twin, Block &block);
 
-/// Whether `twin` still computes the same when input `input` and output
-/// `output` are one buffer.
+/// Whether `twin` computes the same result when input `input` and output
+/// `output` are the same buffer.
 bool canShareBuffer(TwinOp twin, unsigned input, unsigned output);
 
 } // namespace rp::lrp

@@ -10,14 +10,14 @@ def LRP_Dialect : Dialect {
   let cppNamespace = "::rp::lrp";
   let summary = "The `rp` ops on buffers";
   let description = [{
-    Each `rp` op but `while`, `if`, `case` and `return` has a twin here, which
-    follows from it by these rules:
+    Each `rp` op except `while`, `if`, `case` and `return` has a twin here: the
+    same op on buffers. A twin is derived from its `rp` op by these rules:
 
     - It has the same name, attributes and regions. The regions keep their `rp`
       ops on tensors, and use no value from outside.
     - Its operands are the op's operands and then its results, as row-major
       memrefs of static shape. It returns nothing.
-    - It reads the first kind and writes the second.
+    - It reads the operand buffers and writes the result buffers.
     - It is valid when the `rp` op on tensors of the same shapes is, and gives
       that op's values, once `--rp-split-sums` has fixed the stages of long sums.
     - It is written as `lrp.NAME(buffers) {attributes} regions : types`.
@@ -29,11 +29,11 @@ def LRP_Dialect : Dialect {
     }
     ```
 
-    A function's arguments say what they are: `lrp.param = N` is parameter N,
-    which is only read, `lrp.output = N` is result N, and `lrp.arena` holds the
-    temporaries.
+    Attributes give the role of each function argument: `lrp.param = N` is
+    parameter N, which is read-only, `lrp.output = N` is result N, and
+    `lrp.arena` holds the temporaries.
 
-    The ops below are the dialect's own.
+    The ops below are not twins, and are defined only in this dialect.
   }];
   let dependentDialects = ["::rp::RPDialect", "::mlir::memref::MemRefDialect"];
 }
@@ -76,7 +76,8 @@ foreach op = !instances<RP_Op>() in
 def LRP_TerminatorOp : Op<LRP_Dialect, "terminator", [Pure, Terminator]> {
   let summary = "Ends a region of `lrp` ops";
   let description = [{
-    It gives nothing, since results lie in buffers. A region may leave it out.
+    The terminator has no operands, because results are written to buffers. It
+    may be omitted.
 
     ```mlir
     func.func @nothing(%p: memref<i1>) {
@@ -97,7 +98,7 @@ class LRP_FlowOp<string mnemonic, string text, Type selector>
 }
 
 def LRP_WhileOp : LRP_FlowOp<"while",
-    "Runs `cond`, which writes the selector, then `body` while that is true", I1> {
+    "Runs `cond`, which writes the selector, and then `body`, while the selector is true", I1> {
   let description = [{
     The loop's state lives in buffers that `body` updates in place.
 
@@ -134,7 +135,7 @@ def LRP_IfOp : LRP_FlowOp<"if", "Runs one of two regions", I1> {
   let regions = (region SizedRegion<1>:$true_branch, SizedRegion<1>:$false_branch);
 }
 
-def LRP_CaseOp : LRP_FlowOp<"case", "Runs the region at an index; out of range, the last", I32> {
+def LRP_CaseOp : LRP_FlowOp<"case", "Runs the region at an index, or the last region if the index is out of range", I32> {
   let description = [{
     All regions leave their results in the same buffers.
 

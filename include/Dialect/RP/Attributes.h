@@ -14,8 +14,8 @@
 
 namespace rp {
 
-/// The `FormatAttr` or `TensorCoreAttr` that a string spells. Any other
-/// attribute, and a string that spells neither, is returned unchanged.
+/// Parses a string into a `FormatAttr` or a `TensorCoreAttr`. Any other
+/// attribute, and a string that is neither, is returned unchanged.
 Attribute parseIfString(Attribute attribute);
 
 } // namespace rp

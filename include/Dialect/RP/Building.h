@@ -10,7 +10,7 @@
 
 namespace rp {
 
-/// Builds `rp` ops in few words, for passes that spell one op out as several.
+/// A concise builder of `rp` ops, for passes that expand one op into several.
 class TensorBuilder : public ImplicitLocOpBuilder {
 public:
   using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
@@ -20,7 +20,8 @@ public:
     setMarks(inheritedFrom(op));
   }
 
-  /// Each op that is built from now on gets these, unless it has an origin.
+  /// Sets the attributes to add to each op built from now on, unless that op
+  /// already has an origin.
   void setMarks(mlir::DictionaryAttr marks);
 
   template <typename Op, typename... Args>
@@ -43,11 +44,11 @@ public:
   Value slice(Value x, int64_t dim, int64_t start, int64_t limit);
   /// `x` with zeros after it along `dim`, up to `size`.
   Value padWithZeros(Value x, int64_t dim, int64_t size);
-  /// `x` times a constant, which is not applied if it is 1. Only a complex `x`
-  /// sees its imaginary part.
+  /// Multiplies `x` by a constant, unless the constant is 1. The imaginary part
+  /// of `factor` is ignored unless `x` is complex.
   Value scale(Value x, std::complex<double> factor);
-  /// `rp.reduce_precision` where that is what the format means, else
-  /// `rp.round`.
+  /// Builds `rp.reduce_precision` if that op can express the format, and
+  /// `rp.round` otherwise.
   Value round(Value x, const Format &format);
   /// Reduces with the binary op of this name.
   Value reduce(StringRef combiner, Value x, Value init, ArrayRef<int64_t> dims);
@@ -64,25 +65,26 @@ private:
   std::shared_ptr<Listener> marker;
 };
 
-/// A custom call of this target, with a number after it, shows its two operands
-/// to whoever runs the program.
+/// A custom call whose target is this prefix and a number passes its two
+/// operands to the host that runs the program.
 constexpr StringLiteral observePrefix = "rp.observe.";
 
 /// The element that `value` repeats, if it is a splat constant or a broadcast
 /// or reshape of one.
 Attribute getSplatElement(Value value);
 
-/// Builds, before the last of `ops`, a fusion of copies of them that gives that
-/// op's results. It takes as operands all that they use from outside.
+/// Builds a fusion of copies of `ops`, just before the last of them and with
+/// that op's results. Its operands are all the values that `ops` use from
+/// outside.
 FusionOp buildFusion(ArrayRef<Operation *> ops);
 /// Whether the op's regions use a value from outside it.
 bool capturesValues(Operation *op);
 
-/// The op lies, at any depth, in a region that runs on single elements.
+/// Whether the op is nested in a region that runs on single elements.
 bool isInScalarRegion(Operation *op);
 
-/// Replaces `loop` by one over `inputs`, into which its regions move. The
-/// caller adapts their arguments and returns, and erases `loop`.
+/// Builds a new loop over `inputs` and moves the regions of `loop` into it. The
+/// caller must update the regions' arguments and returns, and erase `loop`.
 WhileOp rebuildWhile(OpBuilder &builder, WhileOp loop, ValueRange inputs);
 
 } // namespace rp

@@ -9,14 +9,15 @@ def RP_AllReduceOp : RP_RegionOp<"all_reduce",
     "Combines each element with those of the group's other replicas",
     [RP_Collective, RP_ScalarRegions, RP_Combining, IsolatedFromAbove, RP_Inferred]> {
   let description = [{
-    Each row of `replica_groups` is a group, and -1 fills up a short one. No
-    rows means one group of all replicas. A replica in no group keeps its own
+    Each row of `replica_groups` is a group, and -1 pads a short row. With no
+    rows, all replicas form one group. A replica in no group keeps its own
     values. The body is applied from the group's first member to its last, so
     every member gets the same bits.
 
-    `channel_handle`, whose `handle` is HLO's `channel_id`,
-    `use_global_device_ids` and `constrain_layout` are kept, and change no value:
-    a replica has one device, and buffers have one layout.
+    `channel_handle` (whose `handle` is HLO's `channel_id`),
+    `use_global_device_ids` and `constrain_layout` are preserved but do not
+    affect results, because each replica has one device and buffers have one
+    layout.
 
     ```mlir
     %x = rp.constant dense<[1, 2, 3, 4]> : tensor<4xi32>
@@ -36,7 +37,7 @@ def RP_AllReduceOp : RP_RegionOp<"all_reduce",
 def RP_AllGatherOp : RP_Op<"all_gather",
     "Joins the tensors of the group's replicas along a dimension", [RP_Collective, RP_MovesOnly, NoMemoryEffect]> {
   let description = [{
-    The groups are as for `rp.all_reduce`, but all of one size.
+    The groups are as for `rp.all_reduce`, but must all have the same size.
 
     ```mlir
     %x = rp.constant dense<[1, 2, 3, 4]> : tensor<4xi32>
@@ -52,9 +53,10 @@ def RP_AllGatherOp : RP_Op<"all_gather",
   let hasVerifier = 1;
 }
 
-def RP_ReplicaIdOp : RP_Op<"replica_id", "The number of this replica", [RP_Collective, Pure, RP_Inferred]> {
+def RP_ReplicaIdOp : RP_Op<"replica_id", "The id of this replica", [RP_Collective, Pure, RP_Inferred]> {
   let description = [{
-    It is the process's rank under `mpirun`, and 0 in a process on its own.
+    The result is the process's rank under `mpirun`, and 0 in a standalone
+    process.
 
     ```mlir
     %r = rp.replica_id : tensor<ui32>

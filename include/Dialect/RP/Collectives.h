@@ -7,16 +7,17 @@
 
 namespace rp {
 
-/// Lists of replicas. No list at all stands for one list of every replica.
+/// Groups of replica ids. An empty list means one group of all replicas.
 using Groups = SmallVector<Dims>;
 
 constexpr StringLiteral groupsAttrName = "replica_groups";
 
-/// The value of `replica_groups`, in which -1 fills up a short row, and back.
+/// Convert to and from the value of `replica_groups`, where -1 pads short rows.
 DenseIntElementsAttr encodeGroups(MLIRContext *context, ArrayRef<Dims> groups);
 Groups decodeGroups(DenseIntElementsAttr table);
 
-/// The op's result depends on the replica that runs it, or on the others.
+/// Whether the op's result depends on which replica runs it, or on other
+/// replicas.
 inline bool isCollective(Operation *op) {
   return op->hasTrait<trait::Collective>();
 }

@@ -7,8 +7,8 @@ defvar RP_PrecisionAttributes = (ins OptionalAttr<RP_PrecisionConfig>:$precision
                                      OptionalAttr<I64Attr>:$site,
                                      OptionalAttr<RP_PlanAttr>:$plan);
 
-// The operands decide the result's shape; its element type is free, and that of
-// `lhs` unless a builder is told otherwise.
+// The operands determine the result's shape. The result may have any element
+// type; builders default to the element type of `lhs`.
 class RP_ContractionOp<string mnemonic, string text, dag own>
     : RP_Op<mnemonic, text,
             [DeclareOpInterfaceMethods<RP_ContractionInterface>, RP_MayBeStochastic, RP_Inferred]> {
@@ -32,8 +32,8 @@ def RP_DotGeneralOp : RP_ContractionOp<"dot_general",
     "Product over any batch and contracting dimensions",
     (ins RP_DotDimensions:$dot_dimension_numbers)> {
   let description = [{
-    The result has the batch dimensions, then the other ones of `lhs`, then those
-    of `rhs`. Precision is as for `rp.dot`.
+    The result has the batch dimensions, then the remaining dimensions of `lhs`,
+    then the remaining dimensions of `rhs`. Precision is as for `rp.dot`.
 
     ```mlir
     %a = rp.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : tensor<2x2xf32>
@@ -51,12 +51,12 @@ def RP_DotGeneralOp : RP_ContractionOp<"dot_general",
 
 def RP_DotOp : RP_ContractionOp<"dot", "Product of vectors and matrices", (ins)> {
   let description = [{
-    Sums over the last dimension of `lhs` and the first of `rhs`, in f32 at least,
-    and rounds once to the result's type. `precision` and `algorithm` split f32
-    operands into narrower pieces. `accumulate` is a format that the running sum
-    is rounded to after every product; a stochastic one draws its bits as
-    `rp.round` does. It may also be a device, whose tensor cores then do the sum.
-    docs/reference/precision.md has the rules.
+    Sums over the last dimension of `lhs` and the first of `rhs`, in at least
+    f32, and rounds once to the result's type. `precision` and `algorithm` split
+    f32 operands into narrower pieces. `accumulate` is a format that the running
+    sum is rounded to after every product; a stochastic format draws random bits
+    as `rp.round` does. `accumulate` may also be a device, whose tensor cores
+    then do the sum. docs/reference/precision.md has the rules.
 
     ```mlir
     %x = rp.constant dense<[257.0, 1.0]> : tensor<2xf32>
@@ -104,7 +104,8 @@ def RP_GemmAlgorithm : AnyAttrOf<[RP_DotAlgorithm, I64Attr]> {
   let convertFromStorage = "::llvm::dyn_cast<::rp::DotAlgorithmAttr>($_self)";
 }
 
-// As a `double`, a last attribute can be left out of the builders' calls.
+// The C++ type `double` lets the builders give a trailing attribute a default
+// argument.
 def RP_DoubleAttr : FloatAttrBase<F64, "64-bit float attribute"> {
   let returnType = "double";
   let convertFromStorage = "$_self.getValueAsDouble()";
@@ -113,14 +114,15 @@ def RP_DoubleAttr : FloatAttrBase<F64, "64-bit float attribute"> {
 def RP_GemmBiasOp : RP_Op<"gemm_bias", "alpha * dot(lhs, rhs) + beta * bias",
     [RP_MayBeStochastic, RP_Native, RP_Inferred]> {
   let description = [{
-    Has the bits of the separate ops: the dot, both products and the sum each
-    round. A factor of 1 is not applied. `bias` has the result's shape, or its
-    trailing dimensions and is repeated along the others.
+    The result is bit-identical to that of the separate ops: the dot, both
+    products and the sum each round. A factor of 1 is not applied. `bias` has
+    the result's shape, or else only its trailing dimensions and is broadcast
+    along the others.
 
     As in LMHLO, `alpha_imag` is the imaginary part of `alpha`, for a complex
-    result, and `batch_size`, unless it is 0, must be the number of matrix
-    products. `algorithm` is a dot's, or an integer: the number of a library's
-    kernel, which is kept and changes no value.
+    result, and a nonzero `batch_size` must be the number of matrix products.
+    `algorithm` is either a dot algorithm or an integer. An integer identifies a
+    library kernel; it is preserved but does not affect results.
 
     ```mlir
     %a = rp.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : tensor<2x2xf32>

@@ -16,17 +16,17 @@ namespace rp {
 ///     for each term, and each of its planes: partial += factor * factor
 ///     total += partial
 ///
-/// A term is one pair of operand elements. It has one plane, unless the
-/// operands are split into pieces.
+/// A term is one pair of operand elements, and a plane is one product for that
+/// term. A term has one plane, unless the operands are split into pieces.
 struct ContractionPlan : ContractionPrecision {
-  /// A run of an operand's pieces, from `first` to just before `second`. Their
-  /// sum is one factor.
+  /// The half-open range [`first`, `second`) of an operand's pieces. The sum of
+  /// these pieces is one factor.
   using Pieces = std::pair<int, int>;
 
   /// The plan that is written on the op. For an op without one, this is the
   /// plan that `--rp-plan-contractions` would write.
   static ContractionPlan of(Operation *op);
-  /// Decides everything else from this precision and the op's shapes.
+  /// Derives the rest of the plan from this precision and the op's shapes.
   static ContractionPlan choose(Operation *op,
                                 const ContractionPrecision &precision);
 

@@ -2,8 +2,8 @@
 
 def RP_ReturnOp : RP_PlainOp<"return", [Pure, Terminator]> {
   let description = [{
-    It ends the regions of `rp` ops and of their twins. A function ends in
-    `func.return`.
+    This op terminates the regions of `rp` ops and of their `lrp` twins. A
+    function ends in `func.return` instead.
 
     ```mlir
     %x = rp.constant dense<[1, 2, 3, 4]> : tensor<4xi32>
@@ -14,7 +14,7 @@ def RP_ReturnOp : RP_PlainOp<"return", [Pure, Terminator]> {
     // %r = dense<[1, 2, 3, 4]> : tensor<4xi32>
     ```
   }];
-  let summary = "Ends a region and gives its results";
+  let summary = "Ends a region and returns its results";
   let arguments = (ins Variadic<RP_Tensor>:$values);
   let assemblyFormat = "$values attr-dict (`:` type($values)^)?";
 }
@@ -27,8 +27,8 @@ class RP_FlowOp<string mnemonic, string text>
 
 def RP_WhileOp : RP_FlowOp<"while", "Runs `body` on the state for as long as `cond` holds"> {
   let description = [{
-    Both regions take the state, and may use values from outside. The results are
-    the last state.
+    Both regions take the state as arguments, and may use values from outside.
+    The results are the final state.
 
     ```mlir
     %one = rp.constant dense<1> : tensor<i32>
@@ -69,7 +69,7 @@ def RP_IfOp : RP_FlowOp<"if", "Runs one of two regions"> {
   let regions = (region SizedRegion<1>:$true_branch, SizedRegion<1>:$false_branch);
 }
 
-def RP_CaseOp : RP_FlowOp<"case", "Runs the region at an index; out of range, the last"> {
+def RP_CaseOp : RP_FlowOp<"case", "Runs the region at an index, or the last region if the index is out of range"> {
   let description = [{
     The regions take no arguments, and use values from outside.
 

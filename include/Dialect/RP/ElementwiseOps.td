@@ -39,7 +39,7 @@ class RP_Sample<list<string> operands, string result, string element = "f32",
       "\n// %r = dense<[" # result # "]> : " # resultType;
 }
 
-// The result has the operands' type, unless a trait says how else to find it.
+// The result has the operands' type, unless one of `traits` determines it.
 class RP_MappingOp<string mnemonic, string text, dag operands, string details,
                    RP_Sample sample, list<Trait> traits>
     : RP_SimpleOp<mnemonic, text, operands, !listconcat([Elementwise], traits,
@@ -77,19 +77,19 @@ def RP_AtanOp : RP_Unary<"atan", RP_Inexact, "Inverse tangent",
     "In radians, from -pi/2 to pi/2.",
     RP_Sample<["0.0, 1.0"], "0.0, 0.7854">, [RP_Transcendental, RP_Chlo]>;
 def RP_AtanhOp : RP_Unary<"atanh", RP_Inexact, "Inverse hyperbolic tangent",
-    "1 and -1 give infinities, and a real operand beyond them NaN.",
+    "1 and -1 give infinities, and a real operand outside [-1, 1] gives NaN.",
     RP_Sample<["0.0, 0.5"], "0.0, 0.5493">, [RP_Transcendental, RP_Chlo]>;
 def RP_CbrtOp : RP_Unary<"cbrt", RP_Inexact, "Cube root",
     "A real root has the operand's sign. A complex one is the principal root.",
     RP_Sample<["-8.0, 27.0"], "-2.0, 3.0">, [RP_Transcendental]>;
-def RP_CeilOp : RP_Unary<"ceil", [RP_Float], "Nearest whole number above",
+def RP_CeilOp : RP_Unary<"ceil", [RP_Float], "Rounding up to a whole number",
     "The result is a float, with the operand's sign.",
     RP_Sample<["-1.5, 1.25"], "-1.0, 2.0">>;
-def RP_ClzOp : RP_Unary<"count_leading_zeros", [RP_Int], "Zero bits above the top one",
+def RP_ClzOp : RP_Unary<"count_leading_zeros", [RP_Int], "Number of leading zero bits",
     "Zero gives the type's width.",
     RP_Sample<["1, 0"], "31, 32", "i32">>;
 def RP_CopyOp : RP_Unary<"copy", RP_Any, "The operand, unchanged",
-    "HLO has it, and its twin copies a buffer. On tensors, `--canonicalize` drops it.",
+    "The op comes from HLO, and `lrp.copy` copies a buffer. On tensors, `--canonicalize` removes it.",
     RP_Sample<["1.0, 2.0"], "1.0, 2.0">, [RP_MovesOnly, RP_Native]> {
   let hasCanonicalizeMethod = 1;
 }
@@ -106,7 +106,7 @@ def RP_ErfcOp : RP_Unary<"erfc", [RP_Float], "1 - erf(x)",
     "It stays accurate where `erf` is close to 1.",
     RP_Sample<["0.0, 1.0"], "1.0, 0.1573">, [RP_Transcendental, RP_Chlo]>;
 def RP_ErfInvOp : RP_Unary<"erf_inv", [RP_Float], "Inverse of erf",
-    "1 and -1 give infinities, and an operand beyond them NaN.",
+    "1 and -1 give infinities, and an operand outside [-1, 1] gives NaN.",
     RP_Sample<["0.0, 0.5"], "0.0, 0.4769">, [RP_Transcendental, RP_Chlo]>;
 def RP_ExpOp : RP_Unary<"exponential", RP_Inexact, "e^x",
     "A result below the normal range is subnormal, not zero.",
@@ -117,17 +117,17 @@ def RP_Exp2Op : RP_Unary<"exp2", RP_Inexact, "2^x",
 def RP_Expm1Op : RP_Unary<"exponential_minus_one", RP_Inexact, "e^x - 1",
     "It stays accurate near 0.",
     RP_Sample<["0.0, 1.0"], "0.0, 1.7183">, [RP_Transcendental]>;
-def RP_FloorOp : RP_Unary<"floor", [RP_Float], "Nearest whole number below",
+def RP_FloorOp : RP_Unary<"floor", [RP_Float], "Rounding down to a whole number",
     "The result is a float, with the operand's sign.",
     RP_Sample<["-1.5, 1.25"], "-2.0, 1.0">>;
 def RP_ImagOp : RP_Unary<"imag", RP_Inexact, "Imaginary part",
-    "That of a real number is 0.",
+    "The imaginary part of a real number is 0.",
     RP_Sample<["(1.0, 2.0), (3.0, 4.0)"], "2.0, 4.0", "complex<f32>", "f32">, [RP_Cheap, RP_Inferred]>;
 def RP_IsFiniteOp : RP_Unary<"is_finite", [RP_Float], "Neither infinite nor NaN",
     "Zeros and subnormals are finite.",
     RP_Sample<["1.0, 0x7F800000"], "true, false", "f32", "i1">, [RP_Cheap, RP_Inferred]>;
 def RP_LogOp : RP_Unary<"log", RP_Inexact, "Natural logarithm",
-    "Zero gives -inf, and a negative real operand NaN.",
+    "Zero gives -inf, and a negative real operand gives NaN.",
     RP_Sample<["1.0, 2.0"], "0.0, 0.6931">, [RP_Transcendental]>;
 def RP_Log2Op : RP_Unary<"log2", RP_Inexact, "Logarithm to base 2",
     "A power of two gives its exact exponent.",
@@ -148,7 +148,7 @@ def RP_PopcntOp : RP_Unary<"popcnt", [RP_Int], "Number of one bits",
     "A negative number counts in two's complement.",
     RP_Sample<["7, -1"], "3, 32", "i32">>;
 def RP_RealOp : RP_Unary<"real", RP_Inexact, "Real part",
-    "That of a real number is the number.",
+    "A real operand is returned unchanged.",
     RP_Sample<["(1.0, 2.0), (3.0, 4.0)"], "1.0, 3.0", "complex<f32>", "f32">, [RP_Cheap, RP_Inferred]>;
 def RP_RoundAwayOp : RP_Unary<"round_nearest_afz", [RP_Float], "Nearest whole number, ties away from zero",
     "The result is a float. `rp.round` rounds to a format instead.",
@@ -169,10 +169,10 @@ def RP_SinhOp : RP_Unary<"sinh", RP_Inexact, "Hyperbolic sine",
     "It overflows only where the exact result does.",
     RP_Sample<["0.0, 1.0"], "0.0, 1.1752">, [RP_Transcendental, RP_Chlo]>;
 def RP_SqrtOp : RP_Unary<"sqrt", RP_Inexact, "Square root",
-    "A real root is correctly rounded, and that of a negative number is NaN.",
+    "A real root is correctly rounded, and a negative real operand gives NaN.",
     RP_Sample<["4.0, 2.0"], "2.0, 1.4142">, [RP_Transcendental]>;
 def RP_SquareOp : RP_Unary<"square", RP_Number, "x * x",
-    "It has the bits of `rp.multiply`.",
+    "The result is bit-identical to that of `rp.multiply`.",
     RP_Sample<["-3.0, 0.5"], "9.0, 0.25">, [RP_Cheap, RP_Chlo]>;
 def RP_TanOp : RP_Unary<"tan", RP_Inexact, "Tangent",
     "The operand is in radians, and may be of any size.",
@@ -191,16 +191,16 @@ def RP_Atan2Op : RP_Binary<"atan2", RP_Inexact, "Angle of the point (rhs, lhs)",
     "In radians, from -pi to pi.",
     RP_Sample<["1.0, 0.0", "1.0, -1.0"], "0.7854, 3.1416">, [RP_Transcendental]>;
 def RP_ComplexOp : RP_Binary<"complex", [F32, F64], "lhs + i * rhs",
-    "Both parts keep their bits, so an infinite one does not spread.",
+    "Both parts keep their bits, so an infinity in one part does not affect the other.",
     RP_Sample<["1.0, 3.0", "2.0, 4.0"], "(1.0, 2.0), (3.0, 4.0)", "f32", "complex<f32>">, [SameTypeOperands, RP_Inferred]>;
 def RP_DivideOp : RP_Binary<"divide", RP_Number, "Quotient",
-    "Integers round toward zero, and one over 0 is all ones.",
+    "Integer division rounds toward zero, and dividing an integer by 0 sets all bits.",
     RP_Sample<["-7, 7", "2, 0"], "-3, -1", "i32">>;
-def RP_MaximumOp : RP_Binary<"maximum", RP_Any, "The larger one",
-    "NaN wins, and -0 is below +0. Complex numbers compare as in `rp.compare`.",
+def RP_MaximumOp : RP_Binary<"maximum", RP_Any, "The larger operand",
+    "NaN propagates, and -0 is below +0. Complex numbers compare as in `rp.compare`.",
     RP_Sample<["1.0, 5.0", "2.0, 3.0"], "2.0, 5.0">, [RP_Cheap]>;
-def RP_MinimumOp : RP_Binary<"minimum", RP_Any, "The smaller one",
-    "NaN wins, and -0 is below +0. Complex numbers compare as in `rp.compare`.",
+def RP_MinimumOp : RP_Binary<"minimum", RP_Any, "The smaller operand",
+    "NaN propagates, and -0 is below +0. Complex numbers compare as in `rp.compare`.",
     RP_Sample<["1.0, 5.0", "2.0, 3.0"], "1.0, 3.0">, [RP_Cheap]>;
 def RP_MulhiOp : RP_Binary<"mulhi", [RP_Int], "The high half of the full product",
     "It is signed or unsigned, as the type is.",
@@ -208,7 +208,7 @@ def RP_MulhiOp : RP_Binary<"mulhi", [RP_Int], "The high half of the full product
 def RP_MultiplyOp : RP_Binary<"multiply", RP_Any, "Product",
     "Integers wrap. On i1 it is the logical and. It is never fused with an addition.",
     RP_Sample<["1.5, -2.0", "2.0, 4.0"], "3.0, -8.0">, [RP_Cheap]>;
-def RP_NextAfterOp : RP_Binary<"next_after", [RP_Float], "The value after lhs on the way to rhs",
+def RP_NextAfterOp : RP_Binary<"next_after", [RP_Float], "The next value after lhs in the direction of rhs",
     "If the two are equal, the result is rhs.",
     RP_Sample<["1.0, 1.0", "2.0, 0.0"], "1.125, 0.9375", "f8E4M3FN">, [RP_Chlo]>;
 def RP_OrOp : RP_Binary<"or", RP_Bits, "Bitwise or",
@@ -218,15 +218,15 @@ def RP_PowerOp : RP_Binary<"power", RP_Number, "lhs to the power of rhs",
     "An integer other than 1 and -1 to a negative power is 0.",
     RP_Sample<["2.0, 9.0", "3.0, 0.5"], "8.0, 3.0">, [RP_Transcendental]>;
 def RP_RemainderOp : RP_Binary<"remainder", [RP_Int, RP_Float], "Remainder with the sign of lhs",
-    "That of floats is exact. An integer over 0 leaves itself.",
+    "The remainder of floats is exact. For integers, an rhs of 0 returns lhs.",
     RP_Sample<["-7, 7", "2, 0"], "-1, 7", "i32">>;
-def RP_ShiftLeftOp : RP_Binary<"shift_left", [RP_Int], "Shift toward the top bit",
+def RP_ShiftLeftOp : RP_Binary<"shift_left", [RP_Int], "Left shift",
     "A shift by the width or more gives 0.",
     RP_Sample<["3, 3", "2, 32"], "12, 0", "i32">>;
-def RP_ShiftRightArithmeticOp : RP_Binary<"shift_right_arithmetic", [RP_Int], "Shift that repeats the top bit",
+def RP_ShiftRightArithmeticOp : RP_Binary<"shift_right_arithmetic", [RP_Int], "Right shift that repeats the sign bit",
     "A shift by the width or more leaves copies of that bit.",
     RP_Sample<["-8, -8", "1, 40"], "-4, -1", "i32">>;
-def RP_ShiftRightLogicalOp : RP_Binary<"shift_right_logical", [RP_Int], "Shift that brings in zeros",
+def RP_ShiftRightLogicalOp : RP_Binary<"shift_right_logical", [RP_Int], "Right shift that fills with zeros",
     "A shift by the width or more gives 0.",
     RP_Sample<["-1, -1", "28, 32"], "15, 0", "i32">>;
 def RP_SubtractOp : RP_Binary<"subtract", RP_Number, "Difference",
@@ -242,7 +242,7 @@ def RP_FmaOp : RP_MappingOp<"fma", "a * b + c, with a single rounding",
     RP_Sample<["17.0, 2.0", "17.0, 3.0", "-288.0, 1.0"], "1.0, 7.0", "bf16">, [RP_Cheap]>;
 
 def RP_ConvertOp : RP_Unary<"convert", RP_Any, "Conversion with a single rounding",
-    "Floats round to nearest even. A float becomes an integer toward zero and saturates, and NaN gives 0.",
+    "Floats round to nearest even. Conversion of a float to an integer truncates and saturates, and NaN gives 0.",
     RP_Sample<["-2.75, 300.0"], "-2, 127", "f32", "i8">, [RP_Cheap, SameOperandsAndResultShape]> {
   let hasFolder = 1;
 }
@@ -251,7 +251,7 @@ def RP_SelectOp : RP_SimpleOp<"select", "on_true where pred holds, else on_false
     (ins RP_DynamicOf<[RP_Bool]>:$pred, RP_DynamicTensor:$on_true, RP_DynamicTensor:$on_false),
     [RP_Cheap, RP_MovesOnly, RP_Inferred]> {
   let description = [{
-    A `pred` of rank 0 serves every element.
+    A `pred` of rank 0 applies to every element.
 
     ```mlir
     %p = rp.constant dense<[true, false]> : tensor<2xi1>
@@ -267,7 +267,7 @@ def RP_ClampOp : RP_SimpleOp<"clamp", "minimum(maximum(operand, min), max)",
     (ins RP_DynamicTensor:$min, RP_DynamicTensor:$operand, RP_DynamicTensor:$max),
     [RP_Cheap, RP_Inferred]> {
   let description = [{
-    A bound of rank 0 serves every element.
+    A bound of rank 0 applies to every element.
 
     ```mlir
     %low = rp.constant dense<0.0> : tensor<f32>

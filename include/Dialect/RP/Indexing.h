@@ -7,9 +7,9 @@
 
 namespace rp {
 
-/// What a gather and a scatter have in common: windows of an operand, at starts
-/// that a tensor of indices gives, laid side by side in a third tensor. That is
-/// a gather's result and a scatter's updates.
+/// The structure that gather and scatter share. A tensor of indices gives the
+/// starts of windows into an operand. A third tensor holds all the windows: it
+/// is a gather's result, or a scatter's updates.
 struct Indexing {
   Indexing(GatherDimensionsAttr dims, Value operand, Value indices);
   Indexing(ScatterDimensionsAttr dims, Value operand, Value indices);
@@ -18,7 +18,7 @@ struct Indexing {
   Dims operandWindowDims() const {
     return otherDims(rankOf(operand), collapsedDims, operandBatchDims);
   }
-  /// The dimensions of the indices that tell one window from another.
+  /// The dimensions of the indices that enumerate the windows.
   Dims indexDims() const { return otherDims(rankOf(indices), indexVectorDim); }
   /// The rank of the third tensor.
   int64_t rank() const {
@@ -31,7 +31,7 @@ struct Indexing {
   /// The third tensor's dimensions that run within a window.
   ArrayRef<int64_t> windowDims;
   ArrayRef<int64_t> collapsedDims, operandBatchDims, indicesBatchDims;
-  /// The operand's dimension for each component of a start.
+  /// The operand dimension for each component of a start index.
   ArrayRef<int64_t> startDims;
   int64_t indexVectorDim;
 };

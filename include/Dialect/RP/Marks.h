@@ -1,4 +1,4 @@
-// The attributes by which a front end tells rp about a program, beyond its ops.
+// Marks: attributes in which a front end passes extra facts about a program.
 
 #ifndef RP_DIALECT_RP_MARKS_H
 #define RP_DIALECT_RP_MARKS_H
@@ -8,107 +8,114 @@
 
 namespace rp {
 
-/// Unit attributes. The dialect verifies where each may stand.
+/// The marks are unit attributes. The dialect verifies where each may appear.
 namespace mark {
 
-// Of a module.
+// Marks on a module.
 
-/// PyTorch's front end wrote it, so its ops are named by their modules.
+/// The PyTorch front end wrote the module, so ops are named after their PyTorch
+/// modules.
 constexpr StringLiteral pytorch = "rp.pytorch";
-/// Its backward pass may follow in another program.
+/// The module is a forward pass, whose backward pass may be in another program.
 constexpr StringLiteral forward = "rp.forward";
-/// It is a piece of a program, and need not match any site.
+/// The module is only a piece of a program, so a selection may match no site.
 constexpr StringLiteral piece = "rp.piece";
 
-// Of a module or an op.
+// Marks on a module or an op.
 
-/// It is of the backward pass.
+/// The module or op belongs to the backward pass.
 constexpr StringLiteral backward = "rp.backward";
 
-// Of an op or an argument.
+// Marks on an op or an argument.
 
-/// The value is a step within one of the user's ops.
+/// The value is an intermediate result within one of the user's ops.
 constexpr StringLiteral inside = "rp.inside";
 /// A backward pass starts from the value.
 constexpr StringLiteral gradient = "rp.gradient";
 
-// Of an op.
+// Marks on an op.
 
-/// The model would compute it in f32 even if its tensors were narrower.
+/// The model would compute this op in f32 even if its tensors were narrower.
 constexpr StringLiteral upcast = "rp.upcast";
-/// A later select, which is a `choice`, may discard the result. The model then
-/// never computes it.
+/// A later select, marked `choice`, may discard the result of a `speculative`
+/// op. In that case the original model never computes the result.
 constexpr StringLiteral speculative = "rp.speculative", choice = "rp.choice";
-/// It is part of a sampler of `jax.random`.
+/// The op is part of a `jax.random` sampler.
 constexpr StringLiteral sampler = "rp.sampler";
-/// The select gives its last operand, but for the elements that are masked.
+/// The select returns its last operand, except at masked elements.
 constexpr StringLiteral unmasked = "rp.unmasked";
-/// The loop is rp's own, and no rounding can keep it from ending.
+/// rp generated the loop, and no rounding can keep it from terminating.
 constexpr StringLiteral bounded = "rp.bounded";
 
-// Of a dot or a convolution.
+// Marks on a dot or a convolution.
 
-/// It is of a backward pass, and comes from one with a weight, or without.
+/// The op is in a backward pass. It derives from a forward contraction with a
+/// weight operand (`weighted`) or without one (`attention`).
 constexpr StringLiteral weighted = "rp.weighted", attention = "rp.attention";
-/// It is of a backward pass, and comes from a vocabulary head, or a router.
+/// The op is in a backward pass, and derives from a vocabulary head or a
+/// router.
 constexpr StringLiteral head = "rp.head", router = "rp.router";
-/// It is all that a `torch.nn.Linear` does with a weight of its own.
+/// The op is the product of a plain `torch.nn.Linear` with its own weight.
 constexpr StringLiteral linear = "rp.linear";
-/// Its framework would not let a GPU take its f32 as tf32.
+/// The framework would not let a GPU compute this op's f32 operands as tf32.
 constexpr StringLiteral noTF32 = "rp.no_tf32";
 
-// Of an argument.
+// Marks on an argument.
 
 constexpr StringLiteral weight = "rp.weight";
-/// It is in memory's order. Its one user, a transpose, gives it as the user
-/// knows it.
+/// The argument's dimensions are in memory order. Its only use is a transpose,
+/// which restores the shape that the user knows.
 constexpr StringLiteral transposed = "rp.transposed";
 
-// Of a function's result.
+// Marks on a function's result.
 
-/// It is part of a language model's cache, which a study does not judge.
+/// The result is part of a language model's cache, which studies do not score.
 constexpr StringLiteral cache = "rp.cache";
 
 } // namespace mark
 
-/// The framework's name and source lines for an op or an argument. They are
-/// written as a location is, but an attribute is always printed.
+/// The framework's name and source lines for an op or an argument. The value is
+/// a location, stored as an attribute so that it is always printed.
 constexpr StringLiteral originAttrName = "rp.origin";
-/// A result's name, which JAX gives as `jax.result_info`. An empty one is for a
-/// result that the user never sees.
+/// A result's name, like JAX's `jax.result_info`. An empty name marks a result
+/// that the user never sees.
 constexpr StringLiteral resultNameAttrName = "rp.name";
-/// For a module from a model of `transformers`, how that model reads its
+/// On a module made from a `transformers` model, how that model reads its
 /// labels: "causal", "seq2seq" or "aligned".
 constexpr StringLiteral labelsAttrName = "rp.labels";
-/// For a piece, the rows of the embedding tables that earlier pieces read.
+/// On a piece of a program, the row counts of the embedding tables that earlier
+/// pieces read.
 constexpr StringLiteral vocabulariesAttrName = "rp.vocabularies";
 
-/// A check of this target, with a message after it, states what the framework
-/// requires of the inputs, such as an index within its range.
+/// A check whose target is this prefix and a message states what the framework
+/// requires of the inputs, such as an index being in range.
 constexpr StringLiteral requirementPrefix = "check.require: ";
 bool isRequirement(Operation *op);
-/// For a program that goes where no error can be reported.
+/// Removes those checks, for a program that will run where it cannot report
+/// errors.
 void dropRequirements(ModuleOp module);
 
 bool hasMark(Operation *op, StringRef mark);
-/// That of the function's argument, or of the op that gives the value.
+/// Whether the function argument, or the op that defines `value`, has the mark.
 bool hasMark(Value value, StringRef mark);
 void setMark(Operation *op, StringRef mark);
 
-/// The `rp.origin`, or without one the location.
+/// The `rp.origin` attribute, or the location if there is no such attribute.
 Location originLocOf(Operation *op);
 Location originLocOf(Value value);
 
-/// The attributes that pass from `op` to the ops that spell it out.
+/// The attributes of `op` that the ops of its expansion inherit.
 mlir::DictionaryAttr inheritedFrom(Operation *op);
-/// Terminators and the ops on single elements are no sites, and take none.
+/// Whether the op can carry marks. Terminators and ops in scalar regions
+/// cannot, because they are not sites.
 bool takesMarks(Operation *op);
 
-/// Gives attributes to what has its name in its location alone, as JAX and XLA
-/// write it, or its marks, as in the files of rp 0.2. True if there was any.
+/// Copies information from locations into attributes: the names that JAX and
+/// XLA write there, and the marks that files of rp 0.2 have there. Returns
+/// whether any attribute was added.
 bool pinLocations(ModuleOp module);
 
-/// Removes the ops' origins, and the marks that only choose sites.
+/// Removes the ops' origins, and the marks that serve only to select sites.
 void dropOrigins(ModuleOp module);
 
 } // namespace rp

@@ -8,18 +8,20 @@
 
 namespace rp {
 
-/// The op reduces rows that lie contiguously, by interleaved partial results.
-/// Any other reduction goes in index order.
+/// Whether the op reduces contiguous rows, using interleaved partial results.
+/// Any other reduction runs in index order.
 bool isRowReduction(Operation *op);
 /// How many partial results a row has; a power of two.
 int64_t countPartials(ReduceOp op);
 
-/// The shortest scan, and the blocks that a long one is cut into.
+/// The minimum length of a scan, and the block size that long scans are cut
+/// into.
 constexpr int64_t scanBlock = 16;
-/// The op is a cumulative window that is long enough to run as one pass.
+/// Whether the op is a cumulative `reduce_window` that is long enough to run as
+/// a single pass.
 bool isScan(Operation *op);
-/// The op is a long cumulative sum, product, maximum or minimum, and so may be
-/// cut into blocks.
+/// Whether the op is a long cumulative sum, product, maximum or minimum, which
+/// may be cut into blocks.
 bool isReorderableScan(ReduceWindowOp op);
 
 } // namespace rp

@@ -14,7 +14,7 @@ struct Split {
   std::optional<Format> format;
   int pieces = 1;
 
-  /// The format, with its rounding mode, that gives this piece.
+  /// The format, including the rounding mode, that produces this piece.
   Format formatOf(int piece) const;
 };
 
@@ -39,8 +39,8 @@ struct ContractionPrecision {
   std::optional<Format> accumulator;
   /// The tensor core that does the sum, if any.
   TensorCoreAttr core;
-  /// That tensor core's unit, once `--rp-assign-units` has picked one. Both
-  /// operands then have a format, and one piece.
+  /// The unit of `core`, once `--rp-assign-units` has picked one. Both operands
+  /// then have a format and a single piece.
   std::optional<Unit> unit;
 };
 
@@ -51,7 +51,8 @@ Type defaultSumType(Operation *op);
 /// The format that a conversion to this float type rounds to.
 Format formatOfType(Type type);
 
-/// A contraction's `accumulate`, or its plan's, if that is of this kind.
+/// The `accumulate` of a contraction or of its plan. Each function returns null
+/// if the attribute is absent or of the other kind.
 FormatAttr getAccumulator(Operation *op);
 TensorCoreAttr getTensorCore(Operation *op);
 /// Whether the op has a tensor core whose unit `--rp-assign-units` must still
@@ -66,8 +67,8 @@ constexpr StringLiteral accumulateAttrName = "accumulate";
 constexpr StringLiteral seedAttrName = "seed";
 constexpr StringLiteral siteAttrName = "site";
 constexpr StringLiteral planAttrName = "plan";
-/// The tags that an imported contraction was written with. They change no
-/// value, but the export restores them.
+/// The precision tags that an imported contraction was written with. They do
+/// not affect results, but the export restores them.
 constexpr StringLiteral sourceTagsAttrName = "rp.source_tags";
 void copyPrecision(Operation *from, Operation *to);
 

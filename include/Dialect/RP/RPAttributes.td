@@ -41,8 +41,8 @@ def RP_FormatAttr : AttrDef<RP_Dialect, "Format"> {
   let mnemonic = "format";
   let summary = "A number format, with its rounding mode";
   let description = [{
-    It is spelled as on the command line, and parsed when it is made. An op also
-    takes the spelling as a plain string in its place.
+    The format is spelled as on the command line, and is parsed when the
+    attribute is created. Ops also accept the spelling as a plain string.
 
     ```mlir
     %x = rp.constant dense<[1.0, 256.0]> : tensor<2xf32>
@@ -69,10 +69,10 @@ def RP_TensorCoreAttr : AttrDef<RP_Dialect, "TensorCore"> {
   let mnemonic = "tensor_core";
   let summary = "A device whose tensor cores sum a contraction";
   let description = [{
-    It is spelled as on the command line, and `accumulate` also takes the spelling
-    as a plain string. `operands` are the formats that the two operands are rounded
-    to, which pick the device's unit; `--rp-assign-units` finds them where they are
-    not given.
+    The device is spelled as on the command line, and `accumulate` also accepts
+    the spelling as a plain string. `operands` are the formats that the two
+    operands are rounded to, and they select the device's unit. If they are
+    omitted, `--rp-assign-units` infers them.
 
     ```mlir
     %x = rp.constant dense<[128.0, 1.0, 1.0]> : tensor<3xf32>
@@ -162,8 +162,8 @@ def RP_DotAlgorithm : RP_Attr<"DotAlgorithm", "dot_algorithm"> {
   let genVerifyDecl = 1;
 }
 
-// Each list gives the dimension that plays each role: the two lettered roles,
-// then the spatial ones in order.
+// Each list maps roles to dimensions: first the two roles that have letters,
+// then the spatial roles in order.
 def RP_ConvDimensions : RP_Attr<"ConvDimensions", "conv"> {
   let parameters = (ins ArrayRefParameter<"int64_t", "b, f, 0, 1, ...">:$input,
                         ArrayRefParameter<"int64_t", "i, o, 0, 1, ...">:$kernel,

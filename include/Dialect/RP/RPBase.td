@@ -11,20 +11,20 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 def RP_Dialect : Dialect {
   let name = "rp";
   let cppNamespace = "::rp";
-  let summary = "Tensor ops whose every rounding is kept";
+  let summary = "Tensor ops that preserve every rounding";
   let description = [{
-    The ops have StableHLO's names, syntax and semantics. `rp.round`, `rp.format`,
-    `rp.fusion`, `rp.gemm_bias` and `rp.copy` are the dialect's own.
+    The ops have StableHLO's names, syntax and semantics. The dialect adds
+    `rp.round`, `rp.format`, `rp.fusion`, `rp.gemm_bias` and `rp.copy`.
 
     Elementwise ops, dots and convolutions take dynamic sizes. `rp.reduce_precision`
     and `rp.round` also take scalars, vectors and unranked tensors. Every other op
     is on tensors of static shape.
 
-    In each example, a comment gives what a value holds, to 0.001.
+    In each example, a comment shows the expected value, to within 0.001.
   }];
   let useDefaultAttributePrinterParser = 1;
   let hasConstantMaterializer = 1;
-  // For the attributes of Marks.h.
+  // These hooks verify the attributes in Marks.h.
   let hasOperationAttrVerify = 1;
   let hasRegionArgAttrVerify = 1;
   let hasRegionResultAttrVerify = 1;
@@ -64,7 +64,7 @@ def RP_DynamicTensor : RP_DynamicOf<RP_Any>;
 
 class RP_Trait<string name> : NativeOpTrait<name> { let cppNamespace = "::rp"; }
 
-// Checks the constraints in `inferReturnTypes`, which builders share.
+// Verifies the op by running `inferReturnTypes`, which the builders also use.
 def RP_Inferred : TraitList<[InferTypeOpAdaptor, RP_Trait<"Inferred">]>;
 
 // Each result element depends on the operands' elements at its own index.
@@ -83,7 +83,7 @@ class RP_Op<string mnemonic, string text, list<Trait> traits = []>
     : RP_PlainOp<mnemonic, traits> {
   dag tensors = (ins);
   dag attributes = (ins);
-  // How many of the twin's operands are outputs, as C++.
+  // A C++ expression for the number of the twin's operands that are outputs.
   code outputCount = "1";
 
   let summary = text;

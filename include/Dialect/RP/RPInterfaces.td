@@ -1,4 +1,4 @@
-// What passes ask of an op, in place of its name.
+// The traits and interfaces that passes query instead of matching op names.
 
 #ifndef RP_DIALECT_RP_RPINTERFACES_TD
 #define RP_DIALECT_RP_RPINTERFACES_TD
@@ -23,11 +23,11 @@ class RP_Interface<string name, string text> : OpInterface<name> {
 }
 
 def RP_ViewInterface : RP_Interface<"ViewOpInterface",
-    "The result is a strided walk over the first operand's row-major elements."> {
+    "The result is a strided view of the first operand's row-major elements."> {
   let methods = [
-    InterfaceMethod<"The step in the operand for each dimension of the result.",
+    InterfaceMethod<"The stride in the operand for each dimension of the result.",
                     "::rp::Dims", "getViewStrides">,
-    InterfaceMethod<"Where the walk begins, apart from any start that operands give.",
+    InterfaceMethod<"The offset of the first element, not counting any run-time start indices.",
                     "int64_t", "getViewOffset", (ins), "", "return 0;">];
 }
 
@@ -45,7 +45,7 @@ def RP_RoundingInterface : RP_Interface<"RoundingOpInterface",
 
 def RP_ScalarRegionInterface : RP_Interface<"ScalarRegionOpInterface",
     "The op's regions take single elements, as tensors of rank 0."> {
-  let methods = [InterfaceMethod<"About how often the region of this number runs.",
+  let methods = [InterfaceMethod<"An estimate of how many times the region with this index runs.",
                                  "int64_t", "countRuns", (ins "unsigned":$region)>];
 }
 

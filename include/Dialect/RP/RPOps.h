@@ -13,8 +13,8 @@
 
 namespace rp {
 
-/// A dot or a convolution as `batches` products of matrices. A size that is not
-/// known counts as very large.
+/// The sizes of a dot or a convolution, viewed as `batches` matrix products. A
+/// dynamic size counts as very large.
 struct MatrixSizes {
   static MatrixSizes of(Operation *op);
   int64_t batches, rows, columns, depth;
@@ -32,7 +32,7 @@ namespace rp {
 /// Whether the op is `Pointwise`, or a bitcast between types of one width.
 bool isPointwise(Operation *op);
 
-/// The op only changes which element of its first operand is read.
+/// Whether the op only changes which element of its first operand is read.
 inline bool isView(Operation *op) { return isa<ViewOpInterface>(op); }
 
 inline bool isUpdate(Operation *op) { return op->hasTrait<trait::Update>(); }
@@ -41,24 +41,27 @@ inline bool isControlFlow(Operation *op) {
   return op->hasTrait<trait::ControlFlow>();
 }
 
-/// The op is of `rp`, and its regions become part of its kernel.
+/// Whether this is an `rp` op whose regions become part of its kernel.
 bool hasKernelRegions(Operation *op);
 
 /// Whether all operands and results are tensors of static shape.
 bool isStatic(Operation *op);
-/// Refuses an op of `rp` that is not, in the name of `what` needs that.
+/// Reports an error if the op is an `rp` op that is not static. `what` names
+/// the feature that needs static shapes.
 LogicalResult requireStatic(Operation *op, StringRef what);
-/// The same for each op within `root`.
+/// Applies `requireStatic` to each op within `root`.
 LogicalResult requireAllStatic(Operation *root, StringRef what);
 
-/// Whether each element of `value` is read only to make the element of `root`
-/// at the same row-major position.
+/// Whether each element of `value` is read only to compute the element of
+/// `root` at the same row-major position.
 bool isReadInStep(Value value, Value root);
 
-/// The count of earlier runs that a rounding or a contraction takes, or null.
+/// The operand of a rounding or a contraction that counts its earlier runs, or
+/// null.
 Value getRunCount(Operation *op);
 
-/// Refuses a function that takes or gives anything but `rp`'s tensors.
+/// Reports an error on `function` unless all `types` are static tensors that
+/// `rp` supports.
 LogicalResult verifySignature(Operation *function, TypeRange types);
 
 /// The values that a single-block region returns.
@@ -66,18 +69,18 @@ inline OperandRange returnedBy(Region &region) {
   return region.front().getTerminator()->getOperands();
 }
 
-/// The one op of a region that returns `op(first argument, second argument)`,
-/// or their sum or product the other way round.
+/// If the region only returns `op(first argument, second argument)`, returns
+/// that op, and otherwise null. A sum or product may have its operands swapped.
 Operation *getSoleCombiner(Region &region);
 
 /// Whether a `reduce` or a `reduce_window` is a long sum or product of floats
 /// narrower than f32, which runs in f32 and is rounded once.
 bool runsInF32(Operation *op);
-/// The element type of its first running value.
+/// The element type of the reduction's first running value.
 Type getRunningType(Operation *op);
 
-/// The running value that leaves the other operand unchanged, if the reduction
-/// may run in any order; else null.
+/// The identity element of the reduction's combiner, or null if the reduction
+/// must not be reordered.
 TypedAttr getReorderableIdentity(ReduceOp op);
 
 /// What `rp.custom_call` can check.
@@ -90,7 +93,8 @@ struct WindowDim {
   int64_t baseDilation = 1, windowDilation = 1;
   bool reversed = false;
 
-  /// How many windows fit over `input` elements; dynamic if a size is.
+  /// How many windows fit over `input` elements. The count is dynamic if either
+  /// size is dynamic.
   int64_t count(int64_t input) const;
   /// Whether window `i` is just element `i`.
   bool isTrivial() const {
@@ -105,8 +109,8 @@ Window getWindow(SelectAndScatterOp op);
 /// One entry for each spatial dimension.
 Window getWindow(ConvolutionOp op);
 
-/// How JAX writes a cumulative sum: window i covers the elements up to i along
-/// one axis, or those from i on.
+/// A cumulative reduction as JAX writes it: along one axis, window i covers the
+/// elements up to i or, if reversed, the elements from i on.
 struct Cumulation {
   int64_t axis, length;
   bool isReversed;

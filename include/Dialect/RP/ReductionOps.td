@@ -7,9 +7,10 @@ defvar RP_WindowAttributes = (ins DenseI64ArrayAttr:$window_dimensions,
 def RP_ReduceOp : RP_RegionOp<"reduce", "Combines the elements along some dimensions",
     [RP_ScalarRegions, RP_Combining, SameVariadicOperandSize, RP_Inferred]> {
   let description = [{
-    The body takes the running values, then an element of each input. The shapes
-    alone fix the order, which docs/semantics.md gives. A sum or product of more
-    than 16 floats narrower than f32 runs in f32, and is rounded once.
+    The body takes the running values, then an element of each input. The order
+    depends only on the shapes, and docs/semantics.md defines it. A sum or
+    product of more than 16 floats narrower than f32 runs in f32, and is rounded
+    once.
 
     ```mlir
     %x = rp.constant dense<[[1, 2, 3], [4, 5, 6]]> : tensor<2x3xi32>
@@ -49,12 +50,12 @@ def RP_ReduceWindowOp : RP_RegionOp<"reduce_window",
 }
 
 def RP_SelectAndScatterOp : RP_Op<"select_and_scatter",
-    "Sends each source element to the one that its window selects",
+    "Scatters each source element to the position that its window selects",
     [RP_ScalarRegions, RP_Combining, RecursiveMemoryEffects, RP_Inferred]> {
   let description = [{
-    The gradient of pooling. In each window, `select` says whether the element
-    chosen so far stays. `scatter` combines the source element into the result,
-    which starts as `init_value`.
+    This op computes the gradient of pooling. In each window, `select` returns
+    whether to keep the element chosen so far. `scatter` combines the source
+    element into the result, which starts as `init_value`.
 
     ```mlir
     %x = rp.constant dense<[1, 5, 2, 3]> : tensor<4xi32>
@@ -81,8 +82,8 @@ def RP_ScatterOp : RP_RegionOp<"scatter",
     "Combines updates into a tensor; a window that does not fit is dropped",
     [RP_ScalarRegions, RP_Combining, RP_Update, SameVariadicOperandSize, RP_Inferred]> {
   let description = [{
-    The indices place windows as those of `rp.gather` do. The body takes the old
-    values, then the updates, which come in index order.
+    The indices position the windows as in `rp.gather`. The body takes the old
+    values, then the updates. Updates are applied in index order.
 
     ```mlir
     %x = rp.constant dense<[1, 2, 3, 4]> : tensor<4xi32>
@@ -106,7 +107,8 @@ def RP_ScatterOp : RP_RegionOp<"scatter",
 
 def RP_MapOp : RP_RegionOp<"map", "Applies the body at each index", [RP_ScalarRegions, RP_Inferred]> {
   let description = [{
-    The inputs have one shape, and `dimensions` lists all of it.
+    The inputs must have the same shape, and `dimensions` must list every
+    dimension in order.
 
     ```mlir
     %x = rp.constant dense<[1, 2, 3, 4]> : tensor<4xi32>
@@ -126,8 +128,8 @@ def RP_SortOp : RP_RegionOp<"sort",
     "Sorts the operands together along a dimension; always stable",
     [RP_ScalarRegions, RP_MovesOnly, RP_Inferred]> {
   let description = [{
-    The body takes a pair from each input, and says whether the first of the pairs
-    goes before the second.
+    The body takes two elements from each input, and returns whether the first
+    position sorts before the second.
 
     ```mlir
     %x = rp.constant dense<[3, 1, 2]> : tensor<3xi32>
@@ -140,7 +142,7 @@ def RP_SortOp : RP_RegionOp<"sort",
     ```
   }];
   let extraClassDeclaration = [{
-    /// `dimension`, counted from the first.
+    /// `dimension`, with a negative value resolved to an index from the front.
     int64_t getSortedDim();
   }];
   let tensors = (ins Variadic<RP_Tensor>:$inputs);

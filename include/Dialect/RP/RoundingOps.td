@@ -11,9 +11,9 @@ def RP_ReducePrecisionOp : RP_PointwiseOp<"reduce_precision",
     RP_RoundingTraits # [SameOperandsAndResultType, ElementwiseMappable],
     "Format getRoundingFormat();"> {
   let description = [{
-    Rounds the mantissa to nearest even, then turns what lies outside the
-    exponent's range into an infinity or a zero. NaNs come back unchanged. It
-    equals XLA's op bit for bit.
+    Rounds the mantissa to nearest even, then turns a value outside the exponent
+    range into an infinity or a zero. NaNs are returned unchanged. The result
+    equals that of XLA's op bit for bit.
 
     ```mlir
     %x = rp.constant dense<[1.1, 1.0e-5]> : tensor<2xf32>
@@ -40,16 +40,18 @@ def RP_RoundOp : RP_Op<"round", "Rounding to any format, in any mode",
     along `axis`: by default the dimension that a contraction sums over, or else
     the last.
 
-    `exact` says that the operand is the result of that op, whose own operands
-    are the first of `parameters`. Their exact result is then rounded in its
-    place, once. The format must have no scale, and the type 16 bits or more.
-    Without `format`, the next parameter is a float format chosen at run time, as
-    `rp.format` or `rp::encodeFormatOperand` gives it.
+    `exact` names the op that computed the operand, and `parameters` then starts
+    with that op's operands. The infinitely precise result of that op is rounded
+    once, instead of the operand. The format must have no scale, and the type
+    must have at least 16 bits. Without `format`, the next parameter is a float
+    format chosen at run time, as produced by `rp.format` or
+    `rp::encodeFormatOperand`.
 
-    Stochastic rounding draws its bits from `seed`, `site`, the element's
-    position and the last of `parameters` if that is a `tensor<i64>`, which
-    counts the times that the op has run. `--rp-seed-roundings` sets all three.
-    Each call of the compiled function draws fresh bits. A rounding that may be
+    Stochastic rounding derives its random bits from `seed`, `site`, the
+    element's position and an optional run count. The run count is a
+    `tensor<i64>` at the end of `parameters`, and counts the times that the op
+    has run. `--rp-seed-roundings` sets `seed`, `site` and the run count. Each
+    call of the compiled function draws fresh bits. A rounding that may be
     stochastic is not pure, so no pass merges it with another or hoists it.
 
     ```mlir
@@ -91,7 +93,7 @@ def RP_RoundOp : RP_Op<"round", "Rounding to any format, in any mode",
 
 def RP_FormatOp : RP_Op<"format", "A float format without a scale, as a value", [Pure, RP_Native, RP_Inferred]> {
   let description = [{
-    Gives the table that `rp.round` takes as a run-time format.
+    Returns the table that `rp.round` takes as a run-time format.
 
     ```mlir
     %format = rp.format "e5m2+up"

@@ -3,7 +3,7 @@
 def RP_ConstantOp : RP_Op<"constant", "A literal tensor",
     [Pure, ConstantLike, AllTypesMatch<["value", "result"]>]> {
   let description = [{
-    The elements are written out as `dense<...>`. One element alone is repeated.
+    The elements are written out as `dense<...>`. A single element is a splat.
 
     ```mlir
     %r = rp.constant dense<1.5> : tensor<2xbf16>
@@ -43,7 +43,7 @@ def RP_BroadcastInDimOp : RP_MovingOp<"broadcast_in_dim",
     "Repeats the operand along new or unit dimensions",
     "$operand `,` `dims` `=` $broadcast_dimensions", [RP_View<>, SameOperandsAndResultElementType]> {
   let description = [{
-    `dims` gives the result's dimension for each of the operand's.
+    `dims` maps each dimension of the operand to a dimension of the result.
 
     ```mlir
     %x = rp.constant dense<[1, 2]> : tensor<2xi32>
@@ -75,7 +75,7 @@ def RP_ReshapeOp : RP_MovingOp<"reshape", "The same elements in another shape",
 def RP_TransposeOp : RP_MovingOp<"transpose", "Permutes the dimensions",
     "$operand `,` `dims` `=` $permutation", [RP_View<>, RP_Inferred]> {
   let description = [{
-    `dims` gives the operand's dimension for each of the result's.
+    Dimension i of the result is dimension `dims[i]` of the operand.
 
     ```mlir
     %x = rp.constant dense<[[1, 2, 3], [4, 5, 6]]> : tensor<2x3xi32>
@@ -88,12 +88,12 @@ def RP_TransposeOp : RP_MovingOp<"transpose", "Permutes the dimensions",
   let hasFolder = 1;
 }
 
-def RP_SliceOp : RP_MovingOp<"slice", "A strided part of the operand",
+def RP_SliceOp : RP_MovingOp<"slice", "A strided slice of the operand",
     "$operand custom<Ranges>($start_indices, $limit_indices, $strides)",
     [RP_View<["getViewOffset"]>, RP_Inferred]> {
   let description = [{
-    Each dimension has a start, a limit that is left out, and a stride, by default
-    1.
+    Each dimension has a start, an exclusive limit, and a stride that defaults
+    to 1.
 
     ```mlir
     %x = rp.constant dense<[[1, 2, 3], [4, 5, 6]]> : tensor<2x3xi32>
@@ -140,12 +140,12 @@ def RP_ConcatenateOp : RP_MovingOp<"concatenate", "Joins tensors along a dimensi
   let attributes = (ins I64Attr:$dimension);
 }
 
-def RP_PadOp : RP_MovingOp<"pad", "Pads around and between elements; negative edges cut",
+def RP_PadOp : RP_MovingOp<"pad", "Pads around and between elements; negative edge padding removes elements",
     "$operand `,` $padding_value `,` `low` `=` $edge_padding_low `,` `high` `=` "
     "$edge_padding_high `,` `interior` `=` $interior_padding"> {
   let description = [{
-    `interior` values go between the elements first. Then `low` and `high` go at
-    the ends.
+    First, `interior` copies of the padding value go between neighbouring
+    elements. Then `low` and `high` copies go at the two ends.
 
     ```mlir
     %x = rp.constant dense<[1, 2, 3]> : tensor<3xi32>
@@ -163,11 +163,11 @@ def RP_PadOp : RP_MovingOp<"pad", "Pads around and between elements; negative ed
 }
 
 def RP_DynamicSliceOp : RP_MovingOp<"dynamic_slice",
-    "A part whose start is computed, and clamped to fit",
+    "A slice at a run-time start, which is clamped to fit",
     "$operand `,` custom<OperandsThenComma>($start_indices) `sizes` `=` $slice_sizes",
     [RP_View<>, RP_Inferred]> {
   let description = [{
-    There is a start of rank 0 for each dimension.
+    The op takes one start index of rank 0 for each dimension.
 
     ```mlir
     %x = rp.constant dense<[1, 2, 3, 4]> : tensor<4xi32>
@@ -181,11 +181,11 @@ def RP_DynamicSliceOp : RP_MovingOp<"dynamic_slice",
 }
 
 def RP_DynamicUpdateSliceOp : RP_MovingOp<"dynamic_update_slice",
-    "Replaces a part whose start is computed, and clamped to fit", "operands",
+    "Replaces a slice at a run-time start, which is clamped to fit", "operands",
     [RP_Update, RP_Inferred]> {
   let description = [{
-    There is a start of rank 0 for each dimension. It runs in place if nothing
-    reads the old value.
+    The op takes one start index of rank 0 for each dimension. It runs in place
+    if nothing else reads the old value.
 
     ```mlir
     %x = rp.constant dense<[1, 2, 3, 4]> : tensor<4xi32>
@@ -199,11 +199,12 @@ def RP_DynamicUpdateSliceOp : RP_MovingOp<"dynamic_update_slice",
                      Variadic<RP_IntTensor>:$start_indices);
 }
 
-def RP_GatherOp : RP_MovingOp<"gather", "Slices at many starts, each clamped to fit", ""> {
+def RP_GatherOp : RP_MovingOp<"gather", "Slices at many start indices, each clamped to fit", ""> {
   let description = [{
-    Each vector along `index_vector_dim` is a start in the dimensions of
-    `start_index_map`. The slices' own dimensions, less the collapsed and batching
-    ones, are the result's `offset_dims`. This one looks up rows:
+    Each vector along `index_vector_dim` is a start index into the dimensions
+    that `start_index_map` lists. The dimensions of a slice, except the
+    collapsed and batching ones, become the result's `offset_dims`. This example
+    looks up rows:
 
     ```mlir
     %x = rp.constant dense<[[1, 2, 3], [4, 5, 6]]> : tensor<2x3xi32>
@@ -224,7 +225,8 @@ def RP_GatherOp : RP_MovingOp<"gather", "Slices at many starts, each clamped to 
 def RP_OptimizationBarrierOp : RP_Op<"optimization_barrier",
     "The operands, hidden from folding and fusion", [Pure, RP_MovesOnly, RP_Inferred]> {
   let description = [{
-    No rounding needs one, since no pass drops a rounding.
+    A rounding does not need a barrier to protect it, since no pass drops a
+    rounding.
 
     ```mlir
     %x = rp.constant dense<[1, 2, 3, 4]> : tensor<4xi32>

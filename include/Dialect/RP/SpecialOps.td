@@ -14,12 +14,12 @@ def RP_LgammaOp : RP_Unary<"lgamma", [RP_Float], "log |Gamma(x)|",
     RP_Sample<["2.0, 0.5"], "0.0, 0.5724">, [RP_Transcendental, RP_Chlo]>;
 
 def RP_IgammaOp : RP_Binary<"igamma", [RP_Float], "The regularized lower incomplete gamma function",
-    "The share of Gamma(lhs) that its integral has reached at rhs. A negative operand gives NaN.",
+    "The integral of t^(lhs-1) e^-t from 0 to rhs, divided by Gamma(lhs). A negative operand gives NaN.",
     RP_Sample<["1.0, 2.0", "1.0, 0.0"], "0.6321, 0.0">, [RP_Transcendental, RP_Native]>;
 def RP_IgammacOp : RP_Binary<"igammac", [RP_Float], "1 - igamma(lhs, rhs)",
     "It stays accurate where `igamma` is close to 1.",
     RP_Sample<["1.0, 2.0", "1.0, 0.0"], "0.3679, 1.0">, [RP_Transcendental, RP_Native]>;
-def RP_PolygammaOp : RP_Binary<"polygamma", [RP_Float], "Derivative number lhs of digamma, at rhs",
+def RP_PolygammaOp : RP_Binary<"polygamma", [RP_Float], "The derivative of order lhs of digamma, at rhs",
     "An lhs that is negative or not whole gives NaN.",
     RP_Sample<["1.0, 2.0", "1.0, 1.0"], "1.6449, -2.4041">, [RP_Transcendental, RP_Chlo]>;
 def RP_ZetaOp : RP_Binary<"zeta", [RP_Float], "Hurwitz's zeta function",

@@ -14,12 +14,12 @@
 namespace rp {
 
 /// Each result element depends on the operands' elements at its own index. An
-/// operand of rank 0 serves every index.
+/// operand of rank 0 applies to every index.
 RP_MARKER(Pointwise);
 
 LogicalResult verifyInferred(Operation *op);
 
-/// The op's constraints stand in its `inferReturnTypes`.
+/// The op is verified by running its `inferReturnTypes`.
 template <typename Op>
 struct Inferred : mlir::OpTrait::TraitBase<Op, Inferred> {
   static LogicalResult verifyTrait(Operation *op) { return verifyInferred(op); }
@@ -28,8 +28,9 @@ struct Inferred : mlir::OpTrait::TraitBase<Op, Inferred> {
 /// Whether the op is a rounding or a contraction that may draw random bits.
 bool isStochastic(Operation *op);
 
-/// Each run of a stochastic op makes a new value, as an allocation does. So it
-/// is neither merged nor hoisted, yet is dropped if nothing uses it.
+/// Each run of a stochastic op yields a new value, so it has an allocation
+/// effect. Passes then neither merge nor hoist the op, but erase it if it is
+/// unused.
 template <typename Op>
 struct MayBeStochastic : mlir::OpTrait::TraitBase<Op, MayBeStochastic> {
   void
@@ -42,23 +43,24 @@ struct MayBeStochastic : mlir::OpTrait::TraitBase<Op, MayBeStochastic> {
 
 namespace trait {
 
-/// An element takes a few instructions.
+/// The op costs only a few instructions per element.
 RP_MARKER(Cheap);
 /// CHLO has the op, and StableHLO does not.
 RP_MARKER(Chlo);
-/// The result depends on the replica that runs the op, or on the others.
+/// The result depends on which replica runs the op, or on other replicas.
 RP_MARKER(Collective);
-/// The last region combines running values with as many new elements.
+/// The last region combines N running values with N new elements.
 RP_MARKER(Combining);
 /// The regions are parts of the program, on whole tensors.
 RP_MARKER(ControlFlow);
-/// The op only passes on elements that it was given.
+/// The op only moves or selects its operands' elements, and computes no new
+/// ones.
 RP_MARKER(MovesOnly);
 /// Neither StableHLO nor CHLO has the op.
 RP_MARKER(Native);
-/// A cost counts the op apart from flops.
+/// Cost estimates count the op as a transcendental, separately from flops.
 RP_MARKER(Transcendental);
-/// Each result is the operand of its number, with a part changed.
+/// Result i is a copy of operand i with some part changed.
 RP_MARKER(Update);
 
 } // namespace trait

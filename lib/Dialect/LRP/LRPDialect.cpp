@@ -12,8 +12,8 @@ using namespace mlir;
 
 namespace {
 
-/// A twin's regions cannot see outside, so folding keeps their constants
-/// within.
+/// A twin's regions may not use outside values, so folding must keep their
+/// constants inside.
 struct ConstantPlacement : mlir::DialectFoldInterface {
   using DialectFoldInterface::DialectFoldInterface;
   bool shouldMaterializeInto(mlir::Region *region) const final {

@@ -1,4 +1,4 @@
-// How an `lrp` op follows from its `rp` op.
+// Builds and verifies `lrp` twins in terms of their `rp` ops.
 
 #include "rp/Dialect/LRP/LRPOps.h"
 
@@ -10,8 +10,8 @@ using namespace mlir;
 namespace rp::lrp {
 namespace {
 
-/// The op of the same name and attributes in another dialect, with empty
-/// regions.
+/// Creates the op with the same name and attributes in another dialect, with
+/// empty regions.
 Operation *createNamesake(OpBuilder &builder, Operation *op, StringRef dialect,
                           ValueRange operands, TypeRange results) {
   OperationState state(op->getLoc(),
@@ -55,7 +55,7 @@ void getTwinEffects(Operation *op, Effects &effects) {
     else
       effects.emplace_back(MemoryEffects::Write::get(), &operand);
   }
-  // A check writes its verdict.
+  // A check has no output buffer, but records whether it passed.
   if (isa<CustomCallOp>(op))
     effects.emplace_back(MemoryEffects::Write::get());
 }
@@ -125,7 +125,7 @@ bool canShareBuffer(TwinOp twin, unsigned input, unsigned output) {
   OperandRange roots = block.getTerminator()->getOperands();
   Value root = roots[output];
 
-  // Around an update, two reshapes move nothing.
+  // Look through a pair of reshapes around an update: they move no data.
   if (auto back = root.getDefiningOp<rp::ReshapeOp>();
       back && roots.size() == 1 && argument.hasOneUse() &&
       isa<rp::ReshapeOp>(*argument.user_begin()))

@@ -1,4 +1,4 @@
-// `result_accuracy`, which StableHLO and HLO spell with the same words.
+// Implements `result_accuracy`, which uses the same words in StableHLO and HLO.
 
 #include "Common.h"
 
@@ -11,8 +11,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The bounds in docs/semantics.md, and that of a result rounded from a wider
-/// type.
+/// The error bound from docs/semantics.md, and the bound for a result that is
+/// computed in a wider type and then rounded.
 constexpr double usualUlps = 3, narrowedUlps = 1;
 
 double fieldOf(StringRef text, StringRef name) {
@@ -64,7 +64,7 @@ LogicalResult honourAccuracy(Operation *op) {
       return op->emitOpError(
                  "has a result_accuracy that cannot be promised: rp's real ")
              << type << " results are within " << static_cast<int>(best)
-             << " ULP, so it needs as much in ulps or rtol";
+             << " ULP, so ulps or rtol must allow at least that much";
     if (allowed >= usualUlps)
       return success();
   }

@@ -1,4 +1,4 @@
-// What the readers and the writer share.
+// Helpers shared by the importers and the exporter.
 
 #include "Common.h"
 
@@ -30,7 +30,7 @@ Location locationAt(llvm::SourceMgr &source, MLIRContext *context,
 bool isBytecode(StringRef program) { return program.starts_with("ML\xEFR"); }
 
 bool isOwnBytecode(StringRef program) {
-  // The header names the producer, and the table of strings each dialect.
+  // The header names the producer, and the string table names each dialect.
   return isBytecode(program) && !program.take_front(64).contains("StableHLO") &&
          !program.contains(StringRef("stablehlo\0", 10));
 }

@@ -1,4 +1,4 @@
-// What the readers and the writer share.
+// Helpers shared by the importers and the exporter.
 
 #ifndef RP_LIB_IMPORT_COMMON_COMMON_H
 #define RP_LIB_IMPORT_COMMON_COMMON_H
@@ -12,17 +12,18 @@ namespace rp {
 Location locationAt(llvm::SourceMgr &source, MLIRContext *context,
                     const char *position);
 
-/// What to do about a dynamic shape, or an op that serves one.
+/// A hint for errors about a dynamic shape, or about an op on dynamic shapes.
 std::string adviceOnDynamicShapes();
-/// Refuses a shape that is dynamic or past the limits.
+/// Reports an error if the shape is dynamic or exceeds the limits.
 LogicalResult checkShape(Location loc, ArrayRef<int64_t> shape);
 
-/// `text` with each hexadecimal constant of booleans packed as this MLIR reads
-/// it, a bit for each; later ones write a byte. Nothing else changes its place.
-/// Empty if there is nothing to pack.
+/// Repacks each hexadecimal boolean constant in `text` from one byte per
+/// element, as later MLIR releases write it, to one bit, as this release reads
+/// it. All other text keeps its offset. Returns an empty string if there is
+/// nothing to pack.
 std::string packBooleans(StringRef text);
 
-/// The attributes of an op in generic form, wherever they were written.
+/// The attributes and the properties of an op in generic form, as one list.
 mlir::NamedAttrList attributesOf(Operation *op);
 
 /// Whether the op of this name makes or takes apart a tuple or a token.
@@ -34,27 +35,29 @@ LogicalResult flattenTuples(ModuleOp module);
 /// region, as StableHLO and HLO do.
 void widenToRegion(Operation *op);
 
-/// Holds the text of an op's requested accuracy, while it is imported.
+/// During import, this attribute holds the text of an op's requested accuracy.
 constexpr StringLiteral accuracyAttrName = "result_accuracy";
-/// Makes a valid op as accurate as that asks, or refuses it.
+/// Makes a verified op as accurate as its `result_accuracy` asks, or reports an
+/// error.
 LogicalResult honourAccuracy(Operation *op);
 
-/// Whether the attribute, which the op has no field for, leaves its values as
-/// they are.
+/// Whether an attribute that the op does not define can be ignored, because it
+/// does not affect results.
 bool isHarmless(Operation *op, mlir::NamedAttribute attribute);
 
-/// Refuses what `rp` takes but StableHLO does not, and an attribute that `rp`
-/// does not know and that may bear on a value. The op must be valid in `rp`.
+/// Rejects an op that is valid in `rp` but not in StableHLO, or that has an
+/// unknown attribute that might affect results. The op must be valid in `rp`.
 LogicalResult checkStableHLO(Operation *op);
 
-/// Gives the tags of an imported dot or convolution the model's meaning.
+/// Interprets the precision tags of an imported dot or convolution under
+/// `model`.
 void applyPrecisionModel(Operation *op, PrecisionModel model);
 
-/// The same for an `rp` op that an earlier import under the CPU's model left
-/// with its tags unused.
+/// The same for an `rp` op that was imported earlier under the CPU model, which
+/// left its tags unused.
 void reapplyPrecisionModel(Operation *op, PrecisionModel model);
 
-/// Whether the program is MLIR's bytecode, and no text.
+/// Whether the program is MLIR bytecode rather than text.
 bool isBytecode(StringRef program);
 
 /// The name of StableHLO's or CHLO's op for an `rp` op, or an empty string if
@@ -71,7 +74,7 @@ bool hasStubDialects(MLIRContext *context);
 /// Marks an op that was written in StableHLO or HLO, while it is imported.
 constexpr StringLiteral importedAttrName = "rp.imported";
 
-/// The `rp` op that stands for a StableHLO or CHLO op.
+/// The `rp` op that corresponds to a StableHLO or CHLO op.
 std::optional<RegisteredOperationName> nativeName(OperationName foreign);
 
 } // namespace rp

@@ -1,5 +1,4 @@
-// What a device makes of precision tags; docs/reference/precision.md has the
-// table.
+// What precision tags mean on each device; see docs/reference/precision.md.
 
 #include "Common.h"
 
@@ -12,7 +11,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// XLA makes such a dot a multiplication and a sum, which no matrix unit runs.
+/// XLA lowers a matrix-vector dot to a multiplication and a sum, so it does not
+/// run on a matrix unit.
 bool isMatrixVector(Operation *op) {
   MatrixSizes size = MatrixSizes::of(op);
   return !isa<ConvolutionOp>(op) && std::min(size.rows, size.columns) == 1;
@@ -23,8 +23,8 @@ bool hasF32Parts(Value operand) {
   return (complex ? complex.getElementType() : elementOf(operand)).isF32();
 }
 
-/// XLA and PyTorch leave outer products and depthwise convolutions to plain
-/// kernels too.
+/// XLA and PyTorch also run outer products and depthwise convolutions without
+/// tensor cores.
 bool usesTensorCores(Operation *op) {
   MatrixSizes size = MatrixSizes::of(op);
   return isa<ConvolutionOp>(op) ? size.batches == 1 || size.columns > 1

@@ -55,7 +55,7 @@ LogicalResult numberDevices(ModuleOp module, int64_t replicas,
     if (isPartitioned && replicas > 1)
       return op->emitOpError("is not supported in a program of both several "
                              "replicas and several partitions");
-    // The kind of which there is only one has the number 0.
+    // If there is only one replica, or only one partition, its id is always 0.
     if (isPartition != isPartitioned) {
       op->getResult(0).replaceAllUsesWith(
           TensorBuilder(op).integer(op->getResult(0), 0));

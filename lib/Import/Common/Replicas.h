@@ -12,7 +12,8 @@ namespace rp {
 
 /// Devices in a grid with named axes.
 struct Mesh {
-  /// Refuses sizes past the limit, and devices that are not each position once.
+  /// Reports an error if the sizes exceed the limits, or if `devices` is not a
+  /// permutation of the positions.
   LogicalResult verify(Location loc) const;
   /// One group for each position along the other axes. Within a group, the
   /// first of `axes` varies slowest.
@@ -27,8 +28,9 @@ struct Mesh {
 /// Marks an `rp.replica_id` that was written as `partition_id`.
 constexpr StringLiteral partitionAttrName = "rp.partition";
 
-/// Makes the ids and groups of a program for this many replicas and partitions
-/// count devices, or refuses it if they cannot.
+/// Rewrites the replica and partition ids of a program with this many of each
+/// as device ids. Reports an error if its ids or groups cannot be read that
+/// way.
 LogicalResult numberDevices(ModuleOp module, int64_t replicas,
                             int64_t partitions);
 

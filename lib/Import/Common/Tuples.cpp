@@ -1,4 +1,4 @@
-// Replaces each tuple by its tensors. A token is a tuple of none.
+// Replaces each tuple by its tensors. A token counts as an empty tuple.
 
 #include "Common.h"
 
@@ -9,7 +9,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Aliases can make a short text of a vast type.
+/// With type aliases, a short text can define a huge type.
 constexpr int64_t maxTupleParts = 1 << 16;
 
 SmallVector<Type> leavesOf(TypeRange types) {
@@ -62,7 +62,7 @@ public:
   }
 
 private:
-  /// Gives each of `old` its share of `flat`.
+  /// Maps each value of `old` to its consecutive values in `flat`.
   void assign(ValueRange old, ValueRange flat) {
     for (Value value : old) {
       size_t count = leavesOf(value.getType()).size();
@@ -112,8 +112,8 @@ private:
     return success();
   }
 
-  /// What one of the ops that only pack and unpack gives, or nothing for any
-  /// other op.
+  /// The flattened results of an op that only packs or unpacks tuples, or
+  /// nullopt for any other op.
   static std::optional<ValueRange> passedOn(Operation *op, ValueRange flat) {
     StringRef name = op->getName().getStringRef();
     if (!isTupleOp(name))
@@ -148,7 +148,8 @@ private:
     std::optional<ValueRange> flat = passedOn(op, operands);
     if (isTupleOp(op->getName().getStringRef())) {
       if (!flat || flat->getTypes() != TypeRange(types))
-        return op->emitOpError("has a result that its operands do not give");
+        return op->emitOpError(
+            "has a result type that does not match its operands");
     } else {
       op = OpBuilder(old).insert(Operation::create(
           old->getLoc(), old->getName(), types, operands,

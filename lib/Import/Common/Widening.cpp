@@ -20,7 +20,7 @@ bool isPromotable(Type from, Type to) {
 } // namespace
 
 void widenToRegion(Operation *op) {
-  // What is malformed is left to the verifier.
+  // Leave malformed ops for the verifier to report.
   if (!isa<ReduceOp, ReduceWindowOp, ScatterOp, AllReduceOp>(op) ||
       op->getNumRegions() != 1 || op->getRegion(0).getNumArguments() < 2)
     return;
@@ -34,14 +34,14 @@ void widenToRegion(Operation *op) {
                ? wide
                : Type();
   };
-  // A scatter's indices stand between its inputs and its updates.
+  // A scatter's indices come between its inputs and its updates.
   unsigned indices = isa<ScatterOp>(op) ? count : op->getNumOperands();
   for (OpOperand &operand : op->getOpOperands())
     if (unsigned number = operand.getOperandNumber(); number != indices)
       if (Type wide = wideTypeOf(operand.get(), number - (number > indices)))
         operand.set(b.convert(operand.get(), wide));
 
-  // HLO may give the result its operand's type.
+  // In HLO, the result may keep the operand's narrow type.
   b.setInsertionPointAfter(op);
   for (OpResult result : op->getResults())
     if (Type wide = wideTypeOf(result, result.getResultNumber());

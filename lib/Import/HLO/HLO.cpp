@@ -42,8 +42,9 @@ StringRef samplerScopeOf(StringRef name) {
   return {};
 }
 
-/// XLA's optimizations leave samplers only in their ops' names. A user's
-/// function may have such a name too, but does not draw from `_uniform`.
+/// After XLA's optimizations, a sampler can be recognized only by its ops'
+/// names. A user's function may have the same name, but it does not call
+/// `_uniform`.
 void markNamedSamplers(ModuleOp module) {
   SmallVector<std::pair<Operation *, StringRef>> scoped;
   DenseSet<StringRef> samplers;
@@ -76,7 +77,7 @@ std::string mnemonicFor(StringRef opcode) {
   return mnemonic;
 }
 
-/// Builds each computation where it is used.
+/// Builds the `rp` program, inlining each computation where it is used.
 class Importer {
 public:
   Importer(Cursor source, const Module &module)
@@ -156,7 +157,8 @@ private:
     return parameters;
   }
 
-  /// Builds `computation` on `arguments`, here, and returns its root's arrays.
+  /// Builds `computation` on `arguments` at the insertion point, and returns
+  /// its root's arrays.
   Arrays build(const Computation &computation, ValueRange arguments,
                StringRef caller) {
     if (llvm::is_contained(active, &computation))
@@ -235,7 +237,8 @@ private:
     return build(computation, block->getArguments(), computation.name);
   }
 
-  /// With `captured`, the region takes no arguments and uses these instead.
+  /// With `captured`, the region takes no arguments and uses those values
+  /// instead.
   void addRegion(OperationState &state, const Computation *computation,
                  const Operand *captured = nullptr) {
     Region *region = state.addRegion();
@@ -333,7 +336,8 @@ private:
             Arrays(arrays.take_front(elements[index].flatten().size()))};
   }
 
-  /// A bitcast keeps the order in memory, which the two layouts give.
+  /// An HLO bitcast keeps the elements' order in memory, which the two layouts
+  /// determine.
   Arrays convertBitcast(const Instruction &instruction,
                         ArrayRef<Operand> operands) {
     RankedTensorType to = instruction.shape.type,

@@ -217,7 +217,7 @@ private:
     if (order != "TOTAL" && order != "PARTIAL")
       text("order").fail("the comparison order '" + order +
                          "' is not supported");
-    // Integers have no other order.
+    // Integers are always totally ordered.
     if (order == "TOTAL" && !operands.empty() &&
         !isa<IntegerType>(operands.front()))
       ordering = Ordering::TOTALORDER;
@@ -289,7 +289,8 @@ private:
     Dims amounts;
     for (const Dims &group : groups("pad"))
       amounts.append({group.front(), group.back()});
-    // A convolution's kernel gives the size.
+    // A convolution does not read `size`, since its kernel's shape determines
+    // it.
     window.refuseUnread(source, "a window", {"size"});
     if (!amounts.empty())
       result.set("padding",
@@ -372,7 +373,7 @@ NamedAttrList convertAttributes(Cursor source, const Instruction &instruction,
 }
 
 void refuseUnread(Cursor source, const Instruction &instruction) {
-  // Notes on placement, scheduling and origin.
+  // These only describe placement, scheduling and origin.
   SmallVector<StringRef> harmless{"backend_config",
                                   "control-predecessors",
                                   "frontend_attributes",
@@ -381,7 +382,8 @@ void refuseUnread(Cursor source, const Instruction &instruction) {
                                   "parameter_replication",
                                   "sharding",
                                   "statistics"};
-  // Promises that rp has no need of, and what it keeps or knows anyway.
+  // These are hints that rp does not need, or facts that it preserves or infers
+  // anyway.
   llvm::append_range(
       harmless,
       llvm::StringSwitch<SmallVector<StringRef>>(instruction.opcode)
@@ -436,8 +438,8 @@ GemmConfig parseGemmConfig(Cursor source, const Instruction &instruction,
     place.fail("the backend_config has no dot_dimension_numbers");
     return {};
   }
-  // Protocol buffers may print a field that is not set. The others that are
-  // not read only choose a kernel and its layout.
+  // Protocol buffers may print unset fields, so false and 0 are allowed. The
+  // listed fields that are not read below only choose a kernel and its layout.
   for (const auto &[key, value] : *config)
     if (!llvm::is_contained<StringRef>(
             {"alpha_real", "alpha_imag", "beta", "dot_dimension_numbers",

@@ -18,8 +18,8 @@ mlir::NamedAttrList convertAttributes(Cursor source,
                                       const Instruction &instruction,
                                       ArrayRef<Type> operands);
 
-/// Fails on an attribute of the instruction that may bear on a value, and that
-/// nothing has read.
+/// Fails if the instruction has an attribute that was never read and that might
+/// affect results.
 void refuseUnread(Cursor source, const Instruction &instruction);
 
 /// Fails unless a `TopK` custom call orders floats as `top_k` does.
@@ -28,7 +28,7 @@ void checkTopKConfig(Cursor source, const Instruction &instruction);
 /// Reads `replica_groups` in any of its three forms.
 Groups parseReplicaGroups(Cursor in);
 
-/// What the `backend_config` of a `__cublas$gemm` says.
+/// The fields of a `__cublas$gemm`'s `backend_config`.
 struct GemmConfig {
   std::complex<double> alpha;
   double beta;

@@ -1,5 +1,4 @@
-// The attributes of HLO's instructions that are expanded, as StableHLO has
-// them.
+// Converts the attributes of expanded HLO instructions to their StableHLO form.
 
 #include "HLOAttributes.h"
 

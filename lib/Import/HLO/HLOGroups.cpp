@@ -1,4 +1,4 @@
-// HLO's spellings of replica groups.
+// Parses HLO's replica groups.
 
 #include "../Common/Replicas.h"
 #include "HLOAttributes.h"

@@ -87,8 +87,8 @@ Fields parseAttributes(Cursor &in) {
     in.expect("=");
     Cursor start = in;
     StringRef value = in.balanced();
-    // A mesh's groups go on after a space: `mesh['x'=2], device_ids=(...)
-    // {'x'}`.
+    // In the mesh form, the value continues after a space: `mesh['x'=2],
+    // device_ids=(...) {'x'}`.
     if (key == "replica_groups" && value.starts_with("mesh[")) {
       if (in.accept(","))
         in.balanced();
@@ -150,7 +150,7 @@ Computation parseComputation(Cursor &in) {
   return computation;
 }
 
-/// The numbered tables from which stack frames get their files and lines.
+/// Parses the numbered tables that give each stack frame its file and line.
 void parseFrameTables(Cursor &in, Module &module) {
   std::map<std::pair<StringRef, int64_t>, StringRef> rows;
   for (StringRef table :
@@ -194,7 +194,8 @@ void parseScalar(Cursor &in, Type type, SmallVectorImpl<char> &bytes) {
   if (auto real = dyn_cast<FloatType>(type)) {
     APFloat value(real.getFloatSemantics());
     bool isSpecial = text.contains_insensitive("n");
-    // APFloat must not be asked for a value of a kind that the type lacks.
+    // Never ask APFloat for a value that the type cannot represent, such as a
+    // NaN.
     double number = 0;
     bool isLacking =
         isSpecial && !APFloat::semanticsHasNaN(real.getFloatSemantics());

@@ -38,15 +38,15 @@ public:
   int64_t integer();
   /// A quoted string, unescaped.
   std::string string();
-  /// Up to the next comma, space or closing bracket outside brackets and
-  /// quotes.
+  /// Reads up to the next comma, space or closing bracket that is outside
+  /// brackets and quotes.
   StringRef balanced();
   /// Calls `item` for each entry between `open` and `close`, commas between
   /// them.
   void list(StringRef open, StringRef close, function_ref<void()> item);
   /// `{1,2}`
   Dims integers(StringRef open = "{", StringRef close = "}");
-  /// The text from here up to `end`, which is further on in it.
+  /// The text from this cursor up to `end`, a later cursor in the same text.
   StringRef upTo(const Cursor &end) const {
     return rest.take_front(end.rest.data() - rest.data());
   }
@@ -68,7 +68,7 @@ struct Shape {
   SmallVector<Type> flatten() const;
 };
 
-/// `key=value` pairs, with each value's text left unread.
+/// `key=value` pairs, whose values are kept as unparsed text.
 class Fields {
 public:
   void set(StringRef key, StringRef value) { values[key] = value; }
@@ -96,7 +96,7 @@ struct Instruction {
   StringRef name, opcode;
   Shape shape;
   std::vector<Reference> operands;
-  /// What stands in the parentheses of a constant or a parameter.
+  /// The text in the parentheses of a constant or a parameter.
   StringRef literal;
   Fields attributes;
 };

@@ -1,6 +1,6 @@
-// Factorizations, solvers, transforms and generators, as steps of `rp` ops.
-// docs/guides/solvers.md describes each. Matrices are those of Matrices.h, and
-// none is empty.
+// Factorizations, solvers, transforms and random generators built from `rp`
+// ops. docs/guides/solvers.md describes each. Matrices are batched as in
+// Matrices.h, and must not be empty.
 
 #ifndef RP_LIB_IMPORT_SOLVERS_ALGORITHMS_H
 #define RP_LIB_IMPORT_SOLVERS_ALGORITHMS_H
@@ -12,25 +12,25 @@ namespace rp::algorithms {
 // Elimination.cpp
 
 /// The lower triangle becomes the factor, and the rest is neither read nor
-/// changed. From a pivot that is not positive on, the factor is NaN.
+/// changed. The factor is NaN from the first non-positive pivot on.
 Tensor cholesky(const Tensor &a);
 
 struct LU {
-  /// Both in one matrix, without L's diagonal of ones.
+  /// L and U in one matrix, without L's diagonal of ones.
   Tensor factors;
-  /// The row, from 0, that each row was swapped with in turn.
+  /// For each row in turn, the zero-based row that it was swapped with.
   Tensor pivots;
 };
 LU factorLU(const Tensor &a);
-/// The order of `count` rows after those swaps.
+/// The permutation of `count` rows that the swaps in `pivots` produce.
 Tensor permutationOf(const Tensor &pivots, int64_t count);
 
-/// X in A X = B. Only the one triangle of `a` is read.
+/// Solves A X = B for X. Only the chosen triangle of `a` is read.
 Tensor solveTriangular(const Tensor &a, const Tensor &b, bool isLower,
                        bool hasUnitDiagonal);
 
 struct Tridiagonal {
-  /// The three diagonals of U, as columns from the main one on.
+  /// The three diagonals of U as columns, starting with the main diagonal.
   Tensor upper;
   Tensor solution;
 };
@@ -38,16 +38,18 @@ struct Tridiagonal {
 Tridiagonal solveTridiagonal(const Tensor &diagonals, const Tensor &b);
 
 // Householder.cpp. Its matrices are transposed, so that columns are contiguous.
+// A "line" is one such column, stored as a row.
 
 struct Reflectors {
   /// R, and below it each reflector's vector without its leading 1.
   Tensor lines;
-  /// A row of their factors.
+  /// The reflectors' scalar factors, as a row.
   Tensor taus;
 };
 Reflectors factorQR(const Tensor &lines);
-/// The same, with the order of the lines. Each step takes the longest line that
-/// is left, but first those that the row `isFixed` marks.
+/// QR with column pivoting, which also returns the order of the lines. Each
+/// step takes the longest remaining line, but lines marked in the row `isFixed`
+/// go first.
 std::pair<Reflectors, Tensor> factorQRWithPivots(const Tensor &lines,
                                                  const Tensor &isFixed);
 /// Q, or its adjoint, times each line.
@@ -56,7 +58,7 @@ Tensor reflect(const Reflectors &q, const Tensor &lines, bool isAdjoint);
 // Jacobi.cpp
 
 struct Eigen {
-  /// A row, and a column for each.
+  /// A row of eigenvalues, and a column of `vectors` for each of them.
   Tensor values, vectors;
 };
 /// Only the lower triangle is read.
@@ -79,7 +81,8 @@ Tensor fourier(const Tensor &x, int64_t dim, bool isInverse);
 struct Drawn {
   Tensor state, bits;
 };
-/// XLA's bits, of 32 or 64, from a state of ui64.
+/// Draw the same 32-bit or, if `isWide`, 64-bit values as XLA, from a ui64
+/// state.
 Drawn drawPhilox(const Tensor &state, ArrayRef<int64_t> shape, bool isWide);
 Drawn drawThreefry(const Tensor &state, ArrayRef<int64_t> shape, bool isWide);
 

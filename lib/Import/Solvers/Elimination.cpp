@@ -1,7 +1,8 @@
 // Cholesky, LU, and triangular and tridiagonal solves. The first three finish a
-// block of lines in Crout's way: a line is what the matrix holds, less one dot
-// with the block's earlier lines. Those are kept apart, among zeros, so that
-// dot needs no mask. The block then updates the rest of the matrix.
+// block of lines (rows or columns) by Crout's method: each line is the matrix's
+// line minus one dot product with the block's earlier lines. The finished lines
+// are kept in a separate zero-filled buffer, so that the dot needs no mask. The
+// block then updates the rest of the matrix.
 
 #include "Algorithms.h"
 
@@ -15,8 +16,8 @@ Tensor combine(const Tensor &coefficients, const Tensor &lines) {
   return dot(coefficients, rowDim, lines, rowDim, 1);
 }
 
-/// Zeros for a block's finished lines. The slack keeps long ones in different
-/// cache sets.
+/// A zero-filled buffer for a block's finished lines. Padding keeps long lines
+/// in different cache sets.
 Tensor roomFor(const Tensor &like, int64_t lines, int64_t length) {
   return like.zeros({like.size(0), lines, length + (length % 128 ? 0 : 16)});
 }
@@ -25,7 +26,7 @@ Tensor endOf(const Span &block) {
   return block.start + block.start.number(block.size);
 }
 
-/// Rows stay where they are while a block is factored.
+/// The result of factoring one block. Rows are not moved during that step.
 struct PanelOfLU {
   /// The block's columns of L as rows, and its rows of U.
   Tensor lower, upper;
@@ -50,7 +51,8 @@ PanelOfLU factorPanel(const Tensor &a, const Tensor &pivots,
         Tensor column =
             rowsIn(lines, {own, 1}) - combine(columnsIn(upper, {j, 1}), lower);
 
-        // Of equal sizes the first wins, and a column with a NaN keeps its row.
+        // Among equal magnitudes the first wins. A column with a NaN is not
+        // pivoted.
         Tensor size = select(places >= j, roughSize(column), -1);
         Tensor place =
             leastWhere(size == greatest(size, columnDim), places, columnDim, m);
@@ -176,7 +178,7 @@ Tensor solveTriangular(const Tensor &a, const Tensor &b, bool isLower,
                        bool hasUnitDiagonal) {
   Steps::Guard scope = a.steps->within("triangular_solve");
   int64_t n = a.size(rowDim), width = b.size(columnDim);
-  // An upper triangle is taken from its far end.
+  // An upper triangle is solved from the last row to the first.
   auto inOrder = [&](const Tensor &start, int64_t size) {
     return isLower ? start : a.number(n - size) - start;
   };
@@ -222,8 +224,8 @@ Tridiagonal solveTridiagonal(const Tensor &diagonals, const Tensor &b) {
   auto at = [](const Tensor &row, int64_t column) {
     return row.slice(columnDim, column, column + 1);
   };
-  // A row is three coefficients, from the column at hand on, and then its part
-  // of `b`.
+  // A row holds three coefficients, starting at the current column, followed by
+  // its part of `b`.
   auto advance = [&](const Tensor &row) {
     return concatenate(columnDim,
                        {row.slice(columnDim, 1, 3), b.zeros({batch, 1, 1}),

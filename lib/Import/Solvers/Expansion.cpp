@@ -41,9 +41,11 @@ LogicalResult expand(CustomCallOp op) {
   Expansion call(op);
   for (Value value : llvm::concat<Value>(op.getOperands(), op.getResults())) {
     auto type = dyn_cast<RankedTensorType>(value.getType());
-    call.require(type && type.hasStaticShape() && isWithinLimits(type) &&
-                     isElement(type.getElementType()),
-                 llvm::formatv("does not take or give {0}", value.getType()));
+    call.require(
+        type && type.hasStaticShape() && isWithinLimits(type) &&
+            isElement(type.getElementType()),
+        llvm::formatv("does not support an operand or result of type {0}",
+                      value.getType()));
   }
   if (call.ok())
     findExpansion(call.target)(call);
@@ -165,7 +167,8 @@ LogicalResult expandAlgorithms(ModuleOp module) {
   for (CustomCallOp op : calls)
     if (failed(expand(op)))
       return failure();
-  // A call's comparator is a function that ends as a region does.
+  // A call's comparator is a function that ends in `rp.return`, like a region.
+  // It has been copied by now, so erase it.
   for (auto function : llvm::to_vector(module.getOps<func::FuncOp>()))
     if (function.getBody().hasOneBlock() && !function.front().empty() &&
         isa<ReturnOp>(function.front().back()))

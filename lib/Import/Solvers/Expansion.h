@@ -1,4 +1,4 @@
-// Ops and library calls that are read as the steps of an algorithm.
+// Expands ops and library calls into algorithms made of `rp` ops.
 
 #ifndef RP_LIB_IMPORT_SOLVERS_EXPANSION_H
 #define RP_LIB_IMPORT_SOLVERS_EXPANSION_H
@@ -9,35 +9,37 @@
 
 namespace rp {
 
-/// Whether StableHLO's op of this name is one. Until it is expanded, it is an
-/// `rp.custom_call` of that name with the op's attributes.
+/// Whether the StableHLO op of this name gets expanded. Until then, it is an
+/// `rp.custom_call` with the op's name and attributes.
 bool isExpandedOp(StringRef name);
-/// Whether the custom call of this target is one.
+/// Whether a custom call with this target gets expanded.
 bool isExpandedCall(StringRef target);
 
-/// Expands them all. Their dots are tagged `HIGHEST`, as in XLA's expansions,
-/// unless the op has a `precision_config`; they are marked as imported.
+/// Expands all such ops and calls. The new dots are marked as imported. As in
+/// XLA's expansions, they are tagged `HIGHEST` unless the op has a
+/// `precision_config`.
 LogicalResult expandAlgorithms(ModuleOp module);
 
-/// One of them, while it is expanded. Nothing about it has been verified. After
-/// the first error, which it reports, attributes read as their first choice.
+/// One op or call that is being expanded. It has not been verified. Only the
+/// first error is reported, and an invalid attribute reads as its first choice.
 class Expansion {
 public:
   explicit Expansion(CustomCallOp op);
 
   bool ok() const { return isOk; }
-  /// Reports that the op `why`, unless `holds`; gives whether all is well.
+  /// Reports the error `why` unless `holds`. Returns whether no error has
+  /// occurred.
   bool require(bool holds, const Twine &why);
   bool requireCounts(size_t operands, size_t results);
 
-  /// Attributes, of the op or of its `backend_config`. Any that is not read is
-  /// refused.
+  /// These read an attribute of the op or of its `backend_config`. `give`
+  /// rejects any attribute that has not been read.
   Attribute take(StringRef name);
   bool flag(StringRef name, std::optional<bool> otherwise = std::nullopt);
   int64_t integer(StringRef name);
-  /// The position of its value among the choices.
+  /// Returns the index of the attribute's value in `choices`.
   size_t word(StringRef name, ArrayRef<StringRef> choices);
-  /// As LAPACK takes a choice.
+  /// Reads a LAPACK-style option: the character code of one of `choices`.
   char letter(StringRef name, StringRef choices);
 
   algorithms::Tensor operand(unsigned number) {
@@ -55,7 +57,7 @@ private:
   bool isOk = true;
 };
 
-/// Null if there is none for the target.
+/// Return the expansion rule for the target, or null if there is none.
 std::function<void(Expansion &)> findMatrixRule(StringRef target);
 std::function<void(Expansion &)> findTensorRule(StringRef target);
 

@@ -3,7 +3,7 @@
 //
 //   y[k, done, j] = w^(k j) * sum over i of F[k, i] * x[done, i, j]
 //
-// A length with a large prime factor is Bluestein's convolution.
+// A length with a large prime factor uses Bluestein's convolution.
 
 #include "Algorithms.h"
 
@@ -59,7 +59,7 @@ public:
   Transform(const Tensor &like, bool isInverse)
       : b(*like.steps), part(like.partType()), isInverse(isInverse) {}
 
-  /// Of each row of a matrix.
+  /// Transforms each row of a matrix.
   Tensor ofRows(const Tensor &x) const {
     int64_t rows = x.size(0), length = x.size(1);
     Dims radices = radicesOf(length);
@@ -124,7 +124,8 @@ private:
     return narrowed(wide).reshape({radix, 1, count});
   }
 
-  /// A site, even where the type stays.
+  /// Converts to the working type. The conversion is a site even if it is a
+  /// no-op.
   Tensor narrowed(const Tensor &wide) const {
     return wide.map(
         [&](Value x) { return b.make<ConvertOp>(typeOf(x).clone(part), x); });
@@ -154,7 +155,7 @@ private:
     Tensor kernel = concatenate(
         1, {other.pad(1, padded - n + 1), other.slice(1, 1, n).reverse(1)});
     Transform forward(x, false), backward(x, true);
-    // The kernel takes the factor, so that no sum grows past the result.
+    // Apply the 1 / n factor to the kernel, so that no sum exceeds the result.
     Tensor spectrum = forward.ofRows(kernel) / static_cast<double>(padded);
     spectrum = spectrum * forward.ofRows((x * weights).pad(1, padded));
     return backward.ofRows(spectrum).slice(1, 0, n) * weights;

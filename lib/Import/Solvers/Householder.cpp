@@ -1,4 +1,4 @@
-// QR by Householder's reflections, with LAPACK's signs. A block of them is
+// QR by Householder reflections, with LAPACK's signs. A block of reflections is
 // applied at once, as I - V T V^H.
 
 #include "Algorithms.h"
@@ -10,21 +10,22 @@ using namespace mlir;
 namespace rp::algorithms {
 namespace {
 
-/// Each row's length. No square overflows, since the row is scaled first.
+/// Each row's Euclidean norm. The row is scaled first, so no square overflows.
 Tensor lengthsOf(const Tensor &lines) {
   Tensor most = greatest(roughSize(lines), columnDim);
   Tensor scaled = lines / select(most > 0, most, 1);
   return most * sqrt(sum((scaled * scaled.conj()).real(), columnDim));
 }
 
-/// Clears line `own` past element `j`, and reflects the later lines likewise.
+/// Zeroes line `own` past element `j` with a reflection, and applies the same
+/// reflection to the later lines.
 Tensors reflectLine(const Tensor &lines, const Tensor &taus, const Tensor &own,
                     const Tensor &j) {
   Tensor x = rowsIn(lines, {own, 1}), i = columnsOf(lines);
   Tensor alpha = columnsIn(x, {j, 1}), tail = select(i > j, x, 0);
   Tensor rest = lengthsOf(tail), length = hypot(abs(alpha), rest);
-  // What is left of dependent lines can be subnormal, which is too coarse to
-  // give a unitary reflection, and counts as zero.
+  // The remainder of a linearly dependent line can be subnormal. That is too
+  // coarse to give a unitary reflection, so it counts as zero.
   double leastNormal = std::ldexp(1.0, layoutOf(x.partType()).minExponent());
   Tensor isClear = ((rest == 0) & (alpha.imag() == 0)) | (length < leastNormal);
   Tensor beta =

@@ -1,8 +1,8 @@
-// Eigenvalues and singular values by Jacobi's rotations, in blocks. The rows
-// are cut into groups of two blocks. One sweep of rotations within each group's
-// own small matrix gives a unitary matrix, which a dot applies to the whole
-// rows. The blocks then change partners as in a tournament, which after a full
-// sweep has them back in order.
+// Eigenvalues and singular values by blocked Jacobi rotations. The rows are cut
+// into groups of two blocks. One sweep of rotations within each group's small
+// matrix gives a unitary matrix, which a dot applies to the full rows. The
+// blocks then change partners as in a round-robin tournament, and are back in
+// order after a full sweep.
 
 #include "Algorithms.h"
 
@@ -19,8 +19,8 @@ double epsilonOf(const Tensor &a) {
   return std::ldexp(1.0, -layoutOf(a.partType()).mantissaBits);
 }
 
-/// The power of two at each matrix's largest magnitude, and the matrices over
-/// that. Their squares then neither overflow nor vanish.
+/// Returns a power of two near each matrix's largest magnitude, and the
+/// matrices divided by it. Their squares then neither overflow nor underflow.
 std::pair<Tensor, Tensor> normalized(const Tensor &a) {
   Steps::Guard exact = a.steps->withoutSites();
   FloatLayout layout = layoutOf(a.partType());
@@ -33,7 +33,7 @@ std::pair<Tensor, Tensor> normalized(const Tensor &a) {
   return {scale, a / scale};
 }
 
-/// The positions of a row's values in ascending order.
+/// The indices that sort a row's values in ascending order.
 Tensor orderOf(const Tensor &values) {
   Steps &b = *values.steps;
   Value inputs[] = {values.re, columnsOf(values).to(values.shape()).re};
@@ -66,21 +66,26 @@ public:
     converge();
     matrix = matrix.slice(rowDim, 0, n);
     basis = basis.slice(rowDim, 0, n);
-    // Rounding stretches a row of the basis and its row of the matrix alike.
+    // Rounding errors scale a row of the basis and the same row of the matrix
+    // equally.
     squares = transposed(sum((basis * basis.conj()).real(), columnDim));
     basis = basis / transposed(sqrt(squares));
   }
 
-  /// `basis` is unitary, and `matrix` is that times `a`, and times its adjoint
-  /// unless one-sided; but for the `squares` of its rows' lengths.
+  /// `basis` is unitary. `matrix` is `basis` * `a`, further multiplied by the
+  /// adjoint of `basis` unless one-sided. Its rows are still scaled by rounding
+  /// errors, which `squares` measures: the squared row norms of the basis
+  /// before it was normalized.
   Tensor matrix, basis, squares;
 
 private:
   /// The rotations of round `round` within each small matrix, as one unitary
-  /// matrix; and the two measures of what they remove.
+  /// matrix. Also returns the absolute and relative sizes of the entries that
+  /// they eliminate.
   Tensors rotationsOf(const Tensor &small, const Tensor &round,
                       const Tensor &isActive) const {
-    // Of an odd number each rests in turn, or else then meets the last.
+    // Round-robin pairing. With an odd size, each row sits out one round. With
+    // an even size, it pairs with the last row in that round instead.
     Tensor i = rowsOf(small), odd = i.number(size - 1 + size % 2);
     Tensor partner = (round + round + odd - i) % odd;
     if (size % 2 == 0)
@@ -113,8 +118,9 @@ private:
         plain, relative};
   }
 
-  /// The product of one sweep's rotations within each small matrix, and for
-  /// each whole matrix a row of the two measures.
+  /// The product of one sweep's rotations within each small matrix. Also
+  /// returns, for each whole matrix, a row with the largest absolute and
+  /// relative sizes that were eliminated.
   std::pair<Tensor, Tensor> sweepWithin(const Tensor &small,
                                         const Tensor &isActive) const {
     Steps::Guard scope = small.steps->within("rotations");
@@ -150,8 +156,8 @@ private:
                         .take(rowDim, row * count + row / a.number(size)));
   }
 
-  /// Rotates each group's rows, and hands its blocks on. The first block stays;
-  /// the other even ones move up and the odd ones down.
+  /// Rotates each group's rows, and moves the blocks to their next partners.
+  /// The first block stays; the other even ones move up and the odd ones down.
   Tensor rotate(const Tensor &rotation, const Tensor &rows) const {
     Steps::Guard scope = rows.steps->within("update");
     Tensor rotated = matmul(rotation, inGroups(rows)).reshape(rows.shape());
@@ -182,8 +188,9 @@ private:
                 });
   }
 
-  /// A matrix is done after a sweep without a rotation. In a narrow format none
-  /// may come, so it is also done when sweeps have stopped removing less.
+  /// A matrix has converged after a sweep without a rotation. In a narrow
+  /// format that may never happen, so iteration also stops once the eliminated
+  /// entries no longer shrink.
   void converge() {
     constexpr int64_t patience = 3;
     Tensors done = repeat(
@@ -240,7 +247,8 @@ SVD decomposeSingular(const Tensor &a, bool isFull) {
   values = sqrt(values / found.squares) * scale;
   Tensor order = orderOf(-values);
 
-  // A row that has vanished has no direction, but QR gives it one.
+  // A zero row cannot be normalized, but QR still gives it an orthogonal
+  // direction.
   Reflectors q = factorQR(pickEach(rows, rowDim, order));
   int64_t n = a.size(columnDim);
   Tensor vh = reflect(q, identity(a, isFull ? n : a.size(rowDim), n),

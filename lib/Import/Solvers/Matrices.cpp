@@ -1,4 +1,4 @@
-// What the factorizations share.
+// Matrix helpers shared by the factorizations.
 
 #include "Matrices.h"
 
@@ -13,8 +13,9 @@ int64_t tileFor(int64_t count) {
   return std::min(count, std::clamp<int64_t>(quarter, 128, 512));
 }
 
-/// Runs `body` on tiles of `a` along `dim` that cover `range`, from its far end
-/// on, and on the mask of what each is the first to cover.
+/// Runs `body` on tiles of `a` along `dim` that cover `range`, from the far end
+/// backward. `body` also receives the end of the part that no earlier tile
+/// covered.
 Tensor forEachTile(
     const Tensor &a, int64_t dim, const Range &range,
     function_ref<Tensor(const Tensor &, const Span &, const Tensor &)> body) {
@@ -102,8 +103,8 @@ Tensor placeEach(const Tensor &a, int64_t dim, const Tensor &indices,
 }
 
 int64_t blockFor(int64_t count) {
-  // About the square root balances the block's own work against the passes over
-  // the rest.
+  // A size near the square root balances the work within a block against the
+  // passes over the rest of the matrix.
   int64_t size = 8;
   while (size * size < count && size < 64)
     size *= 2;

@@ -1,9 +1,9 @@
-// What the factorizations share. A matrix here is a batch of them, of rank 3,
-// and so is a row, a column and a number for each matrix.
+// Matrix helpers shared by the factorizations. Every tensor here has rank 3,
+// with the batch first: matrices, rows, columns and per-matrix scalars alike.
 //
-// Shapes are static, and an algorithm's length must not grow with its matrix.
-// So a loop takes parts of one size wherever they start, and masks what it has
-// already finished.
+// Shapes are static, and an algorithm's code size must not grow with its
+// matrix. So a loop takes fixed-size slices at a varying start, and masks the
+// part that it has already finished.
 
 #ifndef RP_LIB_IMPORT_SOLVERS_MATRICES_H
 #define RP_LIB_IMPORT_SOLVERS_MATRICES_H
@@ -20,18 +20,19 @@ inline Tensor matmul(const Tensor &a, const Tensor &b) {
   return dot(a, columnDim, b, rowDim, 1);
 }
 
-/// Each element's row, and its column.
+/// The row index and the column index of each element.
 inline Tensor rowsOf(const Tensor &a) { return a.positions(rowDim); }
 inline Tensor columnsOf(const Tensor &a) { return a.positions(columnDim); }
 
-/// Complex if `like` is, and in a batch of its size.
+/// Identity matrices with the batch size of `like`, and complex if `like` is.
 Tensor identity(const Tensor &like, int64_t rows, int64_t columns);
-/// As a row.
+/// The diagonal, as a row.
 Tensor diagonalOf(const Tensor &a);
-/// LAPACK's `info`: the number from 1 of the first true element of a row, or 0.
+/// LAPACK's `info`: the one-based index of the first true element of a row, or
+/// 0.
 Tensor firstOf(const Tensor &conditions);
 
-/// `size` rows or columns from `start` on, which is an i32 of rank 0.
+/// `size` rows or columns, beginning at `start`, which is an i32 of rank 0.
 struct Span {
   Tensor start;
   int64_t size;
@@ -39,7 +40,7 @@ struct Span {
   static Span whole(const Tensor &a, int64_t dim) {
     return {a.number(0), a.size(dim)};
   }
-  /// Their numbers, along `dim` of a matrix like `a`.
+  /// The span's indices, laid out along `dim` of a matrix like `a`.
   Tensor numbers(const Tensor &a, int64_t dim) const {
     return start + a.positions(dim, size);
   }
@@ -63,17 +64,18 @@ inline Tensor withColumns(const Tensor &a, const Tensor &column,
   return withPart(a, a.number(0), column, values);
 }
 
-/// The rows or columns of each matrix that its own row of `indices` lists.
+/// Gathers from each matrix the rows or columns that its row of `indices`
+/// lists.
 Tensor pickEach(const Tensor &a, int64_t dim, const Tensor &indices);
-/// Puts them back.
+/// The inverse of `pickEach`: scatters `values` to those rows or columns.
 Tensor placeEach(const Tensor &a, int64_t dim, const Tensor &indices,
                  const Tensor &values);
 
-/// How many rows or columns of `count` are finished one at a time, before they
-/// update the rest together.
+/// The block size for `count` rows or columns. A block's lines are finished one
+/// at a time, and then update the rest of the matrix together.
 int64_t blockFor(int64_t count);
-/// The block that holds those from `first` on. The last starts early enough to
-/// fit.
+/// The block that starts at `first`. The last block starts earlier, so that it
+/// fits within `count`.
 Span blockAt(const Tensor &first, int64_t count);
 
 /// Rows or columns from `first` to just before `last`.
@@ -81,8 +83,8 @@ struct Range {
   Tensor first, last;
 };
 
-/// Subtracts from those rows and columns of `a`, a tile at a time. With
-/// `isLower`, nothing above the diagonal changes.
+/// Subtracts `product` from these rows and columns of `a`, a tile at a time.
+/// With `isLower`, nothing above the diagonal changes.
 Tensor subtractTiles(const Tensor &a, const Range &rows, const Range &columns,
                      function_ref<Tensor(const Span &, const Span &)> product,
                      bool isLower = false);

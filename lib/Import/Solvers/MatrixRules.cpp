@@ -1,5 +1,4 @@
-// StableHLO's ops on matrices, and JAX's calls of LAPACK and of a TPU's
-// library.
+// Expands StableHLO's matrix ops, and JAX's LAPACK and TPU library calls.
 
 #include "Algorithms.h"
 #include "Expansion.h"
@@ -12,13 +11,13 @@ using namespace mlir;
 namespace rp::algorithms {
 namespace {
 
-/// A rule takes and gives the matrices of Matrices.h, with vectors as rows. A
-/// null result is one that the call leaves undefined.
+/// A rule takes and returns batched matrices as in Matrices.h, with vectors as
+/// rows. A null result is one that the call leaves undefined.
 struct MatrixRule {
-  /// A letter for each of an operand's dimensions after the batch's. Equal
-  /// letters are equal sizes, and capitals mean integers.
+  /// One letter for each non-batch dimension of each operand. Equal letters
+  /// mean equal sizes, and capitals mean an integer operand.
   StringRef operands;
-  /// For each result, how many such dimensions it has.
+  /// One digit for each result: its number of non-batch dimensions.
   StringRef results;
   Tensors (*apply)(Expansion &, ArrayRef<Tensor>) = nullptr;
 };
@@ -43,7 +42,7 @@ Tensors potrf(Expansion &call, ArrayRef<Tensor> in) {
   return {factor, firstNaNPivot(factor)};
 }
 
-/// As in XLA, a failure makes it all NaN.
+/// As in XLA, a failed factorization makes the whole result NaN.
 Tensors choleskyOp(Expansion &call, ArrayRef<Tensor> in) {
   bool isLower = call.flag("lower", false);
   Tensor a = choleskyOf(in[0], isLower), i = rowsOf(a), j = columnsOf(a);
@@ -51,7 +50,7 @@ Tensors choleskyOp(Expansion &call, ArrayRef<Tensor> in) {
                  NAN)};
 }
 
-/// `transposition` is none, plain or conjugate.
+/// `transposition` is 0 for none, 1 for a transpose and 2 for the adjoint.
 Tensors solve(Expansion &call, ArrayRef<Tensor> in, bool isLeft, bool isLower,
               size_t transposition, bool hasUnitDiagonal) {
   int64_t count = in[1].size(isLeft ? rowDim : columnDim);
@@ -117,9 +116,10 @@ Tensors geqp3(Expansion &, ArrayRef<Tensor> in) {
 }
 
 bool holdsReflectors(Expansion &call, ArrayRef<Tensor> in) {
-  return call.require(in[1].size(columnDim) <=
-                          std::min(in[0].size(rowDim), in[0].size(columnDim)),
-                      "has more factors than reflectors");
+  return call.require(
+      in[1].size(columnDim) <=
+          std::min(in[0].size(rowDim), in[0].size(columnDim)),
+      "has more scalar factors (taus) than its matrix has reflectors");
 }
 
 Tensors orgqr(Expansion &call, ArrayRef<Tensor> in) {
@@ -136,7 +136,8 @@ Tensors ormqr(Expansion &call, ArrayRef<Tensor> in) {
   bool isLeft = call.flag("left"), isAdjoint = call.flag("transpose");
   Tensor lines = isLeft ? transposed(in[2]) : in[2].conj();
   if (!call.require(lines.size(columnDim) == in[0].size(rowDim),
-                    "has reflectors of another length than its matrix") ||
+                    "has reflectors whose length does not match the matrix "
+                    "that they multiply") ||
       !holdsReflectors(call, in))
     return {};
   lines = reflect({transposed(in[0]), in[1]}, lines, isAdjoint == isLeft);
@@ -151,7 +152,7 @@ Tensors syevd(Expansion &call, ArrayRef<Tensor> in) {
   return {found.vectors, found.values, failureIn(found.values)};
 }
 
-/// Its configuration is "lower,sorted,most sweeps,tolerance".
+/// The `backend_config` is "lower,sorted,maximum sweeps,tolerance".
 Tensors eigh(Expansion &call, ArrayRef<Tensor> in) {
   auto config = dyn_cast_if_present<StringAttr>(call.take("backend_config"));
   StringRef text = config ? config.getValue() : "";
@@ -173,7 +174,7 @@ Tensors gesdd(Expansion &call, ArrayRef<Tensor> in) {
 }
 
 MatrixRule matrixRuleFor(StringRef target) {
-  // The letter after the prefix says what the operands' types do.
+  // The letter after the prefix only repeats the operands' element type.
   StringRef name = target;
   if (name.consume_front("lapack_") && name.consume_back("_ffi") &&
       name.find_first_of("sdcz") == 0)
@@ -200,8 +201,8 @@ MatrixRule matrixRuleFor(StringRef target) {
       .Default({});
 }
 
-/// Checks a call against its rule, and takes its tensors to the rule's and
-/// back.
+/// Checks a call against its rule, and converts the call's tensors to and from
+/// the rule's batched matrices.
 class MatrixCall {
 public:
   MatrixCall(Expansion &call, const MatrixRule &rule) : call(call), rule(rule) {
@@ -250,7 +251,7 @@ private:
            llvm::zip(own, shapeOf(x).take_back(own.size()))) {
         fits &= sizes.try_emplace(llvm::toLower(letter), size).first->second ==
                 size;
-        call.require(size <= longestSide, "has a side of more than 2^30");
+        call.require(size <= longestSide, "has a dimension larger than 2^30");
       }
       call.require(fits, llvm::formatv("needs one batch of operands with the "
                                        "dimensions '{0}', but has {1}",
@@ -259,7 +260,7 @@ private:
     return call.ok();
   }
 
-  /// Narrow floats are worked on in f32.
+  /// Floats narrower than f32 are computed in f32.
   Tensor asMatrices(const Tensor &x, StringRef own) const {
     Type part = llvm::isUpper(own[0])       ? Type(call.b.getI32Type())
                 : bitsOf(x.partType()) < 32 ? call.b.getF32Type()
@@ -269,7 +270,8 @@ private:
         {product(batch), own.size() == 2 ? x.size(-2) : 1, x.size(-1)});
   }
 
-  /// In the declared type, if that is of the right kind.
+  /// Converts `x` to a result, with the declared element type if that is of the
+  /// right kind.
   Value asResult(const Tensor &x, int64_t rank, Type declared) const {
     auto complex = dyn_cast<ComplexType>(element);
     Type type = isInteger(x.partType())

@@ -27,8 +27,7 @@ Tensor countersFrom(const Tensor &first, int64_t count) {
                                typeOf(first.re).clone(ArrayRef(count)), 0));
 }
 
-/// Each of `parts` has `outer * inner` elements, and they take turns with
-/// `inner`.
+/// Interleaves `parts`, each of `outer * inner` elements, in runs of `inner`.
 Tensor inTurns(ArrayRef<Tensor> parts, int64_t outer, int64_t inner) {
   return concatenate(1, llvm::map_to_vector(parts, [&](const Tensor &x) {
                        return x.reshape({outer, 1, inner});
@@ -56,7 +55,7 @@ std::array<Tensor, 2> threefry(const Tensor &key, const Tensor &counters) {
 Drawn drawPhilox(const Tensor &state, ArrayRef<int64_t> shape, bool isWide) {
   int64_t count = product(shape), each = isWide ? 2 : 4,
           blocks = llvm::divideCeilSigned(count, each);
-  // A state of two words has its key as the counter's high one.
+  // A two-word state also uses its key as the high word of the counter.
   bool isLong = state.size(0) > 2;
   Tensor key = wordOf(state, 0), low = wordOf(state, 1);
   auto highFor = [&](const Tensor &counters) {
@@ -84,8 +83,8 @@ Drawn drawPhilox(const Tensor &state, ArrayRef<int64_t> shape, bool isWide) {
 }
 
 Drawn drawThreefry(const Tensor &state, ArrayRef<int64_t> shape, bool isWide) {
-  // Narrow pairs lie along the first dimension of even size, or else the
-  // longest.
+  // For 32-bit output, each pair of results is placed along the first dimension
+  // of even size, or else along the longest.
   Dims sizes = shape.empty() ? Dims{1} : Dims(shape);
   auto *even = llvm::find_if(sizes, [](int64_t n) { return n % 2 == 0; });
   int64_t dim =

@@ -1,4 +1,4 @@
-// Tensors of a program in the making, with operators.
+// A tensor value with arithmetic operators, for building `rp` ops.
 
 #include "Tensor.h"
 
@@ -13,7 +13,7 @@ using namespace mlir;
 namespace rp::algorithms {
 namespace {
 
-/// The real parts, in the shape that they all broadcast to.
+/// The operands' real parts, broadcast to a common shape.
 SmallVector<Value> aligned(ArrayRef<Tensor> operands) {
   Dims shape;
   for (const Tensor &x : operands) {
@@ -77,7 +77,8 @@ Steps::Guard Steps::withoutSites() {
 }
 
 TensorBuilder &Steps::here() {
-  // A scope is written as JAX writes one, in an op that the original calls.
+  // Record the scopes as JAX does, in a name stack, and make the original op
+  // the call site.
   Location own = place.origin;
   if (!place.scopes.empty()) {
     LocationAttr source = Scope::of(place.origin).source;
@@ -252,7 +253,7 @@ Tensor operator/(const Tensor &x, const Tensor &y) {
     return multiplyParts(x, y, [](const Tensor &first, const Tensor &second) {
       return apply<DivideOp>({first, second});
     });
-  // No square is taken, so nothing overflows early.
+  // Dividing by the length twice avoids a square, which could overflow.
   Tensor length = abs(y);
   return x * (y.conj() / length) / length;
 }

@@ -1,4 +1,4 @@
-// Tensors of a program in the making, with operators.
+// A tensor value with arithmetic operators, for building `rp` ops.
 
 #ifndef RP_LIB_IMPORT_SOLVERS_TENSOR_H
 #define RP_LIB_IMPORT_SOLVERS_TENSOR_H
@@ -24,12 +24,13 @@ public:
   };
   using Guard = llvm::SaveAndRestore<Place>;
 
-  /// Until the guard ends, ops are within a scope of this name.
+  /// While the guard lives, new ops are in a scope of this name.
   [[nodiscard]] Guard within(StringRef scope);
-  /// Until the guard ends, results are no sites: they steer the algorithm, or
-  /// are exact.
+  /// While the guard lives, new results are not sites. Use it for values that
+  /// only control the algorithm, or that are exact.
   [[nodiscard]] Guard withoutSites();
-  /// This builder, at the location that the guards ask for.
+  /// Returns this builder, with the location and marks that the active guards
+  /// set.
   TensorBuilder &here();
 
   ArrayAttr tags;
@@ -39,14 +40,14 @@ private:
   mlir::DictionaryAttr inherited;
 };
 
-/// A complex tensor is two real ones, so that each part of each step is a site.
-/// Operators broadcast dimensions of size 1 and tensors of rank 0, and a
-/// literal takes the other operand's type.
+/// A complex tensor is held as two real ones, so that each part of each step is
+/// a site. Operators broadcast dimensions of size 1 and tensors of rank 0, and
+/// a literal takes the other operand's type.
 struct Tensor {
   Tensor() = default;
   Tensor(Steps &steps, Value re, Value im = {})
       : steps(&steps), re(re), im(im) {}
-  /// From a value of any type, and back.
+  /// Convert from and to a real or complex `Value`.
   static Tensor of(Steps &steps, Value value);
   Value as(Type element) const;
 
@@ -61,17 +62,17 @@ struct Tensor {
   /// Applies `change` to each part.
   Tensor map(function_ref<Value(Value)> change) const;
 
-  /// A real constant of rank 0, which is no site.
+  /// A real constant of rank 0, which is not a site.
   Tensor like(double value) const;
-  /// Zeros, complex if this is.
+  /// Zeros, which are complex if this tensor is.
   Tensor zeros(ArrayRef<int64_t> shape) const;
   /// An i32 of rank 0.
   Tensor number(int64_t value) const;
-  /// The i32s from 0 to `count`, along `dim` of a tensor of this rank.
+  /// The i32 indices 0 to `count - 1`, along `dim` of a tensor of this rank.
   Tensor positions(int64_t dim, int64_t count) const;
   Tensor positions(int64_t dim) const { return positions(dim, size(dim)); }
 
-  /// Broadcasts.
+  /// Broadcasts to `shape`.
   Tensor to(ArrayRef<int64_t> shape) const;
   Tensor convert(Type part) const;
   Tensor reshape(ArrayRef<int64_t> shape) const;
@@ -141,28 +142,29 @@ inline Tensor sqrt(const Tensor &x) { return apply<SqrtOp>(x); }
 Tensor abs(const Tensor &x);
 /// The length of (x, y), as one op that does not overflow early.
 Tensor hypot(const Tensor &x, const Tensor &y);
-/// |re| + |im|, by which LAPACK picks pivots. It is no site.
+/// |re| + |im|, by which LAPACK picks pivots. The result is not a site.
 Tensor roughSize(const Tensor &x);
 Tensor concatenate(int64_t dim, ArrayRef<Tensor> parts);
 
-/// These keep the dimensions, with size 1.
+/// These reductions keep the reduced dimensions, with size 1.
 Tensor sum(const Tensor &x, ArrayRef<int64_t> dims);
-/// Of values that are -1 or more.
+/// The maximum. All values must be at least -1.
 Tensor greatest(const Tensor &x, ArrayRef<int64_t> dims);
-/// The least of `values` where `condition` holds, or else `otherwise`, which is
-/// greater than they are.
+/// The minimum of `values` where `condition` holds, or `otherwise` if it holds
+/// nowhere. `otherwise` must be greater than all of `values`.
 Tensor leastWhere(const Tensor &condition, const Tensor &values, int64_t dim,
                   int64_t otherwise);
 
-/// The complex product whose real ones `times` makes.
+/// A complex product, built from the real products that `times` computes.
 Tensor
 multiplyParts(const Tensor &x, const Tensor &y,
               function_ref<Tensor(const Tensor &, const Tensor &)> times);
-/// Sums along one dimension of each, in a batch along the first `batched`.
+/// Contracts `xDim` with `yDim`. The first `batched` dimensions are the batch.
 Tensor dot(const Tensor &x, int64_t xDim, const Tensor &y, int64_t yDim,
            int64_t batched);
 
-/// The state, once `proceeds` is false. A part stays real or complex.
+/// A while loop, which returns the state once `proceeds` is false. Each tensor
+/// of the state stays real or complex, as it started.
 Tensors repeat(ArrayRef<Tensor> state,
                function_ref<Tensor(ArrayRef<Tensor>)> proceeds,
                function_ref<Tensors(ArrayRef<Tensor>)> body);

@@ -28,7 +28,8 @@ void expandFourier(Expansion &call) {
   if (!call.requireCounts(1, 1) ||
       !call.require(given && !given.empty() &&
                         given.size() <= rankOf(call.op.getOperand(0)),
-                    "needs a length for some of its last dimensions"))
+                    "needs an fft_length with at least one entry, and at most "
+                    "one for each dimension"))
     return;
   Type type = elementOf(call.op.getOperand(0));
   Tensor x = call.operand(0);
@@ -80,9 +81,9 @@ void expandRandomBits(Expansion &call) {
   call.require(
       elementOf(state).isUnsignedInteger(64) && rankOf(state) == 1 &&
           (countOf(state) == 2 || (countOf(state) == 3 && !isThreefry)),
-      "needs a state of two ui64, or for Philox three");
+      "needs a state of two ui64 values; Philox also takes three");
   if (!call.require(isInteger(type) || isFloat(type),
-                    "gives integers or floats"))
+                    "needs a result of integers or floats"))
     return;
   Drawn drawn = (isThreefry ? drawThreefry : drawPhilox)(
       call.operand(0), shapeOf(bits), bitsOf(type) == 64);
@@ -91,11 +92,12 @@ void expandRandomBits(Expansion &call) {
   call.give({drawn.state.re, call.b.bitcast(words, type)});
 }
 
-/// The operands of a batch normalization, with each vector of features along
-/// its dimension.
+/// The operands of a batch normalization. Each per-feature vector is reshaped
+/// to run along the feature dimension.
 class Normalization {
 public:
-  /// `kinds` has an `x` for each operand like the first, and an `f` for others.
+  /// `kinds` has an `x` for each operand shaped like the first, and an `f` for
+  /// each per-feature vector.
   Normalization(Expansion &call, StringRef kinds, size_t results) : call(call) {
     int64_t dim = call.integer("feature_index");
     auto given = dyn_cast_if_present<FloatAttr>(call.take("epsilon"));
@@ -105,8 +107,8 @@ public:
     epsilon = given.getValueAsDouble();
     Value x = call.op.getOperand(0);
     if (!call.require(isFloat(elementOf(x)) && dim >= 0 && dim < rankOf(x),
-                      "needs floats, and one of their dimensions for its "
-                      "feature_index"))
+                      "needs a float operand, and a feature_index that is one "
+                      "of its dimensions"))
       return;
     others = otherDims(rankOf(x), dim);
     count = static_cast<double>(product(pick(shapeOf(x), others)));
@@ -170,7 +172,7 @@ void expandNormGradient(Expansion &call) {
   n.give(rest * (n.in[1] / deviation), ofScale, ofOffset);
 }
 
-/// The exact first few, which meet any target for recall.
+/// Computes the exact top k, which meets any recall target.
 void expandApproxTopK(Expansion &call) {
   for (StringRef unneeded :
        {"aggregate_to_topk", "is_fallback", "recall_target",
@@ -189,13 +191,14 @@ void expandApproxTopK(Expansion &call) {
   if (!call.requireCounts(2 * count, count) ||
       !call.require(comparator && comparator.getBody().hasOneBlock() &&
                         !comparator->isAncestor(call.op),
-                    "needs a function to compare with"))
+                    "needs one comparator function in called_computations"))
     return;
   ValueRange inputs = call.op.getOperands().take_front(count);
   for (auto [x, kept] : llvm::zip(inputs, call.op.getResults()))
     if (!call.require(dim >= 0 && dim < std::min(rankOf(x), rankOf(kept)) &&
                           shapeOf(kept)[dim] <= shapeOf(x)[dim],
-                      "keeps more along its reduction_dim than it has"))
+                      "needs a valid reduction_dim, along which each result is "
+                      "no larger than its operand"))
       return;
   auto sort =
       SortOp::create(call.b, inputs.getTypes(), inputs, dim, BoolAttr());

@@ -1,4 +1,4 @@
-// Long constants of booleans, as later releases of MLIR write them.
+// Reads long boolean constants in the form that later MLIR releases write.
 
 #include "../Common/Common.h"
 
@@ -9,8 +9,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The number of elements, if `text` goes on from a literal's digits to the
-/// type of a tensor of booleans; else 0.
+/// `text` starts just after a literal's digits. Returns the element count if
+/// the literal's type is a boolean tensor, and 0 otherwise.
 uint64_t countBooleans(StringRef text) {
   for (StringRef token : {"\"", ">", ":", "tensor", "<"})
     if (text = text.ltrim(); !text.consume_front(token))

@@ -31,8 +31,8 @@ Attribute toForeign(Attribute attribute) {
                          NoneType::get(context));
 }
 
-/// MLIR's releases differ on the bytes of a long constant of booleans, but not
-/// on those of i8.
+/// Stores a long boolean constant as i8. MLIR releases disagree on the
+/// hexadecimal encoding of booleans, but not of i8.
 void storeAsBytes(ConstantOp op) {
   auto values = cast<DenseElementsAttr>(op.getValue());
   if (!isBool(values.getElementType()) ||
@@ -45,7 +45,7 @@ void storeAsBytes(ConstantOp op) {
   op.erase();
 }
 
-/// Leaves only what StableHLO can say.
+/// Rewrites or rejects whatever StableHLO cannot express.
 LogicalResult prepare(Operation *op) {
   Builder b(op);
   if (auto round = dyn_cast<RoundOp>(op))
@@ -71,7 +71,7 @@ LogicalResult prepare(Operation *op) {
     return op->emitOpError("has a plan, which cannot be exported; export the "
                            "program before --rp-plan-contractions");
 
-  // What a device's model has added goes, and what the program said stays.
+  // Remove what a precision model added, and keep what the source program said.
   TensorCoreAttr core = getTensorCore(op);
   if (core && core.getValue().widens && op->hasAttr(sourceTagsAttrName)) {
     op->removeAttr(accumulateAttrName);
@@ -86,7 +86,7 @@ LogicalResult prepare(Operation *op) {
   auto tags = op->getAttrOfType<ArrayAttr>(precisionAttrName);
   if (auto written =
           dyn_cast_if_present<ArrayAttr>(op->removeAttr(sourceTagsAttrName))) {
-    // Any algorithm is what a device's model made of these.
+    // Any algorithm here was derived from these tags by a precision model.
     op->removeAttr(algorithmAttrName);
     if (!written.empty())
       op->setAttr(precisionAttrName, written);
@@ -97,7 +97,7 @@ LogicalResult prepare(Operation *op) {
           "has an algorithm, which StableHLO takes on dot_general alone; run "
           "--rp-expand-precision first");
   } else if ((!tags || tags.empty()) && elementOf(op->getOperand(0)).isF32()) {
-    // No tag means f32 here, which an accelerator must be asked for.
+    // In `rp`, no tag means full f32. An accelerator needs HIGHEST for that.
     Attribute highest = PrecisionAttr::get(b.getContext(), Precision::HIGHEST);
     op->setAttr(precisionAttrName, b.getArrayAttr({highest, highest}));
   }

@@ -7,8 +7,8 @@
 
 namespace rp {
 
-/// Replaces a rounding to a scalar format by integer and float ops, or says why
-/// that cannot be done.
+/// Expands a rounding to a scalar format into integer and float ops, or reports
+/// why it cannot.
 LogicalResult spellOutRounding(RoundOp op);
 
 } // namespace rp

@@ -1,5 +1,6 @@
-// `rp.round` in ops that StableHLO has: the rounding emitter's scalar code,
-// with each arith op replaced by the tensor op that does the same.
+// Expands `rp.round` into ops that StableHLO has. It takes the rounding
+// emitter's scalar code, and replaces each arith op with the equivalent tensor
+// op.
 
 #include "Export.h"
 
@@ -19,7 +20,8 @@ Direction directionOf(StringRef predicate) {
       .value_or(Direction::NE);
 }
 
-/// x * y + z of f64, by Dekker's products of halves, which are exact.
+/// Computes x * y + z in f64 by Dekker's method: each factor is split into two
+/// halves, whose products are exact.
 Value byHalves(TensorBuilder &b, Value x, Value y, Value z) {
   auto halves = [&](Value factor) -> std::array<Value, 2> {
     constexpr int64_t unit = 1 << 27;
@@ -36,8 +38,8 @@ Value byHalves(TensorBuilder &b, Value x, Value y, Value z) {
   return z;
 }
 
-/// x * y + z, where that is a residual and so is a float. Not every StableHLO
-/// has an `fma`.
+/// Computes x * y + z, where the result is a residual and so is exactly
+/// representable. Not every StableHLO version has an `fma`.
 Value residualOf(TensorBuilder &b, Value x, Value y, Value z) {
   Type wide = b.getF64Type();
   auto plainly = [&] {
@@ -47,7 +49,8 @@ Value residualOf(TensorBuilder &b, Value x, Value y, Value z) {
   if (elementOf(x) != wide)
     return b.convert(plainly(), elementOf(x));
 
-  // Beside the largest float, a half or a product of halves would overflow.
+  // Scale down near the largest float, where a half or a product of halves
+  // would overflow.
   Value sizeOfX = b.make<AbsOp>(x), sizeOfY = b.make<AbsOp>(y);
   Value larger = b.make<MaximumOp>(sizeOfX, sizeOfY);
   Value most = b.make<MaximumOp>(larger, b.make<AbsOp>(z));
@@ -74,8 +77,9 @@ Value toTensorOp(TensorBuilder &b, Operation *op, ArrayRef<Value> x,
       })
       .Case<arith::AddIOp, arith::AddFOp>(same.operator()<AddOp>())
       .Case([&](arith::SubFOp difference) {
-        // XLA would take (x + c) - c for x. The emitter does that only to
-        // magnitudes, so an abs changes nothing else.
+        // XLA would simplify (x + c) - c to x. An abs prevents that, and
+        // changes no value because the emitter uses this pattern only on
+        // magnitudes.
         auto sum = difference.getLhs().getDefiningOp<arith::AddFOp>();
         bool undoes =
             sum && llvm::is_contained(sum.getOperands(), difference.getRhs());

@@ -1,4 +1,4 @@
-// Spells out the manual sharding of Shardy's ops.
+// Parses Shardy's ops, and expands manual sharding into collectives.
 
 #include "Sharding.h"
 
@@ -12,7 +12,7 @@ namespace {
 
 using Delimiter = OpAsmParser::Delimiter;
 
-// The attributes that parsing leaves.
+// The attributes in which the parser records an op's fields.
 constexpr StringLiteral meshAttrName = "rp.mesh", axesAttrName = "rp.axes",
                         sizesAttrName = "rp.sizes",
                         devicesAttrName = "rp.devices",
@@ -228,7 +228,7 @@ private:
     auto dims = dyn_cast<ArrayAttr>(sharding);
     auto type = dyn_cast<RankedTensorType>(shard.getType());
     auto refuse = [&]() -> LogicalResult {
-      return op->emitOpError("has a sharding that does not make ")
+      return op->emitOpError("has a sharding that does not produce the shard ")
              << shard.getType() << " of " << whole.getType();
     };
     if (!dims || !type || std::ssize(dims) != type.getRank() ||

@@ -1,4 +1,4 @@
-// Spells out the manual sharding of Shardy's ops.
+// Parses Shardy's ops, and expands manual sharding into collectives.
 
 #ifndef RP_LIB_IMPORT_STABLEHLO_SHARDING_H
 #define RP_LIB_IMPORT_STABLEHLO_SHARDING_H
@@ -6,7 +6,7 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OpImplementation.h"
 
-// The ops of Shardy, in which JAX writes `shard_map` and `pmap`.
+// JAX writes `shard_map` and `pmap` with the ops of Shardy's `sdy` dialect.
 namespace rp {
 
 /// Parses an op of `sdy` as an unregistered one.
@@ -16,8 +16,8 @@ mlir::ParseResult parseShardingOp(mlir::OpAsmParser &parser,
 /// How many devices an `sdy.mesh` has.
 int64_t countDevices(mlir::Operation *mesh);
 
-/// Spells an `sdy.manual_computation` out. Each replica holds whole tensors: it
-/// cuts its shards from the operands, runs the body, and gathers the results.
+/// Expands an `sdy.manual_computation`. Each replica holds whole tensors: it
+/// slices its shards from the operands, runs the body, and gathers the results.
 mlir::LogicalResult expandManualComputation(mlir::Operation *op);
 
 } // namespace rp

@@ -26,7 +26,7 @@ void replace(Operation *op, ValueRange values) {
 
 LogicalResult passThrough(Operation *op) {
   if (!llvm::equal(op->getOperandTypes(), op->getResultTypes()))
-    return op->emitOpError("must have the results that it has as operands");
+    return op->emitOpError("must have the same result types as operand types");
   replace(op, op->getOperands());
   return success();
 }
@@ -63,7 +63,7 @@ FailureOr<Operation *> rebuild(Operation *op, OperationName name,
           attributes.getDictionary(b.getContext()),
           [&] { return native->emitOpError(); })))
     return failure();
-  // The rest are looked at once the op is known to be valid.
+  // The remaining attributes are checked after the op has been verified.
   for (NamedAttribute attribute : attributes)
     if (!llvm::is_contained(name.getAttributeNames(), attribute.getName()))
       native->setDiscardableAttr(attribute.getName(), attribute.getValue());
@@ -79,7 +79,8 @@ LogicalResult convertCustomCall(CustomCallOp call, Attribute encoded) {
     return passThrough(call);
   auto attributes = dyn_cast_if_present<DictionaryAttr>(encoded);
   if (!attributes || !target.starts_with("mhlo.")) {
-    // For a refusal: within JAX's own functions, only the function has a place.
+    // Add the function's location for error messages. Within JAX's own
+    // functions, only the function has a source location.
     if (Operation *function = call->getParentOfType<func::FuncOp>();
         function && !isExpandedCall(target) &&
         !call.getLoc()->findInstanceOf<FileLineColRange>())
@@ -163,7 +164,8 @@ LogicalResult checkShapes(Operation *op) {
   return success();
 }
 
-/// The counts of devices and the meshes go, since the ids then count devices.
+/// Removes the meshes and any device count other than 1, which are not needed
+/// once the ids number devices.
 LogicalResult verifyAndNumberDevices(ModuleOp module) {
   auto takeCount = [&](StringRef name) {
     auto count = module->getAttrOfType<IntegerAttr>(name);
@@ -173,7 +175,7 @@ LogicalResult verifyAndNumberDevices(ModuleOp module) {
                        count.getValue().getLimitedValue(maxReplicas))
                  : 1;
   };
-  // JAX gives no count for a mesh that has no devices behind it.
+  // JAX writes no count for an abstract mesh, which has no real devices.
   int64_t partitions = takeCount("mhlo.num_partitions");
   for (Operation &op : llvm::make_early_inc_range(module.getOps())) {
     if (op.getName().getStringRef() != "sdy.mesh")

@@ -1,4 +1,4 @@
-// Refuses what `rp` takes but StableHLO does not.
+// Rejects ops that are valid in `rp` but not in StableHLO.
 
 #include "../Common/Common.h"
 
@@ -21,7 +21,7 @@ bool hasOnlyDefaultTags(Operation *op) {
 
 bool isHarmless(Operation *op, NamedAttribute attribute) {
   StringRef name = attribute.getName();
-  // Frameworks' notes on placement, layout and origin.
+  // Frameworks use these only to describe placement, layout and origin.
   if (name.starts_with("_") ||
       (name.contains('.') &&
        llvm::is_contained<StringRef>(
@@ -53,7 +53,7 @@ LogicalResult checkStableHLO(Operation *op) {
     return invalid() << "it takes no unsigned integers, but has "
                      << op->getOperand(0).getType();
   if (isa<IotaOp>(op) && isBool(elementOf(op->getResult(0))))
-    return invalid() << "it gives no booleans";
+    return invalid() << "its result cannot be boolean";
   if (isContraction(op) && op->getAttr(algorithmAttrName) &&
       !hasOnlyDefaultTags(op))
     return invalid() << "with an algorithm, each precision must be DEFAULT";

@@ -1,4 +1,4 @@
-// Moving modules and diagnostics between a host's context and one of rp's own.
+// Moves modules and diagnostics between the caller's context and a private one.
 
 #include "StubContext.h"
 
@@ -13,7 +13,7 @@ using namespace mlir;
 namespace rp {
 
 StubContext::StubContext(MLIRContext *host) : MLIRContext(Threading::DISABLED) {
-  // The host's extensions stay behind: some may be for the real dialects.
+  // Do not copy the host's extensions, since some may be for the real dialects.
   DialectRegistry others;
   const DialectRegistry &known = host->getDialectRegistry();
   for (StringRef name : known.getDialectNames())

@@ -1,4 +1,4 @@
-// A context in which StableHLO's names are rp's stand-ins, beside a host's own.
+// A private context in which the StableHLO dialects are rp's stubs.
 
 #ifndef RP_LIB_IMPORT_STABLEHLO_STUBCONTEXT_H
 #define RP_LIB_IMPORT_STABLEHLO_STUBCONTEXT_H
@@ -7,14 +7,15 @@
 
 namespace rp {
 
-/// It has the other dialects that are registered with `host`, which gets its
-/// diagnostics.
+/// This context has the other dialects that are registered with `host`, and
+/// forwards its diagnostics to `host`.
 class StubContext : public MLIRContext {
 public:
   explicit StubContext(MLIRContext *host);
 };
 
-/// The same module in another context; null if `module` is, or after an error.
+/// Copies the module into another context. Returns null if `module` is null, or
+/// after an error.
 OwningOpRef<ModuleOp> copyInto(MLIRContext *context, ModuleOp module);
 
 } // namespace rp

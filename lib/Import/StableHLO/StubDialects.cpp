@@ -1,5 +1,5 @@
-// Stand-ins for StableHLO's dialects. `rp` has their syntax, so they define no
-// op. They hand each op and attribute to `rp`'s own parser, if it has them.
+// Stubs for StableHLO's dialects. They define no ops: `rp` has the same syntax,
+// so they pass each op and attribute that `rp` has to its parser.
 
 #include "../Common/Common.h"
 #include "../Common/Replicas.h"
@@ -45,8 +45,8 @@ ParseResult parseField(OpAsmParser &parser, Attribute &value) {
   return parsed;
 }
 
-/// The ops that `rp` has no counterpart of: operands, then `, key = value`s or
-/// an `[index]`, then a type.
+/// Parses an op that has no counterpart in `rp`: operands, then `, key = value`
+/// pairs or an `[index]`, then a type.
 ParseResult parseSpelledOut(OpAsmParser &parser, OperationState &state) {
   SmallVector<OpAsmParser::UnresolvedOperand> operands;
   for (bool isFirst = true; isFirst || succeeded(parser.parseOptionalComma());
@@ -134,7 +134,7 @@ public:
     return parser.parseKeyword("token") ? Type() : TupleType::get(getContext());
   }
 
-  /// What `rp` has no attribute for, it has no use for either.
+  /// An attribute with no counterpart in `rp` is kept as opaque text.
   Attribute parseAttribute(DialectAsmParser &parser, Type type) const override {
     StringRef text = parser.getFullSymbolSpec();
     StringRef mnemonic =

@@ -217,7 +217,7 @@ func.func @f(%x: tensor<4xf32>, %y: tensor<4xf64>) {
 // -----
 
 func.func @f(%x: tensor<4xf32>) {
-  // expected-error @+1 {{cannot be exact with the scale of 'mxfp4'}}
+  // expected-error @+1 {{supports 'exact' only for a format without a scale, not for 'mxfp4'}}
   %0 = rp.round %x exact sqrt (%x : tensor<4xf32>), format = "mxfp4" : tensor<4xf32>
   return
 }

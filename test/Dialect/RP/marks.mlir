@@ -9,7 +9,7 @@ func.func @unknown(%x: tensor<f32>) {
 // -----
 
 func.func @misplaced(%x: tensor<f32>) {
-  // expected-error @+1 {{has 'rp.weight', which is not for an op}}
+  // expected-error @+1 {{has 'rp.weight', which is not allowed on an op}}
   %0 = rp.negate %x {rp.weight} : tensor<f32>
   return
 }

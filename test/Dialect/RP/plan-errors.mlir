@@ -65,7 +65,7 @@ func.func @f(%x: tensor<8x8xf32>) {
 // -----
 
 func.func @f(%x: tensor<8x8xf32>) {
-  // expected-error @+1 {{a plan's operands are floats with no scale and no random bits, unlike 'int8'}}
+  // expected-error @+1 {{a plan's operands must be float formats without a scale or stochastic rounding, not 'int8'}}
   %0 = rp.dot %x, %x {plan = #rp.plan<method = direct, sum_type = f32, lhs = <"int8">>} : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
   return
 }

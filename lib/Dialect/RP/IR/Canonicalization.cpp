@@ -1,4 +1,4 @@
-// The canonical forms that take more than a fold.
+// The canonicalization patterns that cannot be written as folds.
 
 #include "rp/Dialect/RP/Building.h"
 
@@ -9,7 +9,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// An op that keeps the order of the dimensions other than 1 moves no element.
+/// Rewrites an op as a reshape if it keeps the element count and the order of
+/// the non-unit dimensions, since it then moves no element.
 LogicalResult toReshape(Operation *op, ArrayRef<int64_t> dims,
                         ArrayRef<int64_t> sizes, PatternRewriter &rewriter) {
   Value operand = op->getOperand(0), result = op->getResult(0);
@@ -43,7 +44,8 @@ LogicalResult CopyOp::canonicalize(CopyOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-/// State that a loop passes on unchanged is read from outside the loop.
+/// Removes state that the loop never changes. The regions use the value from
+/// outside the loop instead.
 LogicalResult WhileOp::canonicalize(WhileOp op, PatternRewriter &rewriter) {
   Operation *end = op.getBody().front().getTerminator();
   BitVector unchanged(op.getNumOperands());

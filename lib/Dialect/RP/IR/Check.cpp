@@ -1,4 +1,4 @@
-// The tests that the ops' type rules share.
+// The checks that the ops' type rules share.
 
 #include "Check.h"
 

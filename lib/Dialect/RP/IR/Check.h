@@ -1,12 +1,12 @@
-// The tests that the ops' type rules share.
+// The checks that the ops' type rules share.
 
 #ifndef RP_LIB_DIALECT_RP_IR_CHECK_H
 #define RP_LIB_DIALECT_RP_IR_CHECK_H
 
 #include "rp/Dialect/RP/RPOps.h"
 
-/// Opens the definition of an op's type rule, in which `op` is its adaptor,
-/// `check` reports on it, and `results` takes the inferred types.
+/// Starts the definition of an op's type rule. In the body, `op` is the op's
+/// adaptor, `check` reports errors, and `results` receives the inferred types.
 #define RP_INFER(Op)                                                           \
   static LogicalResult infer(Op::Adaptor op, const Check &check,               \
                              SmallVectorImpl<Type> &results);                  \
@@ -18,14 +18,14 @@
   static LogicalResult infer(Op::Adaptor op, const Check &check,               \
                              SmallVectorImpl<Type> &results)
 
-/// Leaves a type rule if one of `Check`'s tests fails.
+/// Returns failure from a type rule if `test` fails.
 #define RP_REQUIRE(test)                                                       \
   if (failed(test))                                                            \
   return failure()
 
 namespace rp {
 
-/// The tests that type rules share. Each reports what it found.
+/// The checks that type rules share. A check that fails emits a diagnostic.
 class Check {
 public:
   Check(MLIRContext *context, std::optional<Location> loc, StringRef opName)
@@ -41,19 +41,20 @@ public:
                              std::forward<Args>(args)...);
   }
 
-  /// `dims` are distinct and below `rank`.
+  /// Checks that `dims` are distinct and in [0, `rank`).
   LogicalResult dims(StringRef what, ArrayRef<int64_t> dims,
                      int64_t rank) const;
-  /// A list has `wanted` entries.
+  /// Checks that a list has `wanted` entries.
   LogicalResult length(StringRef what, size_t found, int64_t wanted) const;
-  /// Each of `values` is at least `least`, and small enough to compute with.
+  /// Checks that each value is at least `least`, and too small to cause
+  /// overflow.
   LogicalResult atLeast(StringRef what, ArrayRef<int64_t> values,
                         int64_t least) const;
-  /// The types agree, wherever both have a static size.
+  /// Checks that the types agree. A dynamic size matches any size.
   LogicalResult type(StringRef what, Type found, Type wanted) const;
-  /// There is an input, and all have one shape.
+  /// Checks that there is at least one input, and that all have the same shape.
   LogicalResult sameShapes(ValueRange inputs) const;
-  /// The region takes `arguments` and ends in `rp.return`.
+  /// Checks that the region takes `arguments` and ends in `rp.return`.
   LogicalResult takes(Region &region, TypeRange arguments) const;
   LogicalResult signature(Region &region, TypeRange arguments,
                           TypeRange returned) const;
@@ -76,7 +77,7 @@ private:
   StringRef opName;
 };
 
-/// `[2, 3]`, for messages.
+/// Formats a list for a diagnostic, as in `[2, 3]`.
 std::string listed(ArrayRef<int64_t> values);
 
 inline LogicalResult infers(SmallVectorImpl<Type> &results,

@@ -15,7 +15,8 @@ bool mayEqual(int64_t a, int64_t b) {
   return a == b || ShapedType::isDynamic(a) || ShapedType::isDynamic(b);
 }
 
-/// How many positions these dimensions of `x` have.
+/// The product of the sizes of these dimensions, or INT64_MAX if one is
+/// dynamic.
 int64_t sizeOf(Value x, ArrayRef<int64_t> dims) {
   Dims sizes = pick(shapeOf(x), dims);
   return ShapedType::isDynamicShape(sizes) ? INT64_MAX : product(sizes);
@@ -54,7 +55,8 @@ LogicalResult checkPrecision(const Check &check, Adaptor op) {
   DotAlgorithmAttr algorithm = op.getAlgorithm().value_or(nullptr);
   if (!algorithm && !given)
     return success();
-  // Such an algorithm only rounds the operands, and can do that to each part.
+  // A one-product algorithm that sums in f32 or f64 only rounds the operands,
+  // so it can round the real and imaginary parts separately.
   bool takesComplex =
       !given && algorithm.getNumPrimitiveOperations() == 1 &&
       isa<Float32Type, Float64Type>(algorithm.getAccumulationType());
@@ -99,7 +101,7 @@ LogicalResult inferDot(const Check &check, Adaptor op, DotDimensionsAttr dims,
                           " with dimension ", r, " of size ", rhs[r]);
   }
   Dims batch = pick(lhs, lhsBatch);
-  // A dynamic size is the least of all.
+  // The dynamic size is negative, so `max` prefers a static size.
   for (auto [size, other] : llvm::zip(batch, pick(rhs, rhsBatch)))
     size = std::max(size, other);
   return infers(

@@ -21,7 +21,8 @@ ParseResult parseDimsPair(AsmParser &parser, SmallVector<int64_t> &lhs,
                  parser.parseKeyword("x") || parseInto(rhs));
 }
 
-/// `[b, 0, f]`, as the position of each of `letters`, then of 0, 1, ...
+/// Parses a list such as `[b, 0, f]`. `positions` receives the position of each
+/// of `letters`, followed by the positions of 0, 1, ...
 ParseResult parseRoles(AsmParser &parser, StringRef letters, Dims &positions) {
   SMLoc loc = parser.getCurrentLocation();
   Dims roles;

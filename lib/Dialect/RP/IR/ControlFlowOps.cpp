@@ -11,7 +11,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Every region takes `arguments` and returns what the first one does.
+/// Infers the results from the first region, and checks that every region takes
+/// `arguments` and returns the same types.
 LogicalResult infersReturned(const Check &check, RegionRange regions,
                              TypeRange arguments,
                              SmallVectorImpl<Type> &results) {
@@ -31,10 +32,10 @@ LogicalResult verifySignature(Operation *function, TypeRange types) {
     auto tensor = dyn_cast<RankedTensorType>(type);
     if (!tensor || !tensor.hasStaticShape() ||
         !isElement(tensor.getElementType()) || !isWithinLimits(tensor))
-      return emitError(
-                 function->getLoc(),
-                 "a function takes and gives tensors of static shape, within "
-                 "the limits, and of a supported element type, not ")
+      return emitError(function->getLoc(),
+                       "a function's arguments and results must be tensors of "
+                       "static shape, within the limits on rank and size, and "
+                       "of a supported element type, not ")
              << type;
   }
   return success();
@@ -100,7 +101,7 @@ ParseResult WhileOp::parse(OpAsmParser &parser, OperationState &state) {
 }
 
 void WhileOp::print(OpAsmPrinter &printer) {
-  // Both regions' arguments go by one list of names.
+  // The two regions share one list of argument names.
   printer.shadowRegionArgs(getCond(), getBody().getArguments());
   printer << '(';
   llvm::interleaveComma(llvm::zip(getBody().getArguments(), getInputs()),

@@ -15,7 +15,7 @@ LogicalResult infersPart(SmallVectorImpl<Type> &results, Value operand) {
   return infers(results, shapeOf(operand), element);
 }
 
-/// `value` has the type `full`, or is one element that stands for all.
+/// Checks that `value` has the type `full`, or is a scalar of its element type.
 LogicalResult fullOrScalar(const Check &check, StringRef what, Value value,
                            ShapedType full) {
   return check.type(what, value.getType(),
@@ -95,7 +95,8 @@ RP_INFER(CompareOp) {
 }
 
 OpFoldResult ConvertOp::fold(FoldAdaptor) {
-  // A cast of the model's is a site, even where it changes nothing.
+  // Keep a cast that the user's model wrote, even if it is a no-op: it is a
+  // site.
   bool isSite = (*this)->hasAttr(originAttrName) &&
                 !hasMark(getOperation(), mark::inside);
   return getOperand().getType() == getType() && !isSite ? getOperand()
@@ -117,7 +118,7 @@ LogicalResult BitcastConvertOp::verify() {
   Dims wanted(shapeOf(wide));
   if (narrowBits != wideBits)
     wanted.push_back(wideBits / narrowBits);
-  return Check(*this).type("a side", narrow.getType(),
+  return Check(*this).type("an operand or result", narrow.getType(),
                            typeOf(narrow).clone(wanted));
 }
 

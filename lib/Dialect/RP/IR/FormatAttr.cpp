@@ -45,8 +45,8 @@ TensorCoreAttr::verify(function_ref<InFlightDiagnostic()> emitError,
     if (llvm::Error error = Format::parse(text).moveInto(format))
       return emitError() << llvm::toString(std::move(error));
     if (!format.fitsOperand() || format.isStochastic())
-      return emitError() << "a unit's operands are floats with no scale and no "
-                            "random bits, unlike '"
+      return emitError() << "a tensor core's operands must be float formats "
+                            "without a scale or stochastic rounding, not '"
                          << text << "'";
   }
   if (!core->unitFor(formats[0], formats[1]))

@@ -38,7 +38,8 @@ LogicalResult checkIndexing(const Check &check, const Indexing &x) {
   return success();
 }
 
-/// The shape of the windows laid side by side.
+/// The shape of the tensor that holds all windows: a gather's result or a
+/// scatter's updates.
 Dims sideBySide(const Indexing &x, ArrayRef<int64_t> window) {
   Dims shape(x.rank());
   for (auto [dim, size] : llvm::zip(x.windowDims, window))

@@ -19,7 +19,7 @@ Type predicateType(Value any) {
   return scalarOf(IntegerType::get(any.getContext(), 1));
 }
 
-/// What `reduce` and `reduce_window` ask of their operands and body.
+/// Checks the operands and body of a `reduce` or a `reduce_window`.
 template <typename Adaptor>
 LogicalResult checkReducer(const Check &check, Adaptor op) {
   RP_REQUIRE(check.length("operands", op.getOperands().size(),
@@ -105,7 +105,8 @@ Operation *getSoleCombiner(Region &region) {
 }
 
 bool runsInF32(Operation *op) {
-  // XLA rounds after each of this many terms, so short sums have its bits.
+  // Up to this many terms, XLA rounds after each one. Short sums do the same,
+  // to match XLA bit for bit.
   constexpr int64_t mostRoundedTerms = 16;
   auto reduce = dyn_cast<ReduceOp>(op);
   int64_t terms =

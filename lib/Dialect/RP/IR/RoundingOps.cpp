@@ -31,7 +31,7 @@ OpFoldResult foldConstant(Attribute known, Type type, const Format &format) {
   return foldRounding(values, format);
 }
 
-/// The format in an op's `format` attribute, before that has been verified.
+/// Reads an op's `format` attribute, which may not have been verified yet.
 llvm::Expected<Format> formatIn(Attribute given) {
   if (auto format = dyn_cast<FormatAttr>(given))
     return format.getValue();
@@ -45,11 +45,12 @@ size_t countTerms(Arithmetic op) {
                                   : 2;
 }
 
-/// The terms of a narrow operand may be the f32s that it was computed from.
+/// Checks the terms of an exact rounding. For a 16-bit operand, they may be the
+/// f32 values that it was computed from.
 LogicalResult checkTerms(const Check &check, Value x, ValueRange terms) {
   if (!isa<RankedTensorType>(x.getType()) || bitsOf(elementOf(x)) < 16)
-    return check.fail("is exact only on a ranked tensor of 16 bits or more, "
-                      "not on ",
+    return check.fail("supports 'exact' only on a ranked tensor with elements "
+                      "of 16 bits or more, not on ",
                       x.getType());
   bool isWidened = bitsOf(elementOf(x)) == 16 && elementOf(terms[0]).isF32();
   for (Value term : terms)
@@ -103,8 +104,9 @@ RP_INFER(RoundOp) {
     if (!format)
       return check.fail("has an ", llvm::toString(format.takeError()));
     if (terms > 0 && format->isBlock())
-      return check.fail("cannot be exact with the scale of '", format->str(),
-                        "'");
+      return check.fail(
+          "supports 'exact' only for a format without a scale, not for '",
+          format->str(), "'");
   } else if (parameters.empty()) {
     return check.fail("needs a format, as an attribute or as an operand");
   } else {

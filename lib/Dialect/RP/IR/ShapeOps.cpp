@@ -7,7 +7,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// A splat stays one however its elements move.
+/// Moving the elements of a splat gives another splat.
 OpFoldResult foldSplat(Attribute operand, ShapedType type) {
   if (auto splat = dyn_cast_if_present<SplatElementsAttr>(operand))
     return splat.resizeSplat(type);

@@ -97,7 +97,8 @@ ParseResult parseWidths(OpAsmParser &parser, IntegerAttr &exponent,
   StringRef word;
   if (parser.parseKeyword(&word))
     return failure();
-  // A minus sign ends the keyword; the verifier says what is wrong with it.
+  // A negative mantissa width lexes as a separate integer after the keyword. It
+  // is accepted here, and the verifier reports it.
   StringRef rest = word;
   int32_t exponentBits = 0, mantissaBits = 0;
   if (!rest.consume_front("e") || rest.consumeInteger(10, exponentBits) ||

@@ -28,7 +28,7 @@ ParseResult parseWidths(OpAsmParser &parser, IntegerAttr &exponent,
 void printWidths(OpAsmPrinter &printer, Operation *, IntegerAttr exponent,
                  IntegerAttr mantissa);
 
-/// `bf16+up` or `"bf16+up"`, stored in its usual spelling.
+/// `bf16+up` or `"bf16+up"`, stored in its canonical spelling.
 ParseResult parseFormatName(AsmParser &parser, Attribute &format);
 void printFormatName(OpAsmPrinter &printer, Operation *, Attribute format);
 
@@ -44,7 +44,8 @@ ParseResult parseOperandsThenComma(OpAsmParser &parser,
 void printOperandsThenComma(OpAsmPrinter &printer, Operation *,
                             OperandRange operands);
 
-/// `3`, or `3, is_stable = false`: a stable order serves either way.
+/// `3`, or `3, is_stable = false`. The flag is ignored, since a stable order
+/// satisfies both values.
 ParseResult parseTopCount(OpAsmParser &parser, IntegerAttr &count);
 void printTopCount(OpAsmPrinter &printer, Operation *, IntegerAttr count);
 

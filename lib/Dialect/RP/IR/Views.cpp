@@ -1,4 +1,4 @@
-// The walk that each view takes over its operand.
+// The strides and offset at which each view op reads its operand.
 
 #include "rp/Dialect/RP/RPOps.h"
 

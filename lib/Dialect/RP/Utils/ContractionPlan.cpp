@@ -50,7 +50,8 @@ bool combinesFewRows(Operation *op) {
 }
 
 bool canPack(Operation *op, const ContractionPrecision &precision) {
-  // A stochastic sum needs each result's position, which a tile does not know.
+  // A stochastic sum needs each result's position, which is not available in a
+  // register tile.
   return !isSmall(op) && !llvm::is_contained(shapeOf(op->getResult(0)), 0) &&
          !isComplex(precision.sumType) &&
          !(precision.accumulator && precision.accumulator->isStochastic());
@@ -65,7 +66,8 @@ Method chooseMethod(Operation *op, const ContractionPrecision &precision) {
   MatrixSizes size = MatrixSizes::of(op);
   if (isComplex(precision.sumType) && std::min(size.rows, size.columns) >= 8)
     return Method::real_parts;
-  // These two read each element once, so packing would only add a copy.
+  // Matrix-vector and vector-matrix products read each matrix element once, so
+  // packing would only add a copy.
   if (isFloat(precision.sumType) && precision.isPlain() &&
       isLongMatrixVector(op))
     return Method::reduction;
@@ -79,7 +81,7 @@ Method chooseMethod(Operation *op, const ContractionPrecision &precision) {
                                                       : Method::packed;
 }
 
-/// Whether a kernel can compute the op by `method`, be that the best or not.
+/// Whether a kernel can compute the op by `method`, even if another is faster.
 bool allows(Method method, Operation *op,
             const ContractionPrecision &precision) {
   switch (method) {
@@ -106,9 +108,9 @@ bool isPacked(Method method) {
                             method);
 }
 
-/// Leading pieces add up exactly, so one multiply-add can stand for all the
+/// Leading pieces add up exactly, so one multiply-add can replace all the
 /// products of a piece: a0 b0 + a0 b1 = a0 (b0 + b1). An accumulator format
-/// must see each product separately.
+/// rounds after each product, so its products are not merged.
 SmallVector<std::array<ContractionPlan::Pieces, 2>>
 planesOf(const ContractionPrecision &precision) {
   using Pieces = ContractionPlan::Pieces;
@@ -131,7 +133,7 @@ planesOf(const ContractionPrecision &precision) {
 Dims summedRolesOf(ConvolutionOp op, const ContractionPrecision &precision) {
   int64_t rank = rankOf(op.getLhs());
   Dims spatial = sequence(rank - 2, 2);
-  // An accumulator's order is the same in any layout.
+  // With an accumulator, the order of the terms must not depend on the layout.
   bool featureLast = precision.accumulator || precision.core ||
                      op.getDimensionNumbers().getInput()[1] == rank - 1;
   return featureLast ? joined(spatial, 0) : joined(0, spatial);
@@ -168,8 +170,8 @@ ContractionPlan ContractionPlan::choose(Operation *op,
   bool isBlocked = !precision.accumulator && !precision.unit &&
                    !isa<IntegerType>(precision.sumType) &&
                    MatrixSizes::of(op).depth > blockLength(std::ssize(planes));
-  // Loads bound a small sum's speed, so a fused multiply-add would gain
-  // nothing. Without one, the bits are those of StableHLO's own interpreter.
+  // A small sum's speed is limited by loads, so a fused multiply-add would gain
+  // nothing. Without one, results match StableHLO's interpreter bit for bit.
   bool roundsProducts =
       precision.depth == 1 && !precision.accumulator && isSmall(op);
   auto convolution = dyn_cast<ConvolutionOp>(op);
@@ -214,7 +216,8 @@ bool isPackedContraction(Operation *op) {
 
 bool suitsPanels(DotGeneralOp dot, int64_t columns) {
   MatrixSizes size = MatrixSizes::of(dot);
-  // The kernel would change any operand but a plain f32 while it packs.
+  // Only a plain f32 operand can be read in place. The kernel converts any
+  // other operand while it packs.
   return isStatic(dot) && isPackedContraction(dot) &&
          isPlainF32Dot(dot, ContractionPrecision::of(dot)) &&
          rankOf(dot.getRhs()) == 2 &&
@@ -230,8 +233,8 @@ LogicalResult PlanAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   for (auto [format, pieces] : {std::pair{lhs, lhsPieces}, {rhs, rhsPieces}}) {
     if (format &&
         (!format.getValue().fitsOperand() || format.getValue().isStochastic()))
-      return emitError() << "a plan's operands are floats with no scale and no "
-                            "random bits, unlike '"
+      return emitError() << "a plan's operands must be float formats without a "
+                            "scale or stochastic rounding, not '"
                          << format.getSpelling() << "'";
     if (pieces < 1 || pieces > (format ? 3 : 1))
       return emitError() << "a plan splits an operand into 1 to 3 pieces if it "

@@ -1,4 +1,4 @@
-// The attributes by which a front end tells rp about a program, beyond its ops.
+// Marks: attributes in which a front end passes extra facts about a program.
 
 #include "rp/Dialect/RP/Marks.h"
 
@@ -63,7 +63,7 @@ constexpr MarkRow markRows[] = {
     {vocabulariesAttrName, OfModule, false,
      [](Attribute x) { return isa<DenseI64ArrayAttr>(x); }, "an array<i64>"}};
 
-/// rp's own passes leave these for each other.
+/// Internal attributes, which rp's passes use to communicate with each other.
 constexpr StringLiteral passAttrNames[] = {
     "rp.checks",          "rp.collectives", "rp.cost",        "rp.dealt",
     "rp.imported",        "rp.multiplies",  "rp.on_gpu",      "rp.original",
@@ -84,7 +84,8 @@ LogicalResult verifyMark(Operation *op, NamedAttribute attribute, Holder holder,
                ? success()
                : op->emitOpError("has the unknown attribute '") << name << "'";
   if (!(row->holders & holder))
-    return op->emitOpError("has '") << name << "', which is not for " << what;
+    return op->emitOpError("has '")
+           << name << "', which is not allowed on " << what;
   if (!row->hasKind(attribute.getValue()))
     return op->emitOpError("has '") << name << "' = " << attribute.getValue()
                                     << ", which must be " << row->kind;
@@ -104,8 +105,8 @@ Attribute attributeOf(Value value, StringRef name) {
              : Attribute();
 }
 
-/// Adds what `loc` says. rp 0.2 wrote each mark as `fused<"MARK">[...]`, one
-/// within the other.
+/// Adds the name and the marks in `loc` to `attributes`, and returns whether
+/// there were any. rp 0.2 wrote marks as nested `fused<"MARK">[...]` locations.
 bool pinLocation(Location loc, Holder holder, NamedAttrList &attributes) {
   if (attributes.get(originAttrName))
     return false;
@@ -206,7 +207,7 @@ bool pinLocations(ModuleOp module) {
         function && !function.isExternal()) {
       bool isChanged = false;
       auto all = llvm::map_to_vector(
-          // A GPU's function has more, for its memories.
+          // A GPU function has extra block arguments for its memory buffers.
           function.getArguments().take_front(function.getNumArguments()),
           [&](BlockArgument argument) {
             NamedAttrList own(function.getArgAttrDict(argument.getArgNumber()));

@@ -12,8 +12,8 @@ namespace {
 /// A shorter cumulative window keeps index order.
 constexpr int64_t leastReordered = 4 * scanBlock;
 
-/// Numbers a region's values, so that equal numbers are equal values but for a
-/// NaN's bits.
+/// Value numbering for a region. Values with equal numbers are equal, except
+/// for the bits of a NaN.
 class Numbering {
 public:
   /// The numbers of the region's results, given those of its arguments.
@@ -26,7 +26,7 @@ public:
     return of(returnedBy(region));
   }
 
-  /// Those below it are left for arguments.
+  /// Numbers below this are reserved for arguments and captured values.
   static constexpr size_t firstOwn = 1 << 20;
 
 private:
@@ -40,7 +40,7 @@ private:
   size_t numberOf(OpResult result) {
     Operation *op = result.getOwner();
     SmallVector<size_t> operands = of(op->getOperands());
-    // Neither a magnitude nor a test for NaN sees a difference's sign.
+    // The sign of a difference affects neither its magnitude nor a NaN test.
     auto difference = operands.empty()
                           ? nullptr
                           : op->getOperand(0).getDefiningOp<SubtractOp>();
@@ -52,7 +52,7 @@ private:
     if (ignoresSign || op->hasTrait<OpTrait::IsCommutative>() ||
         isa<AddOp, MultiplyOp, MaximumOp, MinimumOp>(op))
       llvm::sort(operands);
-    // An op with a region is equal to nothing.
+    // An op with a region gets a unique number.
     operands.push_back(op->getNumRegions() ? known.size() : 0);
     return known
         .try_emplace({result.getAsOpaquePointer(), operands},
@@ -64,8 +64,8 @@ private:
   std::map<std::pair<const void *, SmallVector<size_t>>, size_t> known;
 };
 
-/// Whether the region's two sides can change places, as in a sum or in
-/// `logaddexp`.
+/// Whether the region is commutative in its two arguments, as a sum or
+/// `logaddexp` is.
 bool isSymmetric(Region &region) {
   if (region.getNumArguments() != 2)
     return false;
@@ -92,7 +92,7 @@ bool isRowReduction(Operation *op) {
 }
 
 int64_t countPartials(ReduceOp op) {
-  // A warp of a GPU, or two of the widest registers.
+  // The partial results fill a GPU warp, or two of the widest CPU registers.
   constexpr int64_t partialBits = 1024;
   int64_t length = countOf(op.getOperand(0)) / countOf(op.getResult(0));
   return std::min(partialBits /
@@ -112,7 +112,8 @@ bool isScan(Operation *op) {
   auto windowed = dyn_cast<ReduceWindowOp>(op);
   std::optional<Cumulation> scan =
       windowed ? getCumulation(windowed) : std::nullopt;
-  // A pass from the far end takes each window's elements in reverse.
+  // A scan from the far end combines each window's elements in reverse order,
+  // so its body must be commutative.
   return scan && (scan->isReversed ? scan->length >= leastReordered &&
                                          isSymmetric(windowed.getBody())
                                    : scan->length >= scanBlock);
