@@ -25,8 +25,8 @@ def RPToLRPPass : Pass<"rp-to-lrp", "::mlir::ModuleOp"> {
     Turns results into trailing output arguments, and allocates a
     buffer for each other value. Loop state, `dynamic_update_slice` and `scatter`
     work in place where nothing else reads the old contents. A dot with its
-    scaling and bias becomes `lrp.gemm_bias`. Calls stay, except within
-    the region of a twin, which has no buffers to pass.
+    scaling and bias becomes `lrp.gemm_bias`. Calls are kept, except that calls
+    in the region of a twin are inlined, because that region has no buffers to pass.
 
     ```mlir
     func.func @f(%x: memref<8xf32> {lrp.param = 0 : index},
@@ -40,11 +40,11 @@ def RPToLRPPass : Pass<"rp-to-lrp", "::mlir::ModuleOp"> {
 }
 
 def RPToLinalgPass : Pass<"rp-to-linalg", "::mlir::ModuleOp"> {
-  let summary = "Turn `rp` ops into upstream's, on tensors";
+  let summary = "Turn `rp` ops into upstream ops on tensors";
   let description = [{
     Most ops become a `linalg.generic` of `arith`, `math` and `scf` on scalars,
-    with rp's roundings and its order of summation. Other ops, and every type, stay
-    as they are. Collectives and checks are refused.
+    with rp's roundings and its order of summation. Ops of other dialects, and all
+    types, are left unchanged. Collectives and checks are refused.
 
     ```mlir
     %0 = rp.negate %x : tensor<?xf32>
@@ -60,12 +60,13 @@ def RPToLinalgPass : Pass<"rp-to-linalg", "::mlir::ModuleOp"> {
 }
 
 def RPToArithPass : Pass<"rp-to-arith"> {
-  let summary = "Turn each rounding into `arith` ops, where it stands";
+  let summary = "Turn each rounding into `arith` ops, and leave all other ops unchanged";
   let description = [{
     Lowers `rp.reduce_precision`, `rp.round` and `rp.format`, within the regions of
-    any other dialect's ops. A scalar or a vector gives `arith` and `math` on its own
-    shape, and a tensor a `linalg.generic` of those. A stochastic rounding counts its
-    runs in a `memref.global`, so the pass must then run on a module.
+    any other dialect's ops. A rounding of a scalar or a vector becomes `arith` and
+    `math` ops of the same shape. A rounding of a tensor becomes a `linalg.generic`
+    of those ops. A stochastic rounding counts its runs in a `memref.global`, so
+    the pass must then run on a module.
   }];
   let dependentDialects = RP_UpstreamDialects;
 }
@@ -80,7 +81,7 @@ def LRPToVectorPass : RP_TargetPass<"lrp-to-vector"> {
   }];
   let options = [RP_CpuOption,
                  Option<"optimize", "optimize", "bool", "true",
-                        "If false, a tensor core's sums are not packed, and follow their plain statement">];
+                        "If false, a tensor core's sums are computed directly from their definition, without packing">];
   let dependentDialects = RP_KernelDialects;
 }
 
@@ -89,9 +90,9 @@ def LRPToGPUPass : Pass<"lrp-to-gpu", "::mlir::ModuleOp"> {
   let description = [{
     The kernels go into one `gpu.module`, for `--rp-gpu-to-nvvm`.
     A function stays on the host with its loops and branches,
-    and its buffers are taken to lie on the GPU, aligned to 16 bytes. What only the
-    host can do gets copies, by `gpu.memcpy`: checks, collectives, and the kernels
-    of `--lrp-to-vector` for twins that need SLEEF.
+    and its buffers are assumed to be in GPU memory, aligned to 16 bytes. Work that
+    only the host can do runs on copies made by `gpu.memcpy`. That work is
+    checks, collectives, and the `--lrp-to-vector` kernels for twins that need SLEEF.
 
     ```mlir
     gpu.launch_func @kernels::@kernel_0 blocks in (%c4, %c1, %c1) threads in (%c256, %c1, %c1)
@@ -102,13 +103,13 @@ def LRPToGPUPass : Pass<"lrp-to-gpu", "::mlir::ModuleOp"> {
                         "The compute capability, such as 90 for an H100, whose tensor cores may be used">,
                  RP_CpuOption,
                  Option<"optimize", "optimize", "bool", "true",
-                        "If false, a tensor core's sums are not tiled, and follow their plain statement">];
+                        "If false, a tensor core's sums are computed directly from their definition, without tiling">];
   let dependentDialects = RP_KernelDialects # ["::mlir::gpu::GPUDialect"];
 }
 
 def MathToSleefPass : RP_TargetPass<"rp-math-to-sleef"> {
   let summary = "Turn transcendental `math` ops into calls of SLEEF's vector functions";
-  let description = "They are those that give the same bits at every vector width.";
+  let description = "The pass uses the SLEEF functions that give the same bits at every vector width.";
   let dependentDialects = ["::mlir::func::FuncDialect", "::mlir::vector::VectorDialect"];
 }
 

@@ -14,7 +14,7 @@ namespace rp {
 
 /// The CPU that code is generated for.
 struct Target {
-  /// The CPU that LLVM knows by this name, or with no name the host's.
+  /// Looks up a CPU by its LLVM name. An empty name means the host's CPU.
   static llvm::Expected<Target> get(llvm::StringRef cpu);
 
   std::unique_ptr<llvm::TargetMachine>
@@ -29,9 +29,10 @@ struct Target {
   llvm::Triple triple;
   std::string cpu, features;
   int64_t vectorBits = 128, vectorRegisters = 16;
-  /// The host's, whatever the CPU. They shape tasks and tiles, never results.
+  /// These describe the host, even for another target CPU. They affect the
+  /// sizes of tasks and tiles, but never results.
   int64_t threads = 1, l2CacheBytes = 0;
-  /// SLEEF's name for the instruction set; empty if it has no functions with
+  /// SLEEF's name for the instruction set; empty if SLEEF has no functions with
   /// fused multiply-adds for it.
   llvm::StringRef sleefExtension;
   /// Whether one instruction converts a vector to f16, and another back.

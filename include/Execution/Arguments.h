@@ -10,8 +10,8 @@ namespace rp {
 
 SmallVector<Parameter> parametersOf(Region &body);
 
-/// What to add to an error about a function's arguments, if JAX has made some
-/// of them from constants; else nothing.
+/// A hint to append to an error about a function's arguments, if JAX has turned
+/// constants into arguments; else the empty string.
 std::string adviseOnHoistedConstants(FunctionOpInterface function);
 
 /// Converts an array's elements by compiling and running an `rp.convert`.

@@ -31,16 +31,16 @@ using Observer =
 
 struct RunOptions {
   Observer observer = nullptr;
-  /// Asked on the calling thread, about 20 times a second; true ends the run.
-  /// Several replicas are never asked, since they would not end in step.
+  /// Polled on the calling thread, about 20 times a second; true ends the run.
+  /// It is not polled with several replicas, which would not stop together.
   function_ref<bool()> isInterrupted = nullptr;
-  /// Past these, the run gives up.
+  /// The run gives up when its loops exceed these iteration counts.
   LoopCounts loopLimits = {INT64_MAX, INT64_MAX};
-  /// Working memory, in place of the executable's own, for programs that take
-  /// turns. It grows as needed.
+  /// Working memory to use in place of the executable's own, so that programs
+  /// that run one after another can share it. It grows as needed.
   Array *arena = nullptr;
-  /// The `CUstream` on which a GPU works; by default the legacy one. A run ends
-  /// when its work does.
+  /// The `CUstream` on which a GPU works; by default the legacy stream. A run
+  /// returns once its work on the stream is done.
   void *stream = nullptr;
 };
 
@@ -59,16 +59,17 @@ public:
 
   FunctionType getType() const { return type; }
   FailureOr<SmallVector<Array>> allocateResults() const;
-  /// The GPU that it runs on, or null. Each array of a call may then lie there
-  /// or on the host.
+  /// The GPU that the program runs on, or null. With a GPU, each array of a
+  /// call may be in GPU memory or in host memory.
   Gpu *getGpu() const;
-  /// Room where it runs, for any array or for the results.
+  /// Allocate an array, or all results, on the device that the program runs on.
   llvm::Expected<Array> allocateOnDevice(RankedTensorType array) const;
   FailureOr<SmallVector<Array>> allocateResultsOnDevice() const;
 
-  /// Calls the function. The arrays must have its types and must not overlap
-  /// where they are written. Fails if a check does. Calls share one arena, so
-  /// they must not run at the same time. Each draws fresh random bits.
+  /// Calls the function. The arrays must match its types and must not overlap
+  /// where they are written. Fails if one of the program's checks fails. Calls
+  /// share one arena, so they must not run concurrently. Each call draws fresh
+  /// random bits.
   LogicalResult run(ArrayRef<ArrayView> inputs, ArrayRef<ArrayView> results,
                     Observer observer = nullptr);
   /// The same, for a run that may have to end early.
@@ -76,16 +77,16 @@ public:
                                    ArrayRef<ArrayView> results,
                                    const RunOptions &options);
 
-  /// Makes the next call draw the bits that the first would have drawn, had
-  /// each seed been larger by `offset`.
+  /// Makes the next call draw the random bits that the first call would have
+  /// drawn if each seed were larger by `offset`.
   void reseed(uint64_t offset = 0) { nextSeedOffset = offset; }
 
-  /// A frozen program works on its weights again when one lies at another
-  /// address or on the host has other bytes than before, or after this, which
-  /// also frees what it kept.
+  /// Frees what a frozen program has computed from its weights, so that the
+  /// next call recomputes it. A call also recomputes it if a weight has a new
+  /// address, or if a weight in host memory has changed.
   void thaw();
-  /// Spares each call a pass over the weights, for a caller that thaws the
-  /// program itself whenever they change.
+  /// Stops each call from hashing the weights. The caller must then call `thaw`
+  /// whenever they change.
   void trustWeights() { watchedWeights.clear(); }
   /// Frees the working memory until the next call.
   void releaseArena() { arena = {}; }
@@ -102,11 +103,11 @@ private:
   std::unique_ptr<Watchdog> watchdog;
   std::unique_ptr<FrozenWork> frozen;
   std::unique_ptr<GpuProgram> onGpu;
-  /// The inputs on which something that is kept depends, and their last hash.
+  /// The inputs on which cached results depend, and their last hash.
   SmallVector<unsigned> watchedWeights;
   uint64_t weightsHash = 0;
   bool isReplicated = false;
-  /// Generated code reads the first.
+  /// Generated code reads `seedOffset`.
   uint64_t seedOffset = 0, nextSeedOffset = 0;
   Array arena;
   RankedTensorType arenaType;

@@ -31,7 +31,7 @@ constexpr int64_t gpuAlignment = 16;
 
 // Threads and interruptions, which only the JIT uses. Object files use OpenMP.
 
-/// The symbol at whose address the run's `Watchdog` lies.
+/// The name of the symbol whose address is the run's `Watchdog`.
 constexpr llvm::StringLiteral watchdogName = "rp_watchdog";
 
 /// `int32_t rp_proceed(Watchdog *, LoopKind)` is called before each iteration
@@ -87,7 +87,7 @@ constexpr int64_t sumBlockLength = 256;
 
 /// A batch of f32 matrix products with nothing fused into them.
 struct PlainDot {
-  /// In bytes. Either `free` or `depth` is the size of one element.
+  /// Strides in bytes. Either `free` or `depth` is the size of one element.
   struct Strides {
     int64_t batch, free, depth;
   };
@@ -136,9 +136,9 @@ struct PackedProduct {
   int64_t rows, columns, depth;
   /// Whether the sums are added to the floats at `target`, or replace them.
   int64_t adds;
-  /// These are prefetched between the multiply-adds.
+  /// Memory to prefetch between the multiply-adds.
   std::array<Upcoming, 2> upcoming;
-  /// 0, unless reading `upcoming` is most of the work. The lines are then
+  /// 0, unless reading `upcoming` is most of the work. Otherwise the lines are
   /// prefetched into the L2 cache, at this many times the usual rate.
   int64_t haste = 0;
 };

@@ -1,4 +1,4 @@
-// All that an op reads.
+// Collects all the values that an op reads.
 
 #ifndef RP_TRANSFORMS_INPUTS_H
 #define RP_TRANSFORMS_INPUTS_H
@@ -8,7 +8,7 @@
 
 namespace rp {
 
-/// Its operands, and what its regions use from outside.
+/// The op's operands, and the values that its regions capture from outside.
 inline llvm::SetVector<mlir::Value> inputsOf(mlir::Operation *op) {
   llvm::SetVector<mlir::Value> inputs(op->operand_begin(), op->operand_end());
   mlir::getUsedValuesDefinedAbove(op->getRegions(), inputs);

@@ -8,18 +8,19 @@
 
 namespace rp {
 
-/// The update, if `op` is the last of `reshape(update(reshape(x)))` and has the
-/// type of `x`. The three are one kernel, which can work in the buffer of `x`.
+/// Returns the update if `op` is the outer reshape of
+/// `reshape(update(reshape(x)))` and has the type of `x`; else null. The three
+/// ops are one kernel, which can work in the buffer of `x`.
 Operation *getReshapedUpdate(Operation *op);
 
-/// The op's kernel is not a loop over its results, so it can only be the root
-/// of a fusion.
+/// Whether the op's kernel is something other than a loop over its results.
+/// Such an op can only be the root of a fusion.
 inline bool needsOwnKernel(Operation *op) {
   return isUpdate(op) || isScan(op) || getReshapedUpdate(op) ||
          isa<SortOp, TopKOp, SelectAndScatterOp>(op);
 }
 
-/// The op is pointwise and takes a few instructions.
+/// Whether the op is pointwise and takes only a few instructions.
 inline bool isCheap(Operation *op) {
   return op->hasTrait<trait::Cheap>() && isPointwise(op);
 }

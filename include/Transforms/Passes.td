@@ -13,7 +13,7 @@ def InlinePass : RP_Pass<"rp-inline"> {
   let summary = "Inline every call";
   let description = [{
     Replaces each call with its callee's body and drops the private functions.
-    Recursion is refused. Fusions that the program came with are dissolved too,
+    Recursion is refused. Existing fusions are replaced with their ops too,
     since `--rp-fuse` chooses its own.
   }];
 }
@@ -38,8 +38,8 @@ def RoundPass : RP_Pass<"rp-round"> {
     docs/reference/sites.md and docs/guides/recipes.md describe them.
     A site that matches nothing is an error.
 
-    Sites are followed through calls, which stay. Where they tell two calls of a
-    function apart, the function is copied.
+    Sites are found through calls, and the calls are not inlined. If two calls of a
+    function need different roundings, the function is copied.
   }];
   let options = [Option<"format", "format", "std::string", "", "The format to round to">,
                  Option<"sites", "at", "std::string", "\"all\"", "Where to round">,
@@ -57,33 +57,36 @@ def AccumulatePass : RP_Pass<"rp-accumulate"> {
   let description = [{
     Sets `accumulate` on each float dot and convolution, and puts a rounding after
     the addition of each float sum in a `reduce`, `reduce_window`, `scatter`,
-    `select_and_scatter` or `all_reduce`. Those then run in index order, and a
-    cumulative sum in its own direction. A device is for dots and convolutions alone.
+    `select_and_scatter` or `all_reduce`. Those sums then run in index order, and a
+    cumulative sum runs in its own direction. A device applies only to dots and
+    convolutions.
   }];
   let options = [Option<"format", "format", "std::string", "", "The accumulator's format, or a device">];
 }
 
 def SeedRoundingsPass : RP_Pass<"rp-seed-roundings"> {
-  let summary = "Give each stochastic rounding a stream of its own";
+  let summary = "Give each stochastic rounding its own stream of random bits";
   let description = [{
-    Numbers the stochastic ops that have no `site` yet. Those in a loop get a
-    count of its iterations, which becomes part of the loop's state.
+    Numbers the stochastic ops that have no `site` yet. An op in a loop also gets
+    an iteration counter, which becomes part of the loop's state.
   }];
   let options = [Option<"seed", "seed", "uint64_t", "0", "The seed">];
 }
 
 def AssignUnitsPass : RP_Pass<"rp-assign-units"> {
-  let summary = "Pick the unit of each contraction that has a tensor core";
+  let summary = "Choose the tensor core unit for each contraction that names a device";
   let description = [{
-    The operands' types pick it, or the formats that they were rounded to. Scales
-    move from the operands to the sums, and a pair of formats that the device lacks
-    is refused. It reads the roundings, so it runs after `--rp-inline` and
-    `--rp-seed-roundings`, and before any pass that folds or expands them.
+    A unit is the arithmetic that a tensor core uses for one pair of operand formats.
+    The pass chooses it from the operands' types, or from the formats that they were
+    rounded to. Scales move from the operands to the sums, and a pair of formats that
+    the device lacks is an error. The pass reads the roundings, so it must run after
+    `--rp-inline` and `--rp-seed-roundings`, and before any pass that folds or
+    expands roundings.
   }];
 }
 
 def ExpandBlockFormatsPass : RP_Pass<"rp-expand-block-formats"> {
-  let summary = "Spell formats with a scale out as a reduction and scalar roundings";
+  let summary = "Expand each rounding with a scale into a reduction and scalar roundings";
   let description = "The rounded value must be a tensor of static shape.";
 }
 
@@ -108,20 +111,21 @@ def PlanContractionsPass : RP_Pass<"rp-plan-contractions"> {
 }
 
 def SplitSumsPass : RP_Pass<"rp-split-sums"> {
-  let summary = "Spell long sums out in the stages that fix their order";
+  let summary = "Split long sums into stages that fix the order of summation";
   let description = [{
-    Cuts long reductions and cumulative sums into blocks, makes a matrix times a
-    vector a reduction, and a complex contraction four real ones. The stages
-    follow from shapes alone, and docs/semantics.md gives them.
+    Cuts long reductions and cumulative sums into blocks. Rewrites a matrix-vector
+    product as a reduction, and a complex contraction as four real ones. The stages
+    depend only on shapes, and docs/semantics.md describes them.
   }];
 }
 
 def ExpandPrecisionPass : RP_Pass<"rp-expand-precision"> {
-  let summary = "Spell tagged dots and convolutions out as splits and partial products";
+  let summary = "Expand precision tags and algorithms into roundings and partial products";
   let description = [{
-    For embedders and for reading: rp's own kernel splits while it packs. An op
-    that has both several products and an accumulator format stays as it is,
-    since its products interleave, and so does one with a tensor core.
+    This pass is for embedders and for inspecting a program; rp's own kernel splits
+    the operands while it packs them. An op with a tensor core is left unchanged.
+    So is an op with both several partial products and an accumulator format,
+    because its products are interleaved in one sum.
 
     ```mlir
     %0 = rp.dot %a, %b, precision = [DEFAULT, DEFAULT] : ...
@@ -134,10 +138,10 @@ def ExpandPrecisionPass : RP_Pass<"rp-expand-precision"> {
 }
 
 def SimplifyPass : RP_Pass<"rp-simplify"> {
-  let summary = "Fold, share and reshape the work without changing its meaning";
+  let summary = "Simplify a program without changing its results";
   let description = [{
     Does what `--rp-split-sums` does. Then it folds constants, applies the
-    canonical forms, merges equal ops, and takes transposes into dots.
+    canonicalization patterns, merges equal ops, and folds transposes into dots.
   }];
 }
 
@@ -148,7 +152,7 @@ def FusePass : RP_Pass<"rp-fuse"> {
     twice. Ops that are not on tensors of static shape stay as they are.
   }];
   let options = [Option<"fusesSleef", "sleef", "bool", "true",
-                        "If false, ops that call SLEEF stay alone, so that they take no other work from a GPU">];
+                        "If false, ops that call SLEEF are not fused, so that they move no other work off a GPU">];
 }
 
 def CostPass : RP_Pass<"rp-cost"> {
@@ -157,8 +161,9 @@ def CostPass : RP_Pass<"rp-cost"> {
     An elementwise op, a rounding included, is one flop or one transcendental
     for each element. A dot or convolution is two flops for each product of
     pieces, and three with an accumulator format. Bytes are those read and
-    written; a fusion counts only its operands and results. A loop counts one
-    iteration, a branch all its regions, and a call its callee.
+    written; a fusion counts only its operands and results. A loop costs one
+    iteration, a branch costs the sum of its regions, and a call costs as much
+    as its callee.
 
     ```mlir
     %0 = rp.tanh %x {rp.cost = {bytes = 64, flops = 0, transcendentals = 8}} : tensor<8xf32>

@@ -19,7 +19,7 @@ void dissolveFusions(ModuleOp module);
 /// Does what `--rp-split-sums` does.
 void splitSums(ModuleOp module);
 
-/// Does what `--rp-seed-roundings` does, to the stochastic ops that `isChosen`.
+/// Does what `--rp-seed-roundings` does, for the ops that `isChosen` accepts.
 void seedRoundings(ModuleOp module, uint64_t seed,
                    function_ref<bool(Operation *)> isChosen);
 

@@ -54,8 +54,8 @@ void {3}(
                  name.upper(), arenaBytes, bufferAlignment, name, parameters);
 }
 
-/// An object file cannot report an error. So where the inputs fail one of the
-/// framework's requirements it ends the process, as `assert` would.
+/// An object file cannot report an error. So if the inputs fail one of the
+/// framework's requirements, its code aborts the process, as `assert` would.
 LogicalResult defineChecks(ModuleOp module) {
   auto checks = module->getAttrOfType<ArrayAttr>(checksAttrName);
   if (!checks)
@@ -68,8 +68,8 @@ LogicalResult defineChecks(ModuleOp module) {
                        "a check cannot be compiled ahead of time");
   }
   constexpr StringLiteral complaint =
-      "rp: the inputs fail a check of the model's, as an index out of range "
-      "would\n";
+      "rp: the inputs fail one of the model's checks, such as an index "
+      "bounds check\n";
   std::string definition =
       formatv(R"(
     memref.global "private" constant @rp_complaint : memref<{1}xi8> = dense<"0x{2}">

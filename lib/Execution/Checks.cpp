@@ -14,7 +14,7 @@ constexpr double almostEqualDistance = 0.001;
 
 thread_local CheckScope *currentScope = nullptr;
 
-/// How many steps apart two finite floats are.
+/// The distance between two finite floats, in ULPs.
 uint64_t ulpsBetween(APInt x, APInt y) {
   bool opposite = x.isNegative() != y.isNegative();
   x.clearSignBit();

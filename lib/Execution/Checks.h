@@ -7,7 +7,7 @@
 
 namespace rp {
 
-/// While one of these lives, generated code on its thread can make the checks
+/// While a `CheckScope` exists, generated code on its thread can run the checks
 /// that a module's `rp.checks` lists.
 class CheckScope {
 public:
@@ -15,11 +15,11 @@ public:
   ~CheckScope();
   CheckScope(const CheckScope &) = delete;
 
-  /// What generated code calls. Reports the first check that fails.
+  /// Implements `rp_check`. Reports the first check that fails.
   static void check(int64_t number, char *got, char *wanted);
 
   bool passed = true;
-  /// Set once the values that follow mean nothing.
+  /// Set once the run is interrupted, after which its values are meaningless.
   bool isMuted = false;
 
 private:

@@ -33,7 +33,7 @@ CacheEntry::CacheEntry(StringRef folder, const llvm::Module &module,
   llvm::raw_string_ostream stream(bitcode);
   llvm::WriteBitcodeToFile(module, stream);
   key = hashOf({LLVM_VERSION_STRING, settings, bitcode});
-  // Pruning touches no file without this prefix.
+  // LLVM's `pruneCache` only considers files with this prefix.
   path = (folder + "/llvmcache-" + key).str();
 }
 

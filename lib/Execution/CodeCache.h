@@ -8,17 +8,17 @@
 
 namespace rp {
 
-/// The place of one module's object file. Its name is a hash of all that LLVM
-/// is given, so no release or option can make an entry stale.
+/// The cache file for one module's object code. Its name is a hash of all input
+/// to LLVM, so no release or option can make an entry stale.
 class CacheEntry {
 public:
-  /// `settings` says whatever else decides the code.
+  /// `settings` describes everything besides `module` that affects the code.
   CacheEntry(llvm::StringRef folder, const llvm::Module &module,
              llvm::StringRef settings);
 
   /// Null if the file is missing or damaged.
   std::unique_ptr<llvm::MemoryBuffer> read() const;
-  /// Others see the whole file or none. Old entries make room.
+  /// Writes the file atomically, and evicts old entries if the cache is full.
   llvm::Error write(llvm::StringRef object) const;
 
 private:

@@ -1,4 +1,4 @@
-// From `rp` to machine code, on all cores.
+// Compiles `rp` to machine code, on all cores.
 
 #include "CodeGen.h"
 
@@ -23,7 +23,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The code arrives vectorized and tiled, so LLVM only has to tidy it.
+/// The code is already vectorized and tiled, so LLVM only has to clean it up.
 constexpr StringLiteral llvmPasses = "function(early-cse,simplifycfg,loop-mssa("
                                      "loop-rotate,licm),early-cse,adce)";
 
@@ -95,7 +95,7 @@ void takeBuffersAsArray(llvm::Function &entry) {
                                                 buffer.getArgNo())));
     }
   entry.eraseFromParent();
-  // So would scheduling thousands of calls, which gains nothing.
+  // Scheduling thousands of calls also takes quadratic time, and gains nothing.
   if (caller->getInstructionCount() > mostScheduledInstructions) {
     caller->addFnAttr(llvm::Attribute::OptimizeNone);
     caller->addFnAttr(llvm::Attribute::NoInline);
@@ -167,8 +167,8 @@ compileShare(ModuleOp share, StringRef exportedName, const Target &target,
                          options.cache, share.getLoc());
 }
 
-/// `builders` if they all have the same code for the same CPU, else this
-/// process.
+/// Returns `builders` if all its ranks have the same code for the same CPU, and
+/// else this process alone.
 FailureOr<World *> teamFor(ModuleOp module, const Target &target,
                            World &builders) {
   if (builders.size == 1)
@@ -182,7 +182,7 @@ FailureOr<World *> teamFor(ModuleOp module, const Target &target,
   return llvm::all_equal(*hashes) ? &builders : &World::alone();
 }
 
-/// Adds to this rank's objects those of the others, which makes `total`.
+/// Appends the other ranks' objects to this rank's. There are `total` in all.
 llvm::Error addOthers(Objects &objects, int64_t total, World &ranks) {
   int64_t own = std::ssize(objects);
   for (int64_t round = 0; ranks.size > 1 && round * ranks.size < total;
@@ -272,7 +272,8 @@ FailureOr<Objects> generateCode(ModuleOp module, const Target &target,
   SmallVector<OwningOpRef<ModuleOp>> parts =
       partition(module, isForJit ? target.threads * ranks.size : 1);
 
-  // As nested modules, this rank's shares go through the passes side by side.
+  // This rank's parts are nested modules, so that the passes run on them in
+  // parallel.
   OwningOpRef<ModuleOp> all = ModuleOp::create(module.getLoc());
   for (int64_t number = ranks.rank; number < std::ssize(parts);
        number += ranks.size)

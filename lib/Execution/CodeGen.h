@@ -1,4 +1,4 @@
-// From `rp` to machine code, on all cores.
+// Compiles `rp` to machine code, on all cores.
 
 #ifndef RP_LIB_EXECUTION_CODEGEN_H
 #define RP_LIB_EXECUTION_CODEGEN_H
@@ -11,8 +11,8 @@
 
 namespace rp {
 
-/// The entry's name among the kernels, where the user's could clash with a
-/// library's.
+/// The entry function is renamed to this, since the user's name could clash
+/// with a library's symbol.
 constexpr llvm::StringLiteral entryName = "rp_entry";
 /// `void rp_call(void **buffers)` calls the entry function.
 constexpr llvm::StringLiteral callerName = "rp_call";
@@ -28,24 +28,25 @@ struct Kernels {
 };
 
 /// Lowers `entry` to kernels and a function `entryName`, whose last argument is
-/// the arena. Unless `chip` is 0, they are for a GPU of that compute
+/// the arena. If `chip` is not 0, the kernels are for a GPU of that compute
 /// capability.
 mlir::FailureOr<Kernels> lowerToKernels(mlir::ModuleOp module,
                                         llvm::StringRef entry,
                                         const PipelineOptions &options,
                                         unsigned chip = 0);
 
-/// The object file, or the PTX, that LLVM's passes of this pipeline and its
-/// backend make of `module`. The folder `cache`, if any, keeps it.
+/// Runs the LLVM passes in `pipeline` and the backend on `module`, and returns
+/// the object file or PTX. The result is cached in the folder `cache`, if
+/// given.
 std::unique_ptr<llvm::MemoryBuffer>
 compileOrRecall(llvm::Module &module, llvm::TargetMachine &machine,
                 llvm::StringRef pipeline, llvm::StringRef cache,
                 mlir::Location loc);
 
 /// Compiles a module of kernels, consuming its functions. With `exportedName`,
-/// the result is one object file in which the entry has that name and nothing
-/// else is public. Without, it is one for each core, and has `callerName`. The
-/// ranks of `builders` all call this, and share the work.
+/// the result is one object file whose only public symbol is the entry, under
+/// that name. Otherwise the result is up to one object per core, and defines
+/// `callerName`. The ranks of `builders` all call this, and share the work.
 mlir::FailureOr<Objects> generateCode(mlir::ModuleOp module,
                                       const Target &target,
                                       const PipelineOptions &options,

@@ -10,8 +10,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The group of `world`'s rank. Every rank checks every group, so that all
-/// report the same error.
+/// The group that contains this rank. Every rank checks every group, so that
+/// all report the same error.
 FailureOr<Dims> groupFor(const CollectiveCall &call, const World &world) {
   Groups groups = decodeGroups(call.groups);
   if (groups.empty())
@@ -26,7 +26,7 @@ FailureOr<Dims> groupFor(const CollectiveCall &call, const World &world) {
   for (const Dims &group : groups) {
     if (int64_t last = *llvm::max_element(group); last >= world.size)
       return refuse("replica_groups names rank " + Twine(last) +
-                    ", which takes " + Twine(last + 1) + " replicas");
+                    ", which needs " + Twine(last + 1) + " replicas");
     if (llvm::is_contained(group, world.rank))
       mine = group;
     named += std::ssize(group);

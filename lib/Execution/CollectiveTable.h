@@ -11,8 +11,8 @@ namespace rp {
 /// Reports an error if the groups in `table` do not fit `world`.
 LogicalResult checkCollectives(ArrayAttr table, const World &world);
 
-/// Sets up the collectives of a table that has passed that check. `lookUp`
-/// finds a compiled function by its name.
+/// Sets up the collectives of a table that has passed `checkCollectives`.
+/// `lookUp` finds a compiled function by its name.
 llvm::Expected<std::unique_ptr<Collectives>>
 linkCollectives(ArrayAttr table, World &world,
                 function_ref<llvm::Expected<Combiner>(StringRef)> lookUp);

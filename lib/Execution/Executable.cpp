@@ -30,7 +30,7 @@ void detachConstants(ModuleOp module, Symbols &symbols) {
   for (auto global : module.getOps<memref::GlobalOp>()) {
     if (global.isExternal())
       continue;
-    // Variables get their symbols from the `Executable`.
+    // The `Executable` defines the symbols of mutable globals.
     if (global.getConstant()) {
       auto values = cast<DenseElementsAttr>(global.getInitialValueAttr());
       if (values.isSplat() && values.size() > 1)
@@ -88,8 +88,8 @@ llvm::Expected<std::unique_ptr<llvm::orc::LLJIT>> link(Objects objects,
   auto jit = LLJITBuilder().setPlatformSetUp(setUpInactivePlatform).create();
   if (!jit)
     return jit;
-  // SLEEF is loaded by name, and not looked up among the process's symbols. A
-  // Python module's libraries are not among those, and PyTorch's own SLEEF is.
+  // SLEEF is loaded by name, and not looked up among the process's symbols.
+  // Those exclude a Python module's libraries, and include PyTorch's own SLEEF.
   auto sleef = DynamicLibrarySearchGenerator::Load("libsleef.so.3",
                                                    /*GlobalPrefix=*/'\0');
   if (!sleef)
@@ -171,7 +171,8 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
     frozen = FrozenWork::takeFrom(module, entry, options, *target);
   if (failed(frozen))
     return nullptr;
-  // A CPU that is asked for by name gets code that is generated for it.
+  // If the user names a CPU, all code is generated for it, with no built-in
+  // kernels.
   Symbols symbols;
   offerBuiltinKernels(options.optimize && options.cpu.empty()
                           ? BuiltinKernels::forHost()

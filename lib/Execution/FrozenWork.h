@@ -10,8 +10,8 @@ namespace rp {
 
 class FrozenWork {
 public:
-  /// Takes that work out of `entry`, which then has an argument for each of its
-  /// results. Null if there is none.
+  /// Moves the work on weights out of `entry`, which gains an argument for each
+  /// of its results. Returns null if there is no such work.
   static FailureOr<std::unique_ptr<FrozenWork>>
   takeFrom(ModuleOp module, StringRef entry, PipelineOptions options,
            const Target &target);
@@ -23,7 +23,7 @@ public:
   void forget() { results.clear(); }
 
   SmallVector<Array> results;
-  /// Those of the loops that made them.
+  /// The iteration counts of the loops that computed `results`.
   LoopCounts iterations{};
 
   /// The numbers of the weights among the inputs.
@@ -31,11 +31,11 @@ public:
 
 private:
   std::unique_ptr<Executable> work;
-  /// Where the weights last lay.
+  /// The addresses of the weights when `results` were computed.
   SmallVector<char *> addresses;
 };
 
-/// Of all their bytes, on all threads.
+/// Hashes all bytes of the arrays, on all threads.
 uint64_t hashOfArrays(ArrayRef<ArrayView> arrays);
 
 } // namespace rp

@@ -27,10 +27,10 @@ llvm::Expected<std::shared_ptr<Gpu>> Gpu::open(StringRef device) {
   if (StringRef number = device;
       device != "cuda" &&
       (!number.consume_front("cuda:") || number.getAsInteger(10, ordinal)))
-    return llvm::createStringError(
-        "unknown device '" + device +
-        "' to run on; those are cpu, cuda and cuda:N. A GPU's arithmetic is "
-        "chosen by --precision-model");
+    return llvm::createStringError("unknown device '" + device +
+                                   "' to run on; the choices are cpu, cuda and "
+                                   "cuda:N. A GPU's arithmetic is "
+                                   "chosen by --precision-model");
 
   static std::mutex opening;
   static std::map<int, std::weak_ptr<Gpu>> opened;

@@ -11,16 +11,18 @@ namespace rp {
 
 class GpuProgram {
 public:
-  /// Takes the kernels and the constants that `--lrp-to-gpu` left in `module`,
-  /// whose launches and copies become calls of `symbols`. Null after an error.
+  /// Takes the kernels and the constants that `--lrp-to-gpu` left in `module`.
+  /// Turns its launches and copies into calls of functions that are added to
+  /// `symbols`. Returns null after an error.
   static std::unique_ptr<GpuProgram> takeFrom(ModuleOp module,
                                               std::shared_ptr<Gpu> gpu,
                                               const PipelineOptions &options,
                                               Watchdog &watchdog,
                                               Symbols &symbols);
 
-  /// Calls `entry` with an address on the GPU for each array, and then for the
-  /// arena. Arrays from elsewhere are copied in, or out if they are results.
+  /// Calls `entry` with a GPU address for each array, and then for the arena.
+  /// Inputs that are not on the GPU are copied in, and such results are copied
+  /// out.
   llvm::Error run(ArrayRef<ArrayView> inputs, ArrayRef<ArrayView> results,
                   int64_t arenaBytes, void *stream,
                   function_ref<void(char **)> entry);

@@ -1,4 +1,4 @@
-// From a GPU's kernels to PTX.
+// Compiles GPU kernels to PTX.
 
 #include "Ptx.h"
 
@@ -17,7 +17,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Only loads and stores stay vectors.
+/// The scalarizer leaves only loads and stores as vectors.
 constexpr StringLiteral ptxPasses = "function(scalarizer),default<O2>";
 
 std::unique_ptr<llvm::TargetMachine> createPtxMachine(unsigned chip) {
@@ -28,8 +28,8 @@ std::unique_ptr<llvm::TargetMachine> createPtxMachine(unsigned chip) {
     LLVMInitializeNVPTXAsmPrinter();
     return true;
   }();
-  // The driver compiles PTX for any later GPU, unless it has an H100's own
-  // instructions.
+  // The driver can compile PTX for any later GPU, unless the PTX uses
+  // instructions that only an H100 has.
   StringRef name = chip == 90   ? "sm_90a"
                    : chip > 90  ? "sm_90"
                    : chip == 89 ? "sm_89"
@@ -37,8 +37,8 @@ std::unique_ptr<llvm::TargetMachine> createPtxMachine(unsigned chip) {
                                 : "sm_70";
   llvm::Triple triple("nvptx64-nvidia-cuda");
   std::string error;
-  // Each sum and product then names its rounding, which keeps the driver from
-  // fusing them too.
+  // Strict fusion gives each add and multiply an explicit rounding mode in PTX,
+  // which also keeps the driver from fusing them.
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   return std::unique_ptr<llvm::TargetMachine>(

@@ -1,4 +1,4 @@
-// From a GPU's kernels to PTX.
+// Compiles GPU kernels to PTX.
 
 #ifndef RP_LIB_EXECUTION_PTX_H
 #define RP_LIB_EXECUTION_PTX_H

@@ -38,7 +38,7 @@ def test_without_a_driver():
 
 @pytest.mark.parametrize("device", ["gpu", "h100", "cuda:", "cuda:-1", "cuda:0x", "CUDA", ""])
 def test_unknown_devices(device):
-    assert f"unknown device '{device}' to run on; those are cpu, cuda" in refusal("rp-run", f"--device={device}")
+    assert f"unknown device '{device}' to run on; the choices are cpu, cuda" in refusal("rp-run", f"--device={device}")
 
 
 @emulated_only

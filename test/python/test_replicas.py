@@ -169,7 +169,7 @@ def test_a_rank_that_does_not_exist_is_refused(tmp_path):
     done = mpirun(
         2, "rp-run", "-", *[f"--output={tmp_path}/{{rank}}.npy"] * 2, text=IDS.replace("GROUPS", "{{0,1},{2}}")
     )
-    assert done.returncode == 1 and "names rank 2, which takes 3 replicas, but there are 2" in done.stderr
+    assert done.returncode == 1 and "names rank 2, which needs 3 replicas, but there are 2" in done.stderr
     assert not list(tmp_path.iterdir())
 
 
@@ -197,7 +197,7 @@ ENTRY main {{
   y = f32[{size}] conditional(which, x, x), true_computation=sum, false_computation=skip
 }}"""
     done = mpirun(2, "rp-run", "-", text=text)
-    assert done.returncode == 1 and "went another way" in done.stderr
+    assert done.returncode == 1 and "is at a different collective" in done.stderr
 
 
 def test_ranks_share_the_cores(tmp_path):

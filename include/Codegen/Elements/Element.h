@@ -8,31 +8,31 @@
 
 namespace rp {
 
-/// Tensor elements in registers, one a lane. Integers are signless, a float
+/// Tensor elements in registers, one per lane. Integers are signless, a float
 /// narrower than f32 is held exactly in an f32, and a complex number is two
 /// floats.
 struct Element {
   Element() = default;
   Element(Num value, Num imaginary = {}) : value(value), imaginary(imaginary) {}
 
-  /// Applies `change` to each part.
+  /// Applies `change` to the real part, and to the imaginary part if any.
   Element map(function_ref<Num(Num)> change) const;
   Element splat(int64_t lanes) const;
 
   Num value, imaginary;
-  /// The bits that were loaded, which spare a plain copy the encoding.
+  /// The bits as they were loaded, so that a plain copy need not encode them.
   Num stored;
 };
 
 using Elements = SmallVector<Element, 2>;
 
-/// The parts of `elements` in a row, to pass through a loop or a branch, and
-/// back.
+/// Convert `elements` to a flat list of their parts, which can pass through a
+/// loop or a branch, and back.
 Nums flatten(ArrayRef<Element> elements);
 Elements unflatten(ArrayRef<Num> parts, ArrayRef<Element> like);
 
 Element select(Num condition, const Element &then, const Element &otherwise);
-/// `then()` where the scalar `condition` holds; it runs only there.
+/// Returns `then()` if the scalar `condition` holds, and runs it only then.
 Element guarded(Num condition, function_ref<Element()> then,
                 const Element &otherwise);
 
@@ -40,7 +40,7 @@ Element guarded(Num condition, function_ref<Element()> then,
 Element constantElement(Emitter &b, Attribute value, Type type);
 Element zeroElement(Emitter &b, Type type);
 
-/// A real element's bit pattern, in the width of its type, and back.
+/// Convert a real element to its bit pattern, in its type's width, and back.
 Num toBits(const Element &element, Type type);
 Element fromBits(Num bits, Type type);
 

@@ -1,4 +1,5 @@
-// Rounding the exact result of an op, where its f32 or f64 would round twice.
+// Rounds the exact result of an op, to avoid double rounding through f32 or
+// f64.
 
 #ifndef RP_CODEGEN_ELEMENTS_EXACT_H
 #define RP_CODEGEN_ELEMENTS_EXACT_H
@@ -8,8 +9,8 @@
 
 namespace rp {
 
-/// Gives 32 random bits a lane, others for each number. Number 0 is that of a
-/// rounding on its own.
+/// Returns 32 random bits per lane, different ones for each draw number. Draw 0
+/// is the one that a standalone rounding uses.
 using RandomDraws = function_ref<Num(int64_t)>;
 
 /// The result of `op` on `terms`, which are f32 or f64, before any rounding.
@@ -17,10 +18,12 @@ struct ExactResult {
   Arithmetic op;
   Nums terms;
 
-  /// Rounds it once, to a value that both the scalar format and `type` hold.
+  /// Rounds the result once, to a value that is representable in both the
+  /// scalar format and `type`.
   Num round(FloatType type, const Format &format,
             RandomDraws random = nullptr) const;
-  /// The same for the format of `grid`. `plainly` rounds a float to that.
+  /// The same for the format that `grid` describes. `plainly` rounds an
+  /// ordinary float to that format.
   Num round(FloatType type, ArrayRef<Num> grid, RandomDraws random,
             function_ref<Num(Num)> plainly) const;
 };

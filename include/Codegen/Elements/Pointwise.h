@@ -8,19 +8,19 @@
 
 namespace rp {
 
-/// Whether `emitPointwise` knows the op, on its type of element.
+/// Whether `emitPointwise` supports the op with its element type.
 bool hasElementRule(Operation *op);
 
 /// Maps a pointwise op other than `rp.round` to arith and math, for scalars and
 /// vectors alike.
 Element emitPointwise(Operation *op, ArrayRef<Element> operands);
 
-/// Whether SLEEF computes this op of arith or math.
+/// Whether this arith or math op is lowered to a call of SLEEF.
 bool isSleefs(Operation *op);
-/// Whether `emitPointwise` makes such an op of this one.
+/// Whether `emitPointwise` emits any op for `op` that is lowered to SLEEF.
 bool needsSleef(Operation *op);
 
-/// What `rp.convert` does.
+/// Implements `rp.convert`.
 Element convert(const Element &x, Type from, Type to);
 
 Num emitCompare(Direction direction, bool totalOrder, const Element &lhs,

@@ -1,4 +1,4 @@
-// The arithmetic of a contraction's sum, whatever finds its terms.
+// The arithmetic of a contraction's sum, independent of how its terms are read.
 
 #ifndef RP_CODEGEN_ELEMENTS_PRODUCTS_H
 #define RP_CODEGEN_ELEMENTS_PRODUCTS_H
@@ -14,19 +14,20 @@ class ProductSum {
 public:
   explicit ProductSum(Operation *op) : op(op), plan(ContractionPlan::of(op)) {}
 
-  /// How many products one term makes.
+  /// How many partial products, or "planes", each term has.
   int64_t planes() const { return static_cast<int64_t>(plan.planes.size()); }
-  /// The factor in each of those, given an element of operand `side`.
+  /// The factor that an element of operand `side` contributes to each plane.
   Nums factorsOf(const Element &element, int side) const;
 
-  /// The state of a sum of no terms; the state after the term of this number;
-  /// and the result. `random` takes the number of a product.
+  /// `start` returns the state of an empty sum, `add` adds term number `term`
+  /// to it, and `finish` returns the result. `random` takes a product's number.
   Elements start(Emitter &b, int64_t lanes) const;
   Elements add(ArrayRef<Element> state, Num term, const Element &lhs,
                const Element &rhs, function_ref<Num(Num)> random) const;
   Element finish(ArrayRef<Element> state) const;
-  /// With a unit, the result in place of those three. `read` gives the two
-  /// elements of each of `count` terms, and is asked more than once.
+  /// Replaces `start`, `add` and `finish` if the plan has a tensor core unit.
+  /// `read` returns the two elements of each of `count` terms, and is called
+  /// more than once per term.
   Element sumInUnit(Num count, int64_t lanes,
                     function_ref<Elements(Num)> read) const;
 

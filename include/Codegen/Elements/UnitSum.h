@@ -10,25 +10,25 @@ namespace rp {
 
 /// Factors and sums are f32, scalars or vectors. Counts are i64.
 struct UnitSum {
-  /// Gives the two factors of the term of this number.
+  /// Returns the two factors of the term with this number.
   using Reader = function_ref<std::array<Num, 2>(Num)>;
 
   /// `plan` must have a unit.
   explicit UnitSum(const ContractionPrecision &plan);
 
-  /// The exponent that a factor is stored with, as an i32. A subnormal has its
-  /// format's least, and a zero has `noExponent`.
+  /// The stored exponent of a factor, as an i32. A subnormal has its format's
+  /// minimum exponent, and a zero has `noExponent`.
   Num exponentOf(Num factor, int side) const;
   static constexpr int noExponent = -1000;
 
   /// The running sum after one step, over the terms from `begin` to `end`.
   Num step(Num sum, Num begin, Num end, Reader read) const;
-  /// The sum of `count` terms, in as many lanes.
+  /// The sum of `count` terms, in `lanes` lanes.
   Num sum(Num count, int64_t lanes, Reader read) const;
 
   Unit unit;
   std::array<int, 2> leastExponents;
-  /// The most significant bits that a product has.
+  /// The maximum number of significant bits in a product.
   int productBits;
 };
 

@@ -1,4 +1,4 @@
-// Where the terms of a dot or a convolution lie.
+// Maps the terms of a dot or a convolution to positions in its operands.
 
 #ifndef RP_CODEGEN_EVALUATION_CONTRACTION_H
 #define RP_CODEGEN_EVALUATION_CONTRACTION_H
@@ -14,8 +14,8 @@ namespace rp {
 /// A convolution's groups are the batch, and its patches are operand 0.
 class Contraction : public ProductSum {
 public:
-  /// Dimensions that count as one, with their strides in each operand and in
-  /// the result.
+  /// Dimensions that are flattened into one axis, with their strides in each
+  /// operand and in the result.
   struct Axis {
     Dims shape, strides[2], resultStrides;
 
@@ -33,18 +33,19 @@ public:
   Nums factors(Evaluator &values, int side, const Index &inBatch,
                const Index &inFree, const Index &inDepth) const;
 
-  /// Where that element lies in an operand that is not patches.
+  /// The position of an element in operand `side`, which must not be patches.
   Index positionOf(Emitter &b, int side, const Index &inBatch,
                    const Index &inFree, const Index &inDepth) const;
 
-  /// The results at `index`, each summed on its own lane.
+  /// The results at `index`, each summed in its own lane, without packing.
   Element sumDirectly(Evaluator &values, const Index &index) const;
 
   /// Whether this operand's elements are picked out of a padded image.
   bool isPatches(int side) const { return side == 0 && isa<ConvolutionOp>(op); }
 
-  /// How many terms a line of the window has, if they are adjacent in the image
-  /// and its features are few; else 0. `factors` may be asked for a whole line.
+  /// The number of terms in one line of the window, if they are adjacent in the
+  /// image and it has few features; else 0. `factors` may then be asked for a
+  /// whole line at once.
   int64_t lineOfPatch() const;
 
   Axis batch, free[2], depth;
@@ -59,12 +60,12 @@ private:
 
   Element readLineOfPatch(Evaluator &values, const Index &inFree,
                           const Index &inDepth) const;
-  /// Where a term lies in the dilated image, perhaps in its padding.
+  /// A term's coordinates in the dilated image, which may be in the padding.
   Coordinates placeInImage(Emitter &b, const Index &group, const Index &inFree,
                            const Index &inDepth) const;
 
   /// For a convolution: the role of each dimension of `free[0]` and of `depth`,
-  /// as in `ConvDimensionsAttr`, and where a reversed kernel's walk begins.
+  /// as in `ConvDimensionsAttr`, and the start offset of a reversed kernel.
   Dims freeRoles, depthRoles;
   int64_t kernelStart = 0;
 };

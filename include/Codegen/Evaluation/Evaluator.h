@@ -1,4 +1,4 @@
-// Follows a kernel's ops back to loads.
+// Emits code for a tensor's elements by following a kernel's ops back to loads.
 
 #ifndef RP_CODEGEN_EVALUATION_EVALUATOR_H
 #define RP_CODEGEN_EVALUATION_EVALUATOR_H
@@ -14,14 +14,15 @@ namespace rp {
 struct Team {
   int64_t size = 1;
   Index member = 0;
-  /// The value of the member that is so many further on. All ask at once.
+  /// Returns the value held by the member at the given distance after this one.
+  /// All members must call it together.
   function_ref<Num(Num, int64_t)> fromAhead = nullptr;
 };
 
 /// Emits the code that computes any elements of any tensor in a kernel's body.
 /// A kernel's loops ask for the elements of its results, and the evaluator
-/// follows the ops back to loads. That is all there is to fusion. A target
-/// says, in a subclass, where tensors are stored.
+/// follows the ops back to loads, which is how fusion is implemented. Each
+/// target has a subclass that says where tensors are stored.
 class Evaluator {
 public:
   explicit Evaluator(Emitter &b) : b(b) {}
@@ -29,25 +30,25 @@ public:
 
   /// Whether `at` can compute the results of `op`.
   static bool supports(Operation *op);
-  /// The same, with an error that says why not.
+  /// Like `supports`, but emits an error that gives the reason.
   static LogicalResult verifySupported(Operation *op);
 
   /// The elements of `tensor` at the row-major `index`.
   Element at(Value tensor, const Index &index);
 
-  /// The elements at `coordinates`, which count along `tensor` with each
-  /// dimension's elements `dilations` apart; `fill` where there is none.
+  /// The elements at `coordinates` in `tensor` dilated by `dilations`. Returns
+  /// `fill` for coordinates that are out of bounds or between elements.
   Element atOrFill(Value tensor, Coordinates coordinates,
                    ArrayRef<int64_t> dilations, const Element &fill);
 
-  /// Runs a region of scalar ops on all lanes at once. `step` tells this run
-  /// from the others, for stochastic roundings.
+  /// Runs a region of scalar ops on all lanes at once. `step` identifies this
+  /// run of the region, for stochastic roundings.
   Elements apply(Region &region, ArrayRef<Element> arguments,
                  const Index &step);
 
-  /// The first running values of a `reduce` or a `reduce_window`; the next
-  /// ones, given those and an element of each input; and the results that they
-  /// make.
+  /// For a `reduce` or a `reduce_window`: `initialValues` returns the first
+  /// running values, `combine` updates them with an element of each input, and
+  /// `finish` turns them into the results.
   Elements initialValues(Operation *op, int64_t lanes);
   Elements combine(Operation *op, ArrayRef<Element> arguments,
                    const Index &step);
@@ -56,22 +57,23 @@ public:
                        const Index &index);
   static Elements finish(Operation *op, ArrayRef<Element> running);
 
-  /// A row reduction's result, in the team's first member. The team's size
-  /// divides `countPartials`, and equals it unless that divides the row's
-  /// length.
+  /// A row reduction's result, which is valid in the team's first member. The
+  /// team's size must divide `countPartials`. It must equal `countPartials`
+  /// unless the row's length is a multiple of that count.
   Element reduceTogether(ReduceOp op, const Index &row, const Team &team);
 
-  /// Whether the padding of a window leaves its initial values as they are.
+  /// Whether combining the initial values with padding leaves them unchanged.
   Num ignoresPadding(ReduceWindowOp op);
-  /// `best` is an element and its number, which is negative if there is none
-  /// yet. Gives that, or the operand's element at `index` and `number`.
+  /// `best` is the element selected so far and its number, which is negative if
+  /// there is none yet. Returns either `best`, or the operand's element at
+  /// `index` together with `number`.
   Elements selectBetter(SelectAndScatterOp op, ArrayRef<Element> best,
                         const Index &index, Num number);
   /// Whether the inputs' elements at `first` go before those at `second`, in a
   /// `sort` or a `top_k`.
   Num precedes(Operation *op, const Index &first, const Index &second);
 
-  /// Where the part that a dynamic slice or update covers begins in `operand`.
+  /// The clamped start in `operand` of a dynamic slice or update.
   Coordinates clampedStart(Value operand, ValueRange starts,
                            ArrayRef<int64_t> sizes);
   /// Where a scatter's window starts in its inputs, and whether it fits there.
@@ -79,36 +81,34 @@ public:
 
   /// The components of the start of a gather's or scatter's window, as i64.
   Nums windowStart(const Indexing &indexing, ArrayRef<Index> window);
-  /// The part of an element's position in the operand that is not its window's
-  /// start.
+  /// An element's position in the operand, excluding its window's start index.
   Index withinWindow(const Indexing &indexing, ArrayRef<Index> window,
                      ArrayRef<Index> offsets);
 
   /// Random bits for a stochastic `op`.
   Num randomBits(Operation *op, const Index &element, Num step = {});
 
-  /// What the op makes of the elements of its `getInputs` at `index`.
+  /// Applies `op` to `inputs`, the elements of its `getInputs` at `index`.
   Num round(RoundOp op, ArrayRef<Num> inputs, const Index &index);
-  /// From here to the end of the current block, these elements are known.
+  /// Caches `value` as these elements, until the end of the current block.
   void remember(Value tensor, const Index &index, const Element &value);
 
   Emitter &b;
 
-  /// What this call adds to each seed, if the kernel takes that.
+  /// The offset that this call adds to each seed, or null if there is none.
   Num seedOffset;
 
 protected:
-  /// Elements of `tensor` that were found before now will be found again.
+  /// Drops the cached elements of `tensor`.
   void forget(Value tensor) { known.erase(tensor); }
 
-  /// The elements of `tensor`, if it is stored; otherwise they are computed.
+  /// Loads elements of `tensor`. Returns nullopt if they must be computed.
   virtual std::optional<Element> load(Value tensor, const Index &index) = 0;
   virtual Element loadConstant(DenseElementsAttr values,
                                const Index &index) = 0;
   /// How many elements of a row to combine at once; 1 without vectors.
   virtual int64_t rowLanes(Type) const { return 1; }
-  /// Rounds to a run-time format that is not a plain `eXmY`, which takes long
-  /// code.
+  /// Rounds to a run-time format other than a plain `eXmY`. The code is long.
   virtual Num roundToAnyFormat(Num x, ArrayRef<Num> grid, RandomBits random);
 
 private:
@@ -119,14 +119,14 @@ private:
   };
 
   using Rule = Elements (*)(Evaluator &, Operation *, const Index &);
-  /// Null for an op that has none.
+  /// Returns null if the op has no rule.
   static Rule findRule(Operation *op);
 
   Element compute(RoundOp op, const Index &index);
   Element compute(ContractionOpInterface op, const Index &index);
   Element compute(MapOp op, const Index &index);
 
-  // Movement.cpp
+  // Defined in Movement.cpp.
   Element compute(ViewOpInterface op, const Index &index);
   Element compute(DynamicSliceOp op, const Index &index);
   Element compute(ConstantOp op, const Index &index);
@@ -137,7 +137,7 @@ private:
   Element compute(PadOp op, const Index &index);
   Element compute(ConcatenateOp op, const Index &index);
 
-  // Reductions.cpp
+  // Defined in Reductions.cpp.
   Elements compute(ReduceOp op, const Index &index);
   Elements compute(ReduceWindowOp op, const Index &index);
   Num reduceAlongRow(ReduceOp op, const Index &row, int64_t lanes,
@@ -146,18 +146,18 @@ private:
   Num reduceAcrossRows(ReduceOp op, const Index &rows);
   Elements reduceInOrder(ReduceOp op, const Index &index);
   DenseMap<Value, SmallVector<Known, 1>> known;
-  /// While a region runs, what its ops count as their position.
+  /// While a region runs, the position from which its ops draw random bits.
   std::optional<Index> regionStep;
 };
 
-/// The position in `shape` of the element at `offsets` in the window at
-/// `place`, and whether that is one and not padding.
+/// Returns the position in `shape` of the element at `offsets` in the window at
+/// `place`, and whether it is a real element and not padding.
 std::pair<Index, Num> placeInWindow(Emitter &b, ArrayRef<WindowDim> window,
                                     ArrayRef<int64_t> shape,
                                     ArrayRef<Index> place,
                                     ArrayRef<Index> offsets);
 
-/// Where a scan is after `step` steps, if `inner` elements follow its axis.
+/// A scan's position after `step` steps. `inner` is the stride of its axis.
 inline Index scanPosition(const Cumulation &scan, const Index &outer,
                           const Index &step, int64_t inner) {
   return (outer * scan.length +
@@ -165,7 +165,7 @@ inline Index scanPosition(const Cumulation &scan, const Index &outer,
          inner;
 }
 
-/// A view as a walk over its operand; a slice adds its start.
+/// Maps a view's positions to its operand's, excluding a slice's start offset.
 Strided walkOf(Operation *view);
 
 /// Runs `body` on each coordinate of `shape` in row-major order, threading
@@ -174,7 +174,7 @@ Elements
 foldOver(Emitter &b, ArrayRef<int64_t> shape, ArrayRef<Element> state,
          function_ref<Elements(ArrayRef<Index>, ArrayRef<Element>)> body);
 
-/// How many rows of a row reduction are best asked for at once.
+/// The preferred number of rows to evaluate at once in a row reduction.
 int64_t rowsReducedTogether(ReduceOp op);
 
 } // namespace rp

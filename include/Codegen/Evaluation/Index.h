@@ -57,27 +57,26 @@ private:
 
 using Coordinates = SmallVector<Index, 4>;
 
-/// Counters that run over `shape`.
+/// Wraps loop counters that range over `shape` as coordinates.
 Coordinates asCoordinates(ArrayRef<Num> counters, ArrayRef<int64_t> shape);
 /// The coordinates of the row-major `position` in `shape`.
 Coordinates delinearize(Emitter &b, Index position, ArrayRef<int64_t> shape);
 Index linearize(ArrayRef<Index> coordinates, ArrayRef<int64_t> shape);
 
-/// A walk over a row-major shape that takes other strides through memory.
+/// Maps row-major positions in a shape to memory offsets with given strides.
 class Strided {
 public:
   Strided(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides);
 
-  /// Where the row-major `position` lies.
+  /// The offset of the row-major `position`.
   Index at(Emitter &b, Index position) const;
-  /// How many consecutive positions lie a constant distance apart, and that
-  /// distance.
+  /// How many consecutive positions are a constant stride apart, and that
+  /// stride.
   int64_t runLength() const { return runs.empty() ? 1 : runs.front().first; }
   int64_t runStride() const { return runs.empty() ? 0 : runs.front().second; }
 
 private:
-  /// Size and stride, innermost first; dimensions that continue each other are
-  /// one.
+  /// Sizes and strides, innermost first, with contiguous dimensions merged.
   SmallVector<std::pair<int64_t, int64_t>, 4> runs;
 };
 

@@ -1,4 +1,4 @@
-// IEEE arithmetic on a thread whose owner has asked for another.
+// Restores IEEE arithmetic on a thread whose owner has changed the float mode.
 
 #ifndef RP_RUNTIME_CPU_FLOATENVIRONMENT_H
 #define RP_RUNTIME_CPU_FLOATENVIRONMENT_H
@@ -7,8 +7,8 @@
 
 namespace rp {
 
-/// Keeps subnormals and rounds to nearest for as long as it lives. XLA's
-/// threads flush subnormals, and PyTorch's may.
+/// Keeps subnormals and rounds to nearest while in scope. XLA's threads flush
+/// subnormals, and PyTorch's may.
 class ScopedFloatEnvironment {
 public:
   ScopedFloatEnvironment() {

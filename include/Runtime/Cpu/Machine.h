@@ -24,21 +24,21 @@ struct HostCpu {
   int64_t l2CacheBytes;
 };
 
-/// The tightest limits of the process's control groups, of either version.
+/// The tightest limits of the process's control groups (cgroup v1 or v2).
 struct GroupLimits {
   /// `/proc` and `/sys` are looked for under `root`.
   static GroupLimits read(llvm::StringRef root = "");
 
-  /// A quota of CPU time counts as the cores that it takes to use it up.
+  /// A quota of CPU time counts as the number of cores needed to use it up.
   uint64_t bytes = UINT64_MAX, cores = UINT64_MAX;
 };
 
-/// The least of the machine's memory, `ulimit -v`, and the groups' limit, past
+/// The least of the machine's memory, `ulimit -v`, and the cgroup limit, past
 /// which the kernel would kill the process.
 uint64_t usableBytes();
-/// Refuses more bytes than `usableBytes()`.
+/// Returns an error if `bytes` exceeds `usableBytes()`.
 llvm::Error checkMemory(uint64_t bytes);
-/// The number of cores that the process may run on, within the groups' quota.
+/// The number of cores that the process may run on, within its cgroup quota.
 int usableCores();
 
 } // namespace rp

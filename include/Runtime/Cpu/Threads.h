@@ -10,18 +10,18 @@
 
 namespace rp {
 
-/// Calls `task` with each number below `count`, on this thread and on helpers
-/// of its own. Tasks that a task starts stay on its thread.
+/// Calls `task` with each number below `count`, on this thread and on its own
+/// pool of helper threads. A nested call runs serially on the calling thread.
 void runTasks(int64_t count, llvm::function_ref<void(int64_t)> task);
 
-/// Sets how many threads run the tasks that this one starts. By default that is
-/// `OMP_NUM_THREADS`, or else one for each core that the process may use.
+/// Sets how many threads run the tasks that the calling thread starts. The
+/// default is `OMP_NUM_THREADS`, or else the number of usable cores.
 void setThreadCount(int threads);
 int getThreadCount();
-/// Refuses a number of threads that a user cannot mean.
+/// Returns an error if a user's thread count is out of range.
 llvm::Error checkThreadCount(int threads);
 
-/// Sets the count, if one is given, for as long as it lasts.
+/// Sets the thread count, if one is given, while in scope.
 class ScopedThreadCount {
 public:
   explicit ScopedThreadCount(std::optional<int> threads) {

@@ -26,7 +26,7 @@ struct RunOutcome {
 /// loops end and all tasks are skipped, so the run returns without unwinding.
 class Watchdog {
 public:
-  /// `rp_proceed` and `rp_dispatch`.
+  /// Implement `rp_proceed` and `rp_dispatch`.
   static int32_t proceed(Watchdog *self, LoopKind kind);
   static void dispatch(Watchdog *self, TaskCaller call, void *task,
                        const int64_t *arguments, int64_t count);

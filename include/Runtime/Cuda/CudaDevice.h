@@ -14,7 +14,8 @@ namespace rp {
 /// Each `stream` here is a `CUstream`, and null is the legacy stream.
 class CudaDevice {
 public:
-  /// Loads NVIDIA's driver if need be, and attaches to the GPU of this number.
+  /// Loads NVIDIA's driver if needed, and attaches to the GPU with this
+  /// ordinal.
   llvm::Error attach(int number);
 
   /// Uninitialized memory on the GPU, which may outlive this object.

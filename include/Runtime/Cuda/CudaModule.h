@@ -24,7 +24,7 @@ public:
   /// the GPU to finish. After the first error, all later work is skipped.
   llvm::Error run(void *onStream, llvm::function_ref<void()> program);
 
-  /// `rp_gpu_push`, `rp_gpu_launch` and `rp_gpu_copy`.
+  /// Implement `rp_gpu_push`, `rp_gpu_launch` and `rp_gpu_copy`.
   static void push(int64_t argument);
   static void launch(int64_t number, int64_t blocks, int64_t threads);
   static void copy(char *to, const char *from, int64_t bytes,

@@ -31,7 +31,7 @@ public:
   /// Calls `program` in step with the other ranks. `program` may call `call`.
   llvm::Error run(llvm::function_ref<void()> program, uint64_t seedOffset);
 
-  /// `rp_collective`.
+  /// Implements `rp_collective`.
   static void call(int64_t number, char *input, char *result);
 
 private:

@@ -7,9 +7,10 @@
 
 namespace rp {
 
-/// The ranks that `mpirun` or a PMIx launcher started, or else this process
-/// alone, in which case MPI is never initialized. Several ranks from any other
-/// launcher are an error. Ranks that share cores get a share of threads each.
+/// Returns the ranks that `mpirun` or a PMIx launcher started, or else this
+/// process alone, in which case MPI is never initialized. Several ranks from
+/// any other launcher are an error. Ranks that share cores divide the threads
+/// among them.
 llvm::Expected<std::unique_ptr<World>> joinWorld();
 
 } // namespace rp

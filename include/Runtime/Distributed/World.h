@@ -8,11 +8,11 @@
 
 namespace rp {
 
-/// The processes that run a program together, one for each replica. This class
-/// is a process on its own; a subclass connects several.
+/// The processes that run a program together, one for each replica. The base
+/// class is a single process; a subclass connects several.
 class World {
 public:
-  /// Bytes to send to another rank, or room for those that it sends.
+  /// Bytes to send to another rank, or a buffer for the bytes that it sends.
   struct Message {
     int64_t peer;
     char *data;
@@ -22,22 +22,23 @@ public:
   static World &alone();
   virtual ~World() = default;
 
-  /// Returns when all have been sent and received. Peers must give the same
-  /// `step`; if they do not, they have gone different ways, and all are ended.
+  /// Returns when all messages have been sent and received. Peers must pass the
+  /// same `step`; if they do not, they have diverged, and all ranks abort.
   virtual void exchange(int64_t step, llvm::ArrayRef<Message> sends,
                         llvm::ArrayRef<Message> receives) {}
 
-  /// Waits for every rank to call this, and returns what each gave. If one
-  /// calls `announceFailure` instead, the error has its message.
+  /// Waits for every rank to call this, and returns each rank's string. If a
+  /// rank calls `announceFailure` instead, returns its message as an error.
   llvm::Expected<std::vector<std::string>> share(llvm::StringRef mine = {});
-  /// Sends nothing if the failure is one that `share` has told all of.
+  /// Reports a failure to the other ranks, unless `share` has already done so.
   void announceFailure(llvm::StringRef message);
 
   int64_t rank = 0, size = 1;
-  /// Whether `mpirun` started it, which makes any output look like a terminal.
+  /// Whether `mpirun` started this process. Any output then looks like a
+  /// terminal.
   bool isLaunched = false;
-  /// How a user gets more replicas.
-  llvm::StringRef advice = "only rp-run and rp-sweep run several";
+  /// A hint for error messages, on how to get more replicas.
+  llvm::StringRef advice = "only rp-run and rp-sweep run several replicas";
 
 private:
   llvm::Expected<std::vector<std::string>> share(llvm::StringRef mine,

@@ -1,5 +1,5 @@
-// The modified Bessel functions, in f64: by their power series, whose terms are
-// all positive, and further out by Hankel's expansion.
+// The modified Bessel functions, in f64. Small arguments use the power series,
+// whose terms are all positive, and large ones use Hankel's expansion.
 
 #include "Functions.h"
 
@@ -10,7 +10,7 @@ using namespace mlir;
 namespace rp {
 
 Num scaledBessel(int order, Num x) {
-  // Hankel's least term is about e^-2x.
+  // The smallest term of Hankel's expansion is about e^-2x.
   bool isWide = x.width() == 64;
   double split = isWide ? 20 : 10;
   SmallVector<double> series{1}, hankel{1};

@@ -20,8 +20,7 @@ Num sin(Num x) { return apply<math::SinOp>(x); }
 Num cos(Num x) { return apply<math::CosOp>(x); }
 Num angleOf(Num y, Num x) { return apply<math::Atan2Op>(y, x); }
 
-/// A power of two, the square of another, that keeps the squares of z's parts
-/// within range.
+/// An even power of two that scales z so that its parts' squares stay in range.
 Num safeScale(Complex z) {
   Num larger = max(abs(z.re), abs(z.im));
   return select(
@@ -35,7 +34,7 @@ Num scaledMagnitude(Complex z, Num scale) {
                 sqrt(fma(x, x, y * y)));
 }
 
-/// x * y, where a zero `y` wins over an infinite `x`.
+/// x * y, except that a zero `y` gives zero even if `x` is infinite.
 Num timesOrZero(Num x, Num y) {
   return select(y == 0, y * copySign(y.like(1), x), x * y);
 }

@@ -1,4 +1,4 @@
-// Conversions between the types of element.
+// Conversions between element types.
 
 #include "Functions.h"
 

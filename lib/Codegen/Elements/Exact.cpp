@@ -1,11 +1,14 @@
-// The exact result lies between two floats of the carrier, and every value of a
-// format is such a float. So one of the two rounds as the exact result would:
+// Rounds the exact result of an op, without double rounding.
 //
-//   directed     the one in that direction
-//   stochastic   either, by chance; the two roundings' chances multiply out
-//   nearest      the one that is no tie of the format
+// The exact result is between two adjacent floats of the carrier type (f32 or
+// f64), and every value of a format is such a float. So one of the two rounds
+// as the exact result would. For a directed mode it is the one in that
+// direction, and for nearest it is the one that is not a tie of the format. For
+// stochastic rounding it is chosen at random, and the probabilities of the two
+// roundings multiply to the right one.
 //
-// The op's residual tells which two they are, and `emitRounding` does the rest.
+// The op's residual identifies the two floats, and `emitRounding` does the
+// rest.
 
 #include "rp/Codegen/Elements/Exact.h"
 
@@ -16,16 +19,16 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// exact = nearest + value / (divisor * scale). A scale keeps the value from
-/// underflowing. The value is NaN if a term is not finite, and an infinity of
-/// the other sign after an overflow.
+/// The rounding error of an op: exact = nearest + value / (divisor * scale).
+/// The scale keeps the value from underflowing. The value is NaN if a term is
+/// not finite, and an infinity of the opposite sign after an overflow.
 struct Residual {
   Num value, divisor, scale;
-  /// What `value` could not hold, which only an fma has.
+  /// The part of the error that `value` cannot hold. Only an fma has one.
   Num lost = value.like(0);
 };
 
-/// Dekker's sum, and what it lost.
+/// Dekker's two-sum: the rounded sum and its rounding error.
 std::pair<Num, Num> twoSum(Num x, Num y) {
   Num isLarger = abs(x) > abs(y), sum = x + y;
   Num kept = sum - select(isLarger, x, y);
@@ -51,7 +54,8 @@ public:
         lift(std::ldexp(1.0, 2 * precision + 4)), nearest(computeNearest()),
         bits(nearest.bits()) {}
 
-  /// With `isCoarse`, what is rounded to has two bits fewer than the carrier,
+  /// Returns a carrier float that rounds as the exact result would. `isCoarse`
+  /// promises that the target has at least two bits fewer than the carrier,
   /// whatever the grid says.
   Num emit(bool isCoarse, RandomBits random) {
     Num reachesDeeper = grid[Grid::TinyBelow] == int64_t{1}
@@ -61,7 +65,8 @@ public:
     return b.choose(
         roundsToNearest(grid) & hasSpareBits,
         [&] {
-          // A sum of narrow values is a tie too often for a branch to pay.
+          // Sums of narrow values are ties so often that a branch would not pay
+          // off.
           if (isSum() || isCoarse || !nearest.isVector())
             return toOdd();
           return b.choose(
@@ -102,8 +107,9 @@ private:
     llvm_unreachable("every op has a case");
   }
 
-  /// A product that is still tiny after the lift is lost whole, whatever it is
-  /// added to. With an addend, the sums are Boldo and Muller's.
+  /// A product that is still tiny after scaling by `lift` counts entirely as
+  /// residual, whatever it is added to. With an addend, this is Boldo and
+  /// Muller's algorithm for the error of an fma.
   Residual residualOfProduct() const {
     Num x = terms[0], y = terms[1], one = x.like(1), rough = x * y;
     bool adds = op == Arithmetic::fma;
@@ -121,7 +127,7 @@ private:
       auto [low, lowest] = twoSum(addend() * scale, value);
       auto [high, middle] = twoSum(product, low);
       std::tie(value, last) = twoSum((high - nearest * scale) + middle, lowest);
-      // Only a result at or past the largest float makes those overflow.
+      // These sums overflow only if the result is at or past the largest float.
       Num isFiniteSum = isFinite(addend());
       Num overflows =
           isFiniteSum & isFinite(more) & isFinite(less) & ~isFinite(value);
@@ -153,8 +159,8 @@ private:
     return {fma(-root, root, x * scale), root + root, half};
   }
 
-  /// The patterns of the floats next to the exact result, toward zero and away
-  /// from it. They are one if it is a float.
+  /// The bit patterns of the floats next to the exact result, toward zero and
+  /// away from it. They are equal if the exact result is a float.
   std::pair<Num, Num> neighbours(const Residual &rest) const {
     Num isInexact = abs(rest.value) > 0;
     Num other = select((rest.value.bits() ^ bits) < 0, bits - 1, bits + 1);
@@ -177,7 +183,7 @@ private:
     return isTie | ((low == 0) & (size > 0) & (size < field(Grid::TinyBelow)));
   }
 
-  /// How many bits the format drops from this pattern.
+  /// How many low bits of this bit pattern the format drops.
   Num droppedFrom(Num pattern) const {
     Num size = abs(pattern.asFloat()).bits(), dropped = field(Grid::Dropped);
     Num missing =
@@ -197,8 +203,8 @@ private:
     Num distance = abs(rest.value), whole = gap * rest.divisor;
     Num isEven = (inner & 1) == 0;
 
-    // The ties of a format that drops one bit are odd, and those of one that
-    // drops more are even.
+    // If the format drops one bit, its ties have odd bit patterns. If it drops
+    // more, they have even ones.
     Num dropped = droppedFrom(inner);
     // No square root lies halfway between two floats.
     Num tiesAway = isInMode(grid, NearestAway) &
@@ -224,7 +230,8 @@ private:
     if (!isSum() && op != Arithmetic::fma)
       return chosen.asFloat();
 
-    // Rounding down, IEEE 754 has a sum that cancels give -0.
+    // When rounding down, IEEE 754 requires a sum that cancels exactly to be
+    // -0.
     Num signs = isSum() ? terms[0].bits() : terms[0].bits() ^ terms[1].bits();
     Num cancels = isInMode(grid, Down) & (nearest == 0) & (inner == outer) &
                   ((signs | addend().bits()) < 0);
@@ -236,7 +243,7 @@ private:
   Emitter &b;
   FloatLayout layout;
   int precision;
-  /// Below `tiny` a residual may underflow, and times `lift` it does not.
+  /// Below `tiny` a residual may underflow; scaling by `lift` prevents that.
   double tiny, lift;
   Num nearest, bits;
 };
@@ -253,8 +260,8 @@ Num ExactResult::round(FloatType type, ArrayRef<Num> grid, RandomDraws random,
   if (!isNarrow)
     return rounded;
 
-  // Where the format is finer than the type, the type's values are the ones
-  // that both hold.
+  // Where the format is finer than the type, the values representable in both
+  // are the type's values.
   Emitter &b = x.emitter();
   Nums own = constantGrid(b, Format::ofType(type.getFloatSemantics()),
                           layoutOf(x.elementType()));
@@ -269,7 +276,7 @@ Num ExactResult::round(FloatType type, ArrayRef<Num> grid, RandomDraws random,
       [&] {
         Num isHeld =
             (emitConversion(rounded, type) == rounded) | isNan(rounded);
-        // The format's steps overflow sooner past the largest value.
+        // Past the largest value, a format with finer steps overflows sooner.
         Num overflows = hasMoreBits & isInfinite(rounded);
         Num held = toType(
             select((roundsToNearest(grid) & ~isHeld) | overflows, x, rounded));
@@ -281,7 +288,7 @@ Num ExactResult::round(FloatType type, ArrayRef<Num> grid, RandomDraws random,
 Num ExactResult::round(FloatType type, const Format &format,
                        RandomDraws random) const {
   FloatLayout carrier = carrierOf(layoutOf(type));
-  // A table's values are f32s, and the points between them are left to it.
+  // A table's values are f32, and `emitRounding` decides between them.
   Format values =
       format.table.empty() ? format : Format::ofType(APFloat::IEEEsingle());
   values.mode = format.mode;

@@ -1,4 +1,4 @@
-// The arithmetic that the rules of the elementwise ops are made of.
+// The functions from which the rules of the elementwise ops are built.
 
 #ifndef RP_LIB_CODEGEN_ELEMENTS_FUNCTIONS_H
 #define RP_LIB_CODEGEN_ELEMENTS_FUNCTIONS_H
@@ -20,7 +20,8 @@ Num highHalf(Num x, Num y, bool isSigned);
 Num shiftLeft(Num x, Num amount);
 Num shiftRight(Num x, Num amount, bool repeatsSign);
 
-// Functions of floats that depend on their type, and give a value of it.
+// Float functions that depend on `type`, and return a value representable in
+// it.
 
 Num negateFloat(Num x, Type type);
 Num nextAfter(const Element &from, const Element &toward, Type type);
@@ -28,8 +29,8 @@ Num fusedMultiplyAdd(Num a, Num b, Num c, Type type);
 
 /// The coefficients run from the constant term up.
 Num polynomial(Num x, ArrayRef<double> coefficients);
-/// `usual`, but `rare()` in the lanes of `isRare`; it runs only if there are
-/// some.
+/// Returns `rare()` in the lanes where `isRare` holds, and `usual` in the
+/// others. `rare` runs only if some lane needs it.
 Num except(Num usual, Num isRare, function_ref<Num()> rare);
 
 // Functions of f32 or f64 over their whole range.
@@ -55,7 +56,7 @@ Num incompleteGamma(Num shape, Num x, bool isUpper);
 /// e^-|x| times the modified Bessel function of order 0 or 1.
 Num scaledBessel(int order, Num x);
 
-/// Its arithmetic is in the parts' own precision. The functions after it take
+/// The operators work in the precision of the parts. The functions below take
 /// f64.
 struct Complex {
   Complex operator+(Complex w) const { return {re + w.re, im + w.im}; }

@@ -1,5 +1,6 @@
-// The gamma function's family, in f64. Each function moves its operand up by a
-// recurrence until an asymptotic series serves, and reflects a negative one.
+// The gamma family of functions, in f64. Each function increases its operand by
+// a recurrence until an asymptotic series is accurate, and uses a reflection
+// formula for negative operands.
 
 #include "Functions.h"
 
@@ -12,8 +13,8 @@ namespace {
 
 using std::numbers::pi;
 
-/// From here on, the terms of these Bernoulli numbers B2, B4, ... reach f64's
-/// last place.
+/// From this operand on, series in the Bernoulli numbers B2, B4, ... below are
+/// accurate to the last place of f64.
 constexpr int asymptotic = 10;
 constexpr double bernoulli[] = {
     1.0 / 6,       -1.0 / 30,       1.0 / 42,       -1.0 / 30,
@@ -35,7 +36,7 @@ Num offWhole(Num x) { return x - apply<math::RoundEvenOp>(x); }
 Num isOdd(Num whole) { return ~isWhole(whole * 0.5); }
 Num notANumber(Num like) { return like.like(double{NAN}); }
 
-/// What Stirling's formula leaves out of lgamma.
+/// The difference between lgamma and Stirling's formula.
 Num stirlingRest(Num x) {
   Num inverse = 1 / x;
   return inverse * bernoulliSeries(inverse * inverse,
@@ -47,7 +48,7 @@ Num stirlingRest(Num x) {
 Num lgammaNearTwo(Num z) {
   SmallVector<double> coefficients{1 - std::numbers::egamma};
   for (int k = 2; k < 28; ++k) {
-    // Euler and Maclaurin's formula gives the sum from this far on.
+    // The Euler-Maclaurin formula gives the sum of the terms from `last` on.
     constexpr long double last = 256;
     long double sum = std::pow(last, -k) *
                       (last / (k - 1) + 0.5L + k / (12 * last) -
@@ -92,7 +93,7 @@ Num wideDigamma(Num x) {
   });
 }
 
-/// The first terms, and the rest by Euler and Maclaurin's formula.
+/// Sums the first terms directly, and the rest by the Euler-Maclaurin formula.
 Num zetaOfPositive(Num s, Num q) {
   constexpr int64_t summed = 12;
   Emitter &b = s.emitter();
@@ -105,7 +106,7 @@ Num zetaOfPositive(Num s, Num q) {
     factor = factor * ratio * ((s + 2 * k) / a) *
              (1.0 / ((2 * k + 1) * (2 * k + 2)));
   }
-  // The integral may be a float where the first term is too small for one.
+  // The integral may be representable even where the first term underflows.
   Num integral = apply<math::PowFOp>(a, 1 - s) / (s - 1);
   Num tail = integral + select(first == 0, first, first * rest);
   return b.loop(b.integer(0), b.integer(summed), tail.splat(lanes),
@@ -129,8 +130,8 @@ Num wideZeta(Num s, Num q) {
   return select(s == 1, s.like(HUGE_VAL), select(s < 1, notANumber(s), y));
 }
 
-/// Runs `step` on each lane's state until it says that the lane is done. The
-/// state's last part says so. `step` takes the numbers from 1 on.
+/// Iterates `step` on each lane's state until the lane is done, which the last
+/// part of the state indicates. `step` takes the iteration number, from 1.
 Nums converge(Nums state, function_ref<Nums(Num, ArrayRef<Num>)> step) {
   constexpr int64_t together = 16, rounds = 16;
   Emitter &b = state[0].emitter();
@@ -160,7 +161,7 @@ Nums converge(Nums state, function_ref<Nums(Num, ArrayRef<Num>)> step) {
                 });
 }
 
-/// x / a - 1 - log(x / a), which cancels near 1.
+/// x / a - 1 - log(x / a), avoiding the cancellation near x / a = 1.
 Num offTangent(Num a, Num x) {
   Num mu = (x - a) / a, r = mu / (mu + 2), square = r * r;
   SmallVector<double> odd;
@@ -170,7 +171,8 @@ Num offTangent(Num a, Num x) {
   return select(abs(r) < 1.0 / 3, near, mu - log(x / a));
 }
 
-/// The first two terms of Temme's expansion, of the smaller of the two parts.
+/// The smaller of the lower and upper incomplete gamma functions, by the first
+/// two terms of Temme's expansion.
 Num temme(Num a, Num x, Num off) {
   Num mu = (x - a) / a, eta = copySign(sqrt(off + off), mu);
   Num first =
@@ -218,9 +220,9 @@ Num polygamma(Num order, Num narrow) {
                  order.width());
 }
 
-/// The lower part by its power series, or the upper by Legendre's continued
-/// fraction; the other is 1 less that. Both take about 9 sqrt(a) steps near
-/// x = a.
+/// Computes the lower function by its power series, or the upper by Legendre's
+/// continued fraction; the other is 1 minus that. Both take about 9 sqrt(a)
+/// steps near x = a.
 Num incompleteGamma(Num shape, Num narrow, bool isUpper) {
   constexpr double hugeShape = 1e5, last = 0x1p-54;
   Num a = toFloat(shape, 64), x = toFloat(narrow, 64);
@@ -258,7 +260,8 @@ Num incompleteGamma(Num shape, Num narrow, bool isUpper) {
   found = select(isRegular, found, zero);
   findsUpper = select(isRegular, findsUpper, x > a);
   Num y = select(isUpper ? findsUpper : ~findsUpper, found, 1 - found);
-  // With a small shape, the lower part is close to 1 even below x = 1.
+  // With a small shape, the lower function is close to 1 even below x = 1, so
+  // the upper needs a series of its own.
   if (isUpper)
     y = except(y, isRegular & (a < 0.5) & ~findsUpper, [&] {
       Num sum = zero, term = one;

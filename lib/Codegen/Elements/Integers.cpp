@@ -21,8 +21,9 @@ Num atMost(Num amount, unsigned most) {
   return apply<arith::MinUIOp>(amount, amount.like(int64_t{most}));
 }
 
-/// Two shifts that can clear every bit. Given a select on the amount instead,
-/// LLVM 22 would test only its low 32 bits on a GPU.
+/// Splits a shift amount in two, so that the shifts together can clear every
+/// bit. With a select on the amount instead, LLVM 22 would test only its low 32
+/// bits on a GPU.
 std::pair<Num, Num> inTwoSteps(Num amount) {
   Num whole = atMost(amount, amount.width()), half = whole >> 1;
   return {half, whole - half};
@@ -56,7 +57,7 @@ Num integerPower(Num base, Num exponent, bool isSigned) {
                        return Nums{select((s[2] & 1) == 1, s[0] * s[1], s[0]),
                                    s[1] * s[1], s[2] >> 1};
                      })[0];
-  // Only 1 and -1 have whole reciprocals.
+  // Only 1 and -1 have integer reciprocals.
   return isSigned ? select((exponent < 0) & (base != 1) & (base != -1),
                            base.like(0), power)
                   : power;

@@ -40,8 +40,8 @@ Nums ProductSum::factorsOf(const Element &element, int side) const {
     Num sum = pieces[first];
     for (int i = first + 1; i < last; ++i)
       sum = sum + pieces[i];
-    // Only the first product sees infinities and NaNs, so that a low piece of
-    // zero never meets one.
+    // Only the first product sees infinities and NaNs, so that they are never
+    // multiplied by a low piece that is zero.
     if (!result.empty())
       sum = select(isFinite(sum), sum, sum.like(0));
     else if (last > 1)
@@ -54,7 +54,7 @@ Nums ProductSum::factorsOf(const Element &element, int side) const {
 Elements ProductSum::start(Emitter &b, int64_t lanes) const {
   Element zero = zeroElement(b, plan.sumType);
   Elements state{zero.splat(lanes)};
-  // Adding -0 changes no bit.
+  // The total of the blocks starts at -0, because adding -0 changes no value.
   if (plan.isBlocked)
     state.push_back(
         zero.map([](Num part) { return part.like(-0.0); }).splat(lanes));

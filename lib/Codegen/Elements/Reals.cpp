@@ -19,7 +19,8 @@ Num nextAfter(const Element &from, const Element &toward, Type type) {
   Num signBit = bits.like(1) << (static_cast<int>(bits.width()) - 1);
   Num stepped = select((x < y) == (x > 0), bits + 1, bits - 1);
   Num fromZero = select(y < 0, signBit | 1, bits.like(1));
-  // Where negative zero's pattern is the NaN, the smallest values step to zero.
+  // In types whose NaN has the bit pattern of -0, the smallest negative value
+  // steps to +0.
   if (layoutOf(type).specials == Specials::NanNegativeZero)
     stepped = select(bits - 1 == signBit, select(x < y, bits.like(0), stepped),
                      stepped);
@@ -36,7 +37,7 @@ Num fusedMultiplyAdd(Num a, Num b, Num c, Type type) {
   // of the exact result.
   Num wide = toFloat(a, 64), product = wide * toFloat(b, 64),
       addend = toFloat(c, 64);
-  // Knuth's two-sum gives what the addition lost.
+  // Knuth's two-sum gives the rounding error of the addition.
   Num sum = product + addend, added = sum - product;
   Num kept = product - (sum - added), lost = kept + (addend - added);
   Num isInexact = abs(lost) > 0, isTooLarge = (lost.bits() ^ sum.bits()) < 0;

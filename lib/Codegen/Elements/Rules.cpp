@@ -1,4 +1,4 @@
-// One rule for each elementwise op: what it makes of its operands' elements.
+// One rule for each elementwise op, which computes its result from elements.
 
 #include "Functions.h"
 
@@ -11,7 +11,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The elements of an op's operands. `type` is that of the last.
+/// The elements of an op's operands. `type` is the last operand's element type.
 struct Operands {
   const Element &operator[](size_t number) const { return elements[number]; }
   Num x() const { return elements[0].value; }
@@ -39,14 +39,14 @@ struct Function {
   T (*binary)(T, T) = nullptr;
 };
 
-/// The entry for the operands' kind applies, or else `any`.
+/// The entry for the operands' kind of type applies, or `any` if that is unset.
 struct Rule {
   Element (*integer)(const Operands &) = nullptr;
   /// In f32 or f64. Its result is then rounded to the op's type.
   Function<Num> real = {};
-  /// In f64, likewise.
+  /// In f64. Its result is then rounded to the op's type.
   Function<Complex> complex = {};
-  /// Gives a value of the result's type.
+  /// Returns a value that is already of the result's type.
   Element (*any)(const Operands &) = nullptr;
 };
 
@@ -175,7 +175,7 @@ RP_RULE(XorOp, .integer = RP_OF(in.x() ^ in.y()))
 RP_RULE(ZetaOp, .real = zeta)
 // clang-format on
 
-/// `rp.round` also needs its position, and so is the evaluator's.
+/// `rp.round` also needs its position, so `Evaluator` handles it.
 template <typename Op>
 void addRule(DenseMap<TypeID, Rule> &rules) {
   if constexpr (std::is_same_v<Op, BitcastConvertOp> ||

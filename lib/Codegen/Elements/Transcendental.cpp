@@ -1,6 +1,6 @@
-// Most of these functions become SLEEF's, which are within 1 ULP. What stands
-// here makes the common f32 ones inline, and covers the ends of the range where
-// SLEEF overflows early.
+// Real transcendental functions. Most become calls of SLEEF, which is within 1
+// ULP. This file inlines the common f32 functions, and covers the ends of the
+// range, where SLEEF overflows early.
 
 #include "Functions.h"
 
@@ -16,10 +16,11 @@ namespace {
 using std::numbers::ln2, std::numbers::log2e, std::numbers::pi,
     std::numbers::inv_sqrtpi;
 
-/// e^x in f32, as a value near 1 and the exponent of its power of two. The even
-/// `bias` is added to that, and only its low 22 bits count.
+/// e^x in f32, as a value near 1 and the exponent of a power of two. `bias`,
+/// which must be even, is added to the exponent. Only the low 22 bits of the
+/// exponent are valid.
 std::pair<Num, Num> reducedExp(Num x, int bias = 0) {
-  // Beside this number the last place is 1, so the sum's low bits hold an
+  // The ULP of this number is 1, so the low bits of a sum with it hold an
   // integer.
   double shifter = 0x1.8p23 + bias;
   constexpr double ln2High = 0x1.62e4p-1;
@@ -43,8 +44,9 @@ Num halfExp(Num x) {
   return exp(abs(x) - shift) * factor;
 }
 
-/// `polynomial` as a loop, whose steps take all of a wide vector's registers in
-/// turn. Short of registers, LLVM would run one long chain after the other.
+/// `polynomial` as a loop, in which each step covers all registers of a wide
+/// vector. If unrolled, LLVM would run short of registers and evaluate one long
+/// dependency chain after another.
 Num polynomialInSteps(Num x, ArrayRef<double> coefficients) {
   Emitter &b = x.emitter();
   if (x.lanes() < 16)
@@ -114,8 +116,8 @@ Num erf(Num x) {
       x);
 }
 
-/// t e^(p(t) - a^2) with t = 2 / (2 + a). The exponent is worked out in f64,
-/// since its last bits in f32 would be many of the result's.
+/// t e^(p(t) - a^2) with t = 2 / (2 + a). The exponent is computed in f64,
+/// since its rounding error in f32 would cost the result many bits.
 Num erfc(Num x) {
   if (x.width() == 64)
     return apply<math::ErfcOp>(x);
@@ -150,8 +152,8 @@ Num erfInv(Num x) {
 }
 
 Num remainder(Num x, Num y) {
-  // In f64, the quotient of two f32 cannot overflow. That of two f64 can, and
-  // is brought down by first taking the remainder of a multiple of y.
+  // In f64, the quotient of two f32 values cannot overflow. The quotient of two
+  // f64 values can, so x is first reduced modulo large multiples of y.
   Num a = toFloat(x, 64), m = toFloat(y, 64);
   if (x.width() == 64)
     for (int times : {2, 1}) {
@@ -174,8 +176,8 @@ Num exp(Num x) {
 }
 
 /// e ln 2 + 2 atanh((m - 1) / (m + 1)) for x = m 2^e, with the leading terms in
-/// pairs of floats. The fit and the roundings are those of SLEEF's `logf_u10`,
-/// whose bits it has for every f32.
+/// pairs of floats. The fit and the roundings follow SLEEF's `logf_u10`, and
+/// the result is bit-identical to it for every f32.
 Num log(Num x) {
   if (x.width() == 64)
     return apply<math::LogOp>(x);

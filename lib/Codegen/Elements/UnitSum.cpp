@@ -8,7 +8,7 @@ namespace rp {
 namespace {
 
 constexpr int leastOfF32 = -126;
-/// No sum of products of f32 comes near such an exponent, and f64 has room.
+/// An exponent above that of any sum of f32 products, but within f64's range.
 constexpr int beyondAll = 500;
 
 Num storedExponent(Num x, int least) {
@@ -63,7 +63,7 @@ Num UnitSum::step(Num sum, Num begin, Num end, Reader read) const {
   lastPlace = clamp(exponent, leastOfF32, beyondAll) - unit.mantissa;
   Num kept =
       truncated(total * powerOfTwo(0 - lastPlace)) * powerOfTwo(lastPlace);
-  // A sum of zero has no sign.
+  // A sum of zero is always +0.
   return toFloat(select(kept == 0.0, kept.like(0.0), kept), 32);
 }
 

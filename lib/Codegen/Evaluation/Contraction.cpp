@@ -1,4 +1,4 @@
-// Where the terms of a dot or a convolution lie.
+// Maps the terms of a dot or a convolution to positions in its operands.
 
 #include "rp/Codegen/Evaluation/Contraction.h"
 
@@ -141,8 +141,8 @@ int64_t Contraction::lineOfPatch() const {
              : 0;
 }
 
-/// Away from the padding it is one load. Both ways give a whole vector, since
-/// LLVM would take any other apart.
+/// Away from the padding, a line is one load. Both branches yield a
+/// power-of-two number of lanes, since LLVM would scalarize any other vector.
 Element Contraction::readLineOfPatch(Evaluator &values, const Index &inFree,
                                      const Index &inDepth) const {
   Emitter &b = values.b;

@@ -1,4 +1,4 @@
-// Follows a kernel's ops back to loads.
+// Emits code for a tensor's elements by following a kernel's ops back to loads.
 
 #include "rp/Codegen/Evaluation/Evaluator.h"
 
@@ -15,7 +15,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Code is only appended, so a block's values are usable within it.
+/// Whether `inner` is `outer` or is nested in it. Code is only appended, so the
+/// values of `outer` are then usable in `inner`.
 bool encloses(Block *outer, Block *inner) {
   while (inner && inner != outer)
     inner = inner->getParentOp() ? inner->getParentOp()->getBlock() : nullptr;
@@ -55,13 +56,13 @@ LogicalResult Evaluator::verifySupported(Operation *op) {
   if (failed(requireStatic(op, "a kernel")))
     return failure();
   if (isa<RoundOp>(op))
-    return op->emitOpError("has a block format, which "
-                           "--rp-expand-block-formats must spell out first");
+    return op->emitOpError("has a block format; "
+                           "run --rp-expand-block-formats first");
   if (awaitsUnit(op))
     return op->emitOpError(
-        "has a tensor core, whose unit --rp-assign-units must pick first");
+        "has a tensor core but no unit yet; run --rp-assign-units first");
   if (isPointwise(op))
-    return op->emitOpError("has no rule for ")
+    return op->emitOpError("does not support elements of type ")
            << elementOf(op->getOperands().back());
   return op->emitOpError(
       "is not supported within a fusion or a region of scalar ops");
@@ -183,7 +184,7 @@ Elements Evaluator::apply(Region &region, ArrayRef<Element> arguments,
        llvm::zip_equal(region.getArguments(), arguments))
     remember(argument, 0, value);
   std::optional<Index> outer = std::exchange(regionStep, step);
-  // In order, so that a long region makes no deep recursion.
+  // Evaluate the ops in order, so that a long region does not recurse deeply.
   for (Operation &op : region.front().without_terminator())
     if (!op.use_empty() && countOf(op.getResult(0)) == 1)
       at(op.getResult(0), 0);

@@ -9,14 +9,15 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// An index of any integer type as an i64; one too large for that stays large.
+/// Converts an index of any integer type to i64, saturating if it is too large.
 Num asPosition(Num index, Type type) {
   index = index.resize(64, isSigned(type));
   return isSigned(type) ? index
                         : apply<arith::MinUIOp>(index, index.like(INT64_MAX));
 }
 
-/// Lane i gets lane i + `shift`, if that is one; the others are undefined.
+/// Lane i gets lane i + `shift`, or an undefined value if there is no such
+/// lane.
 Num shiftLanes(Num x, Num shift) {
   int64_t lanes = x.lanes(),
           padded = static_cast<int64_t>(llvm::PowerOf2Ceil(lanes));

@@ -16,14 +16,14 @@ Num flipNegatives(Num bits) {
                  1);
 }
 
-/// This turns the NaNs of one sign round to those of the other.
+/// The offset that wraps the NaNs of one sign around to those of the other.
 int64_t turnOf(Num x, bool nansAbove) {
   int64_t nans = (int64_t{1} << (x.width() == 32 ? 23 : 52)) - 1;
   return nansAbove ? -nans : nans;
 }
 
-/// A float as a signed integer of the same order, with -0 below +0 and all NaNs
-/// at one end.
+/// Maps floats to signed integers in the same order, with -0 below +0 and all
+/// NaNs at one end.
 Num toRank(Num x, bool nansAbove) {
   return flipNegatives(x.bits()) + turnOf(x, nansAbove);
 }
@@ -33,9 +33,9 @@ Num fromRank(Num rank, bool nansAbove) {
 }
 } // namespace
 
-/// Integers are exact in any order. They are what the scales of groups are
-/// found in, and there the last steps along each row would take most of the
-/// time.
+/// Integer reductions are exact in any order. The scales of block formats are
+/// found by such reductions of short rows, where the final horizontal steps
+/// would take most of the time if each row were reduced alone.
 int64_t rowsReducedTogether(ReduceOp op) {
   int64_t length = countOf(op.getOperand(0)) / countOf(op.getResult(0));
   return getRunningType(op).isInteger(32) && length <= longestShortRow &&
@@ -93,7 +93,7 @@ Elements Evaluator::compute(ReduceOp op, const Index &index) {
         op,
         {at(op.getInitValues().front(), 0), reduceShortRows(op, index.first())},
         0);
-  // Whatever else a row can be reduced by is exact in any order.
+  // All other row reductions are exact in any order.
   bool rounds =
       isFloat(type) && isa<AddOp, MultiplyOp>(getSoleCombiner(op.getBody()));
   int64_t partials = countPartials(op),
@@ -121,8 +121,8 @@ Num Evaluator::reduceAlongRow(ReduceOp op, const Index &row, int64_t lanes,
   Type type = getRunningType(op);
   int64_t length = countOf(input) / countOf(op.getResult(0));
   Num identity = constantElement(b, getReorderableIdentity(op), type).value;
-  // A float's maximum takes several instructions in a chain, and an integer's
-  // one.
+  // A float maximum takes several dependent instructions and an integer maximum
+  // takes one, so floats are compared as integers.
   Operation *combiner = getSoleCombiner(op.getBody());
   bool isMaximum = isa<MaximumOp>(combiner),
        inRanks = isFloat(type) && (isMaximum || isa<MinimumOp>(combiner));
@@ -170,8 +170,8 @@ Num Evaluator::reduceAlongRow(ReduceOp op, const Index &row, int64_t lanes,
   return inRanks ? fromRank(running, isMaximum) : running;
 }
 
-/// Each row gives a vector, and pairs of those are folded into one until a lane
-/// is left for each row. The first two shuffles stay within halves of a vector.
+/// Reduces each row to a vector, and then combines pairs of vectors until one
+/// lane is left for each row. The first two shuffles stay within vector halves.
 Num Evaluator::reduceShortRows(ReduceOp op, const Index &firstRow) {
   constexpr int64_t lanes = shortRowsTogether;
   Value input = op.getInputs().front();
@@ -211,8 +211,9 @@ Num Evaluator::reduceShortRows(ReduceOp op, const Index &firstRow) {
   return rows.front();
 }
 
-/// The same order, one partial result after the other. A loop of two for each
-/// bit of a partial's number, the lowest outermost, gives the same tree.
+/// Combines in the same order as `reduceAlongRow`, but computes one partial
+/// result after another. Nesting a two-iteration loop for each bit of a
+/// partial's number, the lowest bit outermost, gives the same tree.
 Num Evaluator::reduceAcrossRows(ReduceOp op, const Index &rows) {
   Value input = op.getInputs().front();
   int64_t length = countOf(input) / countOf(op.getResult(0)),

@@ -7,11 +7,11 @@
 
 namespace rp {
 
-/// Takes the seed offset of `module`, which gets one if it has none, and moves
-/// it on.
+/// Emits an atomic read and advance of the seed offset of `module`. Creates the
+/// variable if the module has none.
 Value drawSeedOffset(ImplicitLocOpBuilder b, Operation *module);
 
-/// The offset that the function draws as it begins, from now on if not yet.
+/// The offset that the function draws on entry. Adds the draw if it is missing.
 Value getCallsSeedOffset(FunctionOpInterface function);
 
 } // namespace rp

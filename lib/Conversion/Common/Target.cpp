@@ -16,7 +16,8 @@ using namespace llvm;
 namespace rp {
 namespace {
 
-/// Starting the backends of other architectures takes a millisecond.
+/// Initializes other architectures' backends only on demand, since that takes a
+/// millisecond.
 const llvm::Target *backendFor(const Triple &triple) {
   [[maybe_unused]] static const bool hasNative =
       !InitializeNativeTarget() && !InitializeNativeTargetAsmPrinter();

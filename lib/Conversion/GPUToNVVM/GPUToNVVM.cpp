@@ -1,4 +1,4 @@
-// --rp-gpu-to-nvvm: a GPU's kernels in the LLVM and NVVM dialects.
+// --rp-gpu-to-nvvm: converts GPU kernels to the LLVM and NVVM dialects.
 
 #include "../Kernels/KernelsToLLVM.h"
 #include "rp/Conversion/Passes.h"
@@ -31,7 +31,8 @@ struct GPUToNVVMPass : impl::GPUToNVVMPassBase<GPUToNVVMPass> {
     target.addLegalOp<gpu::GPUModuleOp>();
     for (auto kernels : getOperation().getOps<gpu::GPUModuleOp>()) {
       RewritePatternSet patterns(&getContext());
-      // Among these are the calls of libdevice, which must lose to the others.
+      // These patterns include calls of libdevice, so they get the lowest
+      // benefit.
       populateGpuToNVVMConversionPatterns(types, patterns, /*benefit=*/0);
       if (failed(convertKernels(kernels, types, target, std::move(patterns))))
         return signalPassFailure();

@@ -1,5 +1,5 @@
-// How a tensor's elements lie in the memory that they are computed from. The
-// answers only choose loop orders; any order gives the same results.
+// Finds the memory access pattern of the loads that a tensor is computed from.
+// The answers only choose loop orders; any order gives the same results.
 
 #include "AccessPatterns.h"
 
@@ -58,7 +58,7 @@ int64_t runLengthOf(Value tensor) {
   int64_t run = countOf(tensor);
   for (Value source : sourcesOf(tensor))
     run = std::gcd(run, sourceRunLength(source));
-  // Runs that have nothing in common: some reads will have to gather.
+  // If the sources' runs have almost no common factor, some reads must gather.
   return run < 4 && lastDimOf(tensor) % run == 0 ? lastDimOf(tensor) : run;
 }
 

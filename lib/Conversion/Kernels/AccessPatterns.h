@@ -1,4 +1,4 @@
-// How a tensor's elements lie in the memory that they are computed from.
+// Finds the memory access pattern of the loads that a tensor is computed from.
 
 #ifndef RP_LIB_CONVERSION_KERNELS_ACCESSPATTERNS_H
 #define RP_LIB_CONVERSION_KERNELS_ACCESSPATTERNS_H
@@ -9,8 +9,8 @@
 
 namespace rp {
 
-/// The tensors that are not pointwise results, and that `tensor` reads at its
-/// own positions.
+/// Follows pointwise ops and reshapes back from `tensor`, and returns the first
+/// other tensors, which are read at the same positions as `tensor`.
 SmallVector<Value> sourcesOf(Value tensor);
 /// How many consecutive elements of `tensor` are read with constant strides.
 int64_t runLengthOf(Value tensor);

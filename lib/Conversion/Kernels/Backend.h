@@ -1,4 +1,4 @@
-// What a target brings to the lowering of a module.
+// The interface that a target implements for the lowering of a module.
 
 #ifndef RP_LIB_CONVERSION_KERNELS_BACKEND_H
 #define RP_LIB_CONVERSION_KERNELS_BACKEND_H
@@ -13,14 +13,14 @@ class Backend {
 public:
   virtual ~Backend() = default;
 
-  /// Null after an error.
+  /// Returns null after an error.
   virtual std::unique_ptr<TwinKernel> emitKernel(const Work &work) = 0;
   /// The host's function that applies the op's region to `combinedElements`
   /// pairs; null after an error.
   virtual func::FuncOp getCombiner(lrp::AllReduceOp op) = 0;
-  /// That of the module whose functions are lowered.
+  /// The library of the module whose functions are being lowered.
   virtual Library &getHostLibrary() = 0;
-  /// Whether the functions' buffers lie on a GPU.
+  /// Whether the functions' buffers are in GPU memory.
   virtual bool isGpu() const { return false; }
 
   /// Emits a call of one of this backend's kernels.
@@ -28,17 +28,17 @@ public:
     kernel.call(b, arguments);
   }
 
-  /// Calls `use` with storage for `buffers` that the host can reach. It reads
-  /// the first `inputs`, and writes the others.
+  /// Calls `use` with storage for `buffers` that the host can access. `use`
+  /// reads the first `inputs` buffers, and writes the others.
   virtual void useOnHost(Emitter &, ValueRange buffers, size_t /*inputs*/,
                          function_ref<void(ValueRange)> use) {
     use(buffers);
   }
 };
 
-/// The CPU's backend, which `LRPToVector` defines. A GPU's backend leaves to it
-/// the twins that only the host can run. Without `packsUnits`, a tensor core's
-/// sums are computed by their plain definition.
+/// Creates the CPU backend, which `LRPToVector` defines. The GPU backend falls
+/// back to it for twins that only the host can run. Without `packsUnits`, a
+/// tensor core's sums are computed directly from their definition.
 std::unique_ptr<Backend> createCpuBackend(ModuleOp module, Target target,
                                           bool packsUnits);
 

@@ -15,16 +15,16 @@ inline MemRefType storageFor(Type shaped) {
   auto type = cast<ShapedType>(shaped);
   return storageFor(type.getElementType(), type.getNumElements());
 }
-/// The contents of a constant's storage.
+/// Converts a constant's values to the layout of `storageFor`.
 DenseElementsAttr storedForm(DenseElementsAttr values);
 
-/// Frees what a `memref.alloc` gave, so that an embedder's deallocation pass
-/// leaves the pair alone.
+/// Frees the result of a `memref.alloc`, and marks both ops so that an
+/// embedder's deallocation pass leaves them alone.
 void release(Emitter &b, Value allocated);
 
 /// Loads and stores on a flat memref, as wide as the index allows.
 Num loadLanes(Emitter &b, Value memref, const Index &index);
-/// With `streams`, aligned vectors go past the cache.
+/// With `streams`, aligned vectors use non-temporal stores.
 void storeLanes(Value memref, const Index &index, Num value,
                 bool streams = false);
 
@@ -32,19 +32,19 @@ void storeLanes(Value memref, const Index &index, Num value,
 struct Buffer {
   Element load(Emitter &b, const Index &index) const;
   void store(const Index &index, const Element &value) const;
-  /// Fetches what lies `distance` after consecutive positions, which need not
-  /// be within the buffer.
+  /// Prefetches the elements `distance` after the consecutive positions
+  /// `index`. They need not be within the buffer.
   void prefetch(Emitter &b, const Index &index, int64_t distance) const;
 
   Value memref;
   Type element;
-  /// Whether stores go past the cache; the task must then end in a fence.
+  /// Whether stores are non-temporal; the task must then end in a fence.
   bool streams = false;
-  /// Unless 0, a store also fetches the place this many elements on.
+  /// If nonzero, each store also prefetches this many elements ahead.
   int64_t fetchesAhead = 0;
 };
 
-/// Where the memref begins, as an i64.
+/// The memref's base address, as an i64.
 Num addressOf(Emitter &b, Value memref);
 
 } // namespace rp

@@ -1,4 +1,4 @@
-// The evaluator of a kernel, whose tensors lie in buffers.
+// The evaluator for a kernel whose tensors are stored in buffers.
 
 #include "BufferEvaluator.h"
 
@@ -43,7 +43,7 @@ int64_t BufferEvaluator::rowLanes(Type type) const {
   return std::max<int64_t>(rowBits / std::max<int64_t>(bitsOf(type), 32), 1);
 }
 
-/// All sites share one copy of the code.
+/// All rounding sites share one copy of the code.
 Num BufferEvaluator::roundToAnyFormat(Num x, ArrayRef<Num> grid,
                                       RandomBits random) {
   Num bits = b.choose(
@@ -64,7 +64,8 @@ Num BufferEvaluator::roundToAnyFormat(Num x, ArrayRef<Num> grid,
         return Nums{Evaluator::roundToAnyFormat(
             all[0], ArrayRef(all).drop_front(2), [&] { return all[1]; })};
       });
-  // Registers are then spilled around the call, and not in the loop at large.
+  // A cold call spills registers only around the call, and not throughout the
+  // loop.
   rounder->setAttr("passthrough", b.getStrArrayAttr({"cold"}));
   return b.wrap(func::CallOp::create(b, rounder, operands).getResult(0));
 }

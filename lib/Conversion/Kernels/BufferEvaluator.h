@@ -1,4 +1,4 @@
-// The evaluator of a kernel, whose tensors lie in buffers.
+// The evaluator for a kernel whose tensors are stored in buffers.
 
 #ifndef RP_LIB_CONVERSION_KERNELS_BUFFEREVALUATOR_H
 #define RP_LIB_CONVERSION_KERNELS_BUFFEREVALUATOR_H
@@ -14,10 +14,11 @@ public:
   BufferEvaluator(Emitter &b, Library &library)
       : Evaluator(b), library(library) {}
 
-  /// The `count` elements of `tensor` from `first` on lie in `buffer`.
+  /// Records that `buffer` holds `count` elements of `tensor`, from `first` on.
   void setStorage(Value tensor, Buffer buffer, Index first, int64_t count) {
     storage[tensor] = {buffer, std::move(first), count};
-    // LLVM takes a vector of an odd width apart to carry it past a loop.
+    // Reload the elements, since LLVM scalarizes a vector of an odd width that
+    // is live across a loop.
     forget(tensor);
   }
 
@@ -25,10 +26,10 @@ public:
     return storage.at(tensor).buffer.memref;
   }
 
-  /// Unless 0, reading a large input also fetches what lies this many elements
-  /// on. By default, an input is taken to be read from its start to its end.
+  /// If nonzero, reading a large input also prefetches this many elements
+  /// ahead. By default, an input is assumed to be read from start to end.
   std::optional<int64_t> prefetchDistance;
-  /// An input of no more bytes than this is never fetched ahead.
+  /// An input of at most this many bytes is never prefetched.
   int64_t cacheBytes = INT64_MAX;
   /// How many bits of a row are combined at once.
   int64_t rowBits = 0;

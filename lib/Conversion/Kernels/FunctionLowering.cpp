@@ -24,7 +24,7 @@ struct HostCalls {
   SmallVector<Attribute> checks, collectives;
 };
 
-/// The function is as `--lrp-assign-buffers` leaves one.
+/// Whether the function has the form that `--lrp-assign-buffers` produces.
 bool hasOnlyTwins(func::FuncOp function) {
   auto isPlain = [](Type type) {
     auto buffer = dyn_cast<MemRefType>(type);
@@ -55,7 +55,7 @@ public:
       : function(function), backend(backend), kernels(kernels),
         hostCalls(hostCalls), b(function.getLoc(), function.front()) {}
 
-  /// Other ops go on using the buffers as they are.
+  /// Lowers a function whose other ops keep using the original buffers.
   LogicalResult runAmongOthers() { return lowerRegions(function); }
 
   LogicalResult runAlone() {
@@ -106,7 +106,8 @@ private:
     Value row = memref::ReinterpretCastOp::create(
         b, MemRefType::get({count}, elementOf(buffer)), buffer, /*offset=*/0,
         ArrayRef(count), ArrayRef<int64_t>{1});
-    // Upstream has no bitcast of a memref, but in LLVM the two are one pointer.
+    // Upstream has no bitcast of a memref, but both types lower to the same
+    // pointer.
     Type storage = storageFor(buffer.getType());
     return row.getType() == storage
                ? row
@@ -124,8 +125,9 @@ private:
     return viewOf(arena, workspaceStart, type);
   }
 
-  /// One offset serves a whole call. But nothing else tells the iterations of
-  /// another dialect's loop apart, so an op without a count takes one in each.
+  /// One offset normally serves a whole call. But in another dialect's loop, an
+  /// op without a run count draws a new offset in each iteration, since nothing
+  /// else distinguishes the iterations.
   Value seedOffsetFor(Operation *twin, TwinKernel &kernel) {
     auto lacksCount = [](Operation *op) {
       return WalkResult(failure(isStochastic(op) && !getRunCount(op)));
@@ -158,7 +160,7 @@ private:
     return success();
   }
 
-  /// Moves the ops of a loop's or a branch's region to where code is emitted.
+  /// Moves the ops of a loop's or a branch's region to the insertion point.
   void splice(Region &region) {
     Block &block = region.front();
     b.getInsertionBlock()->getOperations().splice(
@@ -322,7 +324,7 @@ private:
   HostCalls &hostCalls;
   Emitter b;
   bool isAlone = false;
-  /// Each buffer's flat storage, and the ops whose buffers have one.
+  /// Each buffer's flat storage, and the ops that flat storage has replaced.
   IRMapping flat;
   SmallVector<Operation *> replaced;
   SymbolTableCollection globals;
@@ -363,11 +365,11 @@ LogicalResult lowerFunctions(ModuleOp module, Backend &backend) {
       continue;
     bool isAlone =
         !called.contains(function.getNameAttr()) && hasOnlyTwins(function);
-    // Other ops would take the GPU's memory for the host's.
+    // Other ops would treat GPU memory as host memory.
     if (!isAlone && backend.isGpu())
-      return function.emitError(
-          "a function for the GPU may hold rp's ops alone, as --rp-inline, "
-          "--rp-to-lrp and --lrp-assign-buffers leave them");
+      return function.emitError("a function for the GPU may hold only rp's ops "
+                                "and must not be called; run --rp-inline, "
+                                "--rp-to-lrp and --lrp-assign-buffers first");
     FunctionLowering lowered(function, backend, kernels, hostCalls);
     if (failed(isAlone ? lowered.runAlone() : lowered.runAmongOthers()))
       return failure();

@@ -7,8 +7,8 @@
 
 namespace rp {
 
-/// If a function has no other work and is not called, its arguments become flat
-/// storage too, and kernels' workspaces go in its arena.
+/// If a function holds only `lrp` ops and is not called, its arguments become
+/// flat memrefs too, and its kernels' workspaces go in its arena.
 LogicalResult lowerFunctions(ModuleOp module, Backend &backend);
 
 } // namespace rp

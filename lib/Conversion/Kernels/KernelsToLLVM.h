@@ -1,4 +1,4 @@
-// The way to the LLVM dialect that all targets' kernels share.
+// The conversion to the LLVM dialect that all targets' kernels share.
 
 #ifndef RP_LIB_CONVERSION_KERNELS_KERNELSTOLLVM_H
 #define RP_LIB_CONVERSION_KERNELS_KERNELSTOLLVM_H

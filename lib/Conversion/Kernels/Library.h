@@ -11,10 +11,10 @@ namespace rp {
 
 class Library {
 public:
-  /// `module` is any op with a table of symbols.
+  /// `module` is any op with a symbol table.
   explicit Library(Operation *module) : module(module), symbols(module) {}
 
-  /// A name that begins with `stem`, and that the library has not given before.
+  /// Returns a new, unique name that begins with `stem`.
   std::string makeName(StringRef stem);
   StringAttr insert(Operation *symbol) { return symbols.insert(symbol); }
 
@@ -22,20 +22,21 @@ public:
   /// arguments must not overlap where they are written.
   func::FuncOp addFunction(Location loc, StringRef name, TypeRange arguments);
 
-  /// The function of this name, which `build` fills the first time, giving what
-  /// it returns.
+  /// Returns the function of this name. On the first request, `build` emits its
+  /// body and returns its results.
   func::FuncOp getHelper(StringRef name, TypeRange arguments,
                          function_ref<Nums(Emitter &, Block &)> build);
 
-  /// The host's function of this name, which takes this many i64.
+  /// Declares the host function of this name, which takes `words` i64
+  /// arguments.
   func::FuncOp getHostFunction(StringRef name, unsigned words);
 
-  /// Read-only storage that holds `values`. With `isOnGpu`, the host's code
-  /// only hands it to a GPU.
+  /// Read-only storage that holds `values`. With `isOnGpu`, host code only
+  /// passes its address to a GPU.
   Buffer getConstant(Emitter &b, DenseElementsAttr values,
                      bool isOnGpu = false);
 
-  /// For each `Emitter` of its functions.
+  /// The value of `Emitter::convertsHalves` for the library's functions.
   bool convertsHalves = false;
 
 private:

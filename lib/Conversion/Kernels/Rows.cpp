@@ -1,4 +1,4 @@
-// What a kernel that goes row by row keeps of its rows.
+// Chooses which values a row-by-row kernel keeps between passes over a row.
 
 #include "Rows.h"
 
@@ -21,7 +21,7 @@ DenseSet<Operation *> findReduced(Block &work) {
 
 /// Whether later passes over the row read `op` too, after a reduction has.
 bool isReadAgain(Operation *op) {
-  // Collect, for each way onward, the reduction or the end that it leads to.
+  // Count the reductions and returns that the op's users lead to.
   SetVector<Operation *> reached;
   reached.insert(op);
   int passes = 0;
@@ -34,8 +34,8 @@ bool isReadAgain(Operation *op) {
   return passes > 1;
 }
 
-/// Whether a value for each row is spread over its row, or else is costly and
-/// would be found again for each of several such values.
+/// Whether a per-row value is broadcast over its row, or is costly and would be
+/// recomputed for each of several per-row users.
 bool isWorthKeeping(Operation *op, int64_t batch) {
   return !llvm::all_of(op->getUsers(), isPointwise) ||
          (batch > 1 && isa<RoundOp>(op) && !llvm::all_equal(op->getUsers()));

@@ -1,4 +1,4 @@
-// What a kernel that goes row by row keeps of its rows.
+// Chooses which values a row-by-row kernel keeps between passes over a row.
 
 #ifndef RP_LIB_CONVERSION_KERNELS_ROWS_H
 #define RP_LIB_CONVERSION_KERNELS_ROWS_H
@@ -7,14 +7,13 @@
 
 namespace rp {
 
-/// How many rows the work goes by; 0 if it does not.
+/// The number of rows if the work runs row by row; else 0.
 int64_t countRows(const Work &kernel);
-/// The most elements that an op reads for one of them.
+/// The most elements that any op reads for one row.
 int64_t longestRowOf(const Work &kernel, int64_t rows);
 
-/// The values that are kept for each batch of rows before its last pass, which
-/// finds them again. Those with more than one element in a row stay within the
-/// bytes.
+/// The values to store for each batch of rows, so that the last pass can reload
+/// them. Those with more than one element per row fit in `maxStagedBytes`.
 SmallVector<Value> chooseStaged(const Work &kernel, int64_t rows, int64_t batch,
                                 int64_t maxStagedBytes);
 

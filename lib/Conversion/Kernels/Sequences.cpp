@@ -1,4 +1,4 @@
-// The parts of scatters, scans and sorts that must go in order.
+// The sequential parts of scatters, scans and sorts.
 
 #include "Sequences.h"
 
@@ -104,7 +104,8 @@ Merging::Merging(TwinKernel &kernel, Operation *op, int64_t spareWords)
 
 Index Merging::elementOfRow(const Index &outer, Num position,
                             const Index &within) const {
-  // A run that is being stopped skips tasks, and leaves any positions behind.
+  // An interrupted run skips tasks, so the workspace may hold invalid
+  // positions.
   position = apply<arith::MinUIOp>(position, position.like(length - 1));
   return (outer * length + Index::variable(position, length - 1)) * inner +
          within;

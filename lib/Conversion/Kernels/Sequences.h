@@ -1,5 +1,5 @@
-// The parts of scatters, scans and sorts that must go in order. A target says
-// which thread takes which.
+// The sequential parts of scatters, scans and sorts. Each target decides how to
+// divide them among threads.
 
 #ifndef RP_LIB_CONVERSION_KERNELS_SEQUENCES_H
 #define RP_LIB_CONVERSION_KERNELS_SEQUENCES_H
@@ -16,10 +16,10 @@ struct Scattering {
   void forEachWindow(
       Worker &worker,
       function_ref<void(ArrayRef<Index>, const Index &, Num)> body) const;
-  /// Where the element at `offset` in a window goes.
+  /// The position in the results of the element at `offset` in a window.
   Index targetOf(Worker &worker, ArrayRef<Index> window, const Index &start,
                  const Index &offset) const;
-  /// Combines that element with what the results hold.
+  /// Combines the update at `offset` in a window into the results.
   void update(Worker &worker, ArrayRef<Index> window, const Index &start,
               const Index &offset) const;
 
@@ -27,49 +27,49 @@ struct Scattering {
   Indexing indexing;
   ArrayRef<int64_t> updateShape;
   Dims numberShape, windowShape;
-  /// Whether any two windows are either the same or apart.
+  /// Whether any two windows are either identical or disjoint.
   bool areApart = true;
 };
 
-/// Runs along these lines of a cumulative window. Each result is the one before
-/// it combined with one more element.
+/// Scans these lines of a cumulative window. Each result is the previous result
+/// combined with one more element.
 void scanLines(Worker &worker, ReduceWindowOp op, const Index &lines);
 
-/// A bottom-up merge sort of each row's positions, between the two halves of
-/// the workspace. It is stable, and stays in bounds whatever the comparator
-/// answers.
+/// A bottom-up merge sort of each row's positions, which alternates between the
+/// two halves of the workspace. It is stable, and stays in bounds whatever the
+/// comparator returns.
 struct Merging {
   /// `op` is a `sort` or a `top_k`. The workspace gets `spareWords` after its
   /// halves.
   Merging(TwinKernel &kernel, Operation *op, int64_t spareWords = 0);
 
-  /// Two sorted runs, as places within their row.
+  /// Two adjacent sorted runs, as offsets within their row.
   struct Pair {
     Num pass, row, low, middle, high;
-    /// The end of what is kept of the run that they make.
+    /// The end of the part of the merged run that is kept.
     Num end;
   };
 
-  /// The steps before the passes and after them.
+  /// Add the kernel's steps before and after the merge passes.
   void addStart() const;
   void addFinish() const;
 
   Num pairsPerRow(Num pass) const;
   /// The pair whose first run begins at `low`.
   Pair pairAt(Num pass, Num row, Num low) const;
-  /// The position at this place of the pair.
+  /// Loads the position that is stored at offset `place` of the pair's row.
   Num read(Worker &worker, const Pair &pair, Num place) const;
-  /// Whether the position from the second run goes before that from the first.
+  /// Whether `right`, from the second run, sorts before `left`, from the first.
   Num overtakes(Worker &worker, const Pair &pair, Num left, Num right) const;
-  /// Fills the merged run from `begin` to `end`, given the place of each run's
-  /// head. Gives those places afterwards.
+  /// Fills the merged run from `begin` to `end`, given the offset of each run's
+  /// head. Returns the updated offsets.
   Nums merge(Worker &worker, const Pair &pair, Num begin, Num end,
              ArrayRef<Num> heads) const;
 
   TwinKernel &kernel;
   Operation *op;
   int64_t count, length, rows, inner, passes;
-  /// Of each sorted run, only as many as the result has can matter.
+  /// How many elements of each sorted run can reach the result.
   int64_t kept;
 
 private:

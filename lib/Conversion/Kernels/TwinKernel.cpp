@@ -1,4 +1,4 @@
-// One twin's code, as far as it is the same on every target.
+// The target-independent part of the kernel for one twin.
 
 #include "TwinKernel.h"
 
@@ -36,7 +36,7 @@ LogicalResult checkEvaluable(Block &work, Operation *root) {
       return success();
     if (failed(Evaluator::verifySupported(op)))
       return failure();
-    // A region's single values are evaluated in order.
+    // A region's scalars are evaluated in order, without recursion.
     if (op->use_empty() ||
         (op->getBlock() != &work && countOf(op->getResult(0)) == 1))
       return success();

@@ -1,6 +1,6 @@
-// A tile's product on tensor cores. Whatever the format, an instruction takes
-// 32 bytes of each line, and those lie as the PTX manual's core matrices do: 16
-// bytes of each of 8 lines, then their other 16.
+// Multiplies a tile on tensor cores. In any format, an instruction takes 32
+// bytes of each line. They are laid out as the PTX manual's core matrices: the
+// first 16 bytes of each of 8 lines, then the other 16.
 
 #include "TileProduct.h"
 
@@ -28,8 +28,8 @@ constexpr Operand operands[] = {{"f16", "f16", 2},
                                 {"f8E4M3FN", "e4m3", 1},
                                 {"f8E5M2", "e5m2", 1}};
 
-/// Null if no instruction takes the format. An `eXmY` of 8 bits has other
-/// specials.
+/// Returns null if no instruction takes the format. An 8-bit `eXmY` does not
+/// match, because its special values differ.
 const Operand *findOperand(const Format &format) {
   const Operand *found = llvm::find_if(operands, [&](const Operand &operand) {
     return llvm::cantFail(Format::parse(operand.format)).layout ==
@@ -38,8 +38,7 @@ const Operand *findOperand(const Format &format) {
   return found == std::end(operands) ? nullptr : found;
 }
 
-/// Runs PTX whose first operands are `sums`, which it changes; the `inputs`
-/// follow.
+/// Emits inline PTX whose operands are `sums`, which it updates, then `inputs`.
 Nums runPtx(Emitter &b, StringRef text, ArrayRef<Num> sums,
             ArrayRef<Num> inputs) {
   SmallVector<std::string> constraints(sums.size(), "=f");
@@ -78,9 +77,9 @@ std::string registersFrom(int64_t first, int64_t count) {
   return "{" + llvm::join(llvm::to_vector(names), ", ") + "}";
 }
 
-/// A warp has blocks of 16 by 8 sums, and a thread four sums of each. An H100
-/// multiplies fp8 only in groups of four warps; its `mma` would widen them
-/// first.
+/// A warp holds blocks of 16 by 8 sums, and a thread four sums of each block.
+/// An H100 multiplies fp8 only in groups of four warps; its `mma` instruction
+/// would widen the operands first.
 class CoreTile : public TileProduct {
 public:
   CoreTile(const Contraction &product, std::array<const Operand *, 2> types,
@@ -103,7 +102,7 @@ public:
            ArrayRef<Num> factors) const override {
     Emitter &b = thread.b;
     int64_t bytes = types[side]->bytes;
-    // A NaN's payload may lie in bits that are dropped.
+    // Canonicalize NaN, since its payload may be entirely in the dropped bits.
     Num x = select(isNan(factors[0]), factors[0].like(double{NAN}), factors[0]);
     Num bits =
         bytes == 4
@@ -125,7 +124,7 @@ public:
     return Nums(4 * down * across, b.constant(b.getF32FloatAttr(0)));
   }
 
-  /// A step of zeros leaves a sum as it is.
+  /// Terms past the end are zeros, which leave the sums unchanged.
   Nums multiply(Thread &thread, Value shared, const Index &stage, int64_t,
                 ArrayRef<Num> sums) const override {
     return isInGroups ? multiplyInGroups(thread, shared, stage, sums)
@@ -161,7 +160,7 @@ private:
     return {{at[0] * (down * 16), at[1] * (across * coreLines)}, at[2], at[3]};
   }
 
-  /// Both `term` and the result count elements of so many bytes.
+  /// Both `term` and the result are in elements of `bytes` bytes.
   Index placeOf(Emitter &b, const Index &stage, int side, const Index &line,
                 const Index &term, int64_t bytes) const {
     auto [core, within] =
@@ -209,8 +208,8 @@ private:
   Nums multiplyInGroups(Thread &thread, Value shared, const Index &stage,
                         ArrayRef<Num> sums) const {
     Emitter &b = thread.b;
-    // In units of 16 bytes: the address, the way to a line's other half, and
-    // that to the next 8 lines.
+    // A matrix descriptor, in units of 16 bytes: the address, the offset of a
+    // line's other half, and the offset of the next 8 lines.
     auto describe = [&](int side, const Index &line) {
       Num address =
           addressOf(b, shared) + placeOf(b, stage, side, line, 0, 1).emit(b);
@@ -232,7 +231,7 @@ private:
   ContractionPrecision plan;
   std::array<const Operand *, 2> types;
   bool isInGroups;
-  /// The block's warps, and each warp's blocks of sums.
+  /// The grid of warps in a block, and the grid of 16 by 8 sums in a warp.
   int64_t warpsDown, warpsAcross, down = 0, across = 0;
 };
 
@@ -247,7 +246,7 @@ TileProduct::onTensorCores(const Contraction &product, unsigned chip) {
   std::optional<Unit> own = device->unitFor(*plan.lhs.format, *plan.rhs.format);
   std::array types{findOperand(*plan.lhs.format),
                    findOperand(*plan.rhs.format)};
-  // Promotion is the kernel's doing, and not the hardware's.
+  // The kernel does the promotion itself, so that need not match the hardware.
   if (!own || !types[0] || !types[1] || own->terms != plan.unit->terms ||
       own->fraction != plan.unit->fraction ||
       own->mantissa != plan.unit->mantissa ||

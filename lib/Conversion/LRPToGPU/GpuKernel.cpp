@@ -1,4 +1,4 @@
-// The launches of one twin's code on a GPU, and the choice of its kind.
+// Chooses the kind of GPU kernel for a twin, and emits its launches.
 
 #include "GpuKernel.h"
 
@@ -104,7 +104,7 @@ void GpuKernel::addStep(int64_t blocks, function_ref<void(Thread &)> body,
       b.getDenseI32ArrayAttr({threadsPerBlock, 1, 1}));
   function.setKnownGridSizeAttr(
       b.getDenseI32ArrayAttr({static_cast<int32_t>(blocks), 1, 1}));
-  // LLVM works out from these which loads may be wide.
+  // LLVM infers from these attributes which loads it may vectorize.
   DictionaryAttr promises = b.getDictionaryAttr(
       {b.getNamedAttr("llvm.align", b.getI64IntegerAttr(gpuAlignment)),
        b.getNamedAttr("llvm.noalias", b.getUnitAttr())});

@@ -1,4 +1,4 @@
-// The launches of one twin's code on a GPU, and the choice of its kind.
+// Chooses the kind of GPU kernel for a twin, and emits its launches.
 
 #ifndef RP_LIB_CONVERSION_LRPTOGPU_GPUKERNEL_H
 #define RP_LIB_CONVERSION_LRPTOGPU_GPUKERNEL_H
@@ -8,7 +8,7 @@
 namespace rp {
 
 constexpr int64_t threadsPerBlock = 256, threadsPerWarp = 32;
-/// What a block can have on every GPU.
+/// The shared memory that a block can use on every GPU.
 constexpr int64_t mostSharedBytes = 48 << 10;
 /// Fewer blocks than this leave a large GPU partly idle.
 constexpr int64_t enoughBlocks = 128;
@@ -20,39 +20,39 @@ class GpuKernel;
 struct Thread : Worker {
   Thread(GpuKernel &kernel, Block &entry, int64_t blocks);
 
-  /// Memory that the block's threads share.
+  /// Allocates shared memory for the block.
   Value share(int64_t bytes);
-  /// Elements within that, from a byte on.
+  /// A view of `count` elements of `shared`, from byte `offset` on.
   Buffer viewOf(Value shared, int64_t offset, Type element, int64_t count);
-  /// Waits for the block's other threads, all of which must come here.
+  /// A barrier, which all threads of the block must reach.
   void synchronize();
-  /// The value of the thread whose number differs in the bits of `mask`. The
-  /// whole warp must come here.
+  /// Returns `value` from the thread whose number is this one's XOR `mask`. The
+  /// whole warp must execute it.
   Num exchange(Num value, int64_t mask);
-  /// Shares out the numbers below `count` among the block's threads.
+  /// Distributes the numbers below `count` among the block's threads.
   void forEach(int64_t count, function_ref<void(const Index &)> body);
 
-  /// Which block this is, and which of its threads.
+  /// The block's index, and the thread's index within the block.
   Index block, number;
   Operation *function;
 };
 
-/// Each step is a `gpu.func`.
+/// A kernel whose steps are `gpu.func`s.
 class GpuKernel : public TwinKernel {
 public:
-  /// `library` is that of the `gpu.module`, and `chip` a compute capability.
+  /// `library` belongs to the `gpu.module`, and `chip` is a compute capability.
   GpuKernel(Library &library, const Work &work, unsigned chip)
       : TwinKernel(work), library(library), chip(chip) {}
 
-  /// Emits the kind of kernel that suits the work. It fails, without a word, if
-  /// only the host can do that work.
+  /// Emits the kind of kernel that suits the work. Fails without a diagnostic
+  /// if only the host can do that work.
   LogicalResult emit(Operation *root, bool tilesUnits);
   void call(Emitter &b, ValueRange arguments) override;
 
   /// Adds a step of `blocks` blocks; with `arguments`, one such step for each.
   void addStep(int64_t blocks, function_ref<void(Thread &)> body,
                ArrayRef<int64_t> arguments = {});
-  /// The same, with a thread for each number below `count`.
+  /// Like `addStep`, with a thread for each number below `count`.
   void addThreads(int64_t count,
                   function_ref<void(Thread &, const Index &)> body,
                   ArrayRef<int64_t> arguments = {});
@@ -73,7 +73,7 @@ private:
   SmallVector<Launch> launches;
 };
 
-/// `threadLanes` if runs of this length allow it, and else 1.
+/// Returns `threadLanes` if it divides `run`, and else 1.
 inline int64_t lanesForRun(int64_t run) {
   return run % threadLanes == 0 ? threadLanes : 1;
 }

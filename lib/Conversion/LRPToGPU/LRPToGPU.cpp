@@ -60,7 +60,7 @@ public:
     return hosted;
   }
 
-  /// A kernel of the host's works on copies of the GPU's buffers.
+  /// A host kernel works on copies of the GPU's buffers.
   void call(Emitter &b, TwinKernel &kernel, ValueRange arguments) override {
     if (!hostKernels.contains(&kernel))
       return kernel.call(b, arguments);

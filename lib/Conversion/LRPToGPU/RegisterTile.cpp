@@ -1,5 +1,5 @@
-// A tile's product by ordinary instructions. The block is a square of threads,
-// each with up to 8 by 8 sums.
+// Multiplies a tile with ordinary instructions. The block is a square of
+// threads, each with up to 8 by 8 sums.
 
 #include "TileProduct.h"
 
@@ -17,7 +17,8 @@ public:
   explicit RegisterTile(const Contraction &product)
       : plan(product.plan), planes(product.planes()),
         isPlain(!plan.unit && !plan.accumulator) {
-    // Long code for each product leaves no gain in many sums.
+    // If each product takes many instructions, more sums per thread gain
+    // nothing.
     int64_t most =
         threadsAcross * (isPlain && bitsOf(plan.sumType) <= 32 ? 8 : 4);
     chooseSizes(product, {threadsAcross, threadsAcross},
@@ -91,7 +92,7 @@ public:
                     sums, addStep);
     if (!isPlain || terms < depth)
       return b.loop(b.integer(0), b.integer(terms), sums, addTerm);
-    // In straight code, the next tile's loads can be under way meanwhile.
+    // Unrolled, so that the next tile's loads can overlap with the arithmetic.
     Nums now(sums);
     for (int64_t term = 0; term < terms; ++term)
       now = addTerm(b.integer(term), now);
@@ -112,8 +113,8 @@ public:
 
 private:
   int64_t perThread(int side) const { return sizes[side] / threadsAcross; }
-  /// A term's factors of both sides lie in a row. The slack spreads the rows
-  /// over the banks.
+  /// One row of shared memory holds a term's factors for both sides. The
+  /// padding spreads the rows over the banks.
   int64_t stride() const { return sizes[0] + sizes[1] + threadLanes; }
   Index placeOf(const Index &stage, int side, const Index &term,
                 int64_t plane) const {
@@ -125,7 +126,7 @@ private:
                          2 * planes * depth * stride());
   }
 
-  /// The thread's lines, in runs that lie beside those of its neighbours.
+  /// The thread's lines, in runs that are adjacent to those of its neighbours.
   SmallVector<Index> linesOf(Thread &thread, int side) const {
     auto [down, across] = thread.number.divide(thread.b, threadsAcross);
     int64_t lanes = std::min(perThread(side), threadLanes);

@@ -1,5 +1,6 @@
-// A block takes a batch of rows, and keeps what it finds of them in shared
-// memory. A warp, or a part of one, reduces each row.
+// The GPU's row kernel. A block takes a batch of rows, and keeps their
+// intermediate values in shared memory. A warp, or part of one, reduces each
+// row.
 
 #include "../Kernels/Rows.h"
 #include "GpuKernel.h"
@@ -16,7 +17,8 @@ namespace {
 
 constexpr int64_t elementsPerBlock = 2048,
                   warpsPerBlock = threadsPerBlock / threadsPerWarp;
-/// With more for rows that are read again, too few blocks would run at once.
+/// Using more shared memory for staged rows would let too few blocks run at
+/// once.
 constexpr int64_t mostStagedBytes = 32 << 10;
 /// In a row this short, each thread holds several partial results.
 constexpr int64_t longestForLanes = 128;
@@ -34,7 +36,7 @@ void reduceRows(Thread &thread, ReduceOp op, const Index &first, int64_t count,
   int64_t teams = threadsPerBlock / size,
           rounds = llvm::divideCeilSigned(count, teams);
   b.loop(rounds, [&](Num round) {
-    // A warp goes on as one, so a team without a row takes the last one again.
+    // A warp must stay converged, so a team without a row repeats the last one.
     Num own = team.emit(b) + round * teams;
     b.when(own - own % (threadsPerWarp / size) < count, [&] {
       Index row = Index::variable(min(own, own.like(count - 1)), count - 1);

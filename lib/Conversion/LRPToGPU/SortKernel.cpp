@@ -1,7 +1,8 @@
-// A sort on a GPU. Each thread merges one piece of a pair of runs, and finds by
-// bisection where that begins. If every piece ends where the next begins, the
-// pieces are the CPU's merge. Otherwise the comparator is no order, as < is
-// none among NaNs, and the pass is made again with a thread for each pair.
+// A sort on a GPU. Each thread merges one piece of a pair of runs, and finds
+// the piece's start by binary search. If every piece ends where the next
+// begins, the result equals the CPU's merge. Otherwise the comparator is not a
+// valid ordering, like < with NaNs, and the pass is repeated with one thread
+// for each pair.
 
 #include "../Kernels/Sequences.h"
 #include "GpuKernel.h"
@@ -13,12 +14,12 @@ namespace {
 
 constexpr int64_t pieceLength = 8;
 
-/// The places of the runs' heads when the merge has come to `next`.
+/// The offsets of the two runs' heads when the merge has reached `next`.
 Nums findHeads(Thread &thread, const Merging &sort, const Merging::Pair &pair,
                Num next) {
   Emitter &b = thread.b;
   Num taken = next - pair.low;
-  // Between these lies the number taken from the first run.
+  // Bounds on the number of elements taken from the first run.
   Nums range{max(b.integer(0), taken - (pair.high - pair.middle)),
              min(taken, pair.middle - pair.low)};
   range =
@@ -42,7 +43,7 @@ Nums findHeads(Thread &thread, const Merging &sort, const Merging::Pair &pair,
 } // namespace
 
 void emitSortKernel(GpuKernel &kernel, Operation *op) {
-  // For each pass, whether it must be made again.
+  // One flag for each pass, which says whether the pass must be repeated.
   constexpr int64_t flags = 64;
   Merging sort(kernel, op, flags);
   sort.addStart();
@@ -55,7 +56,7 @@ void emitSortKernel(GpuKernel &kernel, Operation *op) {
                  thread.b.integer(0, 32));
     });
 
-  // A step's argument is twice the pass, and one more for its second try.
+  // A step's argument is twice the pass number, plus 1 for the repeat.
   Dims steps;
   for (int64_t pass = 0; pass < sort.passes; ++pass) {
     steps.push_back(2 * pass);

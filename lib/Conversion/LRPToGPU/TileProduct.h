@@ -1,5 +1,4 @@
-// How a block multiplies the tiles of a contraction that lie in its shared
-// memory.
+// How a block multiplies the tiles of a contraction in its shared memory.
 
 #ifndef RP_LIB_CONVERSION_LRPTOGPU_TILEPRODUCT_H
 #define RP_LIB_CONVERSION_LRPTOGPU_TILEPRODUCT_H
@@ -15,24 +14,25 @@ namespace rp {
 /// while the other is multiplied.
 class TileProduct {
 public:
-  /// With the GPU's tensor cores, if the sum asked for is theirs; else null.
+  /// Uses the GPU's tensor cores. Returns null unless their arithmetic is the
+  /// one that the contraction asks for.
   static std::unique_ptr<TileProduct> onTensorCores(const Contraction &product,
                                                     unsigned chip);
-  /// With ordinary instructions.
+  /// Uses ordinary instructions.
   static std::unique_ptr<TileProduct> inRegisters(const Contraction &product);
   virtual ~TileProduct() = default;
 
-  /// Of both stages.
+  /// The shared memory that both stages need together.
   virtual int64_t sharedBytes() const = 0;
-  /// Keeps an operand's factors. Those of terms past the end are zeros.
+  /// Stores an operand's factors. They must be zeros for terms past the end.
   virtual void put(Thread &thread, Value shared, const Index &stage, int side,
                    const Index &line, const Index &term,
                    ArrayRef<Num> factors) const = 0;
-  /// Waits until all that the block has put is there.
+  /// Waits until the factors that the whole block has stored are visible.
   virtual void publish(Thread &thread) const { thread.synchronize(); }
 
   virtual Nums start(Emitter &b) const = 0;
-  /// The sums after the first `terms` of a stage.
+  /// Returns `sums` after adding the first `terms` terms of a stage.
   virtual Nums multiply(Thread &thread, Value shared, const Index &stage,
                         int64_t terms, ArrayRef<Num> sums) const = 0;
   /// Calls `store` with the row and the columns of each of the thread's sums.
@@ -44,13 +44,14 @@ public:
   int64_t depth = 0;
 
 protected:
-  /// Sets `sizes` to powers of two between these, as large as leaves enough
-  /// blocks.
+  /// Sets `sizes` to the largest powers of two within the bounds that still
+  /// leave enough blocks.
   void chooseSizes(const Contraction &product, std::array<int64_t, 2> least,
                    std::array<int64_t, 2> most);
 };
 
-/// After each so many terms a sum starts again, and is added to a total; or 0.
+/// The number of terms after which a sum is added to a total and restarted; 0
+/// if it never is.
 int64_t partLengthOf(const Contraction &product);
 
 } // namespace rp

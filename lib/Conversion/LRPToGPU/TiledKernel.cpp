@@ -15,7 +15,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// So many rows of sums fit shared memory at once.
+/// This many rows of sums fit in shared memory at once.
 constexpr int64_t spilledRows = 64;
 
 class Tiling {
@@ -29,8 +29,8 @@ public:
     shared = thread.share(
         std::max(tile.sharedBytes(),
                  sumRows * sumStride * bytesOf(product.plan.sumType)));
-    // While one block waits for its loads, another multiplies. The totals then
-    // leave the registers.
+    // Ask for two resident blocks, so that one multiplies while the other waits
+    // for its loads. The totals are then spilled from registers.
     thread.function->setAttr("nvvm.minctasm", b.getI32IntegerAttr(2));
     Coordinates place = delinearize(b, thread.block, gridOf(product, tile));
     inBatch = place[0];
@@ -49,8 +49,9 @@ public:
             part = partLengthOf(product);
     Nums zeros = tile.start(b), state;
     size_t count = zeros.size();
-    // With parts, their totals follow the sums. Adding -0 changes no bit, but a
-    // unit's total begins at +0.
+    // If the sum is in parts, the state holds the sums and then their totals. A
+    // total starts at -0, which changes no value, but a tensor core's starts at
+    // +0.
     for (Num zero : zeros)
       state.push_back(part && !product.plan.unit
                           ? zero.like(-0.0).splat(zero.lanes())
@@ -104,7 +105,7 @@ private:
 
   static Index stageOf(Num number) { return Index::variable(number & 1, 1); }
 
-  /// `index`, or for a vector past `size` the last one within.
+  /// Returns `index`, or the last vector within `size` if `index` is past it.
   Index clamped(const Index &index, int64_t size) {
     if (index.isWithin(size))
       return index;
@@ -114,7 +115,7 @@ private:
            Index::lanes(lanes);
   }
 
-  /// The thread's share of both operands' terms in the tile of this number.
+  /// Loads the thread's share of both operands' terms in tile `number`.
   std::vector<Loaded> load(const Index &number) {
     std::vector<Loaded> all;
     for (int side : {0, 1}) {
@@ -165,8 +166,8 @@ private:
     tile.publish(thread);
   }
 
-  /// By way of shared memory, the consumers' code stands once, and stores are
-  /// adjacent.
+  /// Runs the epilogue. The sums pass through shared memory, so that the
+  /// consumers' code is emitted only once and stores are coalesced.
   void finish(ArrayRef<Num> sums) {
     Value result = product.op->getResult(0);
     Buffer room =

@@ -9,7 +9,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Each of these reads all the indices.
+/// Every thread reads all the indices, so their number is limited.
 constexpr int64_t mostScatteringThreads = 1 << 16;
 
 } // namespace
@@ -35,7 +35,8 @@ void emitScatterKernel(GpuKernel &kernel, ScatterOp op) {
           });
     });
 
-  // A thread has one offset, in the windows whose corner hashes to its share.
+  // Each thread handles one offset, in the windows whose start hashes to its
+  // share.
   unsigned shareBits = llvm::Log2_64(
       std::clamp<int64_t>(mostScatteringThreads / size, 1, windows));
   kernel.addThreads(size << shareBits, [&](Thread &thread, const Index &item) {
@@ -54,8 +55,8 @@ void emitScatterKernel(GpuKernel &kernel, ScatterOp op) {
   });
 }
 
-/// Each window notes the element that it selects. Then each element looks
-/// through the windows that cover it.
+/// First each window records the element that it selects. Then each element
+/// checks the windows that cover it.
 void emitSelectAndScatterKernel(GpuKernel &kernel, SelectAndScatterOp op) {
   Value operand = op.getOperand(), source = op.getSource();
   Window window = getWindow(op);

@@ -24,11 +24,11 @@ struct Blocking {
   int64_t count() const {
     return llvm::divideCeilSigned(runs, runsPerBlock) * chunks();
   }
-  /// The positions in the largest block.
+  /// The number of positions in the largest block.
   int64_t capacity() const { return runsPerBlock * chunk; }
 
   Block block(Num number) const;
-  /// The first position of a block of consecutive ones, and how many it has.
+  /// The first position of a block of consecutive positions, and its size.
   Num start(const Block &block) const {
     return block.firstRun * length + block.begin;
   }
@@ -36,8 +36,8 @@ struct Blocking {
     return (block.endRun - block.firstRun) * (block.end - block.begin);
   }
 
-  /// Calls `body` with each vector's positions, among all and within the block.
-  /// `chunk` must be a multiple of `lanes`, or the whole length.
+  /// Calls `body` with each vector's positions, both global and relative to the
+  /// block. `chunk` must be a multiple of `lanes`, or the whole length.
   void
   forEachVector(const Block &block, int64_t lanes,
                 function_ref<void(const Index &, const Index &)> body) const;
@@ -45,8 +45,8 @@ struct Blocking {
   int64_t runs, length, runsPerBlock, chunk;
 };
 
-/// Calls `body` with each vector of the positions below `count`. None crosses a
-/// multiple of `run`.
+/// Calls `body` with each vector of the positions below `count`. No vector
+/// crosses a multiple of `run`.
 void forEachVector(Emitter &b, int64_t count, int64_t lanes,
                    function_ref<void(const Index &)> body, int64_t run = 0);
 

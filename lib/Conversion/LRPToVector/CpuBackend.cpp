@@ -1,4 +1,4 @@
-// The CPU, as the target of a module.
+// The backend that lowers a module's twins to CPU kernels.
 
 #include "CpuBackend.h"
 
@@ -54,8 +54,8 @@ func::FuncOp CpuBackend::getCombiner(lrp::AllReduceOp op) {
       round.getParametersMutable().append(body->getArgument(2));
   });
 
-  // A map is a loop kernel, which has one step. Its count differs between
-  // calls.
+  // A map is a loop kernel, which has one step. It needs no seed offset, since
+  // its run count differs between calls.
   TwinKernel *kernel =
       combiners.get(fusion, llvm::to_vector_of<Value>(block->getArguments()),
                     /*mayTakeSeedOffset=*/false);

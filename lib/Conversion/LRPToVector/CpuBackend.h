@@ -1,4 +1,4 @@
-// The CPU, as the target of a module.
+// The backend that lowers a module's twins to CPU kernels.
 
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_CPUBACKEND_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_CPUBACKEND_H

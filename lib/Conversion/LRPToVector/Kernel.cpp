@@ -1,4 +1,4 @@
-// The steps and tasks of one twin's code, and the choice of its kind.
+// Chooses the kind of CPU kernel for a twin, and emits its steps and tasks.
 
 #include "Kernel.h"
 
@@ -72,7 +72,7 @@ Buffer Task::allocate(Type element, int64_t count) {
     stackBytes += bytes;
     return {memref::AllocaOp::create(start, type, alignment), element};
   }
-  // One block holds them all, and gets its size at the end.
+  // One heap allocation holds all such buffers, and `finish` sets its size.
   if (!heap)
     heap =
         memref::AllocOp::create(start, storageFor(b.getI8Type(), 0), alignment);
@@ -170,12 +170,13 @@ int64_t Kernel::lanes() const {
         widest = std::max(widest, isComplex(elementOf(result))
                                       ? 128
                                       : bitsOf(elementOf(result)));
-    // A sum is a chain of dependent additions, so more of them must run at
-    // once.
+    // A sum is a chain of dependent additions, so more sums must run at once to
+    // hide the latency.
     if (isContraction(&op) && !isPackedContraction(&op))
       registers = 4;
   }
-  // So is a long run of costly ops, if there is enough work to repay the code.
+  // The same holds for a long run of costly ops, if there is enough work to
+  // justify the larger code.
   int64_t count = countOf(results().front()), operations = estimateOperations();
   bool isLong =
       operations > 40 * count || llvm::any_of(work, [](Operation &op) {
@@ -195,8 +196,8 @@ int64_t Kernel::tasksFor(int64_t operations) const {
                          : std::min(tasks / threads, mostEach) * threads;
 }
 
-/// A result this large would leave the cache before it is read, so fetching its
-/// lines only to overwrite them wastes a third of the bandwidth.
+/// A result this large would be evicted from the cache before it is read, so
+/// fetching its lines only to overwrite them wastes a third of the bandwidth.
 bool Kernel::streams(unsigned result) const {
   constexpr int64_t leastStreamedBytes = 32 << 20;
   return totalBytes(typeOf(results()[result])) >= leastStreamedBytes &&

@@ -1,4 +1,4 @@
-// The steps and tasks of one twin's code, and the choice of its kind.
+// Chooses the kind of CPU kernel for a twin, and emits its steps and tasks.
 
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_KERNEL_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_KERNEL_H
@@ -15,8 +15,8 @@ class Kernel;
 struct Task : Worker {
   Task(Kernel &kernel, func::FuncOp function);
 
-  /// Room for `count` elements until the task ends: on the thread's stack while
-  /// that takes little, and then on the heap.
+  /// Allocates `count` elements until the task ends: on the thread's stack up
+  /// to a small total, and then on the heap.
   Buffer allocate(Type element, int64_t count);
   /// Ends the task's code.
   void finish();
@@ -30,7 +30,7 @@ private:
   int64_t stackBytes = 0, heapBytes = 0;
 };
 
-/// Each step is a function, which runs independent tasks.
+/// A kernel whose steps are functions, each of which runs independent tasks.
 class Kernel : public TwinKernel {
 public:
   struct Step {
@@ -41,8 +41,8 @@ public:
   Kernel(CpuBackend &backend, const Work &work)
       : TwinKernel(work), backend(backend) {}
 
-  /// Emits the kind of kernel that suits the work, or reports an op that none
-  /// can run.
+  /// Emits the kind of kernel that suits the work, or reports an op that no
+  /// kernel can run.
   LogicalResult emit();
   void call(Emitter &b, ValueRange arguments) override;
 
@@ -62,21 +62,23 @@ public:
   SmallVector<Step> steps;
 
 private:
-  /// `addLoop` for tensors that read large transposes; false for any other.
+  /// `addLoop` for tensors that read large transposes. Returns false, and adds
+  /// nothing, for other tensors.
   bool addTransposingLoop(ValueRange tensors, LoopBody body, int64_t run);
 };
 
 // The kinds of kernel.
 void emitRowKernel(Kernel &kernel, int64_t rows);
 void emitPackedKernel(Kernel &kernel, Operation *contraction);
-/// False unless the host has a kernel for all of the work.
+/// Returns false, and emits nothing, unless the host's built-in kernel can do
+/// all of the work.
 bool emitPlainDotKernel(Kernel &kernel);
 void emitScatterKernel(Kernel &kernel, ScatterOp op);
 void emitSelectAndScatterKernel(Kernel &kernel, SelectAndScatterOp op);
 void emitScanKernel(Kernel &kernel, ReduceWindowOp op);
 void emitSortKernel(Kernel &kernel, Operation *sortOrTopK);
 void emitTopKernel(Kernel &kernel, TopKOp op);
-/// Whether the op is a `top_k` that is better scanned for than sorted.
+/// Whether the op is a `top_k` for which one scan is faster than a sort.
 bool isScannedTopK(Operation *op);
 
 } // namespace rp

@@ -1,4 +1,4 @@
-// The kernel that goes row by row.
+// The CPU kernel that works row by row.
 
 #include "../Kernels/Rows.h"
 #include "Kernel.h"
@@ -18,7 +18,7 @@ constexpr int64_t maxStagedBytes = 256 << 10;
 /// A batch of rows this large stays in the L1 cache between its passes.
 constexpr int64_t elementsPerBatch = 1024, mostFetchedAhead = 4096;
 
-/// How many of a batch's `count` elements of a staged value to find at once.
+/// How many of a batch's `count` elements of a staged value to compute at once.
 int64_t widthFor(Value value, int64_t count, int64_t lanes) {
   if (!isRowReduction(value.getDefiningOp()))
     return lanes;
@@ -62,12 +62,13 @@ void emitRowKernel(Kernel &kernel, int64_t rows) {
             fill(value, buffer, 0, widthFor(value, count, lanes));
             task.values.setStorage(value, buffer, number * count, count);
           }
-          // The last pass finds its input in the cache, and so fetches the next
-          // batch.
+          // The last pass reads its input from the cache, so it prefetches the
+          // next batch.
           if (batch * longest <= mostFetchedAhead &&
               countOf(root) == rows * longest)
             task.values.prefetchDistance = batch * longest;
-          // Its stores come in bursts, which the hardware does not see coming.
+          // The stores come in bursts, which the hardware prefetcher does not
+          // predict.
           if (totalBytes(typeOf(root)) > kernel.backend.target.l2CacheBytes)
             task.outputs.front().fetchesAhead = elementsPerBatch;
           fill(root, task.outputs.front(), number * (countOf(root) / batches),

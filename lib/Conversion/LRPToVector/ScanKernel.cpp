@@ -1,4 +1,4 @@
-// A cumulative window, whose tasks share out its lines.
+// The CPU kernel for a cumulative window, whose lines are divided among tasks.
 
 #include "../Kernels/Sequences.h"
 #include "Kernel.h"
@@ -8,7 +8,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Lanes on different lines read cache lines that may all fall in one set.
+/// Strided vectors have few lanes, since their cache lines may all fall in one
+/// set.
 constexpr int64_t stridedLanes = 8, shortestRun = 4;
 
 } // namespace

@@ -1,4 +1,5 @@
-// A sort, whose tasks share out each pass's merges.
+// The CPU kernel for a sort, in which each pass's merges are divided among
+// tasks.
 
 #include "../Kernels/Sequences.h"
 #include "Kernel.h"

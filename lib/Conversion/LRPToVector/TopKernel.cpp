@@ -1,6 +1,6 @@
-// top_k for a small k: one pass over each row, with the best so far sorted in
-// registers. A vector that holds nothing better than the last of those, as most
-// do, costs one comparison.
+// top_k for a small k: one pass over each row, with the best elements so far
+// sorted in registers. Most vectors hold nothing better than the last of those,
+// and cost one comparison.
 
 #include "Kernel.h"
 
@@ -30,7 +30,7 @@ void emitTopKernel(Kernel &kernel, TopKOp op) {
   auto outranks = [&](Num x, Num y) {
     return emitCompare(Direction::GT, /*totalOrder=*/true, x, y, type);
   };
-  // Each slot gets what the one before it holds.
+  // Shifts `x` by one slot, so that each slot gets the previous slot's value.
   auto shifted = [&](Num x) {
     Dims positions = sequence(slots, -1);
     positions.front() = 0;

@@ -1,7 +1,7 @@
-// A loop whose vectors run across the lines of a transposed source would fetch
-// a cache line for each element, and those lines may all fall in one set. So it
-// goes by squares, and first copies each such source's square to the stack,
-// along the source's own lines.
+// A tiled loop for kernels that read a transposed source. A plain loop would
+// fetch a cache line for each element, and those lines may all fall in one set.
+// This loop works in squares, and first copies each such source's square to the
+// stack, reading it in its own memory order.
 
 #include "Kernel.h"
 
@@ -10,7 +10,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Below the second of these, a line's lanes lie close enough together.
+/// Below a height of `leastSide`, the lanes are close enough for a plain loop.
 constexpr int64_t side = 32, leastSide = 8;
 
 /// The size of the dimension of `tensor` that has this stride, or 0.
@@ -41,7 +41,7 @@ bool Kernel::addTransposingLoop(ValueRange tensors, LoopBody body,
   if (height < leastSide || run < side || stride % run != 0)
     return false;
   // The last square of a line overlaps the one before, so some elements are
-  // made twice, which a kernel that works in place cannot allow.
+  // computed twice, which is wrong in a kernel that works in place.
   bool isInPlace =
       llvm::SmallDenseSet<unsigned>(llvm::from_range, slots).size() <
       slots.size();

@@ -1,4 +1,4 @@
-// Kernels that write some elements of their result, not each one in turn.
+// CPU kernels for the ops that update selected elements of their result.
 
 #include "../Kernels/Sequences.h"
 #include "Kernel.h"
@@ -55,8 +55,8 @@ void emitSelectAndScatterKernel(Kernel &kernel, SelectAndScatterOp op) {
   if (countOf(source) == 0)
     return;
 
-  // Windows meet only along the middle dimensions. Tasks share out the leading
-  // ones, and vectors run along the trailing ones.
+  // Windows overlap only along the middle dimensions. The leading dimensions
+  // are divided among tasks, and vectors run along the trailing ones.
   Window all = getWindow(op);
   auto isTrivial = [](const WindowDim &dim) { return dim.isTrivial(); };
   ArrayRef<WindowDim> window = ArrayRef(all).drop_while(isTrivial);

@@ -1,4 +1,4 @@
-// --rp-math-to-sleef: transcendentals as calls of SLEEF.
+// --rp-math-to-sleef: turns transcendental functions into calls of SLEEF.
 
 #include "rp/Codegen/Elements/Pointwise.h"
 #include "rp/Conversion/Passes.h"
@@ -52,8 +52,9 @@ struct MathToSleefPass : impl::MathToSleefPassBase<MathToSleefPass> {
       });
   }
 
-  /// Every call takes a whole register. A function that SLEEF chooses looks at
-  /// all its lanes together, and so gets one element in each.
+  /// Every call takes a whole register. Without an extension, a SLEEF
+  /// function's result may depend on the other lanes, so each call gets a
+  /// single element, repeated in all lanes.
   static void replace(Operation *op, Emitter &&b, const Target &target,
                       SymbolTable &symbols) {
     b.setInsertionPoint(op);

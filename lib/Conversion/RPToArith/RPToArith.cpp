@@ -1,5 +1,5 @@
-// --rp-to-arith: a rounding of a scalar, a vector or any tensor, where it
-// stands.
+// --rp-to-arith: lowers a rounding of a scalar, a vector or any tensor in
+// place.
 
 #include "../RPToLinalg/TensorEvaluator.h"
 
@@ -42,7 +42,7 @@ Value roundVector(TensorEvaluator &values, Value x) {
                                      roundLanes(values, flat));
 }
 
-/// As one row, which then gets its shape back.
+/// Flattens the tensor, rounds it, and restores its shape.
 Value roundUnranked(TensorEvaluator &values, Value x) {
   Emitter &b = values.b;
   auto asWord = [&](Value index) {

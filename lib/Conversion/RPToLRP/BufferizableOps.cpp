@@ -15,8 +15,8 @@ using namespace mlir::bufferization;
 namespace rp {
 namespace {
 
-/// One-Shot Bufferize goes from the inside out, so the bodies of loops and
-/// branches are on buffers already.
+/// One-Shot Bufferize works from the inside out, so the bodies of loops and
+/// branches are already bufferized.
 class OneShotBufferizer : public Bufferizer {
 public:
   OneShotBufferizer(RewriterBase &rewriter, const BufferizationOptions &options,
@@ -34,7 +34,8 @@ public:
   }
 
 private:
-  /// After a failure, any buffer of the type lets the work run to its end.
+  /// On failure, returns a placeholder buffer so that the conversion can
+  /// finish.
   Value checked(FailureOr<Value> buffer, MemRefType type) {
     hasFailed |= failed(buffer);
     return failed(buffer) ? memref::AllocOp::create(b, type) : *buffer;

@@ -33,8 +33,9 @@ LogicalResult Bufferizer::convert(Block &from, Block &to, ValueRange arguments,
 
   b.setLoc(from.getTerminator()->getLoc());
   SmallVector<Value> returned = buffersOf(from.getTerminator()->getOperands());
-  // Loop state that changes places must be read before it is overwritten, and
-  // another dialect's op may give a view of it.
+  // Loop state that moves to another position must be saved before it is
+  // overwritten. So must the result of another dialect's op, which may be a
+  // view of the state.
   for (auto [source, target] : llvm::zip(returned, results)) {
     Operation *maker = source.getDefiningOp();
     if (source != target && (llvm::is_contained(results, source) ||

@@ -9,17 +9,18 @@ namespace rp {
 
 MemRefType bufferTypeFor(Type tensor);
 
-/// Builds the twins of `rp` ops. Every result gets a buffer of its own, and
-/// control flow copies wherever it passes one on. A subclass knows where the
-/// other tensors are.
+/// Builds the twins of `rp` ops. Every result gets its own buffer, and control
+/// flow copies each value that it passes on. A subclass supplies the buffers of
+/// the operands.
 class Bufferizer {
 public:
   explicit Bufferizer(MLIRContext *context)
       : b(UnknownLoc::get(context), context) {}
   virtual ~Bufferizer() = default;
 
-  /// Appends the work of `from` to `to`. `from` finds its arguments in
-  /// `arguments` and leaves what it returns in `results`.
+  /// Appends the twins of the ops in `from` to `to`. `arguments` are the
+  /// buffers of the block's arguments, and its returned values are copied to
+  /// `results`.
   LogicalResult convert(Block &from, Block &to, ValueRange arguments,
                         ValueRange results);
 
@@ -30,7 +31,7 @@ protected:
   /// A row-major buffer that holds `tensor`.
   virtual Value bufferOf(Value tensor) = 0;
   virtual Value allocate(MemRefType type) = 0;
-  /// Appends the work of all of `from` but its terminator.
+  /// Appends the twins of the ops in `from`, except its terminator.
   virtual LogicalResult convertBody(Block &from, ValueRange arguments) = 0;
 
   ImplicitLocOpBuilder b;

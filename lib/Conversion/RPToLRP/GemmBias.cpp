@@ -16,8 +16,8 @@ struct Scaled {
   std::complex<double> factor = 1;
 };
 
-/// The finite float or complex number that `value` repeats. A complex 1 is not
-/// one, since multiplying by it spreads an infinity to both parts.
+/// The finite float or complex number of which `value` is a splat. A complex 1
+/// is excluded, since multiplying by it spreads an infinity to both parts.
 std::optional<std::complex<double>> getFactor(Value value) {
   Attribute element = getSplatElement(value);
   auto numberOf = [](Attribute part) {
@@ -34,7 +34,7 @@ std::optional<std::complex<double>> getFactor(Value value) {
   return factor;
 }
 
-/// Takes a constant factor off `value`, if nothing else needs the product.
+/// Strips a constant factor from `value`, if the product has no other use.
 Scaled withoutFactor(Value value) {
   if (auto multiply = value.getDefiningOp<MultiplyOp>();
       multiply && value.hasOneUse())
@@ -44,7 +44,7 @@ Scaled withoutFactor(Value value) {
   return {value};
 }
 
-/// Takes off broadcasts that only repeat `bias` along leading dimensions.
+/// Strips broadcasts that only repeat `bias` along leading dimensions.
 Value withoutBroadcast(Value bias) {
   Value source = bias;
   while (Operation *op = source.getDefiningOp()) {
@@ -66,8 +66,9 @@ Value withoutBroadcast(Value bias) {
   return bias;
 }
 
-/// Builds the op before `place`, on the values that `outside` maps its operands
-/// to; null if `sum` is no dot with a bias or an operand has no such value.
+/// Builds an `rp.gemm_bias` before `place`, with operands mapped by `outside`.
+/// Returns null if `sum` is not a dot plus a bias, or an operand has no
+/// mapping.
 Value tryForm(AddOp sum, Operation *place, function_ref<Value(Value)> outside) {
   for (unsigned side : {0, 1}) {
     Scaled product = withoutFactor(sum->getOperand(side));

@@ -1,4 +1,4 @@
-// --rp-to-lrp: functions of tensors as functions of buffers.
+// --rp-to-lrp: converts functions on tensors to functions on buffers.
 
 #include "Bufferizer.h"
 #include "Steps.h"
@@ -19,8 +19,8 @@ namespace rp {
 
 namespace {
 
-/// Converts a function of `rp` ops alone; `shareBuffers` then removes the
-/// copies that are not needed.
+/// Converts a function that holds only `rp` ops; `shareBuffers` then removes
+/// the copies that are not needed.
 class FunctionBufferizer : public Bufferizer {
 public:
   using Bufferizer::Bufferizer;

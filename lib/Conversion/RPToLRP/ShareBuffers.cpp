@@ -10,7 +10,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The twin's outputs begin as copies of inputs, so sharing saves that work.
+/// Whether the twin's outputs begin as copies of inputs. Sharing a buffer then
+/// saves the copy.
 bool startsFromInput(lrp::TwinOp twin) {
   if (auto fusion = dyn_cast<lrp::FusionOp>(*twin))
     return llvm::any_of(fusion.getBody().front(),
@@ -23,7 +24,7 @@ bool isBranch(Operation *op) { return isa<lrp::IfOp, lrp::CaseOp>(op); }
 
 bool canOverwrite(Operation *op, Value read, Value written);
 
-/// Whether the block is done with `read` once it begins to fill `written`.
+/// Whether the block no longer needs `read` once it begins to write `written`.
 bool canOverwrite(Block &block, Value read, Value written) {
   Operation *first = nullptr;
   for (Operation *user : written.getUsers())
@@ -37,7 +38,7 @@ bool canOverwrite(Block &block, Value read, Value written) {
          });
 }
 
-/// Whether `op`, which fills `written` anew, could fill `read` instead.
+/// Whether `op`, which overwrites all of `written`, could write `read` instead.
 bool canOverwrite(Operation *op, Value read, Value written) {
   if (isBranch(op))
     return op->getOperand(0) != written &&
@@ -78,7 +79,7 @@ void tryShare(Operation *op, Value source, Value target) {
         continue;
       if (op->isBeforeInBlock(step)) {
         readLater |= buffer == source;
-        // A call does not say what it writes.
+        // A call does not declare its memory effects, so assume that it writes.
         writtenLater |= isa<CallOpInterface>(user) ||
                         hasEffect<MemoryEffects::Write>(user, buffer);
       } else if (buffer == source) {
@@ -113,8 +114,8 @@ void shareBuffers(Block &block) {
       for (Region &region : op.getRegions())
         shareBuffers(region.front());
   }
-  // Backward, so that a chain of updates ends up in the buffer of its last
-  // link. A branch is a link wherever one of its twins is.
+  // Go backward, so that a chain of updates ends up in the last update's
+  // buffer. A branch is part of the chain if one of its twins is.
   for (Operation *op : llvm::reverse(candidates))
     op->walk([&](lrp::TwinOp twin) {
       if (startsFromInput(twin))

@@ -10,8 +10,8 @@ namespace rp {
 /// Turns each dot with its scaling and bias, fused or not, into `rp.gemm_bias`.
 void formGemmBias(Operation *function);
 
-/// Lets copies and updates write where they read, wherever the old contents are
-/// not needed again. A copy onto itself goes away.
+/// Makes copies and updates work in place, wherever the old contents are not
+/// needed again. Erases each copy of a buffer onto itself.
 void shareBuffers(Block &block);
 
 } // namespace rp

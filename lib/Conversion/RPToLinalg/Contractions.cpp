@@ -21,8 +21,8 @@ void place(MutableArrayRef<Num> into, ArrayRef<int64_t> positions,
     into[position] = value;
 }
 
-/// `read` gives the two elements that a result, at its first coordinates,
-/// multiplies at the second.
+/// `read` takes the coordinates of a result and of a term, and returns the two
+/// elements to multiply.
 Values sumProducts(TensorEvaluator &values, ArrayRef<Num> sizes,
                    ArrayRef<Num> depth,
                    function_ref<Elements(ArrayRef<Num>, ArrayRef<Num>)> read) {
@@ -88,7 +88,7 @@ Values lowerDot(TensorEvaluator &values) {
       });
 }
 
-/// The length of `count` elements that lie `dilation` apart.
+/// The length that `count` elements span when they are `dilation` apart.
 Num dilated(Num count, int64_t dilation) {
   return max((count - 1) * dilation + 1, count.like(0));
 }

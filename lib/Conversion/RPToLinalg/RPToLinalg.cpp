@@ -1,4 +1,4 @@
-// --rp-to-linalg: which upstream ops each `rp` op becomes.
+// --rp-to-linalg: chooses the upstream ops that each `rp` op becomes.
 
 #include "TensorEvaluator.h"
 
@@ -37,7 +37,7 @@ void moveBody(Region &from, Region &to) {
   end->erase();
 }
 
-/// The regions' ops are lowered after this, where they then stand.
+/// Only moves the regions. Their ops are lowered later.
 void lowerControlFlow(Operation *op) {
   ImplicitLocOpBuilder b(op->getLoc(), op);
   auto scalarOf = [&](Value tensor) -> Value {
@@ -75,8 +75,8 @@ void lowerControlFlow(Operation *op) {
   op->erase();
 }
 
-/// A view whose operand's dimensions are these of the result; one of size 1 is
-/// read at 0.
+/// Lowers a view whose operand dimension i is result dimension `dims[i]`. A
+/// broadcast dimension of size 1 is read at index 0.
 Values lowerAsMap(TensorEvaluator &values, ArrayRef<int64_t> dims) {
   Emitter &b = values.b;
   Value operand = values.op->getOperand(0), result = values.op->getResult(0);

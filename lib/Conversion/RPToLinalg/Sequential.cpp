@@ -1,4 +1,5 @@
-// The ops whose elements depend on each other, as loops that carry tensors.
+// Lowers the ops whose elements depend on each other to loops that carry
+// tensors.
 
 #include "TensorEvaluator.h"
 
@@ -9,7 +10,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Tensors pass through loops and branches as numbers do.
+/// Wraps tensors as `Element`s, so that they can pass through loops and
+/// branches.
 Elements carried(Emitter &b, ValueRange tensors) {
   return llvm::map_to_vector<2>(
       tensors, [&](Value tensor) { return Element(b.wrap(tensor)); });
@@ -163,8 +165,8 @@ Values lowerScan(TensorEvaluator &values, ReduceWindowOp op) {
       [](Num tensor) { return tensor.value(); });
 }
 
-/// A bottom-up merge sort of each row's positions, which makes the comparisons
-/// that the CPU's kernel makes.
+/// A bottom-up merge sort of each row's positions, which makes the same
+/// comparisons as the CPU's kernel.
 Values lowerSort(TensorEvaluator &values) {
   Emitter &b = values.b;
   Operation *op = values.op;

@@ -17,8 +17,9 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// `value` with other elements of the same width. arith takes no unsigned type,
-/// and upstream's cast of one goes away on the way to LLVM.
+/// Bitcasts `value` to another element type of the same width. arith rejects
+/// unsigned types, so those use an unrealized cast, which disappears during the
+/// conversion to LLVM.
 Num reinterpret(Num value, Type element) {
   Emitter &b = value.emitter();
   if (value.elementType() == element)
@@ -30,8 +31,8 @@ Num reinterpret(Num value, Type element) {
   return value.cast<arith::BitcastOp>(element);
 }
 
-/// One offset serves a whole call, if `--rp-seed-roundings` has told the op's
-/// runs apart. Any other op takes one each time that it runs.
+/// One offset serves a whole call, if `--rp-seed-roundings` has numbered the op
+/// and its runs. Any other op draws a new offset each time that it runs.
 Value seedOffsetFor(Emitter &b, Operation *op) {
   bool isNumbered = true, isCounted = true, draws = false;
   op->walk([&](Operation *inner) {

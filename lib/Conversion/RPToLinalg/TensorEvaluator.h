@@ -1,4 +1,4 @@
-// The evaluator of one op whose operands are tensors, in upstream's ops.
+// Evaluates one op on tensors, and emits upstream ops for it.
 
 #ifndef RP_LIB_CONVERSION_RPTOLINALG_TENSOREVALUATOR_H
 #define RP_LIB_CONVERSION_RPTOLINALG_TENSOREVALUATOR_H
@@ -14,7 +14,7 @@ class TensorEvaluator : public Evaluator {
 public:
   TensorEvaluator(Emitter &b, Operation *op) : Evaluator(b), op(op) {}
 
-  /// A scalar or a vector of any of `rp`'s element types as an `Element`, and
+  /// Convert a scalar or a vector of any `rp` element type to an `Element`, and
   /// back.
   Element unpack(Value value);
   Value pack(const Element &element, Type type);
@@ -22,7 +22,7 @@ public:
   Value asIndex(Num position);
   Nums sizesOf(Value tensor);
   Element extract(Value tensor, ArrayRef<Num> coordinates);
-  /// These take a row-major position in a static shape.
+  /// `read` and `write` take a row-major position in a static shape.
   Element read(Value tensor, const Index &index);
   Value write(Value tensor, const Index &index, const Element &element);
 
@@ -38,9 +38,10 @@ public:
   Values generate(TypeRange types, function_ref<Elements(const Index &)> body);
   /// The op's results, as the evaluator's rules give them.
   Values evaluate();
-  /// A pointwise op on `operands`, which may have another shape than its own.
+  /// Applies the pointwise op to `operands`, whose shape may differ from the
+  /// op's.
   Value map(ValueRange operands, Type result);
-  /// What a pointwise op makes of these elements.
+  /// Applies the pointwise op to these elements.
   Element compute(ArrayRef<Element> operands, const Index &position);
 
   Operation *op;
@@ -54,15 +55,15 @@ private:
 /// The row-major position of `coordinates`.
 Num positionOf(Emitter &b, ArrayRef<Num> coordinates, ArrayRef<Num> sizes);
 
-/// Replaces `op` by the code that `build` emits, less what that does not need.
+/// Replaces `op` with the code that `build` emits, and erases its dead ops.
 void replaceWithEmitted(Operation *op,
                         function_ref<Values(TensorEvaluator &)> build);
 
 /// Lowers a rounding of a scalar format, on any type that it takes.
 void lowerRounding(RoundingOpInterface op);
 
-// The ops that are more than one result element at a time, or have dynamic
-// sizes.
+// Lowerings of the ops that are not computed one result element at a time, or
+// that may have dynamic sizes.
 
 Values lowerContraction(TensorEvaluator &values);
 Values lowerUpdate(TensorEvaluator &values, DynamicUpdateSliceOp op);

@@ -146,7 +146,8 @@ private:
           b, name,
           b.getFunctionType({task, MemRefType::get({count}, word), word}, {}));
       caller.setPrivate();
-      // The JIT compiles parts of a program separately, and each has its own.
+      // The JIT compiles parts of a program separately, and each has its own
+      // copy.
       caller->setAttr("llvm.linkage",
                       b.getAttr<LLVM::LinkageAttr>(LLVM::Linkage::Internal));
       b.setInsertionPointToEnd(caller.addEntryBlock());

@@ -1,4 +1,4 @@
-// --rp-vector-to-llvm: kernels in the LLVM dialect.
+// --rp-vector-to-llvm: converts kernels to the LLVM dialect.
 
 #include "../Kernels/KernelsToLLVM.h"
 #include "rp/Conversion/Passes.h"
@@ -62,7 +62,7 @@ struct VectorToLLVMPass : impl::VectorToLLVMPassBase<VectorToLLVMPass> {
             convertKernels(getOperation(), types, target, std::move(patterns))))
       return signalPassFailure();
 
-    // Weights that are mapped from a file may lie at any address.
+    // Weights that are mapped from a file may have any alignment.
     getOperation().walk([](LLVM::LoadOp load) { load.setAlignment(1); });
     getOperation().walk([](LLVM::masked_gather load) { load.setAlignment(1); });
   }

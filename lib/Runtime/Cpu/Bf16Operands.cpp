@@ -1,8 +1,9 @@
 // Products of floats that fit bf16, two terms at a time.
 //
-// `vdpbf16ps` is two fused multiply-adds, the upper halves first, that flush
-// subnormals. None arises if the first sum and every product are multiples of
-// the least normal float, since a rounded sum of such is one too.
+// `vdpbf16ps` does two fused multiply-adds, the upper halves first, and flushes
+// subnormals. No subnormal arises if the initial sum and every product are
+// multiples of the smallest normal float, since a rounded sum of such multiples
+// is also one.
 
 #include "NarrowOperands.h"
 
@@ -22,12 +23,13 @@ struct Bf16Instruction : Instruction<16, 2> {
   }
 };
 
-/// Puts floats together in pairs, and notes what that needs to be exact.
+/// Packs floats into pairs of bf16, and tracks whether using those is exact.
 class Pairing {
 public:
   using Op = Bf16Instruction;
 
-  /// A missing last term is zero, which no sum here can notice: none is -0.
+  /// An odd depth is padded with a zero term. That changes no sum, because no
+  /// sum here is -0.
   void pairRow(float *words, const float *row, int64_t depth) {
     // Word i takes the upper halves of floats 2i + 1 and 2i.
     const auto halves = (__m512i)(Op::Bits{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11,
@@ -66,7 +68,7 @@ public:
     return _mm512_test_epi32_mask(anyBits, _mm512_set1_epi32(0xFFFF)) == 0;
   }
 
-  /// The biased exponent of the least value but zero; 256 if there is none.
+  /// The biased exponent of the smallest nonzero value; 256 if there is none.
   int leastExponent() const {
     return (__builtin_reduce_min((__v32hu)least) + 1) >> 8;
   }
@@ -75,7 +77,7 @@ private:
   void put(float *place, __m512i pairs, __m512i bits) {
     _mm512_store_si512(place, pairs);
     anyBits |= bits;
-    // Doubling drops the sign, and taking one makes a zero the greatest.
+    // Doubling drops the sign, and subtracting 1 wraps a zero to the maximum.
     least =
         _mm512_min_epu16(least, (__m512i)((__v32hu)pairs + (__v32hu)pairs - 1));
   }
@@ -83,8 +85,8 @@ private:
   __m512i anyBits{}, least = ~__m512i{};
 };
 
-/// Whether each sum that the panel goes on from is +0 or has no bit below the
-/// least normal float.
+/// Whether each initial sum of the panel is +0 or has no bit below the smallest
+/// normal float.
 bool startsCoarsely(const PackedProduct &panel) {
   using Op = Bf16Instruction;
   constexpr uint32_t leastCoarse = 24 << 23;
@@ -106,9 +108,10 @@ bool startsCoarsely(const PackedProduct &panel) {
 
 int64_t multiplyAsBf16(const PackedProduct &product, int64_t left) {
   using Op = Bf16Instruction;
-  // A product's last bit is 7 + 7 below its operands' first.
+  // A product's lowest bit is 7 + 7 places below the product of its operands'
+  // leading bits.
   constexpr int leastExponentSum = 2 * 127 + 14 - 126;
-  // Most operands that do not fit show it at once.
+  // A small sample rejects most operands that do not fit.
   alignas(64) float sample[Op::columns];
   Pairing inA, first;
   first.pairRow(sample, product.a, std::min(product.depth, Op::columns));

@@ -12,7 +12,8 @@ const BuiltinKernels &BuiltinKernels::forHost() {
 #if defined(__x86_64__)
     const HostCpu &cpu = HostCpu::get();
     bool bytes = cpu.has("avx512bw") && cpu.has("avx512vnni");
-    // Only AMD's CPUs have SSE4a. Intel's have more units for f32 than bf16.
+    // Use bf16 only on AMD's CPUs, which alone have SSE4a. Intel's CPUs have
+    // more execution units for f32 than for bf16.
     InstructionSets sets{cpu.has("avx512f"), bytes,
                          bytes && cpu.has("avx512bf16") && cpu.has("sse4a")};
     if (cpu.has("avx2") && cpu.has("fma"))

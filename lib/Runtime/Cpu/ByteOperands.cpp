@@ -1,9 +1,9 @@
-// Products of small integers, four terms at a time. Floats count if each row of
-// A and each column of B is bytes times a power of two: a block's sums then
-// stay within 2^22, so no multiply-add of the plain chain rounds.
+// Products of small integers, four terms at a time. Floats qualify if each row
+// of A and each column of B is int8 values times a power of two, its "unit". A
+// block's sums then stay within 2^22, so no f32 multiply-add would round.
 //
-// `vpdpbusd` takes one side as unsigned. A gets 128 added, and each sum starts
-// lower by 128 times its column of B.
+// `vpdpbusd` takes one operand as unsigned. So 128 is added to A, and each sum
+// starts lower by 128 times the sum of its column of B.
 
 #include "NarrowOperands.h"
 
@@ -19,7 +19,7 @@ namespace {
 
 using ByteBase = Instruction<16, 4>;
 
-/// Turns vectors of i32 into bytes, and notes whether they were.
+/// Converts vectors of i32 to bytes, and tracks whether all values fit.
 struct IntegerScale {
   static constexpr bool hasUnits = false;
 
@@ -32,8 +32,9 @@ struct IntegerScale {
   ByteBase::Bits shifted{};
 };
 
-/// The same for floats, once it has seen them all and has chosen each lane's
-/// unit. Two units and a sum multiply to a normal float.
+/// Like `IntegerScale`, for floats. It must first see all values and choose
+/// each lane's unit. Units are bounded so that the product of two units and a
+/// sum is a normal float.
 struct FloatScale {
   static constexpr bool hasUnits = true;
 
@@ -45,7 +46,8 @@ struct FloatScale {
   void chooseUnits(bool sameInAllLanes) {
     using Signed = int32_t __attribute__((ext_vector_type(16)));
     constexpr int leastUnit = 127 - 50, greatestUnit = 127 + 50;
-    // A negative power of two counts as just below itself, as -128 is a byte.
+    // A negative power of two counts as slightly smaller in magnitude, since
+    // -128 fits a byte.
     Signed greatest =
         __builtin_elementwise_max((Signed)high, ((Signed)low & INT32_MAX) - 1);
     int32_t ofAll = __builtin_reduce_max(greatest);
@@ -83,7 +85,8 @@ public:
             a[row * rowStride + mostSteps];
   }
 
-  /// These two say whether the values fit. A row's unit lies in its slack.
+  /// `packRow` and `packHalf` return whether the values fit. A row's unit is
+  /// stored in the padding after the row.
   static bool packRow(float *words, const float *row, int64_t depth) {
     auto read = [&](int64_t i) {
       return _mm512_maskz_loadu_ps(
@@ -137,7 +140,7 @@ private:
 template <typename Scale>
 int64_t multiplyBytes(const PackedProduct &product) {
   using Op = ByteInstruction<Scale>;
-  // Most operands that do not fit show it at once.
+  // A small sample rejects most operands that do not fit.
   alignas(64) float sample[Op::rowStride];
   if (!Op::packRow(sample, product.a, std::min(product.depth, Op::lanes)) ||
       !Op::packRow(sample, product.b, Op::lanes))
@@ -164,7 +167,7 @@ int64_t multiplyBytes(const PackedProduct &product) {
 } // namespace
 
 int64_t multiplyAsBytes(const PackedProduct &product, bool ofIntegers) {
-  // A smaller product would not repay finding its units.
+  // In a smaller product, finding the units would cost more than it saves.
   constexpr int64_t leastSide = 32;
   if (ofIntegers)
     return multiplyBytes<IntegerScale>(product);

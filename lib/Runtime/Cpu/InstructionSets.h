@@ -18,7 +18,7 @@ struct InstructionSets {
 
 PlainDotKernel plainDotKernelFor(InstructionSets sets);
 MultiplyKernel floatKernelFor(InstructionSets sets);
-/// Null without `bytes`.
+/// Returns null unless `sets.bytes` is true.
 MultiplyKernel integerKernelFor(InstructionSets sets);
 
 } // namespace rp

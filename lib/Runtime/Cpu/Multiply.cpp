@@ -1,4 +1,4 @@
-// The multiply-adds of packed operands, by kernels that are part of rp.
+// Built-in kernels that multiply packed operands.
 
 #include "InstructionSets.h"
 #include "NarrowOperands.h"

@@ -1,6 +1,6 @@
-// Products whose operands turn out to fit bf16 or bytes, on the instructions
-// for those. The values decide, so it does not matter how they came to be
-// narrow, or whether a format is known only at run time.
+// Faster kernels for products whose operands turn out to fit bf16 or bytes.
+// They test the values at run time, so it does not matter how the values became
+// narrow, or whether the format is known at compile time.
 
 #ifndef RP_LIB_RUNTIME_CPU_NARROWOPERANDS_H
 #define RP_LIB_RUNTIME_CPU_NARROWOPERANDS_H
@@ -9,14 +9,14 @@
 
 namespace rp {
 
-/// Each multiplies panels of AVX-512's width, from column 0 or `left` on, for
-/// as long as that gives the bits of the plain chain. It returns the first
-/// column that it has not done.
+/// Both functions multiply AVX-512 panels, starting at column 0 or `left`, for
+/// as long as the result is bit-identical to ordinary multiply-adds. They
+/// return the first column that is left to do.
 int64_t multiplyAsBytes(const PackedProduct &product, bool ofIntegers);
 int64_t multiplyAsBf16(const PackedProduct &product, int64_t left);
 
-/// Room for all of A and one panel of B in the words of an instruction. The
-/// panel is made just before its use, and so is in the L1 cache.
+/// Buffers for all of A and one panel of B, in the operand layout of `Op`. The
+/// panel is filled just before its use, and so is in the L1 cache.
 template <typename Op>
 class NarrowCopies {
 public:

@@ -1,7 +1,7 @@
-// Dots of f32 with nothing fused into them, by a kernel that is part of rp. It
-// has the packed kernel's loops, but takes its sizes at run time, reads in
-// place what it can, and sums in the result itself. Buffers may lie at any
-// address.
+// The built-in kernel for f32 dots with nothing fused into them. It has the
+// same loops as the generated packed kernel, but takes its sizes at run time,
+// reads operands in place where it can, and accumulates directly in the result.
+// Buffers may have any alignment.
 
 #include "InstructionSets.h"
 #include "Tiles.h"
@@ -52,13 +52,13 @@ copyLines(void *target, int64_t stride, const char *source, int64_t lineStep,
   }
 }
 
-/// The rows of A or the columns of B that a task has.
+/// The rows of A or the columns of B that belong to one task.
 struct Slab {
   const char *at(int64_t free, int64_t depth) const {
     return first + free * strides.free + depth * strides.depth;
   }
 
-  /// Where a block of it lies.
+  /// The memory that a block of the slab occupies.
   Upcoming linesOf(int64_t firstFree, int64_t free, int64_t firstDepth,
                    int64_t depth) const {
     const char *corner = at(firstFree, firstDepth);
@@ -74,7 +74,8 @@ struct Slab {
   int64_t start, size;
 };
 
-/// One of `parts` of a matrix with `size` rows or columns, in whole tiles.
+/// Slab number `part` of `parts`, when a matrix's `size` rows or columns are
+/// divided in whole tiles.
 Slab slabOf(const char *matrix, const PlainDot::Strides &strides, int64_t size,
             int64_t tile, int64_t part, int64_t parts) {
   int64_t tiles = llvm::divideCeilSigned(size, tile),
@@ -141,8 +142,8 @@ private:
     return llvm::divideCeilSigned(width, columns) * panel();
   }
 
-  /// The block of the sum that begins at `first`, for rows of A that are packed
-  /// in `room` unless they lie along the depth.
+  /// Describes the block of the sum that begins at depth `first`. Packs the
+  /// rows of A into `room`, unless they are contiguous along the depth.
   [[gnu::always_inline]] PackedProduct productOf(int64_t top, int64_t rows,
                                                  int64_t first, float *room,
                                                  const float *packedB) const {
@@ -172,7 +173,7 @@ private:
         packedB(packedSize(b.size));
     for (int64_t first = 0; first < dot.depth; first += block) {
       int64_t depth = std::min(block, dot.depth - first);
-      // After its last block, a thread mostly goes on to the next task.
+      // After its last block, a thread usually goes on to the next task.
       int64_t next = (first + depth) % dot.depth,
               nextDepth = std::min(block, dot.depth - next),
               nextTask = (number + (next == 0)) % dot.countTasks();
@@ -184,7 +185,8 @@ private:
                 share = nextDepth * top / a.size;
         PackedProduct product =
             productOf(top, end - top, first, packedA.data, packedB.data);
-        // Each strip fetches the next one, and its share of the next B.
+        // Each strip prefetches the next strip, and its share of the next block
+        // of B.
         product.upcoming = {
             end < a.size ? a.linesOf(end, std::min(stripRows, a.size - end),
                                      first, depth)
@@ -197,7 +199,7 @@ private:
     }
   }
 
-  /// All of a narrow B is packed, and a few rows of A are read from end to end.
+  /// For a narrow B: packs all of B, and reads A a few whole rows at a time.
   [[gnu::always_inline]] void streamRows() const {
     constexpr int64_t together = Tile::rowsFor(1);
     int64_t perBlock = packedSize(b.size);
@@ -218,8 +220,9 @@ private:
       }
   }
 
-  /// A few lines of B are read from end to end, and the chains wait in between.
-  /// Only columns that do not fill a panel are packed.
+  /// For an A of few rows: reads B a few whole lines at a time, and keeps the
+  /// partial sums in a buffer meanwhile. Only the columns that do not fill a
+  /// panel are packed.
   [[gnu::always_inline]] void streamColumns() const {
     constexpr int64_t together = 16;
     int64_t whole = b.size / columns * columns;
@@ -279,8 +282,8 @@ private:
                 source + whole * columns * strides.free, strides.depth,
                 strides.free, depth, width % columns);
     }
-    // Memory is read nearly in its own order. Stores that go to another panel
-    // with each line take three times as long.
+    // Read the source nearly in memory order, but several lines at a time.
+    // Storing to every panel for each single line takes three times as long.
     int64_t together = strides.free == floatBytes ? 8 : depth;
     for (int64_t step = 0; step < depth; step += together)
       for (int64_t i = 0; i < whole; ++i) {

@@ -1,6 +1,6 @@
 // The threads that run a rank's kernels. The caller waits for tasks and never
-// for threads, so a helper that has lost its core to another process holds up
-// nothing that it has not begun.
+// for threads, so a helper thread that has been preempted delays only the task
+// that it has already begun.
 
 #include "rp/Runtime/Cpu/Threads.h"
 
@@ -21,8 +21,9 @@ namespace rp {
 namespace {
 
 constexpr int mostThreads = 1024;
-/// A few times what it takes to wake a thread. It bridges the gaps between
-/// kernels, and soon leaves the cores to a framework's own threads.
+/// How long an idle thread spins: a few times what it takes to wake a thread.
+/// That bridges the gaps between kernels, but soon leaves the cores to a
+/// framework's own threads.
 constexpr std::chrono::microseconds spinTime(150);
 
 /// Wakes one thread. `std::atomic::wait` would yield first, and so give a busy
@@ -59,8 +60,8 @@ private:
   std::atomic<int32_t> state = Silent;
 };
 
-/// The tasks that are a thread's own, since its cache holds their data. Others
-/// take them from the far end once they have run out.
+/// The range of tasks assigned to one thread, whose cache holds their data.
+/// Threads that have run out of tasks steal from the end of the range.
 class alignas(64) Share {
 public:
   void assign(int64_t begin, int64_t end) {
@@ -84,9 +85,8 @@ private:
   std::atomic<Range> range{};
 };
 
-/// With one core busy, the scheduler is content to leave two of our threads on
-/// another, where they only take turns. This moves the thread, and binds it to
-/// nothing.
+/// Moves this thread off `core`, without pinning it. When one core is busy, the
+/// scheduler may leave two of our threads on another, where they take turns.
 void leaveCore(int core) {
   cpu_set_t allowed;
   if (core < 0 || sched_getcpu() != core ||
@@ -101,7 +101,7 @@ void leaveCore(int core) {
 thread_local int threadCount = 0;
 thread_local bool isInTask = false;
 
-/// Thread 0 is the caller.
+/// A pool of threads, in which thread 0 is the caller.
 class Team {
 public:
   explicit Team(int size) : bells(size), shares(size) {}
@@ -132,11 +132,12 @@ public:
   }
 
 private:
-  /// Should the system refuse a thread, the others take its tasks.
+  /// Starts helper threads. If one cannot be created, the others take its
+  /// tasks.
   void hire(int64_t wanted) {
     if (std::ssize(helpers) >= wanted)
       return;
-    // Signals are for the program's own threads.
+    // Helpers block all signals, which are meant for the program's own threads.
     sigset_t all, usual;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &usual);
@@ -162,8 +163,9 @@ private:
     return nullptr;
   }
 
-  /// Whether this thread has finished the last task. A late one may join the
-  /// next run: `task` is read only once a task of that run is taken.
+  /// Runs tasks, and returns whether this thread finished the last one. A late
+  /// thread may safely join the next run, because `task` is read only after a
+  /// task of that run has been taken.
   bool work(int64_t self) {
     int64_t threads = active, done = 0;
     for (int64_t i = 0; i < threads; ++i)

@@ -1,6 +1,6 @@
 // The loops over a panel's register tiles, for any instruction that multiplies
-// words of A and B and adds them to a vector of sums. They are inlined into a
-// function that names the instruction set.
+// 32-bit words of A and B and adds the products to a vector of sums. The loops
+// are inlined into a function that selects the instruction set.
 
 #ifndef RP_LIB_RUNTIME_CPU_TILES_H
 #define RP_LIB_RUNTIME_CPU_TILES_H
@@ -14,8 +14,8 @@
 
 namespace rp {
 
-// With a check at each access, all tiles in one function would take many
-// minutes to compile.
+// With AddressSanitizer's check at each access, inlining all tiles into one
+// function would take many minutes to compile.
 #if __has_feature(address_sanitizer)
 #define RP_TILE_INLINING [[gnu::noinline]]
 constexpr int mostUnrolled = 1;
@@ -24,7 +24,7 @@ constexpr int mostUnrolled = 1;
 constexpr int mostUnrolled = 16;
 #endif
 
-/// Room for floats that is aligned for vectors, and is freed with this.
+/// An owned buffer of floats that is aligned for vectors.
 class Floats {
 public:
   explicit Floats(int64_t count)
@@ -41,8 +41,8 @@ public:
   float *const data;
 };
 
-/// An instruction that takes `Terms` terms from each word. A derived class has
-/// `add(sum, a, b)`. Floats carry the words, whatever they hold.
+/// An instruction that takes `Terms` terms from each 32-bit word. A derived
+/// class defines `add(sum, a, b)`. Words have type float, whatever they hold.
 template <int Lanes, int Terms>
 struct Instruction {
   using Words = float __attribute__((ext_vector_type(Lanes)));
@@ -51,18 +51,20 @@ struct Instruction {
                            mostSteps = sumBlockLength / Terms,
                            rowStride = mostSteps + packedRowSlack;
 
-  /// The vectors across a tile. Words of several terms are copies in one panel.
+  /// The width of a tile in vectors. With several terms to a word, B is copied
+  /// one panel at a time, so a tile is one panel wide.
   static constexpr int mostVectors = Lanes == 16 && Terms == 1 ? 4 : 2;
-  /// Rows that lie anywhere must not outnumber the L1 cache's ways.
+  /// The height of a tile. Rows with an arbitrary stride may share a cache set,
+  /// so they must not outnumber the L1 cache's ways.
   static constexpr int rowsFor(int vectors) {
     return Terms > 1 ? 12 : 2 * vectors > mostVectors ? 6 : 8;
   }
 
-  /// Turn a sum into the instruction's own form, and back.
+  /// Convert a sum to the instruction's representation, and back.
   void enter(Words & /*sum*/, int /*vector*/) const {}
   void leave(Words & /*sum*/, int64_t /*row*/, int /*vector*/) const {}
 
-  /// These two touch only the first `count` lanes in memory.
+  /// `load` and `store` touch only the first `count` lanes in memory.
   [[gnu::always_inline]] static void load(Words &words, const char *place,
                                           int64_t count) {
     if (count >= Lanes)
@@ -89,8 +91,8 @@ private:
   }
 };
 
-/// Goes through a product's upcoming memory a little at a time, since a burst
-/// of misses would hold up the loads of the multiply-adds.
+/// Prefetches `PackedProduct::upcoming` a little at a time, since a burst of
+/// cache misses would stall the loads of the multiply-adds.
 class Fetcher {
 public:
   explicit Fetcher(const PackedProduct &product)
@@ -205,7 +207,7 @@ RP_TILE_INLINING void multiplyTile(const Op &op, const PackedProduct &p,
     }
 }
 
-/// The rows from `top` on, in tiles of `Rows` and then of fewer.
+/// Multiplies the rows from `top` on, in tiles of `Rows` and then smaller ones.
 template <int Rows, int Vectors, typename Op>
 [[gnu::always_inline]] inline void multiplyRows(const Op &op,
                                                 const PackedProduct &p,
@@ -228,7 +230,8 @@ multiplyColumns(const Op &op, const PackedProduct p, Fetcher &fetcher) {
     multiplyColumns<Op, Vectors - 1>(op, p, fetcher);
 }
 
-/// The part of `whole` that is one tile wide, from a panel's first column on.
+/// The part of `whole` that is one tile wide and starts at column `left`, which
+/// must be the first column of a panel.
 template <typename Op>
 PackedProduct columnsOf(const PackedProduct &whole, int64_t left) {
   PackedProduct part = whole;

@@ -39,8 +39,8 @@ struct CudaDriver {
                        pointerOrdinal = 9, deviceMemory = 2, errorLog = 5,
                        errorLogSize = 6;
 
-  /// Loads and starts the driver, the first time. Until that has succeeded,
-  /// `get` is of no use.
+  /// Loads and initializes the driver on the first call. `get` must not be used
+  /// until this has succeeded.
   static llvm::Error load();
   static const CudaDriver &get();
 
@@ -53,7 +53,7 @@ struct CudaDriver {
 #undef RP_FIELD
 };
 
-/// Makes a context the thread's own for a while.
+/// Makes a context current on this thread while in scope.
 class ScopedContext {
 public:
   explicit ScopedContext(void *context)

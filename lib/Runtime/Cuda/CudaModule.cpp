@@ -78,7 +78,8 @@ void CudaModule::copy(char *to, const char *from, int64_t bytes,
   CudaModule &self = *runningOnGpu;
   if (self.firstError.empty())
     self.keepFirstError(self.device.copy(to, from, bytes, self.stream));
-  // After an error, zeros end the host's loops and pass its checks.
+  // After an error, downloads return zeros, so that the host's loops end and
+  // its checks pass.
   if (!self.firstError.empty() && isDownload)
     std::fill_n(to, bytes, 0);
 }

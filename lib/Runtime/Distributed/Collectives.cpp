@@ -1,7 +1,10 @@
-// An all_reduce goes in rounds. In each, every member of the group owns one
-// segment: it receives the others' values there, folds them in the group's
-// order, and sends the result to all. So each element is computed once, a rank
-// sends less than twice the tensor, and the values in flight stay in the cache.
+// Runs collectives among the ranks.
+//
+// An all_reduce works in rounds. In each round, every member of the group owns
+// one segment: it receives the others' values for that segment, combines them
+// in the group's order, and sends the result to all. So each element is
+// computed once, a rank sends less than twice the tensor, and the values in
+// flight stay in the cache.
 
 #include "rp/Runtime/Distributed/Collectives.h"
 
@@ -33,8 +36,8 @@ int64_t scratchBytes(const Collective &collective) {
   return std::ssize(collective.group) * length * collective.elementBytes;
 }
 
-/// Folds `length` elements of each of `parts`. Element i of step s is number
-/// `first + i * members + s` of the run.
+/// Combines `length` elements of each of `parts`. For random bits, element i of
+/// step s has the number `first + i * members + s` within the run.
 void fold(Combiner combine, ArrayRef<const char *> parts, int64_t length,
           int64_t width, int64_t first, char *result) {
   int64_t members = std::ssize(parts),
@@ -87,11 +90,11 @@ int64_t Collectives::placeIn(const Collective &collective) const {
 }
 
 Error Collectives::run(function_ref<void()> program, uint64_t seedOffset) {
-  // No rank starts unless all can. At the end, one that is still in a
-  // collective learns that it waits in vain.
+  // No rank starts unless all can. The second `share`, at the end, tells a rank
+  // that is still in a collective that its peers have finished.
   if (Error error = world.share().takeError())
     return error;
-  // The shift leaves room to count on.
+  // The shift keeps the counter from overflowing.
   combined = static_cast<int64_t>(seedOffset >> 2);
   running = this;
   program();
@@ -113,7 +116,8 @@ void Collectives::exchange(const Collective &collective, BytesOfMember sent,
                            BytesOfMember received) {
   SmallVector<World::Message> sends, receives;
   int64_t members = std::ssize(collective.group);
-  // Each starts with its neighbour, so that no member is everyone's first.
+  // Each member starts with its neighbour, so that they do not all send to the
+  // same member first.
   for (int64_t distance = 1; distance < members; ++distance) {
     int64_t member = (placeIn(collective) + distance) % members;
     MutableArrayRef<char> out = sent(member), in = received(member);
@@ -165,7 +169,7 @@ void Collectives::allGather(const Collective &collective, char *input,
           bytes = collective.elements * collective.elementBytes,
           rows = collective.rows;
   MutableArrayRef<char> own(input, bytes);
-  // With one row, each member's tensor arrives where it belongs.
+  // With one row, each member's tensor is received directly into the result.
   auto partFrom = [&](int64_t member) {
     return member == place
                ? own

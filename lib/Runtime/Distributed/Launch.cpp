@@ -17,7 +17,7 @@ namespace {
 /// What a launcher has told this process through its environment.
 struct Launch {
   StringRef launcher, variable;
-  /// Whether Open MPI can learn from it who the other processes are.
+  /// Whether Open MPI can find the other processes through this launcher.
   bool isJoinable;
   int64_t leastSize;
 };
@@ -37,8 +37,9 @@ std::optional<Launch> findLaunch() {
     return Launch{"torchrun or another launcher of PyTorch's", "WORLD_SIZE",
                   false, *size};
   std::optional<int64_t> pmixRank = numberIn("PMIX_RANK");
-  // A batch script has SLURM_NTASKS too, though it is one process and no step.
-  // Slurm's own steps, such as an interactive shell, have the top numbers.
+  // A batch script has SLURM_NTASKS too, though it is one process and not a job
+  // step. Slurm's own steps, such as an interactive shell, have the highest
+  // IDs.
   bool isStep = numberIn("SLURM_PROCID") > 0 ||
                 numberIn("SLURM_STEP_ID").value_or(INT32_MAX) < INT32_MAX;
   for (auto [launcher, variable] :
@@ -98,13 +99,12 @@ Expected<std::unique_ptr<World>> joinWorld() {
     if (launch->isJoinable)
       world = createMpiWorld();
     if (world->size < launch->leastSize)
-      return refuse(
-          *launch,
-          "rp can only join those of Open MPI's mpirun, or of srun --mpi=pmix");
+      return refuse(*launch, "rp can only join ranks started by Open MPI's "
+                             "mpirun or by srun --mpi=pmix");
     if (Error error = shareCores(*world))
       return error;
   }
-  world->advice = "mpirun -n N starts N";
+  world->advice = "mpirun -n N starts N replicas";
 #else
   world->advice = "this rp was built without MPI";
   if (launch && launch->leastSize > 1)

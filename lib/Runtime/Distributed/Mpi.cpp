@@ -11,14 +11,14 @@ using namespace llvm;
 namespace rp {
 namespace {
 
-/// MPI counts bytes in an int, and promises this many tags.
+/// MPI counts bytes in an int, and guarantees only `tagCount` tags.
 constexpr int64_t maxPiece = 1 << 30, tagCount = 1 << 15;
 
 class MpiWorld : public World {
 public:
   MpiWorld() {
     int provided = 0, myRank = 0, ranks = 0;
-    // A host program may use MPI too, and its messages must not meet these.
+    // A host program may use MPI too, so rp uses a communicator of its own.
     MPI_Initialized(&isHosted);
     if (!isHosted)
       MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
@@ -50,9 +50,9 @@ public:
       require(MPI_Isend(data, bytes, MPI_BYTE, peer, tag, everyone,
                         &requests.emplace_back()));
     });
-    // Any tag is looked at, so that a peer at another step is noticed, not
-    // awaited. Its message is not received: Open MPI writes one that is too
-    // long past the end of the buffer.
+    // Probe for any tag, so that a peer at another step causes an error and not
+    // a hang. Its message is not received, because Open MPI writes a message
+    // that is too long past the end of the buffer.
     forEachPiece(receives, [&](auto *data, int bytes, int peer) {
       MPI_Message next = MPI_MESSAGE_NULL;
       MPI_Status status;
@@ -61,7 +61,8 @@ public:
       require(MPI_Get_count(&status, MPI_BYTE, &length));
       if (status.MPI_TAG != tag || length > bytes)
         abort("rank " + Twine(peer) +
-              " went another way; the members of a group must run the same "
+              " is at a different collective or has finished; the members of a "
+              "group must run the same "
               "collectives in the same order");
       require(
           MPI_Imrecv(data, bytes, MPI_BYTE, &next, &requests.emplace_back()));

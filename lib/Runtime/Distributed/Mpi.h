@@ -7,7 +7,8 @@
 
 namespace rp {
 
-/// Initializes MPI, until the world is destroyed. Only a build with MPI has it.
+/// Initializes MPI, until the world is destroyed. Defined only in builds with
+/// MPI.
 std::unique_ptr<World> createMpiWorld();
 
 } // namespace rp

@@ -23,8 +23,8 @@ bool isLRP(Operation *op) {
   return isa_and_present<lrp::LRPDialect>(op->getDialect());
 }
 
-/// The user is done with the buffer when it ends. Another dialect's op may keep
-/// a view of it for longer.
+/// Whether the user no longer needs the buffer once it has run. An op of
+/// another dialect may keep a view of the buffer for longer.
 bool isTransient(OpOperand &use, const CallGraph &calls) {
   auto call = dyn_cast<func::CallOp>(use.getOwner());
   func::FuncOp callee = call ? calls.calleeOf(call) : nullptr;
@@ -35,7 +35,8 @@ bool isTransient(OpOperand &use, const CallGraph &calls) {
   });
 }
 
-/// Gives each call the arena that its callee has been given.
+/// Adds an arena operand to each call whose callee has gained an arena
+/// argument.
 void passArenas(func::FuncOp function, const CallGraph &calls) {
   function.walk([&](func::CallOp call) {
     func::FuncOp callee = calls.calleeOf(call);
@@ -77,7 +78,7 @@ void makeGlobal(lrp::ConstantOp constant, SymbolTable &symbols) {
 
 struct Temporary {
   memref::AllocOp alloc;
-  /// The steps of its first and last use.
+  /// The positions of its first and last use, in program order.
   int64_t first = INT64_MAX, last = 0;
   int64_t bytes = 0, offset = 0;
 };
@@ -116,8 +117,8 @@ SmallVector<Temporary> findTemporaries(func::FuncOp function,
   return temporaries;
 }
 
-/// Puts each temporary in the tightest gap among those alive with it, and
-/// returns the bytes that they take in all.
+/// Puts each temporary in the smallest fitting gap among those that are live at
+/// the same time. Returns the size of the arena.
 int64_t chooseOffsets(MutableArrayRef<Temporary> temporaries) {
   std::map<int64_t, const Temporary *> alive;
   int64_t total = 0;

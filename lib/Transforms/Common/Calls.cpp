@@ -19,7 +19,7 @@ bool isInlinable(func::FuncOp function) {
   return function && function.getBody().hasOneBlock();
 }
 
-/// The function's ops run only where it is called.
+/// Whether the function's ops run only where it is called.
 bool isHelper(func::FuncOp function) {
   return isInlinable(function) && !function.isPublic();
 }

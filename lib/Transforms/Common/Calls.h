@@ -9,7 +9,8 @@
 
 namespace rp {
 
-/// Puts a copy of `body`, applied to the op's operands, in the op's place.
+/// Replaces `op` with a copy of `body`, whose arguments become the op's
+/// operands.
 void replaceWithBody(Operation *op, Block &body, bool markCallSite);
 
 class CallGraph {
@@ -20,19 +21,19 @@ public:
   /// that would be too large if it were inlined.
   LogicalResult add(func::FuncOp function);
   LogicalResult addAll();
-  /// Those added, each after its callees.
+  /// The functions that were added, each after its callees.
   ArrayRef<func::FuncOp> functions() const { return order; }
   func::FuncOp calleeOf(func::CallOp call) const {
     return symbols.lookup<func::FuncOp>(call.getCallee());
   }
 
-  /// Inlines each call of a function of one block, and drops those that are
-  /// private.
+  /// Inlines each call of a single-block function, and erases the private
+  /// single-block functions.
   void inlineAll();
 
-  /// Copies functions of one block until each call has a private one to itself.
+  /// Copies single-block functions until each call has its own private callee.
   void separateCalls();
-  /// Undoes that wherever the copies are still equal.
+  /// Undoes `separateCalls` wherever the copies are still equal.
   void mergeCopies();
 
 private:

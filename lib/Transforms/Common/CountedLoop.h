@@ -1,4 +1,4 @@
-// A loop of rp's own, which runs a known number of times.
+// Builds an `rp.while` that runs a known number of times.
 
 #ifndef RP_LIB_TRANSFORMS_COMMON_COUNTEDLOOP_H
 #define RP_LIB_TRANSFORMS_COMMON_COUNTEDLOOP_H
@@ -8,8 +8,9 @@
 
 namespace rp {
 
-/// `step` takes an i64 that counts from 0 and the state, and gives the next
-/// state. If it gives none, so does this, and there is no loop.
+/// `step` takes an i64 counter from 0 and the state, and returns the next
+/// state. If `step` returns no values, the loop is erased and no values are
+/// returned.
 inline SmallVector<Value>
 buildCountedLoop(TensorBuilder &b, int64_t count, ValueRange first,
                  function_ref<SmallVector<Value>(Value, ValueRange)> step) {

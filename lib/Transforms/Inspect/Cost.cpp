@@ -21,7 +21,7 @@ struct Cost {
     bytes += other.bytes;
     return *this;
   }
-  /// The arithmetic of `times` runs, which move nothing themselves.
+  /// The arithmetic cost of `times` runs, without any memory traffic.
   Cost repeated(int64_t times) const {
     return {flops * times, transcendentals * times, 0};
   }
@@ -43,7 +43,7 @@ class Annotator {
 public:
   explicit Annotator(const CallGraph &calls) : calls(calls) {}
 
-  /// A function must come after its callees.
+  /// A function must be annotated after its callees.
   Cost annotate(Operation *op) {
     bool isOurs = isa_and_present<RPDialect>(op->getDialect());
     if (isa<ReturnOp>(op))

@@ -1,4 +1,4 @@
-// --rp-graph: a program for Graphviz.
+// --rp-graph: writes a program as a Graphviz graph.
 
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Transforms/Passes.h"
@@ -15,8 +15,8 @@ namespace rp {
 
 namespace {
 
-/// A quoted label with a line for each entry. Graphviz gives a meaning to
-/// backslashes and to HTML's entities even there.
+/// A quoted label with a line for each entry. Graphviz interprets backslashes
+/// and HTML entities even within quotes.
 std::string label(ArrayRef<std::string> lines) {
   std::string quoted;
   for (StringRef line : lines) {
@@ -82,7 +82,7 @@ private:
     return count++;
   }
 
-  /// A fusion's arguments and results are its neighbours' nodes, not its own.
+  /// A fusion's arguments and results get no nodes; edges go straight through.
   void writeCluster(Region &region, const std::string &title, StringRef look) {
     os << formatv("subgraph cluster_{0} {{\n{1}; {2};\n", count++, label(title),
                   look);

@@ -1,4 +1,4 @@
-// --rp-accumulate: a format or a tensor core for running sums.
+// --rp-accumulate: sets the format or the tensor core of running sums.
 
 #include "rp/Dialect/RP/RPOps.h"
 #include "rp/Sites/Accumulators.h"

@@ -1,4 +1,4 @@
-// --rp-assign-units: which of a device's units sums each contraction.
+// --rp-assign-units: chooses the tensor core unit that sums each contraction.
 
 #include "ExpandBlockFormats.h"
 #include "ExpandPrecision.h"
@@ -19,10 +19,11 @@ namespace {
 
 using Pair = std::array<Format, 2>;
 
-/// cuDNN takes so many input features through the whole window at a time.
+/// cuDNN sums this many input features over the whole window at a time.
 constexpr int64_t featuresAtATime = 32;
 
-/// Makes the runs of features the window's outermost dimension.
+/// Splits the input features into runs of `featuresAtATime`, and makes the runs
+/// the window's outermost dimension.
 Value inRunsOfFeatures(ConvolutionOp op) {
   ConvDimensionsAttr dims = op.getDimensionNumbers();
   int64_t features = shapeOf(op.getRhs())[dims.getKernel()[0]],
@@ -75,7 +76,7 @@ Value inRunsOfFeatures(ConvolutionOp op) {
   return b.reshape(op, type.getShape());
 }
 
-/// Integers of 16 bits have exact sums in f64, which keeps their NaNs too.
+/// Sums in f64, which is exact for integers of up to 16 bits and keeps NaNs.
 Value sumExactly(Operation *plain) {
   TensorBuilder b(plain);
   for (OpOperand &operand : plain->getOpOperands().take_front(2))
@@ -98,7 +99,7 @@ public:
         plan.lhs.format.value_or(formatOfType(elementOf(op->getOperand(0)))),
         plan.rhs.format.value_or(formatOfType(elementOf(op->getOperand(1))))};
     auto isEmpty = [](Value x) { return llvm::is_contained(shapeOf(x), 0); };
-    // No row of the table sums in f16 or f64.
+    // No tensor core unit that rp models sums in f16 or f64.
     if (!plan.sumType.isF32() || plan.accumulator ||
         llvm::any_of(
             op->getOperands(),
@@ -107,7 +108,7 @@ public:
       return success();
     if (isa<ConvolutionOp>(op) && failed(requireStatic(op, "a tensor core")))
       return failure();
-    // An algorithm of f32 asks for just that.
+    // An algorithm that names f32 asks for true f32, and not tf32.
     core.keepsF32 |= plan.lhs.format && plan.lhs.format->name == "f32";
     Pair formats = types;
     for (int side : {0, 1}) {
@@ -127,8 +128,8 @@ public:
       return replace(buildScaled([&](Operation *plain) {
         return isExact ? sumExactly(plain) : assign(plain, formats);
       }));
-    // A weight-only kernel multiplies the scales in, and runs in the other's
-    // format.
+    // A weight-only kernel dequantizes the scaled operand, and multiplies in
+    // the other operand's format.
     for (int side : {0, 1})
       if (Pair wide{formats[1 - side], formats[1 - side]};
           isScaled(side) && !isScaled(1 - side) && wide[0].bits() >= 16 &&
@@ -148,8 +149,8 @@ private:
     return traced[side] && traced[side]->isConverted;
   }
 
-  /// A rounding takes its groups from its user, before which other ops may now
-  /// come.
+  /// Expands a block rounding now. Its groups depend on its user, and this pass
+  /// may insert other ops between the two.
   static LogicalResult settleGroups(OpOperand &use) {
     auto round = use.get().getDefiningOp<RoundOp>();
     if (!round || !round.hasBlockFormat())
@@ -160,7 +161,7 @@ private:
     return success();
   }
 
-  /// A unit takes f32 as tf32.
+  /// The formats as a unit reads them: f32 becomes tf32.
   Pair asTaken(Pair formats) const {
     for (Format &format : formats)
       if (format.name == "f32")
@@ -178,7 +179,8 @@ private:
     return !isKept(formats) && core.unitFor(taken[0], taken[1]);
   }
 
-  /// Names each format as the user knows it too.
+  /// Reports that the device has no unit for these formats. The message also
+  /// gives each format's name as the user wrote it.
   LogicalResult refuse(Pair formats) const {
     for (auto [format, taken, operand] :
          llvm::zip_equal(formats, asTaken(formats), traced)) {
@@ -192,7 +194,8 @@ private:
     return emitError(op->getLoc(), core.describeLack(formats[0], formats[1]));
   }
 
-  /// With `widen`, fp8 goes as f16 or as its partner, and all else as f32.
+  /// With `widen`, fp8 runs as f16 or in the other operand's format, and any
+  /// other unsupported pair runs as f32.
   LogicalResult runInTypes(const Pair &types) {
     if (has(types))
       return runUnscaled(types);
@@ -276,7 +279,7 @@ LogicalResult assignUnits(ModuleOp module) {
   for (Operation *op : findAll())
     if (failed(Assigner(op).run()))
       return failure();
-  // The roundings whose elements and scales have taken their place.
+  // Erase the roundings that were replaced by separate elements and scales.
   module.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
     if (isa_and_present<RPDialect>(op->getDialect()) && isOpTriviallyDead(op))
       op->erase();

@@ -1,4 +1,5 @@
-// --rp-expand-block-formats: which values share a scale, for each use.
+// --rp-expand-block-formats: expands block roundings, with the groups of each
+// use.
 
 #include "ExpandBlockFormats.h"
 
@@ -63,8 +64,8 @@ Dims extentsFor(RoundOp op, OpOperand &use) {
   return extents;
 }
 
-// A transposed tensor is rounded as it lies in memory, unless its positions
-// choose the random bits.
+// A transposed tensor is rounded before the transpose, in memory order, unless
+// its random bits depend on the elements' positions.
 SmallVector<Value> expandScales(
     RoundOp op, ArrayRef<int64_t> extents,
     function_ref<SmallVector<Value>(TensorBuilder &, ScaledValues)> combine) {

@@ -1,4 +1,5 @@
-// Which values of a rounding share a scale, and that rounding in plain ops.
+// Finds which values of a block rounding share a scale, and expands the
+// rounding into plain ops.
 
 #ifndef RP_LIB_TRANSFORMS_NUMERICS_EXPANDBLOCKFORMATS_H
 #define RP_LIB_TRANSFORMS_NUMERICS_EXPANDBLOCKFORMATS_H
@@ -12,13 +13,13 @@ namespace rp {
 /// How many values share a scale along each dimension, for this use of `op`.
 Dims extentsFor(RoundOp op, OpOperand &use);
 
-/// Builds the elements and the scales before `op`, and gives what `combine`
-/// makes of them, element by element.
+/// Builds the elements and the scales before `op`, and returns the result of
+/// `combine` on them. `combine` must be elementwise.
 SmallVector<Value> expandScales(
     RoundOp op, ArrayRef<int64_t> extents,
     function_ref<SmallVector<Value>(TensorBuilder &, ScaledValues)> combine);
 
-/// Builds their products, which stand for `op`.
+/// Builds elements times scales, which can replace `op`.
 Value expandRounding(RoundOp op, ArrayRef<int64_t> extents);
 
 } // namespace rp

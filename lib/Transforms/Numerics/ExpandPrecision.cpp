@@ -1,4 +1,4 @@
-// --rp-expand-precision: tags and algorithms in plain ops.
+// --rp-expand-precision: expands precision tags and algorithms into plain ops.
 
 #include "ExpandPrecision.h"
 
@@ -40,8 +40,8 @@ SmallVector<Value> splitOperand(TensorBuilder &b, Value x, const Split &split,
 
 } // namespace
 
-// Only the first product sees infinities and NaNs, so that a low piece of zero
-// never meets one.
+// Only the first product sees infinities and NaNs, so that they are never
+// multiplied by a low piece that is zero.
 Value expandPrecision(Operation *op, function_ref<Value(Operation *)> finish) {
   ContractionPrecision plan = ContractionPrecision::of(op);
   TensorBuilder b(op);

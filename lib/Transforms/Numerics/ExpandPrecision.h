@@ -1,4 +1,4 @@
-// Tags and algorithms in plain ops.
+// Expands precision tags and dot algorithms into plain ops.
 
 #ifndef RP_LIB_TRANSFORMS_NUMERICS_EXPANDPRECISION_H
 #define RP_LIB_TRANSFORMS_NUMERICS_EXPANDPRECISION_H
@@ -8,7 +8,8 @@
 namespace rp {
 
 /// Builds, before the contraction `op`, the sum over (i, j) of dot(lhs piece i,
-/// rhs piece j), smallest first. `finish` may give a value in each dot's place.
+/// rhs piece j), smallest first. If given, `finish` returns the value to use in
+/// place of each dot.
 Value expandPrecision(Operation *op,
                       function_ref<Value(Operation *)> finish = nullptr);
 

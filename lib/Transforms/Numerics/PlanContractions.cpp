@@ -14,7 +14,7 @@ namespace {
 LogicalResult plan(Operation *op) {
   if (awaitsUnit(op))
     return op->emitOpError(
-        "has a tensor core, whose unit --rp-assign-units must pick first");
+        "has a tensor core but no unit yet; run --rp-assign-units first");
   if (auto dot = dyn_cast<DotOp>(op))
     op = generalize(dot);
   if (getPlan(op))

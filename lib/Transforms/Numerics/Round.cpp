@@ -1,4 +1,4 @@
-// --rp-round: a rounding at each chosen site.
+// --rp-round: inserts a rounding at each chosen site.
 
 #include "../Common/Calls.h"
 #include "rp/Sites/Recipes.h"
@@ -23,8 +23,8 @@ LogicalResult inlineAll(ModuleOp module) {
   return success();
 }
 
-/// Sites are those of the inlined program, so they are found in an inlined copy
-/// and traced back. Each function must have one call at most.
+/// Sites are defined on the inlined program, so they are found in an inlined
+/// copy and mapped back. Each function must have at most one call.
 FailureOr<RecipePlan> planThroughCalls(ModuleOp module, const Recipe &recipe) {
   auto functions = module.getOps<func::FuncOp>();
   if (llvm::hasSingleElement(functions) && (*functions.begin()).isPublic())

@@ -11,13 +11,13 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// A tensor of which each block takes a part.
+/// A tensor of which each block takes a slice.
 struct Sliced {
   struct Cut {
     int64_t dim, advance, length;
   };
 
-  /// `block` has a block's number along each cut.
+  /// `block` holds the block's index along each cut.
   Value partAt(TensorBuilder &b, ArrayRef<Value> block) const {
     Value zero = b.splat(scalarOf(b.getI64Type()), b.getI64IntegerAttr(0));
     SmallVector<Value> starts(rankOf(whole), zero);
@@ -39,7 +39,8 @@ struct Sliced {
 
   Value whole;
   SmallVector<Cut> cuts = {};
-  /// A convolution's groups, which join the next dimension again in a part.
+  /// The dimension of a convolution's groups, which `partAt` merges back into
+  /// the next dimension.
   std::optional<int64_t> groupDim = std::nullopt;
 };
 
@@ -79,15 +80,16 @@ public:
   }
 
 private:
-  /// How far along `dim` the scale stays the same; 0 if all the way.
+  /// How many elements along `dim` share a scale; 0 if all of them do.
   int64_t runOf(int side, int64_t dim) const {
     return extents[side][dim] < shapeOf(op->getOperand(side))[dim]
                ? extents[side][dim]
                : 0;
   }
 
-  /// Cuts a pair of summed dimensions into blocks of `run`, or one if that is
-  /// 0. Zeros fill up the last, and each block keeps one of its scales.
+  /// Cuts a pair of summed dimensions into blocks of length `run`, or into one
+  /// block if `run` is 0. The last block is padded with zeros. The scales are
+  /// sliced to one per block.
   void cut(std::array<int64_t, 2> dims, int64_t run) {
     int64_t size = shapeOf(values[0].whole)[dims[0]], length = run ? run : size;
     counts.push_back(llvm::divideCeilSigned(size, length));
@@ -112,8 +114,8 @@ private:
       cut({left, right}, std::gcd(runOf(0, left), runOf(1, right)));
   }
 
-  /// Unless both scales hold for the whole sum, a block is some features at one
-  /// position of the window.
+  /// Unless both scales are constant over the whole sum, a block is a run of
+  /// features at one position of the window.
   void cutConvolution() {
     ConvDimensionsAttr dims = convolution.getDimensionNumbers();
     ArrayRef<int64_t> image = dims.getInput(), kernel = dims.getKernel();
@@ -155,7 +157,8 @@ private:
     }
   }
 
-  /// Applies the padding, the image's dilation and the reversal.
+  /// Applies the padding, the image's dilation and the reversal as explicit
+  /// ops.
   void spellOutWindow(Value &image, Value &kernel) {
     ConvDimensionsAttr dims = convolution.getDimensionNumbers();
     Dims low(rankOf(image), 0), high(low), between(low), reversed;

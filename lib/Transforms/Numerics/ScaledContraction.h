@@ -9,13 +9,14 @@ namespace rp {
 
 struct ScaledOperand {
   Value elements;
-  /// Each element's, in f32; or null.
+  /// The scale of each element, in f32; or null.
   Value scales = nullptr;
   /// How many elements share a scale along each dimension.
   Dims extents = {};
 };
 
-/// Whether a scale with these extents serves a run of the terms of a sum.
+/// Whether scales with these extents are constant over runs of the summed
+/// terms, and so can be applied to the sums.
 bool canScaleSums(OpOperand &use, ArrayRef<int64_t> extents);
 
 /// Builds, before the contraction `op`, its result in f32:
@@ -23,7 +24,7 @@ bool canScaleSums(OpOperand &use, ArrayRef<int64_t> extents);
 ///   for each block of terms that share both scales:
 ///     total += sum(lhs elements * rhs elements) * (lhs scale * rhs scale)
 ///
-/// `finish` is given each plain contraction of elements, and gives its sum.
+/// `finish` is given each plain contraction of elements, and returns its sum.
 Value buildScaledContraction(Operation *op, ScaledOperand lhs,
                              ScaledOperand rhs,
                              function_ref<Value(Operation *)> finish);

@@ -16,7 +16,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Takes any subnormal, exactly, to where it is normal and has a reciprocal.
+/// Scales any subnormal exactly to a normal float with a finite reciprocal.
 constexpr double boost = 0x1p64;
 
 /// A tensor's values, cut into groups of which the last may be short.
@@ -37,7 +37,8 @@ public:
     }
   }
 
-  /// `x` with dimensions of its own for the groups, which zeros fill up.
+  /// Pads `x` with zeros to whole groups, and gives the groups their own
+  /// dimensions.
   Value cut(Value x) const {
     if (padded != shape) {
       Dims none(shape.size(), 0), missing;
@@ -48,8 +49,9 @@ public:
     return b.reshape(x, split);
   }
 
-  /// The greatest of 0 and each group's values, which have been cut. As
-  /// integers, positive floats keep their order, with NaN above all.
+  /// The maximum of 0 and each group's values, given the result of `cut`. It
+  /// compares as integers, where positive floats keep their order and NaN is
+  /// above all.
   Value greatest(Value values) const {
     Type word = b.getIntegerType(bitsOf(elementOf(values)));
     Value words =
@@ -58,7 +60,7 @@ public:
     return b.bitcast(words, elementOf(values));
   }
 
-  /// Gives each element its group's value, or the one value of rank 0.
+  /// Broadcasts one value per group, or a single scalar, to every element.
   Value spread(Value each) const {
     if (rankOf(each) == 0)
       return b.broadcast(each, shape, {});
@@ -78,8 +80,9 @@ private:
   Dims shape, padded, split, across;
 };
 
-/// Each is a value for each group, or one for all, or null. The elements are
-/// `x * boost * inverse / divisor`, and are multiplied by `factor` again.
+/// Each field is one value per group, one value for all groups, or null. The
+/// elements are `x * boost * inverse / divisor`, and are multiplied by `factor`
+/// after rounding.
 struct Scale {
   Value boost, inverse, divisor, factor, zeroPoint;
 };
@@ -165,7 +168,7 @@ private:
         real);
   }
 
-  /// The next power of two. A subnormal is made normal first.
+  /// Rounds up to a power of two. A subnormal is made normal first.
   Value ceiled(Value value) {
     int64_t carry = (int64_t{1} << carrier.mantissaBits) - 1;
     Value small = times(powerOf(times(value, boost), carry), 1 / boost);
@@ -174,8 +177,8 @@ private:
     return where(b.make<IsFiniteOp>(value), power, NAN);
   }
 
-  /// An infinite scale turns its group into NaN, as 0 times it. One of zero
-  /// cannot divide, and turns its group into zeros.
+  /// An infinite scale turns its group into NaN, as 0 times infinity. A zero
+  /// scale is not used as a divisor, and turns its group into zeros.
   Scale scaleOf(Value scale) {
     if (options.isCeiled)
       scale = ceiled(scale);
@@ -213,7 +216,7 @@ private:
                                    : times(powerOf(largest, carry),
                                            std::ldexp(1.0, -std::ilogb(top())));
     // Sums and quotients with a subnormal are slow on some CPUs, and blocks of
-    // zeros are common, so theirs is 1.
+    // zeros are common, so such blocks get a scale of 1.
     power = where(is(largest, Direction::NE, 0), atLeast(power, 1 / limit), 1);
     power = where(is(power, Direction::LT, limit), power, limit);
     return {.inverse = b.make<DivideOp>(b.real(power, 1), power),
@@ -233,12 +236,12 @@ private:
     };
     Value ratio = b.make<DivideOp>(over(largest, top()), forEach(whole));
     Value own = b.round(atLeast(ratio, ofScales.smallest()), ofScales);
-    // A tensor of zeros has a scale of zero, which cannot divide.
+    // A tensor of zeros would have a scale of zero, which cannot be a divisor.
     Value scale =
         atLeast(b.make<MultiplyOp>(own, forEach(whole)),
                 std::ldexp(1.0, carrier.minExponent() - carrier.mantissaBits));
-    // The GPU kernels multiply by `1 / whole / own`, which decides ties. A tiny
-    // tensor would overflow that.
+    // The GPU kernels multiply by `1 / whole / own`, and the rounding of that
+    // factor decides ties. For a tensor of tiny values it would overflow.
     Value isUsual =
         is(whole, Direction::GE, std::ldexp(1.0, carrier.minExponent() + 8));
     Value numerator =
@@ -268,7 +271,8 @@ private:
     return scaleOf(where(b.make<IsFiniteOp>(largest), scale, NAN));
   }
 
-  /// In MX and NVFP4, a directed mode still sees what scaling took to zero.
+  /// In MX and NVFP4, replaces a value that underflowed in scaling with a tiny
+  /// one, so that a directed rounding mode still sees it as nonzero.
   Value withoutUnderflow(Value scaled) {
     if (!llvm::is_contained(
             {RoundingMode::Up, RoundingMode::Down, RoundingMode::Odd},
@@ -284,9 +288,9 @@ private:
                            op.getSeedAttr(), op.getSiteAttr());
   }
 
-  /// The code, less the zero point.
+  /// Returns the integer code minus the zero point.
   Value roundAbout(Value zeroPoint, Value scaled) {
-    // Both have every integer that can matter; the second has them to 2^23.
+    // Either format holds every integer that can matter; the second up to 2^23.
     Format whole = llvm::cantFail(Format::parse(
         format.bits() < 15 ? "int16" : "e2m22+subnormals+saturate+bias=-21"));
     whole.mode = format.mode;
@@ -295,7 +299,8 @@ private:
                                    ? b.make<RoundEvenOp>(scaled)
                                    : round(scaled, whole),
                                offset);
-    // In this order the selections pass a NaN on, and are one instruction each.
+    // In this operand order the selects propagate NaN, and are one instruction
+    // each.
     for (auto [beyond, bound] :
          {std::pair{Direction::LT, 0.0}, {Direction::GT, highestCode()}})
       code =

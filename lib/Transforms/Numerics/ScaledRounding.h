@@ -1,4 +1,4 @@
-// A rounding with a scale, in plain ops.
+// Expands a rounding with a scale into plain ops.
 
 #ifndef RP_LIB_TRANSFORMS_NUMERICS_SCALEDROUNDING_H
 #define RP_LIB_TRANSFORMS_NUMERICS_SCALEDROUNDING_H
@@ -7,13 +7,14 @@
 
 namespace rp {
 
-/// The rounded values are their products. Both are in f32, or f64 for f64.
+/// The rounded values are `elements * scales`. Both are f32, or f64 if the
+/// operand is f64.
 struct ScaledValues {
   Value elements, scales;
 };
 
-/// Builds, before `op`, what it would give for the operand `x`, which must have
-/// elements. Along each dimension, `extents` values share a scale.
+/// Builds, before `op`, its rounding of the operand `x`, which must not be
+/// empty. Along each dimension, `extents` values share a scale.
 ScaledValues buildScaledRounding(RoundOp op, Value x,
                                  ArrayRef<int64_t> extents);
 

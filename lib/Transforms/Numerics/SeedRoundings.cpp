@@ -1,4 +1,4 @@
-// --rp-seed-roundings: a stream of bits for each stochastic op.
+// --rp-seed-roundings: gives each stochastic op its own stream of random bits.
 
 #include "rp/Dialect/RP/Building.h"
 #include "rp/Dialect/RP/Precision.h"
@@ -19,7 +19,7 @@ constexpr auto nestingFactor = static_cast<int64_t>(0x9E3779B97F4A7C15);
 
 class RunCounts {
 public:
-  /// The count of iterations that `op` is in, or null outside any loop.
+  /// The iteration counter of the loop around `op`, or null outside any loop.
   Value countFor(Operation *op) {
     Region *region = op->getParentRegion();
     while (region && !isa<WhileOp>(region->getParentOp()))

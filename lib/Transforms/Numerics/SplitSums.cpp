@@ -1,4 +1,4 @@
-// --rp-split-sums: the stages of long sums, from their shapes alone.
+// --rp-split-sums: splits long sums into stages that depend only on shapes.
 
 #include "rp/Dialect/RP/Building.h"
 #include "rp/Dialect/RP/ContractionPlan.h"
@@ -28,7 +28,7 @@ LogicalResult splitComplex(Operation *op, const ContractionPlan &plan,
   ContractionPrecision ofParts = plan;
   ofParts.sumType = cast<ComplexType>(plan.sumType).getElementType();
   TensorBuilder b(op->getLoc(), rewriter);
-  // An algorithm rounds the parts itself.
+  // A dot algorithm rounds the parts itself, so they are not converted first.
   auto widened = [&](Value x) {
     return plan.isPlain() ? b.convert(x, plan.sumType) : x;
   };
@@ -132,7 +132,7 @@ LogicalResult splitReduction(ReduceOp op, PatternRewriter &rewriter) {
         b.reduce(combiner, partial, init, ArrayRef(dims).take_front(lastRun)));
   }
 
-  // A chunk that divides the length leaves no remainder to reduce apart.
+  // Prefer a chunk that divides the length, so that no remainder is left.
   for (int64_t size = chunk; size < 2 * chunk; size += inner == 1 ? 16 : 1)
     if (length % size == 0) {
       chunk = size;
@@ -221,8 +221,8 @@ void splitSums(ModuleOp module) {
   patterns.add<ExpandContraction>(module.getContext())
       .add(splitReduction)
       .add(splitScan);
-  // The order depends on whether a body is a single op, so that is settled
-  // first.
+  // The summation order depends on whether a body is a single op, so copies in
+  // bodies are removed first.
   CopyOp::getCanonicalizationPatterns(patterns, module.getContext());
   SmallVector<Operation *> ops;
   module.walk([&](Operation *op) {
@@ -232,7 +232,7 @@ void splitSums(ModuleOp module) {
   });
   GreedyRewriteConfig config;
   config.setStrictness(GreedyRewriteStrictness::ExistingAndNewOps);
-  // Each rewrite leaves shorter sums, so they come to an end.
+  // Each rewrite leaves shorter sums, so the rewriting terminates.
   (void)applyOpPatternsGreedily(ops, std::move(patterns), config);
 }
 

@@ -35,7 +35,7 @@ std::optional<Format> roundedBy(Operation *op) {
   return round ? round.getStaticFormat() : std::nullopt;
 }
 
-/// The values whose elements `value` passes on; none if it has its own.
+/// The values whose elements `value` only moves; empty if it computes its own.
 SmallVector<Value> sourcesOf(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   Operation *op =
@@ -56,7 +56,7 @@ SmallVector<Value> sourcesOf(Value value) {
                                 [](Value x) { return isFloat(elementOf(x)); });
 }
 
-/// What `value` repeats or converts, however often.
+/// The value behind any chain of broadcasts, conversions and reshapes.
 Value seedOf(Value value) {
   while (isa_and_present<BroadcastInDimOp, ConvertOp, ReshapeOp>(
       value.getDefiningOp()))
@@ -74,18 +74,18 @@ bool isOneNumber(Value value) {
   return countOf(seedOf(value)) == 1 || getSplatElement(seedOf(value));
 }
 
-/// The values are the same in any mode, and rounding to them again is exact.
+/// A format has the same values in any mode, and rounding them again is exact.
 Format withoutMode(Format format) {
   format.mode = RoundingMode::NearestEven;
   return format;
 }
 
-/// The one unscaled format that all the elements were rounded to, zeros aside.
+/// Finds the one unscaled format that all nonzero elements were rounded to.
 std::optional<UnitOperand> traceUnscaled(OpOperand &use) {
   std::optional<UnitOperand> found;
   SetVector<Value> values;
   values.insert(use.get());
-  // NOLINTNEXTLINE(modernize-loop-convert): the loop adds to it.
+  // NOLINTNEXTLINE(modernize-loop-convert): the loop appends to `values`.
   for (size_t i = 0; i < values.size(); ++i) {
     Operation *op = values[i].getDefiningOp();
     std::optional<Format> format = widens(op) ? widenedBy(op) : roundedBy(op);
@@ -105,7 +105,8 @@ std::optional<UnitOperand> traceUnscaled(OpOperand &use) {
   return found;
 }
 
-/// A run of a new dimension keeps a scale if it lies within a run of an old.
+/// The extents after a reshape. A run along a new dimension shares a scale if
+/// it is within a run along an old dimension.
 Dims reshaped(ArrayRef<int64_t> extents, ArrayRef<int64_t> from,
               ArrayRef<int64_t> to) {
   Dims result, strides = stridesOf(from);
@@ -142,8 +143,8 @@ Dims moved(Operation *op, const Dims &extents) {
   return result;
 }
 
-/// Which operand of `convert(x) * number` or `convert(x) / number` is the
-/// conversion, if `op` is that way of writing a scale for a tensor.
+/// If `op` applies a per-tensor scale as `convert(x) * number` or `convert(x) /
+/// number`, returns the operand number of the conversion.
 std::optional<unsigned> convertedIn(Operation *op) {
   if (isa<MultiplyOp, DivideOp>(op))
     for (unsigned side : {0, 1})
@@ -171,7 +172,8 @@ std::optional<UnitOperand> traceScaled(OpOperand &use) {
   if (auto round = dyn_cast<RoundOp>(found.source);
       round && round.hasBlockFormat()) {
     found.format = withoutMode(round.getStaticFormat()->element());
-    // The groups are those that the rounding's own use has.
+    // The groups are determined by the rounding's direct use, outside any
+    // loops.
     Value value = last->get();
     for (; value != round.getResult(); value = last->get())
       last = &value.getParentBlock()->getParentOp()->getOpOperand(

@@ -1,4 +1,4 @@
-// What a contraction's operand holds, as a tensor core would be given it.
+// The format and scales of a contraction's operand, as a tensor core sees it.
 
 #ifndef RP_LIB_TRANSFORMS_NUMERICS_UNITOPERANDS_H
 #define RP_LIB_TRANSFORMS_NUMERICS_UNITOPERANDS_H
@@ -9,8 +9,8 @@ namespace rp {
 
 class UnitOperand {
 public:
-  /// Follows the operand back through the ops that only move values. Absent
-  /// unless that finds a format narrower than its `type`.
+  /// Follows the operand back through the ops that only move values. Returns
+  /// nullopt unless it finds a format narrower than `type`.
   static std::optional<UnitOperand> trace(OpOperand &use, const Format &type);
 
   bool isScaled() const { return source != nullptr; }
@@ -18,16 +18,18 @@ public:
   ScaledOperand build() const;
 
   OpOperand *use;
-  /// That of the unscaled values.
+  /// The format of the unscaled values.
   Format format;
-  /// The program itself has widened the values from a type of this format.
+  /// Whether the program itself widened the values from a type of this format.
   bool isConverted = false;
 
-  /// Where scaled values are made: a rounding, or a product or quotient with
-  /// one number. `moves` lead from the contraction to there.
+  /// The op that produces the scaled values: a rounding, or a product or
+  /// quotient with a scalar. `moves` are the ops from the contraction back to
+  /// it.
   Operation *source = nullptr;
   SmallVector<Operation *> moves = {};
-  /// How many values share a scale along each dimension, there and here.
+  /// How many values share a scale along each dimension, at `source` and at the
+  /// contraction.
   Dims sourceExtents = {}, extents = {};
 };
 

@@ -27,7 +27,8 @@ namespace {
 
 /// Keeps kernels small enough for the register allocator to be quick.
 constexpr size_t maxGroupSize = 192;
-/// Code generation recurses along a chain of ops, so even one of views ends.
+/// Code generation recurses along a chain of ops, so even a chain of views must
+/// be bounded.
 constexpr int64_t maxChainLength = 128;
 /// With fewer rows than this, a large row kernel would leave threads idle.
 constexpr int64_t enoughRows = 8, smallTensor = 1 << 14;
@@ -47,18 +48,20 @@ struct Access {
   enum Admits { Anything, CheapOps, Views, Sources };
 
   Group *group;
-  /// Equal paths read the same element at the same time; 0 is the root's.
+  /// Accesses with equal paths read the same element at the same time. The
+  /// root's path is 0.
   size_t path;
-  /// For any divisor of this, row i of the root needs only row i of the value.
+  /// If the root and the value are both cut into n rows, for any divisor n of
+  /// this number, row i of the root needs only row i of the value.
   int64_t rows;
-  /// Elements are read more than once.
+  /// Whether elements are read more than once.
   bool repeated = false;
   Admits admits = Anything;
 
   bool operator==(const Access &) const = default;
 };
 
-/// An op that makes its elements from nothing.
+/// Whether the op is an iota or a splat constant, and so reads no memory.
 bool isSource(Operation *op) {
   auto constant = dyn_cast<ConstantOp>(op);
   return isa<IotaOp>(op) || (constant && constant.getValue().isSplat());
@@ -72,7 +75,7 @@ bool isFusible(Operation *op) {
 }
 
 /// Whether computing `value` within its block reads `base`, or an earlier
-/// tensor whose buffer that may have taken over.
+/// tensor whose buffer `base` may have taken over.
 bool dependsOn(Value value, Value base) {
   DenseSet<Value> sources{base};
   for (Operation *op = base.getDefiningOp();
@@ -121,7 +124,8 @@ public:
     for (Operation &op : llvm::reverse(block))
       if (isFusible(&op) && (fusesSleef || !needsSleef(&op)))
         place(&op);
-    // Consumers come first, so what a group replaces has no other use left.
+    // Consumers are outlined first, so the ops that a group replaces have no
+    // other use left.
     for (Group &group : groups)
       outline(group);
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
@@ -130,7 +134,7 @@ public:
   }
 
 private:
-  /// Finds what follows from a row reduction, and what from costly work.
+  /// Adds the op to `perRow` and `costly`, where it belongs.
   void classify(Operation *op) {
     if (!isFusible(op))
       return;
@@ -151,9 +155,9 @@ private:
     }
   }
 
-  /// A rounding whose scales take a pass of their own is better done while it
-  /// is
-  /// packed than stored. A row kernel finds them and rounds in one pass.
+  /// Whether `op` scales for a rounding whose scales need a separate pass over
+  /// the data. Rounding during packing then beats storing the result. Per-row
+  /// scales are excluded, since a row kernel finds them and rounds in one pass.
   bool scalesWhilePacking(Operation *op) const {
     if (!isa<DivideOp>(op) ||
         !llvm::all_of(op->getUsers(), llvm::IsaPred<RoundOp>))
@@ -198,8 +202,8 @@ private:
     join(op, {&group, /*path=*/0, /*rows=*/needsOwnKernel(op) ? 1 : count});
   }
 
-  /// Whether `op` can be computed within its one consuming group. Settles the
-  /// group's rows if the op needs that.
+  /// Whether `op` can be computed within its one consuming group. Sets the
+  /// group's number of rows if the op needs a row kernel.
   bool mayJoin(Operation *op, ArrayRef<Access> reads) {
     Group &group = *reads.front().group;
     if (op == getReshapedUpdate(group.root()))
@@ -247,7 +251,7 @@ private:
     if (group.ops.empty() || group.ops.back() != op)
       group.ops.push_back(op);
     group.hasPackedContraction |= isPackedContraction(op);
-    // A row kernel computes each row's single values once, before the row.
+    // A row kernel computes each per-row value once, before the row's elements.
     if (group.rows && group.rows == countOf(op->getResult(0)) &&
         read.rows % group.rows == 0 && !isView(op) && read.repeated) {
       read.path = llvm::hash_value(group.rows);
@@ -263,7 +267,7 @@ private:
       }
   }
 
-  /// How an op that is read by `read` reads one of its operands.
+  /// The access to `operand`, given that its owner is accessed by `read`.
   static Access through(OpOperand &operand, Access read) {
     Operation *op = operand.getOwner();
     int64_t count = countOf(operand.get());
@@ -317,9 +321,9 @@ private:
   std::deque<Group> groups;
   DenseMap<Operation *, SmallVector<Access, 2>> accesses;
   DenseSet<Operation *> placed;
-  /// How many ops lie between an op and the root, in the group where most do.
+  /// The distance in ops from each op to the root, maximized over its groups.
   DenseMap<Operation *, int64_t> depths;
-  /// Row reductions, and the ops that work on their results one by one.
+  /// Row reductions, and the elementwise ops on their results.
   DenseSet<Operation *> perRow;
   /// Ops that are better computed once than each time that a block is packed.
   DenseSet<Operation *> costly;

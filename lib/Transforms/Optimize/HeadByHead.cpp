@@ -10,16 +10,17 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Smaller scores fit the cache whole, and a smaller head would not keep the
-/// threads busy.
+/// Smaller scores fit in the cache anyway, and a smaller head would not keep
+/// the threads busy.
 constexpr int64_t leastScoreBytes = 16 << 20, leastHeadBytes = 1 << 20;
 constexpr int mostOpsBetween = 128;
 
-/// For each dimension, what a step along it adds to the head's number; 0 for
-/// one that is within a head, or of size 1.
+/// For each dimension, how much a step along it adds to the head's number. It
+/// is 0 for a dimension that is within a head or has size 1.
 using HeadStrides = Dims;
 
-/// Those of a tensor whose first dimensions number `heads`, if some do.
+/// The head strides of a tensor whose leading dimensions multiply to `heads`,
+/// or nullopt if none do.
 std::optional<HeadStrides> leadingHeads(ArrayRef<int64_t> shape,
                                         int64_t heads) {
   HeadStrides strides(shape.size());
@@ -33,7 +34,7 @@ std::optional<HeadStrides> leadingHeads(ArrayRef<int64_t> shape,
   return heads == 1 ? std::optional(strides) : std::nullopt;
 }
 
-/// The operand that would be the scores, or their gradient.
+/// The operand that would be the attention scores, or their gradient.
 Value largerOperandOf(DotGeneralOp dot) {
   return countOf(dot.getLhs()) > countOf(dot.getRhs()) ? dot.getLhs()
                                                        : dot.getRhs();
@@ -45,7 +46,8 @@ bool mayEndAttention(DotGeneralOp dot) {
          2 * countOf(dot) <= countOf(largerOperandOf(dot));
 }
 
-/// The forward pass ends in one dot, and the backward pass in three.
+/// Builds the loop over the heads of one attention. A forward pass ends in one
+/// dot, and a backward pass in three.
 class HeadLoop {
 public:
   explicit HeadLoop(DotGeneralOp first)
@@ -59,7 +61,7 @@ public:
            findEnds() && findWaiting();
   }
 
-  /// Leaves all as it was if an op mixes the heads.
+  /// Leaves the results unchanged if an op mixes the heads.
   void build() {
     for (Operation *op : llvm::reverse(waiting))
       op->moveAfter(ends.back());
@@ -89,7 +91,8 @@ public:
   }
 
 private:
-  /// Follows the scores forward. False if anything but such dots takes them.
+  /// Follows the scores forward to the dots that end the attention. Returns
+  /// false if anything else consumes them.
   bool findEnds() {
     SetVector<Operation *> ahead(between.begin(), between.end());
     for (size_t i = 0; i < ahead.size(); ++i) {
@@ -129,7 +132,8 @@ private:
     return !between.contains(use.getOwner());
   }
 
-  /// The loop stands at the last dot, so the earlier ones' users must wait.
+  /// The loop is built at the last dot, so the users of earlier dots must move
+  /// after it. Collects those users, and returns false if one cannot move.
   bool findWaiting() {
     DenseSet<Operation *> late(ends.begin(), ends.end());
     for (Operation *op = ends.front(); op != ends.back();) {
@@ -150,7 +154,8 @@ private:
 
   bool isLarge(Value x) const { return 2 * countOf(x) > countOf(scores); }
 
-  /// Also collects the ops on the way, from the first dot on.
+  /// Whether `x` is computed from a dot with a large result. Also collects the
+  /// ops from that dot on in `between`.
   bool followsFromScores(Value x, int depth) {
     Operation *op = x.getDefiningOp();
     if (!op || op->getBlock() != first->getBlock() || !isStatic(op) ||
@@ -165,7 +170,8 @@ private:
     return follows;
   }
 
-  /// Those of an operand; none if the op has no such rule.
+  /// The head strides of an operand, given those of the op's result. Returns
+  /// nullopt if there is no rule for the op.
   std::optional<HeadStrides> passBack(OpOperand &use,
                                       ArrayRef<int64_t> strides) const {
     Operation *op = use.getOwner();
@@ -223,7 +229,8 @@ private:
     return starts;
   }
 
-  /// The current head's part of `x`; null if that cannot be had alone.
+  /// The current head's part of `x`, or null if it cannot be computed
+  /// separately.
   Value partOf(Value x, const HeadStrides &strides) {
     for (const auto &[known, part] : parts[x])
       if (known == strides)
@@ -240,7 +247,7 @@ private:
     RankedTensorType type = tensorLike(x.getType()).clone(sizes);
     Operation *op = x.getDefiningOp();
     bool isNeeded = between.contains(op);
-    // What several heads share would be found again for each.
+    // A value that several heads share would be recomputed for each of them.
     if (isNeeded && product(sizes) * heads != countOf(x))
       return nullptr;
     if (type == x.getType())
@@ -251,7 +258,8 @@ private:
         iota && strides[iota.getIotaDimension()] == 0)
       return retyped(b.clone(*op), type);
 
-    // A mask or a bias is better spread, and made, a head at a time too.
+    // A mask or a bias is also better broadcast and computed one head at a
+    // time.
     bool isWanted =
         isNeeded || (op && isLarge(x) &&
                      (isView(op) || (isPointwise(op) && x.hasOneUse())));

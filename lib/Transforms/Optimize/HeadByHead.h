@@ -7,10 +7,9 @@
 
 namespace rp {
 
-/// Where a large value goes from one batched dot to another, and nowhere else,
-/// makes a loop over the batch of the two and the ops between. The stages of
-/// sums must be settled, since the shapes change. Says whether it has left
-/// unused ops.
+/// Where a large value flows only from one batched dot to another, wraps both
+/// dots and the ops between them in a loop over the batch. `splitSums` must
+/// have run, since the shapes change. Returns whether unused ops are left.
 bool runHeadByHead(mlir::ModuleOp module);
 
 } // namespace rp

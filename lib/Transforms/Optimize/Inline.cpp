@@ -1,4 +1,5 @@
-// --rp-inline: one function for each entry, with no calls and no fusions.
+// --rp-inline: leaves one function for each entry, with no calls and no
+// fusions.
 
 #include "../Common/Calls.h"
 #include "rp/Dialect/LRP/LRPOps.h"

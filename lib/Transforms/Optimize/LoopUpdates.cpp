@@ -1,4 +1,4 @@
-// Keeps a loop's work on its state as small as what it changes.
+// Rewrites loops so that they touch only the part of their state that changes.
 
 #include "LoopUpdates.h"
 
@@ -12,7 +12,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Each window is added to each, and that must cost less than the whole sum.
+/// The rewrite adds each window to every other, which must cost less than
+/// adding the whole tensors.
 constexpr int64_t mostWindows = 8, leastSaving = 4, leastState = 256;
 
 bool isZeroSplat(Value value) {
@@ -23,9 +24,9 @@ bool isZeroSplat(Value value) {
   return integer && integer.getValue().isZero();
 }
 
-/// A tree of additions, whose leaves are the state and windows among zeros.
-/// Outside those it is `state + 0`. That is the state unless that is -0, which
-/// a sum that began at +0 never is.
+/// A tree of additions, whose leaves are the state and zero-padded windows.
+/// Outside the windows the sum is `state + 0`. That equals the state unless the
+/// state is -0, which a sum that began at +0 never is.
 class WindowSum {
 public:
   explicit WindowSum(Value state) : state(state) {}
@@ -118,11 +119,11 @@ private:
   Value state;
   int states = 0;
   SmallVector<DynamicUpdateSliceOp> windows;
-  /// Each before its operands.
+  /// The ops of the tree, each before its operands.
   SmallVector<Operation *> ops;
 };
 
-/// Gives the update the form that `getReshapedUpdate` knows.
+/// Rewrites the update into the form that `getReshapedUpdate` recognizes.
 void updateInOwnShape(Operation *update) {
   Value base = update->getOperand(0), result = update->getResult(0);
   while (auto reshape = base.getDefiningOp<ReshapeOp>()) {
@@ -187,7 +188,7 @@ void keepUpdatesInPlace(ModuleOp module) {
       delay(user);
     delay(update);
   }
-  // The reshapes that are left over would be stored.
+  // Erase unused reshapes, which fusion would otherwise store.
   SetVector<Operation *> loops;
   for (Operation *update : updates)
     loops.insert(update->getParentOfType<WhileOp>());

@@ -1,4 +1,4 @@
-// Keeps a loop's work on its state as small as what it changes.
+// Rewrites loops so that they touch only the part of their state that changes.
 
 #ifndef RP_LIB_TRANSFORMS_OPTIMIZE_LOOPUPDATES_H
 #define RP_LIB_TRANSFORMS_OPTIMIZE_LOOPUPDATES_H
@@ -7,12 +7,13 @@
 
 namespace rp {
 
-/// A loop that adds a few windows, padded with zeros, to its state then updates
-/// those windows alone. The gradient of a loop that reads `x[i]` is one.
+/// Rewrites a loop that adds a few zero-padded windows to its state, so that it
+/// updates only those windows. The gradient of a loop that reads `x[i]` is an
+/// example.
 void addWindowsInPlace(mlir::ModuleOp module);
 
-/// Arranges each update in a loop so that it can take over its operand's
-/// buffer: after the reads of that, and in its shape.
+/// Arranges each update in a loop so that it can reuse its operand's buffer: it
+/// runs after all reads of the operand, and in the operand's shape.
 void keepUpdatesInPlace(mlir::ModuleOp module);
 
 } // namespace rp

@@ -18,7 +18,7 @@ void layOutInPanels(DotGeneralOp dot, int64_t columns) {
   ContractionPlan plan = ContractionPlan::of(dot);
   MatrixSizes size = MatrixSizes::of(dot);
   int64_t count = size.columns / columns;
-  // Either order is its own inverse.
+  // Both permutations are their own inverses.
   Dims order = summedDimsOf(dot, 1)[0] == 0 ? Dims{1, 0, 2} : Dims{0, 2, 1};
   TensorBuilder b(dot);
   Value split =

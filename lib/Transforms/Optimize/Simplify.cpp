@@ -1,4 +1,4 @@
-// --rp-simplify: less work for the same bits.
+// --rp-simplify: removes work without changing any result bit.
 
 #include "HeadByHead.h"
 #include "LoopUpdates.h"
@@ -49,7 +49,8 @@ LogicalResult swapTransposedDot(TransposeOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-/// A kernel with thousands of buffers takes LLVM quadratic time.
+/// Splits a concatenation of many operands, since LLVM takes quadratic time on
+/// a kernel with thousands of buffers.
 LogicalResult splitWideConcatenation(ConcatenateOp op,
                                      PatternRewriter &rewriter) {
   constexpr size_t mostParts = 64;

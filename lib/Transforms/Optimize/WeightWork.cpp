@@ -1,4 +1,5 @@
-// Splits off the work on weights alone, so that it can be done once.
+// Splits off the work that depends only on weights, so that it can be done
+// once.
 
 #include "Panels.h"
 #include "rp/Dialect/RP/Building.h"
@@ -14,7 +15,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Equal operands give equal results, on every call and every replica.
+/// Whether equal operands give equal results, on every call and every replica.
 bool isRepeatable(Operation *op) {
   return isa_and_present<RPDialect>(op->getDialect()) &&
          op->getNumResults() > 0 && isMemoryEffectFree(op) &&
@@ -25,7 +26,8 @@ bool isRepeatable(Operation *op) {
             }).wasInterrupted();
 }
 
-/// Loops then read their weights from outside, and not from their state.
+/// Canonicalizes loops, so that they read weights from outside and not from
+/// their state.
 void exposeInvariants(func::FuncOp function) {
   RewritePatternSet patterns(function.getContext());
   WhileOp::getCanonicalizationPatterns(patterns, function.getContext());
@@ -36,7 +38,8 @@ void exposeInvariants(func::FuncOp function) {
   (void)applyOpPatternsGreedily(loops, std::move(patterns), config);
 }
 
-/// The dot whose right operand has all of `x`, if nothing else reads that.
+/// The dot whose right operand is `x`, possibly reshaped or transposed. Returns
+/// null if anything else reads `x`.
 DotGeneralOp findSoleDot(Value x) {
   while (x.hasOneUse() && isa<ReshapeOp, TransposeOp>(*x.user_begin()))
     x = x.user_begin()->getResult(0);
@@ -55,8 +58,9 @@ public:
     findFixed(body);
   }
 
-  /// The values to keep between calls. A view costs nothing, and what follows
-  /// from no data, such as a causal mask, costs less to make than to read.
+  /// The values to keep between calls. Views are not kept, since they are free.
+  /// Nor is a value that depends on no data, such as a causal mask, which costs
+  /// less to compute than to read.
   SetVector<Value> findKept() {
     SetVector<Value> wanted, kept;
     for (Operation &op : body)
@@ -105,7 +109,8 @@ public:
       for (Operation *version : {op, mapping.lookup(op)})
         if (version->use_empty())
           version->erase();
-    // Each call hashes the weights that are left.
+    // Drop unused weights, because each call hashes all the weights in this
+    // list.
     llvm::erase_if(weights, [&](unsigned number) {
       return mapping.lookup(body.getArgument(number)).use_empty();
     });
@@ -116,7 +121,8 @@ public:
   }
 
 private:
-  /// Such ops within loops and branches move out of them.
+  /// Collects the ops that depend only on weights and constants, and hoists
+  /// them out of loops and branches.
   void findFixed(Block &block) {
     for (Operation &op : llvm::make_early_inc_range(block)) {
       SetVector<Value> inputs = inputsOf(&op);
@@ -142,8 +148,8 @@ private:
   func::FuncOp function;
   Block &body;
   SetVector<Operation *> fixed;
-  /// For each value that depends on weights and constants alone: whether one of
-  /// those is more than a repeated number.
+  /// For each value that depends only on weights and constants: whether it
+  /// depends on a weight or on a constant that is not a splat.
   DenseMap<Value, bool> hasData;
 };
 

@@ -1,5 +1,4 @@
-// What a packed kernel will read next, for the host to fetch while it
-// multiplies.
+// Finds what a packed kernel will read next, for the host's kernel to prefetch.
 
 #include "PackedKernel.h"
 
@@ -8,8 +7,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The address of the input's element that the one of `tensor` at `position` is
-/// made of, if there plainly is one; and that element's bytes.
+/// The address and byte size of the input element from which `tensor` at
+/// `position` is computed, if there is an obvious one.
 std::optional<std::pair<Num, int64_t>> findAddress(Task &task, Value tensor,
                                                    const Index &position) {
   for (Value source : sourcesOf(tensor)) {

@@ -1,4 +1,4 @@
-// The inner routines that all packed contractions of a module share.
+// The microkernels that all packed contractions of a module share.
 
 #include "MicroKernels.h"
 
@@ -12,8 +12,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// A helper serves buffers of every size, which it sees as of this one. Memrefs
-/// are passed as bare pointers, and so need a static size.
+/// Memrefs are passed as bare pointers, and so need a static size. A helper
+/// serves buffers of every size, so they are all cast to this one.
 constexpr int64_t anySize = int64_t{1} << 30;
 
 Index anywhere(Num position) { return Index::variable(position, anySize); }
@@ -180,7 +180,7 @@ void callHostMultiply(Task &task, CpuBackend &backend, const Tile &tile,
   auto at = [&](Value buffer, Num offset) {
     return addressOf(b, buffer) + offset * bytes;
   };
-  // Those of a `PackedProduct`.
+  // The fields of a `PackedProduct`, in order.
   Nums fields{at(packedA, chain.begin),
               at(packedB, firstB + chain.begin * layout.step),
               b.integer(tile.rowStride()),
@@ -218,7 +218,8 @@ void callMultiply(Emitter &caller, CpuBackend &backend, const Tile &tile,
                           core->unit.fraction, core->unit.mantissa,
                           -core->leastExponents[0], -core->leastExponents[1],
                           core->productBits);
-  // The usual step is a constant, which saves the inner loop its arithmetic.
+  // The usual step is a constant, which saves address arithmetic in the inner
+  // loop.
   bool isDense = layout.step == tile.planes * tile.columns();
   callHelper(caller, backend, isDense ? name : name + "_strided",
              {packedA, packedB, sums},

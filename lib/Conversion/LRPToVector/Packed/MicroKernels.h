@@ -1,4 +1,4 @@
-// The inner routines that all packed contractions of a module share.
+// The microkernels that all packed contractions of a module share.
 
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_MICROKERNELS_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_MICROKERNELS_H
@@ -8,10 +8,9 @@
 #include "rp/Codegen/Elements/UnitSum.h"
 #include "rp/Conversion/HostCalls.h"
 
-// The routines that all packed contractions of a module share.
 namespace rp {
 
-/// The block of sums that stays in registers, and what is added to it.
+/// The block of sums that stays in registers, and how products are added to it.
 struct Tile {
   Type element;
   int64_t rows, vectors, lanes;
@@ -22,8 +21,7 @@ struct Tile {
   std::optional<UnitSum> core = std::nullopt;
 
   int64_t columns() const { return vectors * lanes; }
-  /// The most depth that one call takes: a panel of B then stays in the L1
-  /// cache.
+  /// The maximum depth of one call, so that a panel of B stays in the L1 cache.
   int64_t maxDepth() const { return ContractionPlan::blockLength(planes); }
   /// Packed A is [row][plane][depth].
   int64_t planeStride() const { return maxDepth() + packedRowSlack; }
@@ -37,18 +35,20 @@ struct PanelLayout {
   int64_t panel, step;
 };
 
-/// The steps of the packed depth from `begin` to `end`, as a part of each sum's
-/// chain of multiply-adds. The offsets are those of the first sum.
+/// One segment of each sum's chain of multiply-adds: the steps of the packed
+/// depth from `begin` to `end`. `source` and `target` are offsets of the first
+/// sum.
 struct Chain {
   Num begin, end;
-  /// Whether it goes on from the values at `source`, and not from zero.
+  /// Whether the segment starts from the values at `source`, and not from zero.
   Num resumes, source;
   /// Whether its result is added to the values at `target`, or replaces them.
   Num adds, target;
 };
 
-/// Runs a chain whose steps `addSteps` adds, on the vectors of `sums` that
-/// `placesFrom` finds from one of the chain's offsets.
+/// Loads a chain's sums, calls `addSteps` to add its steps, and stores them.
+/// `placesFrom` maps a chain's offset to the positions of its vectors in
+/// `sums`.
 void runChain(const Tile &tile, const Chain &chain, Value sums,
               function_ref<SmallVector<Index>(Num)> placesFrom,
               function_ref<Nums(Nums)> addSteps);
@@ -63,7 +63,8 @@ void callMultiply(Emitter &b, CpuBackend &backend, const Tile &tile,
                   Value packedA, Value packedB, Num firstB, PanelLayout layout,
                   Value sums, int64_t sumStride, Num rows, Num columns,
                   const Chain &chain);
-/// The same by the host's kernel, which fetches `upcoming` meanwhile.
+/// Like `callMultiply`, but calls the host's kernel, which also prefetches
+/// `upcoming`.
 void callHostMultiply(Task &task, CpuBackend &backend, const Tile &tile,
                       Value packedA, Value packedB, Num firstB,
                       PanelLayout layout, Value sums, int64_t sumStride,

@@ -61,7 +61,7 @@ void PackedKernel::multiplyUnpacked(Task &task, Value packedA, Value sums,
                                     const Index &inBatch, const Range &wide,
                                     const Range &deep, const Chain &chain) {
   Emitter &b = task.b;
-  // Whole lines ahead: 16 of them, or more if they are short.
+  // Prefetch whole lines ahead: 16 of them, or more if they are short.
   int64_t lineStep = product.depth.innermost(columnSide).second;
   llvm::SaveAndRestore<std::optional<int64_t>> prefetching(
       task.values.prefetchDistance,

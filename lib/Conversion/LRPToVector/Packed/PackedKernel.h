@@ -33,14 +33,14 @@ private:
     Blocking::Block block;
 
     Num size() const { return blocking.size(block); }
-    /// The position of the block's `local` one among all.
+    /// Converts a position within the block to a global one.
     Index at(Num local) const {
       return Index::variable(blocking.start(block) + local,
                              blocking.runs * blocking.length - 1);
     }
   };
 
-  /// What a task does: a run of strips, by a block of columns.
+  /// A task's part of the result: a run of strips by a block of columns.
   struct Share {
     Index inBatch;
     Blocking::Block strips;
@@ -49,13 +49,13 @@ private:
 
   void emitEpilogue(Task &task, Value sums, Num firstSum, const Index &inBatch,
                     const Range &strip, const Range &wide);
-  /// Calls `run` with each part of `deep` that lies within one block of the
-  /// sum. A block's unfinished chain waits at `partials`, and the first block's
-  /// at `totals` itself.
+  /// Calls `run` with each part of `deep` that is within one block of the sum.
+  /// An unfinished block's sums are kept at `partials`, except that the first
+  /// block's are kept at `totals`.
   void forEachChain(const Range &deep, Num totals, Num partials,
                     function_ref<void(const Chain &)> run) const;
-  /// Runs the chain on one tile of rows, with B's factors as they are
-  /// evaluated.
+  /// Runs the chain on one tile of rows, evaluating B's factors without
+  /// packing.
   void multiplyUnpacked(Task &task, Value packedA, Value sums,
                         const Index &inBatch, const Range &wide,
                         const Range &deep, const Chain &chain);
@@ -64,24 +64,25 @@ private:
   int64_t countTasks() const;
   void emitTask(Task &task);
 
-  // Packing.cpp
-  /// Where an element of packed A or B lies.
+  // The position of an element in packed A or B. This function and the next two
+  // are defined in Packing.cpp.
   Index placeOf(Emitter &b, int side, const Index &inFree, const Index &inDepth,
                 int64_t plane) const;
   void pack(Task &task, int side, Value packed, const Index &start,
             const Index &inBatch, const Range &free, const Range &deep);
-  /// A tile also multiplies what lies past a block's edge. Its sums are
-  /// dropped, but stray subnormals there would slow some CPUs a hundredfold.
+  /// Zeroes the padding past a block's edge, which a tile also multiplies.
+  /// Those sums are discarded, but stray subnormals would slow some CPUs a
+  /// hundredfold.
   void clear(Emitter &b, Value buffer, const Index &first, int64_t count) const;
 
-  // Lookahead.cpp
-  /// Where the lines lie that packing will read for this block, if that is
-  /// known and worth fetching.
+  // The lines of memory that packing will read for this block, if they are
+  // known and worth prefetching. This function and the next are defined in
+  // Lookahead.cpp.
   std::optional<UpcomingLines> linesOf(Task &task, int side,
                                        const Index &inBatch, const Range &free,
                                        const Range &deep) const;
-  /// Each strip fetches the next one, and its share of the next block of B.
-  /// After its last block, a thread mostly goes on to the next task.
+  /// Each strip prefetches the next strip, and its share of the next block of
+  /// B. After its last block, a thread usually goes on to the next task.
   SmallVector<UpcomingLines> findUpcoming(Task &task, const Share &share,
                                           Num stripNumber,
                                           Num depthNumber) const;

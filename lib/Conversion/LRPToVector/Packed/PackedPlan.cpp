@@ -1,4 +1,4 @@
-// The tile, the directions and the blocks of a packed kernel.
+// Chooses a packed kernel's tile, packing directions and block sizes.
 
 #include "PackedPlan.h"
 
@@ -30,8 +30,8 @@ PackedPlan::PackedPlan(Kernel &kernel, Operation *op)
     panels = dyn_cast<BlockArgument>(op->getOperand(1));
   if (panels)
     alongDepth[columnSide] = false;
-  // Columns that run along the depth must be transposed, which is less work
-  // for a few rows.
+  // If B is contiguous along the depth, packing must transpose it. With few
+  // rows, swapping the operands is less work.
   if (alongDepth[columnSide] && isNarrow(rowSide)) {
     std::swap(rowSide, columnSide);
     chooseDirections();
@@ -44,7 +44,8 @@ PackedPlan::PackedPlan(Kernel &kernel, Operation *op)
   chooseBlocks();
 }
 
-/// The side fills two vectors at most, and the other is long and deep.
+/// Whether this side fills at most two vectors, while the other side and the
+/// depth are long.
 bool PackedPlan::isNarrow(int side) const {
   int64_t size = product.free[side].size();
   return !product.plan.unit && size <= 2 * target.lanes(8 * bytes) &&
@@ -68,7 +69,7 @@ void PackedPlan::chooseTile() {
   if (isThin)
     most = 8;
   int64_t tileRows = height < 4 * most ? evenPart(height, most) : most;
-  // A panel is at least as wide as a transposed square.
+  // A panel must be at least `transposeWidth` wide.
   int64_t vectors =
       isThin   ? 1
       : panels ? 2
@@ -117,8 +118,8 @@ int64_t PackedPlan::runOf(const Contraction::Axis &axis, int side) const {
                                  : axis.in(side).runLength();
 }
 
-/// Where the runs allow it, the packed parts of the depth end where the sum's
-/// blocks do.
+/// Blocks the depth so that, where the runs allow it, the packed parts end
+/// where the sum's blocks do.
 void PackedPlan::chooseDepth(int64_t run, int64_t length) {
   int64_t runs = product.depth.size() / run;
   isAligned = runs == 1 || run % length == 0 || length % run == 0;
@@ -131,8 +132,8 @@ void PackedPlan::chooseDepth(int64_t run, int64_t length) {
       product.plan.isBlocked && !(isAligned && length == tile.maxDepth());
 }
 
-/// No step of a tensor core lies in two packed parts of the depth. If the
-/// runs do not allow that, they count as shorter ones.
+/// Blocks the depth so that no tensor core step spans two packed parts. If the
+/// runs do not allow that, they are treated as shorter runs.
 void PackedPlan::chooseDepthInSteps(int64_t run, const Unit &unit) {
   int64_t size = product.depth.size(), length = tile.maxDepth();
   int64_t multiple = std::lcm(int64_t{unit.terms}, lanes);
@@ -206,7 +207,7 @@ void PackedPlan::chooseBlocks() {
                maxSumBytes / bytes / sumStride() / stripCapacity() + 1),
       1);
 
-  // Panels need every vector of a line to fall within one of them.
+  // The panel layout requires every vector of a line to fall within one panel.
   inPanels = alongDepth[columnSide] || tile.planes > 1 ||
              columns.runsPerBlock == 1 || columns.chunk % lanes == 0;
   int64_t step = tile.planes * tile.columns();

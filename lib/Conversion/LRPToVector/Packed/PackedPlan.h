@@ -1,4 +1,4 @@
-// The tile, the directions and the blocks of a packed kernel.
+// Chooses a packed kernel's tile, packing directions and block sizes.
 
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_PACKEDPLAN_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_PACKEDPLAN_H
@@ -13,14 +13,15 @@ inline int64_t roundUp(int64_t value, int64_t multiple) {
   return llvm::divideCeilSigned(value, multiple) * multiple;
 }
 
-/// A is the operand whose free axis is the rows, and B that of the columns.
+/// A is the operand whose free axis is the rows, and B is the operand whose
+/// free axis is the columns.
 struct PackedPlan {
   PackedPlan(Kernel &kernel, Operation *op);
 
   int64_t paddedColumns() const {
     return roundUp(columns.capacity(), tile.columns());
   }
-  /// The slack keeps the rows of a tile in different cache sets.
+  /// The padding keeps the rows of a tile in different cache sets.
   int64_t sumStride() const { return paddedColumns() + 16; }
   int64_t stripCapacity() const {
     return roundUp(strips.capacity(), tile.rows);
@@ -35,9 +36,10 @@ struct PackedPlan {
   /// B is so small that a task packs all of it first, and then takes each strip
   /// through the whole depth.
   bool keepsColumns = false;
-  /// B is so narrow that reading A is all the work, and a strip is one tile.
+  /// B is so narrow that reading A dominates, and a strip is one tile.
   bool streamsRows = false;
-  /// With few rows, reading B is all the work, and it is taken in long lines.
+  /// There are so few rows that reading B dominates, and B is read in long
+  /// lines.
   bool streams = false;
   /// One tile holds all the rows, so each factor of B is used once, as it is
   /// read.
@@ -47,7 +49,8 @@ struct PackedPlan {
   /// The kernel's input that holds B already packed, if one does.
   BlockArgument panels;
   bool isAligned = true, keepsPartials = false;
-  /// The terms of each part that is summed apart; 0 if all are one chain.
+  /// The number of terms in each separately summed block; 0 if there is only
+  /// one.
   int64_t sumBlock = 0;
   Tile tile{};
   /// The lanes of the vectors that pack and that run the epilogue.
@@ -66,8 +69,8 @@ private:
   void chooseBlocks();
 };
 
-/// Into how many blocks, down and across, a product's result is cut so that
-/// the threads have equal shares.
+/// The number of blocks, down and across, to cut a product's result into so
+/// that the threads have equal shares.
 std::pair<int64_t, int64_t> cutResult(const Kernel &kernel,
                                       const MatrixSizes &size, int64_t mostRows,
                                       int64_t mostColumns);

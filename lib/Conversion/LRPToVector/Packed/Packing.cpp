@@ -62,8 +62,8 @@ void PackedKernel::pack(Task &task, int side, Value packed, const Index &start,
                                      : placeOf(b, side, local, across, plane));
   };
 
-  // Stores that go to another panel with each vector take three times as
-  // long.
+  // Pack several lines at a time. Storing to a different panel with each vector
+  // takes three times as long.
   if (side == columnSide && !alongDepth[side] && inPanels &&
       paddedColumns() > 4 * tile.columns()) {
     constexpr int64_t together = 8;

@@ -74,7 +74,7 @@ bool emitPlainDotKernel(Kernel &kernel) {
   if (!lhs || !rhs)
     return false;
 
-  // Beside a narrow operand, the other takes the role in which it needs no
+  // If one operand is narrow, the other takes the role in which it needs no
   // packing.
   auto isAlongDepth = [](const StoredMatrices &x) {
     return x.strides.depth == sizeof(float);

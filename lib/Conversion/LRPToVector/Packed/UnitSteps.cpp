@@ -1,10 +1,11 @@
-// A tensor core's steps on a tile of sums. Each goes over its terms twice:
+// A tensor core's steps on a tile of sums. Each step goes over its terms twice:
 //
 //   largest = max(exponent of sum, exponent of a + exponent of b)   in i16
 //   total   = int(sum * scale) + the sum of int(a * b * scale)      in i32
 //
-// where scale = 2^(fraction - largest), so the conversion is the unit's cut. A
-// step that comes near either end of f32 takes `UnitSum::step` instead.
+// where scale = 2^(fraction - largest), so the conversion does the unit's
+// truncation. A step that comes near either end of f32's range uses
+// `UnitSum::step` instead.
 
 #include "UnitSteps.h"
 
@@ -15,14 +16,16 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// A packed exponent has this added, so a zero's is 0, as in cleared memory.
+/// Packed exponents are biased by this, so that a zero's is 0, as in cleared
+/// memory.
 constexpr int bias = -UnitSum::noExponent;
-/// Even with a zero's, that of an infinity or a NaN is out of range.
+/// The packed exponent of an infinity or a NaN. It is out of range even when
+/// added to a zero's.
 constexpr int notFinite = 8 * bias;
 /// Beyond this, four products of a step could overflow an i32.
 constexpr int widestFraction = 27;
 
-/// The same bits, in lanes of this width.
+/// Bitcasts `x` to integer lanes of this width.
 Num inLanesOf(Num x, unsigned width) {
   Emitter &b = x.emitter();
   return b.make<vector::BitCastOp>(
@@ -42,8 +45,8 @@ public:
   Nums run() const {
     if (unit.fraction > widestFraction || core.productBits > 24)
       return runPlainly();
-    // Within these, a product that is not cut to zero is exact in f32, and so
-    // are the scales and the result.
+    // Within these exponents, a product that is not truncated to zero is exact
+    // in f32, and so are the scales and the result.
     int lowest = unit.fraction - 125, highest = 117;
     Nums largest = largestOfProducts();
     Num worst = b.integer(0, 32).splat(lanes);
@@ -71,8 +74,8 @@ private:
     return next;
   }
 
-  /// An exponent is in both halves of its word, so one vector of i16 serves two
-  /// of columns.
+  /// Both halves of a word hold the exponent, so one vector of i16 covers two
+  /// vectors of columns.
   Nums largestOfProducts() const {
     Nums none(sums.size() / 2, b.integer(0, 16).splat(2 * lanes));
     Nums pairs = b.loop(begin, end, none, [&](Num term, ArrayRef<Num> state) {
@@ -117,7 +120,8 @@ private:
       scales.push_back(powerOfTwo(unit.fraction - exponent));
       totals.push_back(cut(sum, scales.back()));
     }
-    // A product is below 4 times its power of two, and the sum below twice.
+    // A product is below 4 times its power of two, and the incoming sum is
+    // below twice its own.
     int bits = unit.fraction +
                static_cast<int>(llvm::Log2_32_Ceil(4 * unit.terms + 2));
     FloatType exact = bits <= 24 ? FloatType(b.getF32Type()) : b.getF64Type();

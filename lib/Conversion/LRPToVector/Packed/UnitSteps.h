@@ -7,7 +7,8 @@
 
 namespace rp {
 
-/// What is packed beside a factor: its exponent, in the bits of an f32.
+/// The word that is packed beside a factor: its exponent, in the bits of an
+/// f32.
 Num packExponent(const UnitSum &core, Num factor, int side);
 
 /// One plane of a term: a scalar for each row of a tile, and an even number of
