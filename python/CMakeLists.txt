@@ -9,7 +9,7 @@ if(NOT nanobind_FOUND)
   return()
 endif()
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE Native.cpp Session.cpp Studies.cpp)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE Native.cpp Session.cpp Studies.cpp TracedProgram.cpp)
 target_link_libraries(_native PRIVATE RPImport RPStudy)
 nanobind_add_module(_ranks NB_SUPPRESS_WARNINGS NOMINSIZE Ranks.cpp)
 target_link_libraries(_ranks PRIVATE RPDistributed)
@@ -21,6 +21,13 @@ endforeach()
 
 # With the package's files linked beside the modules, `build/python` can be imported from.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} rp_mlir/*.py)
+# A link to a file that has moved would otherwise stay behind.
+file(GLOB_RECURSE links ${CMAKE_CURRENT_BINARY_DIR}/rp_mlir/*.py)
+foreach(link ${links})
+  if(NOT EXISTS ${link})
+    file(REMOVE ${link})
+  endif()
+endforeach()
 foreach(source ${sources})
   cmake_path(GET source PARENT_PATH folder)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})

@@ -1,5 +1,5 @@
-// The compiled half of `rp_mlir`. Arrays cross as plain bytes; the Python half
-// knows their frameworks and element types.
+// The extension module `rp_mlir._native`. It takes and returns arrays as plain
+// bytes; the Python code knows their frameworks and element types.
 
 #include "Session.h"
 
@@ -19,8 +19,8 @@ namespace {
 constexpr unsigned sharedUses =
     OptionInfo::Import | OptionInfo::Compile | OptionInfo::Run;
 
-/// Any array that DLPack describes, wherever it lies; and bytes on a GPU.
-using Described = nb::ndarray<nb::ro, nb::c_contig>;
+/// Any array that supports DLPack, on any device.
+using DLPackArray = nb::ndarray<nb::ro, nb::c_contig>;
 using GpuOutput =
     nb::ndarray<nb::array_api, uint8_t, nb::ndim<1>, nb::device::cuda>;
 
@@ -35,14 +35,14 @@ Given optionsOf(unsigned uses) {
 /// A program in a context of its own.
 class Program : Session {
 public:
-  /// The last arguments in the text stand for the `constants`.
+  /// The `constants` replace the last arguments of the entry function.
   Program(const std::string &text, const std::string &name,
           const Given &options, const std::vector<Input> &constants)
       : Session(options) {
     withoutGil([&] {
       module = import(text, name);
       require(success(static_cast<bool>(module)));
-      putBack(constants);
+      inlineConstants(constants);
       type = valueOf(selectEntry(*module, settings.entry));
       hoistingAdvice = adviceOn(*module);
     });
@@ -62,7 +62,8 @@ public:
     });
   }
 
-  /// With `seedOffset`, it is a first call with the seed larger by that.
+  /// With `seedOffset`, this runs as a first call would with the seed increased
+  /// by that much.
   std::vector<Output> run(const std::vector<Input> &arguments,
                           std::optional<uint64_t> seedOffset) {
     SmallVector<Array> arrays;
@@ -78,13 +79,13 @@ public:
     return outputsOf(arrays);
   }
 
-  /// For memory that the caller keeps alive. The results must be aligned.
+  /// Runs on memory that the caller keeps alive. The results must be aligned.
   void runAt(const std::vector<Span> &arguments,
              const std::vector<Span> &results) {
     runOnStream(arguments, results, 0);
   }
 
-  /// Room on the GPU for each result.
+  /// Allocates GPU memory for each result.
   std::vector<GpuOutput> allocateOnGpu() {
     int ordinal = requireGpu().ordinal;
     SmallVector<Array> arrays;
@@ -99,13 +100,13 @@ public:
   }
 
   /// `stream` is a `CUstream`.
-  void runOnGpu(const std::vector<Described> &arguments,
-                const std::vector<Described> &results, uintptr_t stream) {
+  void runOnGpu(const std::vector<DLPackArray> &arguments,
+                const std::vector<DLPackArray> &results, uintptr_t stream) {
     requireGpu();
-    auto placesOf = [](const std::vector<Described> &arrays) {
+    auto placesOf = [](const std::vector<DLPackArray> &arrays) {
       std::vector<Span> spans;
       spans.reserve(arrays.size());
-      for (const Described &array : arrays)
+      for (const DLPackArray &array : arrays)
         spans.emplace_back(reinterpret_cast<uintptr_t>(array.data()),
                            array.nbytes());
       return spans;
@@ -162,7 +163,7 @@ private:
     return *executable->getGpu();
   }
 
-  void putBack(ArrayRef<Input> constants) {
+  void inlineConstants(ArrayRef<Input> constants) {
     auto function = module->lookupSymbol<func::FuncOp>(settings.entry);
     ArrayRef<BlockArgument> arguments =
         function.getArguments().take_back(constants.size());
@@ -191,7 +192,7 @@ private:
   std::unique_ptr<Executable> executable;
 };
 
-/// Refuses a selection that matches nothing in any piece of a program.
+/// Fails if a selection of sites matches nothing in all the pieces together.
 void checkPieces(const std::vector<std::string> &texts, const std::string &name,
                  const Given &options) {
   Session session(options);
@@ -274,4 +275,5 @@ NB_MODULE(_native, m) {
       .def("release_arena", &Program::releaseArena)
       .def("heads_and_routers", &Program::headsAndRouters);
   defineStudies(m);
+  defineTracedProgram(m);
 }

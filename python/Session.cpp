@@ -1,5 +1,5 @@
-// What the compiled half's classes share: a context whose diagnostics become
-// exceptions, and work that runs without the GIL.
+// What the classes of the extension module share: an MLIR context whose
+// diagnostics become exceptions, and a way to work without the GIL.
 
 #include "Session.h"
 

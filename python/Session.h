@@ -1,5 +1,5 @@
-// What the compiled half's classes share: a context whose diagnostics become
-// exceptions, and work that runs without the GIL.
+// What the classes of the extension module share: an MLIR context whose
+// diagnostics become exceptions, and a way to work without the GIL.
 
 #ifndef RP_PYTHON_SESSION_H
 #define RP_PYTHON_SESSION_H
@@ -29,7 +29,7 @@ using Given = std::map<std::string, std::string>;
 using Input =
     nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
-/// Where a tensor lies, and how many bytes it has.
+/// A tensor's address and its size in bytes.
 using Span = std::pair<uintptr_t, size_t>;
 /// Each tensor's shape and element type.
 using Signature = std::vector<std::pair<std::vector<int64_t>, std::string>>;
@@ -54,20 +54,20 @@ Rules rulesOf(const Recipe &recipe);
 Signature signatureOf(TypeRange types);
 /// Keeps the array's memory alive.
 nb::capsule ownerOf(const Array &array);
-/// The arrays' bytes, which keep them alive.
+/// NumPy views of the arrays' bytes. Each view keeps its array alive.
 std::vector<Output> outputsOf(ArrayRef<Array> arrays);
 SmallVector<Span> spansOf(ArrayRef<Input> arrays);
 llvm::Expected<SmallVector<ArrayView>> viewSpans(TypeRange types,
                                                  ArrayRef<Span> spans);
 
-/// Runs Python in the midst of work that has released the GIL, and that no
-/// exception may pass through.
+/// Calls Python from code that has released the GIL and that no exception may
+/// pass through. It holds any exception until `rethrow`.
 class Signals {
 public:
   /// Fails if `work` raises an exception, or if one was raised before.
   LogicalResult call(function_ref<void()> work);
-  /// Runs the signal handlers. True once anything has raised an exception, as
-  /// that of Ctrl-C does.
+  /// Runs the signal handlers. Returns true once an exception has been raised,
+  /// for example by Ctrl-C.
   bool operator()();
 
   /// Whether that exception is Ctrl-C's.
@@ -83,14 +83,14 @@ class Session {
 public:
   explicit Session(const Given &options);
 
-  /// Calls share the arena and the messages, so they take turns. Warnings are
-  /// raised afterwards.
+  /// Runs `work` without the GIL, and then raises its warnings. Only one thread
+  /// does so at a time, since all share the arena and the messages.
   void withoutGil(function_ref<void()> work);
-  /// They last as long as the result, so that idle programs hold no threads.
+  /// The threads end with the returned guard, so an idle program holds none.
   llvm::scope_exit<std::function<void()>> startCompilerThreads();
   /// Null after an error.
   OwningOpRef<ModuleOp> import(StringRef text, StringRef name);
-  /// What to add to an error about the entry's arguments.
+  /// A hint to append to an error about the number of arguments.
   std::string adviceOn(ModuleOp module) const;
 
   void require(LogicalResult result);
@@ -115,6 +115,8 @@ private:
 
 /// Adds `sweep`, `explain` and `calibrate`.
 void defineStudies(nb::module_ &m);
+/// Adds `TracedProgram`.
+void defineTracedProgram(nb::module_ &m);
 
 } // namespace rp::python
 

@@ -26,6 +26,75 @@ def DropOriginsPass : RP_Pass<"rp-drop-origins"> {
   }];
 }
 
+def MarkInsidePass : RP_Pass<"rp-mark-inside"> {
+  let summary = "Mark the intermediate steps of each op that the user called";
+  let description = [{
+    A front end spells one call, such as a `softmax`, as several ops, and gives
+    them the same `rp.user_op` number. The site `all` should round the result of
+    that call, and not its steps. So this pass puts `rp.inside` on each numbered
+    op, unless an op with another number uses its result or the function returns
+    it. The operands of such an op stay unmarked too if it only moves elements.
+    A result whose `rp.name` is empty does not count, since the user never sees
+    it. The pass then removes the numbers.
+
+    ```mlir
+    %0 = rp.negate %x {rp.user_op = 1} : tensor<8xf32>
+    %1 = rp.exponential %0 {rp.user_op = 1} : tensor<8xf32>
+    %2 = rp.tanh %1 {rp.user_op = 2} : tensor<8xf32>
+    return %2 : tensor<8xf32>
+    // becomes
+    %0 = rp.negate %x {rp.inside} : tensor<8xf32>
+    %1 = rp.exponential %0 : tensor<8xf32>
+    %2 = rp.tanh %1 : tensor<8xf32>
+    return %2 : tensor<8xf32>
+    ```
+  }];
+}
+
+def MarkBackwardContractionsPass : RP_Pass<"rp-mark-backward-contractions"> {
+  let summary = "Give each backward contraction the class of its forward one";
+  let description = [{
+    A recipe treats the gradients of a layer with a weight differently from those
+    of attention. This pass finds the forward contractions that have the same
+    `rp.user_op` number as a backward one. It marks the backward one
+    `rp.weighted` if each of them has an operand that depends on weights and
+    constants alone, and `rp.attention` if none has. Run it before
+    `--rp-mark-inside`, which removes the numbers.
+
+    ```mlir
+    // %w is an argument with rp.weight.
+    %y = rp.dot %x, %w {rp.user_op = 1} : ...
+    %d = rp.dot %x, %g {rp.backward, rp.user_op = 1} : ...
+    // The second op becomes
+    %d = rp.dot %x, %g {rp.backward, rp.user_op = 1, rp.weighted} : ...
+    ```
+  }];
+}
+
+def RemoveUnusedPass : RP_Pass<"rp-remove-unused"> {
+  let summary = "Remove the ops and arguments that no result or check needs";
+  let description = [{
+    This pass is for a traced program, whose only side effects are ops without
+    results, such as checks. It removes every other op whose results are unused,
+    and then the unused arguments. Unlike `--remove-dead-values`, it changes the
+    signature of a public function, and removes ops whose effects MLIR does not
+    know, such as a call of LAPACK. It skips a function that has callers.
+
+    ```mlir
+    func.func @main(%x: tensor<8xf32>, %y: tensor<8xf32>) -> tensor<8xf32> {
+      %0 = rp.tanh %y : tensor<8xf32>
+      return %x : tensor<8xf32>
+    }
+    // becomes
+    func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> {
+      return %x : tensor<8xf32>
+    }
+    ```
+  }];
+  let options = [ListOption<"keptArguments", "keep-arguments", "unsigned",
+                            "The numbers of the arguments that stay even if unused">];
+}
+
 def RoundPass : RP_Pass<"rp-round"> {
   let summary = "Round the values at chosen sites to a format";
   let description = [{

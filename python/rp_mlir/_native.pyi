@@ -34,6 +34,16 @@ def calibrate(
     options: Mapping[str, str], source: object, recipe: str, method: str | None, percentile: float | None
 ) -> list[tuple[str, dict[str, str]]]: ...
 
+class TracedProgram:
+    def __init__(self, text: str, forward: Mapping[int, bool] | None) -> None: ...
+    @property
+    def weighted_ops(self) -> dict[int, bool]: ...
+    @property
+    def fixed_results(self) -> list[bool]: ...
+    def extract(
+        self, results: Sequence[int], with_checks: bool, kept_arguments: Sequence[int]
+    ) -> tuple[str, list[int]]: ...
+
 class Program:
     def __init__(
         self, text: str, name: str, options: Mapping[str, str], constants: Sequence[NDArray[np.uint8]] = ()

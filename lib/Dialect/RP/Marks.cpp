@@ -65,10 +65,10 @@ constexpr MarkRow markRows[] = {
 
 /// rp's own passes leave these for each other.
 constexpr StringLiteral passAttrNames[] = {
-    "rp.checks",    "rp.collectives",     "rp.cost",      "rp.dealt",
-    "rp.imported",  "rp.multiplies",      "rp.on_gpu",    "rp.original",
-    "rp.partition", "rp.per_call",        "rp.plain_dot", "rp.source_tags",
-    "rp.switch",    "rp.takes_plain_dots"};
+    "rp.checks",    "rp.collectives",      "rp.cost",      "rp.dealt",
+    "rp.imported",  "rp.multiplies",       "rp.on_gpu",    "rp.original",
+    "rp.partition", "rp.per_call",         "rp.plain_dot", "rp.source_tags",
+    "rp.switch",    "rp.takes_plain_dots", "rp.user_op"};
 
 const MarkRow *findMarkRow(StringRef name) {
   const auto *row = std::ranges::find(markRows, name, &MarkRow::name);

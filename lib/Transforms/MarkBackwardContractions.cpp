@@ -1,0 +1,75 @@
+// --rp-mark-backward-contractions: gives each contraction of a backward pass
+// the class of the forward one that it comes from.
+
+#include "rp/Dialect/RP/Marks.h"
+#include "rp/Dialect/RP/RPOps.h"
+#include "rp/Transforms/Passes.h"
+#include "rp/Transforms/Traced.h"
+
+using namespace mlir;
+
+namespace rp {
+
+#define GEN_PASS_DEF_MARKBACKWARDCONTRACTIONSPASS
+#include "rp/Transforms/Passes.h.inc"
+
+namespace {
+
+bool isInBackwardPass(Operation *op) {
+  return hasMark(op, mark::backward) ||
+         hasMark(op->getParentOfType<ModuleOp>(), mark::backward);
+}
+
+struct MarkBackwardContractionsPass
+    : impl::MarkBackwardContractionsPassBase<MarkBackwardContractionsPass> {
+  void runOnOperation() override {
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      markBackwardContractions(function, findWeightedOps(function));
+  }
+};
+
+} // namespace
+
+DenseSet<Value> findVaryingValues(func::FuncOp function) {
+  DenseSet<Value> varying;
+  for (BlockArgument argument : function.getArguments())
+    if (!hasMark(argument, mark::weight))
+      varying.insert(argument);
+  for (Operation &op : function.getOps())
+    if (hasMark(&op, mark::gradient) ||
+        llvm::any_of(op.getOperands(),
+                     [&](Value x) { return varying.contains(x); }))
+      varying.insert_range(op.getResults());
+  return varying;
+}
+
+WeightedOps findWeightedOps(func::FuncOp function) {
+  DenseSet<Value> varying = findVaryingValues(function);
+  WeightedOps weighted;
+  DenseSet<int64_t> mixed;
+  for (Operation &op : function.getOps()) {
+    std::optional<int64_t> number = userOpOf(&op);
+    if (!number || !isContraction(&op) || isInBackwardPass(&op))
+      continue;
+    bool hasWeight = !varying.contains(op.getOperand(0)) ||
+                     !varying.contains(op.getOperand(1));
+    if (weighted.try_emplace(*number, hasWeight).first->second != hasWeight)
+      mixed.insert(*number);
+  }
+  for (int64_t number : mixed)
+    weighted.erase(number);
+  return weighted;
+}
+
+void markBackwardContractions(func::FuncOp function,
+                              const WeightedOps &forward) {
+  for (Operation &op : function.getOps()) {
+    std::optional<int64_t> number = userOpOf(&op);
+    if (!number || !isContraction(&op) || !isInBackwardPass(&op))
+      continue;
+    if (auto known = forward.find(*number); known != forward.end())
+      setMark(&op, known->second ? mark::weighted : mark::attention);
+  }
+}
+
+} // namespace rp
