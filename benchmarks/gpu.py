@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares device="cuda" with the CPU in its bits, and with PyTorch on the same GPU in its time.
+"""Compares the bits of device="cuda" with the CPU's, and its time with PyTorch's on the same GPU.
 
 It downloads distilgpt2. The times need a GPU, and a PyTorch for it. Exits 1 when a figure misses its bound.
 """
@@ -47,7 +47,7 @@ def time_over_peers(calls: Mapping[str, Callable[[], object]]) -> float:
 
 
 def as_mxfp4(x: torch.Tensor) -> torch.Tensor:
-    """Blocks of 32 along the last dimension, as a user would emulate them."""
+    """Rounds in blocks of 32 along the last dimension, as a user would emulate it in PyTorch."""
     blocks = x.unflatten(-1, (-1, 32))
     scale = torch.exp2((blocks.abs().amax(-1, keepdim=True).log2().floor() - 2).clamp(min=-126))
     scaled = (blocks / scale).clamp(-6, 6)

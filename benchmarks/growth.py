@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times programs that are easily made quadratic, at one size and at ten times that.
+"""Times programs on which a compiler easily takes quadratic time, at one size and at ten times that size.
 
 Exits 1 when a ratio misses its bound.
 """

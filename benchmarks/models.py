@@ -72,7 +72,7 @@ def print_first_call(name: str, way: str) -> None:
 
 
 def in_new_process(name: str, way: str) -> tuple[float, float]:
-    """The first call's seconds, with nothing cached, and the peak memory in MB."""
+    """Returns the first call's time in seconds, with nothing cached, and the peak memory in MB."""
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
         output, peak_mb = run_process([sys.executable, __file__, name, f"--first-call={way}"])
@@ -80,7 +80,7 @@ def in_new_process(name: str, way: str) -> tuple[float, float]:
 
 
 def settled_ms(call: Callable[[], object]) -> float:
-    # The threads of whichever ran last go on spinning for a while.
+    # The threads of the library that ran last keep spinning for a while.
     time.sleep(0.3)
     return median_ms(call, calls=3)
 

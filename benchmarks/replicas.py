@@ -22,7 +22,7 @@ ENTRY main {{ x = f32[{FLOATS}] parameter(0)  y = f32[{FLOATS}] all-reduce(x), t
 
 
 def mpirun(ranks: int, *command: object) -> tuple[bytes, float]:
-    """The output, and the peak memory of the largest rank in MB."""
+    """Returns the output, and the peak memory of the largest rank in MB."""
     return run_process(["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", str(ranks), *map(str, command)])
 
 

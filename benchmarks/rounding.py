@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times rounding 2^20 floats against copying them on the same threads, beside ml_dtypes' cast there and back.
+"""Times rounding 2^20 floats against copying them on the same threads, and against a round trip in ml_dtypes.
 
 Exits 1 when a deterministic scalar format takes over 2 copies' time, a scaled one over 3, or a stochastic one over 4.
 """

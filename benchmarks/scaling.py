@@ -17,7 +17,7 @@ COMPUTE_BOUND = ("gelu", "dot_f32", "dot_rounded", "conv_3x3", "cnn", "transform
 
 
 def chain(ops: int, x: jax.Array) -> jax.Array:
-    """About `ops` ops. Each step has its own constant, so no two kernels are alike."""
+    """Returns a program of about `ops` ops. Each step has its own constant, so no two kernels are alike."""
     for step in range(ops // 5):
         x = bf16(x * (1 + step / 65536) + x)
     return x
@@ -54,7 +54,7 @@ def main() -> int:
         large, small = (timer(partial(function, count), inputs, calls=1) for count in (10 * few, few))
         passed.append(meets(f"compile time, {10 * few} {what} over {few}", ratio("compile_ms", large, small), most=12))
 
-    # Even the smaller size lies outside the cache, or the cache would be what is measured.
+    # Both sizes exceed the cache, so that the ratio does not measure the cache.
     for name, work, weights in (("gelu", gelu, []), ("softmax", softmax, []), ("linear", linear, [normal(1024, 256)])):
         large, small = (timer(work, [normal(rows, 1024), *weights], calls=3) for rows in (81920, 8192))
         passed.append(meets(f"{name}, run time at ten times the elements", ratio("run_ms", large, small), most=10))

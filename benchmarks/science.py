@@ -26,7 +26,7 @@ def definite(size: int) -> Array:
 
 
 def cholesky(a: jax.Array) -> jax.Array:
-    """As SciPy's, it reads one triangle."""
+    """Reads only one triangle, as SciPy does."""
     return jax.lax.linalg.cholesky(a, symmetrize_input=False)
 
 

@@ -45,7 +45,7 @@ def save_program(folder: Path, text: str, inputs: Sequence[Array]) -> list[str]:
 
 
 def run_process(command: Sequence[str]) -> tuple[bytes, float]:
-    """The command's output, and its peak memory in MB."""
+    """Returns the command's output, and its peak memory in MB."""
     # GNU time forks from a small process, so this one's memory is not counted.
     with tempfile.NamedTemporaryFile("r") as report:
         timed = ["time", "--format=%M", f"--output={report.name}", *command]
@@ -71,7 +71,7 @@ def median_ms(call: Callable[[], object], calls: int = 15) -> float:
 
 
 def best_in_turns(timers: dict[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
-    """Each timer's least time. They take turns, so that a slow spell hits all alike."""
+    """Returns each timer's least time. The timers alternate, so that noise on the machine affects them equally."""
     turns = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
     return {name: min(times[name] for times in turns) for name in timers}
 

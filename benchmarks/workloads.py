@@ -121,7 +121,7 @@ WORKLOADS = {
     "narrow_accumulator": Workload("loop", narrow_accumulator_dot, ((512, 512), (512, 512)), 0),
 }
 
-# These are raced only when they are asked for, by name or as "others".
+# These are timed only when they are asked for, by name or as "others".
 OTHERS = {
     "matrix_vector": Workload("others", jnp.matmul, ((4096, 4096), (4096,)), 1e-5),
     "few_rows_transposed": Workload("others", lambda x, w: x @ w.T, ((8, 4096), (4096, 4096)), 1e-5),
