@@ -1,10 +1,15 @@
 """Shows exactly what a tensor program computes when its numbers are narrower."""
 
+# The package has three layers, and each imports only from the ones before it:
+# 1. `_core` and the extension modules, which know no framework.
+# 2. `_jax` and `_torch`, the front ends, which do not import each other.
+# 3. The modules beside this file, which define the public functions. Only `_frontends` imports a front end.
+
+from ._compile import Executable, compile
+from ._core.options import Options
 from ._export import Exported, export
-from ._models import jit
+from ._jit import jit
 from ._native import Error
-from ._options import Options
-from ._programs import Executable, compile
 from ._recipes import Recipe, calibrate, list_sites
 from ._rounding import round
 from ._studies import Report, explain, sweep

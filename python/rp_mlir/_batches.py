@@ -1,4 +1,4 @@
-"""A study's batches, as the compiled half asks for them."""
+"""Hands a study its batches, one at a time, when the extension module asks for them."""
 
 import functools
 import inspect
@@ -8,18 +8,18 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any
 
-from ._arrays import DTYPES_BY_NAME, Bytes, TensorType, bytes_of, is_from, to_bytes, to_numpy, types_of
+from ._arrays import to_numpy
+from ._core.arrays import Bytes, Signature, TensorType, bytes_of, to_bytes, types_of
+from ._core.lowered import Lowered, Lowerer
 from ._digests import digest_of, digest_of_function
-from ._lowered import Lowered
-from ._models import Lowerer
+from ._frontends import library_of
 from ._native import Error
 
-Signature = Sequence[tuple[Sequence[int], str]]
 _LABELS = "label", "labels", "shift_labels", "target", "targets"
 
 
 def as_call(batch: Any) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
-    """A batch is an argument, a tuple or list of them, or a dict of keywords."""
+    """Returns a call's arguments and keywords. A batch is one argument, a tuple or list of them, or a dict."""
     if isinstance(batch, Mapping):
         return (), batch
     return tuple(batch) if isinstance(batch, tuple | list) else (batch,), {}
@@ -27,23 +27,25 @@ def as_call(batch: Any) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        # A slice of a data set would bring all of it along.
-        if is_from("torch", "Tensor", value) and value.untyped_storage().nbytes() > value.nbytes:
-            return value.detach().clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-        return NotImplemented
+        # A batch that is a slice of a data set must not bring the whole data set along.
+        copy = library_of(value).copy_for_pickle(value)
+        return NotImplemented if copy is None else copy.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 
 
 class _NoSuchBatch(Exception):
-    """An IndexError would pass for one of the data set's own."""
+    """The batches have run out. An IndexError could be confused with one that the data set raises."""
 
 
-class Stream:
-    """Any iterable by number, of which one batch is in memory. With `repeats`, earlier ones lie in a temporary file."""
+class _BatchStream:
+    """Indexes any iterable of batches, and keeps only one batch in memory.
+
+    With `repeats`, it saves the earlier batches in a temporary file, so that they can be read again.
+    """
 
     def __init__(self, batches: Iterable[Any], repeats: bool) -> None:
         self._iterator = iter(batches)
-        # Python ends the iteration over such an object at any IndexError.
-        self._least = 0 if hasattr(batches, "__iter__") else _count_of(batches) or 0
+        # Without `__iter__`, Python ends the iteration at any IndexError, so an early end is a hidden error.
+        self._expected = 0 if hasattr(batches, "__iter__") else _count_of(batches) or 0
         self._spool = tempfile.TemporaryFile() if repeats else None  # noqa: SIM115 - `close` does that.
         self._offsets: list[int] = []
         self._read, self._last = 0, None
@@ -53,8 +55,8 @@ class Stream:
             try:
                 self._last = next(self._iterator)
             except StopIteration:
-                if self._read < self._least:
-                    raise Error(f"batch {self._read} of {self._least} raised an IndexError") from None
+                if self._read < self._expected:
+                    raise Error(f"batch {self._read} of {self._expected} raised an IndexError") from None
                 raise _NoSuchBatch from None
             self._read += 1
             if self._spool:
@@ -79,8 +81,12 @@ def _count_of(batches: Iterable[Any]) -> int | None:
         return None
 
 
-class Source:
-    """Gives each batch's program and arguments, and scores its outputs. Without `batches`, the call is one batch."""
+class BatchSource:
+    """Gives the program and the arguments for each batch, and scores the outputs. Studies.cpp calls its methods.
+
+    Without `batches`, the arguments and keywords are the only batch. `names` lists further names that an array of
+    labels or a mask may have.
+    """
 
     def __init__(
         self,
@@ -93,24 +99,26 @@ class Source:
         repeats: bool = False,
         names: Iterable[str] = (),
     ) -> None:
-        """`names` may be those of a batch's labels or masks."""
         if batches is None:
             call = arguments[0] if len(arguments) == 1 else arguments or keywords
             batches, select = [call], lambda _: ()
         elif isinstance(batches, Mapping | str):
-            raise TypeError(f"batches is an iterable of batches, not a {type(batches).__name__}; put one in a list")
+            raise TypeError(
+                f"batches must be an iterable, not a {type(batches).__name__}; for a single batch, put it in a list"
+            )
         self.count = _count_of(batches)
-        self._batches = batches if isinstance(batches, Sequence) else Stream(batches, repeats)
+        self._batches = batches if isinstance(batches, Sequence) else _BatchStream(batches, repeats)
         self._lower, self._arguments, self._keywords = lower, arguments, keywords
         self._select, self._metric = select, metric
         self._number, self._names = -1, {*names, *_LABELS}
-        self._of_metric = metric and digest_of_function(metric)
+        self._metric_digest = metric and digest_of_function(metric)
 
     def close(self) -> None:
-        if isinstance(self._batches, Stream):
+        if isinstance(self._batches, _BatchStream):
             self._batches.close()
 
     def seek(self, number: int) -> bool:
+        """Makes this batch the current one. Returns False if there is no such batch."""
         if number != self._number:
             if isinstance(self._batches, Sequence) and number >= len(self._batches):
                 return False
@@ -133,33 +141,34 @@ class Source:
         return self._lower((*self._arguments, *arguments), {**self._keywords, **keywords})
 
     def shape(self) -> int:
+        """Returns a number that is equal for batches that have the same program."""
         return hash(self.lowered.text)
 
     def program(self) -> tuple[str, str]:
         return self.lowered.name, self.lowered.text
 
     def inputs(self, signature: Signature, advice: str) -> list[Bytes]:
-        return to_bytes(self.lowered.arrays, types_of(signature), advice)
+        return to_bytes(self.lowered.arrays, types_of(signature), advice, library_of)
 
     def labels(self) -> list[tuple[str, tuple[int, ...], str, Bytes]]:
-        """The batch's arrays that may be labels or masks. A tuple's that the model is not given are `batch.N`."""
+        """Returns the arrays that may be labels or masks. Item N of a tuple is `batch.N`, unless the model gets it."""
         unnamed, named = as_call(self._batch)
         given = set(map(id, (*self._arguments, *self._call[0], *self._call[1].values())))
         entries = {f"batch.{number}": x for number, x in enumerate(unnamed) if id(x) not in given}
         entries |= {str(key): x for key, x in named.items() if id(x) not in given or self._is_named(str(key))}
-        entries |= self.lowered.given or {}
-        arrays = {name: to_numpy(x) for name, x in entries.items() if self._may_tell(name, x)}
+        entries |= self.lowered.named_inputs or {}
+        arrays = {name: to_numpy(x) for name, x in entries.items() if self._may_be_labels(name, x)}
         return [(name, x.shape, TensorType(x.shape, x.dtype).element, bytes_of(x)) for name, x in arrays.items()]
 
     def _is_named(self, name: str) -> bool:
         return name in self._names or "mask" in name
 
-    def _may_tell(self, name: str, array: Any) -> bool:
-        dtype = DTYPES_BY_NAME.get(str(getattr(array, "dtype", "")).removeprefix("torch."))
+    def _may_be_labels(self, name: str, array: Any) -> bool:
+        dtype = library_of(array).dtype_of(array)
         return dtype is not None and (self._is_named(name) or dtype.kind in "biu")
 
     def metric_digest(self) -> str:
-        return self._of_metric + digest_of(self._batch) if self._of_metric else ""
+        return self._metric_digest + digest_of(self._batch) if self._metric_digest else ""
 
     def score(self, signature: Signature, outputs: Sequence[Bytes], reference: Sequence[Bytes]) -> tuple[float, float]:
         assert self._metric
@@ -175,7 +184,7 @@ class Source:
         try:
             total, count = map(float, score if isinstance(score, tuple | list) else (score, 1))
         except (TypeError, ValueError, RuntimeError):
-            raise Error(f"a metric gives a number, or a sum and a count, but this one gave {score!r:.200}") from None
+            raise Error(f"a metric must return a number, or a sum and a count, but returned {score!r:.200}") from None
         if not count >= 0:
-            raise Error(f"a metric's count is 0 or more, but it was {count} for batch {self._number}")
+            raise Error(f"a metric's count must be 0 or more, but it was {count} for batch {self._number}")
         return total, count

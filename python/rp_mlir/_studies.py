@@ -1,4 +1,4 @@
-"""Precision studies."""
+"""`rp.sweep` and `rp.explain`, and the report that they return."""
 
 import contextlib
 import html
@@ -12,20 +12,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
-from . import _models, _native
-from ._batches import Source
-from ._lowered import Lowered
-from ._options import ExplainOptions, Numbers, RecipeLike, StudyOptions, as_flags, recipe_source
-from ._progress import Progress
+from . import _frontends, _models, _native
+from ._batches import BatchSource
+from ._core.lowered import Lowered
+from ._core.options import ExplainOptions, Numbers, RecipeLike, StudyOptions, as_flags, recipe_source
+from ._core.progress import Progress
 from ._recipes import Recipe
 
-# By their names, or in a list. None rounds nothing.
+# Recipes in a dict by name, or in a list. None stands for no rounding.
 Recipes = Mapping[str, RecipeLike | None] | Sequence[RecipeLike | None]
 
 
 @dataclass(frozen=True)
 class Report:
-    """What the tools print and write: `data` is their JSON. A search finds a `program`, or with choices a `recipe`."""
+    """The result of `sweep` or `explain`. It prints as its text, and a notebook shows it as its HTML page.
+
+    Attributes:
+        text: The report as the command-line tool prints it.
+        html: The report as a page that needs no other file.
+        data: The report as the tool's JSON.
+        program: The rounded program that a search found, as rp text, or None.
+    """
 
     text: str
     html: str = field(repr=False)
@@ -34,12 +41,13 @@ class Report:
 
     @property
     def recipe(self) -> Recipe | None:
+        """The recipe that a search among `choices` found, or None."""
         text = (self.data.get("search") or {}).get("recipe")
         return Recipe.load(text) if text else None
 
     @property
     def compressed_tensors(self) -> dict[str, Any] | None:
-        """That recipe as a `quantization_config`, if applying one gives the same model. If not, `text` says why."""
+        """`recipe` as a `quantization_config`. It is None if no config gives the same model, and `text` says why."""
         return (self.data.get("search") or {}).get("compressed_tensors")
 
     def __repr__(self) -> str:
@@ -55,7 +63,7 @@ def _report_of(texts: Mapping[str, str]) -> Report:
     return Report(texts["text"], texts["html"], json.loads(texts["json"]), texts.get("program"))
 
 
-def _named(recipes: Recipes, kind: str) -> list[tuple[str | None, str]]:
+def _named_recipes(recipes: Recipes, kind: str) -> list[tuple[str | None, str]]:
     def source(recipe: RecipeLike | None) -> str:
         return recipe_source({"all": None} if recipe is None else recipe)
 
@@ -67,20 +75,20 @@ def _named(recipes: Recipes, kind: str) -> list[tuple[str | None, str]]:
     return [(None if isinstance(x, str | os.PathLike) else f"{kind} {i}", source(x)) for i, x in enumerate(recipes)]
 
 
-def _carried(carry: bool | Numbers, given: int, lowered: Lowered) -> list[int]:
-    """The numbers of the program's arguments that come from those of the model's, or that the model updates itself."""
+def _carried_arguments(carry: bool | Numbers, given: int, lowered: Lowered) -> list[int]:
+    """Returns the program's arguments to carry: those that `carry` names, and those that the model updates itself."""
     places = list(range(given) if carry is True else carry if isinstance(carry, Iterable) else [carry or 0])
-    updated = lowered.updated()
+    updated = lowered.updated_arrays()
     if not (places or updated) or not all(-given <= place < given for place in places):
         raise _native.Error(
-            f"carry is {carry}, but it names arguments that come before the batch's, of which there are {given}"
+            f"carry is {carry}, but it must name arguments that come before the batch, of which there are {given}"
         )
     named = {each % given for each in places}
-    return [number for number, place in enumerate(lowered.places()) if place in named or number in updated]
+    return [number for number, place in enumerate(lowered.array_owners()) if place in named or number in updated]
 
 
-def _earlier(resume: object) -> tuple[str, str]:
-    """The JSON to resume from, and the file to keep it in."""
+def _resume_state(resume: object) -> tuple[str, str]:
+    """Returns the JSON to resume from, and the file in which to save progress. Either may be empty."""
     if isinstance(resume, str | os.PathLike):
         resume = os.path.expanduser(resume)
         return Path(resume).read_text("utf-8", "replace") if os.path.exists(resume) else "", os.path.abspath(resume)
@@ -88,11 +96,12 @@ def _earlier(resume: object) -> tuple[str, str]:
 
 
 @contextlib.contextmanager
-def _ranks(is_shared: bool) -> Iterator[object]:
-    """The ranks that a launcher started. If the study fails on one, it fails on all."""
+def _joined_ranks(is_shared: bool) -> Iterator[object]:
+    """Joins the ranks that a launcher started. If the study fails on one rank, it fails on all."""
     if not is_shared:
         yield None
         return
+    # This import loads MPI, which a study that is not shared must not need.
     from . import _ranks
 
     try:
@@ -109,7 +118,7 @@ def _ranks(is_shared: bool) -> Iterator[object]:
 
 @contextlib.contextmanager
 def _saving_on_sigterm(has_file: bool) -> Iterator[None]:
-    """SIGTERM stops the study as Ctrl-C does, and ends the process once the file is written."""
+    """Makes SIGTERM stop the study as Ctrl-C does, and end the process once the `resume` file is written."""
     is_main = threading.current_thread() is threading.main_thread()
     if not (has_file and is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL):
         yield
@@ -154,10 +163,39 @@ def sweep(
     static_argnums: Numbers = None,
     **options: Unpack[StudyOptions],
 ) -> Report:
-    """Studies a JAX function, a PyTorch model or program text on these arguments, followed by each batch's.
+    """Runs a model in many formats or recipes, and reports how far each is from the unrounded model.
 
-    `metric` is a built-in name, or `f(outputs, batch)`, which gives a number or else a sum and a count. The other
-    options are rp-sweep's flags. Other keywords that the model takes are passed to it. Ctrl-C gives the report so far.
+    Ctrl-C returns the report so far. A search that misses its tolerance gives a warning.
+
+    Args:
+        model: Anything that `jit` takes.
+        *arguments: The model's first arguments. Each batch's arguments follow them.
+        batches: An iterable. Each batch is one argument, a tuple or list of arguments, or a dict of keywords.
+        select: A function that picks the model's arguments from each batch. The metric still gets the whole batch.
+        metric: The name of a built-in metric, or a function `f(outputs, batch)` that returns a number, or a sum and a
+            count. If the function has a parameter `reference`, that gets the unrounded outputs.
+        label_name: The name of the batch's array that holds the labels.
+        label_shift: 1 if each position predicts the next label, and 0 if it predicts its own.
+        recipes: The recipes to compare, in a list or in a dict by name.
+        exponent: The exponent widths of the grid of formats, such as `range(4, 9)`.
+        mantissa: The mantissa widths of that grid.
+        formats: Named formats to compare.
+        accumulators: The accumulator formats or devices to compare.
+        fraction: For a grid of tensor cores, the numbers of bits that their sums keep.
+        promote: For that grid, the numbers of products between promotions to f32. 0 means no promotion.
+        tolerance: The relative error that the verdict allows.
+        sensitivity: A format in which to round each site alone, to rank the sites.
+        profile: A format. The report counts the values that would overflow or underflow in it.
+        search: A tolerance. The study then looks for the narrowest mix of formats that stays within it.
+        choices: The recipes among which that search chooses for each layer.
+        carry: The positions of the arguments that take their values from the last batch's results, as in training.
+            True means all of `arguments`. The state that a PyTorch model updates in place is carried too.
+        resume: An earlier report or its `data`, to continue from; or a file, to which the study also saves.
+        progress: Whether to show progress. By default it is shown in a terminal or a notebook.
+        share: Whether to share the work among the ranks that `mpirun` or another launcher started.
+        static_argnums: For a JAX function, as in `jax.jit`.
+        **options: The other flags of rp-sweep. A keyword that the model names, or that holds tensors, goes to the
+            model.
     """
     keywords, given = _models.split_keywords(model, options, _native.STUDY_OPTIONS)
     study: dict[str, Any] = {"exponent": exponent, "mantissa": mantissa, "formats": formats, "tolerance": tolerance}
@@ -165,27 +203,29 @@ def sweep(
     study |= {"accumulators": accumulators, "fraction": fraction, "promote": promote}
     study |= {"label_name": label_name, "label_shift": label_shift and int(label_shift)}
     function, study["metric"] = (metric, None) if callable(metric) else (None, metric)
-    lower = _models.Lowerer(model, static_argnums, given)
+    lower = _models.ModelLowerer(model, static_argnums, given)
     carries = carry is not False and carry is not None
     if share is None:
         share = batches is not None or any((recipes, choices, accumulators))
         share |= fraction is not None or promote is not None or "TORCHELASTIC_RUN_ID" in os.environ
-    earlier, checkpoint = _earlier(resume)
+    earlier, checkpoint = _resume_state(resume)
     with contextlib.ExitStack() as stack:
-        world = stack.enter_context(_ranks(share))
+        world = stack.enter_context(_joined_ranks(share))
         stack.enter_context(_saving_on_sigterm(bool(checkpoint)))
         names = label_name or "", given.get("mask_name", ""), given.get("padding_name", "")
-        source = Source(lower, arguments, keywords, batches, select, function, carries or search is not None, names)
+        source = BatchSource(
+            lower, arguments, keywords, batches, select, function, carries or search is not None, names
+        )
         stack.callback(source.close)
         if not source.seek(0):
             raise _native.Error("a study needs at least one batch")
-        study["carry"] = _carried(carry, len(arguments), source.lowered) if carries else None
+        study["carry"] = _carried_arguments(carry, len(arguments), source.lowered) if carries else None
         texts = _native.sweep(
             as_flags({**lower.options, **study}, _native.STUDY_OPTIONS),
             source,
             source.lowered.name,
-            _named(recipes, "recipe"),
-            _named(choices, "choice"),
+            _named_recipes(recipes, "recipe"),
+            _named_recipes(choices, "choice"),
             getattr(function, "__name__", "").replace("<lambda>", "") if function else None,
             earlier,
             checkpoint,
@@ -204,38 +244,45 @@ def explain(
     static_argnums: Numbers = None,
     **options: Unpack[ExplainOptions],
 ) -> Report:
-    """Finds the layers and the op at which a model goes wrong, when it is run as `jit` would with these options.
+    """Finds the layers and the op at which a model goes wrong, when it runs as `jit` would run it with these options.
 
-    It is compared with the model `reference`, which gets the same arguments in its own precision, or else with itself
-    unrounded and in f32. Other keywords that the model takes are passed to it.
+    Args:
+        model: Anything that `jit` takes.
+        *arguments: The model's arguments.
+        reference: The model to compare with. It gets the same arguments, converted to its own precision. The default
+            is `model` itself, unrounded and in f32.
+        static_argnums: For a JAX function, as in `jax.jit`.
+        **options: The options of `jit`, and `mask_name` and `padding_name`. A keyword that the model names, or that
+            holds tensors, goes to the model.
     """
     table = {**_native.PROGRAM_OPTIONS, **_native.DATA_OPTIONS}
     keywords, given = _models.split_keywords(model, options, table)
-    lower = _models.Lowerer(model, static_argnums, given)
+    lower = _models.ModelLowerer(model, static_argnums, given)
     flags = as_flags(lower.options, table)
-    source, other = Source(lower, arguments, keywords), None
+    source, other = BatchSource(lower, arguments, keywords), None
     source.seek(0)
     title = source.lowered.name
 
-    def source_of(reference: object) -> Source:
-        call = _models.in_precision_of(reference, (arguments, keywords))
-        other = Source(_models.Lowerer(reference, static_argnums, given), *call)
+    def source_of(reference: object) -> BatchSource:
+        call = _frontends.in_precision_of(reference, (arguments, keywords))
+        other = BatchSource(_models.ModelLowerer(reference, static_argnums, given), *call)
         other.seek(0)
         return other
 
     if reference is not None:
         other = source_of(reference)
-    elif (wide := _models.widened_copy(model)) is not None:
-        # A model may go another way in 16 bits, as T5 does. One that names such a type has no form in f32.
+    elif (wide := _frontends.widened_copy(model)) is not None:
+        # A model's code may take another path in 16 bits, as T5's does, so the reference is an f32 copy. A model that
+        # casts to a 16-bit type by name has no f32 form.
         with contextlib.suppress(RuntimeError):
             if "f16>" not in (candidate := source_of(wide)).lowered.text:
                 other, reference = candidate, wide
-    elif _models.has_narrow_jax_arrays(lower.model, (arguments, keywords)):
-        # JAX rounds a Python number to its array's type as it traces, so only a trace in f32 has the number itself.
-        other = Source(lower, *_models.in_precision_of(lower.model, (arguments, keywords)))
+    elif _frontends.has_narrow_jax_arrays(lower.model, (arguments, keywords)):
+        # While tracing, JAX rounds a Python number to the type of the array beside it. A trace in f32 avoids that.
+        other = BatchSource(lower, *_frontends.in_precision_of(lower.model, (arguments, keywords)))
         other.seek(0)
         try:
             other.shape()
-        except TypeError:  # The function takes no other types, and then its constants are what it means.
+        except TypeError:  # The function accepts only the narrow types, so its narrow constants are intended.
             other = None
     return _report_of(_native.explain(flags, source, other, reference is None, title))

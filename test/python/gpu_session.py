@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import rp_mlir as rp
-from rp_mlir._arrays import types_of
+from rp_mlir._core.arrays import types_of
 
 SAME = "func.func @main(%x: tensor<6x50xf32>) -> tensor<6x50xf32> { return %x : tensor<6x50xf32> }"
 SCALED = """func.func @main(%x: tensor<6x50xf32>, %w: tensor<6x50xf32>) -> (tensor<6x50xf32>, tensor<0xi8>) {
@@ -92,7 +92,7 @@ class GpuArray:
 
 
 def on_gpu(x, device="cuda"):
-    program = rp.compile(SAME, device=device)._program
+    program = rp.compile(SAME, device=device)._static.native
     buffers = program.allocate_on_gpu()
     program.run_on_gpu([x], buffers, 0)
     return GpuArray(buffers[0], x.shape, x.dtype)

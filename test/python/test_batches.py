@@ -148,10 +148,10 @@ def test_perplexity_leaves_out_padding(keys):
     ("options", "error", "message"),
     [
         ({"batches": []}, rp.Error, "at least one batch"),
-        ({"batches": {"tokens": 1}}, TypeError, "put one in a list"),
+        ({"batches": {"tokens": 1}}, TypeError, "put it in a list"),
         ({"metric": "bleu"}, rp.Error, "unknown metric 'bleu'; the metrics are perplexity, kl, top1"),
         ({"metric": "loss"}, rp.Error, "needs a result that is one float"),
-        ({"metric": lambda logits, _: logits}, rp.Error, "a metric gives a number"),
+        ({"metric": lambda logits, _: logits}, rp.Error, "a metric must return a number"),
         ({"metric": lambda *_: 1 / 0}, ZeroDivisionError, "division"),
         ({"batches": [np.full((2, 5), 77)], "metric": "perplexity"}, rp.Error, "the label 77, but a row has 40"),
         ({"choices": ["fp8"]}, rp.Error, "choices are for a search"),

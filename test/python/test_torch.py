@@ -397,3 +397,12 @@ def test_the_tools_run_an_export(block, x, tmp_path, dtype):
     tool("rp-sweep", program, f"--input={arrays}", f"--formats={FP8}", f"--json={tmp_path}/study.json")
     study = json.loads((tmp_path / "study.json").read_text())
     assert study["sites"] == rp.sweep(block, x, scale=2.0, formats=[FP8]).data["sites"]
+
+
+def test_an_export_leaves_the_precision_model_to_the_tools(tmp_path):
+    model, x = nn.Linear(8, 8, bias=False), torch.randn(8, 8)
+    program, arrays = rp.export(model, x, path=tmp_path)
+    tool("rp-run", program, f"--input={arrays}", f"--output={tmp_path}/y.npy", "--precision-model=tpu")
+    # A TPU rounds the operands of a dot without a tag to bf16.
+    wanted = x.bfloat16().float() @ model.weight.detach().bfloat16().float().T
+    assert_close(torch.from_numpy(np.load(tmp_path / "y.npy")), wanted)

@@ -122,7 +122,7 @@ def test_a_graph_break_keeps_names_and_rounds_everything(x):
         same(rp.jit(model, round=FP8, round_at="loc:^[02]/")(given), r(model[2](model[1](r(model[0](given))))))
     with pytest.raises(rp.Error, match="matches no float value"):
         rp.jit(model, recipe={"weights & in:3": FP8})(x)
-    with pytest.raises(rp.Error, match="no single program"):
+    with pytest.raises(rp.Error, match="not a single program"):
         rp.sweep(model, x)
     with pytest.raises(rp.Error, match="cannot round NumPy's work"):
         rp.jit(lambda x: torch.from_numpy(np.tanh(x.numpy())), round=FP8)(x)
@@ -168,7 +168,7 @@ def test_the_gradient_of_an_activation(x):
     assert_close(kept[0].grad, kept[1].grad)
 
     hidden, total = rp.jit(lambda x: (hidden := x * 2, hidden.sin().sum()))(x.requires_grad_())
-    with pytest.raises(rp.Error, match="no gradient for a result that another is computed from"):
+    with pytest.raises(rp.Error, match="no gradient for a result that another result is computed from"):
         torch.autograd.grad(total + hidden.sum(), hidden, retain_graph=True)
     assert_close(torch.autograd.grad(total + hidden.sum(), x)[0], 2 * (2 * x).cos() + 2)
 

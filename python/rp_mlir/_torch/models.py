@@ -1,4 +1,4 @@
-"""What a module, a function or an exported program holds and is given: its tensors, by name."""
+"""Finds and names the tensors that a model holds, and those that a call gives it."""
 
 import functools
 import inspect
@@ -8,14 +8,16 @@ from typing import Any
 
 import torch
 
+from .._core.argnums import weight_arguments
 from .._native import Error
-from .._places import weight_places
-from .program import allows_tf32
-from .trees import Parts
+from .builder import allows_tf32
+from .private import buffers_of, has_python_dispatch, parameters_of
+from .steps import InputKind, SortKey
+from .structures import Flattened
 
 
 def _variables_of(first: Any) -> dict[str, Any]:
-    """Those that a function reads, or the functions of its file that it calls."""
+    """Returns the globals and closure variables that a function reads, or that its callees in the same file read."""
     functions = [first]
     found: dict[str, Any] = {}
     for function in functions:
@@ -28,7 +30,7 @@ def _variables_of(first: Any) -> dict[str, Any]:
 
 
 def _held_by(function: Any) -> dict[str, Any]:
-    """The values that a callable can reach by name. The module that it is, or is a method of, has no name."""
+    """Returns the values that a callable reaches by name. A module, or a method's module, has the empty name."""
     if isinstance(function, torch.nn.Module):
         return {"": function}
     if isinstance(function, functools.partial):
@@ -45,7 +47,7 @@ def join(prefix: str, name: str) -> str:
 
 
 def named_tensors(value: Any, path: str, within: tuple[int, ...] = ()) -> Iterator[tuple[str, torch.Tensor]]:
-    """Each tensor in a structure, with its dotted path."""
+    """Yields each tensor in a structure, with its dotted path."""
     if isinstance(value, torch.Tensor):
         yield path, value
         return
@@ -66,7 +68,7 @@ def names_by_id(value: Any, path: str) -> dict[int, str]:
 def check_plain(tensor: torch.Tensor, name: str) -> None:
     if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise Error(f"{name} must be a dense tensor on the CPU, but is {tensor.layout} on {tensor.device}")
-    if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
+    if has_python_dispatch(tensor):
         raise Error(f"{name} must be a plain tensor, but is a {type(tensor).__name__}")
 
 
@@ -75,7 +77,7 @@ def layout_of(tensor: torch.Tensor) -> Hashable:
 
 
 def overlaps_of(tensors: Sequence[torch.Tensor]) -> Hashable:
-    """Which of them share their memory, and where each then starts."""
+    """Returns the groups of tensors that share storage, with each tensor's number and offset."""
     sharers: dict[int, list[tuple[int, int]]] = {}
     for number, x in enumerate(tensors):
         if x.numel():
@@ -83,34 +85,34 @@ def overlaps_of(tensors: Sequence[torch.Tensor]) -> Hashable:
     return tuple(tuple(group) for group in sharers.values() if len(group) > 1)
 
 
-class Names:
+class ModelNames:
     """The paths of a model's modules and tensors."""
 
     def __init__(self, model: Any, shared: Sequence[Any]) -> None:
         held = _held_by(model) | {f"module{i}": x for i, x in enumerate(shared) if isinstance(x, torch.nn.Module)}
         self._modules: dict[int, tuple[str, Any]] = {}
-        # Parameters come first among a program's arguments, then buffers, other tensors, and the model's arguments.
-        self._tensors: dict[int, tuple[str, tuple[int, int], torch.Tensor]] = {}
+        self._tensors: dict[int, tuple[str, SortKey, torch.Tensor]] = {}
         self._tied: set[int] = set()
         for name, value in held.items():
             if isinstance(value, torch.nn.Module):
                 self._add(value, name)
             elif isinstance(value, torch.Tensor):
-                self._tensors.setdefault(id(value), (name, (2, len(self._tensors)), value))
-        # The `id` of each optimizer's counts of steps, which stay in f32 whatever the model's type.
-        self.counts: set[int] = set()
+                self._tensors.setdefault(id(value), (name, (InputKind.OTHER, len(self._tensors)), value))
+        # The `id`s of the optimizers' step counters, which stay in f32 whatever the model's dtype.
+        self.step_counts: set[int] = set()
         for name, value in held.items():
             for weight, state in value.state.items() if isinstance(value, torch.optim.Optimizer) else ():
                 for path, x in named_tensors(state, f"{name}.{self.of_tensor(weight)[0]}"):
-                    self._tensors.setdefault(id(x), (path, (2, len(self._tensors)), x))
-                self.counts.add(id(state.get("step")))
-        # A configuration of compressed-tensors names the layers from the model's own root.
+                    self._tensors.setdefault(id(x), (path, (InputKind.OTHER, len(self._tensors)), x))
+                self.step_counts.add(id(state.get("step")))
+        # A compressed-tensors config names layers from the root module, so it needs the model to be one.
         self._is_module = isinstance(held.get(""), torch.nn.Module)
 
     def _add(self, root: Any, prefix: str) -> None:
         for path, module in root.named_modules(prefix=prefix):
             self._modules.setdefault(id(module), (path, module))
-            for kind, table in ((0, module._parameters), (1, module._buffers), (1, vars(module))):
+            buffers = [(InputKind.BUFFER, table) for table in (buffers_of(module), vars(module))]
+            for kind, table in ((InputKind.PARAMETER, parameters_of(module)), *buffers):
                 for name, x in table.items():
                     if isinstance(x, torch.Tensor) and id(x) in self._tensors:
                         self._tied.add(id(x))
@@ -118,7 +120,7 @@ class Names:
                         self._tensors[id(x)] = join(path, name), (kind, len(self._tensors)), x
 
     def of_modules(self, running: Sequence[Any]) -> str:
-        """That of the innermost. One that no other holds starts a path of its own, within its caller's."""
+        """Returns the path of the innermost running module. A module that no other holds takes its caller's path."""
         path = ""
         for module in running:
             if id(module) not in self._modules:
@@ -126,19 +128,22 @@ class Names:
             path = self._modules[id(module)][0]
         return path
 
-    def of_tensor(self, tensor: torch.Tensor) -> tuple[str, tuple[int, int]]:
+    def of_tensor(self, tensor: torch.Tensor) -> tuple[str, SortKey]:
         count = len(self._tensors)
-        return self._tensors.setdefault(id(tensor), (f"constant{count}", (2, count), tensor))[:2]
+        return self._tensors.setdefault(id(tensor), (f"constant{count}", (InputKind.OTHER, count), tensor))[:2]
 
     def add_gradient(self, tensor: torch.Tensor) -> None:
         if known := self._tensors.get(id(tensor)):
-            self._tensors.setdefault(id(tensor.grad), (known[0] + ".grad", (2, len(self._tensors)), tensor.grad))
+            self._tensors.setdefault(
+                id(tensor.grad), (known[0] + ".grad", (InputKind.OTHER, len(self._tensors)), tensor.grad)
+            )
 
     def has_narrow_tensors(self) -> bool:
         return any(x.is_floating_point() and x.itemsize < 4 for _, _, x in self._tensors.values())
 
     def is_plain_linear(self, module: Any) -> bool:
-        is_plain = type(module).forward is torch.nn.Linear.forward and "weight" in module._parameters
+        """Whether the module is an unmodified `nn.Linear` whose weight no other module shares."""
+        is_plain = type(module).forward is torch.nn.Linear.forward and "weight" in parameters_of(module)
         return self._is_module and is_plain and id(module.weight) not in self._tied
 
 
@@ -147,21 +152,26 @@ class Call:
 
     def __init__(self, model: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
         self.model, self.arguments, self.keywords = model, arguments, keywords
-        self.given = Parts((tuple(arguments), dict(keywords)))
+        self.given = Flattened((tuple(arguments), dict(keywords)))
 
     @property
     def name(self) -> str:
         return str(getattr(self.model, "__name__", type(self.model).__name__))
 
     def key(self) -> Hashable:
-        """Equal for calls that one recording serves, while the model stays as it is."""
+        """Two calls with equal keys can share a recording, as long as the model does not change."""
         if any(x.layout != torch.strided or x.is_nested for x in self.given.tensors):
             list(map(check_plain, self.given.tensors, self.names()))
         autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
         modes = torch.is_grad_enabled(), torch.get_default_dtype(), autocast, allows_tf32()
-        return self.given.skeleton, tuple(map(layout_of, self.given.tensors)), modes, torch._C._get_flash_sdp_enabled()
+        return (
+            self.given.skeleton,
+            tuple(map(layout_of, self.given.tensors)),
+            modes,
+            torch.backends.cuda.flash_sdp_enabled(),
+        )
 
-    def _named_arguments(self) -> dict[str, Any]:
+    def named_arguments(self) -> dict[str, Any]:
         try:
             parameters = inspect.signature(getattr(self.model, "forward", self.model)).parameters.values()
         except ValueError:  # PyTorch's own functions have no signature.
@@ -171,18 +181,18 @@ class Call:
         return {**named, **self.keywords}
 
     def weights(self, options: Mapping[str, Any]) -> list[bool]:
-        """For each of the given tensors, whether the options name it."""
+        """For each of the call's tensors, returns whether the options name it as a weight."""
         function = getattr(self.model, "forward", self.model)
-        places = weight_places(function, options, len(self.arguments), list(self.keywords))
+        places = weight_arguments(function, options, len(self.arguments), list(self.keywords))
         given = [self.keywords[place] if isinstance(place, str) else self.arguments[place] for place in places]
-        named = set(map(id, Parts(given).tensors))
+        named = set(map(id, Flattened(given).tensors))
         return [id(x) in named for x in self.given.tensors]
 
     def named_tensors(self) -> dict[str, torch.Tensor]:
-        """A tensor that is given twice has two names."""
-        return dict(named_tensors(self._named_arguments(), ""))
+        """Returns the call's tensors by name. A tensor that is passed twice has two names."""
+        return dict(named_tensors(self.named_arguments(), ""))
 
     def names(self) -> list[str]:
-        """One for each of the given tensors."""
-        known = names_by_id(self._named_arguments(), "")
+        """Returns one name for each of the call's tensors."""
+        known = names_by_id(self.named_arguments(), "")
         return [known.get(id(x), f"tensor{i}") for i, x in enumerate(self.given.tensors)]

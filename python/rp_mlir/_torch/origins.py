@@ -1,4 +1,4 @@
-"""Which of the user's ops a node comes from: its module, its name and its line."""
+"""`Origin`, which says what call in the user's code an op comes from: its module, its function and its line."""
 
 import itertools
 import os
@@ -20,15 +20,15 @@ Line = tuple[str, int]
 
 
 class Origin(NamedTuple):
-    """All the nodes that one op of the user's turns into have the same `number`."""
+    """All the ops that come from one call in the user's code have the same `number`."""
 
     number: int
     module: str
     op: str
     line: Line | None
-    # Those of Dialect/RP/Marks.h, without their prefix.
+    # Attributes from Dialect/RP/Marks.h, without the prefix `rp.`.
     marks: tuple[str, ...] = ()
-    # Whether the op changes the type in a narrower model, though it may not here.
+    # Whether the call would change the dtype in a 16-bit model, even if it does not in this one.
     is_cast: bool = False
 
     @property
@@ -45,16 +45,16 @@ class Origin(NamedTuple):
 
 
 def users_line(frames: Iterable[Line]) -> Line | None:
-    """Of these frames, innermost first, the first that is neither PyTorch's nor rp's."""
+    """Returns the first of these frames, innermost first, that belongs to neither PyTorch nor rp."""
     for file, line in frames:
         if not file.startswith((_OWN, _TORCH, "<eval_with_key")):
-            # An installed model's file is known by its place within its package.
+            # An installed model's file is named by its path within its package.
             return re.split(r"(?:site|dist)-packages/", file)[-1], line
     return None
 
 
 def current_line() -> Line | None:
-    """The code that has called rp is none of the model's."""
+    """Returns the model's current line. It ignores the frames of the code that called rp."""
     frames = itertools.takewhile(lambda x: x[0].f_code.co_name != "_call_model", traceback.walk_stack(sys._getframe(1)))
     return users_line((frame.f_code.co_filename, line) for frame, line in frames)
 
@@ -64,7 +64,7 @@ def new_origin(module: str, op: str, line: Line | None) -> Origin:
 
 
 def origin_of(node: Any) -> Origin:
-    """As the recording has noted it, or else as an export has."""
+    """Returns the origin that the recording put on an FX node, or else one from the metadata of `torch.export`."""
     notes: Mapping[str, Origin] = node.meta.get("custom") or {}
     if "rp" in notes:
         return notes["rp"]

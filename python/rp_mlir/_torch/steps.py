@@ -1,5 +1,6 @@
-"""The ATen ops that a call has made, in order: as a graph, as a key, and run by PyTorch itself."""
+"""The list of ATen ops that a call has recorded. It can become an FX graph or a cache key, or run in eager mode."""
 
+import enum
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,8 +8,23 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .builder import Input
 from .origins import Origin
-from .program import Input
+from .private import set_grad_enabled_op
+
+
+class InputKind(enum.IntEnum):
+    """A program takes its arguments in this order."""
+
+    PARAMETER = enum.auto()
+    BUFFER = enum.auto()
+    OTHER = enum.auto()
+    ARGUMENT = enum.auto()
+    COMPUTED = enum.auto()
+
+
+# An input's kind, and its place among those of that kind.
+SortKey = tuple[InputKind, int]
 
 
 @dataclass(eq=False)
@@ -16,18 +32,18 @@ class Slot:
     """One tensor of the call. It has a value if it was given, or once it has been computed."""
 
     value: torch.Tensor | None = None
-    # For a tensor that no step gives: what the program knows of it, and its place among the program's arguments.
+    # For a tensor that no step computes: its description, and its place among the program's arguments.
     input: Input | None = None
-    rank: tuple[int, int] = (4, 0)
+    sort_key: SortKey = (InputKind.COMPUTED, 0)
     # Whether it depends on weights and constants alone, and whether a step has read it.
     is_fixed: bool = False
     is_read: bool = False
     # Whether it depends on an optimizer's count of steps alone.
-    is_count: bool = False
+    is_step_count: bool = False
 
 
 class Step(NamedTuple):
-    """Its arguments and results have slots in place of tensors."""
+    """One recorded op. Its arguments and results have slots in place of tensors."""
 
     op: Any
     arguments: tuple[Any, ...]
@@ -46,7 +62,10 @@ class Branch(NamedTuple):
 
 
 def replace(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
-    """Within plain lists, tuples and dicts. Unlike a pytree's, it leaves no cycle that would hold tensors."""
+    """Applies `function` to each instance of `kind` within plain lists, tuples and dicts.
+
+    PyTorch's `tree_map` would leave reference cycles behind, which would keep tensors alive.
+    """
     if isinstance(value, kind):
         return function(value)
     if isinstance(value, list) or type(value) is tuple:
@@ -65,14 +84,14 @@ def find(value: Any, kind: Any) -> Iterator[Any]:
 
 
 def inputs_of(steps: Sequence[Step], outputs: Sequence[Slot]) -> list[Slot]:
-    """The slots that come from elsewhere."""
+    """Returns the slots that the steps or outputs use but no step computes, in the order of a program's arguments."""
     made = {slot for step in steps for slot in find(step.results, Slot)}
     read = (slot for step in steps for slot in find((step.arguments, step.keywords), Slot))
-    return sorted(dict.fromkeys(x for x in (*read, *outputs) if x not in made), key=lambda slot: slot.rank)
+    return sorted(dict.fromkeys(x for x in (*read, *outputs) if x not in made), key=lambda slot: slot.sort_key)
 
 
 def sources_of(steps: Sequence[Step], outputs: Sequence[Slot]) -> list[list[int]]:
-    """For each output, the numbers of the others that it is computed from. A last copy stands for its operand."""
+    """For each output, returns the other outputs that it is computed from. A final clone counts as its operand."""
     read = {slot for step in steps for slot in find((step.arguments, step.keywords), Slot)}
     copies = {step.results: step.arguments[0] for step in steps if step.op is torch.ops.aten.clone.default}
     origins = [slot if slot in read else copies.get(slot, slot) for slot in outputs]
@@ -86,7 +105,7 @@ def sources_of(steps: Sequence[Step], outputs: Sequence[Slot]) -> list[list[int]
 
 
 def key_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Slot]) -> Hashable:
-    """Equal for steps that give one graph."""
+    """Returns a key that is equal for two recordings if they give the same graph."""
     numbers = {slot: number for number, slot in enumerate(inputs)}
     origins: dict[int, int] = {}
 
@@ -97,7 +116,7 @@ def key_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Slot
             return key_of(*value)
         if isinstance(value, list | tuple):
             return tuple(map(frozen, value))
-        # 1, 1.0 and True are equal, and so are both zeros.
+        # Python treats 1, 1.0 and True as equal, and also both zeros. Their text differs.
         return repr(value) if isinstance(value, int | float | complex) else value
 
     made = tuple(
@@ -122,33 +141,33 @@ def _bind(results: Any, value: Any, known: dict[Slot, Any], part: Callable[[Any,
 
 
 def graph_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Slot], has_gradients: bool) -> Any:
-    """It is called in the grad mode `has_gradients`. Without that, no step has any."""
+    """Returns an FX graph, to be called with grad mode set to `has_gradients`. If that is off, it stays off."""
     graph, root = torch.fx.Graph(), torch.nn.Module()
     nodes: dict[Slot, Any] = {slot: graph.placeholder(f"input{number}") for number, slot in enumerate(inputs)}
     mode = has_gradients
 
     def add(op: Any, arguments: Any, keywords: Any = None) -> Any:
         node = graph.call_function(op, arguments, keywords)
-        # PyTorch copies this to all that the node becomes, backward ops too.
+        # PyTorch copies this to every node that it derives from this one, including backward nodes.
         node.meta["custom"] = {"rp": step.origin}
         return node
 
     def argument(value: Slot | Branch) -> Any:
         if isinstance(value, Slot):
             return nodes[value]
-        name, branch = f"branch{len(root._modules)}", graph_of(*value, has_gradients=False)
-        # Only an interpreter passes the origins on.
+        name, branch = f"branch{len(list(root.children()))}", graph_of(*value, has_gradients=False)
+        # The branch's nodes keep their origins only if an interpreter runs them.
         branch.forward = torch.fx.Interpreter(branch).run
         root.add_module(name, branch)
         return graph.get_attr(name)
 
     for step in steps:
         if has_gradients and step.has_gradients != mode:
-            add(torch._C._set_grad_enabled, (mode := step.has_gradients,))
+            add(set_grad_enabled_op, (mode := step.has_gradients,))
         node = add(step.op, *replace((step.arguments, step.keywords), Slot | Branch, argument))
         _bind(step.results, node, nodes, lambda whole, number: add(operator.getitem, (whole, number)))
     if mode != has_gradients:
-        add(torch._C._set_grad_enabled, (has_gradients,))
+        add(set_grad_enabled_op, (has_gradients,))
     graph.output(tuple(nodes[slot] for slot in outputs))
     return torch.fx.GraphModule(root, graph)
 

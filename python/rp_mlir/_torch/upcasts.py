@@ -1,7 +1,7 @@
 """Finds the ops that a model keeps in f32 on purpose: those that would stay in f32 after `model.half()`.
 
-In a model of f32, `x.to(torch.float32)` and `x.to(y.dtype)` are the same call. So its code is traced once with every
-`dtype` reading as f16, unless the tensor comes from a cast that names f32.
+In an f32 model, `x.to(torch.float32)` and `x.to(y.dtype)` look the same. To tell them apart, a probe traces the model
+once more. In that trace, each tensor's `dtype` reads as f16, unless the tensor comes from an explicit cast to f32.
 """
 
 import sys
@@ -11,39 +11,40 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from . import parity
-from .guards import Snapshot
+from . import eager_parity
 from .origins import Origin
-from .recording import Recorder
+from .private import op_name
+from .recorder import Recorder
+from .snapshot import Snapshot
 from .steps import Step, find, replace
-from .tracing import Tracer
+from .tracer import Tracer
 
 _CASTS = {"float", "to", "type", "type_as"}
 _NORMS = {"native_group_norm", "native_layer_norm"}
 
 
 class Upcasts(NamedTuple):
-    """The calls that give f32 on purpose, and the casts into and out of those."""
+    """The calls whose results stay in f32, and the casts into and out of f32. Each is a `_place_of`."""
 
     kept: frozenset[Hashable] = frozenset()
     casts: frozenset[Hashable] = frozenset()
 
 
 def _place_of(tracer: Tracer, name: str) -> Hashable:
-    """Equal for one call of a function in two traces of a model."""
+    """Identifies the current call of the function `name`, in a way that is equal in two traces of a model."""
     frames, frame = [], sys._getframe()
     while frame.f_back and frame.f_code.co_name != "_call_model":
         if not frame.f_globals.get("__name__", "").startswith(("rp_mlir", "contextlib", "torch._", "torch.utils")):
             frames.append((frame.f_code, frame.f_lasti))
         frame = frame.f_back
-    return tracer.recorder.names.of_modules(tracer.watcher.modules), name, *frames
+    return tracer.recorder.names.of_modules(tracer.modules), name, *frames
 
 
-class Marking(Tracer):
-    """Marks the ops that a `Probe` has found."""
+class UpcastMarker(Tracer):
+    """Marks the ops that a `UpcastProbe` has found."""
 
-    def __init__(self, recorder: Recorder, snapshot: Snapshot, runs: bool, upcasts: Upcasts) -> None:
-        super().__init__(recorder, snapshot, runs)
+    def __init__(self, recorder: Recorder, snapshot: Snapshot, has_values: bool, upcasts: Upcasts) -> None:
+        super().__init__(recorder, snapshot, has_values)
         self._upcasts = upcasts
 
     def describe(self, name: str, origin: Origin) -> Origin:
@@ -52,29 +53,29 @@ class Marking(Tracer):
         return origin._replace(marks=origin.marks + marks, is_cast=place in self._upcasts.casts)
 
     def finish(self, name: str, arguments: Any, keywords: Any, result: Any, steps: Sequence[Step]) -> Any:
-        # A cast that does nothing here is still where a narrower model rounds.
+        # A cast that changes nothing in f32 needs an op, because a narrower model would round there.
         if self._upcasts.casts and name in _CASTS and not steps and _place_of(self, name) in self._upcasts.casts:
             return result.view_as(result)
         return result
 
 
-class Probe(Tracer):
-    """With `pretends`, the model has no narrow tensor of its own."""
+class UpcastProbe(Tracer):
+    """Finds the `Upcasts`. With `pretends`, which is for a model without narrow tensors, f32 reads as f16."""
 
     def __init__(self, recorder: Recorder, snapshot: Snapshot, pretends: bool) -> None:
-        super().__init__(recorder, snapshot, runs=False)
+        super().__init__(recorder, snapshot, has_values=False)
         self._pretends, self._asks_narrow, self._names_f32 = pretends, False, False
-        # For each tensor that is kept in f32, and each call: the casts that it comes from.
+        # For each tensor that stays in f32, and for each call, the explicit casts to f32 that it comes from.
         self._tensors = WeakIdKeyDictionary()
         self._calls: dict[Hashable, list[frozenset[Hashable]]] = {}
         self._exits: dict[Hashable, frozenset[Hashable]] = {}
-        # These lead to an op that would refuse f32 beside f16, so the model was not written to be narrowed.
-        self._void: set[Hashable] = set()
+        # These casts lead to an op that would refuse to mix f32 and f16, so they cannot be meant as upcasts.
+        self._not_upcasts: set[Hashable] = set()
 
     def upcasts(self) -> Upcasts:
-        kept = {place for place, sources in self._calls.items() if all(each - self._void for each in sources)}
+        kept = {place for place, sources in self._calls.items() if all(each - self._not_upcasts for each in sources)}
         entries = {place for place in kept if place in self._calls[place][0] and place[1] in _CASTS}  # type: ignore[index]
-        exits = {place for place, sources in self._exits.items() if sources - self._void}
+        exits = {place for place, sources in self._exits.items() if sources - self._not_upcasts}
         return Upcasts(frozenset(kept), frozenset(entries | exits))
 
     def _call(self, function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -102,7 +103,7 @@ class Probe(Tracer):
             if result is floats[0] and bool(sources) != bool(taken):
                 result = result.view_as(result)
         made = [x for x in find(result, torch.Tensor) if x.dtype == torch.float32]
-        # What is changed in place keeps its type.
+        # A tensor that is changed in place keeps its dtype.
         if any(x is each for x in made for each in floats):
             sources = self._tensors.get(made[0], frozenset())
         self._calls.setdefault(place, []).append(sources if made else frozenset())
@@ -120,7 +121,7 @@ class Probe(Tracer):
         if self._names_f32:
             widens = all(x.itemsize < 4 or (self._pretends and x.itemsize == 4) for x in narrow)
             return sources or frozenset([place] if widens else [])
-        if narrow and any(getattr(step.op, "_opname", "") in parity.PRODUCTS | _NORMS for step in steps):
-            self._void |= sources
+        if narrow and any(op_name(step.op) in eager_parity.PRODUCTS | _NORMS for step in steps):
+            self._not_upcasts |= sources
             return frozenset()
         return frozenset() if self._asks_narrow else sources

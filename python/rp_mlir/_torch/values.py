@@ -1,4 +1,4 @@
-"""Tensors of the program in the making, and elementwise arithmetic on them, which broadcasts as PyTorch's does."""
+"""`Value`, a tensor of the program being built, and elementwise ops on it that broadcast as PyTorch's do."""
 
 import functools
 import math
@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arrays import DTYPES_BY_NAME, TensorType
-from .program import Result, current
+from .._core.arrays import DTYPES_BY_NAME, TensorType
+from .arrays import dtype_name
+from .builder import SsaValue, current
 
 Shape = tuple[int, ...]
 Number = bool | int | float | complex
@@ -18,7 +19,7 @@ Number = bool | int | float | complex
 
 @functools.cache
 def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
-    found = DTYPES_BY_NAME.get(str(dtype).removeprefix("torch."))
+    found = DTYPES_BY_NAME.get(dtype_name(dtype))
     if found is None:
         raise NotImplementedError(f"is not supported on {dtype}")
     return found
@@ -39,9 +40,11 @@ def _comparison(direction: str) -> Callable[["Value", "Value | Number"], "Value"
 
 @dataclass(eq=False)
 class Value:
+    """Its operators emit ops, and it prints as its name in the program."""
+
     shape: Shape
     dtype: torch.dtype
-    result: Result
+    ssa: SsaValue
 
     @property
     def rank(self) -> int:
@@ -52,7 +55,7 @@ class Value:
         return math.prod(self.shape)
 
     def __str__(self) -> str:
-        return self.result.name
+        return self.ssa.name
 
     def __neg__(self) -> "Value":
         return apply("negate", self)
@@ -76,28 +79,35 @@ def emit_many(
     text: str,
     operands: Sequence[Value],
     types: Sequence[tuple[Shape, torch.dtype]],
-    only_moves: bool = False,
     attributes: str = "",
+    marks: Iterable[str] = (),
 ) -> list[Value]:
-    """`text` ends before the op's function type."""
+    """Emits an op with results of these types. `text` is the part of the op before its attributes and its type."""
     results = [type_of(*type) for type in types]
-    rest = f": ({', '.join(operand.result.type for operand in operands)}) -> ({', '.join(results)})"
-    made = current.get().emit(text, rest, [operand.result for operand in operands], results, only_moves, attributes)
+    tail = f": ({', '.join(operand.ssa.type for operand in operands)}) -> ({', '.join(results)})"
+    made = current.get().emit(text, tail, results, attributes, marks)
     return [Value(*type, result) for type, result in zip(types, made, strict=True)]
 
 
-def emit(text: str, operands: Sequence[Value], shape: Iterable[int], dtype: torch.dtype, attributes: str = "") -> Value:
-    return emit_many(text, operands, [(tuple(shape), dtype)], attributes=attributes)[0]
+def emit(
+    text: str,
+    operands: Sequence[Value],
+    shape: Iterable[int],
+    dtype: torch.dtype,
+    attributes: str = "",
+    marks: Iterable[str] = (),
+) -> Value:
+    return emit_many(text, operands, [(tuple(shape), dtype)], attributes, marks)[0]
 
 
 def move(text: str, operands: Sequence[Value], shape: Iterable[int]) -> Value:
-    """An op that only passes on elements of the first operand's type."""
-    return emit_many(text, operands, [(tuple(shape), operands[0].dtype)], only_moves=True)[0]
+    """Emits an op whose result has the first operand's dtype."""
+    return emit(text, operands, shape, operands[0].dtype)
 
 
 def _source(text: str, value: str, shape: Shape, dtype: torch.dtype) -> Value:
     type = type_of(shape, dtype)
-    return Value(shape, dtype, current.get().emit(text, f"{value} : {type}".lstrip(), (), [type], only_moves=False)[0])
+    return Value(shape, dtype, current.get().emit(text, f"{value} : {type}".lstrip(), [type])[0])
 
 
 def full(shape: Iterable[int], number: Number, dtype: torch.dtype) -> Value:
@@ -116,7 +126,7 @@ def iota(shape: Iterable[int], dim: int = 0) -> Value:
 
 
 def broadcast(x: Value, shape: Iterable[int], dims: Iterable[int] | None = None) -> Value:
-    """By default, `x` gives the last dimensions."""
+    """`dims` says which dimension of the result each of `x`'s becomes. By default they are the last ones."""
     shape = tuple(shape)
     if shape == x.shape:
         return x
@@ -125,7 +135,7 @@ def broadcast(x: Value, shape: Iterable[int], dims: Iterable[int] | None = None)
 
 
 def aligned(*operands: Value | Number) -> list[Value]:
-    """Of one shape. A number takes the type of the last tensor."""
+    """Broadcasts the operands to one shape. A number takes the dtype of the last tensor."""
     tensors = [operand for operand in operands if isinstance(operand, Value)]
     shape = np.broadcast_shapes(*{tensor.shape for tensor in tensors})
     return [broadcast(x, shape) if isinstance(x, Value) else full(shape, x, tensors[-1].dtype) for x in operands]
@@ -141,16 +151,14 @@ def compare(direction: str, x: Value, y: Value | Number, order: str = "") -> Val
     return emit(f"rp.compare {direction}, {names(values)}{order and ', '}{order}", values, values[0].shape, torch.bool)
 
 
-def select(condition: Value, x: Value | Number, y: Value | Number) -> Value:
+def select(condition: Value, x: Value | Number, y: Value | Number, *, marks: Iterable[str] = ()) -> Value:
     values = aligned(condition, x, y)
-    return emit_many(f"rp.select {names(values)}", values, [(values[1].shape, values[1].dtype)], only_moves=True)[0]
+    return emit(f"rp.select {names(values)}", values, values[1].shape, values[1].dtype, marks=marks)
 
 
 def choose(condition: Value, x: Value, y: Value) -> Value:
-    """A select between values of which the model computes only the one that is picked."""
-    chosen = select(condition, x, y)
-    chosen.result.op.marks += ("choice",)
-    return chosen
+    """Selects between two values, of which eager mode would compute only the selected one."""
+    return select(condition, x, y, marks=["choice"])
 
 
 def is_nan(x: Value) -> Value:
@@ -174,24 +182,24 @@ def conjugate(z: Value) -> Value:
 
 
 def working_type(dtype: torch.dtype) -> torch.dtype:
-    """PyTorch computes on narrower floats in f32."""
+    """Returns the dtype in which PyTorch computes on this one: f32 for any narrower float."""
     return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
 
 
 @functools.cache
 def _saturates(dtype: torch.dtype) -> bool:
-    """That depends on the release of PyTorch."""
+    """Whether PyTorch's conversion to this dtype saturates. That depends on its release."""
     return bool(torch.full((), math.inf).to(dtype).float().isfinite())
 
 
 @functools.cache
 def _rounds_f64_once() -> bool:
-    """That too depends on the release."""
+    """Whether PyTorch narrows f64 directly, and not by way of f32. That depends on its release."""
     return bool(torch.full((), 1 + 2**-8 + 2**-40, dtype=torch.float64).bfloat16() > 1)
 
 
 def _needs_f64(number: Number) -> bool:
-    """Whether f32 may move the number onto a tie of a narrower type, which has at most 12 significant bits."""
+    """Whether rounding to f32 may turn the number into a tie for a narrower type. Such a tie has at most 12 bits."""
     if not isinstance(number, float):
         return False
     with np.errstate(all="ignore"):
@@ -200,13 +208,13 @@ def _needs_f64(number: Number) -> bool:
 
 
 def _as_power_of_two(x: Value) -> Value:
-    """PyTorch drops the sign, has no zero, and takes a subnormal that is above the least value to the next."""
+    """For f8E8M0FNU, PyTorch drops the sign, maps zero to 2^-127, and rounds any larger subnormal up to 2^-126."""
     x = magnitude(x)
     return select(x <= 2.0**-127, 2.0**-127, select(x < 2.0**-126, 2.0**-126, x))
 
 
 def convert(x: Value | Number, dtype: torch.dtype) -> Value:
-    """As PyTorch converts: to a narrower float from f64 or through f32, and to a small integer through a large one."""
+    """Converts as PyTorch does: to a narrow float from f64 or by way of f32, and to a small integer by way of i32."""
     if not isinstance(x, Value):
         if dtype == working_type(dtype):
             return full((), x, dtype)
@@ -229,11 +237,12 @@ def convert(x: Value | Number, dtype: torch.dtype) -> Value:
 
 
 def widen(x: Value | Number, dtype: torch.dtype) -> Value:
-    """`x` as a value of `dtype`, in the type that PyTorch computes on those in."""
+    """Converts `x` to `dtype`, and then to that dtype's `working_type`."""
     return convert(convert(x, dtype), working_type(dtype))
 
 
 def wide(x: Value) -> Value:
+    """Converts `x` to its `working_type`."""
     return widen(x, x.dtype)
 
 

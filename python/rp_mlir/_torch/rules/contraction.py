@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from ..moves import cut, repeat_each, reshape, transpose
-from ..program import current
-from ..regions import reduce
+from ..builder import current
+from ..region_ops import reduce
+from ..shape_ops import repeat_each, reshape, slice_dim, transpose
 from ..values import (
     Number,
     Value,
@@ -26,14 +26,15 @@ from .table import Call, add_rules, rule
 
 
 def dot(x: Value, y: Value, summed: tuple[int, int] = (-1, -2), algorithm: str = "") -> Value:
-    """The last two dimensions of each operand are a matrix. StableHLO's op is subject to the precision model."""
+    """Multiplies the matrices in the last two dimensions. It emits StableHLO's op, so the precision model applies."""
     batch, (left, right) = list(range(x.rank - 2)), summed
     dims = f"batching_dims = {batch} x {batch}, " * bool(batch)
     dims += f"contracting_dims = [{x.rank + left}] x [{y.rank + right}]" + (
         algorithm and f", algorithm = <{algorithm}>"
     )
     shape = (*x.shape[:-2], x.shape[-3 - left], y.shape[-3 - right])
-    return emit(f"stablehlo.dot_general {x}, {y}, {dims}", [x, y], shape, working_type(x.dtype))
+    marks = current.get().contraction_marks(is_convolution=False)
+    return emit(f"stablehlo.dot_general {x}, {y}, {dims}", [x, y], shape, working_type(x.dtype), marks=marks)
 
 
 @rule("addmm baddbmm")
@@ -48,23 +49,23 @@ def add_vector_product(call: Call, bias: Value, x: Value, y: Value, beta: Number
 
 
 def _groups(length: int, ends: Value) -> Value:
-    """The group of each row."""
+    """Returns the group of each row, given the row at which each group ends."""
     return reduce("add", convert(iota((length, 1)) >= convert(ends, torch.int64), torch.int64), [1])
 
 
 def _by_groups_of_rows(x: Value, matrices: Value, ends: Value) -> Value:
-    """Shapes are static, so each group's matrix meets all the rows, and the group's are picked."""
+    """Shapes are static, so this multiplies all the rows by each group's matrix, and selects that group's rows."""
     groups, result = _groups(x.shape[0], ends), full((), 0, working_type(x.dtype))
     for group in range(ends.count):
-        matrix = reshape(cut(matrices, 0, range(group, group + 1)), matrices.shape[1:])
+        matrix = reshape(slice_dim(matrices, 0, range(group, group + 1)), matrices.shape[1:])
         with current.get().marking("speculative"):
             result = choose(groups.eq(group), dot(x, matrix), result)
-    # This is the op's one site, so no product that is discarded is rounded or counted.
+    # The conversion is the op's only site, so a discarded product is neither rounded nor counted.
     return apply("convert", result, dtype=x.dtype)
 
 
 def _by_groups_of_terms(x: Value, y: Value, ends: Value) -> Value:
-    """One matrix for each group."""
+    """Splits the summed dimension into groups, and returns one product for each group."""
     shape = (ends.count, *y.shape)
     return dot(broadcast(x, (ends.count, *x.shape)), select(_groups(y.shape[0], ends).eq(iota(shape)), y, 0))
 
@@ -94,12 +95,12 @@ def _for_each_head(x: Value, query: Value) -> Value:
 
 
 def _weights(call: Call, query: Value, key: Value, mask: Value | None) -> tuple[Value, Value, Value]:
-    """The weights of attention before they are scaled to sum to 1, that scale, and each row's log-sum-exp."""
+    """Returns the unnormalized attention weights, the factor that normalizes them, and each row's log-sum-exp."""
     scores = dot(query, _for_each_head(key, query), (-1, -1)) * _scale(call, query)
     if call.arguments["is_causal"]:
         scores = select(iota(scores.shape, 2) >= iota(scores.shape, 3), scores, -math.inf)
     scores = scores if mask is None else scores + widen(mask, scores.dtype)
-    # A row that is masked whole gives zeros.
+    # A row that is fully masked gives zeros.
     largest = reduce("maximum", scores, [3])
     largest = select(largest.eq(-math.inf), 0, largest)
     powers = apply("exponential", scores - largest)
@@ -124,7 +125,7 @@ def attention(
 def attention_backward(
     call: Call, gradient: Value, query: Value, key: Value, value: Value, *rest: Value
 ) -> list[Value]:
-    """It finds the weights again, since the saved results may have been rounded."""
+    """Recomputes the attention weights, because the saved results may have been rounded."""
     powers, scale, _ = _weights(call, query, key, rest[4])
     weights = powers * scale
     of_weights = dot(gradient, _for_each_head(value, query), (-1, -1))

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..moves import reshape, reverse, transpose
-from ..regions import Window, reduce
+from ..builder import current
+from ..region_ops import Window, reduce
+from ..shape_ops import reshape, reverse, transpose
 from ..values import Shape, Value, emit, full, wide, working_type
 from .table import Call, rule
 
@@ -11,19 +12,20 @@ from .table import Call, rule
 def _convolve(
     x: Value, kernel: Value, windows: Sequence[Window], shape: Shape, layout: str, groups: str, gaps: Sequence[int] = ()
 ) -> Value:
-    """Each operand's padding is fitted to give `shape`. `layout` has a place for the spatial dimensions."""
+    """Chooses the padding at the end so that the result has `shape`. In `layout`, {0} stands for the spatial dims."""
     if x.count == 0 or kernel.count == 0:
         return full(shape, 0, working_type(x.dtype))
     gaps = list(gaps or [1] * len(windows))
     lengths = ((size - 1) * gap + 1 for size, gap in zip(x.shape[2:], gaps, strict=True))
-    windows = list(map(Window.giving, windows, shape[2:], lengths))
+    windows = list(map(Window.padded_for, windows, shape[2:], lengths))
     window = (
         f"stride = {[w.stride for w in windows]}, pad = {[[w.before, w.after] for w in windows]}, "
         f"lhs_dilate = {gaps}, rhs_dilate = {[w.dilation for w in windows]}"
     )
     layout = layout.format(", ".join(map(str, range(len(windows)))))
     text = f"stablehlo.convolution({x}, {kernel}) dim_numbers = {layout}, window = {{{window}}}"
-    return emit(text, [x, kernel], shape, working_type(x.dtype), groups)
+    marks = current.get().contraction_marks(is_convolution=True)
+    return emit(text, [x, kernel], shape, working_type(x.dtype), groups, marks)
 
 
 def _counts(features: int = 1, batches: int = 1) -> str:
@@ -47,7 +49,7 @@ def _transposed(x: Value, kernel: Value, windows: Sequence[Window], groups: int,
 
 
 def _windows(call: Call, kernel: Value) -> list[Window]:
-    """One number serves every dimension."""
+    """A list of one number applies to every dimension."""
     given = (list(call.arguments[name]) * kernel.rank for name in ("stride", "dilation", "padding"))
     return list(map(Window, kernel.shape[2:], *given))
 
@@ -63,7 +65,7 @@ def convolution(call: Call, x: Value, kernel: Value, bias: Value | None, *_: obj
 def convolution_backward(call: Call, gradient: Value, x: Value, kernel: Value, *_: object) -> list[Value]:
     windows, groups, is_transposed = _windows(call, kernel), call.arguments["groups"], call.arguments["transposed"]
     of_input = (_plain if is_transposed else _transposed)(gradient, kernel, windows, groups, x.shape)
-    # The kernel's gradient sums over the batch, so that takes the place of the features.
+    # The kernel's gradient sums over the batch, so the batch and the features change roles.
     image, weights = (gradient, x) if is_transposed else (x, gradient)
     swapped = [Window(size, w.dilation, w.stride, w.before) for size, w in zip(weights.shape[2:], windows, strict=True)]
     layout = "[f, b, {0}]x[i, o, {0}]->[f, b, {0}]"

@@ -3,8 +3,8 @@
 import functools
 
 import torch
-from torch.utils._pytree import tree_map_only
 
+from ..private import tree_map_only
 from ..values import Number, Value, convert, full, iota, wide, widen
 from .table import Call, add_rules, rule
 
@@ -24,7 +24,7 @@ def _empty_like(tensor: torch.Tensor) -> torch.Tensor:
 @rule("rand rand_like randn randn_like randint randint_like.default randint_like.low_dtype randperm")
 @rule("bernoulli.p cauchy exponential geometric log_normal normal.float_float normal_functional uniform")
 def sample(call: Call, *_: object) -> Value:
-    """These read no tensor's elements, so PyTorch itself runs them, and a seed gives what it gives in eager mode."""
+    """These ops read no tensor's elements, so PyTorch itself runs them. A seed then gives eager mode's values."""
     op, given = call.op, call.arguments
     return call.lowerer.draw(lambda: op(**tree_map_only(torch.Tensor, _empty_like, given)), call.results[0])
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import torch
 
-from ..program import quoted
+from ..builder import quoted
 from ..values import (
     Number,
     Value,
@@ -40,7 +40,7 @@ def _one_op(name: str) -> Rule:
 
 
 def _on_floats(name: str) -> Rule:
-    """An integer is its own floor."""
+    """For ops such as `floor`, which leave an integer unchanged."""
     return lambda call, x: apply(name, wide(x)) if x.dtype.is_floating_point else x
 
 
@@ -57,7 +57,7 @@ def _is_integer(x: Value) -> bool:
 
 
 def _factor(call: Call, y: Operand) -> Value:
-    """A lone number that multiplies or divides is not first rounded to the tensor's type."""
+    """PyTorch does not round a scalar factor or divisor to the tensor's dtype first."""
     is_lone = not isinstance(y, Value) or y.rank == 0
     return convert(y, working_type(call.dtype)) if is_lone else widen(y, call.dtype)
 
@@ -158,13 +158,13 @@ def polygamma(call: Call, order: int, x: Value) -> Value:
 
 
 def _zeta(x: Value, start: Value) -> Value:
-    """PyTorch's poles have no sign."""
+    """PyTorch gives positive infinity at every pole."""
     return select((start <= 0) & start.eq(apply("floor", start)) & (x >= 1), math.inf, apply("zeta", x, start))
 
 
 def _bessel(order: int) -> Rule:
     def lower(call: Call, x: Value) -> Value:
-        # In two halves, so that it overflows no sooner than the result.
+        # The exponential is applied in two halves, so that it cannot overflow unless the result does.
         x = widen(x, call.dtype)
         half = apply("exponential", magnitude(x) * 0.5)
         return apply(f"bessel_i{order}e", x) * half * half

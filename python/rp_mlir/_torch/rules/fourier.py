@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from ..moves import cut, inverse, transpose
+from ..shape_ops import inverse, slice_dim, transpose
 from ..values import Value, convert, emit
 from .table import Call, rule
 
@@ -33,4 +33,4 @@ def real_to_complex(call: Call, x: Value, dims: list[int], halves: int, is_one_s
 
 @rule("_fft_c2r")
 def complex_to_real(call: Call, z: Value, dims: list[int], halves: int, length: int) -> Value:
-    return _transform("IRFFT", cut(z, dims[-1], range(length // 2 + 1)), dims, call.shape, call.dtype, halves)
+    return _transform("IRFFT", slice_dim(z, dims[-1], range(length // 2 + 1)), dims, call.shape, call.dtype, halves)

@@ -1,11 +1,12 @@
-"""Ops that read or write where a tensor of indices says. As in eager mode, an index out of range is an error."""
+"""Ops that read or write at a tensor of indices. As in eager mode, an index out of range is an error."""
 
 from typing import Any
 
 import torch
 
-from ..moves import along, at_least_1d, cut, dim_of, flatten, reshape, take
-from ..regions import cumulate, neutral, put, reduce
+from ..private import schema_of
+from ..region_ops import cumulate, neutral, put, reduce
+from ..shape_ops import along, at_least_1d, dim_of, flatten, reshape, slice_dim, take
 from ..values import Number, Value, aligned, apply, broadcast, convert, full, iota, select, wide, widen
 from .reduction import norm
 from .table import Call, rule
@@ -13,7 +14,7 @@ from .table import Call, rule
 
 def checked(call: Call, index: Value, size: int, may_be_negative: bool = False) -> Value:
     index = convert(index, torch.int64)
-    if not call.op._schema.name.startswith("aten::_unsafe"):
+    if not schema_of(call.op).name.startswith("aten::_unsafe"):
         is_within = (index >= -size * may_be_negative) & (index < size)
         call.lowerer.require(is_within, IndexError, f"an index is out of range for a dimension of size {size}")
     return select(index < 0, index + size, index) if may_be_negative else index
@@ -69,7 +70,7 @@ def scatter(
     places = along(checked(call, index, x.shape[dim]), dim)
     new = convert(new, x.dtype)
     for other in range(new.rank):
-        new = cut(new, other, range(index.shape[other]))
+        new = slice_dim(new, other, range(index.shape[other]))
     if not how:
         return put(x, *places, new)
     x, op = wide(x), _COMBINERS[how]
@@ -86,7 +87,7 @@ def scatter_add(call: Call, x: Value, dim: int, index: Value, new: Value) -> Val
 
 
 def _advanced(call: Call, x: Value, indices: list[Value | None]) -> tuple[list[int], list[Value], int]:
-    """NumPy's advanced indexing: the indices' shape stands where their dimensions did, or first if those lie apart."""
+    """NumPy's advanced indexing: the indices' shape replaces their dimensions if adjacent, and else comes first."""
     given = {dim: index for dim, index in enumerate(indices) if index is not None}
     if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
         raise NotImplementedError("is not supported with a mask and other indices, since shapes then depend on data")
@@ -101,7 +102,7 @@ def index(call: Call, x: Value, indices: list[Value | None]) -> Value:
 
 
 def _numbered(mask: Value) -> Value:
-    """For each true element, how many come before it."""
+    """For each true element, returns how many true elements come before it."""
     return reshape(cumulate("add", convert(flatten(mask), torch.int64), 0) - 1, mask.shape)
 
 
@@ -114,7 +115,7 @@ def masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
 
 
 def _put_by_mask(call: Call, x: Value, first: int, mask: Value, new: Value, accumulates: bool) -> Value:
-    """`new` has one dimension for all of the mask's, or else is the same for each element that it picks."""
+    """`new` either has one dimension that runs over the picked elements, or is the same for all of them."""
     dim = new.rank - 1 - (x.rank - first - mask.rank)
     if dim >= 0 and new.shape[dim] != 1:
         picked = reduce("add", convert(mask, torch.int64), range(mask.rank))
@@ -141,7 +142,7 @@ def index_put(call: Call, x: Value, indices: list[Value | None], new: Value, acc
 
 @rule("_embedding_bag _embedding_bag_forward_only")
 def embedding_bag(call: Call, table: Value, indices: Value, starts: Value, *options: Any) -> list[Value | Number]:
-    """Gives the bags, the bag of each index, the size of each bag, and for `max` the row of each element."""
+    """Returns the bags, the bag of each index, the size of each bag, and for `max` the row of each element."""
     mode, weights = ("sum", "mean", "max")[options[1]], options[3]
     indices, one = checked(call, indices, table.shape[0]), full((), 1, torch.int64)
     bags = (

@@ -1,11 +1,11 @@
-"""`torch.linalg`, by the calls of LAPACK that rp expands."""
+"""`torch.linalg`, as calls of LAPACK. The importer expands each call into rp ops."""
 
 from collections.abc import Sequence
 
 import torch
 
-from ..moves import along, cut, pad, reshape, take, transpose
-from ..regions import reduce
+from ..region_ops import reduce
+from ..shape_ops import along, pad, reshape, slice_dim, take, transpose
 from ..values import (
     Shape,
     Value,
@@ -27,7 +27,7 @@ Result = tuple[Shape, torch.dtype]
 
 
 def _lapack(name: str, operands: Sequence[Value], results: Sequence[Result], **choices: str | bool) -> list[Value]:
-    """The shapes of `results` are those after the batch."""
+    """The shapes in `results` leave out the batch dimensions."""
     first = operands[0]
     kind = {torch.float64: "d", torch.complex64: "c", torch.complex128: "z"}.get(first.dtype, "s")
     fields = ", ".join(f"{key} = {ord(x) if isinstance(x, str) else str(x).lower()}" for key, x in choices.items())
@@ -52,7 +52,7 @@ def _adjoint(a: Value) -> Value:
 
 
 def _offsets(shape: Shape) -> Value:
-    """How far each element lies above the diagonal."""
+    """Returns how far each element lies above the diagonal."""
     return iota(shape, len(shape) - 1) - iota(shape, len(shape) - 2)
 
 
@@ -65,7 +65,7 @@ def _triangle(a: Value, is_upper: bool) -> Value:
 
 
 def _corner(a: Value, shape: Shape) -> Value:
-    return cut(cut(a, a.rank - 2, range(shape[-2])), a.rank - 1, range(shape[-1]))
+    return slice_dim(slice_dim(a, a.rank - 2, range(shape[-2])), a.rank - 1, range(shape[-1]))
 
 
 def _in_batch(a: Value, batch: Shape, rank: int = 2) -> Value:
@@ -263,7 +263,7 @@ def svd(call: Call, a: Value, is_full: bool, *_: object) -> list[Value]:
 
 @rule("linalg_pinv.atol_rtol_tensor")
 def pseudo_inverse(call: Call, a: Value, least: Value | None, share: Value | None, is_hermitian: bool) -> Value:
-    """It drops the singular values up to `least`, or that `share` of the largest."""
+    """Drops the singular values that are at most `least`, or at most `share` times the largest."""
     if is_hermitian:
         a = select(_offsets(a.shape) <= 0, a, _adjoint(a))
     if share is None:
@@ -271,6 +271,6 @@ def pseudo_inverse(call: Call, a: Value, least: Value | None, share: Value | Non
         share = select(least > 0, 0, usual) if least else usual
     left, values, right = svd(call, a, is_full=False)
     least, share = (reshape(convert(x, values.dtype), (*getattr(x, "shape", ()), 1)) for x in (least or 0.0, share))
-    counts = values > apply("maximum", cut(values, values.rank - 1, range(1)) * share, least)
+    counts = values > apply("maximum", slice_dim(values, values.rank - 1, range(1)) * share, least)
     weights = reshape(convert(select(counts, 1 / values, 0), a.dtype), (*values.shape, 1))
     return dot(conjugate(right), _adjoint(left) * weights, (-2, -2))

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..moves import dim_of, reshape
-from ..regions import reduce
+from ..region_ops import reduce
+from ..shape_ops import dim_of, reshape
 from ..values import Number, Value, apply, wide
 from .reduction import mean
 from .table import Call, rule
@@ -26,7 +26,7 @@ def log_softmax(call: Call, x: Value, dim: int, *_: object) -> Value:
 
 
 def _standardized(x: Value, dims: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
-    """Also the mean, and the reciprocal of the standard deviation."""
+    """Returns the standardized values, the mean, and the reciprocal of the standard deviation."""
     middle = mean(x, dims)
     centered = x - middle
     scale = apply("rsqrt", mean(centered * centered, dims) + epsilon)

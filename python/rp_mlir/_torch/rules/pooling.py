@@ -8,28 +8,29 @@ from collections.abc import Sequence
 
 import torch
 
-from ..moves import replaced, reshape, take
-from ..regions import Window, pool, put, reduce, reduce_windows
+from ..private import schema_of
+from ..region_ops import Window, pool, put, reduce, reduce_windows
+from ..shape_ops import replaced, reshape, take
 from ..values import Number, Shape, Value, convert, full, highest, integers, iota, is_nan, lowest, select, wide
 from .table import Call, rule
 
-# The elements that each place of a window covers, for each of the last dimensions.
+# For each pooled dimension, the elements that the window covers at each of its positions.
 Spans = Sequence[Sequence[range]]
 
 
 def _count_pooled(call: Call) -> int:
-    return next(int(character) for character in call.op._schema.name if character.isdigit())
+    return next(int(character) for character in schema_of(call.op).name if character.isdigit())
 
 
 def _windows(call: Call, inputs: Shape, outputs: Shape) -> list[Window]:
     count, given = _count_pooled(call), call.arguments
     lists = given["kernel_size"], given["stride"] or given["kernel_size"], given.get("dilation", 1), given["padding"]
     windows = map(Window, *(([each] if isinstance(each, int) else list(each)) * count for each in lists))
-    return list(map(Window.giving, windows, outputs[-count:], inputs[-count:]))
+    return list(map(Window.padded_for, windows, outputs[-count:], inputs[-count:]))
 
 
 def _places(x: Value, count: int) -> Value:
-    """Each element's position within its last `count` dimensions."""
+    """Returns each element's position within its last `count` dimensions."""
     return reshape(iota((*x.shape[:-count], math.prod(x.shape[-count:])), x.rank - count), x.shape)
 
 
@@ -55,7 +56,7 @@ def max_pool_backward(call: Call, gradient: Value, x: Value, *rest: Value) -> Va
 
 
 def _gather_spans(x: Value, dim: int, along: Sequence[range], filler: Number) -> Value:
-    """`dim` becomes two: the spans, and each one's elements."""
+    """Splits `dim` into two dimensions: one over the spans, and one over each span's elements."""
     shape = (len(along), max(1, *map(len, along)), *[1] * (x.rank - dim - 1))
     starts, ends = (reshape(integers(bounds), (len(along), 1)) for bounds in zip(*map(_bounds, along), strict=True))
     places = starts + iota(shape[:2], 1)
@@ -73,7 +74,7 @@ def _bounds(span: range) -> tuple[int, int]:
 
 
 def _covering(spans: Sequence[range], length: int) -> list[range]:
-    """For each element, the spans that hold it."""
+    """For each element, returns the spans that cover it."""
     starts, ends = zip(*map(_bounds, spans), strict=True)
     return [range(bisect.bisect_right(ends, i), bisect.bisect_right(starts, i)) for i in range(length)]
 

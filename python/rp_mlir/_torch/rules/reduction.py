@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import torch
 
-from ..moves import along, at_least_1d, cut, dim_of, flatten, move_dim, replaced, reshape, take
-from ..program import current
-from ..regions import cumulate, reduce, sort
+from ..builder import current
+from ..region_ops import cumulate, reduce, sort
+from ..shape_ops import along, at_least_1d, dim_of, flatten, move_dim, replaced, reshape, slice_dim, take
 from ..values import (
     Value,
     apply,
@@ -27,7 +27,7 @@ from .table import Call, Rule, add_rules, rule
 
 
 def _dims(call: Call, x: Value) -> list[int]:
-    """None, or an empty list, means all."""
+    """Returns the dimensions to reduce. None or an empty list means all of them."""
     given = call.arguments.get("dim")
     listed = [given] if isinstance(given, int) else given or range(x.rank)
     return [dim_of(dim, x) for dim in listed if x.rank]
@@ -67,7 +67,7 @@ def any_(call: Call, x: Value, *_: object) -> Value:
 
 
 def _extremum(op: str, call: Call, x: Value, dim: int | None, *_: object) -> tuple[Value, Value]:
-    """The first place that has it. A NaN beats every number."""
+    """Returns the maximum or minimum, and its first index. A NaN wins over every number."""
     x, dim = (flatten(x), 0) if dim is None else (at_least_1d(x), dim_of(dim, x))
     x = wide(x)
     best = reduce(op, x, [dim])
@@ -75,14 +75,14 @@ def _extremum(op: str, call: Call, x: Value, dim: int | None, *_: object) -> tup
 
 
 def _running_extremum(op: str, call: Call, x: Value, dim: int) -> tuple[Value, Value]:
-    """The last place that has it."""
+    """Returns the running maximum or minimum, and its last index."""
     x, dim = at_least_1d(wide(x)), dim_of(dim, x)
     best = cumulate(op, x, dim)
     return best, cumulate("maximum", select(x.eq(best) | is_nan(x), iota(x.shape, dim), 0), dim)
 
 
 def _key(x: Value) -> Value:
-    """In the total order of these, the zeros are equal and any NaN is the largest."""
+    """Returns sort keys. In their total order, both zeros are equal and any NaN is the largest."""
     return select(is_nan(x), math.nan, wide(x) + 0.0) if x.dtype.is_floating_point else x
 
 
@@ -99,26 +99,26 @@ def sort_(call: Call, x: Value, *_: object) -> list[Value]:
 @rule("kthvalue")
 def kth_smallest(call: Call, x: Value, k: int, dim: int, *_: object) -> list[Value]:
     x, dim = at_least_1d(x), dim_of(dim, x)
-    return [cut(result, dim, range(k - 1, k)) for result in _sorted(x, dim, descends=False)]
+    return [slice_dim(result, dim, range(k - 1, k)) for result in _sorted(x, dim, descends=False)]
 
 
 @rule("topk")
 def top(call: Call, x: Value, k: int, dim: int, is_largest: bool, *_: object) -> list[Value]:
     x, dim = at_least_1d(x), dim_of(dim, x)
     if not is_largest:
-        return [cut(result, dim, range(k)) for result in _sorted(x, dim, descends=False)]
+        return [slice_dim(result, dim, range(k)) for result in _sorted(x, dim, descends=False)]
     key = move_dim(_key(x), dim, x.rank - 1)
     shape = replaced(key.shape, x.rank - 1, k)
     types = type_of(shape, key.dtype), type_of(shape, torch.int32)
-    text, rest = f"rp.top_k({key}, k = {k})", f": {key.result.type} -> ({', '.join(types)})"
-    found = Value(shape, torch.int32, current.get().emit(text, rest, [key.result], types, only_moves=True)[1])
+    text, tail = f"rp.top_k({key}, k = {k})", f": {key.ssa.type} -> ({', '.join(types)})"
+    found = Value(shape, torch.int32, current.get().emit(text, tail, types)[1])
     indices = convert(move_dim(found, x.rank - 1, dim), torch.int64)
     return [take(x, *along(indices, dim)), indices]
 
 
 @rule("searchsorted.Tensor")
 def search_sorted(call: Call, bounds: Value, x: Value, _: bool, right: bool, side: str | None, sorter: object) -> Value:
-    """A count needs no order, and so no sorter."""
+    """Counts the bounds below each element. That needs no order, so `sorter` is ignored."""
     common = torch.promote_types(bounds.dtype, x.dtype)
     x = reshape(convert(x, common), (*x.shape, 1))
     bounds = reshape(
@@ -129,7 +129,7 @@ def search_sorted(call: Call, bounds: Value, x: Value, _: bool, right: bool, sid
 
 
 def norm(x: Value, p: float) -> Value:
-    """Along the last dimension."""
+    """Returns the p-norm along the last dimension."""
     gaps, last = magnitude(x), [x.rank - 1]
     if p == math.inf:
         return apply("maximum", reduce("maximum", gaps, last), 0)

@@ -4,19 +4,19 @@ from typing import Any
 
 import torch
 
-from ..moves import cut, repeat_each, reshape, transpose
+from ..shape_ops import repeat_each, reshape, slice_dim, transpose
 from ..values import Value, convert, full, type_of
 from .contraction import dot
 from .table import Call, rule
 
-# How many terms, or rows, share a scale that is neither a tensor's nor a row's.
+# How many terms or rows share one scale, when the scales are per block.
 _BLOCK = 128
 # ScalingType's TensorWise and RowWise.
 _WHOLE_ROWS = {0, 1}
 
 
 def _for_each_row(scales: Value, rows: int) -> Value:
-    return scales if scales.shape[0] in (1, rows) else cut(repeat_each(scales, 0, _BLOCK), 0, range(rows))
+    return scales if scales.shape[0] in (1, rows) else slice_dim(repeat_each(scales, 0, _BLOCK), 0, range(rows))
 
 
 def _product(call: Call, x: Value, y: Value, of_x: Value, of_y: Value, bias: Value | None) -> Value:
@@ -35,8 +35,8 @@ def _product(call: Call, x: Value, y: Value, of_x: Value, of_y: Value, bias: Val
     for block in range(blocks):
         terms = range(depth) if blocks == 1 else range(block * _BLOCK, min((block + 1) * _BLOCK, depth))
         own = range(block, block + 1)
-        scales = cut(of_x, 1, own) * cut(of_y, 0, own)
-        parts.append(dot(cut(x, 1, terms), cut(y, 0, terms), algorithm=algorithm) * scales)
+        scales = slice_dim(of_x, 1, own) * slice_dim(of_y, 0, own)
+        parts.append(dot(slice_dim(x, 1, terms), slice_dim(y, 0, terms), algorithm=algorithm) * scales)
     total = sum(parts[1:], parts[0]) if parts else full(call.shape, 0, torch.float32)
     return total if bias is None else total + reshape(convert(bias, torch.float32), (columns,))
 

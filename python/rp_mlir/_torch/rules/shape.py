@@ -7,8 +7,20 @@ from collections.abc import Sequence
 
 import torch
 
-from ..moves import concatenate, cut, dim_of, flatten, pad, replaced, reshape, reverse, stack_last, take, transpose
-from ..regions import put
+from ..region_ops import put
+from ..shape_ops import (
+    concatenate,
+    dim_of,
+    flatten,
+    pad,
+    replaced,
+    reshape,
+    reverse,
+    slice_dim,
+    stack_last,
+    take,
+    transpose,
+)
 from ..values import Number, Value, aligned, broadcast, convert, emit, from_parts, full, iota, parts, select
 from .table import Call, add_rules, rule
 
@@ -19,7 +31,7 @@ def _kept(x: Value, dim: int, start: int | None, end: int | None, step: int) -> 
 
 @rule("slice.Tensor")
 def slice_(call: Call, x: Value, dim: int, start: int | None, end: int | None, step: int) -> Value:
-    return cut(x, dim_of(dim, x), _kept(x, dim, start, end, step))
+    return slice_dim(x, dim_of(dim, x), _kept(x, dim, start, end, step))
 
 
 @rule("select.int")
@@ -31,7 +43,7 @@ def select_(call: Call, x: Value, dim: int, index: int) -> Value:
 def split(call: Call, x: Value, *_: object) -> list[Value]:
     dim = dim_of(call.arguments["dim"], x)
     ends = itertools.accumulate((part.shape[dim] if part.ndim == x.rank else 1 for part in call.results), initial=0)
-    return [cut(x, dim, range(*bounds)) for bounds in itertools.pairwise(ends)]
+    return [slice_dim(x, dim, range(*bounds)) for bounds in itertools.pairwise(ends)]
 
 
 @rule("slice_scatter")
@@ -41,7 +53,7 @@ def slice_scatter(call: Call, x: Value, new: Value, dim: int, start: int | None,
         return x
     new = broadcast(convert(new, x.dtype), replaced(x.shape, dim, len(kept)))
     if step == 1:
-        pieces = cut(x, dim, range(kept[0])), new, cut(x, dim, range(kept[-1] + 1, x.shape[dim]))
+        pieces = slice_dim(x, dim, range(kept[0])), new, slice_dim(x, dim, range(kept[-1] + 1, x.shape[dim]))
         return concatenate([piece for piece in pieces if piece.count], dim)
     widths = {dim: (kept[0], x.shape[dim] - 1 - kept[-1], step - 1)}
     return select(pad(full(new.shape, True, torch.bool), False, widths), pad(new, 0, widths), x)
@@ -60,7 +72,7 @@ def _offsets(shape: Sequence[int], strides: Sequence[int], first: int) -> Value:
 
 
 def _in_storage(call: Call, shape: Sequence[int], strides: Sequence[int], offset: int | None) -> tuple[Value, Value]:
-    """The memory of the op's first argument, and the place in it of each element of a view."""
+    """Returns the storage of the op's first argument as a flat value, and the index in it of each element of a view."""
     tensor = call.arguments["self"]
     first = tensor.storage_offset() if offset is None else offset
     last = first + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
@@ -81,12 +93,12 @@ def as_strided_scatter(
     tensor = call.arguments["self"]
     flat, own = _in_storage(call, x.shape, tensor.stride(), None)
     shift = 0 if offset is None else offset - tensor.storage_offset()
-    first = reshape(cut(flatten(own), 0, range(1)), ())
+    first = reshape(slice_dim(flatten(own), 0, range(1)), ())
     return take(put(flat, [0], [_offsets(shape, strides, shift) + first], convert(new, x.dtype)), [0], [own])
 
 
 def _diagonal(x: Value, offset: int, first: int, second: int) -> tuple[list[int], list[Value]]:
-    """The two dimensions, and the indices along each."""
+    """Returns the two dimensions, and the diagonal's indices along each."""
     starts = dict(sorted({dim_of(first, x): max(-offset, 0), dim_of(second, x): max(offset, 0)}.items()))
     steps = iota([max(min(x.shape[dim] - start for dim, start in starts.items()), 0)])
     return list(starts), [steps + start for start in starts.values()]
@@ -142,7 +154,7 @@ def reinterpret(call: Call, x: Value, dtype: torch.dtype) -> Value:
 
 @rule("view_as_complex")
 def view_as_complex(call: Call, x: Value) -> Value:
-    return from_parts(cut(x, x.rank - 1, range(1)), cut(x, x.rank - 1, range(1, 2)))
+    return from_parts(slice_dim(x, x.rank - 1, range(1)), slice_dim(x, x.rank - 1, range(1, 2)))
 
 
 @rule("flip")

@@ -1,7 +1,7 @@
 """The table of rules.
 
-A rule takes a `Call`, then the op's arguments in the order of its schema, with a `Value` for each tensor. It gives the
-op's results, which are then converted to their dtypes, and reshaped or broadcast to their shapes.
+A rule takes a `Call`, then the op's arguments in the order of its schema, with a `Value` for each tensor. It returns
+the op's results, which are then converted to their dtypes, and reshaped or broadcast to their shapes.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,18 +10,21 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
+from ..private import overload_name, schema_of
 from ..values import Shape, Value
 
 
 class Lowerer(Protocol):
+    """What a rule may ask of the lowering that calls it."""
+
     def require(self, holds: Value, error: type[Exception], message: str) -> None:
         """Makes a run raise `error` unless every element is true."""
 
     def draw(self, sample: Callable[[], torch.Tensor], like: torch.Tensor) -> Value:
-        """An argument that `sample` gives anew for each run."""
+        """Returns a new argument of the program, whose value `sample` draws for each run."""
 
     def storage_of(self, tensor: torch.Tensor, first: int, last: int) -> tuple[Value, int]:
-        """A tensor's memory as a flat value that covers those offsets, and the offset at which it starts."""
+        """Returns a flat value that covers these offsets of the tensor's storage, and the offset at which it starts."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ RULES: dict[str, Rule] = {}
 
 
 def add_rules(rules: Mapping[str, Rule]) -> None:
-    """A key lists ops, or single overloads, such as `max.dim`. They are ATen's unless they have a namespace."""
+    """A key lists ops, or single overloads such as `max.dim`, separated by spaces. The default namespace is `aten`."""
     RULES.update(
         {name if "::" in name else f"aten::{name}": rule for key, rule in rules.items() for name in key.split()}
     )
@@ -64,4 +67,4 @@ def rule(key: str) -> Callable[[_Rule], _Rule]:
 
 
 def find_rule(op: Any) -> Rule | None:
-    return RULES.get(f"{op._schema.name}.{op._overloadname}") or RULES.get(op._schema.name)
+    return RULES.get(f"{schema_of(op).name}.{overload_name(op)}") or RULES.get(schema_of(op).name)

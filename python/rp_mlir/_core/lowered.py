@@ -1,0 +1,31 @@
+"""What a front end hands to a study or an export."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .arrays import Bytes, TensorType
+
+
+class Lowered(NamedTuple):
+    """The program for one call of a model, and the arrays to run it on."""
+
+    name: str
+    text: str
+    # The program's arguments, and their names if they have any.
+    arrays: list[Any]
+    array_names: Sequence[str]
+    # For each array, the position or keyword of the model's argument that holds it, or None.
+    array_owners: Callable[[], Sequence[int | str | None]]
+    # Builds the model's return value from the program's results.
+    unpack: Callable[[Sequence[Bytes], Sequence[TensorType]], Any]
+    # The tensors in the model's arguments by name, including those that the program does not use.
+    named_inputs: Mapping[str, Any] | None = None
+    # The numbers of the arrays that the model holds and updates in place. It raises an error if the model has state
+    # that a study cannot carry from batch to batch.
+    updated_arrays: Callable[[], Sequence[int]] = list
+    # If the front end checks the inputs, the program with those checks in it. An export writes this one.
+    checked_text: str = ""
+
+
+# Lowers one model for the positional and keyword arguments of a call.
+Lowerer = Callable[[tuple[Any, ...], Mapping[str, Any]], Lowered]

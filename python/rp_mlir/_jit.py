@@ -1,0 +1,63 @@
+"""`rp.jit`, which runs a framework's model on rp."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
+
+from . import _frontends, _native, _saved
+from ._compile import compile
+from ._core.options import Names, Numbers, Options, as_flags
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+@overload
+def jit(
+    function: Callable[Parameters, Result],
+    *,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    **options: Unpack[Options],
+) -> Callable[Parameters, Result]: ...
+@overload
+def jit(function: object, **options: Unpack[Options]) -> Callable[..., Any]: ...
+def jit(
+    function: Any,
+    *,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    **options: Unpack[Options],
+) -> Callable[..., Any]:
+    """Returns a function that takes the model's arguments and runs it on rp, with the roundings in `options`.
+
+    The model is compiled at its first call. A JAX function is compiled again whenever `jax.jit` would do so. A PyTorch
+    model is compiled again for new shapes, or when anything that its code reads has changed, other than a tensor's
+    values. Its `backward()` runs on rp too.
+
+    Args:
+        function: A JAX function; a PyTorch module, method, function or `ExportedProgram`; or anything that `compile`
+            takes. A plain function is run as PyTorch's if a call gives it a tensor or a module.
+        static_argnums: For a JAX function, as in `jax.jit`.
+        static_argnames: For a JAX function, as in `jax.jit`.
+        donate_argnums: Accepted so that `rp.jit` can replace `jax.jit`. A donated argument is left unchanged.
+        donate_argnames: The same, by name.
+        **options: The flags of rp-run, such as `round`, `round_at`, `recipe` and `precision_model`. See `Options`.
+    """
+    as_flags(options, _native.PROGRAM_OPTIONS)
+    function = _saved.as_model(function)
+    if isinstance(function, str):
+        return compile(function, **options)
+
+    @functools.cache
+    def front_end(is_torch: bool) -> _frontends.Jitted:
+        return _frontends.jit(function, is_torch, options, static_argnums, static_argnames)
+
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        return front_end(_frontends.is_torch_call(function, (arguments, keywords)))(arguments, keywords)
+
+    return functools.update_wrapper(run, function, updated=())

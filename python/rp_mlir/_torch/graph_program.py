@@ -1,0 +1,190 @@
+"""Turns one forward or backward graph into a program, for inputs of given shapes, and runs that program."""
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .._core.compiled import CompiledProgram, ResidentPrograms
+from .._core.options import Options
+from .._native import Error, TracedProgram
+from .builder import Builder, ForwardFacts, Input, Output, current
+from .lowering import Lowering, ProgramArgument, memory_order
+from .private import is_dense, storage_key
+from .shape_ops import transpose
+
+
+class Graph(NamedTuple):
+    """A forward or backward graph, and what its program should say about it."""
+
+    graph_module: Any
+    inputs: Sequence[Input]
+    output_names: Sequence[str]
+    # The outputs that the user sees. Any later ones are saved for the backward pass.
+    visible: slice
+    module_marks: tuple[str, ...]
+    # Whether the program is for a study or an export. Its tensors are then row-major, and it returns only `visible`.
+    is_standalone: bool = False
+    # The numbers of the outputs that are part of a language model's cache.
+    cached: Collection[int] = ()
+
+
+class View(NamedTuple):
+    """An output that is a view of another tensor. `base` indexes the graph's inputs followed by its outputs."""
+
+    base: int
+    shape: Sequence[int]
+    strides: Sequence[int]
+    offset: int
+
+
+def _span(tensor: torch.Tensor, name: str) -> tuple[int, int]:
+    if not tensor.is_cpu or (tensor.numel() and not tensor.data_ptr()):
+        raise Error(f"{name} must be a plain tensor on the CPU, but is a {type(tensor).__name__} on {tensor.device}")
+    return tensor.data_ptr(), tensor.nbytes
+
+
+def _find_views(
+    inputs: Sequence[Any], outputs: dict[int, torch.Tensor], visible: range, shares_results: bool
+) -> dict[int, View]:
+    """Returns the outputs that the program need not compute, such as a saved transpose of a weight.
+
+    A visible output may be a view only with `shares_results`. Any other output may be a view of an input.
+    """
+    bases = {storage_key(x): (i, x) for i, x in enumerate(inputs) if isinstance(x, torch.Tensor) and x.numel()}
+    for number, x in outputs.items() if shares_results else ():
+        if number in visible and is_dense(x) and 0 < x.nbytes == x.untyped_storage().nbytes():
+            bases.setdefault(storage_key(x), (len(inputs) + number, x))
+    views = {}
+    for number, x in outputs.items():
+        place, base = bases.get(storage_key(x), (len(inputs) + number, x))
+        may_share = shares_results if number in visible else place < len(inputs)
+        if may_share and place != len(inputs) + number and base.dtype == x.dtype:
+            views[number] = View(place, x.shape, x.stride(), x.storage_offset() - base.storage_offset())
+    return views
+
+
+def _allocator(like: torch.Tensor) -> Callable[[], torch.Tensor]:
+    strides = like.stride() if is_dense(like) else torch.empty(like.shape, device="meta").stride()
+    return functools.partial(torch.empty_strided, like.shape, strides, dtype=like.dtype, device="cpu")
+
+
+class LoweredGraph:
+    """A graph's ops for inputs like `values`. A backward graph needs the facts of its `forward` graph."""
+
+    def __init__(self, graph: Graph, values: Sequence[Any], forward: ForwardFacts | None = None) -> None:
+        lowering = Lowering(Builder(forward), keeps_layouts=not graph.is_standalone)
+        token = current.set(lowering.builder)
+        try:
+            with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+                inputs = [
+                    lowering.argument(value, number, input) if isinstance(value, torch.Tensor) else value
+                    for number, (value, input) in enumerate(zip(values, graph.inputs, strict=True))
+                ]
+                outputs = lowering.run(graph.graph_module, inputs)
+                returned = self._plan_outputs(graph, lowering, inputs, outputs)
+        finally:
+            current.reset(token)
+        self.failures, self._arguments = lowering.failures, lowering.arguments
+        self._status = [len(returned)] if lowering.status else []
+        returned += [Output(lowering.status.ssa)] if lowering.status else []
+        # An empty input may leave nothing to compute. Like a piece, such a program need not match any selection.
+        is_empty = any(isinstance(x, torch.Tensor) and not x.numel() for x in inputs) and not any(
+            isinstance(x, torch.Tensor) and x.numel() for x in outputs[: graph.visible.stop]
+        )
+        text = lowering.builder.text(returned, lowering.checks, ("pytorch", *graph.module_marks, *["piece"] * is_empty))
+        self._traced = TracedProgram(text, forward.weighted_ops if forward else None)
+        self._extract = functools.cache(self._traced.extract)
+
+    def _plan_outputs(
+        self, graph: Graph, lowering: Lowering, inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> list[Output]:
+        """Decides how each output is produced, and returns the results that the traced program must have."""
+        visible = range(len(outputs))[graph.visible]
+        wanted = list(enumerate(outputs))[visible.start : visible.stop if graph.is_standalone else None]
+        tensors = {number: x for number, x in wanted if isinstance(x, torch.Tensor)}
+        # The outputs that are not tensors, and so are known already.
+        self.constants = [None if isinstance(output, torch.Tensor) else output for output in outputs]
+        # The model's code may still change a forward graph's results in place, so they must alias as in eager mode.
+        self.views = _find_views(inputs, tensors, visible, "forward" in graph.module_marks and not graph.is_standalone)
+        self.allocators = {number: _allocator(x) for number, x in tensors.items() if number not in self.views}
+
+        # Each tensor is returned as the model sees it, which makes it a site. Unless it is a view, it is also returned
+        # as the program stores it. `text` keeps only the latter.
+        returned: list[Output] = []
+        self._as_seen: dict[int, int] = {}
+        self._as_stored: list[int] = []
+        for number, x in tensors.items():
+            value, name = lowering.value_of(x), graph.output_names[number]
+            self._as_seen[number] = len(returned)
+            returned.append(Output(value.ssa, name))
+            if number not in self.views:
+                self._as_stored.append(len(returned))
+                stored = transpose(value, (not graph.is_standalone and memory_order(x)) or ())
+                returned.append(Output(stored.ssa, name, number in graph.cached))
+        return returned
+
+    def weighted_ops(self) -> dict[int, bool]:
+        return self._traced.weighted_ops
+
+    def fixed_outputs(self) -> list[int]:
+        """Returns the numbers of the outputs that depend on weights and constants alone."""
+        are_fixed = self._traced.fixed_results
+        return [number for number, result in self._as_seen.items() if are_fixed[result]]
+
+    def text(
+        self,
+        with_results: bool,
+        with_status: bool = False,
+        with_checks: bool = False,
+        kept: Sequence[ProgramArgument] = (),
+    ) -> tuple[str, list[ProgramArgument]]:
+        """Returns a program and its arguments, which include `kept` even if it does not use them.
+
+        `with_status` adds a last result that says which check failed. `with_checks` makes the program itself fail.
+        """
+        results = (*self._as_stored * with_results, *self._status * with_status)
+        names = {argument.name for argument in kept}
+        kept_numbers = tuple(number for number, argument in enumerate(self._arguments) if argument.name in names)
+        text, numbers = self._extract(results, with_checks, kept_numbers)
+        return text, [self._arguments[number] for number in numbers]
+
+
+def tensors_for(arguments: Sequence[ProgramArgument], values: Sequence[Any]) -> list[torch.Tensor]:
+    """Returns each argument's tensor in the layout that the program reads. Only one that is not dense is copied."""
+    tensors = (argument.get(values).resolve_conj().resolve_neg() for argument in arguments)
+    return [(x.permute(a.order) if a.order else x).contiguous() for a, x in zip(arguments, tensors, strict=True)]
+
+
+class CompiledGraph:
+    """Takes a graph's inputs and returns its outputs. Without `with_results`, it only runs the checks."""
+
+    def __init__(
+        self,
+        lowered: LoweredGraph,
+        name: str,
+        options: Options,
+        residents: ResidentPrograms | None = None,
+        with_results: bool = True,
+    ) -> None:
+        text, self.arguments = lowered.text(with_results, with_status=True)
+        self.program = CompiledProgram(text, name, options, residents)
+        self.constants, self.views, self.failures = lowered.constants, lowered.views, lowered.failures
+        self.allocators = lowered.allocators if with_results else {}
+
+    def __call__(self, values: Sequence[Any]) -> list[Any]:
+        tensors = tensors_for(self.arguments, values)
+        results = {number: allocate() for number, allocate in self.allocators.items()}
+        status = [torch.zeros((), dtype=torch.int32, device="cpu")] if self.failures else []
+        self.program.run_at(
+            [_span(tensor, argument.name) for argument, tensor in zip(self.arguments, tensors, strict=True)],
+            [(tensor.data_ptr(), tensor.nbytes) for tensor in (*results.values(), *status)],
+        )
+        if status and (failed := int(status[0])):
+            failure = self.failures[failed - 1]
+            raise type(failure)(*failure.args)
+        for number, (place, shape, strides, offset) in self.views.items():
+            base = values[place] if place < len(values) else results[place - len(values)]
+            results[number] = base.as_strided(shape, strides, base.storage_offset() + offset)
+        return [results.get(number, known) for number, known in enumerate(self.constants)]

@@ -1,0 +1,108 @@
+"""Emits the ops that apply a function to elements: reductions, windows, scatters and sorts."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+
+from .builder import current
+from .shape_ops import reshape, scatter_operands
+from .values import Number, Value, apply, emit_many, full, highest, lowest, names, type_of
+
+Body = Callable[..., Sequence[Value]]
+
+
+class Window(NamedTuple):
+    """A sliding window, along one dimension."""
+
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def places(self, length: int) -> int:
+        """Returns how many positions the window takes along `length` elements."""
+        return max((self.before + length + self.after - self.span) // self.stride + 1, 0)
+
+    def padded_for(self, places: int, length: int) -> "Window":
+        """Returns this window with the padding at the end that gives it `places` positions along `length` elements."""
+        return self._replace(after=(places - 1) * self.stride + self.span - self.before - length)
+
+
+def _region(body: Body, dtypes: Sequence[torch.dtype]) -> str:
+    lines: list[str] = []
+    with current.get().region([type_of((), dtype) for dtype in dtypes], lines) as arguments:
+        results = body(*map(functools.partial(Value, ()), dtypes, arguments))
+    lines.append(f"rp.return {names(results)} : {', '.join(result.ssa.type for result in results)}")
+    return "({ " + " ".join(lines) + " })"
+
+
+def _array(numbers: Iterable[int]) -> str:
+    return f"array<i64: {', '.join(map(str, numbers))}>"
+
+
+def _combining(op: str) -> Body:
+    return lambda x, y: [apply(op, x, y)]
+
+
+def neutral(op: str, dtype: torch.dtype) -> Number:
+    return lowest(dtype) if op == "maximum" else highest(dtype) if op == "minimum" else op in ("multiply", "and")
+
+
+def reduce(op: str, x: Value, dims: Iterable[int]) -> Value:
+    """Reduces `dims` with a binary op. They stay in the result, with a size of 1."""
+    dims = sorted(dims)
+    if not dims or x.rank == 0:
+        return x
+    start = full((), neutral(op, x.dtype), x.dtype)
+    text = f"rp.reduce({x} init: {start}) applies rp.{op} across dimensions = {dims}"
+    (result,) = emit_many(text, [x, start], [(tuple(n for dim, n in enumerate(x.shape) if dim not in dims), x.dtype)])
+    return reshape(result, (1 if dim in dims else size for dim, size in enumerate(x.shape)))
+
+
+def reduce_windows(
+    body: Body, inputs: Sequence[Value], starts: Sequence[Number], last: Sequence[Window]
+) -> list[Value]:
+    """`last` has the windows for the last dimensions. The other dimensions are not reduced."""
+    windows = [Window()] * (inputs[0].rank - len(last)) + list(last)
+    sizes, strides, dilations, _, _ = map(_array, zip(*windows, strict=True))
+    padding = f"dense<{[[window.before, window.after] for window in windows]}> : tensor<{len(windows)}x2xi64>"
+    attributes = f"window_dimensions = {sizes}, window_strides = {strides}, window_dilations = {dilations}"
+    operands = [*inputs, *(full((), start, x.dtype) for start, x in zip(starts, inputs, strict=True))]
+    region = _region(body, [x.dtype for x in operands])
+    shape = tuple(map(Window.places, windows, inputs[0].shape))
+    text = f'"rp.reduce_window"({names(operands)}) <{{{attributes}, padding = {padding}}}> {region}'
+    return emit_many(text, operands, [(shape, x.dtype) for x in inputs])
+
+
+def pool(op: str, x: Value, last: Sequence[Window]) -> Value:
+    return reduce_windows(_combining(op), [x], [neutral(op, x.dtype)], last)[0]
+
+
+def cumulate(op: str, x: Value, dim: int) -> Value:
+    if x.rank == 0 or x.count == 0:
+        return x
+    return pool(op, x, [Window(x.shape[dim], before=x.shape[dim] - 1), *[Window()] * (x.rank - dim - 1)])
+
+
+def put(x: Value, dims: Sequence[int], indices: Sequence[Value], updates: Value, op: str = "", place: int = 0) -> Value:
+    """Writes where `take` reads. `op` combines the old and the new element. An index out of range writes nothing."""
+    if x.count == 0 or indices[0].count == 0:
+        return x
+    operands, attributes = scatter_operands(x, dims, indices, updates, place)
+    region = _region(_combining(op) if op else lambda _, new: [new], [x.dtype] * 2)
+    return emit_many(f'"rp.scatter"({names(operands)}) <{{{attributes}}}> {region}', operands, [(x.shape, x.dtype)])[0]
+
+
+def sort(precedes: Callable[[Value, Value], Value], key: Value, others: Sequence[Value], dim: int) -> list[Value]:
+    """Returns `others`, sorted by `key` along `dim`."""
+    operands = [key, *others]
+    region = _region(lambda x, y, *_: [precedes(x, y)], [x.dtype for x in operands for _ in range(2)])
+    text = f'"rp.sort"({names(operands)}) <{{dimension = {dim} : i64}}> {region}'
+    return emit_many(text, operands, [(x.shape, x.dtype) for x in operands])[1:]

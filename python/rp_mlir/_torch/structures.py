@@ -1,0 +1,82 @@
+"""Takes the tensors out of any structure, such as a model's cache, and puts others in their places.
+
+It uses pickle, because pytrees cannot look inside unregistered classes. The pickled bytes never leave the process.
+"""
+
+import io
+import pickle
+import types
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+_SHARED = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, torch.nn.Module)
+
+
+class Skeleton(NamedTuple):
+    """A structure without its tensors. It refers to classes, functions and modules, and does not copy them."""
+
+    data: bytes
+    shared: tuple[Any, ...]
+
+    def fill(self, tensors: Sequence[Any], containers: Sequence[Any] = ()) -> Any:
+        return _Filler(io.BytesIO(self.data), (tensors, self.shared, containers)).load()
+
+
+class _Filler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, lists: Sequence[Sequence[Any]]) -> None:
+        super().__init__(file)
+        self.lists = lists
+
+    def persistent_load(self, place: Any) -> Any:
+        return self.lists[place[0]][place[1]]
+
+
+class Flattened(pickle.Pickler):
+    """A structure's distinct tensors, its containers and its skeleton. The skeleton refers to `known` containers."""
+
+    def __init__(self, structure: object, known: Sequence[object] = ()) -> None:
+        file = io.BytesIO()
+        super().__init__(file)
+        self.tensors: list[torch.Tensor] = []
+        self.containers: list[Any] = []
+        self._shared: list[object] = []
+        self._places: dict[int, Any] = {id(container): (2, number) for number, container in enumerate(known)}
+        self.dump(structure)
+        self.skeleton = Skeleton(file.getvalue(), tuple(self._shared))
+
+    def persistent_id(self, value: Any) -> Any:
+        if id(value) not in self._places:
+            if isinstance(value, (torch.Tensor, *_SHARED)):
+                kind = int(not isinstance(value, torch.Tensor))
+                found: list[Any] = (self.tensors, self._shared)[kind]
+                self._places[id(value)] = kind, len(found)
+                found.append(value)
+            elif isinstance(value, list | dict) or hasattr(value, "__dict__"):
+                self._places[id(value)] = None
+                self.containers.append(value)
+        return self._places.get(id(value))
+
+
+def contents(container: Any) -> Any:
+    return list(container) if isinstance(container, list) else dict(_items(container))
+
+
+def _items(container: Any) -> dict[Any, Any]:
+    return container if isinstance(container, dict) else vars(container)
+
+
+def has_changed(container: Any, before: Any) -> bool:
+    def identities(held: Any) -> list[tuple[Any, int]]:
+        return [(key, id(value)) for key, value in (enumerate(held) if isinstance(held, list) else held.items())]
+
+    return identities(contents(container)) != identities(before)
+
+
+def refill(container: Any, new: Any) -> None:
+    if isinstance(container, list):
+        container[:] = new
+    else:
+        _items(container).clear()
+        _items(container).update(new)

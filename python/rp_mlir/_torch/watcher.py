@@ -1,0 +1,110 @@
+"""Follows a model's Python code as it runs: which modules it is in, what state it reads, and what effects it has."""
+
+import contextlib
+import importlib
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.hooks import BackwardHook
+
+from .private import MODULE_CALL_CODE, OLD_BACKWARD_HOOK_METHOD, context_class_of, is_autograd_function
+from .snapshot import Snapshot, is_library
+
+_IMPORT = importlib._bootstrap._find_and_load.__code__  # type: ignore[attr-defined]
+# These have effects, or results that differ from call to call, which no snapshot can see.
+_EFFECTS = {print, input, open}
+_MODULES_OF_EFFECTS = {"time", "_socket"}
+
+
+def _arguments_of(frame: types.FrameType) -> list[Any]:
+    code, variables = frame.f_code, frame.f_locals
+    rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount] if code.co_flags & inspect.CO_VARARGS else None
+    return [*(variables[name] for name in code.co_varnames[: code.co_argcount]), *(variables[rest] if rest else ())]
+
+
+class Watcher:
+    """A profiling hook, which keeps `modules` equal to the stack of running modules and adds state to `snapshot`.
+
+    It calls `on_function` with an `autograd.Function` and its arguments when that starts. It calls the returned
+    callback with the results when the function ends. It calls `on_hook` when a `BackwardHook` has been set up.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        modules: list[torch.nn.Module],
+        on_function: Callable[[Any, list[Any]], Callable[[Any], None]],
+        on_hook: Callable[[Any, str, Any], None],
+    ) -> None:
+        self.modules = modules
+        self.has_effects = self.has_old_hooks = False
+        # This is called when the code advances an iterator that may have existed before the call.
+        self.on_next: Callable[[], None] = lambda: None
+        self._snapshot, self._on_function, self._on_hook = snapshot, on_function, on_hook
+        self._imports = 0
+        # For each running `autograd.Function`: its class, the frame of its `forward`, its callback, its results.
+        self._functions: list[list[Any]] = []
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        before: Any = sys.getprofile()
+        sys.setprofile(self._see)
+        try:
+            yield
+        finally:
+            sys.setprofile(before if callable(before) else None)
+            # cProfile's profiler is an object, and must be enabled again.
+            if hasattr(before, "enable"):
+                before.enable()
+
+    def _see(self, frame: types.FrameType, event: str, argument: Any) -> None:
+        code = frame.f_code
+        if code is _IMPORT and event in ("call", "return"):
+            self._imports += 1 if event == "call" else -1
+        elif self._imports:
+            return
+        elif event == "call":
+            self._enter(frame)
+        elif event == "return":
+            if code is MODULE_CALL_CODE:
+                self.modules.pop()
+            elif code is BackwardHook.setup_input_hook.__code__ or code is BackwardHook.setup_output_hook.__code__:
+                self._on_hook(frame.f_locals["self"], code.co_name, argument)
+            elif self._functions and self._functions[-1][1] is frame:
+                self._functions[-1][1::2] = None, argument
+        elif getattr(argument, "__name__", "") == "apply" and is_autograd_function(owner := argument.__self__):
+            if event == "c_call":
+                self._functions.append([owner, None, None, None])
+                return
+            _, _, finish, results = self._functions.pop()
+            if finish and event == "c_return":
+                finish(results)
+        elif event == "c_call":
+            is_write = argument.__name__ == "write" and hasattr(argument.__self__, "flush")
+            self.has_effects |= is_write or any(argument is each for each in _EFFECTS)
+            if is_library(frame.f_globals.get("__name__")):
+                return
+            self.has_effects |= argument.__name__ in ("now", "today") or argument.__module__ in _MODULES_OF_EFFECTS
+            if argument is next and self._snapshot.has_iterator:
+                self.on_next()
+
+    def _enter(self, frame: types.FrameType) -> None:
+        module = frame.f_globals.get("__name__")
+        if not is_library(module):
+            self._snapshot.add_code(frame.f_code, frame.f_globals)
+        if frame.f_code is MODULE_CALL_CODE:
+            self.modules.append(frame.f_locals["self"])
+            self._snapshot.add(self.modules[-1])
+        elif frame.f_code.co_name == OLD_BACKWARD_HOOK_METHOD:
+            self.has_old_hooks = True
+        elif self._functions and (running := self._functions[-1])[2] is None:
+            function = running[0]
+            if frame.f_code is getattr(function.forward, "__code__", None):
+                arguments = _arguments_of(frame)
+                has_context = bool(arguments) and isinstance(arguments[0], context_class_of(function))
+                running[1:3] = frame, self._on_function(function, arguments[has_context:])
+                self._snapshot.add_function(function.backward)

@@ -1,0 +1,31 @@
+"""Prepares the f32 reference with which `rp.explain` compares a 16-bit model."""
+
+import copy
+from typing import Any, TypeVar, cast
+
+import torch
+
+from .private import tree_map_only
+
+Tree = TypeVar("Tree")
+
+
+def widened_copy(module: torch.nn.Module) -> torch.nn.Module | None:
+    """Returns an f32 copy of the module, or None if it has no 16-bit weights or cannot be copied."""
+    if not any(x.is_floating_point() and x.itemsize == 2 for x in (*module.parameters(), *module.buffers())):
+        return None
+    try:
+        return copy.deepcopy(module).float()
+    except (TypeError, RuntimeError):
+        return None
+
+
+def in_precision_of(model: object, arguments: Tree) -> Tree:
+    """Converts the float tensors to the dtype of the model's parameters. Without any, it widens them to f32."""
+    parameters: Any = getattr(getattr(model, "__self__", model), "parameters", list)()
+    dtype = next((x.dtype for x in parameters if x.is_floating_point()), None)
+
+    def convert(x: torch.Tensor) -> torch.Tensor:
+        return x.to(dtype or (x.dtype if x.itemsize >= 4 else torch.float32)) if x.is_floating_point() else x
+
+    return cast(Tree, tree_map_only(torch.Tensor, convert, arguments))
