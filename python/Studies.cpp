@@ -19,7 +19,7 @@ using Texts = std::map<std::string, std::string>;
 /// Each recipe's name and source. Without a name, a recipe keeps its own.
 using Recipes = std::vector<std::pair<std::optional<std::string>, std::string>>;
 
-/// `source` is a `_batches.Source`.
+/// `source` is a `_batches.BatchSource`.
 class PythonBatches : public Batches {
 public:
   PythonBatches(Session &session, Signals &signals, nb::handle source)

@@ -18,7 +18,7 @@ LAYERS = [
     ["Dialect/LRP", "Codegen/Elements", "Sites"],
     ["Codegen/Evaluation"],
     ["Transforms"],
-    ["Transforms/Numerics", "Transforms/Optimize", "Transforms/Buffers", "Transforms/Inspect"],
+    ["Transforms/Numerics", "Transforms/Optimize", "Transforms/Buffers", "Transforms/Inspect", "Transforms/Tracing"],
     ["Conversion", "Import"],
     ["Conversion/Kernels", "Import/Solvers"],
     [
