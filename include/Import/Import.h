@@ -31,6 +31,11 @@ constexpr llvm::StringLiteral precisionModelNames[] = {
 /// works in a private one.
 void loadStubDialects(mlir::MLIRContext *context);
 
+/// Marks an `rp` op that still has StableHLO's meaning, because no precision
+/// model has been applied to it. The dots in a PyTorch export have this mark.
+/// Importing the program removes it.
+constexpr llvm::StringLiteral importedAttrName = "rp.imported";
+
 /// Reads the main buffer of `source` as StableHLO or `rp` text, or both mixed,
 /// or as `rp` bytecode. `model` applies to StableHLO ops, and to the `rp` ops
 /// that an earlier import made from them. It does not affect other `rp` ops.

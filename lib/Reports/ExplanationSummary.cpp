@@ -22,7 +22,7 @@ std::string placeText(const OpPlace &place) {
 std::string operandsText(const NonFinite &found) {
   if (found.operands.empty())
     return "";
-  return " Its operands were " +
+  return " Its operands held " +
          llvm::join(llvm::map_range(
                         found.operands,
                         [](const ValuePair &each) {

@@ -1,6 +1,5 @@
 """Digests of a custom metric and of its batches. They are the same in any process, so `resume` can detect a change."""
 
-import _thread
 import copyreg
 import functools
 import hashlib
@@ -11,6 +10,7 @@ import pickle
 import site
 import sys
 import sysconfig
+import threading
 import types
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,6 +21,7 @@ from ._native import Error
 
 _MOST_NESTED = 8
 _SCALARS = type(None), bool, int, float, complex, str, bytes
+_LOCKS = type(threading.Lock()), type(threading.RLock())
 _LIBRARY_FOLDERS = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
 
 
@@ -193,7 +194,7 @@ def _contents_of(value: Any) -> Iterable[Any]:
     if isinstance(value, types.MappingProxyType):
         return value.items()
     # A lock, or a file that is open only for writing, cannot affect a score.
-    if isinstance(value, _thread.LockType | _thread.RLock) or (isinstance(value, io.IOBase) and not value.readable()):
+    if isinstance(value, _LOCKS) or (isinstance(value, io.IOBase) and not value.readable()):
         return []
     reduce = copyreg.dispatch_table.get(type(value))
     reduced = reduce(value) if reduce else value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)

@@ -406,3 +406,4 @@ def test_an_export_leaves_the_precision_model_to_the_tools(tmp_path):
     # A TPU rounds the operands of a dot without a tag to bf16.
     wanted = x.bfloat16().float() @ model.weight.detach().bfloat16().float().T
     assert_close(torch.from_numpy(np.load(tmp_path / "y.npy")), wanted)
+    assert "rp.imported" in program.read_text() and "rp.imported" not in tool("rp-opt", program).stdout

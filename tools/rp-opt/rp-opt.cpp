@@ -58,7 +58,8 @@ std::unique_ptr<llvm::MemoryBuffer>
 asRP(std::unique_ptr<llvm::MemoryBuffer> file, const DialectRegistry &registry,
      const MlirOptMainConfig &config) {
   StringRef text = file->getBuffer();
-  bool isForeign = !isBytecode(*file) && hasForeignOps(text);
+  bool isForeign = !isBytecode(*file) &&
+                   (hasForeignOps(text) || text.contains(rp::importedAttrName));
   if (!isForeign && !isBytecode(*file) && !text.contains("loc("))
     return file;
   llvm::SourceMgr source;

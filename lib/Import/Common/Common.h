@@ -71,9 +71,6 @@ constexpr std::array<StringLiteral, 4> stubDialectNames = {"stablehlo", "chlo",
                                                            "mhlo", "sdy"};
 bool hasStubDialects(MLIRContext *context);
 
-/// Marks an op that was written in StableHLO or HLO, while it is imported.
-constexpr StringLiteral importedAttrName = "rp.imported";
-
 /// The `rp` op that corresponds to a StableHLO or CHLO op.
 std::optional<RegisteredOperationName> nativeName(OperationName foreign);
 
