@@ -28,7 +28,8 @@ namespace {
 /// Null for any other loop.
 func::CallOp findTaskCall(scf::ParallelOp loop) {
   Block &body = *loop.getBody();
-  if (loop.getNumLoops() != 1 || loop.getNumResults() != 0 ||
+  if (!loop->getParentOfType<func::FuncOp>() || loop.getNumLoops() != 1 ||
+      loop.getNumResults() != 0 ||
       !matchPattern(loop.getLowerBound()[0], m_Zero()) ||
       !matchPattern(loop.getStep()[0], m_One()) ||
       !llvm::hasNItems(body.without_terminator(), 2))
@@ -72,9 +73,10 @@ public:
   void dispatch(scf::ParallelOp loop, func::CallOp task) {
     OperandRange operands = task.getOperands().drop_back();
     func::FuncOp caller = getTaskCaller(std::ssize(operands));
-    b.setInsertionPoint(loop);
+    b.setInsertionPointToStart(&loop->getParentOfType<func::FuncOp>().front());
     Value arguments = memref::AllocaOp::create(
         b, cast<MemRefType>(caller.getArgument(1).getType()));
+    b.setInsertionPoint(loop);
     for (auto [position, operand] : llvm::enumerate(operands))
       memref::StoreOp::create(
           b, isa<MemRefType>(operand.getType()) ? addressOf(operand) : operand,
