@@ -165,7 +165,10 @@ def PlanContractionsPass : RP_Pass<"rp-plan-contractions"> {
     Turns each `rp.dot` into an `rp.dot_general`, and replaces each contraction's
     precision tags, algorithm and accumulator with one `#rp.plan`. The plan holds
     the resolved arithmetic and the kind of kernel, and later passes follow it.
-    A planned program cannot be given another precision, or be exported.
+
+    Round before this pass, since `op:dot` no longer matches after it. If the
+    program uses tensor cores, run `--rp-assign-units` first. A planned program
+    cannot be given another precision, or be exported.
 
     ```mlir
     %0 = rp.dot %a, %b, precision = [HIGH, HIGH] : ...

@@ -149,7 +149,13 @@ Expected<Format> parseName(StringRef name) {
       return formatOf(type);
   for (const BlockFormat &block : blockFormats)
     if (name.equals_insensitive(block.name)) {
-      Format format = cantFail(parseName(block.element));
+      Expected<Format> element = parseName(block.element);
+      if (!element)
+        reportFatalUsageError(
+            "the table of block formats gives " + block.name +
+            " the element '" + block.element +
+            "', but it needs a format's name with no options");
+      Format format = std::move(*element);
       format.name = block.name;
       format.scaling = block.scaling;
       format.scale.along = block.scaling == Scaling::NVFP4 ? 16 : 32;
@@ -236,7 +242,9 @@ std::vector<Format> Format::named() {
 
 std::string Format::str() const { return name + spellOptions(*this); }
 
-bool Format::isReducePrecision() const { return generic && str() == name; }
+bool Format::isReducePrecision() const {
+  return generic && !isBlock() && str() == name;
+}
 
 Format Format::element() const {
   const auto *block = find_if(

@@ -102,8 +102,8 @@ std::vector<std::string> summaryOf(const Explanation &explanation) {
     else
       ++hidden;
   if (hidden)
-    sentences.push_back(
-        formatv("The JSON has {0} more such findings.", hidden));
+    sentences.push_back(formatv("The JSON has {0} more such finding{1}.",
+                                hidden, hidden > 1 ? "s" : ""));
 
   const Difference &difference = explanation.difference;
   StringRef against = explanation.hasReference

@@ -20,6 +20,8 @@ namespace {
 constexpr size_t mostRows = 12, mostBranches = 100;
 
 std::string capitalized(std::string text) {
+  if (text == "kl" || text == "sqnr")
+    return StringRef(text).upper();
   text.front() = llvm::toUpper(text.front());
   return text;
 }
@@ -186,7 +188,8 @@ public:
     os << "<h2>Layers and their sites</h2><div class=wide><div class=tree><div "
           "class=\"row note\"><b>Click a layer to expand it</b>"
        << (results.options.sensitivity
-               ? "<span>error</span><span class=place></span>"
+               ? "<span>" + escaped(objectiveName(results)) +
+                     "</span><span class=place></span>"
                : "")
        << "<span>largest</span><span>overflow</span><span>underflow</"
           "span><span "

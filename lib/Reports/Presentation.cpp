@@ -147,9 +147,14 @@ std::vector<NamedResult> namedResults(const StudyResults &results) {
   for (const auto &[accumulator, difference, inGrid] : results.accumulators)
     if (!inGrid)
       named.push_back({accumulator.str(), {}, {}, &difference});
-  if (const auto &search = results.search; search && search->layerSearch)
-    named.push_back({"search", search->meanBits,
-                     search->layerSearch->bitsPerWeight, &search->difference});
+  if (const auto &search = results.search; search && search->layerSearch) {
+    // A search's mean counts the activations that it leaves unrounded, and a
+    // recipe's mean does not, so only the bits per weight are comparable.
+    std::optional<double> perWeight = search->layerSearch->bitsPerWeight;
+    named.push_back({"search",
+                     perWeight ? std::nullopt : std::optional(search->meanBits),
+                     perWeight, &search->difference});
+  }
   return named;
 }
 

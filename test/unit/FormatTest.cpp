@@ -61,6 +61,14 @@ TEST(Format, SaysWhatIsWrong) {
     EXPECT_NE(parsed(text).find(cause), std::string::npos) << parsed(text);
 }
 
+TEST(Format, ABlockOfGenericElementsIsNotReducePrecision) {
+  Format format = Format::reducePrecision(2, 2);
+  EXPECT_TRUE(format.isReducePrecision());
+  format.name = "mxfp5";
+  format.scaling = Scaling::MX;
+  EXPECT_FALSE(format.isReducePrecision());
+}
+
 TEST(Format, LayoutsAgreeWithAPFloat) {
   int known = 0;
   for (int i = 0; i <= llvm::APFloat::S_MaxSemantics; ++i) {

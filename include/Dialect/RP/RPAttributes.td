@@ -119,6 +119,9 @@ def RP_PlanAttr : RP_Attr<"Plan", "plan"> {
     | `reduction` | As a product and a row reduction, once `--rp-split-sums` has rewritten it |
     | `real_parts` | As four real contractions, once `--rp-split-sums` has rewritten it |
 
+    The first four methods give the same bits. The last two have their own order
+    of summation, which docs/semantics.md gives.
+
     ```mlir
     %x = rp.constant dense<[257.0, 1.0]> : tensor<2xf32>
     %r = rp.dot_general %x, %x, contracting_dims = [0] x [0]
@@ -127,14 +130,15 @@ def RP_PlanAttr : RP_Attr<"Plan", "plan"> {
     // %r = dense<65793.0> : tensor<f32>
     ```
   }];
-  let parameters = (ins EnumParameter<RP_ContractionMethod>:$method,
-                        "::mlir::Type":$sum_type,
-                        OptionalParameter<"FormatAttr">:$lhs,
-                        DefaultValuedParameter<"int", "1">:$lhs_pieces,
-                        OptionalParameter<"FormatAttr">:$rhs,
-                        DefaultValuedParameter<"int", "1">:$rhs_pieces,
-                        DefaultValuedParameter<"int", "1">:$depth,
-                        OptionalParameter<"::mlir::Attribute">:$accumulate);
+  let parameters = (ins
+      EnumParameter<RP_ContractionMethod>:$method,
+      AttrParameter<"::mlir::Type", "the element type of the sum">:$sum_type,
+      OptionalParameter<"FormatAttr", "the float format of the left operand's pieces; by default none">:$lhs,
+      DefaultValuedParameter<"int", "1", "1, the default, to 3">:$lhs_pieces,
+      OptionalParameter<"FormatAttr", "the same for the right operand">:$rhs,
+      DefaultValuedParameter<"int", "1", "1, the default, to 3">:$rhs_pieces,
+      DefaultValuedParameter<"int", "1", "from the larger count of pieces to their sum less 1">:$depth,
+      OptionalParameter<"::mlir::Attribute", "a format, or a tensor core with its operands">:$accumulate);
   let genVerifyDecl = 1;
 }
 

@@ -168,11 +168,10 @@ std::vector<Finding> Diagnosis::findings() const {
                                   valueText(own->elements.largestOfReference)));
     else if (hasVanished)
       add("underflow",
-          formatv(
-              "{0:P0} of the values underflow to zero, of which the largest "
-              "should be {1}",
-              vanishedShare(value),
-              valueText(own->elements.largestOfReference)));
+          formatv("{0:P0} of the values underflow to zero, in a tensor whose "
+                  "largest value should be {1}",
+                  vanishedShare(value),
+                  valueText(own->elements.largestOfReference)));
     else if (own->elements.areWhole && own->distance.largest >= 1 &&
              std::isfinite(own->distance.largest) && !scalars.contains(value) &&
              !comesFrom(inexact))

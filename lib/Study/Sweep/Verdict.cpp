@@ -124,10 +124,12 @@ std::string boundText(const StudyResults &results) {
   const StudyOptions &options = results.options;
   if (!results.reference || options.objective.metric == Metric::SQNR)
     return "a relative error of " + numberText(options.objective.tolerance);
-  return formatv("{0} of the reference's {1}",
-                 results.reference->reference == 0
-                     ? numberText(options.objective.tolerance)
-                     : numberText(100 * options.objective.tolerance) + "%",
+  if (results.reference->reference == 0)
+    return formatv("a change of {0} in {1}",
+                   numberText(options.objective.tolerance),
+                   options.objective.metricName());
+  return formatv("{0}% of the reference's {1}",
+                 numberText(100 * options.objective.tolerance),
                  options.objective.metricName());
 }
 
@@ -181,15 +183,23 @@ void describeAccumulators(const StudyResults &results, Verdict &verdict) {
 
 std::string outcomeText(const Difference &difference,
                         const Objective &objective) {
+  // These two metrics already compare the result with the reference.
+  bool isComparison =
+      objective.metric == Metric::KL || objective.metric == Metric::SQNR;
   if (const std::optional<MetricResult> &metric = difference.metric)
-    return formatv("{0} {1} against {2}{3}", objective.metricName(),
-                   numberText(metric->value), numberText(metric->reference),
-                   metric->interval && metric->greatestDistance > 0
-                       ? " (95% interval " +
-                             numberText(metric->interval->first) + " to " +
-                             numberText(metric->interval->second) + ")"
-                       : "");
-  std::string text = "an error of " + errorText(difference.objectiveError());
+    return formatv(
+        "{0} {1}{2}{3}", objective.metricName(), numberText(metric->value),
+        isComparison ? "" : " against " + numberText(metric->reference),
+        metric->interval && metric->greatestDistance > 0
+            ? " (95% interval " + numberText(metric->interval->first) + " to " +
+                  numberText(metric->interval->second) + ")"
+            : "");
+  // Near the tolerance, two digits would not show which side the error is on.
+  double error = difference.objectiveError();
+  std::string text =
+      "an error of " + (errorText(error) == errorText(objective.tolerance)
+                            ? numberText(error)
+                            : errorText(error));
   const OutputError *worst = difference.worstOutput();
   if (worst && (worst->updates || difference.outputs.size() > 1))
     text += (worst->updates ? " in the change of " : " in ") + worst->name;

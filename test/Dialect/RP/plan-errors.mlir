@@ -9,7 +9,7 @@ func.func @f(%x: tensor<8x8xf32>) {
 // -----
 
 func.func @f(%x: tensor<8x8xf32>) {
-  // expected-error @+1 {{has a plan that does not fit its element types}}
+  // expected-error @+1 {{whose sum_type is 'i32', but its element types need 'f32'}}
   %0 = rp.dot %x, %x {plan = #rp.plan<method = direct, sum_type = i32>} : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
   return
 }
@@ -17,7 +17,7 @@ func.func @f(%x: tensor<8x8xf32>) {
 // -----
 
 func.func @f(%x: tensor<8x8xi32>) {
-  // expected-error @+1 {{has a plan that does not fit its element types}}
+  // expected-error @+1 {{needs float operands, but has an operand of 'i32'}}
   %0 = rp.dot %x, %x {plan = #rp.plan<method = direct, sum_type = i32, lhs = <"bf16">>} : (tensor<8x8xi32>, tensor<8x8xi32>) -> tensor<8x8xi32>
   return
 }
@@ -25,7 +25,7 @@ func.func @f(%x: tensor<8x8xi32>) {
 // -----
 
 func.func @f(%x: tensor<8x8xf32>) {
-  // expected-error @+1 {{has a plan that does not fit its element types}}
+  // expected-error @+1 {{whose sum_type is 'f16', but its element types need 'f32', or the same}}
   %0 = rp.dot %x, %x {plan = #rp.plan<method = direct, sum_type = f16, lhs = <"bf16">, rhs = <"bf16">>} : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
   return
 }
@@ -41,7 +41,7 @@ func.func @f(%x: tensor<2x2xf32>) {
 // -----
 
 func.func @f(%x: tensor<8x8xf32>) {
-  // expected-error @+1 {{cannot be computed by the method 'gemm'}}
+  // expected-error @+1 {{cannot be computed by the method 'gemm'; its shapes and precision allow direct, packed}}
   %0 = rp.dot %x, %x {plan = #rp.plan<method = gemm, sum_type = f32, lhs = <"bf16">>} : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
   return
 }
@@ -81,7 +81,7 @@ func.func @f(%x: tensor<8x8xf32>) {
 // -----
 
 func.func @f(%x: tensor<8x8xf32>) {
-  // expected-error @+1 {{has a depth from 1 to 1, not 3}}
+  // expected-error @+1 {{needs depth = 1, not 3}}
   %0 = rp.dot %x, %x {plan = #rp.plan<method = direct, sum_type = f32, depth = 3>} : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
   return
 }

@@ -139,27 +139,36 @@ Dims summedRolesOf(ConvolutionOp op, const ContractionPrecision &precision) {
   return featureLast ? joined(spatial, 0) : joined(0, spatial);
 }
 
-/// Whether some tags, algorithm and accumulator could give `precision` for the
-/// op's element types.
-bool fitsTypes(const ContractionPrecision &precision, Operation *op) {
+/// Refuses a precision that no tags, algorithm and accumulator could give for
+/// the op's element types.
+LogicalResult verifyTypes(const ContractionPrecision &precision,
+                          Operation *op) {
   Type usual = defaultSumType(op), sum = precision.sumType;
+  if (isComplex(usual) &&
+      (precision.depth > 1 || precision.accumulator || precision.core))
+    return op->emitOpError("is complex, so its plan can have neither several "
+                           "pieces nor 'accumulate'");
   for (auto [operand, split] : llvm::zip(
            op->getOperands(), std::array{&precision.lhs, &precision.rhs})) {
     Type element = elementOf(operand);
-    bool takesFormat =
-        isComplex(usual) ? !isa<IntegerType>(element) && precision.depth == 1 &&
-                               !precision.accumulator && !precision.core
-                         : isFloat(element);
-    if (((split->format || precision.accumulator) && !takesFormat) ||
-        (precision.core && element.isF64()))
-      return false;
+    if ((split->format || precision.accumulator) && isa<IntegerType>(element))
+      return op->emitOpError("has a plan with a format, which needs float "
+                             "operands, but has an operand of ")
+             << element;
+    if (precision.core && element.isF64())
+      return op->emitOpError("cannot give operands of f64 to a tensor core");
   }
-  if (!precision.lhs.format || !precision.rhs.format)
-    return sum == usual;
   auto complex = dyn_cast<ComplexType>(sum);
-  return isComplex(sum) == isComplex(usual) &&
-         isa<Float32Type, Float64Type>(complex ? complex.getElementType()
-                                               : sum);
+  bool hasFormats = precision.lhs.format && precision.rhs.format;
+  if (sum == usual ||
+      (hasFormats && isComplex(sum) == isComplex(usual) &&
+       isa<Float32Type, Float64Type>(complex ? complex.getElementType() : sum)))
+    return success();
+  InFlightDiagnostic error = op->emitOpError("has a plan whose sum_type is ")
+                             << sum << ", but its element types need " << usual;
+  if (hasFormats)
+    error << ", or the same with f32 and f64 exchanged";
+  return error;
 }
 
 } // namespace
@@ -244,8 +253,9 @@ LogicalResult PlanAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   if (int least = std::max(lhsPieces, rhsPieces),
       most = lhsPieces + rhsPieces - 1;
       depth < least || depth > most)
-    return emitError() << "a plan with these pieces has a depth from " << least
-                       << " to " << most << ", not " << depth;
+    return emitError() << "a plan with these pieces needs depth = " << least
+                       << (least < most ? " to " + std::to_string(most) : "")
+                       << ", not " << depth;
   auto format = dyn_cast_if_present<FormatAttr>(accumulate);
   auto core = dyn_cast_if_present<TensorCoreAttr>(accumulate);
   if (core ? !core.hasOperands() || lhs || rhs || !sumType.isF32()
@@ -266,12 +276,19 @@ LogicalResult verifyPlan(Operation *op) {
       return op->emitOpError("has a plan, and so cannot take '")
              << name << "'; choose the precision before --rp-plan-contractions";
   ContractionPrecision precision = ContractionPrecision::of(op);
-  if (!fitsTypes(precision, op))
-    return op->emitOpError("has a plan that does not fit its element types");
-  if (!allows(plan.getMethod(), op, precision))
-    return op->emitOpError("cannot be computed by the method '")
-           << stringifyEnum(plan.getMethod()) << "'";
-  return success();
+  if (failed(verifyTypes(precision, op)))
+    return failure();
+  if (allows(plan.getMethod(), op, precision))
+    return success();
+  SmallVector<StringRef> allowed;
+  for (uint32_t number = 0; number <= getMaxEnumValForContractionMethod();
+       ++number)
+    if (auto method = static_cast<Method>(number);
+        allows(method, op, precision))
+      allowed.push_back(stringifyEnum(method));
+  return op->emitOpError("cannot be computed by the method '")
+         << stringifyEnum(plan.getMethod())
+         << "'; its shapes and precision allow " << llvm::join(allowed, ", ");
 }
 
 } // namespace rp
