@@ -102,17 +102,28 @@ Format formatOf(const NamedType &type) {
   return {type.name.str(), type.layout};
 }
 
+std::vector<StringRef> listedNames() {
+  std::vector<StringRef> names;
+  for (const NamedType &type : namedTypes)
+    names.push_back(type.name);
+  append_range(names, usualIntegers);
+  names.emplace_back("nf4");
+  for (const BlockFormat &block : blockFormats)
+    names.push_back(block.name);
+  return names;
+}
+
 Error unknownName(StringRef name) {
   std::string hint = "use eXmY or a name from 'rp-run --list-formats'";
   if (name.equals_insensitive("fp8") || name.equals_insensitive("f8") ||
       name.equals_insensitive("float8"))
     hint = "did you mean f8E4M3FN or f8E5M2?";
   unsigned closest = 3;
-  for (const Format &format : Format::named()) {
-    unsigned distance = name.edit_distance_insensitive(format.name);
+  for (StringRef listed : listedNames()) {
+    unsigned distance = name.edit_distance_insensitive(listed);
     if (distance < closest && !name.ends_with("8")) {
       closest = distance;
-      hint = "did you mean " + format.name + "?";
+      hint = ("did you mean " + listed + "?").str();
     }
   }
   return createStringError("unknown format '" + name + "'; " + hint);
@@ -230,13 +241,8 @@ Format Format::ofType(const fltSemantics &semantics) {
 
 std::vector<Format> Format::named() {
   std::vector<Format> formats;
-  for (const NamedType &type : namedTypes)
-    formats.push_back(formatOf(type));
-  for (StringRef name : usualIntegers)
+  for (StringRef name : listedNames())
     formats.push_back(cantFail(parseName(name)));
-  formats.push_back(cantFail(parseName("nf4")));
-  for (const BlockFormat &block : blockFormats)
-    formats.push_back(cantFail(parseName(block.name)));
   return formats;
 }
 
