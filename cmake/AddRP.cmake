@@ -62,11 +62,13 @@ function(rp_add_runtime_library name)
   install(TARGETS ${name} EXPORT RPTargets)
 endfunction()
 
-# rp_add_tool(NAME LIBRARY...) builds tools/NAME/NAME.cpp.
+# rp_add_tool(NAME LIBRARY...) builds tools/NAME/NAME.cpp, as part of the target rp-tools.
+add_custom_target(rp-tools)
 function(rp_add_tool name)
   add_executable(${name} ${name}/${name}.cpp)
   target_link_libraries(${name} PRIVATE ${ARGN})
   rp_use_precompiled(${name})
+  add_dependencies(rp-tools ${name})
   install(TARGETS ${name} EXPORT RPTargets)
   if(SKBUILD)
     install(TARGETS ${name} DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)

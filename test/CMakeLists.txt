@@ -25,7 +25,7 @@ configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 
 add_custom_target(check-rp
   COMMAND ${RP_LIT} -sv ${CMAKE_CURRENT_BINARY_DIR} --xunit-xml-output=${PROJECT_BINARY_DIR}/lit.xml
-  DEPENDS RPCAPI RPPlugin RPStudy rp-compile rp-explain rp-lsp-server rp-opt rp-run rp-sweep rp-translate USES_TERMINAL)
+  DEPENDS RPCAPI RPPlugin RPStudy rp-tools USES_TERMINAL)
 add_custom_target(check-rp-unit
   COMMAND rp-unit-tests --gtest_brief=1 --gtest_output=xml:${PROJECT_BINARY_DIR}/unit.xml
   COMMAND rp-capi-tests --gtest_brief=1 --gtest_output=xml:${PROJECT_BINARY_DIR}/capi.xml USES_TERMINAL)
