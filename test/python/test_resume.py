@@ -82,12 +82,16 @@ def test_a_change_within_what_the_metric_reads_is_refused(make, tmp_path):
         study(metric, resume=path)
 
 
-def test_a_study_that_began_without_resume_is_reused_with_a_warning():
-    metric, _ = in_a_list()
+def test_a_study_that_began_without_resume_is_run_again():
+    metric, change = in_a_list()
     earlier = study(metric)
     assert "metric_state" not in earlier.data["state"]
-    with pytest.warns(UserWarning, match="reused without checking"):
+    with pytest.warns(UserWarning, match="all its runs are repeated"):
         assert study(metric, resume=earlier).data["results"] == earlier.data["results"]
+    change()
+    with pytest.warns(UserWarning, match="all its runs are repeated"):
+        resumed = study(metric, resume=earlier)
+    assert resumed.data["results"] == study(metric).data["results"] != earlier.data["results"]
 
 
 def test_what_cannot_be_hashed_is_refused_only_with_resume(tmp_path):

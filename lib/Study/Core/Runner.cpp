@@ -228,12 +228,14 @@ LogicalResult Runner::checkMetricState() {
     return fail() << "the study cannot be resumed: a list, dict or object that "
                      "the metric reads is not as it was when the study began. "
                      "Restore it, or start a new study";
-  if (store.metricState.empty() && !state.empty() && !store.totals.empty())
+  if (store.metricState.empty() && !state.empty() && !store.totals.empty()) {
     emitWarning(
         UnknownLoc::get(batches.context),
         "the saved study does not record the lists, dicts and objects that the "
-        "metric reads, so its scores are reused without checking them. A study "
-        "records them if resume is given from its start");
+        "metric reads, so all its runs are repeated. A study records them if "
+        "resume is given from its start");
+    store.totals.clear();
+  }
   store.metricState = state;
   return success();
 }
