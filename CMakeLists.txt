@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(rp VERSION 0.2.0 LANGUAGES C CXX)
+project(rp VERSION 0.2.0 LANGUAGES NONE)
+include(cmake/Prerequisites.cmake)
+enable_language(C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -12,13 +14,11 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 set(RP_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated/rp)
 
 find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
-find_library(RP_OPENMP_LIBRARY omp HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
 find_library(RP_SLEEF_LIBRARY sleef REQUIRED)
 find_library(RP_ZIP_LIBRARY zip REQUIRED)
-# -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON builds without it.
-find_package(MPI COMPONENTS C)
 
 include(cmake/AddRP.cmake)
+include(cmake/StaticMLIR.cmake)
 
 add_subdirectory(include)
 add_subdirectory(lib)
@@ -28,6 +28,7 @@ include(cmake/Install.cmake)
 
 option(RP_BUILD_TESTS "Build the tests and the benchmarks' probe" ON)
 if(RP_BUILD_TESTS)
+  find_library(RP_OPENMP_LIBRARY omp HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
   add_subdirectory(benchmarks)
   add_subdirectory(test)
 endif()

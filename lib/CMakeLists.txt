@@ -14,20 +14,15 @@ rp_add_folders(RPSupport Support LINK RPFormats)
 file(GLOB runtime CONFIGURE_DEPENDS Runtime/Cpu/*.cpp Runtime/Cuda/*.cpp)
 rp_add_runtime_library(RPRuntime ${runtime} Runtime/Distributed/Collectives.cpp Runtime/Distributed/World.cpp)
 target_compile_options(RPRuntime PRIVATE -O2)
-
-# Only RPDistributed links MPI, so that a program that runs in one process does not load it.
-rp_add_runtime_library(RPDistributed Runtime/Distributed/Launch.cpp)
+rp_add_runtime_library(RPDistributed
+  Runtime/Distributed/Launch.cpp Runtime/Distributed/Mpi.cpp Runtime/Distributed/OpenMpi.cpp)
 target_link_libraries(RPDistributed PUBLIC RPRuntime)
-if(MPI_C_FOUND)
-  target_sources(RPDistributed PRIVATE Runtime/Distributed/Mpi.cpp)
-  target_compile_definitions(RPDistributed PRIVATE RP_HAS_MPI OMPI_SKIP_MPICXX)
-  target_include_directories(RPDistributed SYSTEM PRIVATE ${MPI_C_INCLUDE_DIRS})
-  target_link_libraries(RPDistributed PRIVATE ${MPI_C_LIBRARIES})
-endif()
 
 rp_add_folders(RPArrays Arrays LINK RPRuntime RPSupport ${RP_ZIP_LIBRARY})
 rp_add_folders(RPEmit Emit LINK RPFormats)
 rp_add_folders(RPDialect Dialect/RP LINK RPEmit RPSupport)
+# The generated code of the ops takes long, and seldom has to be compiled again.
+set_source_files_properties(Dialect/RP/IR/RPDialect.cpp Dialect/RP/IR/RPOps.cpp PROPERTIES UNITY_GROUP Generated)
 rp_add_folders(LRPDialect Dialect/LRP LINK RPDialect)
 rp_add_folders(RPCodegen Codegen LINK RPDialect)
 rp_add_folders(RPSites Sites LINK RPDialect)
@@ -37,7 +32,7 @@ rp_add_folders(RPImport Import LINK RPTransforms)
 rp_add_folders(RPPipelines Pipelines LINK RPConversion)
 
 rp_add_folders(RPExecution Execution LINK RPArrays RPPipelines
-  # Only generated code calls SLEEF, and finds it in the process.
+  # Only generated code calls SLEEF, so the linker must be told to keep it.
   -Wl,--push-state,--no-as-needed ${RP_SLEEF_LIBRARY} -Wl,--pop-state)
 # A program that joins other ranks does so to run executables on them.
 target_link_libraries(RPDistributed INTERFACE RPExecution)

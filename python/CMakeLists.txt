@@ -4,23 +4,30 @@ if(Python_FOUND)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
     OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   find_package(nanobind CONFIG QUIET)
+elseif(SKBUILD)
+  message(FATAL_ERROR "rp cannot be built, because this Python has no Python.h. On Debian 12, install it with:\n"
+    "  sudo apt-get install python3-dev")
 endif()
 if(NOT nanobind_FOUND)
   return()
 endif()
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE Native.cpp Session.cpp Studies.cpp TracedProgram.cpp)
-target_link_libraries(_native PRIVATE RPImport RPStudy)
-nanobind_add_module(_ranks NB_SUPPRESS_WARNINGS NOMINSIZE Ranks.cpp)
-target_link_libraries(_ranks PRIVATE RPDistributed)
-foreach(module _native _ranks)
-  set_target_properties(${module} PROPERTIES RP_THROWS ON LIBRARY_OUTPUT_DIRECTORY rp_mlir)
-  target_link_options(${module} PRIVATE LINKER:--exclude-libs,ALL)
-  install(TARGETS ${module} DESTINATION rp_mlir COMPONENT wheel EXCLUDE_FROM_ALL)
-endforeach()
+# The module is the wheel's one library. It holds the tools, MLIR and LLVM too, and shows none of their symbols to other
+# libraries in the process. nanobind's part that depends on Python's version is the package nanobind-backend, so one
+# module serves every version.
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE BACKEND_MODULE nanobind_backend
+  Native.cpp OlderSystems.c Ranks.cpp Session.cpp Studies.cpp TracedProgram.cpp)
+get_property(tools GLOBAL PROPERTY RP_TOOL_CODE)
+target_link_libraries(_native PRIVATE ${tools} RPDistributed RPImport RPStudy)
+rp_link_mlir_statically(_native)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
+target_link_options(_native PRIVATE LINKER:--version-script=${exports}
+  LINKER:--wrap=arc4random,--wrap=hypot,--wrap=_ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE)
+set_target_properties(_native PROPERTIES RP_THROWS ON LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY rp_mlir)
+install(TARGETS _native DESTINATION rp_mlir COMPONENT wheel EXCLUDE_FROM_ALL)
 
-# With the package's files linked beside the modules, `build/python` can be imported from.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} rp_mlir/*.py)
+# With the package's files linked beside the module, `build/python` can be imported from.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.py)
 # A link to a file that has moved would otherwise stay behind.
 file(GLOB_RECURSE links ${CMAKE_CURRENT_BINARY_DIR}/rp_mlir/*.py)
 foreach(link ${links})

@@ -274,6 +274,7 @@ NB_MODULE(_native, m) {
       .def("list_sites", &Program::listSites)
       .def("release_arena", &Program::releaseArena)
       .def("heads_and_routers", &Program::headsAndRouters);
+  defineRanks(m);
   defineStudies(m);
   defineTracedProgram(m);
 }

@@ -1,44 +1,34 @@
-// The ranks that `mpirun` started. This is a module of its own, so that only a
-// study that may be shared loads MPI.
+// The ranks that `mpirun` started, which share a study.
+
+#include "Session.h"
 
 #include "rp/Runtime/Distributed/Launch.h"
 
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/string.h>
-
-namespace nb = nanobind;
-
+namespace rp::python {
 namespace {
 
-std::unique_ptr<rp::World> world;
+std::unique_ptr<World> joinedWorld;
 
-void orRaise(llvm::Error error) {
-  if (!error)
-    return;
-  nb::object type = nb::module_::import_("rp_mlir._native").attr("Error");
-  PyErr_SetString(type.ptr(), llvm::toString(std::move(error)).c_str());
-  throw nb::python_error();
-}
-
-llvm::Error waitForAll() {
+llvm::Error waitForAllRanks() {
   nb::gil_scoped_release released;
-  return world->share().takeError();
+  return joinedWorld->share().takeError();
 }
 
 } // namespace
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares it.
-NB_MODULE(_ranks, m) {
-  m.def("join", [] {
-    if (!world)
-      orRaise(rp::joinWorld().moveInto(world));
-    return nb::capsule(world.get());
+void defineRanks(nb::module_ &m) {
+  m.def("join_ranks", [] {
+    if (!joinedWorld)
+      joinedWorld = orThrow(joinWorld());
+    return nb::capsule(joinedWorld.get());
   });
-  m.def("agree", [] { orRaise(waitForAll()); });
+  m.def("wait_for_ranks", [] { orThrow(waitForAllRanks()); });
   m.def(
-      "fail",
-      [](const std::string &message) { world->announceFailure(message); },
+      "fail_all_ranks",
+      [](const std::string &message) { joinedWorld->announceFailure(message); },
       nb::call_guard<nb::gil_scoped_release>());
   nb::module_::import_("atexit").attr("register")(
-      nb::cpp_function([] { world.reset(); }));
+      nb::cpp_function([] { joinedWorld.reset(); }));
 }
+
+} // namespace rp::python

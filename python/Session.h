@@ -113,6 +113,8 @@ private:
   std::mutex mutex;
 };
 
+/// Adds `join_ranks`, `wait_for_ranks` and `fail_all_ranks`.
+void defineRanks(nb::module_ &m);
 /// Adds `sweep`, `explain` and `calibrate`.
 void defineStudies(nb::module_ &m);
 /// Adds `TracedProgram`.

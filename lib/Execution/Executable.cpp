@@ -7,6 +7,7 @@
 #include "CollectiveTable.h"
 #include "FrozenWork.h"
 #include "GpuProgram.h"
+#include "Linker.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "rp/Conversion/HostCalls.h"
@@ -15,9 +16,6 @@
 #include "rp/Runtime/Cpu/FloatEnvironment.h"
 #include "rp/Runtime/Cpu/Machine.h"
 #include "rp/Sites/Weights.h"
-#include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
-#include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
-#include "llvm/ExecutionEngine/Orc/LLJIT.h"
 
 using namespace mlir;
 
@@ -80,32 +78,6 @@ allocateAll(FunctionType type,
                                           .moveInto(results.emplace_back()))))
       return failure();
   return results;
-}
-
-llvm::Expected<std::unique_ptr<llvm::orc::LLJIT>> link(Objects objects,
-                                                       const Symbols &symbols) {
-  using namespace llvm::orc;
-  auto jit = LLJITBuilder().setPlatformSetUp(setUpInactivePlatform).create();
-  if (!jit)
-    return jit;
-  // SLEEF is loaded by name, and not looked up among the process's symbols.
-  // Those exclude a Python module's libraries, and include PyTorch's own SLEEF.
-  auto sleef = DynamicLibrarySearchGenerator::Load("libsleef.so.3",
-                                                   /*GlobalPrefix=*/'\0');
-  if (!sleef)
-    return sleef.takeError();
-  (*jit)->getMainJITDylib().addGenerator(std::move(*sleef));
-  SymbolMap addresses;
-  for (const auto &[name, address] : symbols)
-    addresses[(*jit)->mangleAndIntern(name)] = {ExecutorAddr::fromPtr(address),
-                                                llvm::JITSymbolFlags::Exported};
-  if (llvm::Error error = (*jit)->getMainJITDylib().define(
-          absoluteSymbols(std::move(addresses))))
-    return error;
-  for (std::unique_ptr<llvm::MemoryBuffer> &object : objects)
-    if (llvm::Error error = (*jit)->addObjectFile(std::move(object)))
-      return error;
-  return jit;
 }
 
 template <typename Pointer>
@@ -230,7 +202,7 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
       generateCode(module, *target, options, /*exportedName=*/{}, builders);
   if (failed(objects))
     return nullptr;
-  auto jit = link(std::move(*objects), symbols);
+  auto jit = linkIntoProcess(std::move(*objects), symbols);
   if (fails(jit.takeError()))
     return nullptr;
   executable->jit = std::move(*jit);

@@ -1,7 +1,7 @@
 """Shows exactly what a tensor program computes when its numbers are narrower."""
 
 # The package has three layers, and each imports only from the ones before it:
-# 1. `_core` and the extension modules, which know no framework.
+# 1. `_core` and the extension module, which know no framework.
 # 2. `_jax` and `_torch`, the front ends, which do not import each other.
 # 3. The modules beside this file, which define the public functions. Only `_frontends` imports a front end.
 

@@ -101,18 +101,15 @@ def _joined_ranks(is_shared: bool) -> Iterator[object]:
     if not is_shared:
         yield None
         return
-    # This import loads MPI, which a study that is not shared must not need.
-    from . import _ranks
-
     try:
-        world = _ranks.join()
+        world = _native.join_ranks()
     except _native.Error as error:
         raise _native.Error(f"{error}, or pass share=False") from None
     try:
         yield world
-        _ranks.agree()
+        _native.wait_for_ranks()
     except BaseException as error:
-        _ranks.fail(str(error) or type(error).__name__)
+        _native.fail_all_ranks(str(error) or type(error).__name__)
         raise
 
 

@@ -28,7 +28,7 @@ OTHER_UNDERSCORES = {"_bit_generator", "_bootstrap", "_fields", "_find_and_load"
 
 def layer_of(module):
     first = module.partition(".")[0]
-    return "core" if first in ("_core", "_native", "_ranks") else first if first in FRAMEWORKS.values() else "public"
+    return "core" if first in ("_core", "_native") else first if first in FRAMEWORKS.values() else "public"
 
 
 def imports_in(module, node=None):
@@ -85,7 +85,7 @@ def test_only_front_ends_and_mpi_are_imported_on_demand():
     for module, (_, tree) in TREES.items():
         for function in ast.walk(tree):
             for _, name in imports_in(module, function) if isinstance(function, ast.FunctionDef) else ():
-                assert name == "_ranks" or (module == "_frontends" and layer_of(name) in FRAMEWORKS.values()), module
+                assert module == "_frontends" and layer_of(name) in FRAMEWORKS.values(), module
 
 
 def test_private_interfaces_stay_in_one_file_for_each_framework():

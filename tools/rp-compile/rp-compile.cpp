@@ -62,7 +62,7 @@ private:
 
 } // namespace
 
-int main(int argc, char **argv) {
+extern "C" int rpCompileMain(int argc, char **argv) {
   Compiler compiler;
   return failed(compiler.parseCommandLine(
              argc, argv,

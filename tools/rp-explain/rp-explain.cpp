@@ -97,7 +97,7 @@ private:
 
 } // namespace
 
-int main(int argc, char **argv) {
+extern "C" int rpExplainMain(int argc, char **argv) {
   Explainer explainer;
   return failed(
              explainer.parseCommandLine(argc, argv,

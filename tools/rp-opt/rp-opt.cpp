@@ -131,7 +131,7 @@ private:
 
 } // namespace
 
-int main(int argc, char **argv) {
+extern "C" int rpOptMain(int argc, char **argv) {
   llvm::InitLLVM initialized(argc, argv);
   DialectRegistry registry;
   registerAllDialects(registry);
@@ -167,4 +167,5 @@ int main(int argc, char **argv) {
     llvm::WithColor::defaultErrorHandler(std::move(error));
     return 1;
   }
+  return 0;
 }

@@ -137,7 +137,7 @@ private:
 
 } // namespace
 
-int main(int argc, char **argv) {
+extern "C" int rpRunMain(int argc, char **argv) {
   Runner runner;
   return failed(runner.parseCommandLine(
              argc, argv,

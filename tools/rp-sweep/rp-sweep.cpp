@@ -195,7 +195,7 @@ private:
 
 } // namespace
 
-int main(int argc, char **argv) {
+extern "C" int rpSweepMain(int argc, char **argv) {
   Sweeper sweeper;
   return failed(sweeper.parseCommandLine(
              argc, argv,

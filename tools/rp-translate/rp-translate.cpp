@@ -55,7 +55,7 @@ llvm::Expected<LogicalResult> translate(ArrayRef<char *> given) {
 
 } // namespace
 
-int main(int argc, char **argv) {
+extern "C" int rpTranslateMain(int argc, char **argv) {
   Flags flags(OptionInfo::Import, llvm::cl::getGeneralCategory());
   using Importer = OwningOpRef<ModuleOp> (*)(llvm::SourceMgr &, MLIRContext *,
                                              PrecisionModel);

@@ -8,7 +8,7 @@
 namespace rp {
 
 /// Returns the ranks that `mpirun` or a PMIx launcher started, or else this
-/// process alone, in which case MPI is never initialized. Several ranks from
+/// process alone, in which case MPI is never loaded. Several ranks from
 /// any other launcher are an error. Ranks that share cores divide the threads
 /// among them.
 llvm::Expected<std::unique_ptr<World>> joinWorld();

@@ -16,20 +16,19 @@ using namespace llvm;
 namespace rp {
 namespace {
 
-/// Initializes other architectures' backends only on demand, since that takes a
-/// millisecond.
+/// Initializes each backend only on demand, since that takes a millisecond.
 const llvm::Target *backendFor(const Triple &triple) {
-  [[maybe_unused]] static const bool hasNative =
-      !InitializeNativeTarget() && !InitializeNativeTargetAsmPrinter();
-  if (triple.getArch() != Triple(sys::getProcessTriple()).getArch()) {
-    [[maybe_unused]] static const bool hasAll = [] {
-      InitializeAllTargetInfos();
-      InitializeAllTargets();
-      InitializeAllTargetMCs();
-      InitializeAllAsmPrinters();
-      return true;
-    }();
+#define RP_INITIALIZE(backend)                                                 \
+  [[maybe_unused]] static const bool isReady =                                 \
+      (LLVMInitialize##backend##TargetInfo(),                                  \
+       LLVMInitialize##backend##Target(), LLVMInitialize##backend##TargetMC(), \
+       LLVMInitialize##backend##AsmPrinter(), true)
+  if (triple.isX86()) {
+    RP_INITIALIZE(X86);
+  } else {
+    RP_INITIALIZE(AArch64);
   }
+#undef RP_INITIALIZE
   std::string error;
   return TargetRegistry::lookupTarget(triple, error);
 }

@@ -57,9 +57,10 @@ std::optional<Launch> findLaunch() {
 }
 
 Error refuse(const Launch &launch, const Twine &why) {
-  return createStringError(launch.launcher + " started " +
-                           Twine(launch.leastSize) + " ranks, but " + why +
-                           "; for separate runs, unset " + launch.variable);
+  return createStringError(
+      launch.launcher + " started " + Twine(launch.leastSize) +
+      (launch.leastSize == 1 ? " rank" : " ranks") + ", but " + why +
+      "; for separate runs, unset " + launch.variable);
 }
 
 /// Where a rank may run.
@@ -70,7 +71,7 @@ struct Placement {
 
 /// Divides this rank's cores by the number of ranks that may run on any of
 /// them.
-[[maybe_unused]] Error shareCores(World &world) {
+Error shareCores(World &world) {
   Placement mine{};
   gethostname(mine.host.data(), mine.host.size());
   sched_getaffinity(0, sizeof(mine.cores), &mine.cores);
@@ -94,10 +95,16 @@ struct Placement {
 Expected<std::unique_ptr<World>> joinWorld() {
   std::optional<Launch> launch = findLaunch();
   auto world = std::make_unique<World>();
-#if RP_HAS_MPI
+  if (launch && launch->isJoinable) {
+    Expected<OpenMpi> mpi = OpenMpi::load();
+    if (!mpi)
+      return refuse(*launch, "rp cannot load Open MPI (" +
+                                 toString(mpi.takeError()) +
+                                 "); install Open MPI 3 to 5, and add its lib "
+                                 "folder to LD_LIBRARY_PATH");
+    world = createMpiWorld(*mpi);
+  }
   if (launch) {
-    if (launch->isJoinable)
-      world = createMpiWorld();
     if (world->size < launch->leastSize)
       return refuse(*launch, "rp can only join ranks started by Open MPI's "
                              "mpirun or by srun --mpi=pmix");
@@ -105,11 +112,6 @@ Expected<std::unique_ptr<World>> joinWorld() {
       return error;
   }
   world->advice = "mpirun -n N starts N replicas";
-#else
-  world->advice = "this rp was built without MPI";
-  if (launch && launch->leastSize > 1)
-    return refuse(*launch, world->advice);
-#endif
   return world;
 }
 

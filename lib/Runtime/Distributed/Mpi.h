@@ -3,13 +3,13 @@
 #ifndef RP_LIB_RUNTIME_DISTRIBUTED_MPI_H
 #define RP_LIB_RUNTIME_DISTRIBUTED_MPI_H
 
+#include "OpenMpi.h"
 #include "rp/Runtime/Distributed/World.h"
 
 namespace rp {
 
-/// Initializes MPI, until the world is destroyed. Defined only in builds with
-/// MPI.
-std::unique_ptr<World> createMpiWorld();
+/// Initializes MPI, until the world is destroyed.
+std::unique_ptr<World> createMpiWorld(const OpenMpi &mpi);
 
 } // namespace rp
 
