@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares the bits of device="cuda" with the CPU's, and its time with PyTorch's on the same GPU.
 
-It downloads distilgpt2. The times need a GPU, and a PyTorch for it. Exits 1 when a figure misses its bound.
+The model has distilgpt2's shape and random weights, so nothing is downloaded. The times need a GPU, and a PyTorch for it. Exits 1 when a figure misses its bound.
 """
 
 import argparse
@@ -12,9 +12,9 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import nn
 
 import rp_mlir as rp
-from models import from_hub, tokens
 from timing import best_in_turns, median_ms, meets
 
 RECIPES = ("w8a8", "fp8", "w4a4_mxfp4")
@@ -30,8 +30,38 @@ ROUNDED_DOT = """func.func @main(%x: TYPE, %y: TYPE) -> TYPE {
 }""".replace("TYPE", "tensor<4096x4096xf32>")
 
 
+WIDTH, HEADS, LAYERS, VOCABULARY, POSITIONS = 768, 12, 6, 50257, 1024
+
+
+class Block(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm, self.qkv, self.out = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU("tanh"), nn.Linear(4 * WIDTH, WIDTH)
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        x = x + self.out(nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
+        return x + self.mlp(x)
+
+
+class Decoder(torch.nn.Module):  # type: ignore[misc]
+    """Gives the logits of the token that follows."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words, self.places = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(POSITIONS, WIDTH)
+        self.blocks, self.norm = nn.Sequential(*(Block() for _ in range(LAYERS))), nn.LayerNorm(WIDTH)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        x = self.blocks(self.words(ids) + self.places.weight[: ids.shape[1]])
+        return self.norm(x[:, -1]) @ self.words.weight.T
+
+
 def has_the_cpus_bits(model: Any, ids: torch.Tensor, recipe: str) -> bool:
-    wanted, got = (rp.jit(model, recipe=recipe, device=device)(ids).logits for device in ("cpu", "cuda"))
+    wanted, got = (rp.jit(model, recipe=recipe, device=device)(ids) for device in ("cpu", "cuda"))
     different = int((got.view(torch.int32) != wanted.view(torch.int32)).sum())
     return meets(f"{recipe}: logits of {got.numel()} with other bits", different, most=0)
 
@@ -58,29 +88,28 @@ def as_mxfp4(x: torch.Tensor) -> torch.Tensor:
 def emulated(model: Any) -> Any:
     own = copy.deepcopy(model).cuda()
     for module in own.modules():
-        if type(module).__name__ == "Conv1D":
-            module.weight.copy_(as_mxfp4(module.weight.T).T)
+        if isinstance(module, nn.Linear):
+            module.weight.copy_(as_mxfp4(module.weight))
             module.register_forward_pre_hook(lambda _, inputs: as_mxfp4(inputs[0]))
     return own
 
 
-def race(model: Any, ids: torch.Tensor) -> list[bool]:
-    torch.backends.cuda.matmul.fp32_precision = "ieee"
+def race_kernels() -> list[bool]:
     many, square = torch.randn(1 << 28, device="cuda"), torch.randn(4096, 4096, device="cuda")
     rounding, dot = (rp.compile(text, device="cuda") for text in (ROUNDING, ROUNDED_DOT))
-    # Both round the weights once, and bring the last token's logits to the host.
-    ours, theirs = rp.jit(model, recipe="w4a4_mxfp4", device="cuda", frozen=True), emulated(model)
-    calls = {
-        "rp": lambda: ours(ids, use_cache=False, logits_to_keep=1).logits,
-        "peer": lambda: theirs(ids.cuda(), use_cache=False, logits_to_keep=1).logits.cpu(),
-    }
     copies = time_over_peers({"rp": lambda: rounding(many), "peer": many.clone})
     products = time_over_peers({"rp": lambda: dot(square, square), "peer": lambda: square @ square})
     return [
         meets("rounding's time over a copy's", copies, most=1.2),
         meets("a rounded dot's over cuBLAS's", products, most=1.5),
-        meets("a model's over the emulation's", time_over_peers(calls), most=0.5),
     ]
+
+
+def race_model(model: Any, ids: torch.Tensor) -> bool:
+    # Both round the weights once, and bring the logits to the host.
+    ours, theirs = rp.jit(model, recipe="w4a4_mxfp4", device="cuda", frozen=True), emulated(model)
+    calls = {"rp": lambda: ours(ids), "peer": lambda: theirs(ids.cuda()).cpu()}
+    return meets("a model's time over the emulation's", time_over_peers(calls), most=0.5)
 
 
 def main() -> int:
@@ -90,9 +119,12 @@ def main() -> int:
     options = parser.parse_args()
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    model, ids = from_hub("CausalLM", "distilbert/distilgpt2")[0], tokens(options.tokens)
-    passed = [has_the_cpus_bits(model, ids, recipe) for recipe in RECIPES]
-    return int(not all(passed + ([] if options.bits_only else race(model, ids))))
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
+    passed = [] if options.bits_only else race_kernels()
+    model, ids = Decoder().eval(), torch.randint(VOCABULARY, (1, options.tokens))
+    passed += [has_the_cpus_bits(model, ids, recipe) for recipe in RECIPES]
+    passed += [] if options.bits_only else [race_model(model, ids)]
+    return int(not all(passed))
 
 
 if __name__ == "__main__":
