@@ -32,6 +32,15 @@ Given optionsOf(unsigned uses) {
   return types;
 }
 
+/// The name of each option's value, its default and its help, for `--help`.
+auto optionHelp() {
+  std::map<std::string, std::tuple<std::string, std::string, std::string>> rows;
+  for (const OptionInfo &row : OptionInfo::list(/*uses=*/~0U))
+    rows[row.name.str()] = {row.valueName.str(), row.defaultValue.str(),
+                            row.help.str()};
+  return rows;
+}
+
 /// A program in a context of its own.
 class Program : Session {
 public:
@@ -226,6 +235,12 @@ NB_MODULE(_native, m) {
   m.attr("STUDY_OPTIONS") =
       optionsOf(sharedUses | OptionInfo::Study | OptionInfo::Data);
   m.attr("DATA_OPTIONS") = optionsOf(OptionInfo::Data);
+  m.attr("OPTION_HELP") = optionHelp();
+  m.def("check_rounding", [](const Given &options) {
+    Recipe recipe;
+    Recipe::Sum accumulator;
+    orThrow(settingsOf(options).rounding().parse(recipe, accumulator));
+  });
   m.def("precision_model", [](const Given &options) {
     return precisionModelNames[static_cast<int>(
                                    settingsOf(options).precisionModel)]
@@ -254,6 +269,15 @@ NB_MODULE(_native, m) {
   m.def("write_recipe", [](const std::string &source, const std::string &path) {
     Recipe recipe = orThrow(Recipe::load(source));
     orThrow(writeFile(path, [&](raw_ostream &os) { recipe.print(os); }));
+  });
+  m.def("check_outputs", [](const std::vector<std::string> &paths) {
+    for (const std::string &path : paths)
+      orThrow(checkWritable(path));
+    orThrow(checkDistinct(paths));
+  });
+  m.def("write_file", [](const std::string &path, const nb::bytes &data) {
+    orThrow(writeFile(
+        path, [&](raw_ostream &os) { os.write(data.c_str(), data.size()); }));
   });
   m.def("check_pieces", checkPieces, "texts"_a, "name"_a, "options"_a);
 

@@ -1,0 +1,64 @@
+"""The command `rp`, which studies a Hugging Face model on a text file.
+
+Each subcommand is a module with `SUMMARY`, `add_arguments` and `run`. PyTorch and transformers take seconds to import,
+so the modules that use them are imported only after everything else has been checked.
+"""
+
+import argparse
+import contextlib
+import signal
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+
+from .._native import Error
+from . import compare, explain, messages, outputs
+from .outputs import Status
+
+_COMMANDS = {"compare": compare, "explain": explain}
+_STATUSES = (
+    f"The exit status is {Status.WITHIN} if the result is within the tolerance, {Status.BEYOND} if it is beyond the "
+    f"tolerance or broken, {Status.ERROR} if rp could not run, and {Status.INCONCLUSIVE} if the result is inconclusive."
+)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "rp", description="Shows what narrower numbers do to a Hugging Face model.", epilog=_STATUSES
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in _COMMANDS.items():
+        summary = command.SUMMARY
+        command.add_arguments(
+            commands.add_parser(name, help=summary, description=summary, epilog=_STATUSES, allow_abbrev=False)
+        )
+    return parser
+
+
+@contextlib.contextmanager
+def _ending_at_ctrl_c() -> Iterator[None]:
+    """Makes Ctrl-C end the process at once. A study would give a verdict on the windows so far, which may be a pass."""
+    previous = signal.getsignal(signal.SIGINT)
+    if previous is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def main(command_line: Sequence[str] | None = None) -> int:
+    """Runs the command, and returns its exit status."""
+    arguments = _parser().parse_args(command_line)
+    with _ending_at_ctrl_c():
+        try:
+            with messages.quiet_libraries(arguments.verbose):
+                outcome = _COMMANDS[arguments.command].run(arguments)
+            outputs.write(outcome, arguments)
+        # A model's own code can raise anything. Python would then exit with 1, which is a verdict here.
+        except Exception as error:
+            if arguments.verbose:
+                traceback.print_exc()
+            print(f"rp: error: {error if isinstance(error, Error) else messages.describe(error)}", file=sys.stderr)
+            return Status.ERROR
+    return outcome.status

@@ -1,0 +1,147 @@
+"""Loads a Hugging Face checkpoint, and refuses one that transformers would turn into a different model."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import huggingface_hub
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
+
+from .._native import Error
+from .flags import DEFAULT_CONTEXT, DTYPES
+from .messages import describe, some
+from .tasks import CAUSAL, TASKS, Task
+
+_MODEL_CLASSES = {
+    "AutoModel": modeling_auto.MODEL_MAPPING_NAMES,
+    "AutoModelForCausalLM": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    "AutoModelForImageTextToText": modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+    "AutoModelForMaskedLM": modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+    "AutoModelForQuestionAnswering": modeling_auto.MODEL_FOR_QUESTION_ANSWERING_MAPPING_NAMES,
+    "AutoModelForSeq2SeqLM": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+    "AutoModelForSequenceClassification": modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
+    "AutoModelForTextEncoding": modeling_auto.MODEL_FOR_TEXT_ENCODING_MAPPING_NAMES,
+    "AutoModelForTokenClassification": modeling_auto.MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING_NAMES,
+}
+
+
+class Checkpoint:
+    """A checkpoint's config, task and tokenizer. These are small, so most mistakes show before `load` reads weights."""
+
+    def __init__(self, name: str, task: str | None, trusts_code: bool) -> None:
+        self.name, self._trusts_code = name, trusts_code
+        transformers.logging.disable_progress_bar()
+        if sys.stderr.isatty():
+            huggingface_hub.utils.enable_progress_bars()
+        self.config = self._read_config()
+        self.task, self._auto_class = self._find_class(task)
+        with self._loading("the tokenizer"):
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=trusts_code)
+        # Without its files, a tokenizer loads with little more than its special tokens.
+        if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder) + 1:
+            raise Error(f"{name} has no tokenizer; save the model's tokenizer in the same place, with save_pretrained")
+
+    @contextlib.contextmanager
+    def _loading(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise Error(f"cannot load {part} of {self.name}: {describe(error)}") from error
+
+    def _refuse_code(self) -> Error:
+        return Error(f"{self.name} needs Python code of its own. If you have read it, pass --trust-remote-code")
+
+    def _read_config(self) -> Any:
+        with self._loading("the config"):
+            saved, _ = transformers.PreTrainedConfig.get_config_dict(self.name)
+        if not saved:
+            raise Error(f"{self.name} has no config.json, so it is not a transformers model")
+        if "auto_map" in saved and saved.get("model_type") not in transformers.CONFIG_MAPPING and not self._trusts_code:
+            raise self._refuse_code()
+        with self._loading("the config"):
+            config = transformers.AutoConfig.from_pretrained(self.name, trust_remote_code=self._trusts_code)
+        for part in (config, config.get_text_config()):
+            if getattr(part, "quantization_config", None):
+                raise Error(
+                    f"{self.name} is already quantized: its config has a quantization_config. "
+                    "Give the model that it was made from"
+                )
+            part.use_cache, part.return_dict = False, True
+        return config
+
+    def _classes_of(self, auto_class: str) -> list[str]:
+        """Returns the names of the classes that this auto class may load the checkpoint as."""
+        if self._trusts_code and (own := getattr(self.config, "auto_map", {}).get(auto_class)):
+            return [own.rpartition(".")[2]]
+        names = _MODEL_CLASSES[auto_class].get(self.config.model_type, ())
+        return [names] if isinstance(names, str) else list(names)
+
+    def _find_class(self, given: str | None) -> tuple[Task, Any]:
+        """Without a given task, this finds the one whose class the checkpoint was saved from."""
+        saved_from = self.config.architectures or []
+        for task in [TASKS[given]] if given else TASKS.values():
+            for auto_class in task.auto_classes:
+                for name in self._classes_of(auto_class):
+                    if not given and name not in saved_from:
+                        continue
+                    input_name = getattr(getattr(transformers, name, None), "main_input_name", "input_ids")
+                    if input_name == "input_ids" and not (task is CAUSAL and self.config.is_encoder_decoder):
+                        return task, getattr(transformers, auto_class)
+        if getattr(self.config, "auto_map", None) and not self._trusts_code:
+            raise self._refuse_code()
+        if given:
+            raise Error(f"transformers cannot load {self.name}, a {self.config.model_type} model, for {given}")
+        found = f"is a {saved_from[0]}, which is not a kind of text model that rp knows"
+        raise Error(
+            f"{self.name} {found if saved_from else 'has no architectures in its config, so its kind is unknown'}. "
+            f"If it reads text alone, give one of these as --task: {', '.join(TASKS)}. For any other model, "
+            "call rp.sweep or rp.explain from Python"
+        )
+
+    def context_for(self, given: int | None) -> int:
+        """Returns the length of a window."""
+        limit = getattr(self.config.get_text_config(), "max_position_embeddings", None) or 0
+        if given and 0 < limit < given:
+            raise Error(f"--context is {given}, but {self.name} takes at most {limit} tokens")
+        return given or min(x for x in (DEFAULT_CONTEXT, limit, int(self.tokenizer.model_max_length)) if x > 0)
+
+    def load(self, dtype: str, casts_all: bool = False) -> Any:
+        """Returns the model as `from_pretrained` gives it, in eval mode. `dtype` is one of `DTYPES`, or "auto".
+
+        With `casts_all`, the weights and buffers that `from_pretrained` keeps in f32 get that type too.
+        """
+        with self._loading("the weights"):
+            model, found = self._auto_class.from_pretrained(
+                self.name,
+                config=self.config,
+                dtype=DTYPES.get(dtype, dtype),
+                trust_remote_code=self._trusts_code,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+        self._check_weights(model, found)
+        if casts_all:
+            model.to(getattr(torch, DTYPES[dtype]))
+        # Reports take their title from this.
+        model.__name__ = self.name
+        return model.eval().requires_grad_(False)
+
+    def _check_weights(self, model: Any, found: dict[str, Any]) -> None:
+        # A checkpoint may hold whole layers that the model lacks, such as another task's head. But a further tensor
+        # beside a layer's weight, such as a scale, is a part of that layer.
+        layers = {name.removesuffix(".weight") for name in model.state_dict() if name.endswith(".weight")}
+        if extra := [name for name in found["unexpected_keys"] if name.rpartition(".")[0] in layers]:
+            raise Error(
+                f"{self.name} holds {some(extra)}, which {type(model).__name__} would ignore. "
+                "If the checkpoint is quantized, give the model that it was made from"
+            )
+        if found["mismatched_keys"]:
+            name, saved, wanted = min(found["mismatched_keys"])
+            raise Error(f"in {self.name}, {name} has the shape {list(saved)}, but the config says {list(wanted)}")
+        if missing := list(found["missing_keys"]):
+            raise Error(
+                f"{self.name} lacks {some(missing)}, which {type(model).__name__} needs and would fill at random"
+            )

@@ -1,0 +1,80 @@
+"""`rp compare`, which measures recipes against the unrounded model."""
+
+import argparse
+from typing import Any
+
+from .._native import Error
+from .._studies import sweep
+from . import flags, inputs
+from .messages import counted, say
+from .outputs import Outcome, Status
+from .tasks import CAUSAL, MASKED, SEQ2SEQ
+from .text import Sample
+
+SUMMARY = "Measures what each recipe does to a model's perplexity, predictions and size"
+_WINDOWS = 8
+_HEADINGS = {
+    Status.WITHIN: "Within the tolerance",
+    Status.INCONCLUSIVE: "Inconclusive",
+    Status.BEYOND: "Beyond the tolerance",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_model(parser, "The type in which to load the model, before any recipe")
+    flags.add_options(parser, "what to compare (repeat the flag)", ["recipe"], action="append", required=True)
+    flags.add_text(parser, _WINDOWS)
+    flags.add_report(parser, "The largest relative change in perplexity that counts as acceptable")
+    flags.add_options(parser, "how to run", flags.RUN_OPTIONS)
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    options = flags.given_options(arguments, flags.RUN_OPTIONS)
+    for recipe in arguments.recipe:
+        flags.check_options({**options, "recipe": recipe})
+    checkpoint, sample = inputs.open_inputs(arguments, arguments.recipe)
+    if checkpoint.task is SEQ2SEQ:
+        raise Error(
+            f"{checkpoint.name} is {SEQ2SEQ.description}, whose perplexity needs pairs of a source and a target, not "
+            "plain text. Give such pairs to rp.sweep in Python, or use rp explain"
+        )
+    from . import calls
+
+    model = checkpoint.load(arguments.dtype)
+    if checkpoint.task is CAUSAL:
+        calls.check_causal(checkpoint, model, sample.windows[0])
+    if checkpoint.task in (CAUSAL, MASKED):
+        options |= {"metric": "perplexity", "label_shift": int(checkpoint.task is CAUSAL)}
+    say(f"Running the model and {counted(len(arguments.recipe), 'recipe')} on {counted(sample.tokens, 'token')}")
+    report = sweep(
+        model,
+        batches=calls.batches_of(checkpoint, [[window] for window in sample.windows]),
+        select=lambda batch: batch["input_ids"],
+        recipes=arguments.recipe,
+        tolerance=arguments.tolerance,
+        share=False,
+        **options,
+    )
+    if report.data["interrupted"]:
+        raise Error("the study was interrupted")
+    status, conclusion = _conclude(report.data["results"], sample)
+    return Outcome(report, status, *inputs.describe(checkpoint, model, sample), conclusion)
+
+
+def _conclude(results: list[dict[str, Any]], sample: Sample) -> tuple[Status, list[str]]:
+    """Returns the worst of the study's verdicts, and lines that list the recipes by their verdict."""
+    worst, lines = Status.WITHIN, []
+    for status, heading in _HEADINGS.items():
+        if group := [result for result in results if Status[result["verdict"].upper()] is status]:
+            names = ", ".join(result["format"] for result in group)
+            advice = f" {_advice(group, sample)}" if status is Status.INCONCLUSIVE else ""
+            worst, lines = status, [*lines, f"{heading}: {names}.{advice}"]
+    return worst, lines
+
+
+def _advice(inconclusive: list[dict[str, Any]], sample: Sample) -> str:
+    if len(sample.windows) == 1:
+        more = "a longer text" if sample.is_whole_text else "more --tokens"
+        return f"A verdict needs at least two windows, so give {more} or a smaller --context."
+    tokens = max(result["batches_needed"] or 2 * len(sample.windows) for result in inconclusive) * sample.context
+    return f"Try {'a longer text and ' * sample.is_whole_text}--tokens {tokens}."

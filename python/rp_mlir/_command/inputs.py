@@ -1,0 +1,69 @@
+"""Opens what every subcommand needs: a checkpoint, and windows of text for it. The quickest checks come first."""
+
+import argparse
+import importlib.util
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from .._native import Error
+from . import outputs
+from .flags import dtype_name
+from .messages import say
+from .tasks import CAUSAL
+from .text import Sample, TextFile, cut
+
+if TYPE_CHECKING:
+    from .checkpoint import Checkpoint
+
+
+def open_checkpoint(name: str, arguments: argparse.Namespace) -> "Checkpoint":
+    if os.path.isfile(name):
+        raise Error(f"{name} is a file, but MODEL is a name on the Hugging Face hub, or a folder with a config.json")
+    # A name on the hub has at most one slash, and starts with neither a slash nor a dot.
+    if not os.path.isdir(name) and (name.startswith(("/", ".", "~")) or name.endswith("/") or name.count("/") > 1):
+        raise Error(f"there is no folder {name}")
+    if missing := [package for package in ("torch", "transformers") if not importlib.util.find_spec(package)]:
+        raise Error(f"this command needs {' and '.join(missing)}; run: pip install 'rp-mlir[transformers]'")
+    say(f"Loading {name}")
+    from .checkpoint import Checkpoint
+
+    return Checkpoint(name, arguments.task, arguments.trust_remote_code)
+
+
+def open_inputs(
+    arguments: argparse.Namespace, recipes: Iterable[str], is_uniform: bool = False
+) -> tuple["Checkpoint", Sample]:
+    """With `is_uniform`, all the windows have one length."""
+    outputs.check(arguments, [arguments.text, *recipes, os.path.join(arguments.model, "config.json")])
+    with TextFile(arguments.text) as file:
+        file.read_more()
+        checkpoint = open_checkpoint(arguments.model, arguments)
+        context = checkpoint.context_for(arguments.context)
+        return checkpoint, cut(
+            file,
+            checkpoint.tokenizer,
+            context=context,
+            tokens=arguments.tokens or arguments.windows * context,
+            # A window ends in the middle of the text, so a causal model must not be asked to predict its end there.
+            has_suffix=checkpoint.task is not CAUSAL,
+            is_uniform=is_uniform,
+        )
+
+
+def describe(checkpoint: "Checkpoint", model: Any, sample: Sample) -> tuple[dict[str, Any], list[str]]:
+    """Returns what was measured, as JSON and as lines of text."""
+    dtype = dtype_name(str(model.dtype).removeprefix("torch."))
+    data = {
+        "model": checkpoint.name,
+        "architecture": type(model).__name__,
+        "task": checkpoint.task.name,
+        "dtype": dtype,
+        "text": sample.file,
+        "tokens": sample.tokens,
+        "context": sample.context,
+        "windows": len(sample.windows),
+        "whole_text": sample.is_whole_text,
+        "last_line": sample.last_line,
+    }
+    return data, [f"Model: {checkpoint.name}, {checkpoint.task.description}, in {dtype}.", f"Text: {sample}."]
