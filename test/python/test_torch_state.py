@@ -116,6 +116,18 @@ def test_a_study_and_a_failure_leave_no_trace_in_the_model(x):
     same(table(), torch.arange(8.0))
 
 
+def test_a_weight_is_not_taken_for_a_freed_temporary_that_was_changed_in_place(x):
+    weights = nn.ParameterList(torch.randn(8) for _ in range(40))
+
+    def model(x):
+        for weight in weights:
+            x = x + torch.ones(8).mul_(2) + weight
+        return x
+
+    [result] = rp.sweep(model, x, formats=["bf16"]).data["results"]
+    assert len(result["outputs"]) == 1
+
+
 def test_a_graph_break_keeps_names_and_rounds_everything(x):
     model = nn.Sequential(nn.Linear(8, 8), Applies(lambda y: y[y[:, 0] > y[:, 0].min().item()]), nn.Linear(8, 4))
     for given in (x, torch.cat([x, -x])):

@@ -74,8 +74,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.originals: dict[int, torch.Tensor] = {}
         # The fake tensors that autograd has saved.
         self.saved: list[FakeTensor] = []
-        # The keys of the storages that have been written.
-        self.written: set[int] = set()
+        # The storages that have been written, by their keys. A storage that was freed could pass its key to another.
+        self.written: dict[int, object] = {}
         # Each real setting, with a copy of it from before the call.
         self.settings: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.has_read_settings = False
@@ -228,7 +228,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if is_setting:
             self._setting_steps.append(step)
         for fake in _written_by(op, arguments, keywords):
-            self.written.add(storage_key(fake))
+            self.written[storage_key(fake)] = fake.untyped_storage()
             self.slot_of(fake).is_fixed &= is_fixed
             if not is_setting:
                 self._mark_varying(fake)
