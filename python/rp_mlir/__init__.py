@@ -4,6 +4,7 @@
 # 1. `_core` and the extension modules, which know no framework.
 # 2. `_jax` and `_torch`, the front ends, which do not import each other.
 # 3. The modules beside this file, which define the public functions. Only `_frontends` imports a front end.
+# The command `rp`, in `_command`, is a user of these functions, and nothing here imports it.
 
 from ._compile import Executable, compile
 from ._core.options import Options

@@ -1,4 +1,4 @@
-"""The structure of the Python package: its three layers, and one file for each framework's private interfaces."""
+"""The structure of the Python package: its layers, and one file for each framework's private interfaces."""
 
 import ast
 import graphlib
@@ -22,12 +22,16 @@ TREES = {
     if path.suffix in (".py", ".pyi")
 }
 FRAMEWORKS = {"jax": "_jax", "jaxlib": "_jax", "torch": "_torch"}
+# The command's modules that import PyTorch and transformers.
+LOADERS = {"_command.calls", "_command.checkpoint"}
 # Attributes of Python's own library and of NumPy.
 OTHER_UNDERSCORES = {"_bit_generator", "_bootstrap", "_fields", "_find_and_load", "_getframe", "_replace"}
 
 
 def layer_of(module):
     first = module.partition(".")[0]
+    if first in ("_command", "__main__"):
+        return "command"
     return "core" if first in ("_core", "_native", "_ranks") else first if first in FRAMEWORKS.values() else "public"
 
 
@@ -71,21 +75,25 @@ def test_there_is_no_cycle():
 def test_each_layer_imports_only_from_the_layers_below_it():
     for module in TREES:
         allowed = {"core", layer_of(module), *(FRAMEWORKS.values() if module == "_frontends" else ())}
+        allowed |= {"public"} if layer_of(module) == "command" else set()
         assert {layer_of(name) for name in own_imports(module)} <= allowed, module
 
 
-def test_only_its_front_end_imports_a_framework():
+def test_only_its_front_end_and_the_commands_loaders_import_a_framework():
     for module in TREES:
         packages = {name.partition(".")[0] for is_own, name in imports_in(module) if not is_own}
-        assert {FRAMEWORKS[name] for name in packages & FRAMEWORKS.keys()} <= {layer_of(module)}, module
+        allowed = "_torch" if module in LOADERS else layer_of(module)
+        assert {FRAMEWORKS[name] for name in packages & FRAMEWORKS.keys()} <= {allowed}, module
+        assert module in LOADERS or "transformers" not in packages, module
         assert "rp_mlir" not in packages, f"{module} must use relative imports"
 
 
-def test_only_front_ends_and_mpi_are_imported_on_demand():
+def test_only_front_ends_loaders_and_mpi_are_imported_on_demand():
     for module, (_, tree) in TREES.items():
         for function in ast.walk(tree):
             for _, name in imports_in(module, function) if isinstance(function, ast.FunctionDef) else ():
-                assert name == "_ranks" or (module == "_frontends" and layer_of(name) in FRAMEWORKS.values()), module
+                is_front_end = module == "_frontends" and layer_of(name) in FRAMEWORKS.values()
+                assert is_front_end or name in LOADERS or name == "_ranks", module
 
 
 def test_private_interfaces_stay_in_one_file_for_each_framework():
@@ -94,7 +102,7 @@ def test_private_interfaces_stay_in_one_file_for_each_framework():
             continue
         foreign = [name for is_own, name in imports_in(module) if not is_own]
         assert not [name for name in foreign if name.startswith("jaxlib") or any(map(is_private, name.split(".")))]
-        if layer_of(module) in FRAMEWORKS.values():
+        if layer_of(module) in FRAMEWORKS.values() or module in LOADERS:
             assert not list(private_attributes(tree)), module
 
 

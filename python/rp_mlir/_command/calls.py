@@ -15,11 +15,13 @@ def batches_of(checkpoint: Checkpoint, groups: list[list[list[int]]]) -> list[di
     if checkpoint.task is MASKED:
         mask = transformers.DataCollatorForLanguageModeling(checkpoint.tokenizer, seed=0)
         return [mask(windows) for windows in groups]
-    batches = [{"input_ids": torch.tensor(windows)} for windows in groups]
-    if checkpoint.task is SEQ2SEQ:
-        # The model makes its decoder's input from the labels.
-        return [batch | {"labels": batch["input_ids"].clone()} for batch in batches]
-    return batches
+    return [{"input_ids": torch.tensor(windows)} for windows in groups]
+
+
+def keywords_of(checkpoint: Checkpoint, batch: dict[str, Any]) -> dict[str, Any]:
+    """Returns the model's arguments for a batch. An encoder-decoder makes its decoder's input from `labels`."""
+    tokens = batch["input_ids"]
+    return {"input_ids": tokens, "labels": tokens.clone()} if checkpoint.task is SEQ2SEQ else {"input_ids": tokens}
 
 
 def check_causal(checkpoint: Checkpoint, model: Any, window: list[int]) -> None:

@@ -94,11 +94,13 @@ class Checkpoint:
             raise self._refuse_code()
         if given:
             raise Error(f"transformers cannot load {self.name}, a {self.config.model_type} model, for {given}")
-        found = f"is a {saved_from[0]}, which is not a kind of text model that rp knows"
+        if saved_from:
+            found = f"is a {saved_from[0]}, which is not a kind of text model that rp knows"
+        else:
+            found = "has no architectures in its config, so its kind is unknown"
         raise Error(
-            f"{self.name} {found if saved_from else 'has no architectures in its config, so its kind is unknown'}. "
-            f"If it reads text alone, give one of these as --task: {', '.join(TASKS)}. For any other model, "
-            "call rp.sweep or rp.explain from Python"
+            f"{self.name} {found}. If it reads text alone, give one of these as --task: {', '.join(TASKS)}. "
+            "For any other model, call rp.sweep or rp.explain from Python"
         )
 
     def context_for(self, given: int | None) -> int:
@@ -125,6 +127,10 @@ class Checkpoint:
         self._check_weights(model, found)
         if casts_all:
             model.to(getattr(torch, DTYPES[dtype]))
+        for weight in model.parameters():
+            # A weight that is mapped from a file can be misaligned, and a study would then copy it for each batch.
+            if weight.data_ptr() % weight.itemsize:
+                weight.data = weight.data.clone()
         # Reports take their title from this.
         model.__name__ = self.name
         return model.eval().requires_grad_(False)

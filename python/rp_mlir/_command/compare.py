@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     report = sweep(
         model,
         batches=calls.batches_of(checkpoint, [[window] for window in sample.windows]),
-        select=lambda batch: batch["input_ids"],
+        select=lambda batch: calls.keywords_of(checkpoint, batch),
         recipes=arguments.recipe,
         tolerance=arguments.tolerance,
         share=False,

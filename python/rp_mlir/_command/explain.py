@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     reference = checkpoint.load("f32") if is_narrow else None
     say(f"Running the model beside its reference on {counted(sample.tokens, 'token')}")
     [batch] = calls.batches_of(checkpoint, [sample.windows])
-    report = explain(model, reference=reference, **batch, **options)
+    report = explain(model, reference=reference, **calls.keywords_of(checkpoint, batch), **options)
 
     measured, introduction = inputs.describe(checkpoint, model, sample)
     measured |= {"cast_all": arguments.cast_all, "tolerance": arguments.tolerance, **rounding}
