@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from .._native import Error
 from . import compare, explain, messages, outputs
-from .outputs import Status
+from .outputs import Outcome, Status
 
 _COMMANDS = {"compare": compare, "explain": explain}
 _STATUSES = (
@@ -53,7 +53,7 @@ def main(command_line: Sequence[str] | None = None) -> int:
     with _ending_at_ctrl_c():
         try:
             with messages.quiet_libraries(arguments.verbose):
-                outcome = _COMMANDS[arguments.command].run(arguments)
+                outcome: Outcome = _COMMANDS[arguments.command].run(arguments)
             outputs.write(outcome, arguments)
         # A model's own code can raise anything. Python would then exit with 1, which is a verdict here.
         except Exception as error:

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import huggingface_hub
 import torch
 import transformers
+from huggingface_hub.utils.tqdm import enable_progress_bars
 from transformers.models.auto import modeling_auto
 
 from .._native import Error
@@ -33,9 +33,10 @@ class Checkpoint:
 
     def __init__(self, name: str, task: str | None, trusts_code: bool) -> None:
         self.name, self._trusts_code = name, trusts_code
+        # Only a download gets a progress bar, and only in a terminal.
         transformers.logging.disable_progress_bar()
         if sys.stderr.isatty():
-            huggingface_hub.utils.enable_progress_bars()
+            enable_progress_bars()
         self.config = self._read_config()
         self.task, self._auto_class = self._find_class(task)
         with self._loading("the tokenizer"):
@@ -109,6 +110,14 @@ class Checkpoint:
         if given and 0 < limit < given:
             raise Error(f"--context is {given}, but {self.name} takes at most {limit} tokens")
         return given or min(x for x in (DEFAULT_CONTEXT, limit, int(self.tokenizer.model_max_length)) if x > 0)
+
+    def check_tokens(self, windows: list[list[int]]) -> None:
+        size, largest = getattr(self.config.get_text_config(), "vocab_size", None), max(map(max, windows))
+        if size and largest >= size:
+            raise Error(
+                f"the tokenizer of {self.name} gives the token {largest}, but the model has only {size} tokens; "
+                "save the model's own tokenizer with it"
+            )
 
     def load(self, dtype: str, casts_all: bool = False) -> Any:
         """Returns the model as `from_pretrained` gives it, in eval mode. `dtype` is one of `DTYPES`, or "auto".

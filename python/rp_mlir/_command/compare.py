@@ -63,7 +63,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
 def _conclude(results: list[dict[str, Any]], sample: Sample) -> tuple[Status, list[str]]:
     """Returns the worst of the study's verdicts, and lines that list the recipes by their verdict."""
-    worst, lines = Status.WITHIN, []
+    worst = Status.WITHIN
+    lines: list[str] = []
     for status, heading in _HEADINGS.items():
         if group := [result for result in results if Status[result["verdict"].upper()] is status]:
             names = ", ".join(result["format"] for result in group)

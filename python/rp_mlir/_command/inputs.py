@@ -40,7 +40,7 @@ def open_inputs(
         file.read_more()
         checkpoint = open_checkpoint(arguments.model, arguments)
         context = checkpoint.context_for(arguments.context)
-        return checkpoint, cut(
+        sample = cut(
             file,
             checkpoint.tokenizer,
             context=context,
@@ -49,6 +49,8 @@ def open_inputs(
             has_suffix=checkpoint.task is not CAUSAL,
             is_uniform=is_uniform,
         )
+    checkpoint.check_tokens(sample.windows)
+    return checkpoint, sample
 
 
 def describe(checkpoint: "Checkpoint", model: Any, sample: Sample) -> tuple[dict[str, Any], list[str]]:

@@ -33,7 +33,7 @@ def quiet_libraries(is_verbose: bool) -> Iterator[None]:
         if not is_verbose:
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             warnings.filterwarnings("default", category=UserWarning, module=r"rp_mlir\.")
-            warnings.showwarning = lambda message, *_: say(f"rp: warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: say(f"rp: warning: {message}")
             logging.disable()
             stack.callback(logging.disable, logging.NOTSET)
         yield
