@@ -18,6 +18,8 @@ namespace {
 using Texts = std::map<std::string, std::string>;
 /// Each recipe's name and source. Without a name, a recipe keeps its own.
 using Recipes = std::vector<std::pair<std::optional<std::string>, std::string>>;
+/// Each metric's name, and whether it is one of the source's functions.
+using Metrics = std::vector<std::pair<std::string, bool>>;
 
 /// `source` is a `_batches.BatchSource`.
 class PythonBatches : public Batches {
@@ -76,16 +78,16 @@ public:
     return ask<std::string>("metric_digest");
   }
 
-  FailureOr<Score> score(ArrayRef<Array> outputs,
+  FailureOr<Score> score(size_t function, ArrayRef<Array> outputs,
                          ArrayRef<Array> reference) override {
     Score found;
     if (failed(signals.call([&] {
           auto types = llvm::map_to_vector(
               outputs, [](const Array &array) -> Type { return array.type; });
           std::tie(found.sum, found.count) =
-              nb::cast<std::pair<double, double>>(
-                  source.attr("score")(signatureOf(types), outputsOf(outputs),
-                                       outputsOf(reference)));
+              nb::cast<std::pair<double, double>>(source.attr("score")(
+                  function, signatureOf(types), outputsOf(outputs),
+                  outputsOf(reference)));
         })))
       return failure();
     return found;
@@ -138,7 +140,10 @@ void applyNames(const Recipes &given, std::vector<Recipe> &loaded) {
 }
 
 StudyOptions optionsOf(Settings settings, const Recipes &recipes,
-                       const Recipes &choices) {
+                       const Recipes &choices, const Metrics &metrics) {
+  for (const auto &[name, isFunction] : metrics)
+    if (!isFunction)
+      settings.metrics.push_back(name);
   for (const auto &[name, source] : recipes)
     settings.recipe.items.push_back(source);
   for (const auto &[name, source] : choices)
@@ -147,25 +152,31 @@ StudyOptions optionsOf(Settings settings, const Recipes &recipes,
   applyNames(recipes, options.recipeSweep.recipes);
   if (auto *search = std::get_if<LayerSearch>(&options.search))
     applyNames(choices, search->choices);
+  std::vector<Metric> &all = options.objective.metrics;
+  for (size_t place = 0, function = 0; place < metrics.size(); ++place)
+    if (const auto &[name, isFunction] = metrics[place]; isFunction)
+      all.insert(all.begin() + static_cast<ptrdiff_t>(place),
+                 {Metric::Custom, name, function++});
   return options;
 }
 
 Texts sweep(const Given &given, nb::handle source, const std::string &title,
             const Recipes &recipes, const Recipes &choices,
-            const std::optional<std::string> &metricName,
-            const std::string &resume, const std::string &checkpoint,
-            nb::handle show, const std::optional<nb::capsule> &world) {
+            const Metrics &metrics, const std::string &resume,
+            const std::string &checkpoint, nb::handle show,
+            const std::optional<nb::capsule> &world) {
   Session session(given);
   Signals signals;
   PythonBatches batches(session, signals, source);
-  StudyOptions options = optionsOf(session.settings, recipes, choices);
-  if (metricName) {
-    options.objective.metric = Metric::Custom;
-    options.objective.customMetricName = *metricName;
-    if (!resume.empty() || !checkpoint.empty())
-      options.objective.customMetricState =
-          nb::cast<std::string>(source.attr("metric_state_digest")());
-  }
+  StudyOptions options = optionsOf(session.settings, recipes, choices, metrics);
+  CheckpointLayout &layout = options.program.checkpoint;
+  std::tie(layout.holders, layout.unreadBytes) =
+      nb::cast<std::pair<std::vector<int>, int64_t>>(
+          source.attr("lowered").attr("checkpoint_layout")());
+  if (options.objective.measures(Metric::Custom) &&
+      !(resume.empty() && checkpoint.empty()))
+    options.objective.customMetricState =
+        nb::cast<std::string>(source.attr("metric_state_digest")());
   if (world)
     options.control.world = static_cast<World *>(world->data());
   bool isFirst = options.control.world->rank == 0;
@@ -269,8 +280,8 @@ Rules calibrateOn(const Given &given, nb::handle source,
 
 void defineStudies(nb::module_ &m) {
   m.def("sweep", sweep, "options"_a, "source"_a, "title"_a, "recipes"_a,
-        "choices"_a, "metric_name"_a.none(), "resume"_a, "checkpoint"_a,
-        "show"_a, "world"_a.none());
+        "choices"_a, "metrics"_a, "resume"_a, "checkpoint"_a, "show"_a,
+        "world"_a.none());
   m.def("explain", explainCall, "options"_a, "source"_a, "reference"_a.none(),
         "gives_constants_alone"_a, "title"_a);
   m.def("calibrate", calibrateOn, "options"_a, "source"_a, "recipe"_a,

@@ -60,11 +60,11 @@ public:
   virtual FailureOr<std::vector<NamedArray>> labels() {
     return std::vector<NamedArray>();
   }
-  /// A digest of the custom metric and of the current batch, as that metric
-  /// sees it.
+  /// A digest of the custom metrics and of the current batch, as they see it.
   virtual FailureOr<std::string> metricDigest() { return std::string(); }
-  /// Applies the custom metric to the current batch's `outputs`.
-  virtual FailureOr<Score> score(ArrayRef<Array> outputs,
+  /// Applies the custom metric with this `Metric::function` to the current
+  /// batch's `outputs`.
+  virtual FailureOr<Score> score(size_t function, ArrayRef<Array> outputs,
                                  ArrayRef<Array> reference) {
     return LogicalResult(
         emitError(UnknownLoc::get(context),

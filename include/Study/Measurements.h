@@ -32,6 +32,7 @@ struct MetricResult {
            reference <= interval->second;
   }
 
+  std::string name;
   double value = 0, reference = 0;
   /// The 95% confidence interval of `value`, from paired differences.
   std::optional<std::pair<double, double>> interval;
@@ -53,6 +54,12 @@ StringRef nameOf(ToleranceStatus status);
 struct Difference {
   /// Returns null if `outputs` is empty.
   const OutputError *worstOutput() const;
+  /// The first metric, which the tolerance bounds, or the one with this name.
+  /// These return null if there is none.
+  const MetricResult *metric() const {
+    return metrics.empty() ? nullptr : &metrics.front();
+  }
+  const MetricResult *metric(StringRef name) const;
   /// The figure that the tolerance bounds: the metric's distance, or without a
   /// metric, the error of the worst output.
   double objectiveError() const;
@@ -71,7 +78,8 @@ struct Difference {
   bool gaveUp = false;
 
   std::vector<OutputError> outputs = {};
-  std::optional<MetricResult> metric = std::nullopt;
+  /// In the order of `Objective::metrics`. An interrupted study may lack some.
+  std::vector<MetricResult> metrics = {};
   /// An explanation has no tolerance, and so leaves this empty.
   std::optional<ToleranceStatus> status = std::nullopt;
   /// For an inconclusive result, roughly how many batches would decide it.
@@ -102,6 +110,8 @@ struct MaskResult {
 
 /// The bits that a format stores for each value, including a block's scale.
 double bitsPerValue(const Format &format);
+/// The bits of one group's scale, and of its zero point if it has one.
+int bitsPerScale(const Format &format);
 
 /// Prints four significant digits.
 std::string numberText(double value);

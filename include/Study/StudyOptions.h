@@ -44,9 +44,12 @@ struct AccumulatorSweep {
   std::vector<int> fractionBits = {}, promotions = {};
 };
 
-/// Which values at each site would overflow or underflow in this format?
+/// How large are the values at each site, and which of them would overflow or
+/// underflow in this format?
 struct RangeAnalysis {
   Format format;
+  /// If this is false, only the JSON answers the second part.
+  bool showsLosses = true;
 };
 
 /// How large is the error when only one site, or one layer, is rounded to this
@@ -85,7 +88,7 @@ struct StudyOptions : StudySetup {
   FormatSweep formatSweep;
   RecipeSweep recipeSweep;
   AccumulatorSweep accumulatorSweep;
-  RangeAnalysis ranges;
+  std::optional<RangeAnalysis> ranges;
   std::optional<SensitivityAnalysis> sensitivity;
   std::variant<std::monostate, SiteSearch, LayerSearch> search;
 };

@@ -12,6 +12,8 @@ struct FormatResult {
   Format format;
   Difference difference;
   bool inGrid = false;
+  /// The size of the model, as in `StudyResults::referenceWeightBytes`.
+  std::optional<int64_t> weightBytes = std::nullopt;
 };
 
 struct AccumulatorResult {
@@ -28,6 +30,7 @@ struct RecipeResult {
   /// Bits per weight, averaged over the weights that any recipe of the study
   /// rounds.
   std::optional<double> bitsPerWeight = std::nullopt;
+  std::optional<int64_t> weightBytes = std::nullopt;
 };
 
 struct SiteResult {
@@ -59,12 +62,20 @@ struct LayerChoice {
   std::string layer, choice;
   int64_t elements = 0;
   double bits = 0;
+  /// The harm that the layer's cheapest choice does there alone, and the name
+  /// of that choice. Layers that must share a choice are measured together.
+  double sensitivity = 0;
+  std::string cheapestChoice = "";
 };
 
 /// What a `LayerSearch` finds.
 struct LayerSearchResult {
   Recipe recipe;
   std::vector<LayerChoice> layers;
+  /// What the layers' sensitivities measure, such as "KL divergence".
+  std::string sensitivityMeasure;
+  /// Whether they are estimated from runs that round many layers at once.
+  bool isSensitivityEstimated = false;
   std::optional<double> bitsPerWeight;
   /// The result on the held-out batches, if there was more than one batch.
   std::optional<Difference> heldOut;
@@ -103,6 +114,7 @@ struct SearchResult {
   std::vector<Format> siteFormats = {};
   /// Is set after a layer search.
   std::optional<LayerSearchResult> layerSearch = std::nullopt;
+  std::optional<int64_t> weightBytes = std::nullopt;
 };
 
 struct StudyResults {
@@ -122,8 +134,11 @@ struct StudyResults {
   StudyOptions options;
   int64_t batches = 0;
   bool interrupted = false;
-  /// The metric of the reference run.
-  std::optional<MetricResult> reference;
+  /// The reference run. Only its metrics are of interest.
+  Difference reference;
+  /// The bytes that storing the whole model takes. It is empty if the program
+  /// has no known weights or a backward pass, and in a sweep of accumulators.
+  std::optional<int64_t> referenceWeightBytes;
   std::vector<FormatResult> formats;
   /// One for each of `StudyOptions::allRecipes` that was run.
   std::vector<RecipeResult> recipes;
@@ -133,6 +148,8 @@ struct StudyResults {
   std::vector<MaskResult> masks;
   /// Whether a format or a recipe rounds a weight to nearest.
   bool roundsWeights = false;
+  /// Whether a recipe rounds a value that contains a mask.
+  bool recipeMeetsMask = false;
   Verdict verdict;
   /// Is empty without a search, or if no format is within the tolerance.
   std::optional<SearchResult> search;
@@ -140,8 +157,8 @@ struct StudyResults {
   std::string state;
 };
 
-/// Returns a phrase such as `perplexity 46.1 against 45.3`, or `an error
-/// of 3.1e-04`.
+/// Returns a phrase such as `perplexity 46.1 against 45.3`, for the first
+/// metric, or `an error of 3.1e-04`.
 std::string outcomeText(const Difference &difference,
                         const Objective &objective);
 

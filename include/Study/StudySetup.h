@@ -12,6 +12,16 @@ namespace rp {
 
 struct StudyResults;
 
+/// How a model's checkpoint differs from its program's weights, as far as a
+/// front end knows. It affects only the sizes that a study reports.
+struct CheckpointLayout {
+  /// For each argument, the first one that is the same tensor, or -1 if the
+  /// checkpoint leaves it out. If this is empty, each argument is its own.
+  std::vector<int> holders = {};
+  /// The size of the tensors that the program never reads.
+  int64_t unreadBytes = 0;
+};
+
 /// Which program is studied, and how every run of it is compiled.
 struct ProgramOptions {
   std::string entry = Settings().entry;
@@ -19,6 +29,7 @@ struct ProgramOptions {
   std::string sites = Settings().roundAt;
   std::vector<int> weightArgnums = {};
   std::vector<std::string> weightArgnames = {};
+  CheckpointLayout checkpoint = {};
   /// This recipe rounds every run, including the reference.
   Recipe baseRecipe = {};
   /// The accumulator of the reference, and of each run that does not try
@@ -35,24 +46,42 @@ struct DataOptions {
   std::vector<int> carry = {};
 };
 
-/// With `None`, a run is measured by the relative error of its worst output.
-/// `Custom` calls `Batches::score`.
-enum class Metric { None, Perplexity, KL, Top1, SQNR, Loss, Custom };
-StringRef nameOf(Metric metric);
+struct Metric {
+  /// `Custom` calls `Batches::score`.
+  enum Kind { Perplexity, KL, Top1, SQNR, Loss, Custom };
+
+  static Metric builtIn(Kind kind);
+  /// Finds a built-in metric by its name.
+  static llvm::Expected<Metric> parse(StringRef name);
+
+  Kind kind;
+  /// The name that reports use.
+  std::string name;
+  /// Which of the batches' functions computes a custom metric.
+  size_t function = 0;
+};
 
 /// What the study measures, and how large a change is acceptable.
 struct Objective {
-  /// The name that reports use for the metric.
-  std::string metricName() const;
+  /// Whether any of the metrics, or the first, is of this kind.
+  bool measures(Metric::Kind kind) const {
+    return std::ranges::count(metrics, kind, &Metric::kind) > 0;
+  }
+  bool isJudgedBy(Metric::Kind kind) const {
+    return !metrics.empty() && metrics.front().kind == kind;
+  }
+  /// "the metric" for an error message, with its name if there are several.
+  std::string describe(const Metric &metric) const;
 
-  Metric metric = Metric::None;
+  /// One run gives all of these. The verdict and a search go by the first.
+  /// Without any, they go by the relative error of the worst output.
+  std::vector<Metric> metrics = {};
   /// Whether to measure the loss if no metric is set and the program returns
   /// one.
   bool defaultsToLoss = false;
   /// The upper bound on `Difference::objectiveError`.
   double tolerance = Settings().tolerance;
-  std::string customMetricName = "";
-  /// A digest of the mutable objects that the custom metric reads, taken before
+  /// A digest of the mutable objects that the custom metrics read, taken before
   /// the study starts. If it is not empty, it is saved with the study, and must
   /// be the same when the study is resumed.
   std::string customMetricState = "";

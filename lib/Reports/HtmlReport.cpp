@@ -26,9 +26,10 @@ std::string capitalized(std::string text) {
   return text;
 }
 
-void printGrid(raw_ostream &os, const StudyResults &results) {
+void printGrid(raw_ostream &os, const Measure &measure) {
+  const StudyResults &results = measure.results;
   const StudyOptions &options = results.options;
-  os << "<h2>" << escaped(capitalized(objectiveName(results)))
+  os << "<h2>" << escaped(capitalized(measure.name()))
      << " by exponent and mantissa bits</h2><div class=wide><table "
         "class=grid><tr><th>";
   for (int mantissa : options.formatSweep.mantissaBits)
@@ -37,20 +38,26 @@ void printGrid(raw_ostream &os, const StudyResults &results) {
     os << "\n<tr><th>e" << exponent;
     for (int mantissa : options.formatSweep.mantissaBits) {
       const FormatResult *cell = results.formatCell(exponent, mantissa);
-      if (!cell)
+      std::optional<double> error =
+          cell ? measure.of(cell->difference) : std::nullopt;
+      if (!error)
         break;
-      double error = cell->difference.objectiveError();
-      Color color = colorOf(error, options.objective.tolerance);
-      bool isBest = results.verdict.narrowest &&
-                    results.verdict.narrowest->str() == cell->format.name;
-      os << formatv(
-          "<td{0} style=\"background:rgb({1},{2},{3})\" title=\"{4}: {5}\">{6}",
-          isBest ? " class=best" : "", color.red, color.green, color.blue,
-          cell->format.name, errorText(error), cellText(error));
+      os << "<td";
+      if (results.verdict.narrowest &&
+          results.verdict.narrowest->str() == cell->format.name)
+        os << " class=best";
+      if (Color color = colorOf(*error, options.objective.tolerance);
+          measure.isObjective)
+        os << formatv(" style=\"background:rgb({0},{1},{2})\"", color.red,
+                      color.green, color.blue);
+      os << formatv(" title=\"{0}: {1}\">{2}", cell->format.name,
+                    errorText(*error), cellText(*error));
     }
   }
-  os << "</table></div><p class=note>Blue is within the tolerance, orange is "
-        "beyond it, and grey is not finite.</p>\n";
+  os << "</table></div>\n";
+  if (measure.isObjective)
+    os << "<p class=note>Blue is within the tolerance, orange is beyond it, "
+          "and grey is not finite.</p>\n";
 }
 
 /// Charts the error along one axis of the grid, with the other axis at its
@@ -62,8 +69,8 @@ Chart edgeChart(const StudyResults &results, bool ofMantissa) {
                            : options.formatSweep.mantissaBits)
                    .back();
   Chart chart{.title = formatv("{0} with {1} {2} bits",
-                               capitalized(objectiveName(results)), widest,
-                               ofMantissa ? "exponent" : "mantissa"),
+                               capitalized(measuresOf(results).front().name()),
+                               widest, ofMantissa ? "exponent" : "mantissa"),
               .xName = ofMantissa ? "mantissa bits" : "exponent bits",
               .level = {{options.objective.tolerance, "tolerance"}},
               .hasErrors = true};
@@ -82,44 +89,42 @@ Chart edgeChart(const StudyResults &results, bool ofMantissa) {
   return chart;
 }
 
-Chart bitsChart(const StudyResults &results) {
+/// Charts a metric, or the error if `metric` is null.
+Chart bitsChart(const StudyResults &results, const MetricResult *metric) {
   constexpr size_t mostLabelled = 16;
-  const StudyOptions &options = results.options;
   std::vector<NamedResult> named = namedResults(results);
   bool isByWeights = llvm::any_of(named, [](const NamedResult &each) {
     return each.bitsPerWeight.has_value();
   });
   Chart chart{
-      .title = capitalized(results.reference ? options.objective.metricName()
-                                             : "error") +
-               " against bits",
+      .title = capitalized(metric ? metric->name : "error") + " against bits",
       .xName = isByWeights ? "bits per weight" : "bits per value",
-      .level = results.reference
-                   ? std::pair(results.reference->value, "reference")
-                   : std::pair(options.objective.tolerance, "tolerance"),
-      .hasErrors = !results.reference};
-  for (const auto &[name, bits, bitsPerWeight, difference] : named) {
-    const std::optional<MetricResult> &metric = difference->metric;
-    chart.points.push_back(
-        {bitsPerWeight.value_or(bits.value_or(0)),
-         metric ? metric->value : difference->objectiveError(), name,
-         named.size() <= mostLabelled,
-         difference->status == ToleranceStatus::Within,
-         metric ? metric->interval : std::nullopt});
+      .level =
+          metric ? std::pair(metric->value, "reference")
+                 : std::pair(results.options.objective.tolerance, "tolerance"),
+      .hasErrors = !metric};
+  for (const NamedResult &each : named) {
+    const Difference &difference = *each.difference;
+    const MetricResult *own =
+        metric ? difference.metric(metric->name) : nullptr;
+    if (own || !metric)
+      chart.points.push_back(
+          {each.bitsPerWeight.value_or(each.bits.value_or(0)),
+           own ? own->value : difference.objectiveError(), each.name,
+           named.size() <= mostLabelled,
+           difference.status == ToleranceStatus::Within,
+           own ? own->interval : std::nullopt});
   }
   return chart;
 }
 
-Chart curveChart(const StudyResults &results) {
+Chart curveChart(const StudyResults &results, const MetricResult &reference) {
   constexpr size_t mostPoints = 400;
-  Chart chart{capitalized(results.options.objective.metricName()) +
-                  " at each batch",
-              "batch"};
+  Chart chart{capitalized(reference.name) + " at each batch", "batch"};
   // A long curve is averaged over runs of consecutive batches.
   auto add = [&](const std::string &name, ArrayRef<double> curve) {
     Chart::Line &line = chart.lines.emplace_back(Chart::Line{name, {}});
-    size_t stretch =
-        llvm::divideCeil(results.reference->curve.size(), mostPoints);
+    size_t stretch = llvm::divideCeil(reference.curve.size(), mostPoints);
     for (size_t first = 0; first < curve.size(); first += stretch) {
       ArrayRef<double> part = curve.drop_front(first).take_front(stretch);
       line.points.push_back(
@@ -127,15 +132,16 @@ Chart curveChart(const StudyResults &results) {
            llvm::sum_of(part) / static_cast<double>(part.size())});
     }
   };
-  add("reference", results.reference->curve);
+  add("reference", reference.curve);
   for (const NamedResult &each : namedResults(results))
-    add(each.name, each.difference->metric->curve);
+    if (const MetricResult *own = each.difference->metric(reference.name))
+      add(each.name, own->curve);
   return chart;
 }
 
 Chart tensorCoreChart(const StudyResults &results) {
   const StudyOptions &options = results.options;
-  Chart chart{.title = capitalized(objectiveName(results)) +
+  Chart chart{.title = capitalized(measuresOf(results).front().name()) +
                        " by the tensor core's fraction bits",
               .xName = "fraction bits",
               .level = {{options.objective.tolerance, "tolerance"}},
@@ -155,17 +161,24 @@ void printCharts(raw_ostream &os, const StudyResults &results) {
   os << "<div class=charts>";
   if (!results.options.accumulatorSweep.fractionBits.empty())
     tensorCoreChart(results).print(os);
-  if (namedResults(results).size() > 1 && results.accumulators.empty())
-    bitsChart(results).print(os);
-  if (results.reference && !results.reference->curve.empty())
-    curveChart(results).print(os);
+  bool comparesBits =
+      namedResults(results).size() > 1 && results.accumulators.empty();
+  if (comparesBits && !results.reference.metric())
+    bitsChart(results, nullptr).print(os);
+  for (const MetricResult &metric : results.reference.metrics) {
+    if (comparesBits)
+      bitsChart(results, &metric).print(os);
+    if (!metric.curve.empty())
+      curveChart(results, metric).print(os);
+  }
   os << "</div>";
 }
 
 /// The tree of layers, whose nodes expand to show their sites.
 class Tree {
 public:
-  explicit Tree(const StudyResults &results) : results(results) {
+  explicit Tree(const StudyResults &results)
+      : results(results), lossFormat(formatOfLosses(results)) {
     for (const SiteResult &site : results.sites) {
       axis.cover(site.range);
       if (site.alone && std::isfinite(site.alone->objectiveError()))
@@ -188,13 +201,14 @@ public:
     os << "<h2>Layers and their sites</h2><div class=wide><div class=tree><div "
           "class=\"row note\"><b>Click a layer to expand it</b>"
        << (results.options.sensitivity
-               ? "<span>" + escaped(objectiveName(results)) +
+               ? "<span>" + escaped(measuresOf(results).front().name()) +
                      "</span><span class=place></span>"
                : "")
-       << "<span>largest</span><span>overflow</span><span>underflow</"
-          "span><span "
-          "class=axis>magnitudes in "
-       << escaped(results.options.ranges.format.name) << "</span></div>";
+       << "<span>largest</span>"
+       << (lossFormat ? "<span>overflow</span><span>underflow</span>" : "")
+       << "<span class=axis>magnitudes"
+       << (lossFormat ? " in " + escaped(lossFormat->name) : "")
+       << "</span></div>";
     printLayer(os, results.layers.front(), /*isOpen=*/true);
     os << "</div></div>\n";
   }
@@ -212,11 +226,14 @@ private:
       os << "<span>" << (alone ? errorText(alone->objectiveError()) : "-")
          << "</span>"
          << barOf(alone ? alone->objectiveError() / worstLayer : 0);
-    os << formatv("<span>{0}</span><span>{1}</span><span>{2}</span>{3}</{4}>\n",
-                  errorText(range.largest),
-                  escaped(shareText(range.overflowed, range.values)),
-                  escaped(shareText(range.vanished, range.values)),
-                  axis.histogram(range, results.options.ranges.format), tag);
+    os << "<span>" << errorText(range.largest) << "</span>";
+    if (lossFormat)
+      os << formatv("<span>{0}</span><span>{1}</span>",
+                    escaped(shareText(range.overflowed, range.values)),
+                    escaped(shareText(range.vanished, range.values)));
+    os << axis.histogram(range,
+                         lossFormat ? std::optional(*lossFormat) : std::nullopt)
+       << "</" << tag << ">\n";
   }
 
   void printLayer(raw_ostream &os, const LayerNode &layer, bool isOpen) const {
@@ -253,11 +270,12 @@ private:
   }
 
   const StudyResults &results;
+  const Format *lossFormat;
 };
 
 void printSites(raw_ostream &os, const StudyResults &results) {
   constexpr size_t mostFormats = 12;
-  if (results.layers.empty())
+  if (results.layers.empty() || !results.options.ranges)
     return;
   Tree tree(results);
   StringRef inTree = "in the tree of layers";
@@ -276,7 +294,10 @@ void printSites(raw_ostream &os, const StudyResults &results) {
       },
       inTree);
 
-  std::vector<Format> formats{results.options.ranges.format};
+  const Format *lossFormat = formatOfLosses(results);
+  std::vector<Format> formats;
+  if (lossFormat)
+    formats.push_back(*lossFormat);
   for (const FormatResult &result : results.formats)
     if (!result.inGrid)
       formats.push_back(result.format);
@@ -295,8 +316,7 @@ void printSites(raw_ostream &os, const StudyResults &results) {
   printTable(
       os, rangeTable(results), mostRows,
       [&](size_t site) {
-        return tree.axis.histogram(results.sites[site].range,
-                                   results.options.ranges.format);
+        return tree.axis.histogram(results.sites[site].range, *lossFormat);
       },
       inTree);
   tree.print(os);
@@ -313,11 +333,13 @@ std::string scopeOf(const StudyResults &results) {
   count(results.recipes.size(), "recipe", "recipes");
   count(results.accumulators.size(), "accumulator", "accumulators");
   count(results.batches, "batch", "batches");
-  count(results.sites.size(), "site", "sites");
-  return formatv("{0} ({1}). The relative error is &Vert;y &minus; ref&Vert; / "
-                 "&Vert;ref&Vert;.",
-                 llvm::join(counts, ", "),
-                 escaped(results.options.program.sites));
+  // Recipes and accumulators do not use the study's sites.
+  if (results.options.ranges && !results.sites.empty()) {
+    count(results.sites.size(), "site", "sites");
+    counts.back() += " (" + escaped(results.options.program.sites) + ")";
+  }
+  return llvm::join(counts, ", ") +
+         ". The relative error is &Vert;y &minus; ref&Vert; / &Vert;ref&Vert;.";
 }
 
 } // namespace
@@ -328,16 +350,20 @@ void printHtml(raw_ostream &os, const StudyResults &results, StringRef title) {
   printOpening(os, "Precision study of", title, scopeOf(results),
                summaryOf(results));
   if (options.formatSweep.gridSize() > 0) {
-    printGrid(os, results);
+    for (const Measure &measure : measuresOf(results))
+      printGrid(os, measure);
     os << "<div class=charts>";
     edgeChart(results, /*ofMantissa=*/true).print(os);
     edgeChart(results, /*ofMantissa=*/false).print(os);
     os << "</div>";
   }
-  printTable(os, tensorCoreTable(results), Unit::maxFraction + 1);
+  for (const Measure &measure : measuresOf(results))
+    printTable(os, tensorCoreTable(measure), Unit::maxFraction + 1);
   printTable(os, namedResultTable(results), mostNamed);
   printCharts(os, results);
-  printTable(os, searchTable(results), mostNamed);
+  if (results.search && results.search->layerSearch)
+    printChoices(os, results);
+  printTable(os, siteFormatTable(results), mostNamed);
   printTable(os, outputTable(results), mostRows);
   printSites(os, results);
   os << "</html>\n";

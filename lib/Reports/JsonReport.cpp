@@ -38,6 +38,33 @@ json::Value nameOf(const std::optional<Format> &format) {
   return format ? json::Value(format->str()) : nullptr;
 }
 
+json::Value metricValueOf(const MetricResult &metric) {
+  return finite(metric.value);
+}
+
+json::Value referenceValueOf(const MetricResult &metric) {
+  return finite(metric.reference);
+}
+
+json::Value intervalOf(const MetricResult &metric) {
+  return metric.interval ? json::Value{finite(metric.interval->first),
+                                       finite(metric.interval->second)}
+                         : nullptr;
+}
+
+json::Value curveOf(const MetricResult &metric) {
+  return arrayOf(metric.curve, [](double x) { return finite(x); });
+}
+
+/// Returns an object from each metric's name to its `figure`.
+json::Object byMetric(const Difference &difference,
+                      function_ref<json::Value(const MetricResult &)> figure) {
+  json::Object figures;
+  for (const MetricResult &metric : difference.metrics)
+    figures[text(metric.name).getAsString()->str()] = figure(metric);
+  return figures;
+}
+
 json::Object objectOf(const Difference &difference, json::Object others = {}) {
   others["error"] = finite(difference.error);
   others["max_abs_error"] = finite(difference.largestError);
@@ -52,22 +79,24 @@ json::Object objectOf(const Difference &difference, json::Object others = {}) {
   });
   const OutputError *worst = difference.worstOutput();
   others["worst_error"] = worst ? finite(worst->error) : nullptr;
-  if (difference.status)
-    others["verdict"] = rp::nameOf(*difference.status);
-  const std::optional<MetricResult> &metric = difference.metric;
+  // An explanation has no verdict and no metrics.
+  if (!difference.status)
+    return others;
+  others["verdict"] = rp::nameOf(*difference.status);
+  others["metrics"] = byMetric(difference, metricValueOf);
+  const MetricResult *metric = difference.metric();
   if (!metric)
     return others;
-  others["metric"] = finite(metric->value);
-  others["metric_interval"] =
-      metric->interval ? json::Value{finite(metric->interval->first),
-                                     finite(metric->interval->second)}
-                       : nullptr;
+  others["metric"] = metricValueOf(*metric);
+  others["metric_interval"] = intervalOf(*metric);
+  others["metric_intervals"] = byMetric(difference, intervalOf);
   others["batches_needed"] = difference.batchesNeeded;
   others["within_noise"] =
       metric->interval ? json::Value(metric->isNoise()) : nullptr;
-  if (!metric->curve.empty())
-    others["curve"] =
-        arrayOf(metric->curve, [](double x) { return finite(x); });
+  if (!metric->curve.empty()) {
+    others["curve"] = curveOf(*metric);
+    others["curves"] = byMetric(difference, curveOf);
+  }
   return others;
 }
 
@@ -126,9 +155,10 @@ json::Array layersOf(const StudyResults &results) {
 }
 
 json::Value searchOf(const SearchResult &search) {
-  json::Object entry =
-      objectOf(search.difference, json::Object{{"mean_bits", search.meanBits},
-                                               {"runs", search.runs}});
+  json::Object entry = objectOf(
+      search.difference, json::Object{{"mean_bits", search.meanBits},
+                                      {"runs", search.runs},
+                                      {"weight_bytes", search.weightBytes}});
   if (!search.layerSearch)
     return entry;
   const LayerSearchResult &found = *search.layerSearch;
@@ -142,8 +172,12 @@ json::Value searchOf(const SearchResult &search) {
         {"layer", text(layer.layer)},
         {"choice", layer.choice.empty() ? nullptr : text(layer.choice)},
         {"elements", layer.elements},
-        {"bits", layer.bits}};
+        {"bits", layer.bits},
+        {"sensitivity", finite(layer.sensitivity)},
+        {"cheapest_choice", text(layer.cheapestChoice)}};
   });
+  entry["sensitivity_measure"] = text(found.sensitivityMeasure);
+  entry["sensitivity_estimated"] = found.isSensitivityEstimated;
   entry["held_out"] =
       found.heldOut
           ? json::Value(objectOf(
@@ -151,9 +185,11 @@ json::Value searchOf(const SearchResult &search) {
                 json::Object{{"batches", found.heldOutBatches},
                              {"widened", found.wasWidened},
                              {"reference_metric",
-                              found.heldOut->metric
-                                  ? finite(found.heldOut->metric->reference)
-                                  : nullptr}}))
+                              found.heldOut->metric()
+                                  ? referenceValueOf(*found.heldOut->metric())
+                                  : nullptr},
+                             {"reference_metrics",
+                              byMetric(*found.heldOut, referenceValueOf)}}))
           : nullptr;
   entry["compressed_tensors"] =
       found.configuration.empty()
@@ -239,20 +275,24 @@ void printJson(raw_ostream &os, const Explanation &explanation,
 void printJson(raw_ostream &os, const StudyResults &results, StringRef title) {
   json::Array formats, ranking;
   for (const FormatResult &result : results.formats)
+    formats.push_back(objectOf(
+        result.difference, json::Object{{"format", result.format.str()},
+                                        {"bits", bitsPerValue(result.format)},
+                                        {"weight_bytes", result.weightBytes}}));
+  for (const RecipeResult &result : results.recipes)
     formats.push_back(
         objectOf(result.difference,
-                 json::Object{{"format", result.format.str()},
-                              {"bits", bitsPerValue(result.format)}}));
-  for (const RecipeResult &result : results.recipes)
-    formats.push_back(objectOf(
-        result.difference,
-        json::Object{{"format", text(result.name)},
-                     {"bits", result.bits},
-                     {"bits_per_weight", finite(result.bitsPerWeight)}}));
+                 json::Object{{"format", text(result.name)},
+                              {"bits", result.bits},
+                              {"bits_per_weight", finite(result.bitsPerWeight)},
+                              {"weight_bytes", result.weightBytes}}));
   for (size_t number : results.ranking())
     ranking.push_back(
         objectOf(*results.sites[number].alone, identityOf(results, number)));
   const Verdict &verdict = results.verdict;
+  ArrayRef<Metric> metrics = results.options.objective.metrics;
+  const MetricResult *reference = results.reference.metric();
+  const auto &ranges = results.options.ranges;
   const auto &sensitivity = results.options.sensitivity;
   const std::optional<SearchResult> &search = results.search;
   json::Object report{
@@ -271,18 +311,19 @@ void printJson(raw_ostream &os, const StudyResults &results, StringRef title) {
                     {"exponent_cliff", verdict.exponentCliff},
                     {"mantissa_cliff", verdict.mantissaCliff},
                     {"text", text(llvm::join(verdict.sentences, " "))}}},
-      {"profile_format", results.options.ranges.format.str()},
+      {"profile_format", ranges ? json::Value(ranges->format.str()) : nullptr},
       {"sites", sitesOf(results)},
       {"sensitivity_format",
        sensitivity ? json::Value(sensitivity->format.str()) : nullptr},
       {"sensitivity", std::move(ranking)},
       {"search", search ? searchOf(*search) : nullptr},
       {"batches", results.batches},
-      {"metric", results.options.objective.metric == Metric::None
-                     ? nullptr
-                     : text(results.options.objective.metricName())},
-      {"reference_metric",
-       results.reference ? finite(results.reference->value) : nullptr},
+      {"metric", metrics.empty() ? nullptr : text(metrics.front().name)},
+      {"metric_names",
+       arrayOf(metrics, [](const Metric &each) { return text(each.name); })},
+      {"reference_metric", reference ? metricValueOf(*reference) : nullptr},
+      {"reference_metrics", byMetric(results.reference, metricValueOf)},
+      {"reference_weight_bytes", results.referenceWeightBytes},
       {"layers", layersOf(results)},
       {"masks", arrayOf(results.masks)}};
   report["accumulators"] =
@@ -299,9 +340,10 @@ void printJson(raw_ostream &os, const StudyResults &results, StringRef title) {
            results.options.accumulatorSweep.promotions, verdict.fractionBits))
     needed.push_back(json::Object{{"promote", promote}, {"fraction", bits}});
   report["fraction_needed"] = std::move(needed);
-  if (results.reference && !results.reference->curve.empty())
-    report["reference_curve"] =
-        arrayOf(results.reference->curve, [](double x) { return finite(x); });
+  if (reference && !reference->curve.empty()) {
+    report["reference_curve"] = curveOf(*reference);
+    report["reference_curves"] = byMetric(results.reference, curveOf);
+  }
   if (std::optional<json::Value> state =
           llvm::expectedToOptional(json::parse(results.state)))
     report["state"] = std::move(*state);

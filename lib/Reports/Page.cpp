@@ -33,7 +33,16 @@ th, td { text-align: left; padding: 4px 10px; border-bottom: 1px solid #e4e8ed; 
 .number { text-align: right; white-space: nowrap }
 .long { overflow-wrap: anywhere; min-width: 150px }
 .grid th, .grid td { text-align: center; padding: 7px 2px; border: 1px solid #fff; font-size: 12px; white-space: nowrap }
-.grid .best { binsPath: 2px solid #1c2530; binsPath-offset: -2px; font-weight: 700 }
+.grid .best { outline: 2px solid #1c2530; outline-offset: -2px; font-weight: 700 }
+.choices { width: auto; margin: 12px 0; font-size: 12px }
+.choices caption { text-align: left; font-size: 14px; font-weight: 600; white-space: nowrap }
+.choices th, .choices td { padding: 3px 6px; border: 2px solid #fff }
+.choices th:not(.long), .choices td { white-space: nowrap }
+.choices th { vertical-align: bottom }
+.choices .module { text-align: center; border-bottom-color: #c3cad3 }
+.choices b { font-weight: 600 }
+.choices .track { width: 100%; height: 4px }
+.choices .track i { height: 4px; background: #1c2530 }
 .charts { display: flex; flex-wrap: wrap; gap: 0 32px }
 .charts > div { flex: 1 1 420px; max-width: 640px }
 .track { display: block; width: 110px; height: 6px }

@@ -21,6 +21,9 @@ void printTable(raw_ostream &os, const Table &table, size_t shown,
                 function_ref<std::string(size_t)> picture = nullptr,
                 StringRef elsewhere = "");
 
+/// Prints the result of a layer search, as grids of blocks by kinds of layer.
+void printChoices(raw_ostream &os, const StudyResults &results);
+
 /// Returns a bar that fills this fraction of its cell.
 std::string barOf(double share);
 

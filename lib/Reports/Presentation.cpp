@@ -2,7 +2,6 @@
 
 #include "Presentation.h"
 
-#include "rp/Reports/Reports.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -14,28 +13,6 @@ namespace {
 
 std::string figureText(const Difference &difference, double figure) {
   return difference.gaveUp ? "gave up" : errorText(figure);
-}
-
-/// Names the first few runs that were stopped. The result is empty if none was.
-std::string describeEndlessRuns(const StudyResults &results) {
-  constexpr size_t mostNamed = 6;
-  std::vector<std::string> runs;
-  for (const FormatResult &result : results.formats)
-    if (result.difference.gaveUp)
-      runs.push_back(result.format.str());
-  for (auto [number, site] : llvm::enumerate(results.sites))
-    if (site.alone && site.alone->gaveUp)
-      runs.push_back("site " + std::to_string(number) + " by itself");
-  if (runs.empty())
-    return "";
-  return llvm::formatv(
-      "The study gave up on {0}{1}: a loop ran more than {2} times as many "
-      "iterations as in the reference, and might never have ended.",
-      llvm::join(ArrayRef(runs).take_front(mostNamed), ", "),
-      runs.size() > mostNamed
-          ? " and " + std::to_string(runs.size() - mostNamed) + " more"
-          : "",
-      loopFactor);
 }
 
 Table siteTable(std::string title, std::initializer_list<std::string> columns) {
@@ -53,39 +30,15 @@ void addSite(Table &table, const StudyResults &results, size_t number,
   table.indices.push_back(number);
 }
 
-std::vector<std::string> describeSearch(const StudyResults &results) {
-  const SearchResult &search = *results.search;
-  const std::optional<LayerSearchResult> &found = search.layerSearch;
-  auto outcome = [&](const Difference &difference) {
-    return outcomeText(difference, results.options.objective) + ", which is " +
-           statusText(difference, results);
-  };
-  if (!found)
-    return {llvm::formatv(
-        "In {0} runs, the search chose a format for each site, with {1:F1} "
-        "bits per value on average. The resulting program has {2}.",
-        search.runs, search.meanBits, outcome(search.difference))};
-  std::vector<std::string> sentences{llvm::formatv(
-      "In {0} runs, the search chose a recipe for each layer, with {1:F2} bits "
-      "per {2} on average. The resulting model has {3}.",
-      search.runs, found->bitsPerWeight.value_or(search.meanBits),
-      found->bitsPerWeight ? "weight" : "value", outcome(search.difference))};
-  if (!found->heldOut)
-    sentences.emplace_back("There was only one batch, so the result was not "
-                           "checked on held-out data.");
-  else
-    sentences.push_back(llvm::formatv(
-        "On the {0} of {1} batches that were held out from the search, the "
-        "model has {2}.{3}",
-        found->heldOutBatches, results.batches, outcome(*found->heldOut),
-        found->wasWidened
-            ? " The search's first result exceeded the tolerance once those "
-              "batches were included, so some layers were given more bits."
-            : ""));
-  if (found->configuration.empty())
-    sentences.push_back("compressed-tensors cannot express this recipe: " +
-                        found->whyNoConfiguration + ".");
-  return sentences;
+/// Adds a column for each measure, to a table of these sites or layers.
+template <typename Place>
+void addMeasures(Table &table, const StudyResults &results,
+                 ArrayRef<Place> places) {
+  for (const Measure &measure : measuresOf(results)) {
+    table.header.push_back(measure.name());
+    for (auto [row, number] : llvm::zip_equal(table.rows, table.indices))
+      row.push_back(measure.textOf(*places[number].alone));
+  }
 }
 
 } // namespace
@@ -111,12 +64,57 @@ std::string promotionText(int promote) {
   return promote ? "promote=" + std::to_string(promote) : "no promotion";
 }
 
-std::string objectiveName(const StudyResults &results) {
-  if (!results.reference || results.options.objective.metric == Metric::SQNR)
+std::string megabytesText(int64_t bytes) {
+  double megabytes = static_cast<double>(bytes) / 1e6;
+  return megabytes >= 1000 ? printed("%.0f", megabytes) : numberText(megabytes);
+}
+
+std::string Measure::name() const {
+  const MetricResult *found =
+      metric ? results.reference.metric(metric->name) : nullptr;
+  if (!found || metric->kind == Metric::SQNR)
     return "relative error";
-  return (results.reference->reference == 0 ? "change in "
-                                            : "relative change in ") +
-         results.options.objective.metricName();
+  return (found->reference == 0 ? "change in " : "relative change in ") +
+         metric->name;
+}
+
+std::optional<double> Measure::of(const Difference &difference) const {
+  if (isObjective)
+    return difference.objectiveError();
+  const MetricResult *found = difference.metric(metric->name);
+  return found ? std::optional(found->distance) : std::nullopt;
+}
+
+std::string Measure::textOf(const Difference &difference) const {
+  std::optional<double> figure = of(difference);
+  return figure ? figureText(difference, *figure) : "-";
+}
+
+std::vector<Measure> measuresOf(const StudyResults &results) {
+  ArrayRef<Metric> metrics = results.options.objective.metrics;
+  std::vector<Measure> measures{
+      {results, metrics.empty() ? nullptr : &metrics.front(), true}};
+  for (const Metric &metric : metrics.drop_front(!metrics.empty()))
+    if (results.reference.metric(metric.name))
+      measures.push_back({results, &metric, false});
+  return measures;
+}
+
+std::string choiceText(const LayerChoice &layer) {
+  return layer.choice.empty() ? "none" : layer.choice;
+}
+
+std::string sensitivityNote(const LayerSearchResult &search) {
+  bool hasOneCheapest = llvm::all_equal(llvm::map_range(
+      search.layers, std::mem_fn(&LayerChoice::cheapestChoice)));
+  return llvm::formatv(
+      "Sensitivity is the {0}{1} when only that layer gets {2}. Layers that "
+      "read the same input count as one.",
+      search.isSensitivityEstimated ? "estimated " : "",
+      search.sensitivityMeasure,
+      hasOneCheapest && !search.layers.empty()
+          ? search.layers.front().cheapestChoice
+          : "its cheapest choice");
 }
 
 std::string masksSentence(ArrayRef<MaskResult> masks) {
@@ -138,22 +136,23 @@ ArrayRef<Format> chosenFormats(const StudyResults &results) {
 
 std::vector<NamedResult> namedResults(const StudyResults &results) {
   std::vector<NamedResult> named;
-  for (const auto &[format, difference, inGrid] : results.formats)
+  for (const auto &[format, difference, inGrid, bytes] : results.formats)
     if (!inGrid)
-      named.push_back({format.str(), bitsPerValue(format), {}, &difference});
+      named.push_back(
+          {format.str(), bitsPerValue(format), {}, bytes, &difference});
   for (const RecipeResult &recipe : results.recipes)
-    named.push_back(
-        {recipe.name, recipe.bits, recipe.bitsPerWeight, &recipe.difference});
+    named.push_back({recipe.name, recipe.bits, recipe.bitsPerWeight,
+                     recipe.weightBytes, &recipe.difference});
   for (const auto &[accumulator, difference, inGrid] : results.accumulators)
     if (!inGrid)
-      named.push_back({accumulator.str(), {}, {}, &difference});
+      named.push_back({accumulator.str(), {}, {}, {}, &difference});
   if (const auto &search = results.search; search && search->layerSearch) {
     // A search's mean counts the activations that it leaves unrounded, and a
     // recipe's mean does not, so only the bits per weight are comparable.
     std::optional<double> perWeight = search->layerSearch->bitsPerWeight;
     named.push_back({"search",
                      perWeight ? std::nullopt : std::optional(search->meanBits),
-                     perWeight, &search->difference});
+                     perWeight, search->weightBytes, &search->difference});
   }
   return named;
 }
@@ -181,84 +180,98 @@ Color colorOf(double error, double tolerance) {
 
 Table namedResultTable(const StudyResults &results) {
   std::vector<NamedResult> named = namedResults(results);
-  bool listsAccumulators = !results.accumulators.empty();
-  Table table{listsAccumulators         ? "Accumulators"
-              : results.recipes.empty() ? "Named formats"
-                                        : "Named formats and recipes",
-              {listsAccumulators ? "accumulator" : "format"},
-              {},
-              1};
+  if (named.empty())
+    return {};
+  bool hasFormats =
+      !llvm::all_of(results.formats, std::mem_fn(&FormatResult::inGrid));
+  Table table =
+      !results.accumulators.empty()
+          ? Table{"Accumulators", {"accumulator"}, {}, 1}
+      : results.recipes.empty() ? Table{"Named formats", {"format"}, {}, 1}
+      : hasFormats ? Table{"Named formats and recipes", {"format"}, {}, 1}
+                   : Table{"Recipes", {"recipe"}, {}, 1};
+  const Difference &reference = results.reference;
+  if (reference.metric() || results.referenceWeightBytes)
+    named.insert(
+        named.begin(),
+        {"reference", {}, {}, results.referenceWeightBytes, &reference});
   for (const NamedResult &each : named)
     table.rows.push_back({each.name});
   // A column with nothing in it is left out.
-  auto column = [&](std::string title, auto cellOf) {
-    auto cells =
-        llvm::map_to_vector(named, [&](const NamedResult &each) -> std::string {
-          return cellOf(each, *each.difference);
-        });
+  auto column = [&](std::string title,
+                    function_ref<std::string(const NamedResult &)> cellOf) {
+    auto cells = llvm::map_to_vector(named, cellOf);
     if (llvm::all_of(cells, std::mem_fn(&std::string::empty)))
       return;
     table.header.push_back(std::move(title));
     for (auto [row, cell] : llvm::zip_equal(table.rows, cells))
       row.push_back(cell.empty() ? "-" : cell);
   };
-  column("bits", [](auto &each, auto &) {
-    return each.bits ? numberText(*each.bits) : "";
-  });
-  column("bits per weight", [](auto &each, auto &) {
+  auto comparison = [&](std::string title,
+                        function_ref<std::string(const Difference &)> cellOf) {
+    column(std::move(title), [&](const NamedResult &each) {
+      return each.difference == &reference ? "" : cellOf(*each.difference);
+    });
+  };
+  column("bits",
+         [](auto &each) { return each.bits ? numberText(*each.bits) : ""; });
+  column("bits per weight", [](auto &each) {
     return each.bitsPerWeight ? numberText(*each.bitsPerWeight) : "";
   });
-  column(results.options.objective.metricName(), [](auto &, auto &found) {
-    return found.metric ? numberText(found.metric->value) : "";
+  column("size (MB)", [](auto &each) {
+    return each.weightBytes ? megabytesText(*each.weightBytes) : "";
   });
-  column("95% interval", [](auto &, auto &found) {
-    auto interval = found.metric ? found.metric->interval : std::nullopt;
-    return interval ? numberText(interval->first) + " to " +
-                          numberText(interval->second)
-                    : "";
-  });
-  column("error",
-         [](auto &, auto &found) { return figureText(found, found.error); });
-  column("worst output", [](auto &, auto &found) {
+  for (const Metric &metric : results.options.objective.metrics) {
+    column(metric.name, [&](const NamedResult &each) {
+      const MetricResult *found = each.difference->metric(metric.name);
+      return found ? numberText(found->value) : "";
+    });
+    comparison("95% interval", [&](const Difference &difference) {
+      const MetricResult *found = difference.metric(metric.name);
+      auto interval = found ? found->interval : std::nullopt;
+      return interval ? numberText(interval->first) + " to " +
+                            numberText(interval->second)
+                      : "";
+    });
+  }
+  comparison("error",
+             [](auto &found) { return figureText(found, found.error); });
+  comparison("worst output", [](auto &found) {
     const OutputError *worst = found.worstOutput();
     return worst && (worst->updates || found.outputs.size() > 1)
                ? errorText(worst->error)
                : "";
   });
-  if (!results.reference) {
-    column("largest error", [](auto &, auto &found) {
+  if (!reference.metric())
+    comparison("largest error", [](auto &found) {
       return figureText(found, found.largestError);
     });
-  }
-  column("not finite",
-         [](auto &, auto &found) { return std::to_string(found.nonFinite); });
-  column("top-1 agreement", [](auto &, auto &found) {
+  comparison("not finite",
+             [](auto &found) { return std::to_string(found.nonFinite); });
+  comparison("top-1 agreement", [](auto &found) {
     return found.topAgreement ? printed("%.1f%%", 100 * *found.topAgreement)
                               : "";
   });
   return table;
 }
 
-Table tensorCoreTable(const StudyResults &results) {
-  const StudyOptions &options = results.options;
-  Table table{"Tensor cores, by " + objectiveName(results) +
-                  "; * marks those within " +
-                  numberText(options.objective.tolerance),
-              {"fraction bits"},
-              {},
-              1};
+Table tensorCoreTable(const Measure &measure) {
+  const StudyOptions &options = measure.results.options;
+  Table table{"Tensor cores, by " + measure.name(), {"fraction bits"}, {}, 1};
+  if (measure.isObjective)
+    table.title +=
+        "; * marks those within " + numberText(options.objective.tolerance);
   for (int promote : options.accumulatorSweep.promotions)
     table.header.push_back(promotionText(promote));
   for (int bits : options.accumulatorSweep.fractionBits) {
     table.rows.push_back({std::to_string(bits)});
     for (int promote : options.accumulatorSweep.promotions) {
-      const AccumulatorResult *cell = results.tensorCoreCell(bits, promote);
+      const AccumulatorResult *cell =
+          measure.results.tensorCoreCell(bits, promote);
       table.rows.back().push_back(
           !cell ? "-"
-                : (cell->difference.status == ToleranceStatus::Within ? "* "
-                                                                      : "") +
-                      figureText(cell->difference,
-                                 cell->difference.objectiveError()));
+                : (measure.isStarred(cell->difference) ? "* " : "") +
+                      measure.textOf(cell->difference));
     }
   }
   return table;
@@ -273,6 +286,12 @@ Table outputTable(const StudyResults &results) {
   if (named.empty() || named.front().difference->outputs.size() < 2)
     return {};
   ArrayRef<OutputError> outputs = named.front().difference->outputs;
+  // With a metric, only a lost update is a finding that the metric may hide.
+  if (results.reference.metric() &&
+      llvm::none_of(outputs, [](const OutputError &each) {
+        return each.updates.has_value();
+      }))
+    return {};
   Table table{"Error of each output", {"output", "relative to"}, {}, 2};
   for (const NamedResult &each : named)
     table.header.push_back(each.name);
@@ -300,7 +319,7 @@ Table layerSensitivityTable(const StudyResults &results) {
     return {};
   Table table{"Error when only one layer is rounded to " +
                   results.options.sensitivity->format.str(),
-              {"layer", "sites", objectiveName(results)},
+              {"layer", "sites"},
               {},
               1};
   for (auto [number, layer] : llvm::enumerate(results.layers))
@@ -311,10 +330,9 @@ Table layerSensitivityTable(const StudyResults &results) {
   });
   for (size_t number : table.indices) {
     const LayerNode &layer = results.layers[number];
-    table.rows.push_back(
-        {layer.name, std::to_string(layer.allSites.size()),
-         figureText(*layer.alone, layer.alone->objectiveError())});
+    table.rows.push_back({layer.name, std::to_string(layer.allSites.size())});
   }
+  addMeasures(table, results, ArrayRef(results.layers));
   return table;
 }
 
@@ -323,19 +341,25 @@ Table sensitivityTable(const StudyResults &results) {
     return {};
   Table table = siteTable("Error when only one site is rounded to " +
                               results.options.sensitivity->format.str(),
-                          {objectiveName(results)});
-  for (size_t number : results.ranking()) {
-    const Difference &alone = *results.sites[number].alone;
-    addSite(table, results, number,
-            {figureText(alone, alone.objectiveError())});
-  }
+                          {});
+  for (size_t number : results.ranking())
+    addSite(table, results, number, {});
+  addMeasures(table, results, ArrayRef(results.sites));
   return table;
 }
 
+const Format *formatOfLosses(const StudyResults &results) {
+  const std::optional<RangeAnalysis> &ranges = results.options.ranges;
+  return ranges && ranges->showsLosses ? &ranges->format : nullptr;
+}
+
 Table rangeTable(const StudyResults &results) {
+  const Format *format = formatOfLosses(results);
+  if (!format)
+    return {};
   Table table =
       siteTable("Range of each site, and the share of its values that " +
-                    results.options.ranges.format.str() + " loses",
+                    format->str() + " loses",
                 {"smallest", "largest", "overflow", "underflow"});
   std::vector<size_t> order;
   for (auto [number, site] : llvm::enumerate(results.sites))
@@ -358,44 +382,13 @@ Table rangeTable(const StudyResults &results) {
   return table;
 }
 
-Table searchTable(const StudyResults &results) {
-  if (results.search && results.search->layerSearch) {
-    Table table{"The recipe chosen for each layer",
-                {"layer", "choice", "elements", "bits"},
-                {},
-                2};
-    for (const LayerChoice &layer : results.search->layerSearch->layers)
-      table.rows.push_back(
-          {layer.layer, layer.choice.empty() ? "none" : layer.choice,
-           std::to_string(layer.elements), numberText(layer.bits)});
-    return table;
-  }
+Table siteFormatTable(const StudyResults &results) {
   Table table =
       siteTable("The format chosen for each site", {"elements", "format"});
   for (auto [number, format] : llvm::enumerate(chosenFormats(results)))
     addSite(table, results, number,
             {std::to_string(results.sites[number].elements), format.str()});
   return table;
-}
-
-std::vector<std::string> summaryOf(const StudyResults &results) {
-  std::vector<std::string> sentences = results.verdict.sentences;
-  if (std::string endless = describeEndlessRuns(results); !endless.empty())
-    sentences.push_back(std::move(endless));
-  // A recipe for each layer is the study's main answer, so it comes first.
-  if (results.search)
-    llvm::copy(describeSearch(results),
-               std::inserter(sentences, results.search->layerSearch
-                                            ? sentences.begin()
-                                            : sentences.end()));
-  if (results.searchMissed())
-    sentences.emplace_back(searchMissedText);
-  if (!results.masks.empty())
-    sentences.push_back(masksSentence(results.masks));
-  if (results.interrupted)
-    sentences.emplace_back(
-        "The study was interrupted; these are the results so far.");
-  return sentences;
 }
 
 } // namespace rp

@@ -14,9 +14,8 @@ std::string shareText(int64_t part, int64_t whole);
 /// The layer's name, or "(model)" for the whole program.
 std::string layerText(StringRef layer);
 std::string promotionText(int promote);
-/// The name of `Difference::objectiveError` in this study, such as "relative
-/// change in perplexity".
-std::string objectiveName(const StudyResults &results);
+/// Prints a size in units of 10^6 bytes, without the unit.
+std::string megabytesText(int64_t bytes);
 /// Says how these masks are treated. `masks` must not be empty.
 std::string masksSentence(ArrayRef<MaskResult> masks);
 
@@ -29,6 +28,27 @@ struct Color {
 /// Returns blue within the tolerance and orange beyond it, darker further from
 /// it. Every shade is light enough for black text.
 Color colorOf(double error, double tolerance);
+
+/// A figure for how far a run is from the reference: the change in one of the
+/// metrics, or the error if there is no metric.
+struct Measure {
+  /// Such as "relative change in perplexity".
+  std::string name() const;
+  /// Returns nothing if the run lacks the metric.
+  std::optional<double> of(const Difference &difference) const;
+  std::string textOf(const Difference &difference) const;
+  /// Whether a grid marks the run as within the tolerance.
+  bool isStarred(const Difference &difference) const {
+    return isObjective && difference.status == ToleranceStatus::Within;
+  }
+
+  const StudyResults &results;
+  const Metric *metric;
+  /// Whether this is `Difference::objectiveError`, which the tolerance bounds.
+  bool isObjective;
+};
+/// Returns the objective, and then a measure for each further metric.
+std::vector<Measure> measuresOf(const StudyResults &results);
 
 struct Table {
   std::string title;
@@ -45,6 +65,7 @@ struct NamedResult {
   std::string name;
   std::optional<double> bits;
   std::optional<double> bitsPerWeight;
+  std::optional<int64_t> weightBytes;
   const Difference *difference = nullptr;
 };
 std::vector<NamedResult> namedResults(const StudyResults &results);
@@ -52,10 +73,13 @@ std::vector<NamedResult> namedResults(const StudyResults &results);
 /// The format that a site search chose for each site. It is empty without one.
 ArrayRef<Format> chosenFormats(const StudyResults &results);
 
+/// The format whose overflows and underflows the reports show, or null.
+const Format *formatOfLosses(const StudyResults &results);
+
 /// Each of these tables has no rows if the study has nothing to put in it.
 Table namedResultTable(const StudyResults &results);
 /// A row for each number of fraction bits, and a column for each promotion.
-Table tensorCoreTable(const StudyResults &results);
+Table tensorCoreTable(const Measure &measure);
 /// Each output's error under each named format and recipe, worst first.
 Table outputTable(const StudyResults &results);
 /// The sensitivity of each innermost layer, and of each site.
@@ -63,9 +87,19 @@ Table layerSensitivityTable(const StudyResults &results);
 Table sensitivityTable(const StudyResults &results);
 /// The sites that lose the most values come first.
 Table rangeTable(const StudyResults &results);
-Table searchTable(const StudyResults &results);
+/// The format that a site search chose for each site.
+Table siteFormatTable(const StudyResults &results);
 
-/// The verdict, with sentences on the search, the masks and any interruption.
+constexpr StringLiteral choicesTitle =
+    "The choice for each layer, and the layer's sensitivity";
+constexpr StringLiteral otherLayersTitle = "Outside the blocks";
+/// The name of the layer's recipe, or "none".
+std::string choiceText(const LayerChoice &layer);
+/// Says what the layers' sensitivities are.
+std::string sensitivityNote(const LayerSearchResult &search);
+
+/// The verdict, with sentences on the search, the size, the masks and any
+/// interruption.
 std::vector<std::string> summaryOf(const StudyResults &results);
 
 Table layerTable(const Explanation &explanation);

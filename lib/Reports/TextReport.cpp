@@ -1,5 +1,6 @@
 // A study or an explanation as text for a terminal.
 
+#include "BlockGrids.h"
 #include "Presentation.h"
 #include "rp/Reports/Reports.h"
 
@@ -12,31 +13,33 @@ using llvm::formatv;
 namespace rp {
 namespace {
 
-constexpr size_t mostSites = 8, mostLayers = 32;
+constexpr size_t mostSites = 8, mostLayers = 32, widestGrid = 120;
 
 /// The mantissa runs down the page, so that the default grid fits 80 columns.
-void printGrid(raw_ostream &os, const StudyResults &results, bool colors) {
-  const StudyOptions &options = results.options;
-  std::string figure = objectiveName(results);
+void printGrid(raw_ostream &os, const Measure &measure, bool colors) {
+  const StudyOptions &options = measure.results.options;
+  std::string figure = measure.name();
   os << llvm::toUpper(figure.front()) << figure.substr(1)
-     << " of each format eXmY; * marks those within "
-     << numberText(options.objective.tolerance) << "\n    ";
+     << " of each format eXmY";
+  if (measure.isObjective)
+    os << "; * marks those within " << numberText(options.objective.tolerance);
+  os << "\n    ";
   for (int exponent : options.formatSweep.exponentBits)
     os << formatv("{0,6}  ", "e" + std::to_string(exponent));
   for (int mantissa : options.formatSweep.mantissaBits) {
     os << formatv("\nm{0,-3}", mantissa);
     for (int exponent : options.formatSweep.exponentBits) {
-      const FormatResult *cell = results.formatCell(exponent, mantissa);
-      if (!cell)
+      const FormatResult *cell = measure.results.formatCell(exponent, mantissa);
+      std::optional<double> error =
+          cell ? measure.of(cell->difference) : std::nullopt;
+      if (!error)
         break;
-      Color color = colorOf(cell->difference.objectiveError(),
-                            options.objective.tolerance);
+      Color color = colorOf(*error, options.objective.tolerance);
       if (colors)
         os << formatv("\033[30;48;2;{0};{1};{2}m", color.red, color.green,
                       color.blue);
-      os << formatv("{0,6}{1} ", cellText(cell->difference.objectiveError()),
-                    cell->difference.status == ToleranceStatus::Within ? '*'
-                                                                       : ' ');
+      os << formatv("{0,6}{1} ", cellText(*error),
+                    measure.isStarred(cell->difference) ? '*' : ' ');
       if (colors)
         os << "\033[0m";
     }
@@ -70,7 +73,8 @@ void printColumns(raw_ostream &os, Table table, size_t mostRows) {
       dropControls(cell);
       width = std::max(width, cell.size());
     }
-  printSentences(os, {table.title});
+  if (!table.title.empty())
+    printSentences(os, {table.title});
   for (const auto &row : table.rows) {
     for (auto [column, cell] : llvm::enumerate(row))
       os << "  "
@@ -84,19 +88,110 @@ void printColumns(raw_ostream &os, Table table, size_t mostRows) {
   os << '\n';
 }
 
+/// A column of a grid of blocks, with a line for its module and one for its
+/// name. All its lines have the same width.
+using TextColumn = std::vector<std::string>;
+
+void padLines(TextColumn &column) {
+  size_t width = 0;
+  for (const std::string &line : column)
+    width = std::max(width, line.size());
+  for (std::string &line : column)
+    line.resize(width, ' ');
+}
+
+void appendColumn(TextColumn &left, const TextColumn &right) {
+  for (auto [line, more] : llvm::zip_equal(left, right))
+    line += "  " + more;
+}
+
+TextColumn columnOf(const BlockGrid &grid, size_t number, StringRef name) {
+  TextColumn choices;
+  for (const BlockGrid::Row &row : grid.rows)
+    choices.push_back(row.cells[number] ? choiceText(*row.cells[number]) : "-");
+  padLines(choices);
+  TextColumn column{"", name.str()};
+  for (auto [row, choice] : llvm::zip_equal(grid.rows, choices))
+    column.push_back(row.cells[number]
+                         ? choice + " " +
+                               errorText(row.cells[number]->sensitivity)
+                         : choice);
+  padLines(column);
+  return column;
+}
+
+/// A grid that is too wide is printed in several parts, one below the other. A
+/// module's layers stay in one part if they fit.
+void printBlocks(raw_ostream &os, const BlockGrid &grid) {
+  TextColumn labels{"", "block"};
+  for (const BlockGrid::Row &row : grid.rows)
+    labels.push_back(row.label);
+  padLines(labels);
+  for (std::string &label : labels)
+    label.insert(0, "  ");
+  auto fits = [](const TextColumn &left, const TextColumn &right, size_t used) {
+    return used + left[1].size() + right[1].size() + 2 <= widestGrid;
+  };
+
+  std::vector<TextColumn> modules;
+  size_t number = 0;
+  for (const BlockGrid::Group &group : grid.groups)
+    for (auto [place, name] : llvm::enumerate(group.layers)) {
+      TextColumn column = columnOf(grid, number++, name);
+      if (place > 0 && fits(modules.back(), column, labels[1].size() + 2))
+        appendColumn(modules.back(), column);
+      else
+        modules.push_back(std::move(column));
+      modules.back().front() = group.module;
+    }
+  std::vector<TextColumn> parts;
+  for (TextColumn &module : modules) {
+    padLines(module);
+    if (parts.empty() || !fits(parts.back(), module, 0))
+      parts.push_back(labels);
+    appendColumn(parts.back(), module);
+  }
+  for (TextColumn &lines : parts) {
+    for (std::string &line : lines)
+      line = StringRef(line).rtrim().str();
+    llvm::erase(lines, "");
+    printSentences(
+        os, {grid.path + (&lines == &parts.front() ? "" : ", continued")});
+    printSentences(os, lines);
+    os << '\n';
+  }
+}
+
+void printLayerChoices(raw_ostream &os, const LayerSearchResult &search) {
+  BlockGrids blocks = BlockGrids::of(search.layers);
+  printSentences(os, {choicesTitle.str(), sensitivityNote(search), ""});
+  for (const BlockGrid &grid : blocks.grids)
+    printBlocks(os, grid);
+  Table others{blocks.grids.empty() ? "" : otherLayersTitle.str(),
+               {"layer", "choice", "sensitivity"},
+               {},
+               2};
+  for (const LayerChoice *layer : blocks.others)
+    others.rows.push_back({layerText(layer->layer), choiceText(*layer),
+                           errorText(layer->sensitivity)});
+  printColumns(os, std::move(others), SIZE_MAX);
+}
+
 } // namespace
 
 void printText(raw_ostream &os, const StudyResults &results, bool colors) {
-  if (!results.options.formatSweep.exponentBits.empty())
-    printGrid(os, results, colors);
-  printColumns(os, tensorCoreTable(results), SIZE_MAX);
+  for (const Measure &measure : measuresOf(results)) {
+    if (!results.options.formatSweep.exponentBits.empty())
+      printGrid(os, measure, colors && measure.isObjective);
+    printColumns(os, tensorCoreTable(measure), SIZE_MAX);
+  }
   printColumns(os, namedResultTable(results), SIZE_MAX);
-  for (Table table :
-       {outputTable(results), rangeTable(results),
-        layerSensitivityTable(results), sensitivityTable(results)})
+  for (Table table : {outputTable(results), rangeTable(results),
+                      layerSensitivityTable(results), sensitivityTable(results),
+                      siteFormatTable(results)})
     printColumns(os, std::move(table), mostSites);
-  printColumns(os, searchTable(results),
-               results.options.layerChoices().empty() ? mostSites : mostLayers);
+  if (results.search && results.search->layerSearch)
+    printLayerChoices(os, *results.search->layerSearch);
   printSentences(os, summaryOf(results));
 }
 

@@ -77,13 +77,18 @@ private:
     if (failed(runner.start()))
       return failure();
     Objective &objective = base.options.objective;
-    if (objective.defaultsToLoss && objective.metric == Metric::None &&
+    if (objective.defaultsToLoss && objective.metrics.empty() &&
         runner.firstProgram->scorer->resultFor(Metric::Loss))
-      objective.metric = Metric::Loss;
+      objective.metrics = {Metric::builtIn(Metric::Loss)};
     base.sites = describeSites(runner.firstProgram->sites);
     base.layers = buildLayerTree(base.sites);
     base.masks = runner.masks;
-    FailureOr<std::vector<Sweep>> planned = planSweeps(runner, base);
+    // Accumulators do not change the weights, and a training step keeps its
+    // own unrounded.
+    if (base.options.accumulatorSweep.empty() && !runner.hasBackwardPass)
+      sizes = WeightSizes(runner.firstProgram->function, base.options.program);
+    base.referenceWeightBytes = sizes.bytesWith({});
+    FailureOr<std::vector<Sweep>> planned = planSweeps(runner, sizes, base);
     if (succeeded(planned))
       sweeps = std::move(*planned);
     return planned;
@@ -102,15 +107,17 @@ private:
   }
 
   LogicalResult checkMetricCount() const {
-    Candidate reference(Candidate::Unrounded(), base.options.objective.metric);
-    const Totals *totals = runner.store.find(reference.key);
-    if (!totals || totals->scores.count != 0 ||
-        reference.metric == Metric::None || runner.isInterrupted)
-      return success();
-    return emitError(
-        UnknownLoc::get(runner.firstProgram->function.getContext()),
-        "the metric counted nothing in any batch: every position is padding or "
-        "has no label");
+    const Objective &objective = base.options.objective;
+    Candidate reference(Candidate::Unrounded(), objective.metrics);
+    for (auto [metric, key] : llvm::zip(reference.metrics, reference.keys))
+      if (const Totals *totals = runner.store.find(key);
+          totals && totals->scores.count == 0 && !runner.isInterrupted)
+        return emitError(
+                   UnknownLoc::get(runner.firstProgram->function.getContext()))
+               << objective.describe(metric)
+               << " counted nothing in any batch: every position is padding "
+                  "or has no label";
+    return success();
   }
 
   LogicalResult runSearch() {
@@ -119,8 +126,8 @@ private:
       return success();
     const auto *byLayer = std::get_if<LayerSearch>(&options.search);
     FailureOr<std::optional<SearchResult>> found =
-        byLayer ? searchLayers(runner, *byLayer, collect())
-                : searchSites(runner, collect());
+        byLayer ? searchLayers(runner, sizes, *byLayer, collect())
+                : searchSites(runner, sizes, collect());
     base.search = found.value_or(std::nullopt);
     return found;
   }
@@ -139,6 +146,7 @@ private:
   /// The part of the results that does not come from the sweeps.
   StudyResults base;
   Runner runner;
+  WeightSizes sizes;
   std::vector<Sweep> sweeps;
 };
 

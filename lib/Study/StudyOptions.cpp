@@ -2,7 +2,7 @@
 
 #include "rp/Study/StudyOptions.h"
 
-#include "Core/Metrics/Metrics.h"
+#include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using llvm::createStringError;
@@ -44,24 +44,38 @@ llvm::Error readFormats(const Settings &settings, FormatSweep &sweep) {
   return llvm::Error::success();
 }
 
-/// Without `--profile`, the ranges are checked against the format of
-/// `--sensitivity`.
+/// A format can fail for its range, so a study that tries formats records the
+/// ranges unasked. Without `--profile`, they are checked against the format of
+/// `--sensitivity`, or else against the default.
 llvm::Error readAnalyses(const Settings &settings, StudyOptions &options) {
   if (settings.isGiven("sensitivity"))
     if (llvm::Error error = Format::parse(settings.sensitivity)
                                 .moveInto(options.sensitivity.emplace().format))
       return error;
-  return Format::parse(options.sensitivity && !settings.isGiven("profile")
-                           ? settings.sensitivity
-                           : settings.profile)
-      .moveInto(options.ranges.format);
+  const FormatSweep &formats = options.formatSweep;
+  bool isAsked = settings.isGiven("profile") || options.sensitivity;
+  if (!isAsked && formats.gridSize() == 0 && formats.named.empty())
+    return llvm::Error::success();
+  RangeAnalysis &ranges = options.ranges.emplace();
+  if (llvm::Error error =
+          Format::parse(options.sensitivity && !settings.isGiven("profile")
+                            ? settings.sensitivity
+                            : settings.profile)
+              .moveInto(ranges.format))
+    return error;
+  ranges.showsLosses = isAsked || formats.gridSize() > 0 ||
+                       llvm::is_contained(formats.named, ranges.format);
+  return llvm::Error::success();
 }
 
 /// The value of `--search` is the tolerance.
 llvm::Error readObjective(const Settings &settings, Objective &objective) {
-  if (settings.isGiven("metric"))
+  if (settings.isGiven("metric") && settings.metrics.empty())
+    return createStringError(
+        "the list of metrics is empty; name at least one, or leave it out");
+  for (const std::string &name : settings.metrics)
     if (llvm::Error error =
-            parseMetric(settings.metric).moveInto(objective.metric))
+            Metric::parse(name).moveInto(objective.metrics.emplace_back()))
       return error;
   objective.defaultsToLoss = !settings.carry.empty();
   if (settings.isGiven("search") && settings.isGiven("tolerance") &&
@@ -165,6 +179,11 @@ llvm::Error StudyOptions::validate() const {
   constexpr size_t mostChoices = 100;
   if (!(objective.tolerance >= 0 && std::isfinite(objective.tolerance)))
     return createStringError("a tolerance is a relative error, 0 or more");
+  llvm::StringSet<> names;
+  for (const Metric &metric : objective.metrics)
+    if (!names.insert(metric.name).second)
+      return createStringError("two metrics are named '" + metric.name +
+                               "', but each needs a name of its own");
   for (auto [kind, widths, limits] :
        {std::tuple{"exponent", &formatSweep.exponentBits, exponentLimits},
         {"mantissa", &formatSweep.mantissaBits, mantissaLimits}})
@@ -179,7 +198,7 @@ llvm::Error StudyOptions::validate() const {
   if (int shift = data.names.labelShift.value_or(0); shift < 0 || shift > 1)
     return createStringError("--label-shift is 0 or 1, not " + Twine(shift));
   if ((data.names.labelShift || !data.names.labels.empty()) &&
-      objective.metric != Metric::Perplexity)
+      !objective.measures(Metric::Perplexity))
     return createStringError(
         "--label-name and --label-shift apply only to the metric perplexity");
   if (layerChoices().size() > mostChoices)

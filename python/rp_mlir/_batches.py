@@ -95,7 +95,7 @@ class BatchSource:
         keywords: Mapping[str, Any],
         batches: Iterable[Any] | None = None,
         select: Callable[[Any], Any] | None = None,
-        metric: Callable[..., Any] | None = None,
+        metrics: Sequence[Callable[..., Any]] = (),
         repeats: bool = False,
         names: Iterable[str] = (),
     ) -> None:
@@ -109,9 +109,9 @@ class BatchSource:
         self.count = _count_of(batches)
         self._batches = batches if isinstance(batches, Sequence) else _BatchStream(batches, repeats)
         self._lower, self._arguments, self._keywords = lower, arguments, keywords
-        self._select, self._metric = select, metric
+        self._select, self._metrics = select, metrics
         self._number, self._names = -1, {*names, *_LABELS}
-        self._metric_digest = metric and digest_of_function(metric)
+        self._metric_digest = "".join(map(digest_of_function, metrics))
 
     def close(self) -> None:
         if isinstance(self._batches, _BatchStream):
@@ -171,19 +171,20 @@ class BatchSource:
         return self._metric_digest + digest_of(self._batch) if self._metric_digest else ""
 
     def metric_state_digest(self) -> str:
-        return digest_of_state(self._metric)
+        return "".join(map(digest_of_state, self._metrics))
 
-    def score(self, signature: Signature, outputs: Sequence[Bytes], reference: Sequence[Bytes]) -> tuple[float, float]:
-        assert self._metric
+    def score(
+        self, number: int, signature: Signature, outputs: Sequence[Bytes], reference: Sequence[Bytes]
+    ) -> tuple[float, float]:
+        """Applies the metric with this number, and returns its sum and its count."""
+        metric = self._metrics[number]
 
         def unpack(buffers: Sequence[Bytes]) -> Any:
             # The study writes over its buffers, and the metric may keep or change what it gets.
             return self.lowered.unpack([buffer.copy() for buffer in buffers], types_of(signature))
 
-        wants_reference = "reference" in inspect.signature(self._metric).parameters
-        score = self._metric(
-            unpack(outputs), self._batch, **{"reference": unpack(reference)} if wants_reference else {}
-        )
+        wants_reference = "reference" in inspect.signature(metric).parameters
+        score = metric(unpack(outputs), self._batch, **{"reference": unpack(reference)} if wants_reference else {})
         try:
             total, count = map(float, score if isinstance(score, tuple | list) else (score, 1))
         except (TypeError, ValueError, RuntimeError):

@@ -21,7 +21,7 @@ def sweep(
     title: str,
     recipes: Sequence[tuple[str | None, str]],
     choices: Sequence[tuple[str | None, str]],
-    metric_name: str | None,
+    metrics: Sequence[tuple[str, bool]],
     resume: str,
     checkpoint: str,
     show: Callable[[str], None],

@@ -21,6 +21,8 @@ from ._recipes import Recipe
 
 # Recipes in a dict by name, or in a list. None stands for no rounding.
 Recipes = Mapping[str, RecipeLike | None] | Sequence[RecipeLike | None]
+# The name of a built-in metric, or a function.
+Metric = str | Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,30 @@ def _named_recipes(recipes: Recipes, kind: str) -> list[tuple[str | None, str]]:
         recipes = [recipes]
     # A built-in recipe and a file have names of their own.
     return [(None if isinstance(x, str | os.PathLike) else f"{kind} {i}", source(x)) for i, x in enumerate(recipes)]
+
+
+def _listed_metrics(metric: Metric | Sequence[Metric] | None) -> list[Metric]:
+    if metric is None:
+        return []
+    if isinstance(metric, str):
+        return [*metric.split(",")]
+    metrics = list(metric) if isinstance(metric, list | tuple) else [metric]
+    if not metrics:
+        raise _native.Error("the list of metrics is empty; name at least one, or leave it out")
+    for each in metrics:
+        if not (isinstance(each, str) or callable(each)):
+            raise TypeError(f"metric must be a name, a function, or a list or tuple of those, but has {each!r:.200}")
+    return metrics
+
+
+def _named_metrics(metrics: Sequence[Metric]) -> list[tuple[str, bool]]:
+    """Returns each metric's name, and whether it is a function. Several nameless functions get their positions."""
+    names = [x if isinstance(x, str) else getattr(x, "__name__", "").replace("<lambda>", "") for x in metrics]
+    is_alone = names.count("") == 1
+    return [
+        (x, False) if isinstance(x, str) else (name or ("metric" if is_alone else f"metric {i}"), True)
+        for i, (x, name) in enumerate(zip(metrics, names, strict=True))
+    ]
 
 
 def _carried_arguments(carry: bool | Numbers, given: int, lowered: Lowered) -> list[int]:
@@ -141,7 +167,7 @@ def sweep(
     *arguments: Any,
     batches: Iterable[Any] | None = None,
     select: Callable[[Any], Any] | None = None,
-    metric: str | Callable[..., Any] | None = None,
+    metric: Metric | Sequence[Metric] | None = None,
     label_name: str | None = None,
     label_shift: Literal[0, 1] | None = None,
     recipes: Recipes = (),
@@ -173,7 +199,8 @@ def sweep(
         batches: An iterable. Each batch is one argument, a tuple or list of arguments, or a dict of keywords.
         select: A function that picks the model's arguments from each batch. The metric still gets the whole batch.
         metric: The name of a built-in metric, or a function `f(outputs, batch)` that returns a number, or a sum and a
-            count. If the function has a parameter `reference`, that gets the unrounded outputs.
+            count. If the function has a parameter `reference`, that gets the unrounded outputs. One run gives all the
+            metrics in a list, and the verdict and a search go by the first.
         label_name: The name of the batch's array that holds the labels.
         label_shift: 1 if each position predicts the next label, and 0 if it predicts its own.
         recipes: The recipes to compare, in a list or in a dict by name.
@@ -202,7 +229,8 @@ def sweep(
     study |= {"sensitivity": sensitivity, "profile": profile or None, "search": search}
     study |= {"accumulators": accumulators, "fraction": fraction, "promote": promote}
     study |= {"label_name": label_name, "label_shift": label_shift and int(label_shift)}
-    function, study["metric"] = (metric, None) if callable(metric) else (None, metric)
+    metrics = _listed_metrics(metric)
+    functions = [each for each in metrics if not isinstance(each, str)]
     lower = _models.ModelLowerer(model, static_argnums, given)
     carries = carry is not False and carry is not None
     if share is None:
@@ -214,7 +242,7 @@ def sweep(
         stack.enter_context(_saving_on_sigterm(bool(checkpoint)))
         names = label_name or "", given.get("mask_name", ""), given.get("padding_name", "")
         source = BatchSource(
-            lower, arguments, keywords, batches, select, function, carries or search is not None, names
+            lower, arguments, keywords, batches, select, functions, carries or search is not None, names
         )
         stack.callback(source.close)
         if not source.seek(0):
@@ -226,7 +254,7 @@ def sweep(
             source.lowered.name,
             _named_recipes(recipes, "recipe"),
             _named_recipes(choices, "choice"),
-            getattr(function, "__name__", "").replace("<lambda>", "") if function else None,
+            _named_metrics(metrics),
             earlier,
             checkpoint,
             stack.enter_context(contextlib.closing(Progress(progress))),

@@ -72,7 +72,7 @@ LogicalResult BatchRun::checkReference() {
 LogicalResult BatchRun::checkOrientation() {
   func::FuncOp function = variants.function;
   std::optional<size_t> result = variants.scorer->resultFor(Metric::Perplexity);
-  if (setup.objective.metric != Metric::Perplexity || number > 0 || !result ||
+  if (!setup.objective.measures(Metric::Perplexity) || number > 0 || !result ||
       !setup.data.carry.empty() || reference[*result].type.getRank() != 3 ||
       function->getParentOp()->hasAttr(labelsAttrName))
     return success();
@@ -101,10 +101,9 @@ LogicalResult BatchRun::checkOrientation() {
     }
     FailureOr<SmallVector<Array>> results = allocateResults(function);
     FailureOr<RunOutcome> outcome =
-        failed(results)
-            ? FailureOr<RunOutcome>()
-            : variants.run(Candidate(Candidate::Unrounded(), Metric::None),
-                           {inputs, *results, loopLimits, 0});
+        failed(results) ? FailureOr<RunOutcome>()
+                        : variants.run(Candidate(Candidate::Unrounded()),
+                                       {inputs, *results, loopLimits, 0});
     if (failed(outcome) || outcome->wasInterrupted)
       return outcome;
     int64_t row = shape[2] * bytesOf(scores.partType());
@@ -137,7 +136,7 @@ SmallVector<Array> BatchRun::stateOf(ArrayRef<Array> results) const {
 }
 
 FailureOr<RunOutcome> BatchRun::runReference() {
-  Candidate candidate(Candidate::Unrounded(), Metric::None);
+  Candidate candidate{Candidate::Unrounded()};
   FailureOr<SmallVector<Array>> results = allocateResults(variants.function);
   FailureOr<SmallVector<ArrayView>> inputs = deviceArrays.place(batchInputs);
   if (failed(results) || failed(inputs))
@@ -150,6 +149,7 @@ FailureOr<RunOutcome> BatchRun::runReference() {
   if (failed(outcome) || outcome->wasInterrupted)
     return outcome;
   reference = std::move(*results);
+  scoredReference = {reference};
   referenceState = std::exchange(state, stateOf(reference));
   loopLimits = loopLimitsAfter(*outcome);
   FailureOr<std::vector<PaddedElements>> found =
@@ -197,7 +197,7 @@ FailureOr<RunOutcome> BatchRun::run(const Candidate &candidate,
   }
   const auto *ranges = std::get_if<Candidate::Ranges>(&candidate.rounding);
   SmallVector<ArrayView> inputs =
-      inputsFrom(ranges || !carries ? referenceState : states[candidate.key]);
+      inputsFrom(ranges || !carries ? referenceState : states[candidate.key()]);
   ProgramVariants::Call call{inputs, outputs, loopLimits, carries ? number : 0,
                              keepsProgram};
   if (ranges) {
@@ -207,23 +207,46 @@ FailureOr<RunOutcome> BatchRun::run(const Candidate &candidate,
   }
   FailureOr<RunOutcome> outcome = variants.run(candidate, call);
   if (carries)
-    states[candidate.key] = stateOf(outputs);
+    states[candidate.key()] = stateOf(outputs);
   return outcome;
 }
 
-FailureOr<std::vector<Score>> BatchRun::score(Metric metric,
-                                              ArrayRef<Array> results) {
-  FailureOr<SmallVector<Array>> fetched = deviceArrays.fetch(results);
-  if (failed(fetched))
+FailureOr<std::vector<Score>> BatchRun::score(const Metric &metric,
+                                              ScoredOutputs &results) {
+  if (metric.kind != Metric::Custom)
+    return variants.scorer->score(metric.kind, results, scoredReference,
+                                  *arrays, padded);
+  FailureOr<Score> own =
+      batches.score(metric.function, results.arrays, reference);
+  if (failed(own))
     return failure();
-  results = *fetched;
-  if (metric == Metric::Custom) {
-    FailureOr<Score> own = batches.score(results, reference);
+  return std::vector{*own};
+}
+
+LogicalResult BatchRun::addScores(const Metric &metric, ScoredOutputs &results,
+                                  Totals &totals) {
+  std::pair key(metric.kind, metric.function);
+  if (!referenceScores.contains(key)) {
+    FailureOr<std::vector<Score>> own = score(metric, scoredReference);
     if (failed(own))
       return failure();
-    return std::vector{*own};
+    if (llvm::any_of(*own, [](Score each) { return !std::isfinite(each.sum); }))
+      return emitError(UnknownLoc::get(batches.context),
+                       "with no rounding at all, ")
+             << setup.objective.describe(metric) << " is not finite on batch "
+             << number << ", so no change can be measured";
+    referenceScores[key] = std::move(*own);
   }
-  return variants.scorer->score(metric, results, reference, *arrays, padded);
+  const std::vector<Score> &theirs = referenceScores[key];
+  FailureOr<std::vector<Score>> mine =
+      &results == &scoredReference ? theirs : score(metric, results);
+  if (failed(mine))
+    return failure();
+  for (auto [own, other] : llvm::zip_equal(*mine, theirs))
+    totals.scores.add(own, other);
+  if (!setup.data.carry.empty())
+    totals.curve = {totals.scores.sum / totals.scores.count};
+  return success();
 }
 
 LogicalResult BatchRun::compare(ArrayRef<Array> results, Totals &totals) {
@@ -279,38 +302,26 @@ BatchRun::Outcome BatchRun::measure(const Candidate &candidate,
   if (failed(outcome))
     return failure();
   if (outcome->wasInterrupted)
-    return std::optional<Totals>();
+    return std::vector<Totals>();
   totals.gaveUp = outcome->gaveUp;
-  if (totals.gaveUp ||
-      std::holds_alternative<Candidate::Ranges>(candidate.rounding))
-    return std::optional(totals);
-  if (!isReference && failed(compare(outputs, totals)))
+  bool hasOutputs =
+      !totals.gaveUp &&
+      !std::holds_alternative<Candidate::Ranges>(candidate.rounding);
+  if (hasOutputs && !isReference && failed(compare(outputs, totals)))
     return failure();
-  if (candidate.metric == Metric::None)
-    return std::optional(totals);
+  std::vector<Totals> all(candidate.keys.size(), totals);
+  if (!hasOutputs || candidate.metrics.empty())
+    return all;
 
-  if (!referenceScores.contains(candidate.metric)) {
-    FailureOr<std::vector<Score>> own = score(candidate.metric, reference);
-    if (failed(own))
-      return failure();
-    if (llvm::any_of(*own, [](Score each) { return !std::isfinite(each.sum); }))
-      return LogicalResult(
-          emitError(
-              UnknownLoc::get(batches.context),
-              "with no rounding at all, the metric is not finite on batch ")
-          << number << ", so no change can be measured");
-    referenceScores[candidate.metric] = std::move(*own);
-  }
-  const std::vector<Score> &theirs = referenceScores[candidate.metric];
-  FailureOr<std::vector<Score>> mine =
-      isReference ? theirs : score(candidate.metric, outputs);
-  if (failed(mine))
+  FailureOr<SmallVector<Array>> fetched =
+      deviceArrays.fetch(isReference ? reference : outputs);
+  if (failed(fetched))
     return failure();
-  for (auto [own, other] : llvm::zip_equal(*mine, theirs))
-    totals.scores.add(own, other);
-  if (!setup.data.carry.empty())
-    totals.curve = {totals.scores.sum / totals.scores.count};
-  return std::optional(totals);
+  ScoredOutputs own{std::move(*fetched)};
+  for (auto [metric, each] : llvm::zip_equal(candidate.metrics, all))
+    if (failed(addScores(metric, isReference ? scoredReference : own, each)))
+      return failure();
+  return all;
 }
 
 } // namespace rp

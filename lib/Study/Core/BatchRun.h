@@ -16,8 +16,9 @@ using CarriedStates = std::map<std::string, SmallVector<Array>>;
 /// first needed.
 class BatchRun {
 public:
-  /// Is empty if the study was interrupted.
-  using Outcome = FailureOr<std::optional<Totals>>;
+  /// The totals for each of a candidate's keys. It is empty if the study was
+  /// interrupted.
+  using Outcome = FailureOr<std::vector<Totals>>;
 
   BatchRun(int64_t number, Batches &batches, ProgramVariants &variants,
            ArrayRef<ArrayView> batchInputs, const StudySetup &setup,
@@ -36,7 +37,7 @@ public:
   std::string digest(bool ofWeights) const;
 
   /// Identifies what the results depend on besides the inputs: labels, masks
-  /// and a custom metric. It is empty if there are none.
+  /// and custom metrics. It is empty if there are none.
   std::string extraDigest;
 
   int64_t number;
@@ -49,7 +50,11 @@ private:
   LogicalResult checkOrientation();
   FailureOr<RunOutcome> run(const Candidate &candidate, bool keepsProgram,
                             Totals &totals);
-  FailureOr<std::vector<Score>> score(Metric metric, ArrayRef<Array> results);
+  FailureOr<std::vector<Score>> score(const Metric &metric,
+                                      ScoredOutputs &results);
+  /// Adds the scores of `results`, each paired with the reference's.
+  LogicalResult addScores(const Metric &metric, ScoredOutputs &results,
+                          Totals &totals);
   LogicalResult compare(ArrayRef<Array> results, Totals &totals);
   /// These return the inputs with `state` in place of the carried arguments,
   /// and the state that `results` carry to the next batch.
@@ -67,7 +72,9 @@ private:
   /// For each output, the argument that it updates and the size of the update.
   std::vector<OutputTotals> updates;
   LoopCounts loopLimits = RunOptions().loopLimits;
-  std::map<Metric, std::vector<Score>> referenceScores;
+  ScoredOutputs scoredReference;
+  /// By the metric's kind and function.
+  std::map<std::pair<Metric::Kind, size_t>, std::vector<Score>> referenceScores;
   std::optional<BatchArrays> arrays;
   Padding padding;
   /// For each output, its padding, and the reference with zeros there.

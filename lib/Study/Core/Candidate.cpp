@@ -36,19 +36,34 @@ std::string nameOf(const Candidate::Subset &subset) {
          digestOf(llvm::join(subset.ids, " "));
 }
 
+/// A function's name may change, and a digest of its code identifies it.
+std::string nameOf(const Metric &metric) {
+  if (metric.kind != Metric::Custom)
+    return metric.name;
+  return metric.function == 0 ? "metric"
+                              : "metric " + std::to_string(metric.function);
+}
+
 } // namespace
 
-Candidate::Candidate(Rounding given, Metric metric, BatchSet batchSet)
-    : rounding(std::move(given)), metric(metric), batchSet(batchSet),
+Candidate::Candidate(Rounding given, ArrayRef<Metric> metrics,
+                     BatchSet batchSet)
+    : rounding(std::move(given)), metrics(metrics), batchSet(batchSet),
       programKey(
-          std::visit([](const auto &each) { return nameOf(each); }, rounding)),
-      key(programKey) {
-  if (metric != Metric::None)
-    key += (", " + rp::nameOf(metric)).str();
+          std::visit([](const auto &each) { return nameOf(each); }, rounding)) {
+  for (const Metric &metric : metrics)
+    keys.push_back(programKey + ", " + nameOf(metric));
+  if (metrics.empty())
+    keys = {programKey};
   if (const auto *ranges = std::get_if<Ranges>(&rounding))
-    key += " in " + ranges->format.str();
+    extendKeys(" in " + ranges->format.str());
   if (batchSet != BatchSet::All)
-    key += batchSet == BatchSet::Search ? ", searched" : ", held out";
+    extendKeys(batchSet == BatchSet::Search ? ", searched" : ", held out");
+}
+
+void Candidate::extendKeys(StringRef suffix) {
+  for (std::string &key : keys)
+    key += suffix;
 }
 
 } // namespace rp

@@ -37,20 +37,27 @@ struct Candidate {
   /// The batches to run on. A search holds some out, to validate its result.
   enum class BatchSet { All, Search, HeldOut };
 
-  Candidate(Rounding rounding, Metric metric,
-            BatchSet batchSet = BatchSet::All);
+  explicit Candidate(Rounding rounding, ArrayRef<Metric> metrics = {},
+                     BatchSet batchSet = BatchSet::All);
+
+  /// The key of the result for the first metric.
+  const std::string &key() const { return keys.front(); }
+  /// Keeps the results apart from those of an equal candidate.
+  void extendKeys(StringRef suffix);
 
   Rounding rounding;
-  Metric metric;
+  std::vector<Metric> metrics;
   BatchSet batchSet;
   /// Whether the formats are compiled into the program, even if they could be
   /// passed to it at run time.
   bool hasStaticFormats = false;
   /// Is equal for candidates that run the same compiled program.
   std::string programKey;
-  /// Names the candidate's result in any process. Saved studies hold these
-  /// keys, so their spelling must not change.
-  std::string key;
+  /// Name the candidate's results in any process: one for each metric, or just
+  /// one if there is no metric. A key does not depend on the other metrics, so
+  /// a resumed study can have another list. Saved studies hold these keys, so
+  /// their spelling must not change.
+  std::vector<std::string> keys;
 };
 
 /// What must be known of all a study's candidates before the first one runs.

@@ -23,7 +23,7 @@ struct ResultStore {
   /// Returns null if the candidate with this key has not been run.
   const Totals *find(const std::string &key) const;
 
-  /// The totals of each candidate, by `Candidate::key`.
+  /// The totals of each candidate and metric, by `Candidate::keys`.
   std::map<std::string, Totals> totals;
   /// The first digest covers the program, its weights, its options and the
   /// first batch. After it comes one digest for each batch.

@@ -63,7 +63,7 @@ bool isVersion1Reusable(const ProgramVariants &variants,
 }
 
 void setStatus(Difference &difference, const Totals &totals, double tolerance) {
-  const std::optional<MetricResult> &metric = difference.metric;
+  const MetricResult *metric = difference.metric();
   double estimate = difference.objectiveError(),
          least = metric ? metric->leastDistance : estimate,
          greatest = metric ? metric->greatestDistance : estimate;
@@ -146,9 +146,8 @@ LogicalResult Runner::start() {
     siteIds.push_back(planned.id);
   masks = describeMasks(firstProgram->function, current->batchInputs);
   workers = firstProgram->isReplicated() ? 1 : world.size;
-  isTraining = !setup.data.carry.empty();
   firstProgram->function.walk(
-      [&](Operation *op) { isTraining |= Scope::of(op).isBackward; });
+      [&](Operation *op) { hasBackwardPass |= Scope::of(op).isBackward; });
   return success();
 }
 
@@ -184,19 +183,10 @@ LogicalResult Runner::prepare() {
   if (failed(firstProgram->compileReference(world)))
     return failure();
   study = texts->front();
-  // A custom metric is also identified by its value for the reference.
-  if (setup.objective.metric == Metric::Custom) {
-    BatchRun::Outcome totals = current->measure(
-        {Candidate::Unrounded(), setup.objective.metric}, false);
-    bool isStopped = failed(totals) ? wasInterrupted() : !*totals;
-    if (failed(totals) && !isStopped)
-      return failure();
-    texts = allGather(isStopped ? "" : numberText((*totals)->scores.sum));
-    if (failed(texts))
-      return failure();
-    isInterrupted = llvm::is_contained(*texts, "");
-    study += texts->front();
-  }
+  FailureOr<std::string> values = customValuesOfReference();
+  if (failed(values))
+    return failure();
+  study += *values;
   if (isInterrupted)
     return success();
   if (store.hasVersion1Digests) {
@@ -216,6 +206,29 @@ LogicalResult Runner::prepare() {
   if (failed(checkDigest(0, joinDigests(digestOf(study), more))))
     return failure();
   return checkMetricState();
+}
+
+/// A custom metric is also identified by its value for the reference, on the
+/// first batch.
+FailureOr<std::string> Runner::customValuesOfReference() {
+  std::vector<Metric> custom = setup.objective.metrics;
+  llvm::erase_if(
+      custom, [](const Metric &each) { return each.kind != Metric::Custom; });
+  if (custom.empty())
+    return std::string();
+  BatchRun::Outcome totals =
+      current->measure(Candidate(Candidate::Unrounded(), custom), false);
+  if (failed(totals) && !wasInterrupted())
+    return failure();
+  SmallVector<std::string> values;
+  for (const Totals &each : totals.value_or(std::vector<Totals>()))
+    values.push_back(numberText(each.scores.sum));
+  FailureOr<std::vector<std::string>> texts =
+      allGather(llvm::join(values, " "));
+  if (failed(texts))
+    return failure();
+  isInterrupted = llvm::is_contained(*texts, "");
+  return texts->front();
 }
 
 LogicalResult Runner::checkMetricState() {
@@ -253,12 +266,18 @@ LogicalResult Runner::checkDigest(size_t place, const std::string &digest) {
   return success();
 }
 
+bool Runner::lacks(const std::string &key, int64_t batch) const {
+  const Totals *totals = store.find(key);
+  return !totals || (totals->nextBatch <= batch && !totals->gaveUp);
+}
+
 bool Runner::isDue(const Candidate &candidate, int64_t batch) const {
-  const Totals *totals = store.find(candidate.key);
   // Every fourth batch is held out. Of two or three batches, the last one is.
   bool isHeldOut = batch % heldOutEvery == heldOutEvery - 1 ||
                    (batch > 0 && batch < heldOutEvery && count == batch + 1);
-  return (!totals || (totals->nextBatch <= batch && !totals->gaveUp)) &&
+  return llvm::any_of(
+             candidate.keys,
+             [&](const std::string &key) { return lacks(key, batch); }) &&
          (candidate.batchSet == Candidate::BatchSet::All ||
           isHeldOut == (candidate.batchSet == Candidate::BatchSet::HeldOut));
 }
@@ -311,14 +330,16 @@ LogicalResult Runner::measureBatch(ArrayRef<Candidate> candidates,
       return failure();
     BatchRun::Outcome totals =
         *continues ? current->measure(candidates[i], !hasOneBatch())
-                   : std::optional<Totals>();
+                   : std::vector<Totals>();
     if (failed(totals))
       return failure();
-    if (!*totals) {
+    if (totals->empty()) {
       rankReport.status = RankReport::Interrupted;
       break;
     }
-    rankReport.store.totals[candidates[i].key] = std::move(**totals);
+    for (auto [key, each] : llvm::zip_equal(candidates[i].keys, *totals))
+      if (lacks(key, batch))
+        rankReport.store.totals[key] = std::move(each);
   }
   return success();
 }
@@ -424,9 +445,10 @@ LogicalResult Runner::run(StringRef stage, ArrayRef<Candidate> candidates,
       // Carried state is not saved, so an unfinished candidate starts again
       // from the first batch.
       for (const Candidate &candidate : some)
-        if (const Totals *totals = store.find(candidate.key);
-            totals && batches.seek(totals->nextBatch).value_or(true))
-          store.totals.erase(candidate.key);
+        for (const std::string &key : candidate.keys)
+          if (const Totals *totals = store.find(key);
+              totals && batches.seek(totals->nextBatch).value_or(true))
+            store.totals.erase(key);
     }
     if (failed(runOverBatches(some, progress)))
       return failure();
@@ -441,20 +463,25 @@ LogicalResult Runner::run(StringRef stage, ArrayRef<Candidate> candidates,
 
 std::optional<Difference> Runner::differenceOf(const Candidate &candidate,
                                                bool worstOutputOnly) const {
-  const Totals *totals = store.find(candidate.key);
+  const Totals *totals = store.find(candidate.key());
   if (!totals)
     return std::nullopt;
   Difference difference{HUGE_VAL, HUGE_VAL, 0, std::nullopt, totals->gaveUp};
   difference.status = ToleranceStatus::Beyond;
-  if (candidate.metric != Metric::None)
-    difference.metric =
-        summarize(candidate.metric, *totals,
-                  llvm::all_of(totals->outputs, [](const OutputTotals &output) {
-                    return output.distance.largest == 0;
-                  }));
+  bool isExact = llvm::all_of(totals->outputs, [](const OutputTotals &output) {
+    return output.distance.largest == 0;
+  });
+  // A study that was resumed with another list of metrics, and interrupted, may
+  // have measured them on different batches. Those figures do not belong
+  // together.
+  for (auto [metric, key] : llvm::zip(candidate.metrics, candidate.keys))
+    if (const Totals *own = store.find(key);
+        own && own->nextBatch == totals->nextBatch)
+      difference.metrics.push_back(summarize(metric, *own, isExact));
   if (totals->gaveUp)
     return difference;
 
+  bool isTraining = hasBackwardPass || !setup.data.carry.empty();
   Distance whole;
   func::FuncOp function = firstProgram->function;
   for (auto [number, output] : llvm::enumerate(totals->outputs)) {

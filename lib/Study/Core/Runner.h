@@ -19,7 +19,7 @@ public:
       : batches(batches), setup(setup), traits(traits),
         world(*setup.control.world) {}
 
-  /// Reads the first batch, and sets `firstProgram`, `siteIds` and `masks`.
+  /// Reads the first batch, and sets the members that describe its program.
   LogicalResult start();
   /// Loads the study to resume, if there is one, and compiles the reference.
   LogicalResult prepare();
@@ -40,6 +40,7 @@ public:
   /// The id of each of those sites.
   std::vector<std::string> siteIds;
   std::vector<MaskResult> masks;
+  bool hasBackwardPass = false;
   ResultStore store;
   bool isInterrupted = false;
   /// Is called on rank 0 about once a minute.
@@ -63,6 +64,8 @@ private:
 
   /// Makes batch `number` the current one. Returns false if it does not exist.
   FailureOr<bool> openBatch(int64_t number);
+  /// Whether the result with this key has yet to be measured on the batch.
+  bool lacks(const std::string &key, int64_t batch) const;
   bool isDue(const Candidate &candidate, int64_t batch) const;
   FailureOr<bool> reportProgress(const Progress &progress, int64_t done);
   LogicalResult measureBatch(ArrayRef<Candidate> candidates, int64_t batch,
@@ -73,6 +76,7 @@ private:
   LogicalResult runOverBatches(ArrayRef<Candidate> candidates,
                                const Progress &progress);
   LogicalResult checkDigest(size_t place, const std::string &digest);
+  FailureOr<std::string> customValuesOfReference();
   LogicalResult checkMetricState();
   FailureOr<std::vector<std::string>> allGather(StringRef mine);
   bool wasInterrupted() const;
@@ -86,7 +90,6 @@ private:
   /// How many ranks divide the work, and how many batches have had their
   /// digests checked.
   int64_t workers = 1, checkedBatches = 0;
-  bool isTraining = false;
   Array arena;
   DeviceArrays deviceArrays{batches.context};
   /// The programs by batch shape, with the most recently used first.

@@ -71,11 +71,11 @@ size_t rowLength(ArrayRef<Layer> layers) {
 
 class LayerSearcher {
 public:
-  LayerSearcher(Runner &runner, const LayerSearch &question,
-                const StudyResults &results)
-      : runner(runner), results(results), objective(results.options.objective),
-        choices(question.choices), module(*runner.firstProgram->module),
-        none(choices.size()),
+  LayerSearcher(Runner &runner, const WeightSizes &sizes,
+                const LayerSearch &question, const StudyResults &results)
+      : runner(runner), sizes(sizes), results(results),
+        objective(results.options.objective), choices(question.choices),
+        module(*runner.firstProgram->module), none(choices.size()),
         searchBatches(results.batches > 1 ? BatchSet::Search : BatchSet::All) {}
 
   FailureOr<std::optional<SearchResult>> run() {
@@ -88,8 +88,8 @@ public:
     size_t point =
         *llvm::partition_point(llvm::seq(path.size() - 1), [&](size_t tried) {
           std::optional<Difference> found = measure(path[tried], searchBatches);
-          return found && (found->metric
-                               ? found->metric->cautiousDistance
+          return found && (found->metric()
+                               ? found->metric()->cautiousDistance
                                : found->objectiveError()) > objective.tolerance;
         });
 
@@ -170,20 +170,32 @@ private:
     return success();
   }
 
+  /// The KL divergence is the expected rise in log perplexity, and is less
+  /// noisy.
+  bool ranksByDivergence() const {
+    return objective.isJudgedBy(Metric::KL) ||
+           objective.isJudgedBy(Metric::Perplexity) ||
+           objective.isJudgedBy(Metric::Top1);
+  }
+
+  bool ranksByScores() const {
+    return objective.isJudgedBy(Metric::Custom) ||
+           objective.isJudgedBy(Metric::Loss);
+  }
+
   /// The harm of several layers is roughly the sum of their harms. It is never
   /// negative, so noise cannot make a rounding look helpful.
   double harmOf(const Candidate &candidate) const {
     Difference difference = *runner.differenceOf(candidate);
     double harm = std::pow(difference.objectiveError(), 2);
-    if (candidate.metric == Metric::KL) {
-      harm = difference.metric->distance;
-    } else if (candidate.metric == Metric::Custom ||
-               candidate.metric == Metric::Loss) {
+    if (ranksByDivergence()) {
+      harm = difference.metric()->distance;
+    } else if (ranksByScores()) {
       // A count, such as of correct answers, may not change at all. The
       // outputs' error then breaks the tie.
       constexpr double tieBreak = 1e-2;
-      const PairedScores &scores = runner.store.find(candidate.key)->scores;
-      double unit = difference.metric->reference;
+      const PairedScores &scores = runner.store.find(candidate.key())->scores;
+      double unit = difference.metric()->reference;
       harm = scores.differenceSquares / scores.countSquares /
                  (unit == 0 ? 1 : unit * unit) +
              std::pow(tieBreak * std::min(difference.error, 1.0), 2);
@@ -195,12 +207,9 @@ private:
   /// whole columns of their table instead, and divides each row's harm among
   /// its layers in proportion to the columns' harms.
   LogicalResult rank() {
-    // The KL divergence is the expected rise in log perplexity, and is less
-    // noisy.
-    Metric metric = objective.metric == Metric::Perplexity ||
-                            objective.metric == Metric::Top1
-                        ? Metric::KL
-                        : objective.metric;
+    std::vector<Metric> metrics =
+        ranksByDivergence() ? std::vector{Metric::builtIn(Metric::KL)}
+                            : ArrayRef(objective.metrics).take_front().vec();
     size_t count = layers.size(),
            length = count > mostRankedSingly ? rowLength(layers) : 1,
            rows = llvm::divideCeil(count, length),
@@ -213,7 +222,7 @@ private:
           if (group == i / length || group == rows + i % length)
             for (const PlannedSite &planned : layers[i].options[choice].plan)
               subset.ids.emplace_back(planned.id);
-        candidates.emplace_back(std::move(subset), metric, searchBatches);
+        candidates.emplace_back(std::move(subset), metrics, searchBatches);
       }
     runs = std::ssize(candidates);
     if (failed(runner.run("ranking", candidates)) || runner.isInterrupted)
@@ -296,14 +305,31 @@ private:
     hasFailed = failed(recipe);
     if (hasFailed)
       return std::nullopt;
-    Candidate candidate(*recipe, objective.metric, batchSet);
+    Candidate candidate(*recipe, objective.metrics, batchSet);
     hasFailed = failed(runner.run("search", candidate, runs, expected));
-    runs += measured.insert(candidate.key).second;
+    runs += measured.insert(candidate.key()).second;
     if (hasFailed || runner.isInterrupted)
       return std::nullopt;
     if (batches)
-      *batches = runner.store.find(candidate.key)->batches;
+      *batches = runner.store.find(candidate.key())->batches;
     return runner.differenceOf(candidate);
+  }
+
+  /// Among the choices that affect the layer, the one with the fewest bits.
+  size_t cheapestChoiceOf(const Layer &layer) const {
+    return std::ranges::min(
+        llvm::to_vector(llvm::seq(none)), {}, [&](size_t choice) {
+          const Layer::Option &option = layer.options[choice];
+          return std::tuple(option.plan.empty(), option.cost, -option.harm);
+        });
+  }
+
+  /// Turns a harm into the figure that reports show. Except for a divergence,
+  /// a harm is a square. A share of `maxHarm` is still infinite.
+  double sensitivityOf(double harm) const {
+    return harm > std::sqrt(maxHarm) ? HUGE_VAL
+           : ranksByDivergence()     ? harm
+                                     : std::sqrt(harm);
   }
 
   std::optional<SearchResult> describe(const Picks &picks,
@@ -324,16 +350,30 @@ private:
             llvm::any_of(own, [&name = name](const PlannedSite &planned) {
               return layerNameOf(planned) == name;
             });
+        size_t cheapest = cheapestChoiceOf(layer);
         layerSearch.layers.push_back(
             {name, isRounded ? choices[option].name : "",
-             std::llround(total.elements), total.mean().value_or(0)});
+             std::llround(total.elements), total.mean().value_or(0),
+             sensitivityOf(layer.options[cheapest].harm),
+             choices[cheapest].name});
       }
-    return SearchResult{
-        "",   difference, bits.of(plan, false).mean().value_or(0),
-        runs, {},         std::move(layerSearch)};
+    layerSearch.sensitivityMeasure =
+        ranksByDivergence() ? "KL divergence"
+        : ranksByScores()
+            ? "typical change in " + objective.metrics.front().name
+            : "relative error";
+    layerSearch.isSensitivityEstimated = layers.size() > mostRankedSingly;
+    return SearchResult{"",
+                        difference,
+                        bits.of(plan, false).mean().value_or(0),
+                        runs,
+                        {},
+                        std::move(layerSearch),
+                        sizes.bytesWith(plan)};
   }
 
   Runner &runner;
+  const WeightSizes &sizes;
   const StudyResults &results;
   const Objective &objective;
   const std::vector<Recipe> &choices;
@@ -353,9 +393,9 @@ private:
 } // namespace
 
 FailureOr<std::optional<SearchResult>>
-searchLayers(Runner &runner, const LayerSearch &question,
-             const StudyResults &results) {
-  return LayerSearcher(runner, question, results).run();
+searchLayers(Runner &runner, const WeightSizes &sizes,
+             const LayerSearch &question, const StudyResults &results) {
+  return LayerSearcher(runner, sizes, question, results).run();
 }
 
 } // namespace rp

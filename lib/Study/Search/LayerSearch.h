@@ -3,6 +3,7 @@
 #ifndef RP_LIB_STUDY_SEARCH_LAYERSEARCH_H
 #define RP_LIB_STUDY_SEARCH_LAYERSEARCH_H
 
+#include "../Core/Programs/WeightSizes.h"
 #include "../Core/Runner.h"
 
 #include "rp/Study/StudyResults.h"
@@ -12,8 +13,8 @@ namespace rp {
 /// `results` must hold a run of each choice on the whole program. Returns
 /// nothing after an interruption.
 FailureOr<std::optional<SearchResult>>
-searchLayers(Runner &runner, const LayerSearch &question,
-             const StudyResults &results);
+searchLayers(Runner &runner, const WeightSizes &sizes,
+             const LayerSearch &question, const StudyResults &results);
 
 } // namespace rp
 

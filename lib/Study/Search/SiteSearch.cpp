@@ -107,9 +107,10 @@ std::optional<Assignment> findAssignment(
 } // namespace
 
 FailureOr<std::optional<SearchResult>>
-searchSites(Runner &runner, const StudyResults &results) {
+searchSites(Runner &runner, const WeightSizes &sizes,
+            const StudyResults &results) {
   constexpr int64_t usualRunsPerSite = 8;
-  Metric metric = results.options.objective.metric;
+  ArrayRef<Metric> metrics = results.options.objective.metrics;
   auto withIds = [&](const Assignment &assignment) {
     Candidate::SiteFormats formats;
     for (auto [id, format] : llvm::zip_equal(runner.siteIds, assignment))
@@ -129,15 +130,15 @@ searchSites(Runner &runner, const StudyResults &results) {
   std::optional<Assignment> assignment =
       findAssignment(results, [&](const Assignment &tried) {
         ++found.runs;
-        return measure({withIds(tried), metric});
+        return measure(Candidate(withIds(tried), metrics.take_front()));
       });
 
   // The reported error is that of the very program that the user gets, which
   // has its formats compiled in.
   std::optional<Difference> difference;
   if (assignment) {
-    Candidate written(withIds(*assignment), metric);
-    written.key += ", written";
+    Candidate written(withIds(*assignment), metrics);
+    written.extendKeys(", written");
     written.hasStaticFormats = true;
     difference = measure(written);
   }
@@ -150,6 +151,9 @@ searchSites(Runner &runner, const StudyResults &results) {
       ->print(text, OpPrintingFlags().enableDebugInfo());
   found.difference = *difference;
   found.meanBits = meanBits(results.sites, *assignment);
+  found.weightBytes =
+      sizes.bytesWith(runner.firstProgram->sites,
+                      [&](size_t site) { return &(*assignment)[site]; });
   found.siteFormats = std::move(*assignment);
   return std::optional(std::move(found));
 }

@@ -3,6 +3,7 @@
 #ifndef RP_LIB_STUDY_SEARCH_SITESEARCH_H
 #define RP_LIB_STUDY_SEARCH_SITESEARCH_H
 
+#include "../Core/Programs/WeightSizes.h"
 #include "../Core/Runner.h"
 
 #include "rp/Study/StudyResults.h"
@@ -13,6 +14,7 @@ namespace rp {
 /// Returns nothing if no format is within the tolerance, or after an
 /// interruption.
 FailureOr<std::optional<SearchResult>> searchSites(Runner &runner,
+                                                   const WeightSizes &sizes,
                                                    const StudyResults &results);
 
 } // namespace rp

@@ -13,13 +13,13 @@ namespace {
 /// of its own.
 template <typename Roundings>
 std::vector<Candidate> candidatesFor(const Roundings &roundings,
-                                     Metric metric) {
+                                     ArrayRef<Metric> metrics) {
   std::vector<Candidate> candidates;
   llvm::StringMap<int> repeats;
   for (const auto &rounding : roundings) {
-    Candidate &candidate = candidates.emplace_back(rounding, metric);
-    if (int earlier = repeats[candidate.key]++)
-      candidate.key += " #" + std::to_string(earlier);
+    Candidate &candidate = candidates.emplace_back(rounding, metrics);
+    if (int earlier = repeats[candidate.key()]++)
+      candidate.extendKeys(" #" + std::to_string(earlier));
   }
   return candidates;
 }
@@ -29,29 +29,33 @@ bool roundsWeightToNearest(const PlannedSite &planned) {
          planned.round->mode == RoundingMode::NearestEven;
 }
 
-Sweep referenceSweep(Metric metric) {
-  Sweep sweep{"reference", {Candidate(Candidate::Unrounded(), metric)}};
+Sweep referenceSweep(ArrayRef<Metric> metrics) {
+  Sweep sweep{"reference", {Candidate(Candidate::Unrounded(), metrics)}};
   sweep.collect = [](const Runner &runner, ArrayRef<Candidate> candidates,
                      StudyResults &results) {
     const Candidate &reference = candidates.front();
     if (std::optional<Difference> difference = runner.differenceOf(reference)) {
-      results.batches = runner.store.find(reference.key)->batches;
-      results.reference = difference->metric;
+      results.batches = runner.store.find(reference.key())->batches;
+      results.reference = *difference;
     }
   };
   return sweep;
 }
 
 FailureOr<Sweep> recipeSweep(ModuleOp module, ArrayRef<Recipe> recipes,
-                             Metric metric) {
+                             const WeightSizes &weightSizes,
+                             ArrayRef<Metric> metrics) {
   FailureOr<std::vector<SitePlan>> plans = planRecipes(module, recipes);
   if (failed(plans))
     return failure();
   BitCounter allSites;
-  bool roundsWeights = false;
+  bool roundsWeights = false, meetsMask = false;
   for (const SitePlan &plan : *plans) {
     allSites.cover(plan);
     roundsWeights |= llvm::any_of(plan, roundsWeightToNearest);
+    meetsMask |= llvm::any_of(plan, [](const PlannedSite &planned) {
+      return planned.round && planned.site.maskFloor;
+    });
   }
   std::vector<RecipeResult> sizes;
   for (auto [recipe, plan] : llvm::zip_equal(recipes, *plans)) {
@@ -60,14 +64,16 @@ FailureOr<Sweep> recipeSweep(ModuleOp module, ArrayRef<Recipe> recipes,
     sizes.push_back(
         {.name = recipe.name,
          .bits = ownSites.of(plan, /*weightsOnly=*/false).mean().value_or(0),
-         .bitsPerWeight = allSites.of(plan, /*weightsOnly=*/true).mean()});
+         .bitsPerWeight = allSites.of(plan, /*weightsOnly=*/true).mean(),
+         .weightBytes = weightSizes.bytesWith(plan)});
   }
 
-  Sweep sweep{"recipes", candidatesFor(recipes, metric)};
-  sweep.collect = [sizes, roundsWeights](const Runner &runner,
-                                         ArrayRef<Candidate> candidates,
-                                         StudyResults &results) {
+  Sweep sweep{"recipes", candidatesFor(recipes, metrics)};
+  sweep.collect = [sizes, roundsWeights, meetsMask](
+                      const Runner &runner, ArrayRef<Candidate> candidates,
+                      StudyResults &results) {
     results.roundsWeights |= roundsWeights;
+    results.recipeMeetsMask = meetsMask;
     for (auto [candidate, size] : llvm::zip_equal(candidates, sizes))
       if (std::optional<Difference> difference = runner.differenceOf(candidate))
         results.recipes.emplace_back(size).difference = *difference;
@@ -76,7 +82,7 @@ FailureOr<Sweep> recipeSweep(ModuleOp module, ArrayRef<Recipe> recipes,
 }
 
 Sweep formatSweep(const FormatSweep &question, ArrayRef<PlannedSite> sites,
-                  Metric metric) {
+                  const WeightSizes &weightSizes, ArrayRef<Metric> metrics) {
   std::vector<Format> formats;
   for (int exponent : question.exponentBits)
     for (int mantissa : question.mantissaBits)
@@ -86,25 +92,30 @@ Sweep formatSweep(const FormatSweep &question, ArrayRef<PlannedSite> sites,
                        llvm::any_of(formats, [](const Format &format) {
                          return format.mode == RoundingMode::NearestEven;
                        });
+  auto sizes = llvm::map_to_vector(formats, [&](const Format &format) {
+    return weightSizes.bytesWith(sites, [&](size_t) { return &format; });
+  });
 
-  Sweep sweep{"formats", candidatesFor(formats, metric)};
-  sweep.collect = [gridSize = question.gridSize(), roundsWeights](
-                      const Runner &runner, ArrayRef<Candidate> candidates,
-                      StudyResults &results) {
+  Sweep sweep{"formats", candidatesFor(formats, metrics)};
+  sweep.collect = [gridSize = question.gridSize(), roundsWeights,
+                   sizes](const Runner &runner, ArrayRef<Candidate> candidates,
+                          StudyResults &results) {
     results.roundsWeights |= roundsWeights;
     for (auto [number, candidate] : llvm::enumerate(candidates))
       if (std::optional<Difference> difference = runner.differenceOf(candidate))
         results.formats.push_back({std::get<Format>(candidate.rounding),
-                                   *difference, number < gridSize});
+                                   *difference, number < gridSize,
+                                   sizes[number]});
   };
   return sweep;
 }
 
-Sweep accumulatorSweep(const AccumulatorSweep &question, Metric metric) {
+Sweep accumulatorSweep(const AccumulatorSweep &question,
+                       ArrayRef<Metric> metrics) {
   std::vector<Accumulator> accumulators = question.named;
   llvm::append_range(accumulators, question.grid());
 
-  Sweep sweep{"accumulators", candidatesFor(accumulators, metric)};
+  Sweep sweep{"accumulators", candidatesFor(accumulators, metrics)};
   sweep.collect = [gridStart = question.named.size()](
                       const Runner &runner, ArrayRef<Candidate> candidates,
                       StudyResults &results) {
@@ -118,12 +129,11 @@ Sweep accumulatorSweep(const AccumulatorSweep &question, Metric metric) {
 }
 
 Sweep rangeSweep(const RangeAnalysis &question, ArrayRef<std::string> siteIds) {
-  Sweep sweep{
-      "ranges",
-      {Candidate(Candidate::Ranges{siteIds, question.format}, Metric::None)}};
+  Sweep sweep{"ranges",
+              {Candidate(Candidate::Ranges{siteIds, question.format})}};
   sweep.collect = [](const Runner &runner, ArrayRef<Candidate> candidates,
                      StudyResults &results) {
-    if (const Totals *totals = runner.store.find(candidates.front().key))
+    if (const Totals *totals = runner.store.find(candidates.front().key()))
       for (auto [site, range] : llvm::zip(results.sites, totals->ranges))
         site.range = range;
   };
@@ -138,11 +148,11 @@ Sweep sensitivitySweep(const SensitivityAnalysis &question,
       1, Recipe{"", {{study.options.program.sites, question.format}}});
   auto candidateAt =
       [recipes, siteIds, format = &question.format,
-       metric = study.options.objective.metric](ArrayRef<size_t> sites) {
+       metrics = study.options.objective.metrics](ArrayRef<size_t> sites) {
         Candidate::Subset subset{recipes.get(), 0, {}, format};
         for (size_t site : sites)
           subset.ids.emplace_back(siteIds[site]);
-        return Candidate(std::move(subset), metric);
+        return Candidate(std::move(subset), metrics);
       };
 
   // A layer with a single site shares that site's run.
@@ -150,7 +160,7 @@ Sweep sensitivitySweep(const SensitivityAnalysis &question,
   llvm::StringSet<> keys;
   auto add = [&](ArrayRef<size_t> sites) {
     if (Candidate candidate = candidateAt(sites);
-        keys.insert(candidate.key).second)
+        keys.insert(candidate.key()).second)
       sweep.candidates.push_back(std::move(candidate));
   };
   for (const LayerNode &layer : study.layers)
@@ -173,18 +183,21 @@ Sweep sensitivitySweep(const SensitivityAnalysis &question,
 } // namespace
 
 FailureOr<std::vector<Sweep>> planSweeps(const Runner &runner,
+                                         const WeightSizes &sizes,
                                          const StudyResults &study) {
   const StudyOptions &options = study.options;
-  Metric metric = options.objective.metric;
-  FailureOr<Sweep> recipes =
-      recipeSweep(*runner.firstProgram->module, options.allRecipes(), metric);
+  ArrayRef<Metric> metrics = options.objective.metrics;
+  FailureOr<Sweep> recipes = recipeSweep(*runner.firstProgram->module,
+                                         options.allRecipes(), sizes, metrics);
   if (failed(recipes))
     return failure();
   std::vector<Sweep> sweeps{
-      referenceSweep(metric), std::move(*recipes),
-      formatSweep(options.formatSweep, runner.firstProgram->sites, metric),
-      accumulatorSweep(options.accumulatorSweep, metric),
-      rangeSweep(options.ranges, runner.siteIds)};
+      referenceSweep(metrics), std::move(*recipes),
+      formatSweep(options.formatSweep, runner.firstProgram->sites, sizes,
+                  metrics),
+      accumulatorSweep(options.accumulatorSweep, metrics)};
+  if (options.ranges)
+    sweeps.push_back(rangeSweep(*options.ranges, runner.siteIds));
   if (options.sensitivity)
     sweeps.push_back(
         sensitivitySweep(*options.sensitivity, study, runner.siteIds));

@@ -3,6 +3,7 @@
 #ifndef RP_LIB_STUDY_SWEEP_SWEEPS_H
 #define RP_LIB_STUDY_SWEEP_SWEEPS_H
 
+#include "../Core/Programs/WeightSizes.h"
 #include "../Core/Runner.h"
 
 #include "rp/Study/StudyResults.h"
@@ -24,6 +25,7 @@ struct Sweep {
 /// `study.options` other than a search. The runner must have been started, and
 /// `study` must list its sites and layers. The sweeps refer to both.
 FailureOr<std::vector<Sweep>> planSweeps(const Runner &runner,
+                                         const WeightSizes &sizes,
                                          const StudyResults &study);
 
 } // namespace rp

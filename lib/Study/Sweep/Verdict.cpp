@@ -121,16 +121,15 @@ void describeFormatGrid(const StudyResults &results, Verdict &verdict) {
 
 /// Such as "a relative error of 0.01" or "2% of the reference's perplexity".
 std::string boundText(const StudyResults &results) {
-  const StudyOptions &options = results.options;
-  if (!results.reference || options.objective.metric == Metric::SQNR)
-    return "a relative error of " + numberText(options.objective.tolerance);
-  if (results.reference->reference == 0)
-    return formatv("a change of {0} in {1}",
-                   numberText(options.objective.tolerance),
-                   options.objective.metricName());
+  const Objective &objective = results.options.objective;
+  const MetricResult *metric = results.reference.metric();
+  if (!metric || objective.isJudgedBy(Metric::SQNR))
+    return "a relative error of " + numberText(objective.tolerance);
+  if (metric->reference == 0)
+    return formatv("a change of {0} in {1}", numberText(objective.tolerance),
+                   metric->name);
   return formatv("{0}% of the reference's {1}",
-                 numberText(100 * options.objective.tolerance),
-                 options.objective.metricName());
+                 numberText(100 * objective.tolerance), metric->name);
 }
 
 /// Such as "The recipe fp8 has ..., which is within 2% of ...".
@@ -185,10 +184,10 @@ std::string outcomeText(const Difference &difference,
                         const Objective &objective) {
   // These two metrics already compare the result with the reference.
   bool isComparison =
-      objective.metric == Metric::KL || objective.metric == Metric::SQNR;
-  if (const std::optional<MetricResult> &metric = difference.metric)
+      objective.isJudgedBy(Metric::KL) || objective.isJudgedBy(Metric::SQNR);
+  if (const MetricResult *metric = difference.metric())
     return formatv(
-        "{0} {1}{2}{3}", objective.metricName(), numberText(metric->value),
+        "{0} {1}{2}{3}", metric->name, numberText(metric->value),
         isComparison ? "" : " against " + numberText(metric->reference),
         metric->interval && metric->greatestDistance > 0
             ? " (95% interval " + numberText(metric->interval->first) + " to " +
@@ -211,7 +210,7 @@ std::string statusText(const Difference &difference,
   std::string bound = boundText(results);
   if (difference.status != ToleranceStatus::Inconclusive)
     return (nameOf(*difference.status) + " " + bound).str();
-  if (!difference.metric->interval)
+  if (!difference.metric()->interval)
     return "inconclusive: one example or batch gives no interval, so use at "
            "least two";
   return "inconclusive for a tolerance of " + bound +
@@ -245,7 +244,7 @@ Verdict verdictOf(const StudyResults &results) {
   } else if (!inconclusive &&
              (!results.formats.empty() || results.recipes.empty())) {
     verdict.sentences.push_back(
-        results.reference
+        results.reference.metric()
             ? "No format that was tried is within " + boundText(results) + "."
             : "No format that was tried keeps the relative error within " +
                   numberText(options.objective.tolerance) + ".");

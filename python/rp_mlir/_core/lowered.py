@@ -25,6 +25,9 @@ class Lowered(NamedTuple):
     updated_arrays: Callable[[], Sequence[int]] = list
     # If the front end checks the inputs, the program with those checks in it. An export writes this one.
     checked_text: str = ""
+    # Describes the model's checkpoint. For each array, it gives the number of the first that is the same tensor, or -1
+    # if the checkpoint leaves it out. It also gives the bytes of the saved tensors that the program does not read.
+    checkpoint_layout: Callable[[], tuple[Sequence[int], int]] = lambda: ((), 0)
 
 
 # Lowers one model for the positional and keyword arguments of a call.

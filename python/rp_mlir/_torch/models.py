@@ -3,10 +3,11 @@
 import functools
 import inspect
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from .._core.argnums import weight_arguments
 from .._native import Error
@@ -40,6 +41,26 @@ def _held_by(function: Any) -> dict[str, Any]:
     if inspect.isfunction(function):
         return _variables_of(function)
     return dict(getattr(function, "__dict__", {}))
+
+
+def checkpoint_layout(model: Any, arguments: Sequence[torch.Tensor]) -> tuple[list[int], int]:
+    """Returns `Lowered.checkpoint_layout`. As in safetensors, tensors that are the same memory are saved once."""
+
+    def key_of(x: torch.Tensor) -> Hashable:
+        return x.data_ptr(), x.shape, x.stride(), x.dtype
+
+    def sizes_of(tensors: Iterable[Any]) -> dict[Hashable, int]:
+        dense = (x for x in tensors if torch.is_tensor(x) and x.layout == torch.strided and not is_lazy(x))
+        return {key_of(x): x.nbytes for x in dense}
+
+    modules = [x for x in _held_by(model).values() if isinstance(x, torch.nn.Module)]
+    buffers = sizes_of(x for module in modules for x in module.buffers())
+    listed = sizes_of(x for module in modules for x in module.state_dict(keep_vars=True).values())
+    saved = sizes_of(x for module in modules for x in module.parameters())
+    saved |= {key: size for key, size in buffers.items() if key in listed}
+    first: dict[Hashable, int] = dict.fromkeys(buffers.keys() - saved.keys(), -1)
+    holders = [first.setdefault(key_of(x), number) for number, x in enumerate(arguments)]
+    return holders, sum(size for key, size in saved.items() if key not in first)
 
 
 def join(prefix: str, name: str) -> str:

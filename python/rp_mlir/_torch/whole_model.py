@@ -18,7 +18,7 @@ from .capture import Capture, exclusively, find_upcasts
 from .exported import callable_of
 from .graph_program import CompiledGraph, Graph, LoweredGraph, tensors_for
 from .guards import Guards
-from .models import Call
+from .models import Call, checkpoint_layout
 from .private import aot_inputs, storage_key
 from .steps import Slot, graph_of, inputs_of
 from .upcasts import UpcastMarker
@@ -135,6 +135,7 @@ class _Program:
             call.named_tensors(),
             self._numbers_of_updated,
             self.checked_text,
+            lambda: checkpoint_layout(call.model, [argument.get(values) for argument in self._arguments]),
         )
 
     def _unpack(self, call: Call, buffers: Sequence[Bytes], types: Sequence[TensorType]) -> Any:

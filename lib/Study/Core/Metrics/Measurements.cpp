@@ -15,11 +15,17 @@ double bitsPerValue(const Format &format) {
   if (!format.isBlock() || format.blockSize() == 0 ||
       (format.scaling == Scaling::Group && format.scale.isFixed()))
     return format.bits();
-  double scaleBits =
-      format.scaling != Scaling::Group || format.scale.isCeiled ? 8 : 32;
-  if (format.scale.hasZeroPoint)
-    scaleBits += format.bits();
-  return format.bits() + scaleBits / format.blockSize();
+  return format.bits() +
+         static_cast<double>(bitsPerScale(format)) / format.blockSize();
+}
+
+int bitsPerScale(const Format &format) {
+  // A power of two and an E4M3 each take a byte.
+  bool isByte =
+      format.scale.isCeiled ||
+      llvm::is_contained({Scaling::MX, Scaling::MXInteger, Scaling::NVFP4},
+                         format.scaling);
+  return (isByte ? 8 : 32) + (format.scale.hasZeroPoint ? format.bits() : 0);
 }
 
 StringRef nameOf(ToleranceStatus status) {
@@ -34,8 +40,13 @@ const OutputError *Difference::worstOutput() const {
              : &*std::ranges::max_element(outputs, {}, &OutputError::error);
 }
 
+const MetricResult *Difference::metric(StringRef name) const {
+  auto found = std::ranges::find(metrics, name, &MetricResult::name);
+  return found == metrics.end() ? nullptr : &*found;
+}
+
 double Difference::objectiveError() const {
-  return metric            ? metric->distance
+  return metric()          ? metric()->distance
          : outputs.empty() ? error
                            : worstOutput()->error;
 }

@@ -13,9 +13,9 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// In the order of `Metric`.
-constexpr StringLiteral metricNames[] = {"",     "perplexity", "kl",    "top1",
-                                         "sqnr", "loss",       "metric"};
+/// The built-in metrics, in the order of `Metric::Kind`.
+constexpr StringLiteral metricNames[] = {"perplexity", "kl", "top1", "sqnr",
+                                         "loss"};
 
 /// The 97.5th percentile of Student's t distribution. It uses the
 /// Cornish-Fisher expansion where that is accurate to three digits, and a table
@@ -59,48 +59,70 @@ bool areProbabilities(const ArrayView &scores) {
   return true;
 }
 
-/// Builds a program that computes, in f64, each row's log-sum-exp, or for
-/// `Metric::KL` its KL divergence from the reference's row.
-OwningOpRef<ModuleOp> buildRowProgram(Metric metric, RankedTensorType type) {
-  TensorBuilder b(UnknownLoc::get(type.getContext()), type.getContext());
-  OwningOpRef<ModuleOp> module = ModuleOp::create(b.getLoc());
-  b.setInsertionPointToEnd(module->getBody());
-  int64_t columns = type.getShape().back(),
-          rows = type.getNumElements() / columns;
-  Type real = b.getF64Type();
-  auto function = func::FuncOp::create(
-      b, "main",
-      b.getFunctionType({type, type}, RankedTensorType::get({rows}, real)));
-  b.setInsertionPointToEnd(function.addEntryBlock());
-  auto fold = [&](StringRef combiner, Value x, double first) {
-    return b.reduce(combiner, x,
-                    b.splat(scalarOf(real), b.getFloatAttr(real, first)), 1);
-  };
-  auto less = [&](Value x, Value ofRow) {
-    return b.make<SubtractOp>(x, b.broadcast(ofRow, {rows, columns}, 0));
-  };
-  auto logSum = [&](Value x) {
-    Value top = fold(MaximumOp::getOperationName(), x, -HUGE_VAL);
-    return b.make<AddOp>(top,
-                         b.make<LogOp>(fold(AddOp::getOperationName(),
-                                            b.make<ExpOp>(less(x, top)), 0)));
-  };
-  auto logits = [&](unsigned number) {
-    return b.convert(b.reshape(function.getArgument(number), {rows, columns}),
-                     real);
-  };
-  Value mine = logits(0), result = logSum(mine);
-  if (metric == Metric::KL) {
-    Value theirs = logits(1), logP = less(theirs, logSum(theirs)),
-          p = b.make<ExpOp>(logP), zero = b.real(p, 0);
-    Value term =
-        b.make<MultiplyOp>(p, b.make<SubtractOp>(logP, less(mine, result)));
-    result = fold(
-        AddOp::getOperationName(),
-        b.make<SelectOp>(b.compare(Direction::EQ, p, zero), zero, term), 0);
+/// Builds an f64 for each row. It gets each array of logits as an f64 matrix,
+/// and each array with a figure for each row as it is.
+using RowBody = Value (*)(TensorBuilder &, ArrayRef<Value>);
+
+Value foldRows(TensorBuilder &b, StringRef combiner, Value x, double first) {
+  return b.reduce(combiner, x,
+                  b.splat(scalarOf(elementOf(x)), b.getF64FloatAttr(first)), 1);
+}
+
+Value subtractFromRows(TensorBuilder &b, Value x, Value ofRow) {
+  return b.make<SubtractOp>(x, b.broadcast(ofRow, shapeOf(x), 0));
+}
+
+Value buildLogSums(TensorBuilder &b, ArrayRef<Value> inputs) {
+  Value logits = inputs[0],
+        top = foldRows(b, MaximumOp::getOperationName(), logits, -HUGE_VAL),
+        powers = b.make<ExpOp>(subtractFromRows(b, logits, top));
+  return b.make<AddOp>(
+      top, b.make<LogOp>(foldRows(b, AddOp::getOperationName(), powers, 0)));
+}
+
+/// The inputs are the logits and their log-sum-exps, and then the reference's.
+Value buildDivergences(TensorBuilder &b, ArrayRef<Value> inputs) {
+  Value logQ = subtractFromRows(b, inputs[0], inputs[1]),
+        logP = subtractFromRows(b, inputs[2], inputs[3]),
+        p = b.make<ExpOp>(logP), zero = b.real(p, 0),
+        term = b.make<MultiplyOp>(p, b.make<SubtractOp>(logP, logQ));
+  return foldRows(
+      b, AddOp::getOperationName(),
+      b.make<SelectOp>(b.compare(Direction::EQ, p, zero), zero, term), 0);
+}
+
+/// Runs `body` as an rp program, and so as vector code on all threads. The
+/// first call compiles it into `program`.
+FailureOr<Array> runOverRows(std::unique_ptr<Executable> &program, RowBody body,
+                             ArrayRef<Array> inputs) {
+  if (!program) {
+    RankedTensorType logits = inputs.front().type;
+    TensorBuilder b(UnknownLoc::get(logits.getContext()), logits.getContext());
+    OwningOpRef<ModuleOp> module = ModuleOp::create(b.getLoc());
+    b.setInsertionPointToEnd(module->getBody());
+    int64_t columns = logits.getShape().back(),
+            rows = logits.getNumElements() / columns;
+    auto types = llvm::map_to_vector(
+        inputs, [](const Array &input) -> Type { return input.type; });
+    auto function = func::FuncOp::create(
+        b, "main",
+        b.getFunctionType(types,
+                          RankedTensorType::get({rows}, b.getF64Type())));
+    b.setInsertionPointToEnd(function.addEntryBlock());
+    auto values = llvm::map_to_vector(function.getArguments(), [&](Value x) {
+      return rankOf(x) == 1
+                 ? x
+                 : b.convert(b.reshape(x, {rows, columns}), b.getF64Type());
+    });
+    func::ReturnOp::create(b, body(b, values));
+    program = Executable::compile(*module, "main", {});
   }
-  func::ReturnOp::create(b, result);
-  return module;
+  if (!program)
+    return failure();
+  FailureOr<SmallVector<Array>> rows = program->allocateResults();
+  if (failed(rows) || failed(program->run(viewsOf(inputs), viewsOf(*rows))))
+    return failure();
+  return rows->front();
 }
 
 ArrayView exampleOf(const ArrayView &array, int64_t number, int64_t examples) {
@@ -126,34 +148,30 @@ std::vector<Score> noiseOf(const Array &got, const Array &reference) {
 
 } // namespace
 
-StringRef nameOf(Metric metric) {
-  return metricNames[static_cast<int>(metric)];
+std::string Objective::describe(const Metric &metric) const {
+  return metrics.size() > 1 ? "the metric '" + metric.name + "'" : "the metric";
 }
 
-std::string Objective::metricName() const {
-  return metric == Metric::Custom && !customMetricName.empty()
-             ? customMetricName
-             : nameOf(metric).str();
-}
+Metric Metric::builtIn(Kind kind) { return {kind, metricNames[kind].str()}; }
 
-llvm::Expected<Metric> parseMetric(StringRef name) {
+llvm::Expected<Metric> Metric::parse(StringRef name) {
   std::string plain = name.trim().lower();
   llvm::erase_if(plain, [](char c) { return StringRef("-_ ").contains(c); });
   StringRef word = plain;
   word.consume_back("divergence") || word.consume_back("agreement");
-  ArrayRef<StringLiteral> builtIn =
-      ArrayRef(metricNames).drop_front().drop_back();
-  if (const auto *found = llvm::find(builtIn, word); found != builtIn.end())
-    return static_cast<Metric>(found - metricNames);
+  if (const auto *found = llvm::find(metricNames, word);
+      found != std::end(metricNames))
+    return builtIn(static_cast<Kind>(found - metricNames));
   return llvm::createStringError("unknown metric '" + name +
                                  "'; the metrics are " +
-                                 llvm::join(builtIn, ", "));
+                                 llvm::join(ArrayRef(metricNames), ", "));
 }
 
-MetricResult summarize(Metric metric, const Totals &totals, bool isExact) {
+MetricResult summarize(const Metric &metric, const Totals &totals,
+                       bool isExact) {
   const PairedScores &scores = totals.scores;
   auto valueOf = [&](double mean) {
-    switch (metric) {
+    switch (metric.kind) {
     case Metric::Perplexity:
       return std::exp(mean);
     case Metric::KL:
@@ -162,7 +180,6 @@ MetricResult summarize(Metric metric, const Totals &totals, bool isExact) {
       return std::clamp(mean, 0.0, 1.0);
     case Metric::SQNR:
       return -10 * std::log10(std::max(mean, 0.0));
-    case Metric::None:
     case Metric::Loss:
     case Metric::Custom:
       break;
@@ -170,11 +187,11 @@ MetricResult summarize(Metric metric, const Totals &totals, bool isExact) {
     return mean;
   };
   double mean = totals.gaveUp ? NAN : scores.sum / scores.count;
-  MetricResult result{valueOf(mean),
+  MetricResult result{metric.name, valueOf(mean),
                       valueOf(scores.referenceSum / scores.referenceCount)};
   auto distanceAt = [&](double at) {
     double distance =
-        metric == Metric::SQNR
+        metric.kind == Metric::SQNR
             ? std::sqrt(std::max(at, 0.0))
             : std::abs(valueOf(at) - result.reference) /
                   (result.reference == 0 ? 1 : std::abs(result.reference));
@@ -201,7 +218,7 @@ MetricResult summarize(Metric metric, const Totals &totals, bool isExact) {
   // The rule of three: an event that did not occur in n cases has a 95% upper
   // bound of 3/n.
   if (!isExact && spread == 0 &&
-      (metric == Metric::Top1 || metric == Metric::Custom))
+      (metric.kind == Metric::Top1 || metric.kind == Metric::Custom))
     reach = std::max(std::abs(mean), 1 / scores.count) * 3 / scores.count;
   result.greatestDistance =
       std::max(distanceAt(mean - reach), distanceAt(mean + reach));
@@ -211,9 +228,9 @@ MetricResult summarize(Metric metric, const Totals &totals, bool isExact) {
           : std::min(distanceAt(mean - reach), distanceAt(mean + reach));
   result.interval = std::minmax({valueOf(mean - reach), valueOf(mean + reach)});
   // For perplexity, only a rise counts as worse.
-  result.cautiousDistance =
-      std::max({result.distance, distanceAt(mean + spread),
-                metric == Metric::Perplexity ? 0 : distanceAt(mean - spread)});
+  result.cautiousDistance = std::max(
+      {result.distance, distanceAt(mean + spread),
+       metric.kind == Metric::Perplexity ? 0 : distanceAt(mean - spread)});
   return result;
 }
 
@@ -253,7 +270,8 @@ Scorer::Scorer(func::FuncOp function, ArrayRef<int64_t> carried)
            !hasChannelsFirst(returnedBy(function.getBody())[number])});
 }
 
-SmallVector<const Scorer::Result *> Scorer::resultsFor(Metric metric) const {
+SmallVector<const Scorer::Result *>
+Scorer::resultsFor(Metric::Kind metric) const {
   SmallVector<const Result *> fitting;
   for (const Result &result : candidates) {
     RankedTensorType type = result.type;
@@ -276,34 +294,42 @@ SmallVector<const Scorer::Result *> Scorer::resultsFor(Metric metric) const {
   return fitting;
 }
 
-std::optional<size_t> Scorer::resultFor(Metric metric) const {
+std::optional<size_t> Scorer::resultFor(Metric::Kind metric) const {
   SmallVector<const Result *> fitting = resultsFor(metric);
   return fitting.size() == 1 ? std::optional(fitting.front()->number)
                              : std::nullopt;
 }
 
-FailureOr<Array> Scorer::overRows(Metric metric, const Array &got,
-                                  const Array &reference) {
-  std::unique_ptr<Executable> &program = rowPrograms[metric];
-  if (!program)
-    program =
-        Executable::compile(*buildRowProgram(metric, got.type), "main", {});
-  if (!program)
+FailureOr<Array> Scorer::logSumsOf(ScoredOutputs &outputs, size_t number) {
+  if (!outputs.logSums)
+    outputs.logSums =
+        runOverRows(logSumProgram, buildLogSums, outputs.arrays[number]);
+  if (!outputs.logSums)
     return failure();
-  FailureOr<SmallVector<Array>> rows = program->allocateResults();
-  if (failed(rows) ||
-      failed(program->run(viewsOf({got, reference}), viewsOf(*rows))))
-    return failure();
-  return rows->front();
+  return *outputs.logSums;
 }
 
-FailureOr<std::vector<Score>>
-Scorer::score(Metric metric, ArrayRef<Array> outputs, ArrayRef<Array> reference,
-              const BatchArrays &arrays, ArrayRef<PaddedElements> padding) {
+FailureOr<Array> Scorer::divergencesOf(ScoredOutputs &outputs,
+                                       ScoredOutputs &reference,
+                                       size_t number) {
+  FailureOr<Array> mine = logSumsOf(outputs, number),
+                   theirs = logSumsOf(reference, number);
+  if (failed(mine) || failed(theirs))
+    return failure();
+  return runOverRows(
+      divergenceProgram, buildDivergences,
+      {outputs.arrays[number], *mine, reference.arrays[number], *theirs});
+}
+
+FailureOr<std::vector<Score>> Scorer::score(Metric::Kind metric,
+                                            ScoredOutputs &outputs,
+                                            ScoredOutputs &reference,
+                                            const BatchArrays &arrays,
+                                            ArrayRef<PaddedElements> padding) {
   SmallVector<const Result *> fitting = resultsFor(metric);
   if (fitting.size() != 1) {
     InFlightDiagnostic error = emitError(loc, "the metric '");
-    error << nameOf(metric) << "' ";
+    error << metricNames[metric] << "' ";
     if (fitting.empty())
       error << (metric == Metric::Loss
                     ? "needs a result that is one float"
@@ -316,7 +342,7 @@ Scorer::score(Metric metric, ArrayRef<Array> outputs, ArrayRef<Array> reference,
     return LogicalResult(error);
   }
   size_t number = fitting.front()->number;
-  const Array &got = outputs[number];
+  const Array &got = outputs.arrays[number], &exact = reference.arrays[number];
   if (metric == Metric::Loss)
     return std::vector{Score{got.valueAt(0)}};
   ArrayRef<int64_t> shape = got.type.getShape();
@@ -324,17 +350,17 @@ Scorer::score(Metric metric, ArrayRef<Array> outputs, ArrayRef<Array> reference,
   if (!shape.empty() && failed(arrays.checkKnown(shape.drop_back())))
     return failure();
   if (metric == Metric::SQNR) {
-    FailureOr<Array> mine = padded.cleared(got),
-                     theirs = padded.cleared(reference[number]);
+    FailureOr<Array> mine = padded.cleared(got), theirs = padded.cleared(exact);
     if (failed(mine) || failed(theirs))
       return failure();
     return noiseOf(*mine, *theirs);
   }
 
   int64_t columns = shape.back(), count = got.size() / columns;
-  if (metric != Metric::Top1 && areProbabilities(reference[number]))
+  if (metric != Metric::Top1 && areProbabilities(exact))
     return LogicalResult(emitError(loc, "the metric '")
-                         << nameOf(metric) << "' takes logits, but the rows of "
+                         << metricNames[metric]
+                         << "' takes logits, but the rows of "
                          << fitting.front()->name
                          << " are probabilities; return their logarithms");
   FailureOr<Targets> targets = Targets{std::vector<int64_t>(count)};
@@ -345,9 +371,10 @@ Scorer::score(Metric metric, ArrayRef<Array> outputs, ArrayRef<Array> reference,
   std::vector<char> agreements;
   FailureOr<Array> rows = Array();
   if (metric == Metric::Top1)
-    agreements = topAgreementsOf(got, reference[number]);
+    agreements = topAgreementsOf(got, exact);
   else
-    rows = overRows(metric, got, reference[number]);
+    rows = metric == Metric::KL ? divergencesOf(outputs, reference, number)
+                                : logSumsOf(outputs, number);
   if (failed(rows))
     return failure();
 

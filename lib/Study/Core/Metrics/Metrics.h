@@ -9,14 +9,12 @@
 #include "rp/Execution/Executable.h"
 #include "rp/Study/StudySetup.h"
 
-#include <map>
-
 namespace rp {
 
-llvm::Expected<Metric> parseMetric(StringRef name);
 /// Computes the metric's value and interval. `isExact` says that the outputs
 /// equalled the reference's.
-MetricResult summarize(Metric metric, const Totals &totals, bool isExact);
+MetricResult summarize(const Metric &metric, const Totals &totals,
+                       bool isExact);
 
 /// Estimates how many batches would move the whole interval to one side of the
 /// tolerance. Returns nothing if there is no interval, or if no practical
@@ -24,6 +22,14 @@ MetricResult summarize(Metric metric, const Totals &totals, bool isExact);
 std::optional<int64_t> batchesForConclusion(const MetricResult &result,
                                             const Totals &totals,
                                             double tolerance);
+
+/// The outputs of one run on the host, and the work on them that several
+/// metrics share.
+struct ScoredOutputs {
+  SmallVector<Array> arrays;
+  /// The log-sum-exp of each row of the logits, once a metric has needed it.
+  std::optional<Array> logSums = std::nullopt;
+};
 
 /// Applies a built-in metric to the outputs of one program. Where possible it
 /// scores each example separately, so that even one batch gives an interval.
@@ -33,13 +39,12 @@ public:
   Scorer(func::FuncOp function, ArrayRef<int64_t> carried);
 
   /// `padding` has an entry for each output.
-  FailureOr<std::vector<Score>> score(Metric metric, ArrayRef<Array> outputs,
-                                      ArrayRef<Array> reference,
-                                      const BatchArrays &arrays,
-                                      ArrayRef<PaddedElements> padding);
+  FailureOr<std::vector<Score>>
+  score(Metric::Kind metric, ScoredOutputs &outputs, ScoredOutputs &reference,
+        const BatchArrays &arrays, ArrayRef<PaddedElements> padding);
   /// The position of the result that `metric` reads: the one named `logits` or
   /// `loss`, or else the only one with a suitable type.
-  std::optional<size_t> resultFor(Metric metric) const;
+  std::optional<size_t> resultFor(Metric::Kind metric) const;
 
 private:
   struct Result {
@@ -50,13 +55,15 @@ private:
     bool hasClassesLast;
   };
 
-  SmallVector<const Result *> resultsFor(Metric metric) const;
-  FailureOr<Array> overRows(Metric metric, const Array &got,
-                            const Array &reference);
+  SmallVector<const Result *> resultsFor(Metric::Kind metric) const;
+  /// These give an f64 for each row of the result with this number.
+  FailureOr<Array> logSumsOf(ScoredOutputs &outputs, size_t number);
+  FailureOr<Array> divergencesOf(ScoredOutputs &outputs,
+                                 ScoredOutputs &reference, size_t number);
 
   Location loc;
   std::vector<Result> candidates;
-  std::map<Metric, std::unique_ptr<Executable>> rowPrograms;
+  std::unique_ptr<Executable> logSumProgram, divergenceProgram;
 };
 
 } // namespace rp
