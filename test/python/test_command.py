@@ -47,6 +47,13 @@ def test_the_figures_are_those_of_eager_mode(capfd, llama, text):
     [result] = data["results"]
     assert data["reference_metric"] == pytest.approx(perplexity(model, windows), rel=2e-6)
     assert result["metric"] == pytest.approx(perplexity(rounded, windows), rel=2e-6)
+    with torch.no_grad():
+        exact, got = (
+            torch.cat([each(torch.tensor([ids])).logits[0] for ids in windows]).double().log_softmax(-1)
+            for each in (model, rounded)
+        )
+    assert result["metrics"]["kl"] == pytest.approx((exact.exp() * (exact - got)).sum(-1).mean().item(), rel=1e-3)
+    assert data["reference_weight_bytes"] == 4 * model.num_parameters()
     assert data["measured"] == {
         "model": str(llama),
         "architecture": "LlamaForCausalLM",
@@ -68,6 +75,7 @@ def test_a_bf16_checkpoint_stays_bf16_and_each_window_starts_with_its_bos(capfd,
     windows = [[BOS, *IDS[:31]], [BOS, *IDS[31:62]]]
     wanted = perplexity(transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32), windows)
     assert [data["measured"]["dtype"] for data in (own, wide)] == ["bf16", "f32"]
+    assert own["reference_weight_bytes"] == 2 * model.num_parameters()
     assert wide["reference_metric"] == pytest.approx(wanted, rel=2e-6)
     assert own["reference_metric"] == pytest.approx(wanted, rel=1e-2)
     assert own["reference_metric"] != wide["reference_metric"]

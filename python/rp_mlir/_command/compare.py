@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     if checkpoint.task is CAUSAL:
         calls.check_causal(checkpoint, model, sample.windows[0])
     if checkpoint.task in (CAUSAL, MASKED):
-        options |= {"metric": "perplexity", "label_shift": int(checkpoint.task is CAUSAL)}
+        options |= {"metric": ["perplexity", "kl"], "label_shift": int(checkpoint.task is CAUSAL)}
     say(f"Running the model and {counted(len(arguments.recipe), 'recipe')} on {counted(sample.tokens, 'token')}")
     report = sweep(
         model,
