@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from functools import partial
 
 import numpy as np
 import pytest
@@ -34,6 +35,17 @@ def test_several_ranks_that_cannot_be_joined_are_refused(variables, refusal):
         assert result.returncode == 1 and refusal in result.stderr and not result.stdout
     else:
         assert result.stdout == "tensor<ui32> 0\n"
+
+
+def test_a_library_that_is_not_open_mpi_is_named(tmp_path):
+    (tmp_path / "libmpi.so.40").write_text("not a library" * 99)
+    environment = os.environ | {"LD_PRELOAD": "", "LD_LIBRARY_PATH": str(tmp_path)}
+    run = partial(subprocess.run, [BIN / "rp-run", "-"], input=RANK, capture_output=True, text=True)
+    # Without a launcher, MPI is not loaded at all.
+    assert run(env=environment).stdout == "tensor<ui32> 0\n"
+    result = run(env=environment | {"OMPI_COMM_WORLD_SIZE": "2"})
+    assert result.returncode == 1 and not result.stdout
+    assert f"mpirun started 2 ranks, but rp cannot load Open MPI ({tmp_path}/libmpi.so.40: " in result.stderr
 
 
 def test_ranks_that_only_pmix_announces_are_joined():

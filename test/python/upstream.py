@@ -1,6 +1,7 @@
 """Runs what rp's conversions give on stock MLIR, in this process."""
 
 import ctypes
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 from tools import tool
 
-LLVM = Path("/usr/lib/llvm-22/bin")
+LLVM = Path(shutil.which("clang-22")).resolve().parent
 BUFFERIZE = [
     "--one-shot-bufferize=bufferize-function-boundaries allow-return-allocs-from-loops"
     " function-boundary-type-conversion=identity-layout-map",
