@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Compares the bits of device="cuda" with the CPU's, and its time with PyTorch's on the same GPU.
 
-The model has distilgpt2's shape and random weights, so nothing is downloaded. The times need a GPU, and a PyTorch for it. Exits 1 when a figure misses its bound.
+The model has distilgpt2's shape and random weights, so nothing is downloaded. The times need a GPU, and a PyTorch
+for it. Exits 1 when a figure misses its bound.
 """
 
 import argparse

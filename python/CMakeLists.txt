@@ -26,6 +26,16 @@ target_link_options(_native PRIVATE LINKER:--version-script=${exports}
 set_target_properties(_native PROPERTIES RP_THROWS ON LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY rp_mlir)
 install(TARGETS _native DESTINATION rp_mlir COMPONENT wheel EXCLUDE_FROM_ALL)
 
+# A wheel carries the notices of the other libraries in it, as Debian has them.
+if(SKBUILD)
+  set(notices DESTINATION ${SKBUILD_METADATA_DIR}/licenses COMPONENT wheel OPTIONAL)
+  install(FILES ${NB_DIR}/LICENSE RENAME nanobind ${notices})
+  foreach(package libbz2-1.0 libmlir-22-dev libsleef3 libssl3 libzip4 libzstd1)
+    file(REAL_PATH /usr/share/doc/${package}/copyright notice)
+    install(FILES ${notice} RENAME ${package} ${notices})
+  endforeach()
+endif()
+
 # With the package's files linked beside the module, `build/python` can be imported from.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.py)
 # A link to a file that has moved would otherwise stay behind.

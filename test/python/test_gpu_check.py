@@ -49,7 +49,8 @@ def test_the_comparison_with_cublas(element):
         from cublas import compare
         dtype, unit = {{"bf16": (units.BF16, units.H100), "f8E4M3FN": (units.E4M3, units.H100_FP8)}}["{element}"]
         def model(x, w, is_fast):
-            return torch.from_numpy(units.unit_dot(x.float().numpy().astype(dtype), w.float().numpy().astype(dtype).T, unit))
+            x, w = (each.float().numpy().astype(dtype) for each in (x, w))
+            return torch.from_numpy(units.unit_dot(x, w.T, unit))
         for peer in model, lambda x, w, _: x.float() @ w.float().T:
             print(compare("h100", "{element}", peer, (80, 256, 24)))"""
     result = python("-c", script)
