@@ -29,7 +29,7 @@ def main() -> None:
     report = rp.sweep(
         model,
         batches=batches,
-        metric="perplexity",
+        metric=["perplexity", "kl"],
         recipes=["fp8", "w4a4_nvfp4", "w4a4_mxfp4"],
         choices=["w4a16", "w8a8"],
         search=0.02,

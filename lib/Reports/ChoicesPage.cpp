@@ -11,9 +11,10 @@ using llvm::formatv;
 namespace rp {
 namespace {
 
-/// Each is light enough for black text.
-constexpr StringLiteral choiceColors[] = {"#d6e8f6", "#fddcb4", "#cdebc9",
-                                          "#e4d7f5", "#fbf0b2", "#f9d3e0"};
+/// Each is light enough for black text. Blue and orange are left out, because
+/// elsewhere they mean within and beyond the tolerance.
+constexpr StringLiteral choiceColors[] = {"#cdebc9", "#e4d7f5", "#fbf0b2",
+                                          "#f9d3e0", "#bfe9e4"};
 constexpr StringLiteral unroundedColor = "#d9dde2";
 
 class ChoicesPage {

@@ -360,9 +360,9 @@ void printHtml(raw_ostream &os, const StudyResults &results, StringRef title) {
   for (const Measure &measure : measuresOf(results))
     printTable(os, tensorCoreTable(measure), Unit::maxFraction + 1);
   printTable(os, namedResultTable(results), mostNamed);
-  printCharts(os, results);
   if (results.search && results.search->layerSearch)
     printChoices(os, results);
+  printCharts(os, results);
   printTable(os, siteFormatTable(results), mostNamed);
   printTable(os, outputTable(results), mostRows);
   printSites(os, results);

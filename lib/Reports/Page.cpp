@@ -30,7 +30,8 @@ h2 { font-size: 17px; margin: 32px 0 8px }
 table { border-collapse: collapse; width: 100%; font-size: 13px; font-variant-numeric: tabular-nums }
 th { color: #5b6673; font-weight: 600 }
 th, td { text-align: left; padding: 4px 10px; border-bottom: 1px solid #e4e8ed; overflow-wrap: break-word }
-.number { text-align: right; white-space: nowrap }
+.number { text-align: right }
+td.number { white-space: nowrap }
 .long { overflow-wrap: anywhere; min-width: 150px }
 .grid th, .grid td { text-align: center; padding: 7px 2px; border: 1px solid #fff; font-size: 12px; white-space: nowrap }
 .grid .best { outline: 2px solid #1c2530; outline-offset: -2px; font-weight: 700 }

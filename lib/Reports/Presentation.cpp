@@ -108,13 +108,16 @@ std::string sensitivityNote(const LayerSearchResult &search) {
   bool hasOneCheapest = llvm::all_equal(llvm::map_range(
       search.layers, std::mem_fn(&LayerChoice::cheapestChoice)));
   return llvm::formatv(
-      "Sensitivity is the {0}{1} when only that layer gets {2}. Layers that "
-      "read the same input count as one.",
-      search.isSensitivityEstimated ? "estimated " : "",
+      "Sensitivity is the {0} when only that layer gets {1}. Layers that read "
+      "the same input count as one.{2}",
       search.sensitivityMeasure,
       hasOneCheapest && !search.layers.empty()
           ? search.layers.front().cheapestChoice
-          : "its cheapest choice");
+          : "its cheapest choice",
+      search.isSensitivityEstimated
+          ? " The figures are estimates, from runs that round many layers at "
+            "once."
+          : "");
 }
 
 std::string masksSentence(ArrayRef<MaskResult> masks) {
@@ -236,22 +239,28 @@ Table namedResultTable(const StudyResults &results) {
   }
   comparison("error",
              [](auto &found) { return figureText(found, found.error); });
-  comparison("worst output", [](auto &found) {
+  // With a metric, the columns below appear only where they add something.
+  bool hasMetric = reference.metric();
+  comparison("worst output", [&](auto &found) {
     const OutputError *worst = found.worstOutput();
-    return worst && (worst->updates || found.outputs.size() > 1)
+    return worst && (worst->updates || (found.outputs.size() > 1 && !hasMetric))
                ? errorText(worst->error)
                : "";
   });
-  if (!reference.metric())
+  if (!hasMetric)
     comparison("largest error", [](auto &found) {
       return figureText(found, found.largestError);
     });
-  comparison("not finite",
-             [](auto &found) { return std::to_string(found.nonFinite); });
-  comparison("top-1 agreement", [](auto &found) {
-    return found.topAgreement ? printed("%.1f%%", 100 * *found.topAgreement)
-                              : "";
-  });
+  if (!hasMetric || llvm::any_of(named, [](const NamedResult &each) {
+        return each.difference->nonFinite > 0;
+      }))
+    comparison("not finite",
+               [](auto &found) { return std::to_string(found.nonFinite); });
+  if (!results.options.objective.measures(Metric::Top1))
+    comparison("top-1 agreement", [](auto &found) {
+      return found.topAgreement ? printed("%.1f%%", 100 * *found.topAgreement)
+                                : "";
+    });
   return table;
 }
 

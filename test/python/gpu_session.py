@@ -270,7 +270,8 @@ def a_study_keeps_its_weights_and_outputs_there():
     assert three.count(("upload", w.nbytes)) == 1
     assert three.count(("download", output)) == one.count(("download", output))
     # An overflow and a metric bring the outputs to the host.
-    compare(formats=["e2m1", "bf16"], metric="kl")
+    one, three = (compare(formats=["e2m1", "bf16"], metric=metric) for metric in ("kl", "kl,top1,sqnr"))
+    assert three.count(("download", output)) == one.count(("download", output))
 
 
 if __name__ == "__main__":

@@ -64,6 +64,23 @@ def test_users_names_stay_text(show):
     assert f"exponential in {MARKUP}" in page.inner_text("body")
 
 
+def test_a_search_shows_a_grid_of_blocks(show):
+    def model(w, x):
+        for block in range(3):
+            for kind in ("attention.out", f"{MARKUP}.up"):
+                with jax.named_scope(f"h.{block}.{kind}"):
+                    x = jnp.tanh(x @ w)
+        return x
+
+    options = {"metric": ["kl", "sqnr"], "choices": ["w4a16", "w8a8"], "search": 1e-3, "weight_argnums": 0}
+    report = rp.sweep(model, W, batches=[X, -X], **options)
+    page = show(report)
+    assert page.locator(".choices .module").all_inner_texts() == ["attention", MARKUP]
+    cells = [text.split() for text in page.locator(".choices td").all_inner_texts()]
+    assert cells == [[x["choice"] or "none", f"{x['sensitivity']:.1e}"] for x in report.data["search"]["layers"]]
+    assert page.evaluate("[...document.querySelectorAll('.wide')].every(x => x.scrollWidth <= x.clientWidth)")
+
+
 def test_five_thousand_sites_open_layer_by_layer(show):
     lines = [
         f'%{i + 1} = rp.{("negate", "sine")[i % 2]} %{i} : tensor<8xf32> loc("block{i // 100}.part{i // 10 % 10}/op")'

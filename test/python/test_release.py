@@ -92,7 +92,9 @@ def test_a_state_of_version_2_keeps_every_number(name):
     earlier = json.loads((FOLDER / f"{name}.json").read_text())
     data = STUDIES[name](resume=earlier).data
     old, new = earlier["state"], data["state"]
-    assert (old["version"], new["version"]) == (2, 3) and data["results"] == earlier["results"]
+    assert (old["version"], new["version"]) == (2, 3)
+    for result, saved in zip(data["results"], earlier["results"], strict=True):
+        assert {key: result[key] for key in saved} == saved
     assert new["digests"] == old["batches"].split() and new["totals"].keys() == old["tallies"].keys()
     for key, text in old["tallies"].items():
         assert bits_of(numbers_in(new["totals"][key])) == bits_of(text.split())

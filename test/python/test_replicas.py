@@ -256,7 +256,7 @@ def metric(y, x):
     scored.append(1)
     return (y * y).mean()
 
-options = {"metric": metric, "recipes": ["fp8", "w4a4_mxfp4"], "weight_argnums": 0}
+options = {"metric": [metric, "kl"], "recipes": ["fp8", "w4a4_mxfp4"], "weight_argnums": 0}
 reports = [
     rp.sweep(model, list(weights), batches=iter(batches), choices=["w4a16", "w8a8"], search=0.01, **options),
     rp.sweep(model, list(weights), batches[0], sensitivity="mxfp4", **options),

@@ -94,6 +94,16 @@ def test_slices_and_norms_of_weights():
     assert sizes(convolution, x, recipes=[INT4]) == [4 * 48 + 32, 24 + 4 * 8 + 32]
 
 
+def test_a_module_that_gives_only_its_structure_is_not_counted():
+    model = nn.Linear(16, 16, bias=False)
+
+    def call(weights, x):
+        return torch.func.functional_call(model, weights, x)
+
+    found = sizes(call, {"weight": torch.ones(16, 16)}, torch.ones(2, 16), recipes=[INT4], weight_argnums=0)
+    assert found == [4 * 256, 128 + 4 * 16]
+
+
 def test_jax_weights_in_a_loop_a_batch_and_a_closure():
     stack, x = normal(3, 16, 16), normal(4, 16)
 

@@ -53,7 +53,10 @@ def checkpoint_layout(model: Any, arguments: Sequence[torch.Tensor]) -> tuple[li
         dense = (x for x in tensors if torch.is_tensor(x) and x.layout == torch.strided and not is_lazy(x))
         return {key_of(x): x.nbytes for x in dense}
 
-    modules = [x for x in _held_by(model).values() if isinstance(x, torch.nn.Module)]
+    # A function may hold a module only for its structure, as one that uses `functional_call` does.
+    read = set(map(key_of, arguments))
+    held = (x for x in _held_by(model).values() if isinstance(x, torch.nn.Module))
+    modules = [x for x in held if read & sizes_of((*x.parameters(), *x.buffers())).keys()]
     buffers = sizes_of(x for module in modules for x in module.buffers())
     listed = sizes_of(x for module in modules for x in module.state_dict(keep_vars=True).values())
     saved = sizes_of(x for module in modules for x in module.parameters())
