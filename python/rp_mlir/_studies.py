@@ -82,7 +82,7 @@ def _listed_metrics(metric: Metric | Sequence[Metric] | None) -> list[Metric]:
         return []
     if isinstance(metric, str):
         return [*metric.split(",")]
-    metrics = list(metric) if isinstance(metric, list | tuple) else [metric]
+    metrics: list[Any] = list(metric) if isinstance(metric, list | tuple) else [metric]
     if not metrics:
         raise _native.Error("the list of metrics is empty; name at least one, or leave it out")
     for each in metrics:
