@@ -17,7 +17,7 @@ target_compile_options(RPRuntimeOptions INTERFACE
 # The headers need C++17. A host that names no standard gets rp's own.
 target_compile_features(RPRuntimeOptions INTERFACE
   "$<IF:$<BOOL:$<TARGET_PROPERTY:CXX_STANDARD>>,cxx_std_17,cxx_std_20>")
-target_link_libraries(RPRuntimeOptions INTERFACE $<${is_shared}:LLVM>)
+target_link_libraries(RPRuntimeOptions INTERFACE $<${is_shared}:LLVM> dl pthread)
 
 add_library(RPOptions INTERFACE)
 target_include_directories(RPOptions SYSTEM INTERFACE
