@@ -21,6 +21,8 @@ target_compile_options(rp-cuda-emulator PRIVATE -O2 -Wall -ffp-contract=off)
 add_subdirectory(fuzz)
 
 find_program(RP_LIT lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+# conda-forge keeps FileCheck and `not` apart from LLVM's other tools.
+find_path(RP_FILECHECK_DIR FileCheck HINTS ${LLVM_TOOLS_BINARY_DIR} ${LLVM_INSTALL_PREFIX}/libexec/llvm REQUIRED)
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 
 add_custom_target(check-rp
