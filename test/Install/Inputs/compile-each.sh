@@ -4,7 +4,7 @@
 set -euo pipefail
 
 export shared="rp/Dialect/RP/RPOps.h rp/Support/LLVM.h"
-printf '%s\n' $shared | xargs -P2 -I{} "$@" -xc++-header -fpch-instantiate-templates {} -o {}.shared
+printf '%s\n' $shared | xargs -P2 -I{} "$@" -c -xc++-header -fpch-instantiate-templates {} -o {}.shared
 
 compile() {
   local header=${*: -1} included first
