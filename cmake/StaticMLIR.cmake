@@ -8,7 +8,7 @@ function(rp_link_mlir_statically name)
   # The archives are named as files, because their CMake targets bring in the shared LLVM and libraries such as z3.
   file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
   target_link_libraries(${name} PRIVATE -Wl,--start-group ${archives} -Wl,--end-group z zstd)
-  target_link_options(${name} PRIVATE LINKER:--as-needed,--gc-sections)
+  target_link_options(${name} PRIVATE LINKER:--as-needed,--gc-sections,-O2)
 
   # Some of MLIR's passes initialize other backends. Empty functions keep those out, and such a pass then says that
   # LLVM lacks its target.

@@ -65,7 +65,8 @@ struct Metric {
 struct Objective {
   /// Whether any of the metrics, or the first, is of this kind.
   bool measures(Metric::Kind kind) const {
-    return std::ranges::count(metrics, kind, &Metric::kind) > 0;
+    return llvm::any_of(metrics,
+                        [&](const Metric &each) { return each.kind == kind; });
   }
   bool isJudgedBy(Metric::Kind kind) const {
     return !metrics.empty() && metrics.front().kind == kind;
