@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(rp VERSION 0.2.0 LANGUAGES NONE)
 include(cmake/Prerequisites.cmake)
 enable_language(C CXX)
+# Any earlier, this would change the path at which the compiler is found, and a second configure would drop the cache.
+list(APPEND CMAKE_PREFIX_PATH ${RP_TOOLCHAIN_PREFIX})
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

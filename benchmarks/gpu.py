@@ -1,23 +1,23 @@
 #!/usr/bin/env python3
 """Compares the bits of device="cuda" with the CPU's, and its time with PyTorch's on the same GPU.
 
-The model has distilgpt2's shape and random weights, so nothing is downloaded. The times need a GPU, and a PyTorch
+The model has distilgpt2's size and random weights, so nothing is downloaded. The times need a GPU, and a PyTorch
 for it. Exits 1 when a figure misses its bound.
 """
 
 import argparse
-import copy
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
 
+import decoder
 import rp_mlir as rp
 from timing import best_in_turns, median_ms, meets
 
+Weights = list[torch.Tensor]
 RECIPES = ("w8a8", "fp8", "w4a4_mxfp4")
 ROUNDING = """func.func @main(%x: TYPE) -> TYPE {
   %0 = rp.reduce_precision %x, format = e5m10 : TYPE
@@ -31,40 +31,15 @@ ROUNDED_DOT = """func.func @main(%x: TYPE, %y: TYPE) -> TYPE {
 }""".replace("TYPE", "tensor<4096x4096xf32>")
 
 
-WIDTH, HEADS, LAYERS, VOCABULARY, POSITIONS = 768, 12, 6, 50257, 1024
+def compiled(x: torch.Tensor, weights: Weights, **options: Any) -> rp.Executable:
+    text = decoder.as_text(len(x), len(weights) // len(decoder.SHAPES))
+    return rp.compile(text, weight_argnums=range(1, len(weights) + 1), **options)
 
 
-class Block(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__()
-        self.norm, self.qkv, self.out = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU("tanh"), nn.Linear(4 * WIDTH, WIDTH)
-        )
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        x = x + self.out(nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
-        return x + self.mlp(x)
-
-
-class Decoder(torch.nn.Module):  # type: ignore[misc]
-    """Gives the logits of the token that follows."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.words, self.places = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(POSITIONS, WIDTH)
-        self.blocks, self.norm = nn.Sequential(*(Block() for _ in range(LAYERS))), nn.LayerNorm(WIDTH)
-
-    def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        x = self.blocks(self.words(ids) + self.places.weight[: ids.shape[1]])
-        return self.norm(x[:, -1]) @ self.words.weight.T
-
-
-def has_the_cpus_bits(model: Any, ids: torch.Tensor, recipe: str) -> bool:
-    wanted, got = (rp.jit(model, recipe=recipe, device=device)(ids) for device in ("cpu", "cuda"))
+def has_the_cpus_bits(x: torch.Tensor, weights: Weights, recipe: str) -> bool:
+    wanted, got = (compiled(x, weights, recipe=recipe, device=device)(x, *weights) for device in ("cpu", "cuda"))
     different = int((got.view(torch.int32) != wanted.view(torch.int32)).sum())
-    return meets(f"{recipe}: logits of {got.numel()} with other bits", different, most=0)
+    return meets(f"{recipe}: outputs of {got.numel()} with other bits", different, most=0)
 
 
 def time_over_peers(calls: Mapping[str, Callable[[], object]]) -> float:
@@ -86,15 +61,6 @@ def as_mxfp4(x: torch.Tensor) -> torch.Tensor:
     return ((scaled / step).round() * step * scale).flatten(-2)
 
 
-def emulated(model: Any) -> Any:
-    own = copy.deepcopy(model).cuda()
-    for module in own.modules():
-        if isinstance(module, nn.Linear):
-            module.weight.copy_(as_mxfp4(module.weight))
-            module.register_forward_pre_hook(lambda _, inputs: as_mxfp4(inputs[0]))
-    return own
-
-
 def race_kernels() -> list[bool]:
     many, square = torch.randn(1 << 28, device="cuda"), torch.randn(4096, 4096, device="cuda")
     rounding, dot = (rp.compile(text, device="cuda") for text in (ROUNDING, ROUNDED_DOT))
@@ -106,25 +72,27 @@ def race_kernels() -> list[bool]:
     ]
 
 
-def race_model(model: Any, ids: torch.Tensor) -> bool:
-    # Both round the weights once, and bring the logits to the host.
-    ours, theirs = rp.jit(model, recipe="w4a4_mxfp4", device="cuda", frozen=True), emulated(model)
-    calls = {"rp": lambda: ours(ids), "peer": lambda: theirs(ids.cuda()).cpu()}
+def race_model(x: torch.Tensor, weights: Weights) -> bool:
+    # Both round the weights once, and keep all arrays on the GPU.
+    x, weights = x.cuda(), [weight.cuda() for weight in weights]
+    ours, rounded = compiled(x, weights, recipe="w4a4_mxfp4", device="cuda", frozen=True), list(map(as_mxfp4, weights))
+    calls = {"rp": lambda: ours(x, *weights), "peer": lambda: decoder.in_pytorch(x, rounded, as_mxfp4)}
     return meets("a model's time over the emulation's", time_over_peers(calls), most=0.5)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", type=int, default=256, help="the length of the model's input")
+    parser.add_argument("--layers", type=int, default=decoder.LAYERS, help="the number of the model's blocks")
     parser.add_argument("--bits-only", action="store_true", help="take no times, so that test/cuda can be the driver")
     options = parser.parse_args()
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     torch.backends.cuda.matmul.fp32_precision = "ieee"
     passed = [] if options.bits_only else race_kernels()
-    model, ids = Decoder().eval(), torch.randint(VOCABULARY, (1, options.tokens))
-    passed += [has_the_cpus_bits(model, ids, recipe) for recipe in RECIPES]
-    passed += [] if options.bits_only else [race_model(model, ids)]
+    x, weights = torch.randn(options.tokens, decoder.WIDTH), decoder.random_weights(options.layers)
+    passed += [has_the_cpus_bits(x, weights, recipe) for recipe in RECIPES]
+    passed += [] if options.bits_only else [race_model(x, weights)]
     return int(not all(passed))
 
 

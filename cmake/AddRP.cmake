@@ -6,7 +6,7 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/headers/rp 
 set(RP_INCLUDES $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/headers> $<INSTALL_INTERFACE:include>)
 
 # A target links the shared LLVM and MLIR, unless it asks for their archives with `rp_link_mlir_statically`.
-set(is_shared "$<NOT:$<BOOL:$<TARGET_PROPERTY:RP_STATIC_MLIR>>>")
+set(RP_SHARES_MLIR "$<NOT:$<BOOL:$<TARGET_PROPERTY:RP_STATIC_MLIR>>>")
 
 # RPRuntimeOptions is for code that uses LLVM's support library alone, and RPOptions adds MLIR.
 add_library(RPRuntimeOptions INTERFACE)
@@ -17,12 +17,12 @@ target_compile_options(RPRuntimeOptions INTERFACE
 # The headers need C++17. A host that names no standard gets rp's own.
 target_compile_features(RPRuntimeOptions INTERFACE
   "$<IF:$<BOOL:$<TARGET_PROPERTY:CXX_STANDARD>>,cxx_std_17,cxx_std_20>")
-target_link_libraries(RPRuntimeOptions INTERFACE $<${is_shared}:LLVM> dl pthread)
+target_link_libraries(RPRuntimeOptions INTERFACE $<${RP_SHARES_MLIR}:LLVM> dl pthread)
 
 add_library(RPOptions INTERFACE)
 target_include_directories(RPOptions SYSTEM INTERFACE
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/generated> ${MLIR_INCLUDE_DIRS})
-target_link_libraries(RPOptions INTERFACE $<${is_shared}:MLIR> RPRuntimeOptions)
+target_link_libraries(RPOptions INTERFACE $<${RP_SHARES_MLIR}:MLIR> RPRuntimeOptions)
 install(TARGETS RPOptions RPRuntimeOptions EXPORT RPTargets)
 
 # The headers of MLIR and of the generated ops take most of a source file's compile time, so they are parsed once.
@@ -63,6 +63,13 @@ function(rp_compile_by_folder name)
     string(MAKE_C_IDENTIFIER ${folder} group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
+  # This target is never built. It gives clangd and clang-tidy the flags of each source.
+  add_library(${name}-sources OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_link_libraries(${name}-sources PRIVATE ${name})
+  get_target_property(precompiled ${name} PRECOMPILE_HEADERS_REUSE_FROM)
+  if(precompiled)
+    target_precompile_headers(${name}-sources REUSE_FROM ${precompiled})
+  endif()
 endfunction()
 
 # rp_add_library(NAME SOURCE... [LINK LIBRARY...])

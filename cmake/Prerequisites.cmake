@@ -4,10 +4,9 @@
 # MLIR is installed beside Clang, by Debian and by conda-forge alike.
 find_program(RP_CLANG clang++-22)
 if(RP_CLANG)
-  file(REAL_PATH ${RP_CLANG} prefix)
-  cmake_path(GET prefix PARENT_PATH prefix)
-  cmake_path(GET prefix PARENT_PATH prefix)
-  list(APPEND CMAKE_PREFIX_PATH ${prefix})
+  file(REAL_PATH ${RP_CLANG} clang)
+  cmake_path(GET clang PARENT_PATH bin)
+  cmake_path(GET bin PARENT_PATH RP_TOOLCHAIN_PREFIX)
 endif()
 
 # A build that names its own MLIR or compiler has its own layout.
@@ -22,7 +21,7 @@ set(packages "")
 foreach(line ${lines})
   string(REGEX MATCH "^([^ ]+) +(.+)/([^/]+)$" _ ${line})
   unset(path)
-  find_file(path ${CMAKE_MATCH_3} NO_CACHE PATHS ${CMAKE_PREFIX_PATH} /usr/lib/llvm-22 /usr /usr/local
+  find_file(path ${CMAKE_MATCH_3} NO_CACHE PATHS ${RP_TOOLCHAIN_PREFIX} ${CMAKE_PREFIX_PATH} /usr/lib/llvm-22 /usr /usr/local
     PATH_SUFFIXES ${CMAKE_MATCH_2} ${CMAKE_MATCH_2}/${processor}-linux-gnu)
   if(NOT path)
     string(APPEND lacking " ${CMAKE_MATCH_3}")

@@ -3,11 +3,15 @@
 # LLVM's backends for the machines that rp generates code for.
 set(RP_BACKENDS AArch64 NVPTX X86)
 
+# The archives are named as files, because their CMake targets bring in the shared LLVM and libraries such as z3.
+file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
+add_library(RPStaticMLIR INTERFACE)
+target_link_libraries(RPStaticMLIR INTERFACE -Wl,--start-group ${archives} -Wl,--end-group z zstd)
+# Every library of rp's depends on RPRuntimeOptions, so the archives come after them all.
+target_link_libraries(RPRuntimeOptions INTERFACE $<BUILD_INTERFACE:$<$<NOT:${RP_SHARES_MLIR}>:RPStaticMLIR>>)
+
 function(rp_link_mlir_statically name)
   set_target_properties(${name} PROPERTIES RP_STATIC_MLIR ON)
-  # The archives are named as files, because their CMake targets bring in the shared LLVM and libraries such as z3.
-  file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
-  target_link_libraries(${name} PRIVATE -Wl,--start-group ${archives} -Wl,--end-group z zstd)
   target_link_options(${name} PRIVATE LINKER:--as-needed,--gc-sections,-O2)
 
   # Some of MLIR's passes initialize other backends. Empty functions keep those out, and such a pass then says that

@@ -16,6 +16,8 @@ from ._core.lowered import Lowerer
 from ._core.options import Names, Numbers, Options
 from ._native import Error
 
+OLDEST_TORCH = "2.14"
+
 Tree = TypeVar("Tree")
 # Runs a model on the positional and keyword arguments of a call.
 Jitted = Callable[[tuple[Any, ...], Mapping[str, Any]], Any]
@@ -126,8 +128,16 @@ def is_torch_call(model: object, arguments: object) -> bool:
     return True
 
 
+def _check_torch_version() -> None:
+    """Tracing needs a recent PyTorch, while converting tensors does not."""
+    found = sys.modules["torch"].__version__
+    if found < f"{OLDEST_TORCH}.dev0":
+        raise Error(f"rp needs PyTorch {OLDEST_TORCH} or later to read a model, but this is PyTorch {found}")
+
+
 def jit(model: Any, is_torch: bool, options: Options, static_argnums: Numbers, static_argnames: Names) -> Jitted:
     if is_torch:
+        _check_torch_version()
         from ._torch.jit import Jitted as TorchJitted
 
         return TorchJitted(model, options)
@@ -140,6 +150,7 @@ def lowerer(
     model: Any, is_torch: bool, options: Mapping[str, Any], static_argnums: Numbers, is_measured: bool
 ) -> Lowerer:
     if is_torch:
+        _check_torch_version()
         from ._torch.whole_model import TorchLowerer
 
         return TorchLowerer(model, options, is_measured)

@@ -5,9 +5,12 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
+import decoder
+import gpu
 from gpus import driver, emulated_only
-from tools import BIN, ROOT
+from tools import BIN, ROOT, relative_error
 
 pytestmark = emulated_only
 
@@ -55,3 +58,14 @@ def test_the_comparison_with_cublas(element):
             print(compare("h100", "{element}", peer, (80, 256, 24)))"""
     result = python("-c", script)
     assert result.stdout.startswith("None\non cpu, ") and "; on cuda, " in result.stdout, result.stdout + result.stderr
+
+
+def test_the_benchmark_races_two_forms_of_one_model():
+    torch.manual_seed(0)
+    x, weights = torch.randn(9, decoder.WIDTH), decoder.random_weights(2)
+    plain = decoder.in_pytorch(x, weights, lambda each: each)
+    assert relative_error(gpu.compiled(x, weights)(x, *weights).numpy(), plain.numpy()) < 1e-5
+    # The emulation has the scales of the OCP specification.
+    rounded = decoder.in_pytorch(x, list(map(gpu.as_mxfp4, weights[:6])), gpu.as_mxfp4)
+    ours = gpu.compiled(x, weights[:6], recipe={"weights": "mxfp4", "activations": "mxfp4"})(x, *weights[:6])
+    assert relative_error(ours.numpy(), rounded.numpy()) < 0.01
