@@ -221,3 +221,21 @@ def test_a_calibration_serves_other_shapes_and_modes():
     got = {at: float(format.partition("amax=")[2]) for at, format in recipe.items() if at.startswith("site:")}
     assert got == pytest.approx(wanted, rel=1e-4)
     assert 0 < error(rp.jit(model, recipe=recipe)(tokens[:, :20]).logits, model(tokens[:, :20]).logits) < 0.3
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_module_that_layers_share_is_named_within_each(is_held):
+    shared = torch.nn.Tanh()
+
+    class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.act = shared if is_held else None
+
+        def forward(self, x):
+            return shared(x)
+
+    x = torch.linspace(-2, 2, 64)
+    model = torch.nn.Sequential(Layer(), Layer())
+    got = rp.jit(model, round="bf16", round_at="op:tanh & in:1" + ".act" * is_held)(x)
+    assert torch.equal(got, rp.jit(model)(x).bfloat16().float())

@@ -117,6 +117,9 @@ class ModelNames:
         self._modules: dict[int, tuple[str, Any]] = {}
         self._tensors: dict[int, tuple[str, SortKey, torch.Tensor]] = {}
         self._tied: set[int] = set()
+        # The modules that ran though the model does not hold them, and each module's path under each of its callers.
+        self._unheld: set[int] = set()
+        self._paths: dict[tuple[str, int, int], str] = {}
         for name, value in held.items():
             if isinstance(value, torch.nn.Module):
                 self._add(value, name)
@@ -145,12 +148,25 @@ class ModelNames:
 
     def of_modules(self, running: Sequence[Any]) -> str:
         """Returns the path of the innermost running module. A module that no other holds takes its caller's path."""
-        path = ""
+        path, caller = "", None
         for module in running:
             if id(module) not in self._modules:
                 self._add(module, path)
-            path = self._modules[id(module)][0]
+                self._unheld.add(id(module))
+            if (call := (path, id(caller), id(module))) not in self._paths:
+                self._paths[call] = self._path_of(module, caller, path)
+            path, caller = self._paths[call], module
         return path
+
+    def _path_of(self, module: Any, caller: Any, callers_path: str) -> str:
+        # Layers may share a module that has no parameters, such as an activation. Its work belongs to each in turn.
+        if next(module.parameters(), None) is None:
+            for name, child in caller.named_children() if caller is not None else ():
+                if child is module:
+                    return join(callers_path, name)
+            if id(module) in self._unheld:
+                return callers_path
+        return self._modules[id(module)][0]
 
     def of_tensor(self, tensor: torch.Tensor) -> tuple[str, SortKey]:
         count = len(self._tensors)
