@@ -52,7 +52,7 @@ def test_the_module_shows_only_its_entry_points():
 
 
 @pytest.mark.parametrize("tool", TOOLS)
-def test_each_tool_has_its_own_flags(tool):
+def test_each_tool_has_its_own_flags_and_version(tool):
     def flags(*command):
         return set(re.findall(r"^  (--?[\w-]+)", output_of(*command, "--help"), re.MULTILINE))
 
@@ -60,6 +60,7 @@ def test_each_tool_has_its_own_flags(tool):
     own, programs = flags(*as_pip_installs(tool)), flags(BIN / tool)
     assert own <= programs and {flag for flag in programs if flag.startswith(("--rp-", "--lrp-", "--round"))} <= own
     assert len(own) > 5
+    assert re.fullmatch(r"rp [\d.]+, with LLVM 22[\d.]+\n", output_of(*as_pip_installs(tool, "--version")))
 
 
 def test_a_tool_takes_any_bytes_as_a_name_and_gives_its_exit_status(tmp_path):

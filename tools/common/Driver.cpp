@@ -2,6 +2,7 @@
 
 #include "Driver.h"
 
+#include "Version.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "rp/Arrays/Files.h"
 #include "rp/Runtime/Distributed/Launch.h"
@@ -46,6 +47,7 @@ Driver::Driver(unsigned uses)
 
 LogicalResult Driver::parseCommandLine(int argc, char **argv,
                                        StringRef overview) {
+  setVersionPrinter();
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(argc, argv, overview);
   return report(flags.read().moveInto(settings));

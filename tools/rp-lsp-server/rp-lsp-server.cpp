@@ -1,5 +1,7 @@
 // rp-lsp-server: MLIR's language server, with the `rp` and `lrp` dialects.
 
+#include "../common/Version.h"
+
 #include "rp/Pipelines/Pipelines.h"
 
 #include "mlir/InitAllDialects.h"
@@ -11,5 +13,6 @@ extern "C" int rpLspServerMain(int argc, char **argv) {
   mlir::registerAllDialects(registry);
   mlir::registerAllExtensions(registry);
   rp::registerDialects(registry);
+  rp::setVersionPrinter();
   return mlir::failed(mlir::MlirLspServerMain(argc, argv, registry));
 }

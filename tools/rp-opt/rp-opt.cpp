@@ -1,5 +1,7 @@
 // rp-opt: runs rp's passes and MLIR's.
 
+#include "../common/Version.h"
+
 #include "rp/Arrays/Files.h"
 #include "rp/Dialect/RP/Marks.h"
 #include "rp/Import/Import.h"
@@ -139,6 +141,7 @@ extern "C" int rpOptMain(int argc, char **argv) {
   registerAllPasses();
   rp::registerDialects(registry);
   rp::registerPasses();
+  rp::setVersionPrinter();
   RecipeFlags recipeFlags;
   auto [inputPath, outputPath] = registerAndParseCLIOptions(
       argc, argv, "Runs rp's passes and MLIR's\n", registry);

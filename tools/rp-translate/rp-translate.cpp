@@ -1,6 +1,7 @@
 // rp-translate: translates between `rp`, StableHLO and HLO.
 
 #include "../common/Flags.h"
+#include "../common/Version.h"
 
 #include "mlir/Tools/mlir-translate/MlirTranslateMain.h"
 #include "mlir/Tools/mlir-translate/Translation.h"
@@ -56,6 +57,7 @@ llvm::Expected<LogicalResult> translate(ArrayRef<char *> given) {
 } // namespace
 
 extern "C" int rpTranslateMain(int argc, char **argv) {
+  setVersionPrinter();
   Flags flags(OptionInfo::Import, llvm::cl::getGeneralCategory());
   using Importer = OwningOpRef<ModuleOp> (*)(llvm::SourceMgr &, MLIRContext *,
                                              PrecisionModel);
