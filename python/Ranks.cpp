@@ -22,6 +22,7 @@ void defineRanks(nb::module_ &m) {
       joinedWorld = orThrow(joinWorld());
     return nb::capsule(joinedWorld.get());
   });
+  m.def("count_ranks", [] { return joinedWorld ? joinedWorld->size : 1; });
   m.def("wait_for_ranks", [] { orThrow(waitForAllRanks()); });
   m.def(
       "fail_all_ranks",

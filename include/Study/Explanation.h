@@ -13,6 +13,8 @@ struct OpPlace {
   /// The op's kind, such as "add"; its name in the framework; its layer; and
   /// its "file:line".
   std::string op, name, layer, source;
+  /// If the place is an argument with a name, such as a weight, that name.
+  std::string argument;
 };
 
 struct OutlierChannel {
@@ -56,6 +58,13 @@ struct NonFinite {
   std::optional<double> largest;
 };
 
+/// An op that turns an infinity or a NaN into a finite but wrong value, as a
+/// clamp does.
+struct HiddenDamage {
+  OpPlace place;
+  ValuePair result;
+};
+
 struct Finding {
   /// "constant", "whole_numbers", "underflow", "cancellation" or "outlier".
   std::string kind;
@@ -67,15 +76,28 @@ struct Explanation {
   /// Returns the layer with the largest `ownError`, or null if all are 0.
   const LayerExplanation *worstLayer() const;
 
-  /// The error of the program's float results.
+  /// The relative rise in perplexity that `divergence` implies, on text that
+  /// the reference itself would write.
+  std::optional<double> perplexityRise() const;
+
+  /// The error of the program's float results. It is infinite if they or the
+  /// reference's are not finite.
   Difference difference;
+  bool isOutputFinite = true, isReferenceFinite = true;
+  /// The mean KL divergence of the predictions from the reference's, if the
+  /// settings name the metric `kl`.
+  std::optional<double> divergence;
   /// The layers, in the order in which they run.
   std::vector<LayerExplanation> layers;
   /// `firstNaN` is set if `firstNonFinite` is an infinity and a NaN appears
   /// later.
   std::optional<NonFinite> firstNonFinite, firstNaN;
+  /// Is set only if the output is finite, and has a harmful error too.
+  std::optional<HiddenDamage> hiddenDamage;
   std::vector<Finding> findings;
   std::vector<MaskResult> masks;
+  /// Whether a value that contains a mask was rounded around that mask.
+  bool roundingMeetsMask = false;
   bool hasReference = false, interrupted = false;
 };
 

@@ -49,6 +49,17 @@ Expected<Recipe> Recipe::load(StringRef source) {
       !sys::fs::exists(source))
     return parse(source, "<recipe>");
   auto file = MemoryBuffer::getFile(source);
+  if (std::optional<Format> format =
+          file ? std::nullopt : expectedToOptional(Format::parse(source))) {
+    StringRef scale =
+        format->isFloat() && format->bits() > 8 ? "" : "+scale=row";
+    return createStringError(
+        "'" + source +
+        "' is a format, not a recipe; to round the weights to "
+        "it, give the recipe '{weights: " +
+        source + (format->isBlock() ? "" : scale) +
+        "}'. The built-in recipes are " + builtInNames());
+  }
   if (!file)
     return createStringError("cannot read the recipe '" + source +
                              "': " + file.getError().message() +

@@ -12,8 +12,14 @@ using llvm::formatv;
 namespace rp {
 namespace {
 
+std::string opText(const OpPlace &place) {
+  return place.argument.empty() ? place.op : place.argument;
+}
+
 /// Such as `add in h.0.mlp (model.py:12)`.
 std::string placeText(const OpPlace &place) {
+  if (!place.argument.empty())
+    return "the argument " + place.argument;
   StringRef within = place.layer.empty() ? place.name : place.layer;
   return place.op + (within.empty() ? "" : (" in " + within).str()) +
          (place.source.empty() ? "" : " (" + place.source + ")");
@@ -44,6 +50,48 @@ std::string outliersText(ArrayRef<OutlierChannel> outliers) {
       outliers.size() > 1 ? " +" + std::to_string(outliers.size() - 1) : "");
 }
 
+/// Says what became of a value that was not finite, if the output is finite.
+std::string fateText(const Explanation &explanation) {
+  const std::optional<HiddenDamage> &damage = explanation.hiddenDamage;
+  if (!damage)
+    return "No infinity or NaN reaches the output.";
+  return formatv("The output is finite, but damaged: {0} replaces an infinity "
+                 "or a NaN with {1}, where the value should be {2}.",
+                 placeText(damage->place),
+                 printed("%.6g", damage->result.value),
+                 printed("%.6g", damage->result.reference));
+}
+
+std::string outputText(const Explanation &explanation) {
+  const Difference &difference = explanation.difference;
+  StringRef against = explanation.hasReference
+                          ? "the reference"
+                          : "the unrounded program, run in f32 or wider";
+  if (difference.gaveUp)
+    return formatv("A loop ran over {0} times as long as it does unrounded, "
+                   "and was ended.",
+                   loopFactor);
+  if (!explanation.isReferenceFinite)
+    return explanation.isOutputFinite
+               ? "The reference's output is not finite, so no error can be "
+                 "measured."
+               : "The output is not finite, and neither is the reference's, so "
+                 "no error can be measured.";
+  if (!explanation.isOutputFinite)
+    return "The output is not finite.";
+  if (!explanation.divergence)
+    return formatv("The output has an error of {0} against {1}.",
+                   errorText(difference.error), against);
+  return formatv(
+      "The predictions have a KL divergence of {0} from those of {1}, which "
+      "corresponds to a rise in perplexity of {2}%. The raw output has an "
+      "error of {3}, but that says little, because softmax ignores an offset "
+      "that all logits share.",
+      numberText(*explanation.divergence), against,
+      numberText(100 * *explanation.perplexityRise()),
+      errorText(difference.error));
+}
+
 } // namespace
 
 Table layerTable(const Explanation &explanation) {
@@ -57,7 +105,7 @@ Table layerTable(const Explanation &explanation) {
   };
   for (auto [number, layer] : llvm::enumerate(explanation.layers)) {
     table.rows.push_back(
-        {layerText(layer.layer), layer.worstOp ? layer.worstOp->op : "-",
+        {layerText(layer.layer), layer.worstOp ? opText(*layer.worstOp) : "-",
          text(layer.error), text(layer.ownError),
          errorText(layer.range.largest), outliersText(layer.inputOutliers),
          outliersText(layer.outliers)});
@@ -87,6 +135,8 @@ std::vector<std::string> summaryOf(const Explanation &explanation) {
   if (const std::optional<NonFinite> &found = explanation.firstNaN)
     sentences.push_back(formatv("The first NaN comes from {0}: {1}.",
                                 placeText(found->place), found->cause));
+  if (explanation.firstNonFinite && std::isfinite(explanation.difference.error))
+    sentences.push_back(fateText(explanation));
   if (const LayerExplanation *worst = explanation.worstLayer();
       worst && std::isfinite(*worst->ownError))
     sentences.push_back(
@@ -105,20 +155,8 @@ std::vector<std::string> summaryOf(const Explanation &explanation) {
     sentences.push_back(formatv("The JSON has {0} more such finding{1}.",
                                 hidden, hidden > 1 ? "s" : ""));
 
-  const Difference &difference = explanation.difference;
-  StringRef against = explanation.hasReference
-                          ? "the reference"
-                          : "the unrounded program, run in f32 or wider";
-  if (difference.gaveUp)
-    sentences.push_back(formatv("A loop ran over {0} times as long as it does "
-                                "unrounded, and was ended.",
-                                loopFactor));
-  else if (!std::isfinite(difference.error))
-    sentences.emplace_back("The output is not finite.");
-  else
-    sentences.push_back(formatv("The output has an error of {0} against {1}.",
-                                errorText(difference.error), against));
-  if (!explanation.masks.empty())
+  sentences.push_back(outputText(explanation));
+  if (explanation.roundingMeetsMask && !explanation.masks.empty())
     sentences.push_back(masksSentence(explanation.masks));
   return sentences;
 }

@@ -227,6 +227,15 @@ json::Value valueOf(const std::optional<NonFinite> &found) {
   return entry;
 }
 
+json::Value valueOf(const std::optional<HiddenDamage> &damage) {
+  if (!damage)
+    return nullptr;
+  json::Object entry = objectOf(damage->place);
+  entry["result"] = damage->result.value;
+  entry["reference_result"] = damage->result.reference;
+  return entry;
+}
+
 json::Object objectOf(const LayerExplanation &layer) {
   auto channels = [](ArrayRef<OutlierChannel> outliers) {
     return arrayOf(outliers, std::mem_fn(&OutlierChannel::channel));
@@ -258,6 +267,10 @@ void printJson(raw_ostream &os, const Explanation &explanation,
       {"worst_layer", worst ? text(worst->layer) : nullptr},
       {"first_non_finite", valueOf(explanation.firstNonFinite)},
       {"first_nan", valueOf(explanation.firstNaN)},
+      {"hidden_damage", valueOf(explanation.hiddenDamage)},
+      {"reference_is_finite", explanation.isReferenceFinite},
+      {"kl", finite(explanation.divergence)},
+      {"perplexity_rise", finite(explanation.perplexityRise())},
       {"findings", arrayOf(explanation.findings,
                            [](const Finding &finding) {
                              json::Object entry = objectOf(finding.place);

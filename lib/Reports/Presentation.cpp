@@ -125,8 +125,8 @@ std::string masksSentence(ArrayRef<MaskResult> masks) {
   StringRef place = first.source.empty() ? first.name : first.source;
   return llvm::formatv(
       "The program contains masks ({0}{1}{2}). They are not counted as "
-      "overflows, and are rounded only if you add \"masks\" to round_at or to "
-      "a recipe.",
+      "overflows, and are rounded only if you add \"masks\" to the sites that "
+      "you round at, or to a recipe.",
       numberText(first.value), place.empty() ? "" : (" at " + place).str(),
       masks.size() > 1 ? ", and " + std::to_string(masks.size() - 1) + " more"
                        : "");

@@ -277,14 +277,16 @@ def explain(
         reference: The model to compare with. It gets the same arguments, converted to its own precision. The default
             is `model` itself, unrounded and in f32.
         static_argnums: For a JAX function, as in `jax.jit`.
-        **options: The options of `jit`, and `mask_name` and `padding_name`. A keyword that the model names, or that
-            holds tensors, goes to the model.
+        **options: The options of `jit`, and `mask_name` and `padding_name`. `metric="kl"` also measures the
+            predictions; with `label_name` and `label_shift`, only at the positions that have a label. A keyword that
+            the model names, or that holds tensors, goes to the model.
     """
     table = {**_native.PROGRAM_OPTIONS, **_native.DATA_OPTIONS}
     keywords, given = _models.split_keywords(model, options, table)
+    table |= {name: _native.STUDY_OPTIONS[name] for name in ("metric", "label-name", "label-shift")}
     lower = _models.ModelLowerer(model, static_argnums, given)
     flags = as_flags(lower.options, table)
-    source, other = BatchSource(lower, arguments, keywords), None
+    source, other = BatchSource(lower, arguments, keywords, names=[given.get("label_name", "")]), None
     source.seek(0)
     title = source.lowered.name
 

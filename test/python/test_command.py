@@ -11,6 +11,7 @@ import torch
 import transformers
 
 import tiny_checkpoints as tiny
+from test_replicas import MPIRUN
 from tiny_checkpoints import BOS, EOS, build, run, save, text_of, token_ids
 from tools import BIN
 
@@ -89,6 +90,7 @@ def test_the_reports_say_what_was_measured(capfd, llama, text, tmp_path):
     assert (found.status, found.out.splitlines()[-1]) == (0, "Within the tolerance: w8a8.")
     assert found.err.splitlines() == [f"Loading {llama}", "Running the model and 1 recipe on 64 tokens"]
     assert f"<title>{llama}</title>" in page.read_text()
+    assert "<div class=verdict><p>Within the tolerance: w8a8.</p>" in page.read_text()
     assert f"from {tmp_path}/&lt;b&gt;.txt up to line" in page.read_text()
 
 
@@ -107,6 +109,12 @@ def test_the_status_is_the_worst_verdict(capfd, llama, text, flags, status, verd
     found = run(capfd, "compare", llama, "--text", text, "--json=-", "--tokens=96", *flags)
     assert [result["verdict"] for result in found.data["results"]] == verdicts
     assert (found.status, found.data["status"]) == (status, verdicts[-1])
+
+
+def test_inline_recipes_are_named_by_their_text_and_the_worst_verdict_is_the_headline(capfd, llama, text):
+    flags = "--recipe={weights: none}", "--recipe={all: e2m0}", "--context=8", "--tokens=96", "--tolerance=0.01"
+    page = run(capfd, "compare", llama, "--text", text, "--html=-", *flags).out
+    assert "verdict><p>Beyond the tolerance: {all: e2m0}.</p><p>Within the tolerance: {weights: none}.</p>" in page
 
 
 def test_a_masked_model_is_scored_on_masked_tokens(capfd, tmp_path, text):
@@ -135,6 +143,8 @@ def test_explain_finds_an_overflow_that_transformers_avoids(capfd, tmp_path, tex
     kept, cast = run(capfd, *command), run(capfd, *command, "--cast-all", "--json=-")
     assert kept.status == 0 and "DenseReluDense.wo.weight and 1 more in f32" in kept.out
     assert (cast.status, cast.data["first_non_finite"]["layer"]) == (1, layer)
+    damage = cast.data["hidden_damage"]
+    assert abs(damage["result"]) <= 65504 < abs(damage["reference_result"])
 
 
 def test_explain_measures_a_recipe_on_whole_windows(capfd, llama, text):
@@ -147,6 +157,55 @@ def test_explain_measures_a_recipe_on_whole_windows(capfd, llama, text):
     model.lm_head.weight.copy_(model.lm_head.weight.to(torch.float8_e5m2))
     assert found.data["error"] == pytest.approx(((model(tokens).logits - exact).norm() / exact.norm()).item(), rel=1e-4)
     assert (found.status, found.data["worst_layer"], found.data["measured"]["tokens"]) == (1, "lm_head", 96)
+
+
+def divergences(exact, got):
+    exact, got = exact.double().log_softmax(-1), got.double().log_softmax(-1)
+    return (exact.exp() * (exact - got)).sum(-1)
+
+
+@pytest.mark.parametrize("architecture", ["LlamaForCausalLM", "BertForMaskedLM", "T5ForConditionalGeneration"])
+def test_explain_judges_a_language_model_by_its_predictions(capfd, tmp_path, text, architecture):
+    is_t5, is_masked = architecture.startswith("T5"), architecture.startswith("Bert")
+    settings = {"d_kv": 8, "d_ff": 32, "num_decoder_layers": 1, "decoder_start_token_id": 0} if is_t5 else {}
+    model = build(architecture, **settings).requires_grad_(False)
+    name = [name for name, layer in model.named_modules() if isinstance(layer, torch.nn.Linear)][-2]
+    command = "explain", save(model, tmp_path), f"--recipe={{weights & in:{name}: f8E5M2}}", "--text", text, "--json=-"
+    batch = {"input_ids": torch.tensor([IDS[:32]]), "labels": torch.tensor([IDS[:32]])}
+    if is_masked:
+        batch = transformers.DataCollatorForLanguageModeling(tiny.tokenizer(), seed=0)([IDS[:32]])
+    exact, weight = model(**batch).logits, model.get_submodule(name).weight
+    weight.copy_(weight.to(torch.float8_e5m2))
+    kl = divergences(exact, model(**batch).logits)[batch["labels"] >= 0].mean().item()
+    within, beyond = (run(capfd, *command, "--context=32", f"--tolerance={x * math.expm1(kl)}") for x in (1.1, 0.9))
+    assert (within.data["kl"], within.data["perplexity_rise"]) == pytest.approx((kl, math.expm1(kl)), rel=1e-3)
+    assert (within.status, beyond.status) == (0, 1)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "auto"])
+def test_explain_never_passes_a_checkpoint_with_a_nan(capfd, tmp_path, text, dtype):
+    model = build("LlamaForCausalLM")
+    model.model.layers[0].mlp.up_proj.weight.data[0, 0] = math.nan
+    found = run(capfd, "explain", save(model, tmp_path), "--dtype", dtype, "--text", text)
+    assert found.status == 1 and found.out.splitlines()[-1].startswith("Broken: the output is not finite even in f32")
+    # A weight in f32 is not rounded, so the fault is found at the op that reads it.
+    place = {"f16": "the argument model.layers.0.mlp.up_proj.weight", "auto": "in model.layers.0.mlp.up_proj"}
+    assert place[dtype] in found.out
+    assert "an error of 0" not in found.out and "masks" not in found.out
+
+
+def test_explain_passes_an_overflow_that_gelu_saturates(capfd, tmp_path, text):
+    model = build("GPT2LMHeadModel")
+    model.transformer.h[0].mlp.c_fc.bias.data[0] = 50  # Its cube is beyond f16.
+    found = run(capfd, "explain", save(model, tmp_path), "--dtype=f16", "--text", text)
+    assert found.status == 0 and "f16 ends at 65504" in found.out
+    assert "No infinity or NaN reaches the output." in found.out
+
+
+def test_several_ranks_are_refused(llama, text):
+    command = [*MPIRUN, "-n", "2", BIN / "rp", "compare", llama, "--recipe=fp8", "--text", text]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stdout) == (2, "") and "was started on 2 ranks" in result.stderr
 
 
 def test_ctrl_c_gives_no_verdict(llama, tmp_path, ctrl_c):

@@ -1,9 +1,11 @@
 """How the command `rp` reads its text, and the flags, files and checkpoints that it refuses."""
 
+import importlib.metadata
 import os
 import subprocess
 import sys
 
+import huggingface_hub
 import pytest
 import safetensors.torch
 import torch
@@ -89,6 +91,8 @@ def test_a_bad_text(capfd, tmp_path, llama, content, message):
     [
         ("compare", [], "there is no folder ./model"),
         ("compare", ["--recipe=fp9"], "cannot read the recipe 'fp9'"),
+        ("compare", ["--recipe=bf16"], "is a format, not a recipe; to round the weights to it, give the recipe"),
+        ("compare", ["--recipe=int8"], "give the recipe '{weights: int8+scale=row}'"),
         ("compare", ["--html=missing/report.html"], "cannot write the report: 'missing/report.html'"),
         ("compare", ["--json=./text.txt"], "the report ./text.txt would replace the input text.txt"),
         ("compare", ["--json=a", "--html=./a"], "are one file"),
@@ -155,7 +159,9 @@ def test_a_truncated_file(capfd, llama, name, message):
     assert message in refusal(capfd)
 
 
-@pytest.mark.parametrize("architecture", ["BertForMaskedLM", "GPT2LMHeadModel", "T5ForConditionalGeneration"])
+@pytest.mark.parametrize(
+    "architecture", ["BertForMaskedLM", "GPT2LMHeadModel", "LlamaForCausalLM", "T5ForConditionalGeneration"]
+)
 def test_a_folder_without_a_tokenizer(capfd, architecture):
     build(architecture).save_pretrained("model")
     assert "./model has no tokenizer" in refusal(capfd)
@@ -172,6 +178,17 @@ def test_a_folder_without_a_tokenizer(capfd, architecture):
 def test_a_model_without_a_perplexity(capfd, architecture, flags, message):
     save(build(architecture), "model")
     assert message in refusal(capfd, *flags)
+
+
+def test_a_name_that_is_neither_a_folder_nor_on_the_hub(capfd, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    found = run(capfd, "explain", "lama", "--text=text.txt")
+    assert found.status == 2 and "there is no folder lama, and no model of that name" in found.err
+
+
+def test_the_version_is_the_installed_packages(capfd, monkeypatch):
+    monkeypatch.setattr(importlib.metadata, "version", {"rp-mlir": "1.2.3"}.get)
+    assert run(capfd, "--version") == (0, "rp 1.2.3\n", "")
 
 
 def test_a_model_of_images(capfd):

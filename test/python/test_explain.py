@@ -217,6 +217,21 @@ def test_what_the_reference_has_too_is_said_to_be_so():
     assert "outside its domain; the reference has it too" in first["cause"] and X[tuple(first["index"])] < 0
 
 
+@pytest.mark.parametrize("function", [jnp.sqrt, lambda x: jnp.exp(x * 0 + 100)])
+def test_an_output_that_is_not_finite_on_both_sides_has_no_error(function):
+    report = rp.explain(function, X, round="bf16")
+    assert (report.data["error"], report.data["reference_is_finite"]) == (None, False)
+    assert "The output is not finite, and neither is the reference's" in report.text
+
+
+def test_an_overflow_is_damage_only_if_a_wrong_number_replaces_it():
+    x = np.array([1, 300], np.float32)
+    clamped = rp.explain(lambda x: jnp.minimum(x * x, 60000), x, round="f16").data
+    assert clamped["first_non_finite"] and clamped["hidden_damage"] is None  # The reference is clamped too.
+    damage = rp.explain(lambda x: x * jax.lax.rsqrt(x * x), x[1:], round="f16").data["hidden_damage"]
+    assert (damage["op"], damage["result"], damage["reference_result"]) == ("rsqrt", 0, pytest.approx(1 / 300))
+
+
 def test_a_fault_in_a_loop_is_found_and_one_in_a_branch_not_taken_is_not():
     def model(x):
         x = lax.cond(x.sum() > 1e3, lambda: x * 6e4, lambda: x)

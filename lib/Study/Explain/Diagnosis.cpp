@@ -61,10 +61,14 @@ void Diagnosis::watch(ComparisonProgram &comparison, Value value) {
   if (!isFloat(elementOf(value)) || countOf(value) == 0 ||
       (changesNothing && !formatOf(value) && !context.matches.contains(value)))
     return;
+  // Models such as T5 clamp only when they run in f16.
+  bool isExtraClamp = isa_and_present<ClampOp, MaximumOp, MinimumOp>(op) &&
+                      context.reference && !context.matches.contains(value);
   Observation &own = *(observed[value] = std::make_unique<Observation>());
   comparison.watch(
       value, comparison.rounded(value), comparison.wide(value),
-      [this, &own, value](const ArrayView &got, const ArrayView &exact) {
+      [this, &own, value, isExtraClamp](const ArrayView &got,
+                                        const ArrayView &exact) {
         ElementStatistics elements =
             elementStatisticsOf(got, exact, structure.masks.floorOf(value));
         for (auto [kind, at] : llvm::enumerate(elements.first))
@@ -74,8 +78,12 @@ void Diagnosis::watch(ComparisonProgram &comparison, Value value) {
                  {value, own.runs, at, {got.valueAt(at), exact.valueAt(at)}}});
         own.elements.add(elements);
         // A mask's huge values would hide every other error.
-        if (!structure.masks.floorOf(value))
-          own.distance.add(distanceOf(got, exact));
+        if (!structure.masks.floorOf(value)) {
+          Distance distance = distanceOf(got, exact);
+          own.distance.add(distance);
+          overflows.observe(value, got, exact, elements, distance,
+                            isExtraClamp);
+        }
         if (own.runs++ == 0)
           own.firstElement = {got.valueAt(0), exact.valueAt(0)};
       });
@@ -181,6 +189,12 @@ std::vector<Finding> Diagnosis::findings() const {
                                    valueText(own->distance.largest)));
   }
   return found;
+}
+
+std::optional<HiddenDamage> Diagnosis::hiddenDamage() const {
+  if (!overflows.damaged)
+    return std::nullopt;
+  return HiddenDamage{structure.placeOf(overflows.damaged), overflows.damage};
 }
 
 llvm::StringMap<OpPlace> Diagnosis::worstOps() const {

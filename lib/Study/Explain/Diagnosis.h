@@ -5,6 +5,7 @@
 
 #include "../Core/Metrics/Statistics.h"
 #include "ComparisonProgram.h"
+#include "OverflowTracker.h"
 
 #include <map>
 
@@ -22,6 +23,7 @@ public:
   /// error in each layer.
   std::vector<Finding> findings() const;
   llvm::StringMap<OpPlace> worstOps() const;
+  std::optional<HiddenDamage> hiddenDamage() const;
 
   /// If a value was not finite, builds a second comparison program that
   /// observes the operands of the op at fault, and calls `run` on it.
@@ -75,6 +77,7 @@ private:
   /// The first event of each `ElementStatistics::Kind`, in the order in which
   /// they occurred.
   llvm::MapVector<int, Event> events;
+  OverflowTracker overflows;
 };
 
 /// Prints six significant digits, which show 65504 and 0.999 exactly.

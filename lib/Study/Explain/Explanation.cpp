@@ -6,6 +6,7 @@
 #include "../Core/Programs/Preparation.h"
 #include "../Core/Programs/SiteLocations.h"
 #include "Diagnosis.h"
+#include "Predictions.h"
 
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Sites/Names.h"
@@ -69,6 +70,12 @@ struct LayerObservation {
   OpOperand *taken = nullptr;
 };
 
+/// Whether `values` has an infinity or a NaN, other than a mask's.
+bool hasNonFinite(const ArrayView &values, std::optional<double> maskFloor) {
+  return llvm::any_of(elementStatisticsOf(values, values, maskFloor).first,
+                      [](int64_t at) { return at >= 0; });
+}
+
 /// Plans the roundings. The site of a function's result is moved to a copy, so
 /// that every site is a value or an operand.
 FailureOr<RecipePlan> planFor(ModuleOp module, const RoundingOptions &options) {
@@ -97,7 +104,8 @@ public:
         comparison(structure, plan, context), referenceStructure(reference),
         layers(structure.layers.size()), results(function.getNumResults()) {}
 
-  void build() {
+  /// `predictions` may be null.
+  void build(Predictions *predictions) {
     DenseMap<Value, SmallVector<std::function<void()>>> steps;
     for (auto [entry, observed] : llvm::zip_equal(structure.layers, layers)) {
       const LayerStructure::Layer &layer = entry.second;
@@ -119,15 +127,10 @@ public:
     }
     for (auto [number, value] : llvm::enumerate(returnedBy(function.getBody())))
       if (isMeasured(function, number))
-        steps[value].emplace_back([this, number = number, value = value] {
-          watchDistance(
-              value, comparison.rounded(value),
-              referenceStructure
-                  ? comparison.fromReference(returnedBy(
-                        referenceStructure->function->getRegion(0))[number])
-                  : comparison.wide(value),
-              results[number].emplace());
-        });
+        steps[value].emplace_back(
+            [this, predictions, number = number, value = value] {
+              watchResult(number, value, predictions);
+            });
     comparison.build([&](Value value) {
       diagnosis.watch(comparison, value);
       for (const std::function<void()> &step : steps.lookup(value))
@@ -137,6 +140,8 @@ public:
 
   void describe(Explanation &explanation) const {
     Distance whole;
+    explanation.isOutputFinite = isOutputFinite;
+    explanation.isReferenceFinite = isReferenceFinite;
     for (auto [number, distance] : llvm::enumerate(results))
       if (distance) {
         whole.add(*distance);
@@ -147,6 +152,9 @@ public:
     explanation.difference.error = whole.relative();
     explanation.difference.largestError = whole.largest;
     explanation.difference.nonFinite = whole.nonFinite;
+    if (std::isfinite(whole.relative()) &&
+        whole.relative() > OverflowTracker::harmfulError)
+      explanation.hiddenDamage = diagnosis.hiddenDamage();
 
     explanation.findings = diagnosis.findings();
     llvm::StringMap<OpPlace> worstOps = diagnosis.worstOps();
@@ -176,10 +184,37 @@ public:
 
 private:
   void watchDistance(Value value, Value got, Value exact, Distance &distance) {
-    comparison.watch(value, got, exact,
-                     [&](const ArrayView &x, const ArrayView &y) {
-                       distance.add(distanceOf(x, y));
-                     });
+    comparison.watch(
+        value, got, exact, [&](const ArrayView &x, const ArrayView &y) {
+          distance.add(distanceOf(x, y));
+          // A NaN on both sides is no agreement.
+          if (distance.nonFinite > 0 &&
+              elementStatisticsOf(x, y).first[ElementStatistics::SharedNaN] >=
+                  0)
+            distance.largest = HUGE_VAL;
+        });
+  }
+
+  void watchResult(size_t number, Value value, Predictions *predictions) {
+    Value exact = referenceStructure
+                      ? comparison.fromReference(returnedBy(
+                            referenceStructure->function->getRegion(0))[number])
+                      : comparison.wide(value);
+    comparison.watch(
+        value, comparison.rounded(value), exact,
+        [this, number, predictions, floor = structure.masks.floorOf(value),
+         &distance = results[number].emplace()](const ArrayView &x,
+                                                const ArrayView &y) {
+          distance = distanceOf(x, y);
+          bool isMineBad = hasNonFinite(x, floor),
+               isTheirsBad = hasNonFinite(y, floor);
+          isOutputFinite &= !isMineBad;
+          isReferenceFinite &= !isTheirsBad;
+          if (isMineBad || isTheirsBad)
+            distance.largest = HUGE_VAL;
+          if (predictions && predictions->result == number)
+            predictions->keep(x, y);
+        });
   }
 
   void watchOutput(StringRef name, const LayerStructure::Layer &layer,
@@ -280,6 +315,7 @@ private:
   const LayerStructure *referenceStructure;
   std::vector<LayerObservation> layers;
   std::vector<std::optional<Distance>> results;
+  bool isOutputFinite = true, isReferenceFinite = true;
 };
 
 LogicalResult checkComparable(func::FuncOp subject, func::FuncOp reference) {
@@ -325,6 +361,10 @@ const LayerExplanation *Explanation::worstLayer() const {
   return worst != layers.end() && worst->ownError > 0 ? &*worst : nullptr;
 }
 
+std::optional<double> Explanation::perplexityRise() const {
+  return divergence ? std::optional(std::expm1(*divergence)) : std::nullopt;
+}
+
 FailureOr<Explanation> explain(ProgramAndInputs subject,
                                std::optional<ProgramAndInputs> reference,
                                const Settings &settings,
@@ -348,10 +388,11 @@ FailureOr<Explanation> explain(ProgramAndInputs subject,
       (reference && failed(InputChecks::takeFrom(*referenceFunction))))
     return failure();
   BatchNames names = BatchNames::from(settings);
-  FailureOr<Padding> padding =
-      BatchArrays(*function, subject.inputs, subject.labels.vec(), names)
-          .findPadding();
-  if (failed(padding))
+  BatchArrays arrays(*function, subject.inputs, subject.labels.vec(), names);
+  FailureOr<Padding> padding = arrays.findPadding();
+  FailureOr<std::unique_ptr<Predictions>> predictions =
+      Predictions::of(*function, settings);
+  if (failed(padding) || failed(predictions))
     return failure();
   dissolveFusions(subject.module);
   if (reference)
@@ -389,15 +430,28 @@ FailureOr<Explanation> explain(ProgramAndInputs subject,
     context.referenceInputs = reference->inputs;
   Explainer explainer(structure, hasReference ? &*other : nullptr, *plan,
                       context);
-  explainer.build();
+  explainer.build(predictions->get());
   if (failed(run(explainer.comparison)) ||
       (!explanation.interrupted &&
        failed(explainer.diagnosis.findCauses(explanation, run))))
     return failure();
   explainer.describe(explanation);
   explanation.masks = describeMasks(*function, subject.inputs);
+  explanation.roundingMeetsMask = llvm::any_of(
+      plan->sites, [](const Site &site) { return site.maskFloor.has_value(); });
   if (outcome->gaveUp)
     explanation.difference = {HUGE_VAL, HUGE_VAL, 0, std::nullopt, true};
+  if (*predictions && !explanation.interrupted &&
+      std::isfinite(explanation.difference.error)) {
+    FailureOr<std::vector<PaddedElements>> padded =
+        ResultPadding().find(*function, subject.inputs, context.padding);
+    if (failed(padded))
+      return failure();
+    explanation.divergence =
+        (*predictions)->divergence(arrays, *padded, !names.labels.empty());
+    if (!explanation.divergence)
+      return failure();
+  }
   return explanation;
 }
 

@@ -99,7 +99,7 @@ OpPlace LayerStructure::placeOf(Value value) const {
             argument ? argument.getArgNumber() : 0};
   return {site.describe(), nameOf(site),
           owningLayerOf({.site = site, .layer = layerOf(site.op).str()}),
-          sourceOf(site)};
+          sourceOf(site), argument ? pathOf(argument) : ""};
 }
 
 std::optional<SmallVector<Condition>> conditionsOf(Value value) {

@@ -6,12 +6,13 @@ so the modules that use them are imported only after everything else has been ch
 
 import argparse
 import contextlib
+import importlib.metadata
 import signal
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
 
-from .._native import Error
+from .._native import Error, count_ranks, join_ranks
 from . import compare, explain, messages, outputs
 from .outputs import Outcome, Status
 
@@ -22,10 +23,22 @@ _STATUSES = (
 )
 
 
+class _Version(argparse.Action):
+    """Looks the version up only on request, because a build folder is not an installed package."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+        try:
+            print("rp", importlib.metadata.version("rp-mlir"))
+        except importlib.metadata.PackageNotFoundError:
+            parser.error("the package rp-mlir is not installed, so it has no version")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "rp", description="Shows what narrower numbers do to a Hugging Face model.", epilog=_STATUSES
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="Print rp's version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in _COMMANDS.items():
         summary = command.SUMMARY
@@ -47,11 +60,22 @@ def _ending_at_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
 
 
+def _refuse_ranks() -> None:
+    """Each rank would do the same work, and write the same reports."""
+    join_ranks()
+    if (count := count_ranks()) > 1:
+        raise Error(
+            f"this command runs as one process, but was started on {count} ranks. Run it without mpirun or srun, or "
+            "share a study among ranks with rp.sweep in Python"
+        )
+
+
 def main(command_line: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
     arguments = _parser().parse_args(command_line)
     with _ending_at_ctrl_c():
         try:
+            _refuse_ranks()
             with messages.quiet_libraries(arguments.verbose):
                 outcome: Outcome = _COMMANDS[arguments.command].run(arguments)
             outputs.write(outcome, arguments)

@@ -1,6 +1,7 @@
 """Loads a Hugging Face checkpoint, and refuses one that transformers would turn into a different model."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -39,24 +40,29 @@ class Checkpoint:
             enable_progress_bars()
         self.config = self._read_config()
         self.task, self._auto_class = self._find_class(task)
-        with self._loading("the tokenizer"):
+        advice = "save the model's tokenizer in the same place, with save_pretrained"
+        with self._failing_as(f"{name} has no tokenizer that loads; {advice}. transformers says"):
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=trusts_code)
         # Without its files, a tokenizer loads with little more than its special tokens.
         if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder) + 1:
-            raise Error(f"{name} has no tokenizer; save the model's tokenizer in the same place, with save_pretrained")
+            raise Error(f"{name} has no tokenizer; {advice}")
 
     @contextlib.contextmanager
-    def _loading(self, part: str) -> Iterator[None]:
+    def _failing_as(self, statement: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            raise Error(f"cannot load {part} of {self.name}: {describe(error)}") from error
+            raise Error(f"{statement}: {describe(error)}") from error
+
+    def _loading(self, part: str) -> contextlib.AbstractContextManager[None]:
+        return self._failing_as(f"cannot load {part} of {self.name}")
 
     def _refuse_code(self) -> Error:
         return Error(f"{self.name} needs Python code of its own. If you have read it, pass --trust-remote-code")
 
     def _read_config(self) -> Any:
-        with self._loading("the config"):
+        unknown = f"there is no folder {self.name}, and no model of that name could be read from the Hugging Face hub"
+        with self._loading("the config") if os.path.isdir(self.name) else self._failing_as(unknown):
             saved, _ = transformers.PreTrainedConfig.get_config_dict(self.name)
         if not saved:
             raise Error(f"{self.name} has no config.json, so it is not a transformers model")

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser, "The type in which to load the model, before any recipe")
     flags.add_options(parser, "what to compare (repeat the flag)", ["recipe"], action="append", required=True)
     flags.add_text(parser, _WINDOWS)
-    flags.add_report(parser, "The largest relative change in perplexity that counts as acceptable")
+    flags.add_report(parser)
     flags.add_options(parser, "how to run", flags.RUN_OPTIONS)
 
 
@@ -50,7 +50,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
         model,
         batches=calls.batches_of(checkpoint, [[window] for window in sample.windows]),
         select=lambda batch: calls.keywords_of(checkpoint, batch),
-        recipes=arguments.recipe,
+        # Each recipe is named as it was given, which also tells inline recipes apart.
+        recipes={" ".join(recipe.splitlines()): recipe for recipe in arguments.recipe},
         tolerance=arguments.tolerance,
         share=False,
         **options,

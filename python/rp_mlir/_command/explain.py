@@ -1,6 +1,7 @@
 """`rp explain`, which finds the layer and the op at which a model goes wrong."""
 
 import argparse
+import math
 from typing import Any
 
 from .._native import Error
@@ -8,6 +9,7 @@ from .._studies import explain
 from . import flags, inputs
 from .messages import counted, say, some
 from .outputs import Outcome, Status
+from .tasks import CAUSAL, MASKED, SEQ2SEQ
 
 SUMMARY = "Finds the layer and the op at which a type or a recipe breaks a model"
 _ROUNDING_OPTIONS = "recipe", "round", "round-at", "accumulate"
@@ -21,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_options(parser, "what to round", _ROUNDING_OPTIONS, action=flags.Once)
     flags.add_text(parser, windows=1)
-    flags.add_report(parser, "The largest relative error of the output that counts as acceptable")
+    flags.add_report(parser)
     flags.add_options(parser, "how to run", flags.RUN_OPTIONS)
 
 
@@ -40,7 +42,16 @@ def run(arguments: argparse.Namespace) -> Outcome:
     reference = checkpoint.load("f32") if is_narrow else None
     say(f"Running the model beside its reference on {counted(sample.tokens, 'token')}")
     [batch] = calls.batches_of(checkpoint, [sample.windows])
-    report = explain(model, reference=reference, **calls.keywords_of(checkpoint, batch), **options)
+    keywords = calls.keywords_of(checkpoint, batch)
+    if checkpoint.task in (CAUSAL, MASKED, SEQ2SEQ):
+        options["metric"] = "kl"
+    if checkpoint.task is MASKED:
+        # Only the picked tokens count, as in `rp compare`. The model can read the others.
+        if (batch["labels"] < 0).all():
+            raise Error(f"none of the {sample.tokens} tokens was picked for masking; give a longer text or window")
+        keywords["labels"] = batch["labels"]
+        options |= {"label_name": "labels", "label_shift": 0}
+    report = explain(model, reference=reference, **keywords, **options)
 
     measured, introduction = inputs.describe(checkpoint, model, sample)
     measured |= {"cast_all": arguments.cast_all, "tolerance": arguments.tolerance, **rounding}
@@ -56,11 +67,18 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
 
 def _conclude(data: dict[str, Any], tolerance: float) -> tuple[Status, str]:
+    if not data["reference_is_finite"]:
+        return Status.BEYOND, "Broken: the output is not finite even in f32, with nothing rounded."
     if data["error"] is None:
         return Status.BEYOND, "Broken: the output is not finite."
-    # The JSON spells a value that is not finite as a string.
-    if (first := data["first_non_finite"]) and not isinstance(first["reference_result"], str):
-        return Status.BEYOND, "Broken: rounding causes an infinity or a NaN inside the model."
-    if data["error"] > tolerance:
-        return Status.BEYOND, f"Beyond the tolerance: the output's relative error is over {tolerance:g}."
-    return Status.WITHIN, f"Within the tolerance: the output's relative error is at most {tolerance:g}."
+    if data["hidden_damage"]:
+        return Status.BEYOND, "Broken: a value overflows, and the model continues with a wrong number in its place."
+    if data["kl"] is None:
+        figure = data["error"]
+        found = f"the output's relative error is {figure:.4g}, and the tolerance is {tolerance:g}"
+    else:
+        figure = math.inf if data["perplexity_rise"] is None else data["perplexity_rise"]
+        found = f"the expected rise in perplexity is {100 * figure:.4g}%, and the tolerance is {100 * tolerance:g}%"
+    if figure > tolerance:
+        return Status.BEYOND, f"Beyond the tolerance: {found}."
+    return Status.WITHIN, f"Within the tolerance: {found}."

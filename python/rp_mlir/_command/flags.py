@@ -94,14 +94,15 @@ def add_text(parser: argparse.ArgumentParser, windows: int) -> None:
     )
 
 
-def add_report(parser: argparse.ArgumentParser, tolerance_help: str) -> None:
+def add_report(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the report")
     group.add_argument(
         "--tolerance",
         type=_tolerance,
         default=DEFAULT_TOLERANCE,
         metavar="NUMBER",
-        help=f"{tolerance_help} (default: %(default)s)",
+        help="The largest acceptable relative change in perplexity, or for a model that predicts no tokens, the "
+        "largest relative error of the output (default: %(default)s)",
     )
     group.add_argument("--json", metavar="FILE", help="Write the results as JSON; - is standard output")
     group.add_argument("--html", metavar="FILE", help="Write the report as one HTML page; - is standard output")

@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     # What was measured, as JSON and as the lines that come before the report.
     measured: dict[str, Any]
     introduction: list[str]
-    # The lines that follow the report.
+    # The lines that follow the report. The last one has the overall verdict.
     conclusion: list[str]
 
 
@@ -46,15 +46,22 @@ def check(arguments: argparse.Namespace, inputs: Iterable[str]) -> None:
                 raise Error(f"the report {path} would replace the input {source}; give it another name")
 
 
+def _page_of(outcome: Outcome) -> str:
+    """Adds to the report's page. The first paragraph of its summary is the headline."""
+    page = outcome.report.html
+    for mark, lines in (("</h1>", outcome.introduction), ("<div class=verdict>", outcome.conclusion[::-1])):
+        page = page.replace(mark, mark + "".join(f"<p>{html.escape(line)}</p>" for line in lines), 1)
+    return page
+
+
 def write(outcome: Outcome, arguments: argparse.Namespace) -> None:
     report = outcome.report
     text = "\n".join([*outcome.introduction, "", report.text.rstrip(), "", *outcome.conclusion, ""])
     data = {"status": outcome.status.name.lower(), "measured": outcome.measured, **report.data}
-    notes = "".join(f"<p>{html.escape(line)}</p>" for line in (*outcome.introduction, *outcome.conclusion))
     for path, content in (
         (None if "-" in (arguments.json, arguments.html) else "-", text),
         (arguments.json, json.dumps(data, indent=2) + "\n"),
-        (arguments.html, report.html.replace("</h1>", "</h1>" + notes, 1)),
+        (arguments.html, _page_of(outcome)),
     ):
         if path:
             write_file(path, content.encode(errors="replace"))

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypedDict, cast
+from typing import Any, Literal, TypedDict, cast
 
 Numbers = int | Iterable[int] | None
 Names = str | Iterable[str] | None
@@ -49,7 +49,9 @@ class StudyOptions(SharedOptions, Masks, total=False):
 
 
 class ExplainOptions(Options, Masks, total=False):
-    pass
+    metric: Literal["kl"] | None
+    label_name: str | None
+    label_shift: Literal[0, 1] | None
 
 
 def recipe_source(recipe: RecipeLike) -> str:
