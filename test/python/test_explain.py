@@ -277,3 +277,17 @@ def test_the_tool_gives_what_python_does(tmp_path):
     assert "dot_general in 1.2" in (tmp_path / "a.html").read_text()
     refused = tool("rp-explain", program, f"--reference-input={weights}", check=False)
     assert refused.returncode == 1 and "needs --reference" in refused.stderr
+
+
+def test_the_divergence_of_the_predictions_leaves_out_padding():
+    logits = torch.randn(2, 3, 5, generator=torch.Generator().manual_seed(0))
+    mask = torch.tensor([[1, 1, 1], [1, 0, 0]])
+
+    def model(x, attention_mask):
+        return x * attention_mask[..., None]
+
+    report = rp.explain(model, logits, attention_mask=mask, round="bf16", metric="kl")
+    exact, got = logits.double().log_softmax(-1), logits.bfloat16().double().log_softmax(-1)
+    assert report.data["kl"] == pytest.approx((exact.exp() * (exact - got)).sum(-1)[mask == 1].mean().item())
+    with pytest.raises(rp.Error, match="the only metric of an explanation is 'kl', not 'top1'"):
+        rp.explain(model, logits, attention_mask=mask, metric="top1")

@@ -78,3 +78,12 @@ def test_a_mask_is_not_the_first_fault_in_pytorch(dtype):
 
     data = rp.explain(model, torch.from_numpy(Q).to(dtype), round="f8E4M3FN").data
     assert data["first_non_finite"] is None and data["masks"] and 0 < data["error"] < 0.2
+
+
+def test_an_explanation_mentions_masks_only_if_it_rounded_around_one():
+    def model(x):
+        return jax.nn.softmax(jnp.where(np.tri(*x.shape, dtype=bool), x, -1e9))
+
+    x = np.ones((4, 4), np.float32)
+    assert "contains masks" in rp.explain(model, x, round="f16").text
+    assert "contains masks" not in rp.explain(model, x).text

@@ -26,7 +26,7 @@ _STATUSES = (
 class _Version(argparse.Action):
     """Looks the version up only on request, because a build folder is not an installed package."""
 
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         try:
             print("rp", importlib.metadata.version("rp-mlir"))
         except importlib.metadata.PackageNotFoundError:
