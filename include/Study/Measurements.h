@@ -44,6 +44,9 @@ struct MetricResult {
   double leastDistance = 0, greatestDistance = HUGE_VAL;
   /// The value at each batch, if the study carries state.
   std::vector<double> curve;
+  /// Whether there is no interval because one of several pairs has most of the
+  /// weight.
+  bool isLopsided = false;
 };
 
 /// A result is inconclusive if its confidence interval contains the tolerance.

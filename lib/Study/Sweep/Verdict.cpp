@@ -210,6 +210,9 @@ std::string statusText(const Difference &difference,
   std::string bound = boundText(results);
   if (difference.status != ToleranceStatus::Inconclusive)
     return (nameOf(*difference.status) + " " + bound).str();
+  if (difference.metric()->isLopsided)
+    return "inconclusive: one example or batch outweighs all the others, which "
+           "gives no interval, so use more of similar size";
   if (!difference.metric()->interval)
     return "inconclusive: one example or batch gives no interval, so use at "
            "least two";

@@ -17,14 +17,27 @@ namespace {
 constexpr StringLiteral metricNames[] = {"perplexity", "kl", "top1", "sqnr",
                                          "loss"};
 
-/// The 97.5th percentile of Student's t distribution. It uses the
-/// Cornish-Fisher expansion where that is accurate to three digits, and a table
-/// elsewhere.
+/// With fewer degrees of freedom, an interval would reach hundreds of standard
+/// errors to each side, and so none is given.
+constexpr double leastFreedom = 0.5;
+
+/// The 97.5th percentile of Student's t distribution, for `leastFreedom` or
+/// more degrees of freedom. It uses the Cornish-Fisher expansion where that is
+/// accurate to three digits, and a table elsewhere.
 double studentsT(double freedom) {
-  constexpr double few[] = {12.706, 4.303, 3.182, 2.776, 2.571};
-  if (freedom <= std::size(few))
-    return few[std::lround(freedom) - 1];
-  return 1.95996 + (2.37227 + (2.8225 + 2.5558 / freedom) / freedom) / freedom;
+  // The percentiles for 0.5, 1, 1.5 and so on.
+  constexpr double few[] = {164.558, 12.706, 6.017, 4.303, 3.575,
+                            3.182,   2.940,  2.776, 2.659, 2.571};
+  if (2 * freedom > std::size(few))
+    return 1.95996 +
+           (2.37227 + (2.8225 + 2.5558 / freedom) / freedom) / freedom;
+  double below = std::floor(2 * freedom) / 2;
+  auto place = static_cast<size_t>(2 * below) - 1;
+  if (freedom == below)
+    return few[place];
+  // The percentile's logarithm is nearly linear in 1 / freedom.
+  double share = (1 / below - 1 / freedom) / (1 / below - 1 / (below + 0.5));
+  return few[place] * std::pow(few[place + 1] / few[place], share);
 }
 
 /// Whether `x` comes from convolutions alone, and has their features on axis 1.
@@ -202,19 +215,25 @@ MetricResult summarize(const Metric &metric, const Totals &totals,
     result.curve.push_back(valueOf(point));
   if (isExact || !std::isfinite(mean + scores.differenceSquares))
     result.leastDistance = result.greatestDistance = result.distance;
-  if (scores.pairs < 2 || !std::isfinite(mean + scores.differenceSquares))
+  double pairs = scores.effectivePairs();
+  result.isLopsided = scores.pairs > 1 && pairs - 1 < leastFreedom;
+  if (pairs - 1 < leastFreedom ||
+      !std::isfinite(mean + scores.differenceSquares))
     return result;
 
-  // The standard error of a ratio of two sums.
+  // The standard error of a ratio of two sums. A heavy pair pulls the mean
+  // towards itself, which hides its residual. If each pair's variance is
+  // proportional to its count, pairs / (pairs - 1) makes up for that exactly,
+  // and pairs - 1 is at most Satterthwaite's degrees of freedom.
   double gap = scores.differences / scores.count;
   double spread =
       std::sqrt(std::max(scores.differenceSquares -
                              2 * gap * scores.differenceCountProducts +
                              gap * gap * scores.countSquares,
                          0.0) *
-                scores.pairs / (scores.pairs - 1)) /
+                pairs / (pairs - 1)) /
       scores.count;
-  double reach = studentsT(scores.pairs - 1) * spread;
+  double reach = studentsT(pairs - 1) * spread;
   // The rule of three: an event that did not occur in n cases has a 95% upper
   // bound of 3/n.
   if (!isExact && spread == 0 &&
@@ -242,12 +261,12 @@ std::optional<int64_t> batchesForConclusion(const MetricResult &result,
     return std::nullopt;
   // The interval narrows with the square root of the amount of data, and as
   // Student's t falls.
+  double pairs = totals.scores.effectivePairs();
   auto reachWith = [&](int64_t batches) {
     double times =
         static_cast<double>(batches) / static_cast<double>(totals.batches);
     return (result.greatestDistance - result.distance) / std::sqrt(times) *
-           studentsT(totals.scores.pairs * times - 1) /
-           studentsT(totals.scores.pairs - 1);
+           studentsT(pairs * times - 1) / studentsT(pairs - 1);
   };
   // The estimate is rough, so the steps keep two significant digits.
   for (int64_t batches = 2, step = 1; batches < mostBatches; batches += step) {

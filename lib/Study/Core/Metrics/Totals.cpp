@@ -25,6 +25,13 @@ void PairedScores::add(const PairedScores &other) {
     this->*field += other.*field;
 }
 
+double PairedScores::effectivePairs() const {
+  // Rounding in the sums must not make equal counts look unequal.
+  constexpr double slack = 1e-9;
+  double effective = count * count / countSquares;
+  return effective < pairs * (1 - slack) ? effective : pairs;
+}
+
 void Totals::add(const Totals &other) {
   nextBatch = other.nextBatch;
   batches += other.batches;

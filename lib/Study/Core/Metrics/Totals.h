@@ -14,6 +14,9 @@ namespace rp {
 struct PairedScores {
   void add(Score mine, Score reference);
   void add(const PairedScores &other);
+  /// Kish's effective sample size: how many pairs of equal counts would give as
+  /// precise a mean. It is `pairs` if the counts are equal, and else less.
+  double effectivePairs() const;
 
   double pairs = 0, sum = 0, count = 0, referenceSum = 0, referenceCount = 0;
   /// Let d be the difference between a pair's sums, and c its count. These are
