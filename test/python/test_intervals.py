@@ -40,7 +40,9 @@ def test_the_interval_uses_the_effective_sample_size(counts):
     mean, size = weights @ changes, 1 / (weights @ weights)
     error = np.sqrt(size / (size - 1)) * np.linalg.norm(weights * (changes - mean))
     reach = stats.t.ppf(0.975, size - 1) * error
-    assert interval_of_change(study(batches, counts)) - mean == pytest.approx([-reach, reach], rel=0.02)
+    # rp interpolates Student's t, which is least accurate below one degree of freedom.
+    expected = pytest.approx([-reach, reach], rel=0.05 if size < 2 else 0.01)
+    assert interval_of_change(study(batches, counts)) - mean == expected
 
 
 @pytest.mark.parametrize("shared", [0, 0.01])
@@ -76,7 +78,7 @@ def test_a_sequence_that_is_nearly_all_padding_settles_nothing(metric):
 
     def sweep(length):
         batch = {"input_ids": tokens, "attention_mask": (torch.arange(32) < torch.tensor([[32], [length]])).long()}
-        return rp.sweep(model, batches=[batch], metric=metric, recipes=["fp8"], tolerance=0.9)
+        return rp.sweep(model, batches=[batch], metric=metric, recipes=[{"weights": "int4+scale=row"}], tolerance=0.9)
 
     assert sweep(32).data["results"][0]["metric_interval"] is not None
     report = sweep(2)
