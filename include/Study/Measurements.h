@@ -31,6 +31,9 @@ struct MetricResult {
     return interval && interval->first <= reference &&
            reference <= interval->second;
   }
+  /// Whether the value is a NaN or has overflowed. The infinite SQNR of an
+  /// exact result is neither.
+  bool isBroken() const { return !std::isfinite(value) && distance != 0; }
 
   std::string name;
   double value = 0, reference = 0;

@@ -30,6 +30,8 @@ struct RecipeResult {
   /// Bits per weight, averaged over the weights that any recipe of the study
   /// rounds.
   std::optional<double> bitsPerWeight = std::nullopt;
+  /// Whether this recipe leaves some of those weights unrounded.
+  bool countsUnroundedWeights = false;
   std::optional<int64_t> weightBytes = std::nullopt;
 };
 

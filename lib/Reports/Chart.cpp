@@ -20,6 +20,33 @@ constexpr StringLiteral lineColors[] = {"#1c2530", good,      bad,
                                         "#2f855a", "#805ad5", "#b7791f",
                                         "#d53f8c", "#319795"};
 
+StringLiteral colorOf(ToleranceStatus status) {
+  // In the order of `ToleranceStatus`.
+  constexpr StringLiteral colors[] = {good, bad, "#805ad5"};
+  return colors[static_cast<int>(status)];
+}
+
+/// Explains the colors of the verdicts that the chart has, and its intervals.
+void printLegend(raw_ostream &os, const Chart &chart) {
+  if (chart.judgedBy.empty() || chart.points.empty())
+    return;
+  os << "<p class=\"note legend\">Verdict on the " << escaped(chart.judgedBy)
+     << ':';
+  for (ToleranceStatus status :
+       {ToleranceStatus::Within, ToleranceStatus::Inconclusive,
+        ToleranceStatus::Beyond})
+    if (std::ranges::count(chart.points, status, &Chart::Point::status) > 0)
+      os << formatv(
+          " <span style=\"color:{0}\">{1}&nbsp;{2}</span>", colorOf(status),
+          status == ToleranceStatus::Inconclusive ? "&#9675;" : "&#9679;",
+          nameOf(status));
+  if (llvm::any_of(chart.points, [](const Chart::Point &point) {
+        return point.interval.has_value();
+      }))
+    os << "<br>A vertical line is a 95% interval.";
+  os << "</p>";
+}
+
 /// Maps values to coordinates between `from` and `to`.
 class Axis {
 public:
@@ -194,19 +221,29 @@ void Chart::print(raw_ostream &os) const {
   }
   for (const Point &point : points) {
     double x = across.placeOf(point.x), y = up.placeOf(point.y);
-    StringRef color = point.isGood ? good : bad;
+    StringRef color = point.status             ? colorOf(*point.status)
+                      : std::isfinite(point.y) ? good
+                                               : bad;
     if (point.interval)
       os << formatv(
           "<path d=\"M{0:F1} {1:F1}V{2:F1}\" stroke={3} stroke-opacity=.5 />",
           x, up.placeOf(point.interval->first),
           up.placeOf(point.interval->second), color);
-    os << formatv("<circle cx={0:F1} cy={1:F1} r=3.5 fill={2}><title>{3}: "
-                  "{4}</title></circle>",
-                  x, y, color, escaped(point.name), numberText(point.y));
+    // An inconclusive point is hollow, so that it differs in more than color.
+    os << formatv(
+        "<circle cx={0:F1} cy={1:F1} r=3 stroke={2} stroke-width=1.5 "
+        "fill={3}><title>{4}: "
+        "{5}</title></circle>",
+        x, y, color,
+        point.status == ToleranceStatus::Inconclusive ? "#fff" : color,
+        escaped(point.name),
+        std::isfinite(point.y) ? numberText(point.y) : errorText(point.y));
     if (point.isLabelled)
       labels.print(os, x, y, point.name, color);
   }
-  os << "</svg></div>\n";
+  os << "</svg>";
+  printLegend(os, *this);
+  os << "</div>\n";
 }
 
 } // namespace rp

@@ -3,7 +3,7 @@
 #ifndef RP_LIB_REPORTS_CHART_H
 #define RP_LIB_REPORTS_CHART_H
 
-#include "rp/Support/LLVM.h"
+#include "rp/Study/Measurements.h"
 
 namespace rp {
 
@@ -14,7 +14,9 @@ struct Chart {
     /// The point's tooltip. With `isLabelled`, it is also written beside the
     /// point.
     std::string name = "";
-    bool isLabelled = false, isGood = true;
+    bool isLabelled = false;
+    /// The verdict, which the point's color shows and a legend explains.
+    std::optional<ToleranceStatus> status = std::nullopt;
     std::optional<std::pair<double, double>> interval = std::nullopt;
   };
   struct Line {
@@ -32,6 +34,8 @@ struct Chart {
   std::optional<std::pair<double, std::string>> level = std::nullopt;
   /// Whether the values are errors, which span several decades and may be 0.
   bool hasErrors = false;
+  /// The figure on which the points' verdicts were given.
+  std::string judgedBy = "";
 };
 
 } // namespace rp

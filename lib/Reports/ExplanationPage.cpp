@@ -31,8 +31,7 @@ void printHtml(raw_ostream &os, const Explanation &explanation,
       if (error && *error != 0)
         chart->points.push_back(
             {static_cast<double>(number), *error, layerText(layer.layer),
-             chart == &own && &layer == explanation.worstLayer(),
-             std::isfinite(*error)});
+             chart == &own && &layer == explanation.worstLayer()});
   }
   along.lines = {{"", along.points}};
   if (layers.size() > 1) {

@@ -46,7 +46,7 @@ void printGrid(raw_ostream &os, const Measure &measure) {
       if (results.verdict.narrowest &&
           results.verdict.narrowest->str() == cell->format.name)
         os << " class=best";
-      if (Color color = colorOf(*error, options.objective.tolerance);
+      if (Color color = colorOf(cell->difference, options.objective.tolerance);
           measure.isObjective)
         os << formatv(" style=\"background:rgb({0},{1},{2})\"", color.red,
                       color.green, color.blue);
@@ -57,7 +57,8 @@ void printGrid(raw_ostream &os, const Measure &measure) {
   os << "</table></div>\n";
   if (measure.isObjective)
     os << "<p class=note>Blue is within the tolerance, orange is beyond it, "
-          "and grey is not finite.</p>\n";
+       << (measure.metric ? "purple is inconclusive, " : "")
+       << "and grey is not finite.</p>\n";
 }
 
 /// Charts the error along one axis of the grid, with the other axis at its
@@ -73,7 +74,8 @@ Chart edgeChart(const StudyResults &results, bool ofMantissa) {
                                widest, ofMantissa ? "exponent" : "mantissa"),
               .xName = ofMantissa ? "mantissa bits" : "exponent bits",
               .level = {{options.objective.tolerance, "tolerance"}},
-              .hasErrors = true};
+              .hasErrors = true,
+              .judgedBy = measuresOf(results).front().name()};
   for (int bits : ofMantissa ? options.formatSweep.mantissaBits
                              : options.formatSweep.exponentBits)
     if (const FormatResult *cell = ofMantissa
@@ -83,7 +85,7 @@ Chart edgeChart(const StudyResults &results, bool ofMantissa) {
       chart.points.push_back(
           {static_cast<double>(bits),
            std::isfinite(error) ? std::min(error, hopeless) : error,
-           cell->format.name, false, error <= options.objective.tolerance});
+           cell->format.name, false, cell->difference.status});
     }
   chart.lines = {{"", chart.points}};
   return chart;
@@ -102,7 +104,8 @@ Chart bitsChart(const StudyResults &results, const MetricResult *metric) {
       .level =
           metric ? std::pair(metric->value, "reference")
                  : std::pair(results.options.objective.tolerance, "tolerance"),
-      .hasErrors = !metric};
+      .hasErrors = !metric,
+      .judgedBy = measuresOf(results).front().name()};
   for (const NamedResult &each : named) {
     const Difference &difference = *each.difference;
     const MetricResult *own =
@@ -111,8 +114,7 @@ Chart bitsChart(const StudyResults &results, const MetricResult *metric) {
       chart.points.push_back(
           {each.bitsPerWeight.value_or(each.bits.value_or(0)),
            own ? own->value : difference.objectiveError(), each.name,
-           named.size() <= mostLabelled,
-           difference.status == ToleranceStatus::Within,
+           named.size() <= mostLabelled, difference.status,
            own ? own->interval : std::nullopt});
   }
   return chart;

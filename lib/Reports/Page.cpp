@@ -26,12 +26,15 @@ h2 { font-size: 17px; margin: 32px 0 8px }
 .verdict { background: #f2f6fa; border-left: 4px solid #2b6cb0; padding: 12px 18px; margin: 18px 0; overflow-wrap: anywhere }
 .verdict p { margin: 2px 0 }
 .verdict p:first-child { font-weight: 600; font-size: 17px }
-.wide { overflow-x: auto }
+/* A shadow marks each side that has more to scroll to. At either end, a white patch that scrolls with the table hides it. */
+.wide { overflow-x: auto; background: linear-gradient(#fff, #fff) left / 24px 100% local no-repeat, linear-gradient(#fff, #fff) right / 24px 100% local no-repeat,
+  linear-gradient(to right, #1c253066, #1c253000) left / 20px 100% no-repeat, linear-gradient(to left, #1c253066, #1c253000) right / 20px 100% no-repeat }
 table { border-collapse: collapse; width: 100%; font-size: 13px; font-variant-numeric: tabular-nums }
 th { color: #5b6673; font-weight: 600 }
-th, td { text-align: left; padding: 4px 10px; border-bottom: 1px solid #e4e8ed; overflow-wrap: break-word }
+th, td { text-align: left; padding: 4px 7px; border-bottom: 1px solid #e4e8ed; overflow-wrap: break-word }
 .number { text-align: right }
-td.number { white-space: nowrap }
+td.number, td.interval span { white-space: nowrap }
+td.interval { text-align: right }
 .long { overflow-wrap: anywhere; min-width: 150px }
 .grid th, .grid td { text-align: center; padding: 7px 2px; border: 1px solid #fff; font-size: 12px; white-space: nowrap }
 .grid .best { outline: 2px solid #1c2530; outline-offset: -2px; font-weight: 700 }
@@ -112,11 +115,17 @@ void printTable(raw_ostream &os, const Table &table, size_t shown,
   auto printRow = [&](StringRef tag, ArrayRef<std::string> cells) {
     os << "\n<tr>";
     for (auto [column, cell] : llvm::enumerate(cells))
-      os << '<' << tag
-         << (column >= table.firstNumber  ? " class=number>"
-             : cell.size() > longestWhole ? " class=long>"
-                                          : ">")
-         << escaped(cell);
+      // An interval takes two lines where the table would otherwise not fit.
+      if (auto [low, high] = StringRef(cell).split(" to ");
+          tag == "td" && column >= table.firstNumber && !high.empty())
+        os << formatv("<td class=interval><span>{0} to</span> <span>{1}</span>",
+                      escaped(low), escaped(high));
+      else
+        os << '<' << tag
+           << (column >= table.firstNumber  ? " class=number>"
+               : cell.size() > longestWhole ? " class=long>"
+                                            : ">")
+           << escaped(cell);
   };
   auto printRows = [&](size_t first, size_t end) {
     os << "<div class=wide><table>";
@@ -132,16 +141,16 @@ void printTable(raw_ostream &os, const Table &table, size_t shown,
   };
   os << "<h2>" << escaped(table.title) << "</h2>";
   printRows(0, std::min(shown, count));
-  if (count <= shown)
-    return;
-  if (!elsewhere.empty()) {
+  if (count > shown && !elsewhere.empty()) {
     os << "<p class=note>And " << count - shown << " more, " << elsewhere
        << ".</p>\n";
-    return;
+  } else if (count > shown) {
+    os << "<details><summary class=note>" << count - shown << " more</summary>";
+    printRows(shown, count);
+    os << "</details>\n";
   }
-  os << "<details><summary class=note>" << count - shown << " more</summary>";
-  printRows(shown, count);
-  os << "</details>\n";
+  if (!table.note.empty())
+    os << "<p class=note>" << escaped(table.note) << "</p>\n";
 }
 
 std::string barOf(double share) {

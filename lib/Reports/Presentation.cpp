@@ -167,9 +167,12 @@ std::string cellText(double error) {
   return text.substr(0, 2) + std::to_string(std::stoi(text.substr(2)));
 }
 
-Color colorOf(double error, double tolerance) {
+Color colorOf(const Difference &difference, double tolerance) {
+  double error = difference.objectiveError();
   if (!std::isfinite(error))
     return {190, 186, 184};
+  if (difference.status == ToleranceStatus::Inconclusive)
+    return {216, 198, 240};
   bool within = error <= tolerance;
   double decades =
       error == 0 ? HUGE_VAL : std::abs(std::log10(error / tolerance));
@@ -200,6 +203,10 @@ Table namedResultTable(const StudyResults &results) {
         {"reference", {}, {}, results.referenceWeightBytes, &reference});
   for (const NamedResult &each : named)
     table.rows.push_back({each.name});
+  if (llvm::any_of(results.recipes,
+                   std::mem_fn(&RecipeResult::countsUnroundedWeights)))
+    table.note = "Bits per weight covers the weights that any of these recipes "
+                 "rounds; those that a recipe skips count at full width.";
   // A column with nothing in it is left out.
   auto column = [&](std::string title,
                     function_ref<std::string(const NamedResult &)> cellOf) {
@@ -227,7 +234,9 @@ Table namedResultTable(const StudyResults &results) {
   for (const Metric &metric : results.options.objective.metrics) {
     column(metric.name, [&](const NamedResult &each) {
       const MetricResult *found = each.difference->metric(metric.name);
-      return found ? numberText(found->value) : "";
+      return !found              ? ""
+             : found->isBroken() ? figureText(*each.difference, found->value)
+                                 : numberText(found->value);
     });
     comparison("95% interval", [&](const Difference &difference) {
       const MetricResult *found = difference.metric(metric.name);
@@ -248,7 +257,7 @@ Table namedResultTable(const StudyResults &results) {
                : "";
   });
   if (!hasMetric)
-    comparison("largest error", [](auto &found) {
+    comparison("max abs error", [](auto &found) {
       return figureText(found, found.largestError);
     });
   if (!hasMetric || llvm::any_of(named, [](const NamedResult &each) {

@@ -26,8 +26,9 @@ struct Color {
   int red, green, blue;
 };
 /// Returns blue within the tolerance and orange beyond it, darker further from
-/// it. Every shade is light enough for black text.
-Color colorOf(double error, double tolerance);
+/// it. An inconclusive result is purple, and one that is not finite is grey.
+/// Every shade is light enough for black text.
+Color colorOf(const Difference &difference, double tolerance);
 
 /// A figure for how far a run is from the reference: the change in one of the
 /// metrics, or the error if there is no metric.
@@ -58,6 +59,8 @@ struct Table {
   size_t firstNumber;
   /// In a table of sites or layers, the index of the site or layer in each row.
   std::vector<size_t> indices = {};
+  /// A line to print below the table.
+  std::string note = "";
 };
 
 /// The result of a named format, a recipe, an accumulator or a layer search.

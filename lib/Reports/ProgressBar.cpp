@@ -28,7 +28,7 @@ std::string ProgressBar::line(StringRef stage, int64_t done, int64_t total) {
     return formatv("{0,-12}{1} runs in {2}", stage, done, clock(spent));
   total = std::max(total, done);
   std::string text =
-      formatv("{0,-12}[{1,-30}] {2}/{3}", stage,
+      formatv("{0,-12}[{1,-30}] {2}/{3} runs", stage,
               std::string(width * done / total, '='), done, total);
   if (done > doneAtStart)
     text += ", " +

@@ -34,7 +34,7 @@ void printGrid(raw_ostream &os, const Measure &measure, bool colors) {
           cell ? measure.of(cell->difference) : std::nullopt;
       if (!error)
         break;
-      Color color = colorOf(*error, options.objective.tolerance);
+      Color color = colorOf(cell->difference, options.objective.tolerance);
       if (colors)
         os << formatv("\033[30;48;2;{0};{1};{2}m", color.red, color.green,
                       color.blue);
@@ -85,6 +85,8 @@ void printColumns(raw_ostream &os, Table table, size_t mostRows) {
   }
   if (hidden)
     os << "  and " << hidden << " more; see the JSON or HTML report\n";
+  if (!table.note.empty())
+    printSentences(os, {"  " + table.note});
   os << '\n';
 }
 

@@ -81,7 +81,8 @@ llvm::Error readObjective(const Settings &settings, Objective &objective) {
   if (settings.isGiven("search") && settings.isGiven("tolerance") &&
       settings.search != settings.tolerance)
     return createStringError(
-        "--search sets the tolerance too, so leave out --tolerance");
+        "the option 'search' sets the tolerance too, so leave out the option "
+        "'tolerance'");
   objective.tolerance =
       settings.isGiven("search") ? settings.search : settings.tolerance;
   return llvm::Error::success();
@@ -94,7 +95,8 @@ llvm::Error readSearch(const Settings &settings, StudyOptions &options) {
     return error;
   if (!byLayer.choices.empty() && !settings.isGiven("search"))
     return createStringError(
-        "choices are for a search, so give its tolerance with --search");
+        "choices are for a search, so give its tolerance, as in --search=0.01 "
+        "(in Python, search=0.01)");
   if (!byLayer.choices.empty())
     options.search = std::move(byLayer);
   else if (settings.isGiven("search"))
@@ -196,19 +198,20 @@ llvm::Error StudyOptions::validate() const {
     if (llvm::Error error = TensorCore::parse(core.str()).takeError())
       return error;
   if (int shift = data.names.labelShift.value_or(0); shift < 0 || shift > 1)
-    return createStringError("--label-shift is 0 or 1, not " + Twine(shift));
+    return createStringError("the label shift is 0 or 1, not " + Twine(shift));
   if ((data.names.labelShift || !data.names.labels.empty()) &&
       !objective.measures(Metric::Perplexity))
     return createStringError(
-        "--label-name and --label-shift apply only to the metric perplexity");
+        "a label name and a label shift apply only to the metric perplexity");
   if (layerChoices().size() > mostChoices)
     return createStringError("a search takes at most " + Twine(mostChoices) +
                              " choices");
   if (std::holds_alternative<LayerSearch>(search) && layerChoices().empty())
     return createStringError("a search by layer needs at least one choice");
   if (!data.carry.empty() && (hasSearch() || sensitivity))
-    return createStringError("--carry cannot be combined with --search or "
-                             "--sensitivity; to use those, study single steps");
+    return createStringError(
+        "the option 'carry' cannot be combined with 'search' or "
+        "'sensitivity'; to use those, study single steps");
   return llvm::Error::success();
 }
 

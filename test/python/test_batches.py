@@ -154,7 +154,8 @@ def test_perplexity_leaves_out_padding(keys):
         ({"metric": lambda logits, _: logits}, rp.Error, "a metric must return a number"),
         ({"metric": lambda *_: 1 / 0}, ZeroDivisionError, "division"),
         ({"batches": [np.full((2, 5), 77)], "metric": "perplexity"}, rp.Error, "the label 77, but a row has 40"),
-        ({"choices": ["fp8"]}, rp.Error, "choices are for a search"),
+        ({"choices": ["fp8"]}, rp.Error, r"choices are for a search.*\(in Python, search=0.01\)"),
+        ({"search": 0.1, "tolerance": 0.2}, rp.Error, "so leave out the option 'tolerance'"),
         ({"resume": {"version": 1}}, rp.Error, "cannot be resumed: it has no key 'state'"),
     ],
 )
@@ -208,6 +209,8 @@ def test_progress_is_shown_when_it_is_asked_for(capsys):
     rp.sweep(language_model, batches=tokens(2), recipes=["fp8"], progress=True)
     shown = capsys.readouterr().err
     assert shown.startswith("\rbatches") and shown.endswith(" \r")
+    # The reference and the recipe each run on two batches.
+    assert "] 0/4 runs" in shown
 
 
 def test_the_tool_takes_a_file_for_each_batch(tmp_path):

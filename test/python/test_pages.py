@@ -95,3 +95,21 @@ def test_five_thousand_sites_open_layer_by_layer(show):
     page.get_by_text("block7 100 sites").click()
     page.get_by_text("block7.part3 10 sites").click()
     assert page.locator(".tree div.row:visible").count() == 1 + 10
+
+
+def test_four_metrics_fit_and_each_verdict_has_a_color(show):
+    def model(w, x):
+        return x @ w
+
+    options = {"batches": [X, -X], "metric": ["kl", "top1", "sqnr", lambda y, _: y.std()], "weight_argnums": 0}
+    options["recipes"] = {name: {"weights": f"{name}+scale=row"} for name in ("int8", "int5", "int2")}
+    # A tolerance at the middle recipe's own value lies inside its interval.
+    tolerance = rp.sweep(model, W, **options).data["results"][1]["metric"]
+    page = show(rp.sweep(model, W, tolerance=tolerance, **options))
+    assert page.evaluate("[...document.querySelectorAll('.wide')].every(x => x.scrollWidth <= x.clientWidth)")
+    chart = page.locator(".charts > div").first
+    legend = chart.locator(".legend span")
+    assert [text.split()[-1] for text in legend.all_inner_texts()] == ["within", "inconclusive", "beyond"]
+    colors = legend.evaluate_all("all => all.map(x => getComputedStyle(x).color)")
+    assert chart.locator("circle").evaluate_all("all => all.map(x => getComputedStyle(x).stroke)") == colors
+    assert len(set(colors)) == 3

@@ -111,3 +111,23 @@ def test_ranges_appear_only_where_they_were_asked_for(options, recorded, shown):
 
 def test_a_recipe_that_reaches_a_mask_says_so():
     assert "contains masks" in rp.sweep(attention, W, X, recipes=[{"all": "bf16"}]).text
+
+
+@pytest.mark.parametrize("metric", ["kl", "sqnr", lambda outputs, _: outputs.mean()])
+def test_a_metric_that_is_not_finite_is_called_so(metric):
+    # The products overflow in f16, and infinities of both signs add up to NaN.
+    report = rp.sweep(lambda x: (x * 1e6) @ W, batches=[X, X], metric=metric, formats=["f16", "bf16"])
+    assert re.search(r"\n  f16 +16 +([\d.e-]+ +)?not finite", report.text)
+    assert not re.search(r"\bnan\b", report.text + report.html)
+    report = rp.sweep(lambda x: (x * 1e6) @ W, batches=[X, X], metric=metric, recipes={"half": {"all": "f16"}})
+    assert f"The recipe half has no finite {report.data['metric']}" in report.text
+
+
+def test_a_note_says_when_bits_per_weight_counts_unrounded_weights():
+    def sweep(*selections):
+        recipes = {at: {f"weights & {at}": "int8+scale=row"} for at in selections}
+        return rp.sweep(chain(["body", "head"]), W, X, recipes=recipes, weight_argnums=0)
+
+    note, alone, both = "count at full width", sweep("in:body"), sweep("in:body", "in:head")
+    assert alone.data["results"][0]["bits_per_weight"] == 8 and note not in alone.text + alone.html
+    assert both.data["results"][0]["bits_per_weight"] == (8 + 32) / 2 and note in both.text and note in both.html

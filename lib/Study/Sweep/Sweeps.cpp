@@ -61,10 +61,14 @@ FailureOr<Sweep> recipeSweep(ModuleOp module, ArrayRef<Recipe> recipes,
   for (auto [recipe, plan] : llvm::zip_equal(recipes, *plans)) {
     BitCounter ownSites;
     ownSites.cover(plan);
+    BitCounter::Total weights = allSites.of(plan, /*weightsOnly=*/true);
     sizes.push_back(
         {.name = recipe.name,
          .bits = ownSites.of(plan, /*weightsOnly=*/false).mean().value_or(0),
-         .bitsPerWeight = allSites.of(plan, /*weightsOnly=*/true).mean(),
+         .bitsPerWeight = weights.mean(),
+         .countsUnroundedWeights =
+             ownSites.of(plan, /*weightsOnly=*/true).elements <
+             weights.elements,
          .weightBytes = weightSizes.bytesWith(plan)});
   }
 

@@ -185,7 +185,12 @@ std::string outcomeText(const Difference &difference,
   // These two metrics already compare the result with the reference.
   bool isComparison =
       objective.isJudgedBy(Metric::KL) || objective.isJudgedBy(Metric::SQNR);
-  if (const MetricResult *metric = difference.metric())
+  const MetricResult *metric = difference.metric();
+  if (metric && metric->isBroken())
+    return formatv("no finite {0}{1}", metric->name,
+                   isComparison ? ""
+                                : ", against " + numberText(metric->reference));
+  if (metric)
     return formatv(
         "{0} {1}{2}{3}", metric->name, numberText(metric->value),
         isComparison ? "" : " against " + numberText(metric->reference),

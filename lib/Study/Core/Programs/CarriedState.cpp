@@ -167,7 +167,7 @@ FailureOr<std::vector<int64_t>> matchCarried(func::FuncOp function,
   for (int argument : arguments)
     if (argument < 0 ||
         argument >= static_cast<int>(function.getNumArguments()))
-      return LogicalResult(function.emitError("--carry has ")
+      return LogicalResult(function.emitError("the option 'carry' has ")
                            << argument << ", but the program has "
                            << function.getNumArguments()
                            << " arguments, counted from 0");
