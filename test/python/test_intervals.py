@@ -47,7 +47,7 @@ def test_the_interval_uses_the_effective_sample_size(counts):
 
 @pytest.mark.parametrize("shared", [0, 0.01])
 def test_the_interval_covers_the_true_change(shared):
-    # An interval that takes these for 13 equal pairs covers the true change about 7 times in 10, or less.
+    # An interval that takes these for 13 equal pairs covers the true change at most 3 times in 4.
     counts, trials, random = [256, 128, *[2] * 11], 60, np.random.default_rng(0)
     intervals = [interval_of_change(study([values(random, shared) for _ in counts], counts)) for _ in range(trials)]
     assert sum(low <= TRUE_CHANGE <= high for low, high in intervals) >= stats.binom.ppf(0.01, trials, 0.95)
