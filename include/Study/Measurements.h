@@ -31,6 +31,9 @@ struct MetricResult {
     return interval && interval->first <= reference &&
            reference <= interval->second;
   }
+  /// Whether the value is a NaN or has overflowed. The infinite SQNR of an
+  /// exact result is neither.
+  bool isBroken() const { return !std::isfinite(value) && distance != 0; }
 
   std::string name;
   double value = 0, reference = 0;
@@ -44,6 +47,9 @@ struct MetricResult {
   double leastDistance = 0, greatestDistance = HUGE_VAL;
   /// The value at each batch, if the study carries state.
   std::vector<double> curve;
+  /// Whether there is no interval because one of several pairs has most of the
+  /// weight.
+  bool isLopsided = false;
 };
 
 /// A result is inconclusive if its confidence interval contains the tolerance.

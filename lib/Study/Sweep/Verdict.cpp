@@ -185,7 +185,12 @@ std::string outcomeText(const Difference &difference,
   // These two metrics already compare the result with the reference.
   bool isComparison =
       objective.isJudgedBy(Metric::KL) || objective.isJudgedBy(Metric::SQNR);
-  if (const MetricResult *metric = difference.metric())
+  const MetricResult *metric = difference.metric();
+  if (metric && metric->isBroken())
+    return formatv("no finite {0}{1}", metric->name,
+                   isComparison ? ""
+                                : ", against " + numberText(metric->reference));
+  if (metric)
     return formatv(
         "{0} {1}{2}{3}", metric->name, numberText(metric->value),
         isComparison ? "" : " against " + numberText(metric->reference),
@@ -210,6 +215,9 @@ std::string statusText(const Difference &difference,
   std::string bound = boundText(results);
   if (difference.status != ToleranceStatus::Inconclusive)
     return (nameOf(*difference.status) + " " + bound).str();
+  if (difference.metric()->isLopsided)
+    return "inconclusive: one example or batch outweighs all the others, which "
+           "gives no interval, so use more of similar size";
   if (!difference.metric()->interval)
     return "inconclusive: one example or batch gives no interval, so use at "
            "least two";
