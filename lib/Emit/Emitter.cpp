@@ -38,10 +38,12 @@ Nums wrapAll(Emitter &emitter, ValueRange values) {
 } // namespace
 
 bool needsMathLibrary(Operation *op) {
-  using namespace mlir::math;
-  return isa<AcosOp, AcoshOp, AsinOp, AsinhOp, AtanOp, Atan2Op, AtanhOp, CbrtOp,
-             CosOp, CoshOp, ErfOp, ErfcOp, ExpOp, Exp2Op, ExpM1Op, LogOp,
-             Log2Op, Log1pOp, PowFOp, SinOp, SinhOp, TanOp, TanhOp>(op);
+  return isa<math::AcosOp, math::AcoshOp, math::AsinOp, math::AsinhOp,
+             math::AtanOp, math::Atan2Op, math::AtanhOp, math::CbrtOp,
+             math::CosOp, math::CoshOp, math::ErfOp, math::ErfcOp, math::ExpOp,
+             math::Exp2Op, math::ExpM1Op, math::LogOp, math::Log2Op,
+             math::Log1pOp, math::PowFOp, math::SinOp, math::SinhOp,
+             math::TanOp, math::TanhOp>(op);
 }
 
 void eraseUnused(Block &block) {
