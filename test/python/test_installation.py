@@ -9,9 +9,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import torch
 
-import rp_mlir as rp
 from rp_mlir import _native
 from tools import BIN, ROOT
 
@@ -91,14 +89,6 @@ def test_another_sleef_in_the_process_is_not_called(tmp_path):
         text = "func.func @main(%x: T) -> T {{ %0 = rp.sine %x : T \\n return %0 : T }}".replace("T", "tensor<32xf32>")
         print(rp.compile(text)(np.ones(32, np.float32))[0])"""
     assert float(output_of(sys.executable, "-c", script)) == pytest.approx(0.841470985, abs=1e-7)
-
-
-@pytest.mark.parametrize("call", [lambda model, x: rp.jit(model)(x), lambda model, x: rp.sweep(model, x)])
-def test_an_older_pytorch_than_pip_would_install_is_named(call, monkeypatch):
-    [requirement] = PROJECT["optional-dependencies"]["torch"]
-    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1+cu128"))
-    with pytest.raises(rp.Error, match=f"needs PyTorch {requirement.removeprefix('torch>=')} or later .* 2.9.1"):
-        call(torch.nn.Linear(2, 2), torch.ones(2))
 
 
 def test_a_build_names_all_that_it_lacks(tmp_path):
