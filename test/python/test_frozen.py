@@ -1,7 +1,10 @@
 """With `frozen`, the work on weights is done once, and the bits stay."""
 
+import contextlib
+import ctypes
 import mmap
 import os
+import struct
 
 import jax
 import jax.numpy as jnp
@@ -74,6 +77,39 @@ def test_a_change_to_large_weights_is_seen_after_calls_without_one(tmp_path, way
             other(w[10:], x[:, 10:])
     assert not np.array_equal(frozen(w, x), before)
     assert_same(frozen(w, x), doubled(False)(w, x))
+
+
+@contextlib.contextmanager
+def pinned(array):
+    """Pins the array with io_uring. Yields a function that reads a file into it, past the page tables."""
+    setup, enter, register, unregister_buffers, read_fixed = 425, 426, 427, 1, 4
+    syscall, parameters = ctypes.CDLL(None).syscall, (ctypes.c_uint32 * 30)()
+    if (ring := syscall(setup, 1, parameters)) < 0:
+        pytest.skip("io_uring is forbidden")
+    if syscall(register, ring, 0, struct.pack("QQ", array.ctypes.data, array.nbytes), 1) < 0:
+        pytest.skip("no memory may be pinned")
+
+    def read(file):
+        struct.pack_into("BxxxiQQI", entry, 0, read_fixed, file.fileno(), 0, array.ctypes.data, array.nbytes)
+        struct.pack_into("I", queue, parameters[11], 1)
+        assert syscall(enter, ring, 1, 1, 1, None, ctypes.c_size_t(0)) == 1
+
+    with mmap.mmap(ring, 4096) as queue, mmap.mmap(ring, 64, offset=0x10000000) as entry:
+        yield read
+    syscall(register, ring, unregister_buffers, None, 0)
+    os.close(ring)
+
+
+def test_a_write_to_pinned_weights_is_seen(tmp_path):
+    x, w, frozen = normal(2, 500), normal(500, 401), doubled(True)
+    new = w.copy()
+    new[250, 200] = 7
+    new.tofile(tmp_path / "weights")
+    with pinned(w) as read, (tmp_path / "weights").open("rb") as file:
+        for _ in range(4):
+            frozen(w, x)
+        read(file)
+        assert_same(frozen(w, x), doubled(False)(new, x))
 
 
 def test_from_the_command_line():

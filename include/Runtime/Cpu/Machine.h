@@ -40,6 +40,8 @@ uint64_t usableBytes();
 llvm::Error checkMemory(uint64_t bytes);
 /// The number of cores that the process may run on, within its cgroup quota.
 int usableCores();
+/// The text of a file in `/proc` or `/sys`, or nothing if it cannot be read.
+std::string readSystemFile(const llvm::Twine &path);
 
 } // namespace rp
 

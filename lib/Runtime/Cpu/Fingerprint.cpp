@@ -8,7 +8,7 @@
 
 #include "rp/Runtime/Cpu/Threads.h"
 #include "llvm/ADT/Hashing.h"
-#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Alignment.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/xxhash.h"
 
@@ -72,12 +72,8 @@ public:
     Entry entry{run.begin(), hash, before && before->isRefused};
     if (before && before->hash == hash && !entry.isRefused) {
       if (!mappings)
-        mappings =
-            expectedToOptional(errorOrToExpected(MemoryBuffer::getFileAsStream(
-                                   "/proc/self/maps")))
-                .value_or(nullptr);
-      entry.watched =
-          WatchedPages::watch(run, mappings ? mappings->getBuffer() : "");
+        mappings = WatchedPages::readMappings();
+      entry.watched = WatchedPages::watch(run, *mappings);
       entry.isRefused = !entry.watched;
     }
     auto other = byEnd.upper_bound(run.begin());
@@ -88,7 +84,7 @@ public:
 
   std::mutex mutex;
   /// The process's mappings, if they have been read for the current arrays.
-  std::unique_ptr<MemoryBuffer> mappings;
+  std::optional<std::string> mappings;
 
 private:
   struct Entry {

@@ -17,11 +17,6 @@ using namespace llvm;
 namespace rp {
 namespace {
 
-std::string contentsOf(const Twine &path) {
-  auto file = MemoryBuffer::getFileAsStream(path);
-  return file ? (*file)->getBuffer().trim().str() : "";
-}
-
 /// "max", -1 and a missing file all mean no limit.
 std::optional<uint64_t> limitIn(StringRef text) {
   uint64_t number = 0;
@@ -37,15 +32,15 @@ const GroupLimits &ownLimits() {
 
 GroupLimits GroupLimits::read(StringRef root) {
   GroupLimits limits;
-  std::string lines = contentsOf(root + "/proc/self/cgroup");
+  std::string lines = readSystemFile(root + "/proc/self/cgroup");
   for (StringRef line : split(lines, '\n')) {
     auto [controllers, own] = line.split(':').second.split(':');
     bool isUnified = controllers.empty();
     for (StringRef group = own; !group.empty();
          group = sys::path::parent_path(group)) {
       auto file = [&, controllers = controllers](StringRef name) {
-        return contentsOf(root + "/sys/fs/cgroup/" + controllers + group + "/" +
-                          name);
+        return readSystemFile(root + "/sys/fs/cgroup/" + controllers + group +
+                              "/" + name);
       };
       if (auto bytes =
               limitIn(file(isUnified ? "memory.max" : "memory.limit_in_bytes")))
@@ -88,6 +83,11 @@ const HostCpu &HostCpu::get() {
 int usableCores() {
   return static_cast<int>(std::min<uint64_t>(
       hardware_concurrency().compute_thread_count(), ownLimits().cores));
+}
+
+std::string readSystemFile(const Twine &path) {
+  auto file = MemoryBuffer::getFileAsStream(path);
+  return file ? (*file)->getBuffer().trim().str() : "";
 }
 
 } // namespace rp

@@ -4,6 +4,7 @@
 
 #include "WrittenPages.h"
 
+#include "rp/Runtime/Cpu/Machine.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 
@@ -56,7 +57,34 @@ std::optional<llvm::sys::TimePoint<>> whenModified(const std::string &path) {
   return status.getLastModificationTime();
 }
 
+llvm::StringRef pathIn(llvm::StringRef mapping) {
+  return mapping.substr(mapping.find('/'));
+}
+
+/// The kernel's count of pinned pages leaves out those of a GPU's driver, and
+/// those of io_uring in a privileged process.
+bool mayPinPages(llvm::StringRef mapping) {
+  llvm::StringRef path = pathIn(mapping);
+  return mapping.ends_with("[io_uring]") ||
+         (path.starts_with("/dev/") &&
+          llvm::sys::fs::get_file_type(path) ==
+              llvm::sys::fs::file_type::character_file);
+}
+
 } // namespace
+
+// A write to a pinned page bypasses the page tables. Pinning a page that is
+// already watched marks it, so this matters only when a watch starts.
+std::string WatchedPages::readMappings() {
+  std::string mappings = readSystemFile("/proc/self/maps"),
+              status = readSystemFile("/proc/self/status");
+  bool hasPinnedPages =
+      !llvm::StringRef(status).split("VmPin:").second.ltrim().starts_with("0 ");
+  return hasPinnedPages ||
+                 llvm::any_of(llvm::split(mappings, '\n'), mayPinPages)
+             ? ""
+             : mappings;
+}
 
 std::optional<WatchedPages> WatchedPages::watch(llvm::StringRef pages,
                                                 llvm::StringRef mappings) {
@@ -75,7 +103,7 @@ std::optional<WatchedPages> WatchedPages::watch(llvm::StringRef pages,
       continue;
     if (!line.drop_front().split(' ').first.ends_with("p"))
       return std::nullopt;
-    if (std::string path = line.substr(line.find('/')).str(); !path.empty()) {
+    if (std::string path = pathIn(line).str(); !path.empty()) {
       std::optional<llvm::sys::TimePoint<>> modified = whenModified(path);
       if (!modified)
         return std::nullopt;

@@ -16,9 +16,13 @@ namespace rp {
 /// them. A write is not delayed beyond one minor fault for each page.
 class WatchedPages {
 public:
+  /// Returns the text of `/proc/self/maps`, or nothing if a device may be able
+  /// to write to the process's memory.
+  static std::string readMappings();
+
   /// Clears the pages' marks. Returns nullopt if the kernel cannot watch pages,
-  /// or if another process could write to these. `mappings` is the text of
-  /// `/proc/self/maps`.
+  /// or if another process could write to these. `mappings` is what
+  /// `readMappings` gave.
   static std::optional<WatchedPages> watch(llvm::StringRef pages,
                                            llvm::StringRef mappings);
 
