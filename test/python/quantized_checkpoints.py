@@ -15,6 +15,11 @@ SIZES = {"hidden_size": 64, "intermediate_size": 128, "vocab_size": 40, "initial
 TOKENS = torch.tensor([tiny_checkpoints.token_ids(12)])
 ATTENTION = "model.layers.0.self_attn"
 DOWN = "model.layers.0.mlp.down_proj"
+X = torch.randn(5, 128, generator=torch.Generator().manual_seed(0)) * torch.tensor([[1], [3], [0], [0.01], [9]])
+
+
+def fp8(x):
+    return x.clamp(-448, 448).to(torch.float8_e4m3fn).float()
 
 
 def tiny(architecture="LlamaForCausalLM", **settings):

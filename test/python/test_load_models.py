@@ -1,4 +1,4 @@
-"""A loaded model has its original's structure, computes as vLLM does, and works with rp's other functions."""
+"""A loaded model has its original's structure, and works with rp's other functions."""
 
 import copy
 import json
@@ -11,12 +11,11 @@ from torch.testing import assert_close
 
 import quantized_checkpoints as q
 import rp_mlir as rp
-from quantized_checkpoints import ATTENTION, DOWN, TOKENS, scheme
+from quantized_checkpoints import ATTENTION, DOWN, TOKENS, X, scheme
 
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32}
 W4A16 = scheme("W4A16", group_size=32)
 FP8_CACHE = {"type": "float", "num_bits": 8, "strategy": "tensor"}
-X = torch.randn(5, 128, generator=torch.Generator().manual_seed(0)) * torch.tensor([[1], [3], [0], [0.01], [9]])
 
 
 def with_float_weights(folder, weights, model):
@@ -24,10 +23,6 @@ def with_float_weights(folder, weights, model):
     model.save_pretrained(folder)
     q.edit_tensors(folder, {f"{layer}.weight": x for layer, x in weights.items()})
     return type(model).from_pretrained(folder)
-
-
-def fp8(x):
-    return x.clamp(-448, 448).to(torch.float8_e4m3fn).float()
 
 
 def sites(model, **options):
@@ -125,62 +120,6 @@ def test_gradients_pass_through_quantized_inputs(tmp_path):
         assert_close(torch.autograd.grad(run(x).sum(), x)[0], torch.ones(5, 64) @ layer.weight.data)
 
 
-def dynamic_fp8(x, least=1 / 512):
-    scale = x.abs().amax(-1, keepdim=True).clamp(min=least) / 448
-    return fp8(x / scale) * scale
-
-
-def dynamic_int8(x):
-    largest = x.abs().amax(-1, keepdim=True)
-    return (x * (127 / largest)).round().nan_to_num() * (largest / 127)
-
-
-def asymmetric_int8(x):
-    low, high = x.aminmax(dim=-1, keepdim=True)
-    scale = (high - low) / 255
-    zero = (-128 - low / scale).round()
-    return ((((x / scale).round() + zero).clamp(-128, 127) - zero) * scale).nan_to_num()
-
-
-def nvfp4(x):
-    blocks = x.unflatten(1, (-1, 16))
-    scale = fp8(blocks.abs().amax(-1, keepdim=True) / 6 * 500) / 500
-    nearest = ((blocks / scale).nan_to_num(0, 0, 0)[..., None] - q.E2M1).abs().argmin(-1)
-    return (q.E2M1[nearest] * scale).flatten(1)
-
-
-STATIC = {"dynamic": False, "strategy": "tensor"}
-# The rules of vLLM's kernels, with the scales that `compress` gives.
-INPUTS = {
-    "static fp8": (scheme("FP8"), lambda x: fp8(x / 0.03) * 0.03),
-    "dynamic fp8": (scheme("FP8_DYNAMIC"), dynamic_fp8),
-    "fp8 by group": (
-        scheme("FP8_BLOCK", block_structure=[32, 32], inputs={"group_size": 32}),
-        lambda x: dynamic_fp8(x.unflatten(1, (-1, 32)), 1e-10).flatten(1),
-    ),
-    "dynamic int8": (scheme("W8A8"), dynamic_int8),
-    "int8 with int4 weights": (scheme("W4A8", group_size=32), dynamic_int8),
-    "asymmetric int8": (scheme("W8A8", inputs={"symmetric": False}), asymmetric_int8),
-    "static int8": (
-        scheme("W8A8", inputs=STATIC | {"symmetric": False}),
-        lambda x: (((x / 0.03).round() - 9).clamp(-128, 127) + 9) * 0.03,
-    ),
-    "nvfp4": (scheme("NVFP4"), nvfp4),
-    "mxfp4": (scheme("MXFP4"), lambda x: rp.round(x, "mxfp4+ceil_scale")),
-}
-
-
-@pytest.mark.parametrize("name", INPUTS)
-def test_inputs_are_quantized_as_in_vllm(tmp_path, name):
-    config, rule = INPUTS[name]
-    layer = rp.load(q.compress(tmp_path, config)).get_submodule(DOWN)
-    assert_close(layer(X), rule(X) @ layer.weight.data.T, atol=1e-4, rtol=1e-5)
-    assert torch.equal(rp.jit(layer)(X), layer(X))
-    assert_close(
-        rp.load(tmp_path, activations=False).get_submodule(DOWN)(X), X @ layer.weight.data.T, atol=1e-4, rtol=1e-5
-    )
-
-
 def test_a_layer_may_multiply_by_its_weight_in_its_own_way(tmp_path):
     layer = rp.load(q.compress(tmp_path, scheme("W8A8"))).get_submodule(DOWN)
     # As Falcon, Mamba and DeepSeek's routers do.
@@ -191,26 +130,6 @@ def test_a_layer_may_multiply_by_its_weight_in_its_own_way(tmp_path):
     ):
         assert torch.equal(product(X), layer(X))
         assert torch.equal(rp.jit(product)(X), layer(X))
-
-
-def test_fused_nvfp4_layers_take_the_largest_global_scale(tmp_path):
-    sound = rp.load(q.compress(tmp_path, scheme("NVFP4A16"))).get_submodule(ATTENTION)
-    name = f"{ATTENTION}.k_proj.weight_global_scale"
-    q.edit_tensors(tmp_path, {name: q.tensors_in(tmp_path)[name] * 4})
-    faulty = rp.load(tmp_path).get_submodule(ATTENTION)
-    for layer, factor in {"q_proj": 0.25, "k_proj": 0.25, "v_proj": 0.25, "o_proj": 1}.items():
-        assert torch.equal(getattr(faulty, layer).weight.data, getattr(sound, layer).weight.data * factor)
-
-
-def test_fused_fp8_layers_are_requantized_and_share_their_input_scale(tmp_path):
-    encoder = q.fp8_blocks(128, 128, "weight_scale", input_scale=lambda: torch.rand(()) / 50)
-    weights = q.encode(tmp_path, {"quant_method": "fp8", "activation_scheme": "static"}, encoder)
-    tensors, fused = q.tensors_in(tmp_path), [f"{ATTENTION}.{name}_proj" for name in "qkv"]
-    of_weight, of_input = (max(tensors[f"{x}.{part}_scale"] for x in fused) for part in ("weight", "input"))
-    model, x = rp.load(tmp_path), X[:, :64]
-    for name in fused:
-        weight = fp8(weights[name].half().float() * (1 / of_weight)) * of_weight
-        assert_close(model.get_submodule(name)(x), fp8(x / of_input) * of_input @ weight.T, atol=1e-4, rtol=1e-5)
 
 
 @pytest.mark.parametrize("strategy", ["tensor", "attn_head"])
@@ -328,7 +247,7 @@ def test_tensor_cores_sum_the_codes(tmp_path):
     layer = rp.load(q.compress(tmp_path, scheme("FP8"))).get_submodule(DOWN)
     tensors = q.tensors_in(tmp_path)
     codes, scales = (
-        fp8(X * (1 / tensors[DOWN + ".input_scale"])).to(torch.float8_e4m3fn),
+        q.fp8(X * (1 / tensors[DOWN + ".input_scale"])).to(torch.float8_e4m3fn),
         tensors[DOWN + ".input_scale"],
     )
 

@@ -8,7 +8,7 @@ import torch
 
 from .._torch.quantization import on_rp
 from .architecture import Place
-from .inputs import FP8, InputRule, Nvfp4, Static
+from .inputs import FP8, MXFP4_EXPERT_INPUTS, MXFP4_INPUTS, InputRule, Nvfp4, Static
 from .tensors import Encoded
 from .weights import Weight
 
@@ -77,7 +77,8 @@ def _shared_inputs(rules: Sequence[Any], is_reciprocal: bool) -> InputRule | Non
     lows, highs = torch.tensor([rule.range for rule in rules]).T
     half = 2 ** (int(rules[0].format.removeprefix("int")) - 1)
     scale = ((highs.max() - lows.min()) / (2 * half - 1)).view(1, 1)
-    return Static(rules[0].format, scale, (-half - lows.min() / scale).round().to(torch.int8))
+    # The conversion truncates, as vLLM's does.
+    return Static(rules[0].format, scale, (-half - lows.min() / scale).to(torch.int8))
 
 
 def fuse(weights: Mapping[str, Weight], places: Mapping[str, Place], is_reciprocal: bool) -> dict[str, Weight]:
@@ -92,7 +93,10 @@ def fuse(weights: Mapping[str, Weight], places: Mapping[str, Place], is_reciproc
     for layer in weights:
         if places[layer].joined:
             experts[places[layer].joined].append(layer)
-    for group in (*(group for group in groups if not places[group[0]].joined), *experts.values()):
+            if weights[layer].inputs is MXFP4_INPUTS:
+                fused[layer] = fused[layer]._replace(inputs=MXFP4_EXPERT_INPUTS)
+    alone = [[layer] for layer in weights if not fused[layer].fused]
+    for group in (*(group for group in (*groups, *alone) if not places[group[0]].joined), *experts.values()):
         if shared := _shared_inputs([weights[x].inputs for x in group], is_reciprocal and not places[group[0]].joined):
             fused |= {layer: fused[layer]._replace(inputs=shared) for layer in group}
     return fused

@@ -13,11 +13,16 @@ from .tensors import Encoded
 FP8 = "f8E4M3FN"
 FP4 = "f4E2M1FN"
 NVFP4_BLOCK = 16
-_LARGEST = {FP8: 448.0, FP4: 6.0}
+_GROUP_FLOOR = 1e-10
+_LARGEST = {FP8: float(torch.finfo(torch.float8_e4m3fn).max), FP4: 6.0}
 
 
 def _largest_code(format: str) -> float:
     return _LARGEST.get(format) or 2.0 ** (int(format.removeprefix("int")) - 1) - 1
+
+
+def _reciprocal(scales: torch.Tensor) -> torch.Tensor:
+    return torch.where(scales == 0, 0, 1 / scales)
 
 
 def _grouped(x: torch.Tensor, groups: tuple[int, int]) -> torch.Tensor:
@@ -41,6 +46,12 @@ class Rounded(NamedTuple):
         return rounding.round(x, self.format, None)
 
 
+# vLLM leaves the first two to FlashInfer, and has a kernel of its own for experts.
+MXFP8_INPUTS = Rounded("mxfp8_e4m3+ceil_scale")
+MXFP4_INPUTS = Rounded("mxfp4+ceil_scale")
+MXFP4_EXPERT_INPUTS = Rounded("mxfp4+round_scale")
+
+
 class Static(NamedTuple):
     """One scale from calibration, in f32, and perhaps a zero point in int8. Both have the shape [1, 1]."""
 
@@ -55,9 +66,12 @@ class Static(NamedTuple):
         return (-top - (self.format != FP8) - zero) * float(self.scale), (top - zero) * float(self.scale)
 
     def apply(self, x: torch.Tensor) -> torch.Tensor:
-        scaled = x.float() * (1 / self.scale) if self.format == FP8 else x.float() / self.scale
-        if self.zero_point is not None:
-            scaled = scaled.round() + self.zero_point
+        if self.format == FP8:
+            scaled = x.float() * _reciprocal(self.scale)
+        elif self.zero_point is None:
+            scaled = x.float() / self.scale
+        else:
+            scaled = (x.float() * (1 / self.scale)).round() + self.zero_point
         return torch.ops.rp.rescale(scaled, self.format, self.scale, self.zero_point, x.shape, x.dtype)
 
 
@@ -74,11 +88,13 @@ class Dynamic(NamedTuple):
         groups = 1 if self.is_per_token else len(x), min(self.group or x.shape[1], x.shape[1])
         wide, top, zero_points = x.float(), _largest_code(self.format), None
         parts = _grouped(wide, groups)
-        if self.format == FP8:
-            largest = parts.abs().amax(-1)
-            scales = largest.clamp(min=1e-10) / top if self.group else (largest / top).clamp(min=1 / (top * 512))
-            scales = scales.log2().ceil().exp2() if self.has_power_of_two_scales else scales
-            scaled = wide / _spread(scales, x, groups[1])
+        if self.format == FP8 and self.is_per_token and not self.group:
+            scales = (parts.abs().amax(-1) / top).clamp(min=1 / (top * 512))
+            scaled = wide / scales
+        elif self.format == FP8:
+            scales = parts.abs().amax(-1).clamp(min=_GROUP_FLOOR if self.group else 0) / top
+            scales = scales.clamp(min=_GROUP_FLOOR).log2().ceil().exp2() if self.has_power_of_two_scales else scales
+            scaled = wide * _spread(_reciprocal(scales), x, groups[1])
         elif self.is_symmetric:
             largest = parts.abs().amax(-1)
             scales = largest / top
@@ -114,7 +130,7 @@ class Nvfp4(NamedTuple):
         wanted = self.reciprocal * (_grouped(wide, groups).abs().amax(-1) * (1 / _LARGEST[FP4]))
         codes = wanted.clamp(-_LARGEST[FP8], _LARGEST[FP8]).to(torch.float8_e4m3fn)
         scales = Encoded(codes, tuple(codes.shape), None, self.scale, tuple(codes.shape)).decode()
-        scaled = wide * _spread(torch.where(scales == 0, 0, 1 / scales), x, NVFP4_BLOCK)
+        scaled = wide * _spread(_reciprocal(scales), x, NVFP4_BLOCK)
         return torch.ops.rp.rescale(scaled, FP4, scales, None, groups, x.dtype)
 
 

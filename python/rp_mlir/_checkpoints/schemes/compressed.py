@@ -13,14 +13,14 @@ from compressed_tensors.quantization import QuantizationConfig
 from compressed_tensors.utils import is_match, match_targets
 
 from ..._torch.quantization import on_rp
-from ..inputs import FP4, FP8, NVFP4_BLOCK, Dynamic, InputRule, Rounded, Static
+from ..inputs import FP4, FP8, MXFP4_INPUTS, MXFP8_INPUTS, NVFP4_BLOCK, Dynamic, InputRule, Static
 from ..tensors import Encoded, pack, packed_zero_points, unpack
 from ..weights import Weight
 from .layer import FLOATS, MX_BLOCK, CacheScheme, Layer, Scheme, bytes_of_columns, nvfp4_inputs
 
 _FORMATS = {"dense", "float-quantized", "int-quantized", "naive-quantized", "pack-quantized", "mixed-precision"}
 _FORMATS |= {"mxfp4-pack-quantized", "mxfp8-quantized", "nvfp4-pack-quantized"}
-_MX_INPUTS = {4: Rounded("mxfp4+ceil_scale"), 8: Rounded("mxfp8_e4m3+ceil_scale")}
+_MX_INPUTS = {4: MXFP4_INPUTS, 8: MXFP8_INPUTS}
 
 
 def _signed(words: torch.Tensor, count: int, bits: int) -> torch.Tensor:

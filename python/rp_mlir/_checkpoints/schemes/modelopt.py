@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..inputs import FP8, NVFP4_BLOCK, Dynamic, Rounded
+from ..inputs import FP8, MXFP8_INPUTS, NVFP4_BLOCK, Dynamic
 from ..weights import Weight
 from .layer import MX_BLOCK, CacheScheme, Layer, Scheme, nvfp4_inputs, static_fp8
 
@@ -49,7 +49,7 @@ class ModelOpt(Scheme):
                 return layer.weight(layer.fp8(layer.groups(_BLOCK, _BLOCK)), FP8, Dynamic(FP8, _BLOCK))
             case "MXFP8":
                 values = layer.fp8(layer.groups(1, MX_BLOCK), dtypes=[torch.uint8, torch.float8_e8m0fnu])
-                return layer.weight(values, "mxfp8_e4m3", Rounded("mxfp8_e4m3+ceil_scale"))
+                return layer.weight(values, "mxfp8_e4m3", MXFP8_INPUTS)
             case "NVFP4" | "W4A16_NVFP4":
                 if (size := settings.get("group_size") or NVFP4_BLOCK) != NVFP4_BLOCK:
                     raise layer.refuse(f"has the group_size {size} in the config, but NVFP4's is {NVFP4_BLOCK}")
