@@ -8,6 +8,8 @@ import transformers
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.compressors.nvfp4.helpers import unpack_fp4_from_uint8
 from compressed_tensors.quantization import QuantizationScheme, dequantize
+from transformers.integrations.finegrained_fp8 import Fp8Quantize
+from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
 import quantized_checkpoints as q
 import rp_mlir as rp
@@ -125,6 +127,20 @@ def test_awq(tmp_path):
 
     config = {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "GEMM", "zero_point": True}
     assert_weights(tmp_path, q.encode(tmp_path, config, encoder))
+
+
+@pytest.mark.parametrize("scale_format", ["float", "ue8m0"])
+def test_block_fp8_of_transformers(tmp_path, scale_format):
+    config = transformers.FineGrainedFP8Config(weight_block_size=(32, 32), scale_fmt=scale_format)
+    quantize = Fp8Quantize(FineGrainedFP8HfQuantizer(config))
+
+    def encoder(x):
+        return {key.removeprefix("x."): part for key, part in quantize.convert({"x.weight": x}).items()}, None
+
+    layers = q.encode(tmp_path, config.to_dict(), encoder)
+    config.dequantize = True
+    decoded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, quantization_config=config)
+    assert_weights(tmp_path, {name: decoded.get_submodule(name).weight for name in layers})
 
 
 def test_block_fp8_with_short_last_blocks(tmp_path):
