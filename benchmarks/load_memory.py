@@ -2,13 +2,15 @@
 """Measures the resident memory of a loaded checkpoint, as a multiple of the size of its files. It needs Linux.
 
 The process's own memory is what it holds after it has loaded and run the checkpoint once and then dropped it. That
-includes the libraries' code, and whatever the compiler keeps. Exits 1 when a ratio is over its bound.
+includes the libraries' code, and whatever the compiler keeps. The checkpoint is then loaded several more times, because
+malloc keeps a varying amount of what the compiler's threads have freed. Exits 1 when a median is over its bound.
 """
 
 import argparse
 import ctypes
 import gc
 import re
+import statistics
 import sys
 from pathlib import Path
 
@@ -27,6 +29,9 @@ def resident_bytes() -> int:
 
 
 def measure(checkpoint: Path, tokens: torch.Tensor) -> dict[str, int]:
+    gc.collect()
+    # Otherwise the model would reuse what the last one freed, and seem to take nothing.
+    ctypes.CDLL(None).malloc_trim(0)
     start = resident_bytes()
     model = rp.load(checkpoint)
     found = {"after loading": resident_bytes() - start}
@@ -41,18 +46,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path, help="a language model's folder or .gguf file")
     parser.add_argument("--tokens", type=int, default=8)
+    parser.add_argument("--loads", type=int, default=7, help="how many loads to measure, after the first")
     options = parser.parse_args()
     files = options.checkpoint.glob("*.safetensors") if options.checkpoint.is_dir() else [options.checkpoint]
     size, tokens = sum(file.stat().st_size for file in files), torch.arange(options.tokens)[None]
-    first = measure(options.checkpoint, tokens)
-    gc.collect()
-    # Otherwise the model would reuse what the first one freed, and seem to take nothing.
-    ctypes.CDLL(None).malloc_trim(0)
-    second = measure(options.checkpoint, tokens)
-    print(f"{'':24}{'MB':>8}{'ratio':>8}{'MB, first time':>18}\n{'the files':24}{size / 1e6:8.0f}")
-    for name, used in second.items():
-        print(f"{name:24}{used / 1e6:8.0f}{used / size:8.2f}{first[name] / 1e6:18.0f}")
-    return int(max(second.values()) > BOUND * size)
+    first, *later = (measure(options.checkpoint, tokens) for _ in range(1 + options.loads))
+    ratios = {name: [each[name] / size for each in later] for name in first}
+    print(f"The files take {size / 1e6:.0f} MB.\n{'':24}{'median':>8}{'least':>8}{'most':>8}{'MB, first time':>18}")
+    for name, x in ratios.items():
+        print(f"{name:24}{statistics.median(x):8.2f}{min(x):8.2f}{max(x):8.2f}{first[name] / 1e6:18.0f}")
+    return int(max(map(statistics.median, ratios.values())) > BOUND)
 
 
 if __name__ == "__main__":

@@ -71,8 +71,6 @@ public:
           Executable::compile(*module, settings.entry, settings.pipeline());
       require(success(executable != nullptr));
     });
-    // The compiler's freed memory can be a fifth of a small quantized model's.
-    malloc_trim(0);
   }
 
   /// With `seedOffset`, this runs as a first call would with the seed increased
@@ -285,6 +283,7 @@ NB_MODULE(_native, m) {
         path, [&](raw_ostream &os) { os.write(data.c_str(), data.size()); }));
   });
   m.def("check_pieces", checkPieces, "texts"_a, "name"_a, "options"_a);
+  m.def("release_free_memory", [] { malloc_trim(0); });
 
   nb::class_<Program>(m, "Program")
       .def(nb::init<const std::string &, const std::string &, const Given &,

@@ -7,6 +7,7 @@ import transformers
 from torch.testing import assert_close
 
 import rp_mlir as rp
+from rp_mlir._torch import aot, whole_model
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 48, "vocab_size": 64}
 GROUPED = {**SIZES, "num_key_value_heads": 2, "head_dim": 8}
@@ -53,6 +54,19 @@ def test_outputs_and_gradients(name):
     assert type(got) is type(wanted) and list(map(type, got.values())) == list(map(type, wanted.values()))
     assert all(error(got[key], y) < 1e-5 for key, y in wanted.items() if isinstance(y, torch.Tensor))
     assert error(gradient(got[0], model), gradient(wanted[0], model)) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["LlamaForCausalLM", "BertForMaskedLM"])
+@torch.no_grad()
+def test_a_program_that_skips_aot_autograd_is_the_same(monkeypatch, name):
+    def text_of_program():
+        return whole_model.TorchLowerer(build(name), {"recipe": "w8a8"}, False)((), MODELS[name][1]).text
+
+    with monkeypatch.context() as patch:
+        patch.setattr(aot, "aot_autograd", None)
+        direct = text_of_program()
+    monkeypatch.setattr(aot, "_is_functional", lambda _: False)
+    assert text_of_program() == direct
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet"])

@@ -1,7 +1,8 @@
 """Has AOTAutograd split a recorded graph into a forward and a backward graph, and runs those on rp."""
 
 import functools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -16,13 +17,16 @@ from .capture import exclusively
 from .graph_program import CompiledGraph, Graph, LoweredGraph
 from .private import (
     AotOutput,
+    OpOverload,
     aot_autograd,
     aot_inputs,
     aot_outputs,
     default_partition,
+    describe_as_aot,
     make_boxed_func,
     mark_as_boxed,
     patch_aot_config,
+    schema_of,
     storage_key,
 )
 from .snapshot import Snapshot
@@ -60,8 +64,28 @@ class GraphSignature(NamedTuple):
         return list(map(name_of, aot_outputs(graph_module)))
 
 
+def _is_functional(graph: Any) -> bool:
+    """Whether the graph changes no tensor, has no effects, and returns only tensors with memory of their own."""
+
+    def is_pure(op: Any) -> bool:
+        return isinstance(op, OpOverload) and bool(schema_of(op).returns) and not schema_of(op).is_mutable
+
+    outputs = graph.output_node().args[0]
+    return (
+        len(set(outputs)) == len(outputs)
+        and all(node.target is torch.ops.aten.clone.default for node in outputs)
+        and all(x.target is operator.getitem or is_pure(x.target) for x in graph.nodes if x.op == "call_function")
+    )
+
+
 def split(graph_module: Any, values: Sequence[Any], has_gradients: bool, forward: Any, backward: Any) -> Any:
     """Returns the graph as a function. `forward` and `backward` compile its two graphs, which mutate nothing."""
+    if not has_gradients and _is_functional(graph_module.graph):
+        # AOTAutograd would only trace it twice more.
+        graph_module.graph.eliminate_dead_code()
+        describe_as_aot(graph_module.graph)
+        run = forward(graph_module, values)
+        return lambda *given: run(list(given))
     compilers = aot_autograd(fw_compiler=forward, bw_compiler=backward, partition_fn=default_partition)
     # AOTAutograd's replay of views fails if a result is a view of a later result.
     settings = patch_aot_config(
@@ -75,17 +99,33 @@ def split(graph_module: Any, values: Sequence[Any], has_gradients: bool, forward
     ):
         examples = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) if x.is_inference() else x for x in values]
         try:
-            return compilers(graph_module, examples)
+            function = compilers(graph_module, examples)
         except Error:
             raise
         except Exception as error:
             raise Error(f"PyTorch cannot trace this model for rp: {str(error).partition(chr(10))[0]}") from error
+    _discard(graph_module)
+    return function
 
 
 def results_in(graph_module: Any) -> slice:
     """Returns the outputs that are the recorded graph's results. The others are new values of its inputs."""
     numbers = [number for number, output in enumerate(aot_outputs(graph_module)) if output.result is not None]
     return slice(numbers[0], numbers[-1] + 1) if numbers else slice(0, 0)
+
+
+def _discard(graph_module: Any) -> None:
+    """Frees the nodes of a graph that AOTAutograd holds on to. They can outweigh a fifth of a small model's codes."""
+    graph, graph_module.graph = graph_module.graph, torch.fx.Graph()
+    for node in reversed(graph.nodes):
+        node.meta.clear()
+        graph.erase_node(node)
+    # Erased nodes are still in a cycle with their graph.
+    vars(graph).clear()
+
+
+def _layouts_of(values: Sequence[Any]) -> Hashable:
+    return allows_tf32(), *((x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in values)
 
 
 def _refuse(why: str, *_: object) -> None:
@@ -133,15 +173,19 @@ class PieceCompiler:
             marks += (f"vocabularies = array<i64: {', '.join(map(str, self.signature.vocabularies))}>",)
         visible = slice(sum(not output.is_saved for output in aot_outputs(graph_module)))
         forward = Graph(graph_module, inputs, results, visible, marks)
+        # A piece's inputs have fixed layouts. But AOTAutograd replaces those that overlap by their base, of any size.
+        has_one_program = None not in aot_inputs(graph_module)
 
         def lower(values: Sequence[Any]) -> LoweredGraph:
             lowered, outputs = LoweredGraph(forward, values), graph_module.graph.output_node().args[0]
             if self._has_gradients or self.signature.is_piece:
                 self.saved_weights = {outputs[number].name for number in lowered.fixed_outputs()}
                 self.weighted_ops, self.forward_text = lowered.weighted_ops(), lowered.text(with_results=True)[0]
+            if has_one_program:
+                _discard(graph_module)
             return lowered
 
-        return self._compile_on_first_run(lower)
+        return self._compile_on_first_run(lower, (lambda _: ()) if has_one_program else _layouts_of)
 
     def _backward(self, graph_module: Any, _: object) -> Any:
         if self.signature.backward_error:
@@ -161,22 +205,30 @@ class PieceCompiler:
             backward = Graph(graph_module, inputs, results, slice(None), ("backward", "piece"))
             return LoweredGraph(backward, values, ForwardFacts(self.weighted_ops, marks))
 
-        return self._compile_on_first_run(lower, self._check_state)
+        # A gradient may come with any strides, and each layout needs its own program.
+        return self._compile_on_first_run(lower, _layouts_of, self._check_state)
 
     def _compile_on_first_run(
-        self, lower: Callable[[Sequence[Any]], LoweredGraph], check: Callable[[], object] = bool
+        self,
+        lower: Callable[[Sequence[Any]], LoweredGraph],
+        key_of: Callable[[Sequence[Any]], Hashable],
+        check: Callable[[], object] = bool,
     ) -> Callable[..., Any]:
-        # A gradient may come with any strides, and each layout needs its own program.
+        """Lowers the graph once for each key, even if compiling it fails or is interrupted."""
         programs: LruCache[CompiledGraph] = LruCache()
+        uncompiled: LruCache[LoweredGraph] = LruCache()
 
-        def compile(values: Sequence[Any]) -> CompiledGraph:
+        def compile(key: Hashable, values: Sequence[Any]) -> CompiledGraph:
             with exclusively():
-                return CompiledGraph(lower(values), self.signature.name, self.options, self.residents)
+                lowered = uncompiled.get(key, lambda: lower(values))
+                program = CompiledGraph(lowered, self.signature.name, self.options, self.residents)
+            uncompiled.drop(key)
+            return program
 
         def run(values: list[Any]) -> list[Any]:
             check()
-            key = allows_tf32(), *((x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in values)
-            return programs.get(key, lambda: compile(values))(values)
+            key = key_of(values)
+            return programs.get(key, lambda: compile(key, values))(values)
 
         mark_as_boxed(run)
         return run

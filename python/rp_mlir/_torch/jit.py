@@ -58,6 +58,7 @@ class Jitted:
         self.model, self.options = callable_of(model), options
         self.residents = ResidentPrograms()
         self.pieces: LruCache[_Piece] = LruCache(KEPT_PROGRAMS)
+        self.compiled_pieces = 0
         # The sequences of pieces for which `_check_sites` has passed.
         self.checked: LruCache[bool] = LruCache(KEPT_PROGRAMS)
         self._cached_calls: LruCache[_CachedCall] = LruCache(KEPT_PROGRAMS)
@@ -72,7 +73,12 @@ class Jitted:
         if cached and cached.guards.matches(call):
             return result_of(cached.skeleton, call, cached.piece(cached.guards.values(call)))
         with exclusively():
-            return self._record(call, key, is_changed=cached is not None)
+            compiled = self.compiled_pieces
+            result = self._record(call, key, is_changed=cached is not None)
+        if self.compiled_pieces > compiled:
+            # What tracing and compiling have freed can be a fifth of a small quantized model's memory.
+            _native.release_free_memory()
+        return result
 
     def _record(self, call: Call, key: Hashable, is_changed: bool) -> Any:
         upcasts = Upcasts()
@@ -91,6 +97,8 @@ class Jitted:
             self._cached_calls.put(key, cached)
         else:
             self._cached_calls.drop(key)
+        # The recorder is in a cycle, and may not be collected for a long time.
+        capture.recorder.steps.clear()
         return result_of(capture.skeleton, call, results)
 
 
@@ -145,6 +153,7 @@ class _RecordedCall:
         has_gradients = any(step.has_gradients for step in steps)
 
         def compile() -> _Piece:
+            jitted.compiled_pieces += 1
             compiler = PieceCompiler(signature, without_weights(jitted.options), jitted.residents)
             graph = graph_of(inputs, steps, outputs, has_gradients)
             return _Piece(

@@ -189,6 +189,14 @@ class AotOutput(NamedTuple):
     is_saved: bool
 
 
+def describe_as_aot(graph: Any) -> None:
+    """Marks each input and output of the graph as AOTAutograd does one that it has left alone."""
+    notes = pkgutil.resolve_name("torch._functorch._aot_autograd.descriptors")
+    for number, node in enumerate(graph.find_nodes(op="placeholder")):
+        node.meta["desc"] = notes.PlainAOTInput(number)
+    graph.output_node().meta["desc"] = list(map(notes.PlainAOTOutput, range(len(graph.output_node().args[0]))))
+
+
 def aot_outputs(graph_module: Any) -> list[AotOutput]:
     def describe(note: Any) -> AotOutput:
         updated, gradient = (getattr(getattr(note, field, None), "idx", None) for field in ("mutated_input", "grad_of"))
