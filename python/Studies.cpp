@@ -27,7 +27,10 @@ using Models = std::vector<std::pair<std::string, nb::object>>;
 /// The fields of each `TensorScale`, in order.
 using Scales =
     std::vector<std::tuple<std::string, std::string, double,
-                           std::vector<std::string>, bool, bool, bool>>;
+                           std::vector<std::string>, bool, bool, bool, bool>>;
+/// The fields of each `WeightPart`, in order.
+using Parts =
+    std::vector<std::tuple<std::string, std::string, int64_t, int64_t>>;
 
 /// `source` is a `_batches.BatchSource`.
 class PythonBatches : public Batches {
@@ -256,7 +259,8 @@ Texts sweep(const Given &given, nb::handle source, const std::string &title,
 
 Texts explainCall(const Given &given, nb::handle source, nb::handle reference,
                   bool suppliesConstantsOnly, const Scales &scales,
-                  bool ranksLayers, const std::string &title, nb::handle show) {
+                  const Parts &parts, bool ranksLayers,
+                  const std::string &title, nb::handle show) {
   struct Side {
     PythonBatches batches;
     OwningOpRef<ModuleOp> module = nullptr;
@@ -271,6 +275,9 @@ Texts explainCall(const Given &given, nb::handle source, nb::handle reference,
   std::vector<TensorScale> tensorScales;
   for (const auto &fields : scales)
     tensorScales.push_back(std::make_from_tuple<TensorScale>(fields));
+  std::vector<WeightPart> weightParts;
+  for (const auto &fields : parts)
+    weightParts.push_back(std::make_from_tuple<WeightPart>(fields));
   auto onProgress = [&, bar = ProgressBar()](int64_t done,
                                              int64_t total) mutable {
     (void)signals.call([&] { show(bar.line("layers", done, total)); });
@@ -302,7 +309,8 @@ Texts explainCall(const Given &given, nb::handle source, nb::handle reference,
         explain({.module = *sides[0].module,
                  .inputs = sides[0].inputs,
                  .labels = *labels,
-                 .tensorScales = tensorScales},
+                 .tensorScales = tensorScales,
+                 .weightParts = weightParts},
                 other, session.settings, {signals, ranksLayers, onProgress});
   });
   signals.rethrow();
@@ -338,7 +346,8 @@ void defineStudies(nb::module_ &m) {
         "choices"_a, "models"_a, "metrics"_a, "resume"_a, "checkpoint"_a,
         "show"_a, "world"_a.none());
   m.def("explain", explainCall, "options"_a, "source"_a, "reference"_a.none(),
-        "gives_constants_alone"_a, "scales"_a, "ranks"_a, "title"_a, "show"_a);
+        "gives_constants_alone"_a, "scales"_a, "parts"_a, "ranks"_a, "title"_a,
+        "show"_a);
   m.def("calibrate", calibrateOn, "options"_a, "source"_a, "recipe"_a,
         "method"_a.none(), "percentile"_a.none());
 }

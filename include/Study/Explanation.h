@@ -144,6 +144,16 @@ struct TensorScale {
   bool isOfInput = false;
   /// Whether codes are divided by `value`, and not multiplied.
   bool isDivisor = false;
+  /// Whether the runtime computes with this scale of a weight.
+  bool isKept = false;
+};
+
+/// A layer whose weight is part of a larger one in the unquantized model, which
+/// holds all the experts of a mixture in one array.
+struct WeightPart {
+  /// `whole` is that array's path, and its shape is [experts, rows, columns].
+  std::string layer, whole;
+  int64_t expert = 0, firstRow = 0;
 };
 
 struct ProgramAndInputs {
@@ -158,6 +168,7 @@ struct ProgramAndInputs {
   /// A reference's own options. Without them, it is not rounded.
   const Settings *settings = nullptr;
   ArrayRef<TensorScale> tensorScales = {};
+  ArrayRef<WeightPart> weightParts = {};
 };
 
 struct ExplainControl {

@@ -94,8 +94,8 @@ def explain(
         other = _given_reference(_models.behind_jit(reference, static_argnums), call, given)
     else:
         other = _wide_copy(subject, lower, call)
-    scales, ranks = _frontends.tensor_scales(lower.model), rank_layers and reference is not None
+    facts, ranks = _frontends.checkpoint_facts(lower.model), rank_layers and reference is not None
     with contextlib.closing(Progress(progress)) as show:
         return report_of(
-            _native.explain(flags, source, other or _wide_trace(lower, call), not other, scales, ranks, title, show)
+            _native.explain(flags, source, other or _wide_trace(lower, call), not other, *facts, ranks, title, show)
         )

@@ -12,7 +12,7 @@ import numpy as np
 
 from ._core.arrays import NUMPY, ArrayLibrary
 from ._core.imports import is_instance
-from ._core.lowered import Lowerer, TensorScale
+from ._core.lowered import Lowerer, TensorScale, WeightPart
 from ._core.options import Names, Numbers, Options
 from ._native import Error
 
@@ -195,18 +195,18 @@ def gguf_reader() -> Any:
     return gguf_metadata
 
 
-def tensor_scales(model: Any) -> list[TensorScale]:
-    """Returns the scales in the file of a model that `rp.load` gave. Any other model has none."""
+def checkpoint_facts(model: Any) -> tuple[list[TensorScale], list[WeightPart]]:
+    """Returns what the program of a model from `rp.load` does not show. Any other model has no such facts."""
     owner = getattr(model, "__self__", model)
     if not _is_module(owner):
-        return []
+        return [], []
     from ._torch.stored import StoredTensors
 
     if not any(isinstance(part, StoredTensors) for part in owner.modules()):
-        return []
-    from ._checkpoints.scales import tensor_scales
+        return [], []
+    from ._checkpoints.facts import tensor_scales, weight_parts
 
-    return list(tensor_scales(owner))
+    return list(tensor_scales(owner)), list(weight_parts(owner))
 
 
 def precision_of(model: Any) -> object:

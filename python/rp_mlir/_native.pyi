@@ -43,6 +43,7 @@ def explain(
     reference: object,
     gives_constants_alone: bool,
     scales: Sequence[tuple[object, ...]],
+    parts: Sequence[tuple[object, ...]],
     ranks: bool,
     title: str,
     show: Callable[[str], None],

@@ -1,5 +1,6 @@
 """Reads saved programs: text, bytecode, and the serialized form of `jax.export`."""
 
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,11 @@ _BYTECODE_MAGIC = b"ML\xefR"
 
 def decode(model: Any) -> Any:
     """Returns the text or the `jax.export.Exported` that some bytes hold. Anything else is returned unchanged."""
+    # Every program has a space in it.
+    if isinstance(model, os.PathLike) or (isinstance(model, str) and len(model.split()) == 1):
+        raise _native.Error(
+            f"'{model}' is not a model or a program. Open a checkpoint with rp.load, or give a program file's contents"
+        )
     if not isinstance(model, bytes | bytearray | memoryview):
         return model
     data = bytes(model)

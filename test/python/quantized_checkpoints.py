@@ -35,6 +35,12 @@ def scheme(preset, targets=("Linear",), inputs=None, **weights):
     return made
 
 
+def compressed_config(preset, format):
+    group = json.loads(preset_name_to_scheme(preset, ["Linear"]).model_dump_json())
+    config = {"quant_method": "compressed-tensors", "format": format, "quantization_status": "compressed"}
+    return config | {"config_groups": {"all": group}, "ignore": ["lm_head"]}
+
+
 def _calibrate(layer):
     """Gives a layer the scales of its extremes. Each NVFP4 layer gets the same global scale, as fused layers must."""
     arguments, weight = layer.quantization_scheme.weights, layer.weight.data

@@ -6,7 +6,20 @@ import pytest
 import torch
 
 import rp_mlir as rp
-from quantized_checkpoints import ATTENTION, DOWN, TOKENS, compress, edit_tensors, encode, scheme, tensors_in, tiny
+from quantized_checkpoints import (
+    ATTENTION,
+    DOWN,
+    E2M1,
+    TOKENS,
+    compress,
+    compressed_config,
+    edit_tensors,
+    encode,
+    scheme,
+    tensors_in,
+    tiny,
+)
+from tiny_checkpoints import edit_config
 
 FAULTS = "fused_scales", "exceeded_scale", "invalid_scale", "quantized_router"
 MLP = "model.layers.0.mlp"
@@ -274,3 +287,53 @@ def test_a_quantized_router(tmp_path, architecture, has_router):
         assert_named_first(report, "quantized_router", f"{MLP}.gate", "is quantized")
     else:
         assert not faults_in(report)
+
+
+def nvfp4_mixture(folder, architecture):
+    """Returns the original, and the names of an expert's gate, up and down projections in the checkpoint."""
+
+    def encoder(x):
+        global_scale = torch.tensor(448 * 6 / 0.6)
+        blocks = x.unflatten(1, (-1, 16))
+        scales = (blocks.abs().amax(-1) / 6 * global_scale).to(torch.float8_e4m3fn)
+        codes = ((blocks * global_scale / scales.float()[..., None]).flatten(1)[..., None] - E2M1).abs().argmin(-1)
+        tensors = {"weight_packed": (codes[:, ::2] | codes[:, 1::2] << 4).byte(), "weight_scale": scales}
+        return tensors | {"weight_global_scale": global_scale, "input_global_scale": torch.tensor(500.0)}, None
+
+    model = tiny(architecture, num_key_value_heads=1, **MIXTURES[architecture])
+    encode(folder, compressed_config("NVFP4", "nvfp4-pack-quantized"), encoder, model)
+    names = ("w1", "w3", "w2") if architecture == "MixtralForCausalLM" else ("gate_proj", "up_proj", "down_proj")
+    return model, [f"experts.2.{name}" for name in names]
+
+
+def in_file(folder, layer, part):
+    return next(name for name in tensors_in(folder) if name.endswith(f"{layer}.{part}"))
+
+
+@pytest.mark.parametrize(("architecture", "position"), [("MixtralForCausalLM", 1), ("Qwen3MoeForCausalLM", 2)])
+def test_the_damaged_expert_is_named(tmp_path, architecture, position):
+    model, layers = nvfp4_mixture(tmp_path, architecture)
+    damaged = layers[position]
+    changes = {in_file(tmp_path, damaged, "weight_scale"): lambda x: (x.float() * 3).clamp(max=448).to(x.dtype)}
+    report = explained(tmp_path, model, **changes)
+    assert report.data["worst_layer"] == f"{MLP}.{damaged}" and not faults_in(report)
+
+
+@pytest.mark.parametrize(("position", "factor"), [(0, 4), (0, 1 / 4), (1, 4), (1, 1 / 4)])
+def test_a_planted_global_scale_of_an_expert(tmp_path, position, factor):
+    model, layers = nvfp4_mixture(tmp_path, "Qwen3MoeForCausalLM")
+    report = explained(tmp_path, model, **{in_file(tmp_path, layers[position], "weight_global_scale"): times(factor)})
+    assert_named_first(report, "fused_scales", f"{MLP}.{layers[position]}", "disagrees")
+
+
+def test_a_layer_that_computes_another_function(tmp_path):
+    edit_config(compress(tmp_path, scheme("W8A8")), hidden_act="relu")
+    data = explained(tmp_path).data
+    assert data["worst_layer"] == f"{MLP}.act_fn" and data["findings"] == []
+    assert data["ranking"][0]["kl"] == pytest.approx(divergence(tiny(hidden_act="relu"), tiny()), rel=1e-3)
+
+
+def test_a_path_is_no_model(tmp_path):
+    for reference in (tmp_path, "someone/model"):
+        with pytest.raises(rp.Error, match=r"is not a model or a program\. Open a checkpoint with rp\.load"):
+            rp.explain(tiny(), TOKENS, reference=reference)

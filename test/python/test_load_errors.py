@@ -44,6 +44,20 @@ def test_a_truncated_file(folder):
     assert_refused(folder, f"cannot read {folder}/model.safetensors: ")
 
 
+def test_a_git_lfs_pointer(folder):
+    (folder / "model.safetensors").write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{64 * '0'}\n")
+    assert_refused(folder, "model.safetensors: it is a Git LFS pointer")
+
+
+def test_a_config_with_an_unknown_value(folder):
+    config = q.quantization_config(folder)
+    edit_config(folder, hidden_act="foo")
+    assert_refused(folder, "it does not know 'foo'")
+    config["config_groups"]["group_0"]["weights"]["strategy"] = "bar"
+    edit_config(folder, quantization_config=config)
+    assert_refused(folder, f"quantization config of {folder}: config_groups.group_0.weights.strategy: ")
+
+
 @pytest.mark.parametrize(
     ("shard", "message"),
     [

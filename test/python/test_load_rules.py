@@ -1,10 +1,7 @@
 """A loaded model quantizes its inputs, and fuses its layers, by the rules of vLLM's kernels."""
 
-import json
-
 import pytest
 import torch
-from compressed_tensors.quantization import QuantizationScheme
 from torch.testing import assert_close
 
 import quantized_checkpoints as q
@@ -110,9 +107,7 @@ def test_experts_have_their_own_rule_for_mxfp4(tmp_path):
         exponents = (blocks.abs().amax(-1, keepdim=True).view(torch.int32) + (1 << 21) >> 23) - 127 - 2
         return (rp.round(blocks / 2.0**exponents, "f4E2M1FN") * 2.0**exponents).view(x.shape)
 
-    config = {"quant_method": "compressed-tensors", "format": "mxfp4-pack-quantized", "ignore": ["lm_head"]}
-    group = json.loads(QuantizationScheme(**scheme("MXFP4")).model_dump_json())
-    config |= {"quantization_status": "compressed", "config_groups": {"all": group}}
+    config = q.compressed_config("MXFP4", "mxfp4-pack-quantized")
     q.encode(tmp_path, config, encoder, q.tiny("MixtralForCausalLM", num_key_value_heads=1, num_local_experts=2))
     x = X[[0, 1, 3, 4]]
     assert not torch.equal(rule(x), rp.round(x, "mxfp4+ceil_scale"))

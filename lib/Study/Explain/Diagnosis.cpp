@@ -135,6 +135,15 @@ bool Diagnosis::hasCancelled(Value value) const {
          !structure.isInput(value);
 }
 
+bool Diagnosis::hasOtherFunction(Value value) const {
+  Value other = context.matches.lookup(value);
+  if (!other || !other.getDefiningOp() || !value.getDefiningOp())
+    return false;
+  Operation *own = mainOpOf(value.getDefiningOp());
+  return isa<ClampOp, MaximumOp, SelectOp>(own) &&
+         own->getName() != mainOpOf(other.getDefiningOp())->getName();
+}
+
 std::vector<Finding> Diagnosis::findings() const {
   constexpr double most = 0.5;
   std::vector<Finding> found;
@@ -193,7 +202,8 @@ std::vector<Finding> Diagnosis::findings() const {
            structure.placeOf(op ? mainOpOf(op)->getResult(0) : value),
            std::move(text)});
     };
-    if (comesFrom(affected) || comesFrom(follows) || isRerouted)
+    if (comesFrom(affected) || comesFrom(follows) || isRerouted ||
+        hasOtherFunction(value))
       continue;
     if (isChanged)
       add("constant", formatv("The constant {0} becomes {1}",

@@ -63,6 +63,9 @@ private:
   /// Whether the value's zeros come from cancellation: the true values would
   /// have fitted the format.
   bool hasCancelled(Value value) const;
+  /// Whether the op chooses its zeros, as a ReLU does, where the reference has
+  /// another op.
+  bool hasOtherFunction(Value value) const;
   std::string zeroCause(StringRef what, Value operand,
                         const OperandSample &zero) const;
   std::string causeOf(const Event &event, const OperandSamples &samples,

@@ -122,7 +122,8 @@ private:
     if (failed(matched))
       return failure();
     results = std::move(*matched);
-    weights = WeightComparison::of(*model, *other, pipeline);
+    weights =
+        WeightComparison::of(*model, *other, subject.weightParts, pipeline);
     if (!weights)
       return failure();
     comparable.emplace(other->structure, results,
@@ -177,7 +178,8 @@ private:
     if (succeeded(invalid))
       explanation.faults =
           findFaults({*model, original, weights ? &*weights : nullptr, plan,
-                      subject.tensorScales, *invalid, explainer.clipping});
+                      subject.tensorScales, *invalid, explainer.clipping,
+                      context.matches});
     return invalid;
   }
 

@@ -67,7 +67,8 @@ class Architecture:
         try:
             self.empty = empty_model(model_class, config)
         except Exception as error:
-            raise Error(f"transformers cannot build the model that {source} describes: {error}") from error
+            why = f"it does not know {error}" if isinstance(error, KeyError) else error
+            raise Error(f"transformers cannot build the model that {source} describes: {why}") from error
         self._rename_as_usual, self._own = renamer(self.empty), self.empty.state_dict()
         with torch.device("meta"):
             self._plain_linear = torch.nn.Linear(1, 1)

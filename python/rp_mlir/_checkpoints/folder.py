@@ -49,7 +49,8 @@ class Folder:
         if path := self.find(_WHOLE):
             return {path: []}
         if (index := self.read_json(_INDEX)) is None:
-            raise Error(f"{self.source} has neither {_WHOLE} nor {_INDEX}. rp reads no pickled weights, such as .bin")
+            lacks = f"neither {_WHOLE} nor {_INDEX}, the list of its shards"
+            raise Error(f"{self.source} has {lacks}. rp reads no pickled weights, such as .bin")
         if not isinstance(places := index.get("weight_map"), dict):
             raise Error(f"{_INDEX} of {self.source} has no weight_map")
         shards: dict[str, list[str]] = {}
@@ -73,16 +74,18 @@ class Folder:
                     # The pages of a mapped file would count as memory beside the converted tensors.
                     file = stack.enter_context(safetensors.safe_open(path, "pt", backend="pread"))
                 except (OSError, safetensors.SafetensorError) as error:
-                    raise Error(f"cannot read {path}: {_first_cut_tensor(path) or error}") from error
+                    raise Error(f"cannot read {path}: {_why_incomplete(path) or error}") from error
                 if missing := set(expected) - set(names := file.keys()):
                     raise Error(f"{path} lacks {min(missing)}, which {_INDEX} puts there")
                 files = dict.fromkeys(names, (path, file)) | files | dict.fromkeys(expected, (path, file))
             yield Tensors(files)
 
 
-def _first_cut_tensor(path: str) -> str | None:
-    """Says where a truncated file ends, which the safetensors package does not."""
+def _why_incomplete(path: str) -> str | None:
+    """Recognizes an incomplete download, which the safetensors package does not."""
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError), open(path, "rb") as file:
+        if file.peek().startswith(b"version https://git-lfs"):
+            return "it is a Git LFS pointer; run `git lfs pull` to get the weights"
         size, start = os.path.getsize(path), 8 + int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(start - 8)) if start <= size else {}
         ends = ((start + x["data_offsets"][1], name) for name, x in header.items() if name != "__metadata__")

@@ -101,6 +101,6 @@ def _conclude(data: dict[str, Any], tolerance: float) -> tuple[Status, str]:
         found = f"the expected rise in perplexity is {100 * figure:.4g}%, and the tolerance is {100 * tolerance:g}%"
     if figure > tolerance:
         return Status.BEYOND, f"Beyond the tolerance: {found}."
-    if data["findings"] and data["findings"][0]["kind"] in _FAULTS:
+    if any(finding["kind"] in _FAULTS for finding in data["findings"]):
         return Status.BEYOND, f"Faulty: the model was quantized wrongly, as described above. On this text, {found}."
     return Status.WITHIN, f"Within the tolerance: {found}."

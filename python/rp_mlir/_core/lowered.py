@@ -40,6 +40,16 @@ class TensorScale(NamedTuple):
     is_shared: bool
     is_of_input: bool
     is_divisor: bool
+    is_kept: bool
+
+
+class WeightPart(NamedTuple):
+    """Where the unquantized model has the weight of an expert's layer. Study/Explanation.h describes the fields."""
+
+    layer: str
+    whole: str
+    expert: int
+    first_row: int
 
 
 # Lowers one model for the positional and keyword arguments of a call.

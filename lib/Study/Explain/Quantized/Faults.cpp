@@ -18,6 +18,8 @@ namespace {
 constexpr double harmfulReach = 2, harmfulClipping = 0.05;
 /// Equal scales may differ by this factor once they are stored in 16 bits.
 constexpr double sameScale = 1.01;
+/// No rounding makes a layer's weights larger by this share.
+constexpr double wrongGrowth = 0.25;
 
 bool isExceeded(const StaticScale &scale) {
   return scale.reach() >= harmfulReach && scale.error() >= harmfulClipping;
@@ -64,7 +66,8 @@ public:
     for (const auto &[key, scales] : shared)
       findDisagreement(scales);
     for (const StaticScale &scale : evidence.clipping.scales)
-      if (isExceeded(scale) && !explained.contains(scale.place.layer))
+      if (isExceeded(scale) && !explained.contains(scale.place.layer) &&
+          !followsWrongWeights(scale))
         faults.push_back(
             {"exceeded_scale", scale.place,
              formatv("The {0} of {1} exceed their static scale{2}: {3}",
@@ -87,6 +90,22 @@ private:
         return structure.placeOf(
             layer.contraction ? layer.contraction->getResult(0) : layer.output);
     return {"", "", name, "", ""};
+  }
+
+  /// Within a mixture, the data have no match in the reference, and are the
+  /// model's own. Weights that are far too large then inflate them.
+  bool followsWrongWeights(const StaticScale &scale) const {
+    auto isMatched = [&](Value x) { return evidence.matches.contains(x); };
+    return evidence.weights &&
+           llvm::any_of(sourcesOf(scale.unclipped, isMatched), [&](Value x) {
+             Operation *op = x.getDefiningOp();
+             if (isMatched(x) || !op || !isContraction(op))
+               return false;
+             StringRef layer = evidence.model.structure.layerOf(op);
+             return evidence.weights->factors.lookup(layer) >=
+                        1 + wrongGrowth &&
+                    evidence.weights->errors.lookup(layer) >= wrongGrowth;
+           });
   }
 
   void addInvalid(const InvalidScale &scale, std::vector<std::string> fused) {
@@ -160,7 +179,8 @@ private:
   const TensorScale *findMisfit(ArrayRef<const TensorScale *> scales) const {
     if (!evidence.weights || scales.front()->isOfInput)
       return nullptr;
-    const TensorScale *used = std::ranges::max(scales, {}, &TensorScale::value);
+    const TensorScale *used =
+        std::ranges::max(scales, {}, &TensorScale::isKept);
     auto [least, most] = std::ranges::minmax(scales, {}, multiplierOf);
     double gap = std::log(multiplierOf(most) / multiplierOf(least));
     auto misfits = llvm::filter_to_vector(scales, [&](const TensorScale *own) {

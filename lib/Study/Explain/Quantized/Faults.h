@@ -19,6 +19,7 @@ struct FaultEvidence {
   ArrayRef<TensorScale> tensorScales;
   ArrayRef<InvalidScale> invalidScales;
   const Clipping &clipping;
+  const ValueMatches &matches;
 };
 
 /// One mistake gives one finding, even if it shows in several ways or in each

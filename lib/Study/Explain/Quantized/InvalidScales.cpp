@@ -104,15 +104,15 @@ findInvalidScales(const ModelView &model, const ModelView *reference,
                                                     b.real(stored, 0)),
                                           b.real(stored, 1), stored),
                          elementOf(value)));
-    auto matrixOf = [&](const ModelView &side, OpOperand &of,
-                        const IRMapping &mapping) {
-      return asMatrix(b, losses.compute(side, of.get(), mapping), of);
+    auto matrixWith = [&](const IRMapping &mapping) {
+      return asMatrix(b, losses.compute(model, (*use)->get(), mapping), **use);
     };
-    Value own = matrixOf(model, **use, {}),
-          isLost =
-              b.compare(Direction::NE, own, matrixOf(model, **use, repair));
-    OpOperand *other = weights ? weights->counterparts.lookup(*use) : nullptr;
-    Value wanted = other ? matrixOf(*reference, *other, {}) : b.real(own, 1);
+    Value own = matrixWith({}),
+          isLost = b.compare(Direction::NE, own, matrixWith(repair));
+    Counterpart other =
+        weights ? weights->counterparts.lookup(*use) : Counterpart();
+    Value wanted =
+        other.weight ? other.asMatrix(losses, *reference) : b.real(own, 1);
     losses.watch(b.make<SelectOp>(isLost, wanted, b.real(wanted, 0)), wanted,
                  [&scale = scale](const ArrayView &lost, const ArrayView &all) {
                    scale.losesWeights =

@@ -68,6 +68,12 @@ LogicalResult LayerCosts::measure(Explanation &explanation,
                                   ArrayRef<PaddedElements> padding,
                                   const PipelineOptions &pipeline,
                                   const ExplainControl &control) {
+  // Such an error is beyond that of 16 bits. In a layer that is not rounded and
+  // has the reference's weights, it shows that the layer does something else.
+  constexpr double otherFunction = 0.05;
+  for (const LayerExplanation &layer : explanation.layers)
+    if (layer.ownError > otherFunction)
+      swaps->add(layer.layer);
   // A fault in a scale that fused layers share affects them all at once.
   for (const Finding &fault : explanation.faults)
     swaps->join(fault.fused);

@@ -143,6 +143,19 @@ LayerSwaps::LayerSwaps(const ModelView &model, const ModelView &reference,
   }
 }
 
+void LayerSwaps::add(StringRef layer) {
+  SmallVector<Operation *> ops;
+  for (Operation &op : bodyOf(model))
+    if (dependsOnData(model, op) && model.structure.layerOf(&op) == layer)
+      ops.push_back(&op);
+  size_t known = switched.size();
+  std::vector<size_t> switches = switchesAfter(ops);
+  if (switched.size() > known) {
+    reaches.emplace_back(layer, switches);
+    swaps.push_back({{layer.str()}, switches});
+  }
+}
+
 void LayerSwaps::join(ArrayRef<std::string> layers) {
   Swap *joined = nullptr;
   for (Swap &swap : swaps) {

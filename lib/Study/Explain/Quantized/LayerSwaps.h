@@ -30,6 +30,8 @@ public:
 
   /// The other layers that differ and are swapped along with a swap's own.
   std::vector<std::string> othersIn(const Swap &swap) const;
+  /// Gives the layer a swap, unless it is swapped along with another.
+  void add(StringRef layer);
   /// Makes the swaps of these layers one.
   void join(ArrayRef<std::string> layers);
 

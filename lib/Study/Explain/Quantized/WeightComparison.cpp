@@ -31,20 +31,35 @@ Dims matrixShapeOf(OpOperand &use) {
 }
 
 /// Uses are paired in order, if a layer has the same shapes in both models.
-DenseMap<OpOperand *, OpOperand *> pairUses(const ModelView &model,
-                                            const ModelView &reference) {
+DenseMap<OpOperand *, Counterpart> pairUses(const ModelView &model,
+                                            const ModelView &reference,
+                                            ArrayRef<WeightPart> parts) {
   llvm::StringMap<std::array<SmallVector<OpOperand *>, 2>> byLayer;
   for (const ModelView *side : {&model, &reference})
     for (OpOperand *use : side->fixed.weightUses)
       byLayer[side->structure.layerOf(use->getOwner())][side == &reference]
           .push_back(use);
-  DenseMap<OpOperand *, OpOperand *> pairs;
+  DenseMap<OpOperand *, Counterpart> pairs;
   for (const auto &[layer, uses] : byLayer)
     if (std::ranges::equal(uses[0], uses[1], [](OpOperand *x, OpOperand *y) {
           return matrixShapeOf(*x) == matrixShapeOf(*y);
         }))
       for (auto [own, other] : llvm::zip_equal(uses[0], uses[1]))
-        pairs[own] = other;
+        pairs[own] = {other->get(), other};
+  llvm::StringMap<Value> wholes;
+  for (Value argument :
+       reference.structure.function->getRegion(0).getArguments())
+    if (isFloat(elementOf(argument)) && rankOf(argument) == 3)
+      wholes[pathOf(argument)] = argument;
+  for (const WeightPart &part : parts)
+    if (Value whole = wholes.lookup(part.whole))
+      for (OpOperand *own : byLayer[part.layer][0]) {
+        Dims matrix = matrixShapeOf(*own);
+        ArrayRef<int64_t> shape = shapeOf(whole);
+        if (part.expert < shape[0] && part.firstRow + matrix[0] <= shape[1] &&
+            matrix[1] == shape[2])
+          pairs[own] = {whole, nullptr, &part, matrix[0]};
+      }
   return pairs;
 }
 
@@ -95,7 +110,7 @@ struct WeightFit {
 
   Dims shape;
   bool differs = false;
-  double norm = 0, factor = 1;
+  double norm = 0, gap = 0, factor = 1;
   /// For rows and for columns: the residual without their factors, and with.
   std::array<std::pair<double, double>, 2> residuals = {};
 };
@@ -119,8 +134,8 @@ void watchFit(WeightProbe &probe, Value own, Value theirs, double castError,
   probe.watch(residual(own, theirs), sum(sum(times(theirs, theirs), 1), 0),
               [&fit, castError](const ArrayView &gap, const ArrayView &norm) {
                 fit.norm = norm.valueAt(0);
-                fit.differs =
-                    !(gap.valueAt(0) <= castError * castError * fit.norm);
+                fit.gap = gap.valueAt(0);
+                fit.differs = !(fit.gap <= castError * castError * fit.norm);
               });
   own = finite(own);
   Value overlap = sum(sum(times(own, theirs), 1), 0);
@@ -167,12 +182,24 @@ Value asMatrix(TensorBuilder &b, Value weight, OpOperand &use) {
   return b.reshape(weight, matrixShapeOf(use));
 }
 
+Value Counterpart::asMatrix(WeightProbe &probe,
+                            const ModelView &reference) const {
+  TensorBuilder &b = probe.b;
+  Value x = probe.compute(reference, weight);
+  if (use)
+    return rp::asMatrix(b, x, *use);
+  x = b.slice(x, 0, part->expert, part->expert + 1);
+  x = b.slice(x, 1, part->firstRow, part->firstRow + rows);
+  return b.reshape(x, shapeOf(x).drop_front());
+}
+
 FailureOr<WeightComparison>
 WeightComparison::of(const ModelView &model, const ModelView &reference,
+                     ArrayRef<WeightPart> parts,
                      const PipelineOptions &pipeline) {
   const LayerStructure &structure = model.structure;
   WeightComparison found;
-  found.counterparts = pairUses(model, reference);
+  found.counterparts = pairUses(model, reference, parts);
   DenseMap<Value, bool> differs = compareArguments(model, reference);
   llvm::StringMap<SetVector<Value>> weights = weightsByLayer(model);
   for (const auto &[layer, arguments] : weights)
@@ -182,11 +209,11 @@ WeightComparison::of(const ModelView &model, const ModelView &reference,
   WeightProbe probe(structure.function->getContext());
   std::map<OpOperand *, WeightFit> fits;
   for (OpOperand *use : model.fixed.weightUses) {
-    OpOperand *other = found.counterparts.lookup(use);
+    Counterpart other = found.counterparts.lookup(use);
     Value own = behindViews(use->get());
-    if (!other || countOf(own) == 0 || !differs.lookup_or(own, true))
+    if (!other.weight || countOf(own) == 0 || !differs.lookup_or(own, true))
       continue;
-    Value theirs = behindViews(other->get());
+    Value theirs = behindViews(other.weight);
     // The types that the two are stored in, unless those are codes.
     SmallVector<Type> types{probe.b.getF32Type()};
     for (Value x : {own, theirs})
@@ -194,8 +221,7 @@ WeightComparison::of(const ModelView &model, const ModelView &reference,
         types.push_back(elementOf(x));
     fits[use].shape = matrixShapeOf(*use);
     Value matrix = asMatrix(probe.b, probe.compute(model, use->get()), *use);
-    watchFit(probe, matrix,
-             asMatrix(probe.b, probe.compute(reference, other->get()), *other),
+    watchFit(probe, matrix, other.asMatrix(probe, reference),
              castErrorOf(types), fits[use]);
   }
   if (failed(probe.run(pipeline)))
@@ -211,10 +237,9 @@ WeightComparison::of(const ModelView &model, const ModelView &reference,
     if (fit.isRescaledAlong(0))
       withRescaledRows.insert(layer);
     found.factors[layer] = fit.factor;
-    found.errors[layer] = std::max(
-        found.errors[layer], std::sqrt(fit.residuals[1].second / fit.norm));
   }
 
+  DenseSet<OpOperand *> undoing;
   // A damaged layer can look rescaled too. So a layer counts only if the next
   // one is rescaled as well, or has weights that cannot be compared.
   for (OpOperand *use : model.fixed.weightUses) {
@@ -232,9 +257,18 @@ WeightComparison::of(const ModelView &model, const ModelView &reference,
       StringRef layer = structure.layerOf(source.getDefiningOp());
       if (isProducer(source) && found.differing.contains(layer) &&
           (!withMatrices.contains(layer) ||
-           (undoes && withRescaledRows.contains(layer))))
+           (undoes && withRescaledRows.contains(layer)))) {
         found.rescaled.insert(layer);
+        undoing.insert(use);
+      }
     }
+  }
+  for (const auto &[use, fit] : fits) {
+    StringRef layer = structure.layerOf(use->getOwner());
+    bool isRescaled = undoing.contains(use) || found.rescaled.contains(layer);
+    found.errors[layer] = std::max(
+        found.errors[layer],
+        std::sqrt((isRescaled ? fit.residuals[1].second : fit.gap) / fit.norm));
   }
   return found;
 }

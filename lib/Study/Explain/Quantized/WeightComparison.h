@@ -5,11 +5,25 @@
 
 #include "WeightProbe.h"
 
+#include "rp/Study/Explanation.h"
+
 namespace rp {
 
 /// Builds `weight`, which stands for this use, as a matrix with a row for each
 /// output or token.
 Value asMatrix(TensorBuilder &b, Value weight, OpOperand &use);
+
+/// The reference's form of one of the model's weights.
+struct Counterpart {
+  /// Builds it in f32, as `asMatrix` would.
+  Value asMatrix(WeightProbe &probe, const ModelView &reference) const;
+
+  /// It is either a use of `weight`, or `rows` rows of a part of it.
+  Value weight;
+  OpOperand *use = nullptr;
+  const WeightPart *part = nullptr;
+  int64_t rows = 0;
+};
 
 /// AWQ and SmoothQuant divide each channel of one layer's output by a factor,
 /// and multiply the next layer's weights by the same. The model then computes
@@ -18,19 +32,21 @@ Value asMatrix(TensorBuilder &b, Value weight, OpOperand &use);
 struct WeightComparison {
   static FailureOr<WeightComparison> of(const ModelView &model,
                                         const ModelView &reference,
+                                        ArrayRef<WeightPart> parts,
                                         const PipelineOptions &pipeline);
 
   /// The values of `model` from the rescaled layers up to the weights that undo
   /// the rescaling, and the arguments that those layers read.
   DenseSet<Value> rescaledValues(const ModelView &model) const;
 
-  /// The reference's use of the same weight, for each use that has one.
-  DenseMap<OpOperand *, OpOperand *> counterparts;
+  /// Has an entry for each use of a weight that the reference has too.
+  DenseMap<OpOperand *, Counterpart> counterparts;
   /// The layers whose weights differ by more than a cast to their type.
   llvm::StringSet<> differing;
   /// The layers whose output channels were rescaled.
   llvm::StringSet<> rescaled;
-  /// The relative error that each layer's weights have apart from rescaling.
+  /// The relative error that each layer's weights have, apart from the
+  /// rescaling that it takes part in.
   llvm::StringMap<double> errors;
   /// The one factor by which the reference's weights come closest to them.
   llvm::StringMap<double> factors;

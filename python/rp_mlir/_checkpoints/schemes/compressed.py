@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import pydantic
 import torch
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.compressors.format import infer_module_format
@@ -93,7 +94,13 @@ class CompressedTensors(Scheme):
         for name, group in known.setdefault("config_groups", {}).items():
             actorder = (group.get("weights") or {}).pop("actorder", None) if isinstance(group, dict) else None
             ordered |= {name} if actorder in (True, "group", "dynamic") else set()
-        self._config = QuantizationConfig.model_validate(known)
+        try:
+            self._config = QuantizationConfig.model_validate(known)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            # pydantic also names the validator and the type that it tried, each with brackets.
+            place = ".".join(str(part) for part in first["loc"] if "[" not in str(part))
+            raise ValueError(f"{place}: {first['msg']}") from error
         groups = self._config.config_groups
         self._groups = {target: (group, name in ordered) for name, group in groups.items() for target in group.targets}
         for target in (*self._groups, *(self._config.ignore or ())):

@@ -85,10 +85,10 @@ class Awq(Scheme):
     def __init__(self, config: Mapping[str, Any]) -> None:
         self._group = config.get("group_size", config.get("q_group_size"))
         bits, version = config.get("bits", config.get("w_bit")), config.get("version") or config.get("format") or "gemm"
-        if (bits, version.lower(), config.get("zero_point", True)) != (4, "gemm", True):
-            raise ValueError(
-                f"rp supports AWQ's version gemm with 4 bits and zero points, not {version} with {bits} bits"
-            )
+        has_zero_points = config.get("zero_point", True)
+        if (bits, version.lower(), has_zero_points) != (4, "gemm", True):
+            found = f"{version} with {bits} bits and {'' if has_zero_points else 'no '}zero points"
+            raise ValueError(f"rp supports AWQ's version gemm with 4 bits and zero points, not {found}")
 
     def read(self, layer: Layer) -> Weight:
         (rows, columns), groups = layer.shape, _groups(layer, self._group)
