@@ -17,8 +17,8 @@ _BYTECODE_MAGIC = b"ML\xefR"
 
 def decode(model: Any) -> Any:
     """Returns the text or the `jax.export.Exported` that some bytes hold. Anything else is returned unchanged."""
-    # Every program has a space in it.
-    if isinstance(model, os.PathLike) or (isinstance(model, str) and len(model.split()) == 1):
+    # A program has a function's body, in braces.
+    if isinstance(model, os.PathLike) or (isinstance(model, str) and re.fullmatch(r"[^\s{]+", model)):
         raise _native.Error(
             f"'{model}' is not a model or a program. Open a checkpoint with rp.load, or give a program file's contents"
         )

@@ -407,3 +407,15 @@ def test_an_export_leaves_the_precision_model_to_the_tools(tmp_path):
     wanted = x.bfloat16().float() @ model.weight.detach().bfloat16().float().T
     assert_close(torch.from_numpy(np.load(tmp_path / "y.npy")), wanted)
     assert "rp.imported" in program.read_text() and "rp.imported" not in tool("rp-opt", program).stdout
+
+
+@pytest.mark.parametrize("has_gradients", [False, True])
+def test_a_call_whose_compilation_was_interrupted_can_be_repeated(monkeypatch, has_gradients):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    jitted, x = rp.jit(lambda x: x * 2), torch.ones(3, requires_grad=has_gradients)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("rp_mlir._torch.graph_program.CompiledProgram", interrupt)
+        jitted(x)
+    assert jitted(x).tolist() == [2, 2, 2]
