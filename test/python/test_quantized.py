@@ -264,6 +264,16 @@ def test_a_recipe_sums_codes_and_scales_the_sums(rows, frozen, name):
     assert_same(np.asarray(product(w, x)), sum_of_blocks(a, b, of_a, of_b, 32))
 
 
+@pytest.mark.parametrize("name", ["int4", "int8"])
+@pytest.mark.parametrize(("block", "depth"), [(16, 32), (16, 48), (16, 64), (32, 64), (32, 96), (48, 96), (64, 192)])
+def test_a_few_rows_with_blocks_that_fit_vectors_in_each_way(name, block, depth):
+    x, w = normal(3, depth), normal(43, depth, seed=1)
+    (a, of_a), (b, of_b) = codes_and_scales(x, "int8", block), codes_and_scales(w, name, block)
+    recipe = {"weights": f"{name}+scale={block}", "activations": f"int8+scale={block}"}
+    product = rp.jit(lambda w, x: x @ w.T, recipe=recipe, weight_argnums=0, frozen=True)
+    assert_same(np.asarray(product(w, x)), sum_of_blocks(a, b, of_a, of_b, block))
+
+
 @pytest.mark.parametrize("how", ["formats", "recipes"])
 def test_a_sweep_measures_the_bits_that_jit_gives(how):
     x, w, name = normal(20, 128), normal(40, 128, seed=1), "int4+scale=32"

@@ -15,18 +15,21 @@ namespace {
 
 /// With more rows than this, the packed kernel is faster.
 constexpr int64_t mostCodeRows = 4;
-/// This many columns are summed together, from vectors of this many i16s.
-constexpr int64_t columnsTogether = 8, halves = 16;
+/// This many columns are summed together, from vectors of at least this many
+/// i16s.
+constexpr int64_t columnsTogether = 8, leastHalves = 16;
 
-/// Lane i of the result is the sum of the lanes of `vectors[i]`.
+/// Within each run of 8 lanes, lane i of the result is the sum of that run of
+/// `vectors[i]`.
 Num addLanesOfEach(Nums vectors) {
   Emitter &b = vectors.front().emitter();
   // Each step interleaves two vectors in both ways and adds them. The first two
-  // stay within each half of a vector, where shuffles are cheapest.
+  // stay within 128 bits, where shuffles are cheapest.
+  int64_t lanes = vectors.front().lanes();
   for (int64_t run = 1; vectors.size() > 1; run *= 2) {
     Dims low, high;
-    for (int64_t lane = 0; lane < columnsTogether; ++lane) {
-      low.push_back((lane & run ? columnsTogether : 0) + (lane & ~run));
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      low.push_back((lane & run ? lanes : 0) + (lane & ~run));
       high.push_back(low.back() + run);
     }
     Nums sums;
@@ -56,12 +59,18 @@ public:
       if (codeBits == 4 && block % (2 * halves) == 0)
         phases = 2;
     }
+    // A vector of twice the width holds a part of one block, or two blocks.
+    if (int64_t terms = 2 * termsPerStep();
+        kernel.backend.target.lanes(16) >= 2 * halves && depth % terms == 0 &&
+        (block % terms == 0 || 2 * block == terms))
+      halves *= 2;
   }
 
   bool isSuitable() const {
     Value matrix = product.op->getOperand(columnSide);
     return block > 0 && isInteger(product.plan.sumType) &&
-           rows <= mostCodeRows && block % halves == 0 && depth % block == 0 &&
+           rows <= mostCodeRows && block % leastHalves == 0 &&
+           depth % block == 0 &&
            product.depth.innermost(columnSide) ==
                std::pair(depth, contiguousStrideOf(matrix));
   }
@@ -90,6 +99,8 @@ public:
 
 private:
   int64_t termsPerStep() const { return phases * halves; }
+  /// A span is a block, or a step if that is longer.
+  int64_t termsPerSpan() const { return std::max(block, termsPerStep()); }
 
   /// The codes in one of the vectors of a step.
   Num codesOf(Task &task, int side, const Index &inFree, const Index &step,
@@ -120,11 +131,12 @@ private:
     });
   }
 
-  /// One block's sum of codes for each of the columns.
-  Num sumBlock(Task &task, const Index &row, const Index &columns,
+  /// For each block of one span, the sum of codes for each of the columns.
+  Nums sumSpan(Task &task, const Index &row, const Index &columns,
                const Index &number) const {
     Emitter &b = task.b;
-    int64_t steps = block / termsPerStep(), count = columns.laneCount();
+    int64_t steps = termsPerSpan() / termsPerStep(),
+            count = columns.laneCount();
     // The hardware's prefetcher loses track of so many short lines.
     llvm::SaveAndRestore<int64_t> always(task.values.cacheBytes, 0);
     Nums sums = b.loop(
@@ -147,29 +159,36 @@ private:
             }
           return after;
         });
-    return addLanesOfEach(sums).slice(0, count);
+    Num runs = addLanesOfEach(sums), first = runs.slice(0, count);
+    if (halves == leastHalves)
+      return {first};
+    Num second = runs.slice(columnsTogether, count);
+    return termsPerSpan() == block ? Nums{first + second} : Nums{first, second};
   }
 
   void multiplyRow(Task &task, const Index &row, const Index &columns) const {
     Emitter &b = task.b;
     Index inFree[2];
     inFree[rowSide] = row, inFree[columnSide] = columns;
-    int64_t blocks = depth / block;
-    auto addBlock = [&](Num counter, ArrayRef<Num> total) {
-      Index number = Index::variable(counter, blocks - 1);
-      Num sum = sumBlock(task, row, columns, number),
-          lhs = product.scalesOf(task.values, 0, inBatch, inFree[0],
-                                 number * block),
-          rhs = product.scalesOf(task.values, 1, inBatch, inFree[1],
-                                 number * block);
-      return Nums{total[0] +
-                  scaleSum(sum, lhs, rhs, multipliesDoubledCodes(product.op))};
+    int64_t spans = depth / termsPerSpan();
+    auto addSpan = [&](Num counter, ArrayRef<Num> before) {
+      Index number = Index::variable(counter, spans - 1),
+            term = number * termsPerSpan();
+      Num total = before[0];
+      for (Num sum : sumSpan(task, row, columns, number)) {
+        Num lhs = product.scalesOf(task.values, 0, inBatch, inFree[0], term),
+            rhs = product.scalesOf(task.values, 1, inBatch, inFree[1], term);
+        total =
+            total + scaleSum(sum, lhs, rhs, multipliesDoubledCodes(product.op));
+        term += block;
+      }
+      return Nums{total};
     };
-    Num sum = blocks == 1 ? sumBlock(task, row, columns, 0)
-                          : b.loop(b.integer(0), b.integer(blocks),
-                                   zeroElement(b, b.getF32Type())
-                                       .value.splat(columns.laneCount()),
-                                   addBlock)[0];
+    Num sum = depth == block ? sumSpan(task, row, columns, 0)[0]
+                             : b.loop(b.integer(0), b.integer(spans),
+                                      zeroElement(b, b.getF32Type())
+                                          .value.splat(columns.laneCount()),
+                                      addSpan)[0];
     Index index = product.batch.inResult().at(b, inBatch);
     for (int side : {0, 1})
       index += product.free[side].inResult().at(b, inFree[side]);
@@ -184,8 +203,9 @@ private:
   int64_t depth, block;
   int rowSide, columnSide;
   int64_t rows, codeBits = 8;
-  /// A step reads this many vectors, whose terms are interleaved.
-  int64_t phases = 1;
+  /// A step reads `phases` vectors of `halves` i16s, whose terms are
+  /// interleaved.
+  int64_t phases = 1, halves = leastHalves;
   Index inBatch;
   Value staged;
 };
