@@ -8,6 +8,7 @@
 #include "rp/Dialect/RP/RPOps.h"
 #include "rp/Execution/Gpu.h"
 #include "rp/Sites/Sites.h"
+#include "rp/Transforms/Rewrites.h"
 
 #include <malloc.h>
 
@@ -63,13 +64,36 @@ public:
   Signature results() const { return signatureOf(type.getResults()); }
   const std::string &advice() const { return hoistingAdvice; }
 
-  void compile() {
+  /// Whether the compiled program draws random bits.
+  bool isRandom = false;
+
+  /// With `growsCaches`, returns the fields of each `GrowingArgument`.
+  auto compile(bool growsCaches) {
+    std::vector<std::tuple<unsigned, unsigned, int64_t, unsigned>> grown;
     withoutGil([&] {
       auto compilers = startCompilerThreads();
       require(applyRoundings(*module, settings.rounding()));
+      if (growsCaches)
+        for (auto [argument, result, dim, capacity] :
+             growCachesInPlace(*module, settings.entry))
+          grown.emplace_back(argument, result, dim, capacity);
+      module->walk([&](Operation *op) { isRandom |= isStochastic(op); });
       executable =
           Executable::compile(*module, settings.entry, settings.pipeline());
       require(success(executable != nullptr));
+    });
+    return grown;
+  }
+
+  /// Sets the symbolic sizes, or finds them from the arguments' shapes. Returns
+  /// why the program cannot run at them, or an empty string.
+  std::string setSizes(const std::vector<int64_t> &sizes) {
+    return resize([&] { return executable->setSizes(sizes); });
+  }
+  std::string setShapes(const std::vector<std::vector<int64_t>> &shapes) {
+    return resize([&] {
+      return executable->setShapes(llvm::map_to_vector(
+          shapes, [](ArrayRef<int64_t> shape) { return Dims(shape); }));
     });
   }
 
@@ -157,6 +181,15 @@ public:
   }
 
 private:
+  std::string resize(function_ref<llvm::Error()> set) {
+    std::string refusal;
+    withoutGil([&] {
+      refusal = llvm::toString(set());
+      type = executable->getType();
+    });
+    return asUtf8(refusal);
+  }
+
   void runOnStream(const std::vector<Span> &arguments,
                    const std::vector<Span> &results, uintptr_t stream) {
     Signals signals;
@@ -266,6 +299,11 @@ NB_MODULE(_native, m) {
           module->print(os, OpPrintingFlags().enableDebugInfo());
           return text;
         });
+  m.def("can_import", [](const std::string &text) {
+    Session session({});
+    return static_cast<bool>(importProgram(text, "<program>", &session.context,
+                                           PrecisionModel::CPU));
+  });
   m.def("read_recipe", [](const std::string &source) {
     return rulesOf(orThrow(Recipe::load(source)));
   });
@@ -291,8 +329,11 @@ NB_MODULE(_native, m) {
            "text"_a, "name"_a, "options"_a, "constants"_a = nb::tuple())
       .def_prop_ro("inputs", &Program::inputs)
       .def_prop_ro("results", &Program::results)
-      .def("compile", &Program::compile)
+      .def("compile", &Program::compile, "grows_caches"_a = false)
+      .def_ro("is_random", &Program::isRandom)
       .def_prop_ro("advice", &Program::advice)
+      .def("set_sizes", &Program::setSizes, "sizes"_a)
+      .def("set_shapes", &Program::setShapes, "shapes"_a)
       .def("run", &Program::run, "arguments"_a, "seed_offset"_a = nb::none())
       .def("run_at", &Program::runAt, "arguments"_a, "results"_a)
       .def("allocate_on_gpu", &Program::allocateOnGpu)

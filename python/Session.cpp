@@ -146,7 +146,7 @@ llvm::scope_exit<std::function<void()>> Session::startCompilerThreads() {
 OwningOpRef<ModuleOp> Session::import(StringRef text, StringRef name,
                                       const Settings &own) {
   OwningOpRef<ModuleOp> module =
-      importProgram(text, name, &context, own.precisionModel);
+      importProgram(text, name, &context, own.precisionModel, {own.entry});
   return module && succeeded(selectEntry(*module, own.entry))
              ? std::move(module)
              : nullptr;

@@ -58,6 +58,15 @@ public:
   FailureOr<bool> seek(int64_t number) override {
     return ask<bool>("seek", number);
   }
+  bool canHoldInputs() const override { return true; }
+  LogicalResult holdInputs() override {
+    isHolding = true;
+    return signals.call([&] { source.attr("keep_batches")(); });
+  }
+  void releaseInputs() override {
+    isHolding = false;
+    earlier.clear();
+  }
   FailureOr<int64_t> shape() override { return ask<int64_t>("shape"); }
 
   OwningOpRef<ModuleOp> program() override {
@@ -74,6 +83,8 @@ public:
   FailureOr<SmallVector<ArrayView>> inputs(FunctionType type) override {
     SmallVector<ArrayView> views;
     if (failed(signals.call([&] {
+          if (isHolding)
+            llvm::append_range(earlier, held);
           held = nb::cast<std::vector<Input>>(
               source.attr("inputs")(signatureOf(type.getInputs()), advice));
           views = orThrow(viewSpans(type.getInputs(), spansOf(held)));
@@ -142,7 +153,8 @@ private:
   nb::handle source;
   std::optional<int64_t> known;
   std::string advice;
-  std::vector<Input> held;
+  std::vector<Input> held, earlier;
+  bool isHolding = false;
 };
 
 std::string textOf(function_ref<void(raw_ostream &)> print) {
@@ -195,11 +207,30 @@ StudyOptions optionsOf(Settings settings, const Recipes &recipes,
   return options;
 }
 
+/// `given` is a list of `_generations.Generation`.
+std::vector<Generation> generationsIn(nb::handle given) {
+  using Departure = std::tuple<int64_t, std::string, std::string, std::string>;
+  using Fields = std::tuple<std::string, std::string, int64_t,
+                            std::vector<std::optional<Departure>>>;
+  std::vector<Generation> all;
+  for (const auto &[prompt, text, tokens, departures] :
+       nb::cast<std::vector<Fields>>(given)) {
+    all.push_back({prompt, text, tokens, {}});
+    for (const std::optional<Departure> &each : departures)
+      all.back().departures.push_back(
+          each ? std::optional(
+                     std::make_from_tuple<Generation::Departure>(*each))
+               : std::nullopt);
+  }
+  return all;
+}
+
 Texts sweep(const Given &given, nb::handle source, const std::string &title,
             const Recipes &recipes, const Recipes &choices,
             const Models &models, const Metrics &metrics,
             const std::string &resume, const std::string &checkpoint,
-            nb::handle show, const std::optional<nb::capsule> &world) {
+            nb::handle show, const std::optional<nb::capsule> &world,
+            nb::handle generations) {
   Session session(given);
   Signals signals;
   PythonBatches batches(session, signals, source);
@@ -220,6 +251,7 @@ Texts sweep(const Given &given, nb::handle source, const std::string &title,
       !(resume.empty() && checkpoint.empty()))
     options.objective.customMetricState =
         nb::cast<std::string>(source.attr("metric_state_digest")());
+  options.objective.scoresGenerations = !generations.is_none();
   if (world)
     options.control.world = static_cast<World *>(world->data());
   bool isFirst = options.control.world->rank == 0;
@@ -254,6 +286,8 @@ Texts sweep(const Given &given, nb::handle source, const std::string &title,
        study->models.empty()))
     signals.rethrow();
   session.require(study);
+  if (!generations.is_none())
+    study->generations = generationsIn(generations(study->batches));
   return reportsOf(*study, title);
 }
 
@@ -344,7 +378,7 @@ Rules calibrateOn(const Given &given, nb::handle source,
 void defineStudies(nb::module_ &m) {
   m.def("sweep", sweep, "options"_a, "source"_a, "title"_a, "recipes"_a,
         "choices"_a, "models"_a, "metrics"_a, "resume"_a, "checkpoint"_a,
-        "show"_a, "world"_a.none());
+        "show"_a, "world"_a.none(), "generations"_a.none());
   m.def("explain", explainCall, "options"_a, "source"_a, "reference"_a.none(),
         "gives_constants_alone"_a, "scales"_a, "parts"_a, "ranks"_a, "title"_a,
         "show"_a);

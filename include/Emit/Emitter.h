@@ -120,6 +120,12 @@ public:
   Num wrap(Value value) { return {*this, value}; }
   Num constant(TypedAttr value);
   Num integer(int64_t value, unsigned width = 64);
+  /// The value of a number from a shape, in which `standIns` count as the sizes
+  /// that they stand for.
+  Num size(int64_t number);
+  /// The symbolic size at this position, and a way to change it.
+  Num loadSize(size_t position);
+  void storeSize(size_t position, Num value);
   Num boolean(bool value) { return integer(value, 1); }
   /// A lane for each of `values`; a single one is a scalar.
   Num integers(ArrayRef<int64_t> values, unsigned width);
@@ -153,12 +159,17 @@ public:
   /// Whether the target has fast conversions to and from f16. This affects only
   /// speed, not results.
   bool convertsHalves = false;
+  /// The stand-in of each of the module's symbolic sizes, or 0 if it has none.
+  ArrayRef<int64_t> standIns;
 
 private:
   Num fold(Operation *op);
+  /// The table of sizes and an index into it.
+  std::pair<Value, Value> placeOfSize(size_t position);
 
   Block &pool;
   DenseMap<Attribute, Value> constants;
+  DenseMap<int64_t, Value> sizes;
 };
 
 /// Whether the last bit of the op's result depends on the math library.

@@ -21,6 +21,7 @@ class Collectives;
 class FrozenWork;
 class Gpu;
 class GpuProgram;
+struct SizedProgram;
 
 /// Makes `entry` the module's one public function and returns its type.
 FailureOr<FunctionType> selectEntry(ModuleOp module, StringRef entry);
@@ -57,7 +58,14 @@ public:
                                              World &builders = World::alone());
   ~Executable();
 
+  /// With symbolic sizes, this is the type at those that were last set.
   FunctionType getType() const { return type; }
+  /// Sets the symbolic sizes for the calls that follow: those that have no
+  /// `value`, in order. Fails, and changes nothing, if the program cannot run
+  /// at these sizes.
+  llvm::Error setSizes(ArrayRef<int64_t> given);
+  /// The same, with the sizes that arguments of these shapes have.
+  llvm::Error setShapes(ArrayRef<Dims> shapes);
   FailureOr<SmallVector<Array>> allocateResults() const;
   /// The GPU that the program runs on, or null. With a GPU, each array of a
   /// call may be in GPU memory or in host memory.
@@ -98,6 +106,7 @@ private:
 
   Location loc;
   FunctionType type;
+  std::unique_ptr<SizedProgram> sized;
   ArrayAttr checks;
   std::unique_ptr<Collectives> collectives;
   std::unique_ptr<Watchdog> watchdog;

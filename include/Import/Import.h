@@ -36,12 +36,22 @@ void loadStubDialects(mlir::MLIRContext *context);
 /// Importing the program removes it.
 constexpr llvm::StringLiteral importedAttrName = "rp.imported";
 
+/// Says what the dynamic dimensions of a program's arguments become.
+struct EntryShapes {
+  llvm::StringRef name = "main";
+  /// Takes the entry function's body, and gives the shapes of its first
+  /// arguments. Any other dynamic dimension becomes a symbolic size.
+  llvm::function_ref<mlir::FailureOr<
+      llvm::SmallVector<llvm::SmallVector<int64_t>>>(mlir::Region &)>
+      find = nullptr;
+};
+
 /// Reads the main buffer of `source` as StableHLO or `rp` text, or both mixed,
 /// or as `rp` bytecode. `model` applies to StableHLO ops, and to the `rp` ops
 /// that an earlier import made from them. It does not affect other `rp` ops.
-mlir::OwningOpRef<mlir::ModuleOp> importStableHLO(llvm::SourceMgr &source,
-                                                  mlir::MLIRContext *context,
-                                                  PrecisionModel model);
+mlir::OwningOpRef<mlir::ModuleOp>
+importStableHLO(llvm::SourceMgr &source, mlir::MLIRContext *context,
+                PrecisionModel model, const EntryShapes &entry = {});
 
 /// Reads the main buffer of `source` as XLA's HLO text. Tuples are flattened,
 /// and the entry computation becomes `@main`.
@@ -52,13 +62,15 @@ mlir::OwningOpRef<mlir::ModuleOp> importHLO(llvm::SourceMgr &source,
 /// Reads HLO or StableHLO, whichever the text is.
 mlir::OwningOpRef<mlir::ModuleOp> importProgram(llvm::SourceMgr &source,
                                                 mlir::MLIRContext *context,
-                                                PrecisionModel model);
+                                                PrecisionModel model,
+                                                const EntryShapes &entry = {});
 
 /// The same for text in memory. Diagnostics show `name` as the file name.
 mlir::OwningOpRef<mlir::ModuleOp> importProgram(llvm::StringRef text,
                                                 llvm::StringRef name,
                                                 mlir::MLIRContext *context,
-                                                PrecisionModel model);
+                                                PrecisionModel model,
+                                                const EntryShapes &entry = {});
 
 /// Whether `program` is MLIR bytecode that does not contain StableHLO.
 bool isOwnBytecode(llvm::StringRef program);

@@ -71,6 +71,12 @@ constexpr int64_t combinedElements = 2048;
 constexpr llvm::StringLiteral seedOffsetName = "rp_seed_offset";
 constexpr uint64_t seedOffsetStep = 0xD1342543DE82EF95;
 
+// Symbolic sizes.
+
+/// A module with symbolic sizes has an array of this name, with an i64 for each
+/// of them. The host fills it before each call.
+constexpr llvm::StringLiteral sizesName = "rp_sizes";
+
 // GPU launches. The entry function still runs on the host.
 
 /// `void rp_gpu_push(argument)` adds an argument to the next launch.

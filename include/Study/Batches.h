@@ -11,6 +11,10 @@ namespace rp {
 
 /// A contribution to a mean: `count` values that add up to `sum`.
 struct Score {
+  Score &operator+=(Score other) {
+    return *this = {sum + other.sum, count + other.count};
+  }
+
   double sum = 0, count = 1;
 };
 
@@ -48,6 +52,14 @@ public:
   /// exist. A study returns to an earlier batch only to search, to carry state,
   /// or if `count` is 1.
   virtual FailureOr<bool> seek(int64_t number) = 0;
+
+  /// Whether these batches have the two methods below. If so, a study may run
+  /// a large model on several batches at once.
+  virtual bool canHoldInputs() const { return false; }
+  /// From now on, `seek` can return to the current batch and to later ones. All
+  /// `inputs` then stay valid until `releaseInputs`.
+  virtual LogicalResult holdInputs() { return failure(); }
+  virtual void releaseInputs() {}
 
   /// A number that is equal for all batches that share a program.
   virtual FailureOr<int64_t> shape() { return 0; }

@@ -47,6 +47,8 @@ struct MetricResult {
   double leastDistance = 0, greatestDistance = HUGE_VAL;
   /// The value at each batch, if the study carries state.
   std::vector<double> curve;
+  /// The value at each position, if the study scores generations.
+  std::vector<double> byPosition = {};
   /// Whether there is no interval because one of several pairs has most of the
   /// weight.
   bool isLopsided = false;

@@ -44,6 +44,22 @@ struct ModelResult {
   std::optional<int64_t> weightBytes = std::nullopt;
 };
 
+/// What the models generate from one prompt, each on its own.
+struct Generation {
+  /// A model's text, where it is not the reference's.
+  struct Departure {
+    /// How many tokens the two texts share.
+    int64_t position;
+    /// The text of those tokens, and the rest of each text.
+    std::string shared, ofReference, own;
+  };
+
+  std::string prompt, text;
+  int64_t tokens;
+  /// One for each of `StudyOptions::models`.
+  std::vector<std::optional<Departure>> departures;
+};
+
 struct SiteResult {
   /// The op's kind, such as "add"; its name in the framework; and its
   /// "file:line".
@@ -154,6 +170,8 @@ struct StudyResults {
   /// One for each of `StudyOptions::allRecipes` that was run.
   std::vector<RecipeResult> recipes;
   std::vector<ModelResult> models;
+  /// One for each batch, if the study scores generations. A front end sets it.
+  std::vector<Generation> generations;
   std::vector<AccumulatorResult> accumulators;
   std::vector<SiteResult> sites;
   std::vector<LayerNode> layers;

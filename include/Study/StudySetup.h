@@ -98,6 +98,9 @@ struct Objective {
   /// Whether to measure the loss if no metric is set and the program returns
   /// one.
   bool defaultsToLoss = false;
+  /// Whether each batch's result has a row of logits for each token of one
+  /// generated text. Metrics are then also found for each position.
+  bool scoresGenerations = false;
   /// The upper bound on `Difference::objectiveError`.
   double tolerance = Settings().tolerance;
   /// A digest of the mutable objects that the custom metrics read, taken before

@@ -212,11 +212,22 @@ def PlanContractionsPass : RP_Pass<"rp-plan-contractions"> {
 }
 
 def SplitSumsPass : RP_Pass<"rp-split-sums"> {
-  let summary = "Split long sums into stages that fix the order of summation";
+  let summary = "Split sums into stages";
   let description = [{
-    Cuts long reductions and cumulative sums into blocks. Rewrites a matrix-vector
-    product as a reduction, and a complex contraction as four real ones. The stages
-    depend only on shapes, and docs/semantics.md describes them.
+    Cuts cumulative sums into blocks, and a reduction of dimensions that are not
+    adjacent into one for each run of them. Rewrites an inner product as a
+    reduction, and a complex contraction as four real ones. docs/semantics.md
+    describes those stages. Long reductions are also cut so that threads can share
+    them, which changes no bit.
+  }];
+}
+
+def CheckSizesPass : RP_Pass<"rp-check-sizes"> {
+  let summary = "Check that kernels can run each op at any of its symbolic sizes";
+  let description = [{
+    Reports an op that needs a dimension to be static, such as a sliding window
+    along it. It also adds to `rp.sizes` the conditions that the other ops need,
+    such as that a slice lies within its operand.
   }];
 }
 

@@ -24,6 +24,9 @@ void quantizeRoundings(ModuleOp module, ArrayRef<RoundOp> roundings);
 /// Does what `--rp-split-sums` does.
 void splitSums(ModuleOp module);
 
+/// Does what `--rp-check-sizes` does.
+LogicalResult checkSizes(ModuleOp module);
+
 /// Does what `--rp-seed-roundings` does, for the ops that `isChosen` accepts.
 void seedRoundings(ModuleOp module, uint64_t seed,
                    function_ref<bool(Operation *)> isChosen);
@@ -37,6 +40,20 @@ void seedRoundings(ModuleOp module, uint64_t seed,
 OwningOpRef<ModuleOp> splitOffWeightWork(ModuleOp module, StringRef entry,
                                          SmallVectorImpl<unsigned> &weights,
                                          int64_t panelColumns = 0);
+
+/// An argument to which a function appends elements, in a buffer with room.
+struct GrowingArgument {
+  unsigned argument, result;
+  int64_t dim;
+  /// The position of the buffer's length among the sizes that a call gives.
+  unsigned capacity;
+};
+
+/// Finds each result that is marked as a cache, and is an argument with more
+/// elements appended along a symbolic dimension. Both become one longer buffer,
+/// which the function updates in place.
+SmallVector<GrowingArgument> growCachesInPlace(ModuleOp module,
+                                               StringRef entry);
 
 /// Copies each splat constant into every nested block that uses it.
 void sinkConstants(ModuleOp module);

@@ -35,8 +35,8 @@ llvm::Error ArgumentReader::take(ArrayRef<StoredArray> arrays,
     if (found < parameters.size()) {
       RankedTensorType wanted = parameters[found].type;
       llvm::Expected<Array> array = stored->load(wanted, convert != nullptr);
-      if (array && array->type != wanted)
-        array = convert(*array, wanted);
+      if (array && array->type.getElementType() != wanted.getElementType())
+        array = convert(*array, wanted.clone(array->type.getShape()));
       if (!array)
         return stored->name.empty()
                    ? array.takeError()

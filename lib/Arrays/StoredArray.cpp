@@ -3,6 +3,7 @@
 #include "StoredArray.h"
 
 #include "mlir/AsmParser/AsmParser.h"
+#include "mlir/IR/TypeUtilities.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -82,7 +83,9 @@ llvm::Expected<Array> StoredArray::load(RankedTensorType wanted,
                   element == elementNamed(descriptorOf(wantedElement));
   Type stored =
       isWanted ? wantedElement : convertibleType(element, wantedElement);
-  bool isCastable = stored && ArrayRef(shape) == wanted.getShape();
+  bool isCastable =
+      stored && succeeded(verifyCompatibleShape(shape, wanted.getShape())) &&
+      extentOf(shape) <= maxElements;
   if (!isCastable || !(isWanted || mayCast)) {
     std::string sizes;
     for (int64_t size : shape)
@@ -92,7 +95,7 @@ llvm::Expected<Array> StoredArray::load(RankedTensorType wanted,
                 isWanted ? formatv("{0}", wantedElement).str() : element,
                 isCastable ? "; --cast-inputs converts it" : ""));
   }
-  RankedTensorType type = wanted.clone(stored);
+  RankedTensorType type = wanted.clone(shape, stored);
   int64_t bytes = llvm::divideCeilSigned(totalBytes(type), isPacked ? 2 : 1);
   if (available < bytes)
     return createStringError(

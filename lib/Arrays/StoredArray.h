@@ -10,7 +10,7 @@ namespace rp {
 
 /// An array in a file, whose elements have not been read yet.
 struct StoredArray {
-  /// Reads the array, which must have the type `wanted`. With `mayCast`, it may
+  /// Reads the array, which must fit the type `wanted`. With `mayCast`, it may
   /// instead have any convertible element type, and is returned unconverted.
   llvm::Expected<Array> load(RankedTensorType wanted, bool mayCast) const;
   /// Sets the source of the elements' bytes to `data`, a range within `file`.

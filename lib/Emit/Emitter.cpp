@@ -2,6 +2,9 @@
 
 #include "rp/Emit/Emitter.h"
 
+#include "rp/Runtime/CallingConvention.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
@@ -244,6 +247,43 @@ Num Emitter::constant(TypedAttr value) {
 Num Emitter::integer(int64_t value, unsigned width) {
   return constant(getIntegerAttr(getIntegerType(width),
                                  APInt(64, value).sextOrTrunc(width)));
+}
+
+std::pair<Value, Value> Emitter::placeOfSize(size_t position) {
+  Value table = memref::GetGlobalOp::create(
+      *this, MemRefType::get({std::ssize(standIns)}, getI64Type()), sizesName);
+  return {table, arith::ConstantIndexOp::create(
+                     *this, static_cast<int64_t>(position))};
+}
+
+Num Emitter::loadSize(size_t position) {
+  auto [table, index] = placeOfSize(position);
+  return wrap(memref::LoadOp::create(*this, table, index));
+}
+
+void Emitter::storeSize(size_t position, Num value) {
+  auto [table, index] = placeOfSize(position);
+  memref::StoreOp::create(*this, value.value(), table, index);
+}
+
+Num Emitter::size(int64_t number) {
+  SmallVector<size_t> factors;
+  int64_t rest = number;
+  for (auto [position, standIn] : llvm::enumerate(standIns))
+    for (; standIn && rest && rest % standIn == 0; rest /= standIn)
+      factors.push_back(position);
+  if (factors.empty())
+    return integer(number);
+  Value &pooled = sizes[number];
+  if (!pooled) {
+    // Pooled constants may come later in the block, so none is used here.
+    InsertionGuard guard(*this);
+    setInsertionPointToStart(&pool);
+    pooled = arith::ConstantOp::create(*this, getI64IntegerAttr(rest));
+    for (size_t position : factors)
+      pooled = arith::MulIOp::create(*this, pooled, loadSize(position).value());
+  }
+  return wrap(pooled);
 }
 
 Num Emitter::integers(ArrayRef<int64_t> values, unsigned width) {

@@ -6,6 +6,7 @@
 #include "mlir/Parser/Parser.h"
 #include "rp/Conversion/HostCalls.h"
 #include "rp/Dialect/RP/Marks.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Execution/Executable.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -107,6 +108,8 @@ FailureOr<CompiledObject> compileToObject(ModuleOp module, StringRef entry,
   if (!llvm::Regex("^[A-Za-z_][A-Za-z0-9_]*$").match(name) || name == "main")
     return LogicalResult(emitError(UnknownLoc::get(context), "'")
                          << name << "' cannot be the name of a C function");
+  if (failed(requireNoSizes(module, "an object file")))
+    return failure();
   if (options.device != "cpu")
     return LogicalResult(
         emitError(UnknownLoc::get(context),

@@ -29,11 +29,20 @@ constexpr StringLiteral llvmPasses = "function(early-cse,simplifycfg,loop-mssa("
 
 /// A share smaller than this many ops does not pay for a thread.
 constexpr int64_t leastOpsPerShare = 100;
-constexpr unsigned mostScheduledInstructions = 2000;
+/// Scheduling thousands of calls and allocating their registers takes quadratic
+/// time, and gains nothing. A longer entry gets a share that is not optimized.
+constexpr int64_t mostOptimizedCalls = 200;
+constexpr StringLiteral unoptimizedAttrName = "codegen.unoptimized";
+
+bool isLongEntry(func::FuncOp function) {
+  return function.getName() == entryName &&
+         llvm::range_size(function.getOps<func::CallOp>()) > mostOptimizedCalls;
+}
 
 /// Partitions the functions, largest first, into modules of about equal size.
 /// Each module declares what it uses from the others.
-SmallVector<OwningOpRef<ModuleOp>> partition(ModuleOp module, int64_t threads) {
+SmallVector<OwningOpRef<ModuleOp>> partition(ModuleOp module, int64_t threads,
+                                             bool mayAddShare) {
   SmallVector<std::pair<int64_t, func::FuncOp>> functions;
   int64_t total = 0;
   for (auto function : module.getOps<func::FuncOp>()) {
@@ -55,6 +64,12 @@ SmallVector<OwningOpRef<ModuleOp>> partition(ModuleOp module, int64_t threads) {
   while (shares.size() < loads.size())
     shares.push_back(ModuleOp::create(module.getLoc()));
   for (auto [size, function] : functions) {
+    if (mayAddShare && isLongEntry(function)) {
+      ModuleOp own = *shares.emplace_back(ModuleOp::create(module.getLoc()));
+      own->setAttr(unoptimizedAttrName, UnitAttr::get(module.getContext()));
+      function->moveBefore(own.getBody(), own.getBody()->end());
+      continue;
+    }
     auto lightest = llvm::min_element(loads) - loads.begin();
     loads[lightest] += size;
     function->moveBefore(shares[lightest]->getBody(),
@@ -95,11 +110,6 @@ void takeBuffersAsArray(llvm::Function &entry) {
                                                 buffer.getArgNo())));
     }
   entry.eraseFromParent();
-  // Scheduling thousands of calls also takes quadratic time, and gains nothing.
-  if (caller->getInstructionCount() > mostScheduledInstructions) {
-    caller->addFnAttr(llvm::Attribute::OptimizeNone);
-    caller->addFnAttr(llvm::Attribute::NoInline);
-  }
 }
 
 void optimize(llvm::Module &module, llvm::TargetMachine &machine,
@@ -144,8 +154,9 @@ compileShare(ModuleOp share, StringRef exportedName, const Target &target,
       share, context, "rp", /*disableVerification=*/true);
   if (!module)
     return nullptr;
+  bool optimizes = options.optimize && !share->hasAttr(unoptimizedAttrName);
   std::unique_ptr<llvm::TargetMachine> machine =
-      target.createMachine(options.optimize);
+      target.createMachine(optimizes);
   module->setTargetTriple(target.triple);
   module->setDataLayout(machine->createDataLayout());
   llvm::Function *entry = module->getFunction(entryName);
@@ -163,7 +174,7 @@ compileShare(ModuleOp share, StringRef exportedName, const Target &target,
     takeBuffersAsArray(*entry);
   }
 
-  return compileOrRecall(*module, *machine, options.optimize ? llvmPasses : "",
+  return compileOrRecall(*module, *machine, optimizes ? llvmPasses : "",
                          options.cache, share.getLoc());
 }
 
@@ -270,7 +281,7 @@ FailureOr<Objects> generateCode(ModuleOp module, const Target &target,
     return failure();
   World &ranks = **team;
   SmallVector<OwningOpRef<ModuleOp>> parts =
-      partition(module, isForJit ? target.threads * ranks.size : 1);
+      partition(module, isForJit ? target.threads * ranks.size : 1, isForJit);
 
   // This rank's parts are nested modules, so that the passes run on them in
   // parallel.

@@ -11,7 +11,8 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "rp/Conversion/HostCalls.h"
-#include "rp/Dialect/RP/RPOps.h"
+#include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Runtime/Cpu/BuiltinKernels.h"
 #include "rp/Runtime/Cpu/Fingerprint.h"
 #include "rp/Runtime/Cpu/FloatEnvironment.h"
@@ -21,6 +22,18 @@
 using namespace mlir;
 
 namespace rp {
+
+/// What a program with symbolic sizes needs, to run at given ones.
+struct SizedProgram {
+  Sizes sizes;
+  /// The function's type, and the bytes of its arena, at any sizes.
+  FunctionType type;
+  AffineExpr arenaBytes;
+  BitVector weights;
+  /// The sizes that were last set; and the table, which a run may change.
+  Dims values, table;
+};
+
 namespace {
 
 /// Turns each constant into an external symbol that points at its bytes in the
@@ -67,6 +80,11 @@ BitVector findWeights(ModuleOp module, StringRef entry) {
     for (BlockArgument argument : function.getArguments())
       weights.push_back(isWeightArgument(argument));
   return weights;
+}
+
+/// A weight may be a file that is mapped, and so need not fit in memory.
+bool isMappable(const BitVector &weights, size_t argument) {
+  return argument < weights.size() && weights[argument];
 }
 
 FailureOr<SmallVector<Array>>
@@ -137,8 +155,8 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
   std::shared_ptr<Gpu> gpu;
   if (fails(Gpu::open(options.device).moveInto(gpu)))
     return nullptr;
-  BitVector frozenInputs =
-      gpu && options.frozen ? findWeights(module, entry) : BitVector();
+  BitVector weights = findWeights(module, entry),
+            frozenInputs = gpu && options.frozen ? weights : BitVector();
   FailureOr<std::unique_ptr<FrozenWork>> frozen = std::unique_ptr<FrozenWork>();
   if (options.frozen)
     frozen = FrozenWork::takeFrom(module, entry, options, *target);
@@ -147,6 +165,8 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
   // If the user names a CPU, all code is generated for it, with no built-in
   // kernels.
   Symbols symbols;
+  if (!gpu && options.optimize)
+    setMark(module, takesSizesAttrName);
   offerBuiltinKernels(options.optimize && options.cpu.empty()
                           ? BuiltinKernels::forHost()
                           : BuiltinKernels(),
@@ -172,7 +192,20 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
     return nullptr;
   executable->isReplicated = collectives && world.size > 1;
   executable->arenaType = tensorLike(function.getArgumentTypes().back());
-  if (gpu) {
+  if (Sizes sizes(module); !sizes.empty()) {
+    auto bytes = function.getArgAttrOfType<AffineMapAttr>(
+        function.getNumArguments() - 1, lrp::arenaAttrName);
+    executable->sized.reset(new SizedProgram{
+        sizes, executable->type,
+        bytes
+            ? bytes.getValue().getResult(0)
+            : getAffineConstantExpr(totalBytes(executable->arenaType), context),
+        weights, Dims(), Dims(sizes.list().size())});
+    symbols.emplace_back(sizesName, executable->sized->table.data());
+    if (llvm::all_of(sizes.list(), std::mem_fn(&SizeAttr::getValue)) &&
+        fails(executable->setSizes({})))
+      return nullptr;
+  } else if (gpu) {
     executable->onGpu = GpuProgram::takeFrom(module, gpu, options,
                                              *executable->watchdog, symbols);
     if (!executable->onGpu)
@@ -180,8 +213,10 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
     executable->onGpu->isFrozen = frozenInputs;
   } else {
     uint64_t bytes = 0;
-    for (Value buffer : function.getArguments())
-      bytes = llvm::SaturatingAdd<uint64_t>(bytes, totalBytes(typeOf(buffer)));
+    for (BlockArgument buffer : function.getArguments())
+      if (!isMappable(weights, buffer.getArgNumber()))
+        bytes =
+            llvm::SaturatingAdd<uint64_t>(bytes, totalBytes(typeOf(buffer)));
     if (fails(checkMemory(bytes)) ||
         fails(
             Array::allocate(executable->arenaType).moveInto(executable->arena)))
@@ -218,6 +253,42 @@ std::unique_ptr<Executable> Executable::compile(ModuleOp module,
   return executable;
 }
 
+llvm::Error Executable::setSizes(ArrayRef<int64_t> given) {
+  if (!sized)
+    return Sizes().evaluate(given).takeError();
+  const Sizes &sizes = sized->sizes;
+  llvm::Expected<Dims> values = sizes.evaluate(given);
+  if (!values || *values == sized->values)
+    return values.takeError();
+  int64_t arenaBytes = evaluate(sized->arenaBytes, *values).value_or(INT64_MAX);
+  uint64_t bytes = arenaBytes;
+  SmallVector<Type> all;
+  for (Type own : llvm::concat<const Type>(sized->type.getInputs(),
+                                           sized->type.getResults())) {
+    auto array = cast<RankedTensorType>(own);
+    if (sizes.isSymbolic(array.getShape()))
+      array = sizes.typeFor(own, *values);
+    if (!isMappable(sized->weights, all.size()))
+      bytes = llvm::SaturatingAdd<uint64_t>(bytes, totalBytes(array));
+    all.push_back(array);
+  }
+  if (llvm::Error error = checkMemory(bytes))
+    return error;
+  type = type.clone(ArrayRef(all).take_front(type.getNumInputs()),
+                    ArrayRef(all).take_back(type.getNumResults()));
+  arenaType = arenaType.clone({arenaBytes});
+  sized->values = std::move(*values);
+  return llvm::Error::success();
+}
+
+llvm::Error Executable::setShapes(ArrayRef<Dims> shapes) {
+  if (!sized)
+    return llvm::Error::success();
+  llvm::Expected<Dims> given =
+      sized->sizes.findGiven(sized->type.getInputs(), shapes);
+  return given ? setSizes(*given) : given.takeError();
+}
+
 Gpu *Executable::getGpu() const { return onGpu ? onGpu->gpu.get() : nullptr; }
 
 FailureOr<SmallVector<Array>> Executable::allocateResults() const {
@@ -249,6 +320,11 @@ LogicalResult Executable::run(ArrayRef<ArrayView> inputs,
 FailureOr<RunOutcome> Executable::runWatched(ArrayRef<ArrayView> inputs,
                                              ArrayRef<ArrayView> results,
                                              const RunOptions &options) {
+  if (sized && sized->values.empty())
+    return LogicalResult(
+        emitError(loc, "the program's symbolic sizes have not been set"));
+  if (sized)
+    llvm::copy(sized->values, sized->table.begin());
   for (auto [arrays, wanted] :
        {std::pair{inputs, type.getInputs()}, {results, type.getResults()}}) {
     auto found = llvm::map_to_vector(

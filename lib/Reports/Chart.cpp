@@ -152,6 +152,19 @@ private:
 
 } // namespace
 
+void Chart::addCurve(const std::string &name, ArrayRef<double> values) {
+  constexpr size_t mostPoints = 400;
+  if (stretch == 0)
+    stretch = llvm::divideCeil(values.size(), mostPoints);
+  Line &line = lines.emplace_back(Line{name, {}});
+  for (size_t first = 0; first < values.size(); first += stretch) {
+    ArrayRef<double> part = values.drop_front(first).take_front(stretch);
+    line.points.push_back(
+        {static_cast<double>(first),
+         llvm::sum_of(part) / static_cast<double>(part.size())});
+  }
+}
+
 void Chart::print(raw_ostream &os) const {
   std::vector<double> xs, ys;
   auto cover = [&](ArrayRef<Point> some) {

@@ -24,6 +24,9 @@ struct Chart {
     std::vector<Point> points;
   };
 
+  /// Adds a line with these values at 0, 1 and so on. A long one is averaged
+  /// over runs of values, which are as long as in the first line.
+  void addCurve(const std::string &name, ArrayRef<double> values);
   void print(raw_ostream &os) const;
 
   std::string title, xName;
@@ -36,6 +39,8 @@ struct Chart {
   bool hasErrors = false;
   /// The figure on which the points' verdicts were given.
   std::string judgedBy = "";
+  /// How many values `addCurve` averages.
+  size_t stretch = 0;
 };
 
 } // namespace rp

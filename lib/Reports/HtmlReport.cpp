@@ -1,6 +1,7 @@
 // A study as one page.
 
 #include "Chart.h"
+#include "Generations.h"
 #include "Page.h"
 #include "rp/Reports/Reports.h"
 
@@ -18,13 +19,6 @@ namespace {
 /// A table shows at most `mostRows` rows. In the tree, a longer list than
 /// `mostBranches` is split into groups.
 constexpr size_t mostRows = 12, mostBranches = 100;
-
-std::string capitalized(std::string text) {
-  if (text == "kl" || text == "sqnr")
-    return StringRef(text).upper();
-  text.front() = llvm::toUpper(text.front());
-  return text;
-}
 
 void printGrid(raw_ostream &os, const Measure &measure) {
   const StudyResults &results = measure.results;
@@ -126,23 +120,11 @@ Chart bitsChart(const StudyResults &results, const MetricResult *metric) {
 }
 
 Chart curveChart(const StudyResults &results, const MetricResult &reference) {
-  constexpr size_t mostPoints = 400;
   Chart chart{capitalized(reference.name) + " at each batch", "batch"};
-  // A long curve is averaged over runs of consecutive batches.
-  auto add = [&](const std::string &name, ArrayRef<double> curve) {
-    Chart::Line &line = chart.lines.emplace_back(Chart::Line{name, {}});
-    size_t stretch = llvm::divideCeil(reference.curve.size(), mostPoints);
-    for (size_t first = 0; first < curve.size(); first += stretch) {
-      ArrayRef<double> part = curve.drop_front(first).take_front(stretch);
-      line.points.push_back(
-          {static_cast<double>(first),
-           llvm::sum_of(part) / static_cast<double>(part.size())});
-    }
-  };
-  add("reference", reference.curve);
+  chart.addCurve("reference", reference.curve);
   for (const NamedResult &each : namedResults(results))
     if (const MetricResult *own = each.difference->metric(reference.name))
-      add(each.name, own->curve);
+      chart.addCurve(each.name, own->curve);
   return chart;
 }
 
@@ -372,6 +354,7 @@ void printHtml(raw_ostream &os, const StudyResults &results, StringRef title) {
   if (results.search && results.search->layerSearch)
     printChoices(os, results);
   printCharts(os, results);
+  printGenerations(os, results);
   printTable(os, siteFormatTable(results), mostNamed);
   printTable(os, outputTable(results), mostRows);
   printSites(os, results);

@@ -93,6 +93,12 @@ json::Object objectOf(const Difference &difference, json::Object others = {}) {
   others["batches_needed"] = difference.batchesNeeded;
   others["within_noise"] =
       metric->interval ? json::Value(metric->isNoise()) : nullptr;
+  if (llvm::any_of(difference.metrics, [](const MetricResult &each) {
+        return !each.byPosition.empty();
+      }))
+    others["by_position"] = byMetric(difference, [](const MetricResult &each) {
+      return arrayOf(each.byPosition, [](double x) { return finite(x); });
+    });
   if (!metric->curve.empty()) {
     others["curve"] = curveOf(*metric);
     others["curves"] = byMetric(difference, curveOf);
@@ -151,6 +157,23 @@ json::Array layersOf(const StudyResults &results) {
                        {"children", layer.children}};
     return layer.alone ? objectOf(*layer.alone, std::move(entry))
                        : std::move(entry);
+  });
+}
+
+json::Array generationsOf(const StudyResults &results) {
+  return arrayOf(results.generations, [&](const Generation &generation) {
+    json::Array candidates;
+    for (auto [model, departure] :
+         llvm::zip(results.options.models, generation.departures))
+      candidates.push_back(json::Object{
+          {"name", text(model.name)},
+          {"departure", departure ? json::Value(departure->position) : nullptr},
+          {"text", text(departure ? departure->shared + departure->own
+                                  : generation.text)}});
+    return json::Object{{"prompt", text(generation.prompt)},
+                        {"text", text(generation.text)},
+                        {"tokens", generation.tokens},
+                        {"candidates", std::move(candidates)}};
   });
 }
 
@@ -391,6 +414,8 @@ void printJson(raw_ostream &os, const StudyResults &results, StringRef title) {
            results.options.accumulatorSweep.promotions, verdict.fractionBits))
     needed.push_back(json::Object{{"promote", promote}, {"fraction", bits}});
   report["fraction_needed"] = std::move(needed);
+  if (results.options.objective.scoresGenerations)
+    report["generations"] = generationsOf(results);
   if (reference && !reference->curve.empty()) {
     report["reference_curve"] = curveOf(*reference);
     report["reference_curves"] = byMetric(results.reference, curveOf);

@@ -57,6 +57,11 @@ svg.small { display: block; width: 200px; height: 18px; flex: none }
 rect { fill: #dbe8f5 }
 .bins { fill: #2b6cb0 }
 summary { cursor: pointer }
+.texts { display: flex; flex-wrap: wrap; gap: 0 24px; font-size: 13px }
+.texts > div { flex: 1 1 320px; min-width: 0; overflow-wrap: anywhere }
+.texts p, .prompt { white-space: pre-wrap; overflow-wrap: anywhere; margin: 4px 0 12px }
+.prompt { background: #f2f6fa; padding: 6px 12px; font-size: 13px }
+mark { background: #fde8cd }
 .tree { font-size: 13px; font-variant-numeric: tabular-nums; min-width: 760px }
 .tree details > :not(summary) { margin-left: 16px }
 .row { display: flex; align-items: center; gap: 12px; padding: 3px 0; border-bottom: 1px solid #e4e8ed }
@@ -85,6 +90,13 @@ std::pair<double, double> reachOf(const Format &format,
 }
 
 } // namespace
+
+std::string capitalized(std::string text) {
+  if (text == "kl" || text == "sqnr")
+    return StringRef(text).upper();
+  text.front() = llvm::toUpper(text.front());
+  return text;
+}
 
 std::string escaped(StringRef text) {
   std::string html;

@@ -8,6 +8,8 @@
 namespace rp {
 
 std::string escaped(StringRef text);
+/// The text as the start of a title. A metric's abbreviation is in capitals.
+std::string capitalized(std::string text);
 
 /// Prints the page's head, title and summary. `note` is HTML, and the other
 /// arguments are plain text.

@@ -1,6 +1,7 @@
 // A study or an explanation as text for a terminal.
 
 #include "BlockGrids.h"
+#include "Generations.h"
 #include "Presentation.h"
 #include "rp/Reports/Reports.h"
 
@@ -188,6 +189,7 @@ void printText(raw_ostream &os, const StudyResults &results, bool colors) {
     printColumns(os, tensorCoreTable(measure), SIZE_MAX);
   }
   printColumns(os, namedResultTable(results), SIZE_MAX);
+  printColumns(os, departureTable(results), SIZE_MAX);
   for (Table table : {outputTable(results), rangeTable(results),
                       layerSensitivityTable(results), sensitivityTable(results),
                       siteFormatTable(results)})

@@ -75,6 +75,7 @@ public:
       rows = std::max(rows, shapeOf(table)[0]);
     });
     vocabularies.insert_range(llvm::make_second_range(bySum));
+    module.walk([&](Operation *op) { hasChoices |= picksLargest(op); });
   }
 
   /// Returns `mark::head`, `mark::router`, or an empty string for any other op.
@@ -127,6 +128,9 @@ private:
   /// router. A shared expert has a single score, which a sigmoid turns into its
   /// weight.
   bool isRouter(Operation *op, Value input, int64_t outputs) const {
+    // The search follows the residual stream through all later layers.
+    if (!hasChoices && outputs != 1)
+      return false;
     SmallVector<Value> choices;
     for (Value score : floatsAfter(op->getResult(0)))
       for (Operation *user : score.getUsers())
@@ -154,7 +158,7 @@ private:
   }
 
   const Roles &roles;
-  bool isPiece;
+  bool isPiece, hasChoices = false;
   DenseSet<Value> tables;
   DenseSet<int64_t> vocabularies;
 };

@@ -7,7 +7,7 @@ import os
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
-from typing import Any
+from typing import IO, Any
 
 from ._arrays import to_numpy
 from ._core.arrays import Bytes, Signature, TensorType, bytes_of, to_bytes, types_of
@@ -51,9 +51,25 @@ class _BatchStream:
         self._iterator = iter(batches)
         # Without `__iter__`, Python ends the iteration at any IndexError, so an early end is a hidden error.
         self._expected = 0 if hasattr(batches, "__iter__") else _count_of(batches) or 0
-        self._spool = tempfile.TemporaryFile() if repeats else None  # noqa: SIM115 - `close` does that.
-        self._offsets: list[int] = []
-        self._read, self._last = 0, None
+        self._spool: IO[bytes] | None = None
+        self._offsets: dict[int, int] = {}
+        self._read, self._last, self._gives_copies = 0, None, False
+        if repeats:
+            self._start_saving()
+
+    def _start_saving(self) -> None:
+        self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115 - `close` does that.
+
+    def _save_last(self) -> None:
+        if self._spool and self._read and self._read - 1 not in self._offsets:
+            self._offsets[self._read - 1] = self._spool.seek(0, os.SEEK_END)
+            _Pickler(self._spool, pickle.HIGHEST_PROTOCOL).dump(self._last)
+
+    def keep(self) -> None:
+        """From now on, saves the batches and gives copies, because an iterator may reuse a batch's memory."""
+        self._start_saving()
+        self._save_last()
+        self._gives_copies = True
 
     def __getitem__(self, number: int) -> Any:
         while self._read <= number:
@@ -64,12 +80,10 @@ class _BatchStream:
                     raise Error(f"batch {self._read} of {self._expected} raised an IndexError") from None
                 raise _NoSuchBatch from None
             self._read += 1
-            if self._spool:
-                self._offsets.append(self._spool.seek(0, os.SEEK_END))
-                _Pickler(self._spool, pickle.HIGHEST_PROTOCOL).dump(self._last)
-        if number == self._read - 1:
+            self._save_last()
+        if number == self._read - 1 and not self._gives_copies:
             return self._last
-        if not self._spool:
+        if not self._spool or number not in self._offsets:
             raise Error("there are more batches than their len() says")
         self._spool.seek(self._offsets[number])
         return pickle.load(self._spool)
@@ -98,6 +112,10 @@ class _ProgramSource(abc.ABC):
 
     @abc.abstractmethod
     def _lower_batch(self) -> Lowered: ...
+
+    def keep_batches(self) -> None:
+        """Lets `seek` return to the current batch and to later ones, and keeps their arrays from changing."""
+        vars(self).pop("lowered", None)
 
     def shape(self) -> int:
         """Returns a number that is equal for batches that have the same program."""
@@ -150,6 +168,11 @@ class BatchSource(_ProgramSource):
     def close(self) -> None:
         if isinstance(self._batches, _BatchStream):
             self._batches.close()
+
+    def keep_batches(self) -> None:
+        if isinstance(self._batches, _BatchStream):
+            self._batches.keep()
+            self._number = -1
 
     def seek(self, number: int) -> bool:
         """Makes this batch the current one. Returns False if there is no such batch."""

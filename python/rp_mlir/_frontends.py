@@ -6,11 +6,12 @@ No other module imports a front end, so `import rp_mlir` imports neither JAX nor
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
 from ._core.arrays import NUMPY, ArrayLibrary
+from ._core.compiled import ResidentPrograms
 from ._core.imports import is_instance
 from ._core.lowered import Lowerer, TensorScale, WeightPart
 from ._core.options import Names, Numbers, Options
@@ -149,15 +150,40 @@ def as_loaded(model: Any) -> Any:
     return as_loaded(owner) if owner is model else getattr(as_loaded(owner), model.__name__)
 
 
-def jit(model: Any, is_torch: bool, options: Options, static_argnums: Numbers, static_argnames: Names) -> Jitted:
+def jit(
+    model: Any, is_torch: bool, options: Options, static: tuple[Numbers, Names], residents: ResidentPrograms
+) -> Jitted:
     if is_torch:
         _check_torch_version()
         from ._torch.jit import Jitted as TorchJitted
 
-        return TorchJitted(as_loaded(model), options)
+        return TorchJitted(as_loaded(model), options, residents)
     from ._jax.tracing import Jitted as JaxJitted
 
-    return JaxJitted(model, options, static_argnums, static_argnames)
+    return JaxJitted(model, options, *static, residents)
+
+
+def can_generate(model: object) -> bool:
+    return is_instance(model, "transformers.generation.utils", "GenerationMixin")
+
+
+def generator(model: Any, options: Options, residents: ResidentPrograms) -> Callable[..., Any]:
+    _check_torch_version()
+    from ._torch.generation import generator
+
+    return generator(as_loaded(model), options, residents)
+
+
+def greedy_writer(model: Any, options: Any, residents: ResidentPrograms) -> Callable[..., tuple[Any, Any]]:
+    """Returns `_torch.generation.write_greedily` for this model."""
+    from ._torch.generation import write_greedily
+
+    return functools.partial(write_greedily, generator(model, options, residents))
+
+
+def are_tokens(value: Any) -> TypeGuard[Any]:
+    """Whether this is a PyTorch vector or matrix of integers."""
+    return _is_tensor(value) and value.ndim in (1, 2) and not (value.is_floating_point() or value.is_complex())
 
 
 def lowerer(

@@ -2,14 +2,24 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from . import _frontends, _models, _native, _saved
 from ._compile import compile
+from ._core.compiled import ResidentPrograms
 from ._core.options import Names, Numbers, Options, as_flags
 
 Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+Result = TypeVar("Result", covariant=True)
+
+
+class Jitted(Protocol[Parameters, Result]):
+    """What `jit` returns."""
+
+    compilations: int
+    generate: Callable[..., Any]
+
+    def __call__(self, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result: ...
 
 
 @overload
@@ -21,9 +31,9 @@ def jit(
     donate_argnums: Numbers = None,
     donate_argnames: Names = None,
     **options: Unpack[Options],
-) -> Callable[Parameters, Result]: ...
+) -> Jitted[Parameters, Result]: ...
 @overload
-def jit(function: object, **options: Unpack[Options]) -> Callable[..., Any]: ...
+def jit(function: object, **options: Unpack[Options]) -> Jitted[..., Any]: ...
 def jit(
     function: Any,
     *,
@@ -32,12 +42,15 @@ def jit(
     donate_argnums: Numbers = None,
     donate_argnames: Names = None,
     **options: Unpack[Options],
-) -> Callable[..., Any]:
+) -> Any:
     """Returns a function that takes the model's arguments and runs it on rp, with the roundings in `options`.
 
     The model is compiled at its first call. A JAX function is compiled again whenever `jax.jit` would do so. A PyTorch
-    model is compiled again for new shapes, or when anything that its code reads has changed, other than a tensor's
-    values. Its `backward()` runs on rp too.
+    model is compiled for a range of sizes when it sees a second size, and again when anything that its code reads has
+    changed, other than a tensor's values. Its `backward()` runs on rp too.
+
+    The function's attribute `compilations` counts the programs that it has compiled. For a transformers model that
+    generates text, it also has `generate`, with the arguments and results of the model's own.
 
     Args:
         function: A JAX function; a PyTorch module, method, function or `ExportedProgram`; or anything that `compile`
@@ -51,17 +64,23 @@ def jit(
     as_flags(options, _native.PROGRAM_OPTIONS)
     function = _saved.as_model(function)
 
+    residents = ResidentPrograms(lambda: vars(run).update(compilations=residents.compilations))
+
     @functools.cache
     def front_end(is_torch: bool) -> _frontends.Jitted:
-        return _frontends.jit(function, is_torch, options, static_argnums, static_argnames)
+        return _frontends.jit(function, is_torch, options, (static_argnums, static_argnames), residents)
 
     def run(*arguments: Any, **keywords: Any) -> Any:
         return front_end(_frontends.is_torch_call(function, (arguments, keywords)))(arguments, keywords)
 
-    jitted: Callable[..., Any]
+    jitted: Any
     if isinstance(function, str):
         jitted = compile(function, **options)
     else:
         jitted = functools.update_wrapper(run, function, updated=())
+        jitted.compilations = 0
+    if _frontends.can_generate(function):
+        generator = functools.cache(lambda: _frontends.generator(function, options, residents))
+        jitted.generate = functools.wraps(function.generate)(lambda *given, **named: generator()(*given, **named))
     _models.JITTED[jitted] = _models.Model(function, options, static_argnums, static_argnames)
     return jitted

@@ -38,11 +38,23 @@ def as_model(model: Any) -> Any:
     return jax_reader().function_of(model) if is_jax_export(model) else model
 
 
+def has_own_sizes(program: Any) -> bool:
+    """Whether the program is text that lists symbolic sizes in rp's own way."""
+    return isinstance(program, str) and "#rp.size<" in program
+
+
 def is_symbolic(program: Any) -> bool:
     """Whether program text or an export has inputs whose sizes are not fixed."""
     if is_jax_export(program):
         return not all(isinstance(size, int) for aval in program.in_avals for size in aval.shape)
-    return "?" in program and "stablehlo." in program and bool(re.search(r"tensor<[0-9x]*\?", program))
+    return has_own_sizes(program) or (
+        "?" in program and "stablehlo." in program and bool(re.search(r"tensor<[0-9x]*\?", program))
+    )
+
+
+def symbolic_text(program: Any) -> str:
+    """Returns the text of a program or an export, with its symbolic shapes."""
+    return str(jax_reader().symbolic_text(program) if is_jax_export(program) else program)
 
 
 def shapes_of(arrays: Sequence[Any]) -> Shapes:
@@ -53,6 +65,6 @@ def text_for(program: Any, shapes: Shapes | None, entry: str | None) -> str:
     """Returns the text of a program or an export. Its symbolic sizes take their values from `shapes`."""
     if is_jax_export(program):
         return str(jax_reader().export_as_text(program, shapes))
-    if shapes is None or not is_symbolic(program):
+    if shapes is None or has_own_sizes(program) or not is_symbolic(program):
         return str(program)
     return str(jax_reader().specialize(program, shapes, entry or "main"))

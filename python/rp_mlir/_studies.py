@@ -15,6 +15,7 @@ from ._batches import BatchSource, ComparedSource
 from ._core.lowered import Lowered, Lowerer
 from ._core.options import CompareOptions, Numbers, RecipeLike, RunOptions, StudyOptions, as_flags, recipe_source
 from ._core.progress import Progress
+from ._generations import Generations, generating_models, prompts_of
 from ._report import Report, report_of
 
 # Recipes in a dict by name, or in a list. None stands for no rounding.
@@ -144,6 +145,7 @@ class _Study(contextlib.ExitStack):
         recipes: Recipes,
         choices: Recipes = (),
         models: Sequence[tuple[str, ComparedSource]] = (),
+        generations: Generations | None = None,
     ) -> dict[str, str]:
         return _native.sweep(
             as_flags(options, _native.STUDY_OPTIONS),
@@ -157,6 +159,7 @@ class _Study(contextlib.ExitStack):
             self._file,
             self.enter_context(contextlib.closing(Progress(self._progress))),
             self._world,
+            generations.first if generations else None,
         )
 
 
@@ -272,6 +275,17 @@ def _taking_calls_of(reference: object, lower: _models.ModelLowerer) -> Lowerer:
     return lambda *call: lower(*_frontends.in_precision_of(lower.model, call))
 
 
+def _compare_generations(
+    run: _Study, generations: Generations, prompts: Iterable[Any], tolerance: float | None
+) -> Report:
+    batches = generations.batches(prompts)
+    source = run.open(BatchSource(generations.lowerer(0), (), {}, batches, generations.select, run.functions))
+    source.flags = {}
+    names = list(enumerate(generations.names))[1:]
+    models = [(name, ComparedSource(source, name, generations.lowerer(number), {})) for number, name in names]
+    return report_of(run(source, {"tolerance": tolerance}, (), (), models, generations))
+
+
 def compare(
     reference: object,
     candidates: Mapping[str, object],
@@ -282,6 +296,8 @@ def compare(
     label_name: str | None = None,
     label_shift: Literal[0, 1] | None = None,
     recipes: Recipes = (),
+    max_new_tokens: int | None = None,
+    tokenizer: Any = None,
     tolerance: float | None = None,
     resume: Report | Mapping[str, Any] | str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -304,6 +320,9 @@ def compare(
         label_name: As in `sweep`.
         label_shift: As in `sweep`.
         recipes: Recipes to apply to the reference, as further candidates.
+        max_new_tokens: Compares transformers models as they generate. The batches are then prompts, which the reference
+            continues greedily. Each candidate is fed those tokens one at a time, and also generates on its own.
+        tokenizer: With `max_new_tokens`, it reads the prompts that are text, and writes the report's texts.
         tolerance: As in `sweep`.
         resume: As in `sweep`. A candidate that has changed runs again.
         progress: As in `sweep`.
@@ -326,14 +345,25 @@ def compare(
             f"unknown option {min(unknown)!r}; the options are {', '.join(sorted(CompareOptions.__optional_keys__))}. "
             "To round a model, give rp.jit(model, ...) as a candidate"
         )
-    lowerers = _Lowerers({key: value for key, value in given.items() if key in RunOptions.__optional_keys__})
+    shared = {key: value for key, value in given.items() if key in RunOptions.__optional_keys__}
+    if max_new_tokens is not None:
+        unused = {"label_name": label_name, "label_shift": label_shift, "resume": resume, "share": share or None}
+        if name := next((key for key, x in (unused | given).items() if x is not None and key not in shared), None):
+            raise _native.Error(f"{name} cannot be combined with max_new_tokens")
+        prompts = map(select or (lambda x: x), prompts_of(batches, arguments, keywords))
+        models = generating_models(first, candidates, _named_recipes(recipes, "recipe"), shared)
+        with _Study(_listed_metrics(metric or "kl"), None, progress, is_shared=False) as run:
+            return _compare_generations(run, Generations(models, max_new_tokens, tokenizer), prompts, tolerance)
+    if tokenizer is not None:
+        raise _native.Error("tokenizer is used only with max_new_tokens")
+    lowerers = _Lowerers(shared)
     lower, flags = lowerers(first)
     study = {"tolerance": tolerance, "label_name": label_name, "label_shift": label_shift and int(label_shift)}
     names = label_name or "", given.get("mask_name", ""), given.get("padding_name", "")
     with _Study(_listed_metrics(metric), resume, progress, share is not False) as run:
         source = run.open(BatchSource(lower, arguments, keywords, batches, select, run.functions, names=names))
-        source.flags, models = flags, []
+        source.flags, others = flags, []
         for name, candidate in candidates.items():
             own, own_flags = lowerers(_models.behind_jit(candidate, static_argnums))
-            models.append((str(name), ComparedSource(source, str(name), _taking_calls_of(lower.model, own), own_flags)))
-        return report_of(run(source, {**lower.for_compiler(given), **study}, recipes, models=models))
+            others.append((str(name), ComparedSource(source, str(name), _taking_calls_of(lower.model, own), own_flags)))
+        return report_of(run(source, {**lower.for_compiler(given), **study}, recipes, models=others))

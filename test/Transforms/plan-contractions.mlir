@@ -20,14 +20,14 @@ func.func @arithmetic(%m: !M) -> (!M, !M, !M) {
 
 // CHECK-LABEL: @methods
 func.func @methods(%m: !M, %v: tensor<64xf32>, %i: tensor<2x2xi8>, %z: tensor<8x8xcomplex<f32>>)
-    -> (!M, tensor<64xf32>, tensor<2x2xi8>, tensor<8x8xcomplex<f32>>) {
+    -> (!M, tensor<f32>, tensor<2x2xi8>, tensor<8x8xcomplex<f32>>) {
   // CHECK: #rp.plan<method = gemm, sum_type = f32>
   %0 = rp.dot %m, %m : (!M, !M) -> !M
   // CHECK: #rp.plan<method = reduction, sum_type = f32>
-  %1 = rp.dot %m, %v : (!M, tensor<64xf32>) -> tensor<64xf32>
+  %1 = rp.dot %v, %v : (tensor<64xf32>, tensor<64xf32>) -> tensor<f32>
   // CHECK: #rp.plan<method = direct, sum_type = i32>
   %2 = rp.dot %i, %i : (tensor<2x2xi8>, tensor<2x2xi8>) -> tensor<2x2xi8>
   // CHECK: #rp.plan<method = real_parts, sum_type = complex<f32>>
   %3 = rp.dot %z, %z : (tensor<8x8xcomplex<f32>>, tensor<8x8xcomplex<f32>>) -> tensor<8x8xcomplex<f32>>
-  return %0, %1, %2, %3 : !M, tensor<64xf32>, tensor<2x2xi8>, tensor<8x8xcomplex<f32>>
+  return %0, %1, %2, %3 : !M, tensor<f32>, tensor<2x2xi8>, tensor<8x8xcomplex<f32>>
 }

@@ -35,19 +35,25 @@ def fma(a, b, c):
     return np.float32(np.where((lost != 0) & even, np.nextafter(total, np.copysign(np.inf, lost)), total))
 
 
-def dot(a, b, small=False):
+def dot(a, b):
     blocks = []
     for first in range(0, len(b), 256):
         chain = np.zeros((len(a), b.shape[1]), np.float32)
         for k in range(first, min(first + 256, len(b))):
-            chain = chain + a[:, k, None] * b[k] if small else fma(a[:, k, None], b[k], chain)
+            chain = fma(a[:, k, None], b[k], chain)
         blocks.append(chain)
     return functools.reduce(np.add, blocks)
 
 
+def in_groups(terms):
+    while len(terms) > 1:
+        terms = [functools.reduce(np.add, terms[first : first + 16]) for first in range(0, len(terms), 16)]
+    return terms[0]
+
+
 def row_sums(x):
-    count = min(128 // x.itemsize, 1 << int(np.log2(x.shape[-1])))
-    partials = [functools.reduce(np.add, np.moveaxis(x[..., j::count], -1, 0)) for j in range(count)]
+    count, terms = 128 // x.itemsize, np.moveaxis(x, -1, 0)
+    partials = [in_groups(terms[j::count]) if j < len(terms) else 0 for j in range(count)]
     while (count := count // 2) > 0:
         partials = [partials[j] + partials[j + count] for j in range(count)]
     return partials[0]
@@ -57,7 +63,7 @@ def row_sums(x):
 def test_a_dot_is_blocks_of_256(shape):
     rows, depth, columns = shape
     a, b = normal(rows, depth), normal(depth, columns)
-    wanted = dot(a, b, small=max(rows, columns) < 8 or depth < 4)
+    wanted = dot(a, b)
     for got in in_every_way(lambda a, b, at: (a @ b, at.T @ (b * 1), (b.T @ at).T), a, b, a.T.copy()):
         assert_same(got, wanted)
 
@@ -129,7 +135,7 @@ def test_a_convolution_of_few_features_takes_a_line_of_its_window_at_once(size, 
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("length", [8, 23, 32, 1000])
+@pytest.mark.parametrize("length", [3, 8, 23, 32, 1000, 9001])
 def test_a_row_is_interleaved_partial_sums(length, dtype):
     x = normal(37, length, dtype=dtype)
     # The second is read across its rows, and the third is summed within another kernel.
@@ -155,16 +161,33 @@ def test_a_rows_extremes_order_zeros_and_keep_any_nan(length, dtype):
     assert_same(least, values[np.where(later < len(ordered), np.minimum(usual, odd), later)])
 
 
-def test_a_matrix_times_a_vector_is_a_row_sum():
+def test_only_a_dot_of_two_vectors_is_a_row_sum():
     a, v = normal(50, 300), normal(300)
-    assert_same(in_every_way(jnp.matmul, a, v)[0], row_sums(a * v))
+    by_matrix, by_vector = in_every_way(lambda a, v: (a @ v, a[0] @ v), a, v)
+    assert_same(by_matrix, dot(a, v[:, None])[:, 0])
+    assert_same(by_vector, row_sums(a[0] * v))
 
 
-def test_long_reductions_have_stages():
-    row, columns = normal(4096 * 9), normal(1024, 40)
-    whole, down = in_every_way(lambda row, columns: (row.sum(), columns.sum(0)), row, columns)
-    assert_same(whole, row_sums(row_sums(row.reshape(9, 4096))))
-    assert_same(down, functools.reduce(np.add, functools.reduce(np.add, columns.reshape(64, 16, 40).swapaxes(0, 1))))
+@pytest.mark.parametrize("length", [17, 300, 1024, 5000])
+def test_other_sums_are_groups_of_16(length):
+    row, columns, apart = normal(37 * length), normal(length, 40), normal(length, 2, 40)
+    sums = in_every_way(lambda x, y, z: (x.sum(), y.sum(0), z.sum((0, 2))), row, columns, apart)
+    for got, wanted in zip(sums, (row_sums(row), in_groups(columns), in_groups(row_sums(apart))), strict=True):
+        assert_same(got, wanted)
+
+
+@pytest.mark.parametrize("length", [1, 5, 40, 270])
+def test_zeros_after_a_sum_and_other_rows_change_nothing(length):
+    x, w = normal(3, length), normal(length, 9)
+
+    @rp.jit
+    def sums(x, w):
+        return x.sum(1)[:1], w.sum(0), (x @ w)[:1], jnp.cumsum(x, 1)[:1, :length]
+
+    for more in (1, 30, 700):
+        padded = sums(np.pad(x, ((0, 0), (0, more))), np.pad(w, ((0, more), (0, 0))))
+        for got, wanted in zip(padded, sums(x[:1], w), strict=True):
+            assert_same(got, wanted)
 
 
 def test_a_cumulative_sum_is_blocks_of_16():

@@ -78,11 +78,11 @@ def test_a_sweep_takes_batches_of_several_sizes(form):
     assert "bf16" in report.text
 
 
-@pytest.mark.parametrize("form", ["serialized", "portable", "text"])
+@pytest.mark.parametrize("form", ["serialized", "portable"])
 def test_the_tools_say_how_to_convert(form, tmp_path):
     saved, x = FORMS[form](exported("b")), normal(3, 4)
     path = tmp_path / "saved"
-    path.write_bytes(saved.encode() if form == "text" else saved)
+    path.write_bytes(saved)
     refused = tool("rp-run", path, check=False)
     assert refused.returncode == 1 and "rp_mlir.export(open(FILE, 'rb').read(), *inputs" in refused.stderr
     files = rp.export(path.read_bytes(), x, WEIGHTS, path=tmp_path / "out")

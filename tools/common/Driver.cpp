@@ -5,6 +5,7 @@
 #include "Version.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "rp/Arrays/Files.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Runtime/Distributed/Launch.h"
 #include "rp/Support/Diagnostics.h"
 #include "llvm/Support/WithColor.h"
@@ -105,16 +106,32 @@ LogicalResult Driver::readProgram() {
 }
 
 OwningOpRef<ModuleOp> Driver::importProgram() {
-  OwningOpRef<ModuleOp> module =
-      rp::importProgram(source, &context, settings.precisionModel);
+  reader.reset();
+  auto readShapes = [&](Region &body) -> FailureOr<SmallVector<Dims>> {
+    parameters = parametersOf(body);
+    if (failed(readInputFiles()))
+      return failure();
+    return llvm::map_to_vector(reader->arguments, [](const Array &array) {
+      return Dims(array.type.getShape());
+    });
+  };
+  OwningOpRef<ModuleOp> module = rp::importProgram(
+      source, &context, settings.precisionModel, {settings.entry, readShapes});
   if (!module)
     return nullptr;
   FailureOr<FunctionType> type = selectEntry(*module, settings.entry);
   if (failed(type))
     return nullptr;
-  entryType = *type;
+  Sizes sizes(*module);
+  auto shown = [&](TypeRange types) {
+    return llvm::map_to_vector(
+        types, [&](Type each) -> Type { return sizes.withDynamicDims(each); });
+  };
+  entryType = type->clone(shown(type->getInputs()), shown(type->getResults()));
   auto function = module->lookupSymbol<func::FuncOp>(settings.entry);
   parameters = parametersOf(function.getBody());
+  for (Parameter &parameter : parameters)
+    parameter.type = sizes.withDynamicDims(parameter.type);
   hoistingAdvice = adviseOnHoistedConstants(function);
   return module;
 }
@@ -124,21 +141,26 @@ LogicalResult Driver::write(StringRef path,
   return path.empty() ? success() : report(writeFile(forRank(path), print));
 }
 
-FailureOr<SmallVector<Array>> Driver::readInputs(bool mayLack) {
-  ArgumentReader reader(parameters, castInputs ? convertArray : nullptr);
+LogicalResult Driver::readInputFiles() {
+  reader.emplace(parameters, castInputs ? convertArray : nullptr);
   for (const std::string &path : inputs)
-    if (llvm::Error error = reader.read(forRank(path)))
-      return LogicalResult(fail() << "input " << reader.found << ": "
-                                  << llvm::toString(std::move(error))
-                                  << hoistingAdvice);
-  if (reader.found > entryType.getNumInputs() ||
-      (reader.found < entryType.getNumInputs() && !mayLack))
+    if (llvm::Error error = reader->read(forRank(path)))
+      return fail() << "input " << reader->found << ": "
+                    << llvm::toString(std::move(error)) << hoistingAdvice;
+  return success();
+}
+
+FailureOr<SmallVector<Array>> Driver::readInputs(bool mayLack) {
+  if (!reader && failed(readInputFiles()))
+    return failure();
+  if (reader->found > entryType.getNumInputs() ||
+      (reader->found < entryType.getNumInputs() && !mayLack))
     return LogicalResult(fail()
                          << file << ": '" << settings.entry << "' expects "
                          << entryType.getNumInputs() << " inputs ("
                          << entryType.getInputs() << "), but found "
-                         << reader.found << hoistingAdvice);
-  return std::move(reader.arguments);
+                         << reader->found << hoistingAdvice);
+  return std::move(reader->arguments);
 }
 
 LogicalResult Driver::printSites() {

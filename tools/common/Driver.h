@@ -72,8 +72,12 @@ public:
 private:
   static constexpr StringLiteral rankMarker = "{rank}";
 
+  LogicalResult readInputFiles();
+
   Flags flags;
   SmallVector<Parameter> parameters;
+  /// A program with dynamic shapes has its inputs read during the import.
+  std::optional<ArgumentReader> reader;
   std::string hoistingAdvice;
   std::string firstError;
   llvm::SourceMgr source;

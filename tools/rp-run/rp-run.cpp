@@ -55,7 +55,11 @@ public:
                     << entryType.getResults() << "), but found "
                     << outputs.size() << " outputs";
     FailureOr<SmallVector<Array>> arguments = readInputs();
-    if (failed(arguments))
+    if (failed(arguments) ||
+        failed(report(executable->setShapes(
+            llvm::map_to_vector(*arguments, [](const Array &array) {
+              return Dims(array.type.getShape());
+            })))))
       return failure();
     FailureOr<SmallVector<Array>> results = executable->allocateResults();
     if (failed(results) || failed(report(world->share().takeError())))

@@ -59,15 +59,15 @@ llvm::Expected<LogicalResult> translate(ArrayRef<char *> given) {
 extern "C" int rpTranslateMain(int argc, char **argv) {
   setVersionPrinter();
   Flags flags(OptionInfo::Import, llvm::cl::getGeneralCategory());
-  using Importer = OwningOpRef<ModuleOp> (*)(llvm::SourceMgr &, MLIRContext *,
-                                             PrecisionModel);
+  using Importer = OwningOpRef<ModuleOp> (*)(
+      llvm::SourceMgr &, MLIRContext *, PrecisionModel, const EntryShapes &);
   auto read = [&](Importer import, llvm::SourceMgr &source,
                   MLIRContext *context) -> OwningOpRef<ModuleOp> {
     context->printOpOnDiagnostic(false);
     Settings settings;
     if (failed(report(context, flags.read().moveInto(settings))))
       return nullptr;
-    return import(source, context, settings.precisionModel);
+    return import(source, context, settings.precisionModel, {settings.entry});
   };
   auto importing = [&](Importer import) {
     return [&read, import](const std::shared_ptr<llvm::SourceMgr> &source,
@@ -77,8 +77,12 @@ extern "C" int rpTranslateMain(int argc, char **argv) {
   };
   TranslateToMLIRRegistration fromStableHLO(
       "import-stablehlo", "StableHLO text to rp", importing(importStableHLO));
-  TranslateToMLIRRegistration fromHLO("import-hlo", "XLA's HLO text to rp",
-                                      importing(importHLO));
+  TranslateToMLIRRegistration fromHLO(
+      "import-hlo", "XLA's HLO text to rp",
+      importing([](llvm::SourceMgr &source, MLIRContext *context,
+                   PrecisionModel model, const EntryShapes &) {
+        return importHLO(source, context, model);
+      }));
   TranslateRegistration toStableHLO(
       "export-stablehlo", "rp to StableHLO text",
       [&](const std::shared_ptr<llvm::SourceMgr> &source, raw_ostream &os,

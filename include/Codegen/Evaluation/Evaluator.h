@@ -129,6 +129,9 @@ private:
   /// Returns null if the op has no rule.
   static Rule findRule(Operation *op);
 
+  /// A number from a shape.
+  Extent extent(int64_t number) const { return Extent::of(b, number); }
+
   Element compute(RoundOp op, const Index &index);
   Element compute(ContractionOpInterface op, const Index &index);
   Element compute(MapOp op, const Index &index);
@@ -144,6 +147,7 @@ private:
   Element compute(ConstantOp op, const Index &index);
   Element compute(FormatOp op, const Index &index);
   Element compute(IotaOp op, const Index &index);
+  Element compute(SizeOp op, const Index &index);
   Element compute(GatherOp op, const Index &index);
   Element compute(BitcastConvertOp op, const Index &index);
   Element compute(PadOp op, const Index &index);
@@ -156,6 +160,7 @@ private:
                      const Team &team = {});
   Num reduceShortRows(ReduceOp op, const Index &firstRow);
   Num reduceAcrossRows(ReduceOp op, const Index &rows);
+  Num reduceColumns(ReduceOp op, const Index &columns);
   Elements reduceInOrder(ReduceOp op, const Index &index);
   DenseMap<Value, SmallVector<Known, 1>> known;
   /// While a region runs, the position from which its ops draw random bits.
@@ -170,21 +175,31 @@ std::pair<Index, Num> placeInWindow(Emitter &b, ArrayRef<WindowDim> window,
                                     ArrayRef<Index> offsets);
 
 /// A scan's position after `step` steps. `inner` is the stride of its axis.
-inline Index scanPosition(const Cumulation &scan, const Index &outer,
-                          const Index &step, int64_t inner) {
-  return (outer * scan.length +
-          (scan.isReversed ? Index(scan.length - 1) - step : step)) *
-         inner;
+inline Index scanPosition(Emitter &b, const Cumulation &scan,
+                          const Index &outer, const Index &step,
+                          int64_t inner) {
+  Extent length = Extent::of(b, scan.length);
+  return (outer * length +
+          (scan.isReversed ? Index(length - 1) - step : step)) *
+         Extent::of(b, inner);
 }
 
 /// Maps a view's positions to its operand's, excluding a slice's start offset.
 Strided walkOf(Operation *view);
+/// The position in a view's operand of its first element.
+Index startOfView(Emitter &b, Operation *view);
 
 /// Runs `body` on each coordinate of `shape` in row-major order, threading
 /// `state` through.
 Elements
 foldOver(Emitter &b, ArrayRef<int64_t> shape, ArrayRef<Element> state,
          function_ref<Elements(ArrayRef<Index>, ArrayRef<Element>)> body);
+
+/// Calls `body` on the positions from `begin` to `end`, of which there are
+/// fewer than `lanes`, in a few narrower vectors. It is given each vector's
+/// first position and its lanes.
+Nums foldOverRest(Num begin, Num end, int64_t lanes, ArrayRef<Num> state,
+                  function_ref<Nums(Num, int64_t, ArrayRef<Num>)> body);
 
 /// The preferred number of rows to evaluate at once in a row reduction.
 int64_t rowsReducedTogether(ReduceOp op);

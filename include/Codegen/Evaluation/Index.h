@@ -3,7 +3,7 @@
 #ifndef RP_CODEGEN_EVALUATION_INDEX_H
 #define RP_CODEGEN_EVALUATION_INDEX_H
 
-#include "rp/Emit/Emitter.h"
+#include "rp/Codegen/Evaluation/Extent.h"
 #include "rp/Support/Tensors.h"
 
 namespace rp {
@@ -16,21 +16,27 @@ namespace rp {
 class Index {
 public:
   Index(int64_t offset = 0) : offset(offset) {}
+  Index(Extent offset) : offset(std::move(offset)) {}
   /// An integer scalar or vector whose lanes are within [0, most].
-  static Index variable(Num value, int64_t most);
+  static Index variable(Num value, const Extent &most);
+  /// The same for a position below `size`, a number from a shape.
+  static Index below(Num value, int64_t size) {
+    return variable(value, Extent::of(value.emitter(), size) - 1);
+  }
   /// 0, 1, ..., count - 1.
   static Index lanes(int64_t count);
 
   Index operator+(const Index &other) const;
   Index operator-(const Index &other) const { return *this + other * -1; }
-  Index operator*(int64_t factor) const;
+  Index operator*(const Extent &factor) const;
   Index &operator+=(const Index &other) { return *this = *this + other; }
   bool operator==(const Index &other) const;
 
-  int64_t lowest() const;
-  int64_t highest() const;
-  bool isWithin(int64_t size) const {
-    return lowest() >= 0 && highest() < size;
+  Extent lowest() const;
+  Extent highest() const;
+  /// False if that is unclear.
+  bool isWithin(const Extent &size) const {
+    return lowest().isAtLeast(0) && size.isAtLeast(highest() + 1);
   }
   int64_t laneCount() const;
   bool isUniform() const { return laneCount() == 1; }
@@ -40,28 +46,31 @@ public:
   Index first() const;
 
   /// The quotient, rounded down, and the remainder.
-  std::pair<Index, Index> divide(Emitter &b, int64_t divisor) const;
+  std::pair<Index, Index> divide(Emitter &b, const Extent &divisor) const;
   /// An i64 if all lanes agree, else a vector of i32 or i64.
   Num emit(Emitter &b) const;
 
 private:
   struct Term {
     Num variable;
-    int64_t scale, most;
+    Extent scale, most;
   };
 
-  int64_t offset;
-  SmallVector<Term, 3> terms;
-  int64_t laneStride = 0, strided = 1;
+  Extent offset, laneStride;
+  SmallVector<Term, 2> terms;
+  int64_t strided = 1;
 };
 
 using Coordinates = SmallVector<Index, 4>;
+
+// The shapes and strides below may hold symbolic sizes.
 
 /// Wraps loop counters that range over `shape` as coordinates.
 Coordinates asCoordinates(ArrayRef<Num> counters, ArrayRef<int64_t> shape);
 /// The coordinates of the row-major `position` in `shape`.
 Coordinates delinearize(Emitter &b, Index position, ArrayRef<int64_t> shape);
-Index linearize(ArrayRef<Index> coordinates, ArrayRef<int64_t> shape);
+Index linearize(Emitter &b, ArrayRef<Index> coordinates,
+                ArrayRef<int64_t> shape);
 
 /// Maps row-major positions in a shape to memory offsets with given strides.
 class Strided {

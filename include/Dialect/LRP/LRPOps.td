@@ -19,7 +19,7 @@ def LRP_Dialect : Dialect {
       memrefs of static shape. It returns nothing.
     - It reads the operand buffers and writes the result buffers.
     - It is valid when the `rp` op on tensors of the same shapes is, and gives
-      that op's values, once `--rp-split-sums` has fixed the stages of long sums.
+      that op's values, once `--rp-split-sums` has run.
     - It is written as `lrp.NAME(buffers) {attributes} regions : types`.
 
     ```mlir
@@ -31,7 +31,8 @@ def LRP_Dialect : Dialect {
 
     Attributes give the role of each function argument: `lrp.param = N` is
     parameter N, which is read-only, `lrp.output = N` is result N, and
-    `lrp.arena` holds the temporaries.
+    `lrp.arena` holds the temporaries. With symbolic sizes, `lrp.arena` is a map
+    that gives their bytes.
 
     The ops below are not twins, and are defined only in this dialect.
   }];
@@ -87,6 +88,24 @@ def LRP_TerminatorOp : Op<LRP_Dialect, "terminator", [Pure, Terminator]> {
     ```
   }];
   let assemblyFormat = "attr-dict";
+}
+
+def LRP_OffsetOp : Op<LRP_Dialect, "offset", [Pure]> {
+  let summary = "A place in the arena that depends on symbolic sizes";
+  let description = [{
+    The map's symbols are the module's `rp.sizes`.
+
+    ```mlir
+    func.func @place() -> index {
+      %place = lrp.offset affine_map<() -> (64)>
+      return %place : index
+    }
+    ```
+  }];
+  let arguments = (ins AffineMapAttr:$bytes);
+  let results = (outs Index:$result);
+  let assemblyFormat = "$bytes attr-dict";
+  let hasVerifier = 1;
 }
 
 class LRP_FlowOp<string mnemonic, string text, Type selector>

@@ -53,9 +53,9 @@ struct ContractionPlan : ContractionPrecision {
   Dims summedRoles;
 };
 
-/// Whether each sum of a plain float dot of these sizes is one chain of fused
-/// multiply-adds, whatever the layout of its operands.
-bool isOneFusedChain(const MatrixSizes &size);
+/// Whether the op is a dot of vectors, or a batch of those, along their last
+/// dimensions. Plain floats are then multiplied, and summed as by a `reduce`.
+bool isInnerProduct(Operation *op);
 
 /// Whether the op is a contraction that is computed in register tiles.
 bool isPackedContraction(Operation *op);

@@ -5,12 +5,13 @@
 
 #include "rp/Dialect/RP/Building.h"
 #include "rp/Dialect/RP/Marks.h"
+#include "rp/Dialect/RP/Sizes.h"
 
 namespace rp {
 
-/// `step` takes an i64 counter from 0 and the state, and returns the next
-/// state. If `step` returns no values, the loop is erased and no values are
-/// returned.
+/// `count` is a size, which may be symbolic. `step` takes an i64 counter from 0
+/// and the state, and returns the next state. If `step` returns no values, the
+/// loop is erased and no values are returned.
 inline SmallVector<Value>
 buildCountedLoop(TensorBuilder &b, int64_t count, ValueRange first,
                  function_ref<SmallVector<Value>(Value, ValueRange)> step) {
@@ -23,8 +24,8 @@ buildCountedLoop(TensorBuilder &b, int64_t count, ValueRange first,
   setMark(loop, mark::bounded);
   OpBuilder::InsertionGuard guard(b);
   Block *cond = b.createBlock(&loop.getCond(), {}, types, places);
-  ReturnOp::create(b, b.compare(Direction::LT, cond->getArgument(0),
-                                b.integer(zero, count)));
+  ReturnOp::create(
+      b, b.compare(Direction::LT, cond->getArgument(0), buildSize(b, count)));
   Block *body = b.createBlock(&loop.getBody(), {}, types, places);
   Value number = body->getArgument(0);
   SmallVector<Value> next = step(number, body->getArguments().drop_front());

@@ -90,6 +90,10 @@ constexpr StringLiteral labelsAttrName = "rp.labels";
 /// pieces read.
 constexpr StringLiteral vocabulariesAttrName = "rp.vocabularies";
 
+/// On an argument, the number of the result that is its new value. The caller
+/// passes one buffer for both, so the program may update it in place.
+constexpr StringLiteral updatedAttrName = "rp.updated_by";
+
 /// A check whose target is this prefix and a message states what the framework
 /// requires of the inputs, such as an index being in range.
 constexpr StringLiteral requirementPrefix = "check.require: ";

@@ -192,6 +192,36 @@ def RP_ScatterDimensions : RP_Attr<"ScatterDimensions", "scatter"> {
                         RP_Dim:$index_vector_dim);
 }
 
+def RP_SizeAttr : RP_Attr<"Size", "size"> {
+  let summary = "A size that is known only when the program runs";
+  let description = [{
+    A module lists its symbolic sizes in the attribute `rp.sizes`. Each has a
+    `stand_in`: a prime that takes its place in types. A dimension that is a
+    multiple of stand-ins is that multiple of their sizes, so the shapes below
+    are n x 4 and 4n. No static dimension may be a multiple of a stand-in.
+
+    ```
+    module attributes {rp.sizes = [#rp.size<name = "n", stand_in = 521, most = 4096>]} {
+      func.func @main(%x: tensor<521x4xf32>) -> tensor<2084xf32> {
+        %r = rp.reshape %x : (tensor<521x4xf32>) -> tensor<2084xf32>
+        return %r : tensor<2084xf32>
+      }
+    }
+    ```
+
+    A call gives each size that has no `value`. The others are computed from the
+    sizes before them, which are the symbols of that map. Each size must lie from
+    `least` to `most`; one without a stand-in is only such a condition. The
+    kernels are tuned for the `typical` size.
+  }];
+  let parameters = (ins OptionalParameter<"::mlir::StringAttr">:$name,
+                        DefaultValuedParameter<"int64_t", "0">:$stand_in,
+                        OptionalParameter<"::mlir::AffineMapAttr">:$value,
+                        DefaultValuedParameter<"int64_t", "1">:$least,
+                        DefaultValuedParameter<"int64_t", "INT32_MAX">:$most,
+                        DefaultValuedParameter<"int64_t", "256">:$typical);
+}
+
 def RP_ChannelHandle : RP_Attr<"ChannelHandle", "channel_handle"> {
   let parameters = (ins "int64_t":$handle, "int64_t":$type);
 }

@@ -15,11 +15,12 @@ def RP_Dialect : Dialect {
   let description = [{
     The ops have StableHLO's names, syntax and semantics. The dialect adds
     `rp.round`, `rp.format`, `rp.quantize`, `rp.dequantize`, `rp.pack`,
-    `rp.unpack`, `rp.fusion`, `rp.gemm_bias` and `rp.copy`.
+    `rp.unpack`, `rp.size`, `rp.fusion`, `rp.gemm_bias` and `rp.copy`.
 
-    Elementwise ops, dots and convolutions take dynamic sizes. `rp.reduce_precision`
-    and `rp.round` also take scalars, vectors and unranked tensors. Every other op
-    is on tensors of static shape.
+    Every op takes [symbolic sizes](#sizeattr), which rp's own kernels can run.
+    Elementwise ops, dots and convolutions also take MLIR's `?`, for lowering to
+    upstream dialects. `rp.reduce_precision` and `rp.round` take scalars, vectors
+    and unranked tensors too.
 
     In each example, a comment shows the expected value, to within 0.001.
   }];

@@ -27,9 +27,7 @@ def RP_ViewInterface : RP_Interface<"ViewOpInterface",
     "The result is a strided view of the first operand's row-major elements."> {
   let methods = [
     InterfaceMethod<"The stride in the operand for each dimension of the result.",
-                    "::rp::Dims", "getViewStrides">,
-    InterfaceMethod<"The offset of the first element, not counting any run-time start indices.",
-                    "int64_t", "getViewOffset", (ins), "", "return 0;">];
+                    "::rp::Dims", "getViewStrides">];
 }
 
 def RP_ContractionInterface : RP_Interface<"ContractionOpInterface",

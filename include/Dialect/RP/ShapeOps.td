@@ -30,6 +30,22 @@ def RP_IotaOp : RP_Op<"iota", "Each element's index along one dimension", [Pure]
   let hasVerifier = 1;
 }
 
+def RP_SizeOp : RP_Op<"size", "The value of a size", [Pure]> {
+  let description = [{
+    The number is read as a dimension is. So in a module with
+    [symbolic sizes](#sizeattr), a multiple of a stand-in gives that multiple of
+    the size.
+
+    ```mlir
+    %r = rp.size 12 : tensor<i64>
+    // %r = dense<12> : tensor<i64>
+    ```
+  }];
+  let attributes = (ins I64Attr:$number);
+  let results = (outs RP_Limited<0DTensorOf<[I64]>>:$result);
+  let assemblyFormat = "$number attr-dict `:` type($result)";
+}
+
 class RP_MovingOp<string mnemonic, string text, string syntax,
                   list<Trait> traits = [RP_Inferred]>
     : RP_Op<mnemonic, text, !listconcat([Pure, RP_MovesOnly], traits)> {
@@ -37,11 +53,11 @@ class RP_MovingOp<string mnemonic, string text, string syntax,
   let assemblyFormat = syntax # " attr-dict `:` functional-type(operands, results)";
 }
 
-class RP_View<list<string> overridden = []> : DeclareOpInterfaceMethods<RP_ViewInterface, overridden>;
+def RP_View : DeclareOpInterfaceMethods<RP_ViewInterface>;
 
 def RP_BroadcastInDimOp : RP_MovingOp<"broadcast_in_dim",
     "Repeats the operand along new or unit dimensions",
-    "$operand `,` `dims` `=` $broadcast_dimensions", [RP_View<>, SameOperandsAndResultElementType]> {
+    "$operand `,` `dims` `=` $broadcast_dimensions", [RP_View, SameOperandsAndResultElementType]> {
   let description = [{
     `dims` maps each dimension of the operand to a dimension of the result.
 
@@ -58,7 +74,7 @@ def RP_BroadcastInDimOp : RP_MovingOp<"broadcast_in_dim",
 }
 
 def RP_ReshapeOp : RP_MovingOp<"reshape", "The same elements in another shape",
-    "$operand", [RP_View<>, SameOperandsAndResultElementType]> {
+    "$operand", [RP_View, SameOperandsAndResultElementType]> {
   let description = [{
     The elements keep their row-major order.
 
@@ -73,7 +89,7 @@ def RP_ReshapeOp : RP_MovingOp<"reshape", "The same elements in another shape",
 }
 
 def RP_TransposeOp : RP_MovingOp<"transpose", "Permutes the dimensions",
-    "$operand `,` `dims` `=` $permutation", [RP_View<>, RP_Inferred]> {
+    "$operand `,` `dims` `=` $permutation", [RP_View, RP_Inferred]> {
   let description = [{
     Dimension i of the result is dimension `dims[i]` of the operand.
 
@@ -90,7 +106,7 @@ def RP_TransposeOp : RP_MovingOp<"transpose", "Permutes the dimensions",
 
 def RP_SliceOp : RP_MovingOp<"slice", "A strided slice of the operand",
     "$operand custom<Ranges>($start_indices, $limit_indices, $strides)",
-    [RP_View<["getViewOffset"]>, RP_Inferred]> {
+    [RP_View, RP_Inferred]> {
   let description = [{
     Each dimension has a start, an exclusive limit, and a stride that defaults
     to 1.
@@ -107,7 +123,7 @@ def RP_SliceOp : RP_MovingOp<"slice", "A strided slice of the operand",
 }
 
 def RP_ReverseOp : RP_MovingOp<"reverse", "Reverses some dimensions", "",
-    [RP_View<["getViewOffset"]>, RP_Inferred]> {
+    [RP_View, RP_Inferred]> {
   let description = [{
     Along each of `dims`, the last element comes first.
 
@@ -165,7 +181,7 @@ def RP_PadOp : RP_MovingOp<"pad", "Pads around and between elements; negative ed
 def RP_DynamicSliceOp : RP_MovingOp<"dynamic_slice",
     "A slice at a run-time start, which is clamped to fit",
     "$operand `,` custom<OperandsThenComma>($start_indices) `sizes` `=` $slice_sizes",
-    [RP_View<>, RP_Inferred]> {
+    [RP_View, RP_Inferred]> {
   let description = [{
     The op takes one start index of rank 0 for each dimension.
 

@@ -18,6 +18,9 @@ namespace rp {
 RP_MARKER(Pointwise);
 
 LogicalResult verifyInferred(Operation *op);
+/// Verifies an op that has the trait `Inferred`, but gives its results the
+/// shapes that its operands imply, whatever they were.
+LogicalResult adoptInferredShapes(Operation *op);
 
 /// The op is verified by running its `inferReturnTypes`.
 template <typename Op>

@@ -36,6 +36,8 @@ struct GroupLimits {
 /// The least of the machine's memory, `ulimit -v`, and the cgroup limit, past
 /// which the kernel would kill the process.
 uint64_t usableBytes();
+/// How much of that is not taken by memory that the kernel cannot reclaim.
+uint64_t availableBytes();
 /// Returns an error if `bytes` exceeds `usableBytes()`.
 llvm::Error checkMemory(uint64_t bytes);
 /// The number of cores that the process may run on, within its cgroup quota.

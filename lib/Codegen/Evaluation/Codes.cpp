@@ -44,8 +44,8 @@ Num readCodes(Evaluator &values, Value bytes, const Index &bit, int64_t bits) {
       step && *step > 0 && *step <= windowBits) {
     auto [first, offset] = bit.first().divide(b, 8);
     if (offset.lowest() == offset.highest())
-      return readAdjacentCodes(values, bytes, first, offset.lowest(), *step,
-                               bit.laneCount(), bits);
+      return readAdjacentCodes(values, bytes, first, offset.lowest().asNumber(),
+                               *step, bit.laneCount(), bits);
   }
   auto [byte, offset] = bit.divide(b, 8);
   Num windows = values.at(bytes, byte).value.resize(32);
@@ -72,10 +72,10 @@ Num Evaluator::atGroups(Value each, const Quantized &x, const Index &index) {
   ArrayRef<int64_t> shape = shapeOf(x.codes);
   Coordinates place = delinearize(b, index, shape);
   auto read = [&](Coordinates at) {
-    for (auto [coordinate, extent, size] : llvm::zip(at, x.groups, shape))
+    for (auto [coordinate, group, size] : llvm::zip(at, x.groups, shape))
       coordinate =
-          extent == size ? Index() : coordinate.divide(b, extent).first;
-    return this->at(each, linearize(at, shapeOf(each))).value;
+          group == size ? Index() : coordinate.divide(b, extent(group)).first;
+    return this->at(each, linearize(b, at, shapeOf(each))).value;
   };
   // A vector that spans a few groups is read in pieces, instead of gathered.
   auto varies = [](const Index &coordinate) { return !coordinate.isUniform(); };
@@ -170,7 +170,8 @@ Element Evaluator::compute(PackOp op, const Index &index) {
   // Add up the codes that overlap the byte, from the one with its first bit.
   auto [row, column] = index.divide(b, shapeOf(op).back());
   auto [first, offset] = (column * 8).divide(b, bits);
-  for (int64_t later = 0; later * bits < 8 + offset.highest(); ++later) {
+  for (int64_t later = 0; later * bits < 8 + offset.highest().asNumber();
+       ++later) {
     Num number = (first + later).emit(b);
     Num pattern = patternsAt(
         row * length +

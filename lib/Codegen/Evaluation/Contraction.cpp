@@ -125,7 +125,7 @@ Coordinates Contraction::placeInImage(Emitter &b, const Index &group,
     coordinates[dims[role]] += offset * window[role - 2].windowDilation;
   }
   int64_t grouped = dims[convolution.getBatchGroupCount() > 1 ? 0 : 1];
-  coordinates[grouped] += group * (shape[grouped] / batch.size());
+  coordinates[grouped] += group * Extent::of(b, shape[grouped] / batch.size());
   return coordinates;
 }
 
@@ -169,17 +169,18 @@ Element Contraction::readLineOfPatch(Evaluator &values, const Index &inFree,
   Emitter &b = values.b;
   Value image = op->getOperand(0);
   int64_t length = inDepth.laneCount(),
-          lanes = int64_t{1} << llvm::Log2_64_Ceil(length),
-          last = countOf(image) - lanes;
+          lanes = int64_t{1} << llvm::Log2_64_Ceil(length);
+  Extent last = Extent::of(b, countOf(image)) - lanes;
   Coordinates first = placeInImage(b, 0, inFree, inDepth.first());
   Dims sizes(shapeOf(image));
   sizes.end()[-2] -= length / sizes.back() - 1;
-  Num start = linearize(first, shapeOf(image)).emit(b),
-      isInside = last < 0 ? b.boolean(false) : start <= last;
-  for (auto [coordinate, size] : llvm::zip(first, sizes))
-    if (!coordinate.isWithin(size))
+  Num start = linearize(b, first, shapeOf(image)).emit(b),
       isInside =
-          isInside & (coordinate.emit(b) >= 0) & (coordinate.emit(b) < size);
+          Extent(-1).isAtLeast(last) ? b.boolean(false) : start <= last.emit(b);
+  for (auto [coordinate, size] : llvm::zip(first, sizes))
+    if (!coordinate.isWithin(Extent::of(b, size)))
+      isInside = isInside & (coordinate.emit(b) >= 0) &
+                 (coordinate.emit(b) < b.size(size));
   return b
       .choose(
           isInside,
@@ -231,8 +232,9 @@ Num Contraction::pairsAt(Evaluator &values, int side,
   auto halvesAt = [&](const Index &index) {
     return values.codeAt(operands[side], index, values.b.getI16Type());
   };
-  int64_t next = depth.strides[side].back() / 2, lanes = position.laneCount();
-  if (position.stride() == 2 * next)
+  Extent next = Extent::of(values.b, depth.strides[side].back() / 2);
+  int64_t lanes = position.laneCount();
+  if (next.constant() && position.stride() == (next * 2).constant())
     return halvesAt(position.first() + Index::lanes(2 * lanes) * next)
         .splat(2 * lanes)
         .asLanesOf(32);
@@ -267,11 +269,11 @@ Element Contraction::sumBlocks(Evaluator &values, const Index &inBatch,
   int64_t terms = depth.size(),
           blocks = llvm::divideCeilSigned(terms, scaleBlock);
   auto sumBlock = [&](Num block) {
-    Num first = block * scaleBlock;
-    return b.loop(first, min(first + scaleBlock, b.integer(terms)),
+    Num first = block * b.size(scaleBlock);
+    return b.loop(first, min(first + b.size(scaleBlock), b.size(terms)),
                   zeroElement(b, plan.sumType).value.splat(lanes),
                   [&](Num number, ArrayRef<Num> sum) {
-                    Index term = Index::variable(number, terms - 1);
+                    Index term = Index::below(number, terms);
                     Num lhs = factors(values, 0, inBatch, inFree[0], term)[0],
                         rhs = factors(values, 1, inBatch, inFree[1], term)[0];
                     return Nums{addProduct(sum[0], lhs, rhs, std::nullopt)};
@@ -280,10 +282,10 @@ Element Contraction::sumBlocks(Evaluator &values, const Index &inBatch,
   if (!scalesBlocks())
     return resultOf(values, sumBlock(b.integer(0)), inBatch, inFree);
   Num total =
-      b.loop(b.integer(0), b.integer(blocks),
+      b.loop(b.integer(0), b.size(blocks),
              zeroElement(b, b.getF32Type()).value.splat(lanes),
              [&](Num block, ArrayRef<Num> before) {
-               Index first = Index::variable(block, blocks - 1) * scaleBlock;
+               Index first = Index::below(block, blocks) * scaleBlock;
                Num lhs = scalesOf(values, 0, inBatch, inFree[0], first),
                    rhs = scalesOf(values, 1, inBatch, inFree[1], first);
                return Nums{before[0] + scaleSum(sumBlock(block), lhs, rhs,
@@ -302,28 +304,29 @@ Element Contraction::sumDirectly(Evaluator &values, const Index &index) const {
     if (batch.size() > 1)
       std::tie(inBatch, inFree[1]) = inFree[1].divide(b, free[1].size());
     place.erase(place.begin() + dims[1]);
-    inFree[0] = linearize(place, free[0].shape);
+    inFree[0] = linearize(b, place, free[0].shape);
   } else {
     ArrayRef<Index> frees = ArrayRef(place).drop_front(batch.shape.size());
-    inBatch = linearize(ArrayRef(place).drop_back(frees.size()), batch.shape);
+    inBatch =
+        linearize(b, ArrayRef(place).drop_back(frees.size()), batch.shape);
     inFree[0] =
-        linearize(frees.take_front(free[0].shape.size()), free[0].shape);
-    inFree[1] = linearize(frees.take_back(free[1].shape.size()), free[1].shape);
+        linearize(b, frees.take_front(free[0].shape.size()), free[0].shape);
+    inFree[1] =
+        linearize(b, frees.take_back(free[1].shape.size()), free[1].shape);
   }
 
   if (scaleBlock)
     return sumBlocks(values, inBatch, inFree, index.laneCount());
   if (plan.unit)
-    return sumInUnit(
-        b.integer(depth.size()), index.laneCount(), [&](Num number) {
-          Index term = Index::variable(number, depth.size() - 1);
-          return Elements{read(values, 0, inBatch, inFree[0], term),
-                          read(values, 1, inBatch, inFree[1], term)};
-        });
+    return sumInUnit(b.size(depth.size()), index.laneCount(), [&](Num number) {
+      Index term = Index::below(number, depth.size());
+      return Elements{read(values, 0, inBatch, inFree[0], term),
+                      read(values, 1, inBatch, inFree[1], term)};
+    });
   return finish(
       foldOver(b, depth.shape, start(b, index.laneCount()),
                [&](ArrayRef<Index> coordinates, ArrayRef<Element> state) {
-                 Index term = linearize(coordinates, depth.shape);
+                 Index term = linearize(b, coordinates, depth.shape);
                  Element lhs = read(values, 0, inBatch, inFree[0], term),
                          rhs = read(values, 1, inBatch, inFree[1], term);
                  return add(state, term.emit(b), lhs, rhs, [&](Num step) {

@@ -35,12 +35,13 @@ Evaluator::Rule Evaluator::findRule(Operation *op) {
   return TypeSwitch<Operation *, Rule>(op)
       .Case<BitcastConvertOp, ConcatenateOp, ConstantOp, DequantizeOp,
             DynamicSliceOp, FormatOp, GatherOp, IotaOp, MapOp, PackOp, PadOp,
-            ReduceOp, ReduceWindowOp, RoundOp, UnpackOp, ContractionOpInterface,
-            ViewOpInterface>([]<typename Op>(Op) -> Rule {
-        return [](Evaluator &values, Operation *op, const Index &index) {
-          return Elements{values.compute(cast<Op>(op), index)};
-        };
-      })
+            ReduceOp, ReduceWindowOp, RoundOp, SizeOp, UnpackOp,
+            ContractionOpInterface, ViewOpInterface>(
+          []<typename Op>(Op) -> Rule {
+            return [](Evaluator &values, Operation *op, const Index &index) {
+              return Elements{values.compute(cast<Op>(op), index)};
+            };
+          })
       .Default(Rule());
 }
 
@@ -202,12 +203,30 @@ Elements Evaluator::apply(Region &region, ArrayRef<Element> arguments,
 Elements
 foldOver(Emitter &b, ArrayRef<int64_t> shape, ArrayRef<Element> state,
          function_ref<Elements(ArrayRef<Index>, ArrayRef<Element>)> body) {
-  Nums sizes = llvm::map_to_vector<4>(
-      shape, [&](int64_t size) { return b.integer(size); });
+  Nums sizes =
+      llvm::map_to_vector<4>(shape, [&](int64_t size) { return b.size(size); });
   return foldOver(b, sizes, state,
                   [&](ArrayRef<Num> counters, ArrayRef<Element> current) {
                     return body(asCoordinates(counters, shape), current);
                   });
+}
+
+Nums foldOverRest(Num begin, Num end, int64_t lanes, ArrayRef<Num> state,
+                  function_ref<Nums(Num, int64_t, ArrayRef<Num>)> body) {
+  Emitter &b = begin.emitter();
+  Nums current(state);
+  // Each width is another copy of the body's code.
+  for (int64_t width : {lanes % 16 == 0 ? 8 : lanes % 8 == 0 ? 4 : 0, 1}) {
+    if (width == 0 || lanes == 1)
+      continue;
+    Num count = (end - begin) / width;
+    current = b.loop(b.integer(0), count, current,
+                     [&](Num number, ArrayRef<Num> before) {
+                       return body(begin + number * width, width, before);
+                     });
+    begin = begin + count * width;
+  }
+  return current;
 }
 
 } // namespace rp

@@ -2,17 +2,15 @@
 
 #include "rp/Codegen/Evaluation/Index.h"
 
-#include <numeric>
-
 using namespace mlir;
 
 namespace rp {
 
-Index Index::variable(Num value, int64_t most) {
+Index Index::variable(Num value, const Extent &most) {
   if (std::optional<int64_t> known = value.constant())
     return *known;
   Index index;
-  if (most > 0)
+  if (most.constant().value_or(1) > 0)
     index.terms.push_back({value, 1, most});
   return index;
 }
@@ -26,9 +24,9 @@ Index Index::lanes(int64_t count) {
 
 Index Index::operator+(const Index &other) const {
   Index sum = *this;
-  sum.offset += other.offset;
-  sum.laneStride += other.laneStride;
-  sum.strided = sum.laneStride ? std::max(strided, other.strided) : 1;
+  sum.offset = offset + other.offset;
+  sum.laneStride = laneStride + other.laneStride;
+  sum.strided = sum.laneStride != 0 ? std::max(strided, other.strided) : 1;
   for (const Term &term : other.terms) {
     Term *same = llvm::find_if(sum.terms, [&](const Term &mine) {
       return mine.variable.value() == term.variable.value();
@@ -38,36 +36,42 @@ Index Index::operator+(const Index &other) const {
     else if (same->scale == -term.scale)
       sum.terms.erase(same);
     else
-      same->scale += term.scale;
+      same->scale = same->scale + term.scale;
   }
   return sum;
 }
 
-Index Index::operator*(int64_t factor) const {
+Index Index::operator*(const Extent &factor) const {
   if (factor == 0)
     return {};
   Index scaled = *this;
-  scaled.offset *= factor;
-  scaled.laneStride *= factor;
+  scaled.offset = offset * factor;
+  scaled.laneStride = laneStride * factor;
   for (Term &term : scaled.terms)
-    term.scale *= factor;
+    term.scale = term.scale * factor;
   return scaled;
 }
 
 bool Index::operator==(const Index &other) const {
-  Index difference = *this - other;
-  return strided == other.strided && difference.offset == 0 &&
-         difference.laneStride == 0 && difference.terms.empty();
+  if (strided != other.strided || offset != other.offset ||
+      laneStride != other.laneStride)
+    return false;
+  return (*this - other).terms.empty();
 }
 
-int64_t Index::lowest() const {
-  int64_t low = offset + std::min<int64_t>(laneStride * (strided - 1), 0);
+Extent Index::lowest() const {
+  Extent low = offset;
+  auto reach = [&](const Extent &scale, const Extent &most) {
+    if (!scale.isAtLeast(0))
+      low = low + scale.negativePart() * most;
+  };
+  reach(laneStride, strided - 1);
   for (const Term &term : terms)
-    low += std::min<int64_t>(term.scale * term.most, 0);
+    reach(term.scale, term.most);
   return low;
 }
 
-int64_t Index::highest() const { return -(*this * -1).lowest(); }
+Extent Index::highest() const { return -(*this * -1).lowest(); }
 
 int64_t Index::laneCount() const {
   int64_t count = strided;
@@ -80,76 +84,85 @@ std::optional<int64_t> Index::stride() const {
   if (llvm::any_of(terms,
                    [](const Term &term) { return term.variable.isVector(); }))
     return std::nullopt;
-  return laneStride;
+  return laneStride.constant();
 }
 
 Index Index::first() const { return *this - lanes(strided) * laneStride; }
 
-std::pair<Index, Index> Index::divide(Emitter &b, int64_t divisor) const {
+std::pair<Index, Index> Index::divide(Emitter &b, const Extent &divisor) const {
   // Multiples of the divisor go straight to the quotient.
   Index quotient, rest(offset);
   for (Term term : terms) {
-    bool divides = term.scale % divisor == 0;
-    term.scale /= divides ? divisor : 1;
+    bool divides = term.scale.isMultipleOf(divisor);
+    if (divides)
+      term.scale = term.scale.wholeTimes(divisor);
     (divides ? quotient : rest).terms.push_back(term);
   }
-  if (laneStride % divisor == 0)
-    quotient += lanes(strided) * (laneStride / divisor);
+  if (laneStride.isMultipleOf(divisor))
+    quotient += lanes(strided) * laneStride.wholeTimes(divisor);
   else
     rest += lanes(strided) * laneStride;
-  int64_t whole = llvm::divideFloorSigned(rest.lowest(), divisor);
+  Extent whole = rest.lowest().divideDown(divisor);
   quotient += whole;
   rest += -whole * divisor;
-  if (rest.highest() < divisor)
+  if (divisor.isAtLeast(rest.highest() + 1))
     return {quotient, rest};
 
   // If the lanes stay within an aligned unit, they all have one quotient.
   Index coarse, fine = rest;
-  int64_t unit = divisor;
+  Extent unit = divisor;
   for (const Term &term : rest.terms)
     if (!term.variable.isVector()) {
       coarse.terms.push_back(term);
-      unit = std::gcd(unit, term.scale);
+      unit = term.scale.commonFactor(unit);
     }
-  coarse.offset = llvm::divideFloorSigned(rest.offset, unit) * unit;
+  coarse.offset = rest.offset.divideDown(unit) * unit;
   fine = rest - coarse;
   if (!fine.isWithin(unit)) {
     coarse = rest;
     fine = 0;
     unit = 1;
   }
-  coarse.offset /= unit;
+  coarse.offset = coarse.offset.wholeTimes(unit);
   for (Term &term : coarse.terms)
-    term.scale /= unit;
+    term.scale = term.scale.wholeTimes(unit);
+  Extent perStep = divisor.wholeTimes(unit),
+         steps = -(-coarse.highest() - 1).divideDown(perStep);
   Num units = coarse.emit(b);
-  int64_t perStep = divisor / unit;
-  return {quotient + variable(units / perStep, coarse.highest() / perStep),
-          variable(units % perStep, perStep - 1) * unit + fine};
+  if (!perStep.constant())
+    units = units.resize(64);
+  Num step = perStep.emit(b).resize(units.width());
+  return {quotient + variable(units / step, steps - 1),
+          variable(units % step, perStep - 1) * unit + fine};
 }
 
 Num Index::emit(Emitter &b) const {
+  auto isShort = [](const Extent &bound) {
+    return llvm::isInt<32>(bound.constant().value_or(INT64_MAX));
+  };
   unsigned width =
-      !isUniform() && llvm::isInt<32>(lowest()) && llvm::isInt<32>(highest())
-          ? 32
-          : 64;
+      !isUniform() && isShort(lowest()) && isShort(highest()) ? 32 : 64;
   Num scalars, vectors;
-  auto add = [](Num &sum, Num term) { sum = sum ? sum + term : term; };
-  for (const Term &term : terms) {
-    Num value = term.variable.resize(term.variable.isVector() ? width : 64);
-    add(value.isVector() ? vectors : scalars,
-        term.scale == 1 ? value : value * term.scale);
-  }
-  if (offset || !scalars)
-    add(scalars, b.integer(offset));
-  if (laneStride)
-    add(vectors, b.iota(strided, width) * laneStride);
+  auto add = [&](Num value, const Extent &scale) {
+    if (scale != 1)
+      value = value * scale.emit(b).resize(value.width());
+    Num &sum = value.isVector() ? vectors : scalars;
+    sum = sum ? sum + value : value;
+  };
+  for (const Term &term : terms)
+    add(term.variable.resize(term.variable.isVector() ? width : 64),
+        term.scale);
+  if (offset != 0 || !scalars)
+    add(offset.emit(b), 1);
+  if (laneStride != 0)
+    add(b.iota(strided, width), laneStride);
   return vectors ? vectors + scalars.resize(width) : scalars;
 }
 
 Coordinates asCoordinates(ArrayRef<Num> counters, ArrayRef<int64_t> shape) {
   Coordinates coordinates;
   for (auto [counter, size] : llvm::zip_equal(counters, shape))
-    coordinates.push_back(Index::variable(counter, size - 1));
+    coordinates.push_back(Index::below(counter, size));
   return coordinates;
 }
 
@@ -160,15 +173,17 @@ Coordinates delinearize(Emitter &b, Index position, ArrayRef<int64_t> shape) {
       coordinates[dim] = shape[dim] == 1 ? 0 : position;
       break;
     }
-    std::tie(position, coordinates[dim]) = position.divide(b, shape[dim]);
+    std::tie(position, coordinates[dim]) =
+        position.divide(b, Extent::of(b, shape[dim]));
   }
   return coordinates;
 }
 
-Index linearize(ArrayRef<Index> coordinates, ArrayRef<int64_t> shape) {
+Index linearize(Emitter &b, ArrayRef<Index> coordinates,
+                ArrayRef<int64_t> shape) {
   Index position;
   for (auto [coordinate, size] : llvm::zip_equal(coordinates, shape))
-    position = position * size + coordinate;
+    position = position * Extent::of(b, size) + coordinate;
   return position;
 }
 
@@ -189,8 +204,9 @@ Index Strided::at(Emitter &b, Index position) const {
   for (auto [i, run] : llvm::enumerate(runs)) {
     Index coordinate = position;
     if (i + 1 < runs.size())
-      std::tie(position, coordinate) = position.divide(b, run.first);
-    place += coordinate * run.second;
+      std::tie(position, coordinate) =
+          position.divide(b, Extent::of(b, run.first));
+    place += coordinate * Extent::of(b, run.second);
   }
   return place;
 }

@@ -34,7 +34,40 @@ Num shiftLanes(Num x, Num shift) {
   return x.slice(0, lanes);
 }
 
+/// Clamps a start index so that `size` elements from it lie within `whole`.
+Index clampToFit(Num start, int64_t size, int64_t whole) {
+  Emitter &b = start.emitter();
+  Extent last = Extent::of(b, whole) - Extent::of(b, size);
+  return Index::variable(min(last.emit(b), max(b.integer(0), start)), last);
+}
+
+/// An offset in an attribute. Unlike a dimension, a symbolic one may be 0.
+Index offsetOf(Emitter &b, int64_t number, const Extent &most) {
+  if (Extent::of(b, number).constant())
+    return number;
+  return Index::variable(b.size(std::abs(number)), most) *
+         (number < 0 ? -1 : 1);
+}
+
 } // namespace
+
+Index startOfView(Emitter &b, Operation *view) {
+  Index start;
+  ArrayRef<int64_t> shape = shapeOf(view->getOperand(0));
+  Dims strides = stridesOf(shape);
+  auto extent = [&](int64_t number) { return Extent::of(b, number); };
+  if (auto reverse = dyn_cast<ReverseOp>(view))
+    for (int64_t dim : reverse.getDimensions())
+      start += (extent(shape[dim]) - 1) * extent(strides[dim]);
+  if (auto slice = dyn_cast<SliceOp>(view))
+    for (auto [first, step, size, whole, stride] :
+         llvm::zip(slice.getStartIndices(), slice.getStrides(), shapeOf(slice),
+                   shape, strides))
+      start += offsetOf(b, first,
+                        extent(whole) - 1 - (extent(size) - 1) * extent(step)) *
+               extent(stride);
+  return start;
+}
 
 Strided walkOf(Operation *view) {
   return {shapeOf(view->getResult(0)),
@@ -45,12 +78,10 @@ Coordinates Evaluator::clampedStart(Value operand, ValueRange starts,
                                     ArrayRef<int64_t> sizes) {
   Coordinates start;
   for (auto [index, size, whole] : llvm::zip(starts, sizes, shapeOf(operand)))
-    start.push_back(size == whole
-                        ? Index()
-                        : Index::variable(clamp(asPosition(at(index, 0).value,
-                                                           elementOf(index)),
-                                                0, whole - size),
-                                          whole - size));
+    start.push_back(size == whole ? Index()
+                                  : clampToFit(asPosition(at(index, 0).value,
+                                                          elementOf(index)),
+                                               size, whole));
   return start;
 }
 
@@ -59,17 +90,17 @@ std::pair<Index, Num> Evaluator::scatterStart(ScatterOp op,
   Indexing indexing(op.getScatterDimensionNumbers(), op.getInputs().front(),
                     op.getScatterIndices());
   ArrayRef<int64_t> shape = shapeOf(indexing.operand);
-  Dims strides = stridesOf(shape), extent(shape.size(), 1);
+  Dims strides = stridesOf(shape), sizes(shape.size(), 1);
   for (auto [dim, from] :
        llvm::zip(indexing.operandWindowDims(), indexing.windowDims))
-    extent[dim] = shapeOf(op.getUpdates().front())[from];
+    sizes[dim] = shapeOf(op.getUpdates().front())[from];
   Index start;
   Num fits = b.boolean(true);
   for (auto [dim, first] :
        llvm::zip(indexing.startDims, windowStart(indexing, window))) {
-    int64_t last = shape[dim] - extent[dim];
-    fits = fits & (first >= 0) & (first <= last);
-    start += Index::variable(first, last) * strides[dim];
+    Extent last = extent(shape[dim]) - extent(sizes[dim]);
+    fits = fits & (first >= 0) & (first <= last.emit(b));
+    start += Index::variable(first, last) * extent(strides[dim]);
   }
   return {start, fits};
 }
@@ -95,15 +126,19 @@ Element Evaluator::atOrFill(Value tensor, Coordinates coordinates,
       require(remainder.emit(b) == 0);
       coordinate = quotient;
     }
-    if (coordinate.isWithin(size))
+    if (coordinate.isWithin(extent(size)))
       continue;
+    bool isStatic = extent(size).constant().has_value();
     Num position = coordinate.emit(b);
-    require(compare(arith::CmpIPredicate::ult, position, position.like(size)));
+    if (!isStatic)
+      position = position.resize(64, /*isSigned=*/true);
+    Num end = b.size(size).resize(position.width());
+    require(compare(arith::CmpIPredicate::ult, position, end));
     int64_t lanes = coordinate.laneCount();
     if (lanes == 1) {
-      coordinate = Index::variable(position, size - 1);
-    } else if (oneDimVaries && coordinate.stride() == 1 && lanes <= size &&
-               !regionStep) {
+      coordinate = Index::below(position, size);
+    } else if (oneDimVaries && coordinate.stride() == 1 && isStatic &&
+               lanes <= size && !regionStep) {
       // Read the nearest lanes that are all inside, and move them into place.
       Num first = coordinate.first().emit(b),
           nearest = clamp(first, 0, size - lanes);
@@ -111,13 +146,13 @@ Element Evaluator::atOrFill(Value tensor, Coordinates coordinates,
       shift = first - nearest;
       coordinate = Index::variable(nearest, size - lanes) + Index::lanes(lanes);
     } else {
-      coordinate = Index::variable(clamp(position, 0, size - 1), size - 1);
+      coordinate = Index::below(min(end - 1, max(end.like(0), position)), size);
     }
   }
   return guarded(
       anyInside,
       [&] {
-        Element value = at(tensor, linearize(coordinates, shape));
+        Element value = at(tensor, linearize(b, coordinates, shape));
         if (shift && value.value.isVector()) {
           Element unmoved = value.splat(value.value.lanes());
           value = guarded(
@@ -143,7 +178,7 @@ Nums Evaluator::windowStart(const Indexing &indexing, ArrayRef<Index> window) {
     if (hasVectorDim)
       place[indexing.indexVectorDim] = component;
     Element index =
-        at(indexing.indices, linearize(place, shapeOf(indexing.indices)));
+        at(indexing.indices, linearize(b, place, shapeOf(indexing.indices)));
     start.push_back(asPosition(index.value, elementOf(indexing.indices)));
   }
   return start;
@@ -158,7 +193,7 @@ Index Evaluator::withinWindow(const Indexing &indexing, ArrayRef<Index> window,
   for (auto [dim, indexDim] :
        llvm::zip_equal(indexing.operandBatchDims, indexing.indicesBatchDims))
     place[dim] = window[indexDim - (indexDim > indexing.indexVectorDim)];
-  return linearize(place, shapeOf(indexing.operand));
+  return linearize(b, place, shapeOf(indexing.operand));
 }
 
 Element Evaluator::compute(GatherOp op, const Index &index) {
@@ -172,10 +207,10 @@ Element Evaluator::compute(GatherOp op, const Index &index) {
   ArrayRef<int64_t> shape = shapeOf(op.getOperand());
   Dims strides = stridesOf(shape);
   for (auto [dim, start] :
-       llvm::zip(indexing.startDims, windowStart(indexing, window))) {
-    int64_t last = shape[dim] - std::max<int64_t>(op.getSliceSizes()[dim], 1);
-    position += Index::variable(clamp(start, 0, last), last) * strides[dim];
-  }
+       llvm::zip(indexing.startDims, windowStart(indexing, window)))
+    position += clampToFit(start, std::max<int64_t>(op.getSliceSizes()[dim], 1),
+                           shape[dim]) *
+                extent(strides[dim]);
   return at(op.getOperand(), position);
 }
 
@@ -215,13 +250,13 @@ Element Evaluator::compute(BitcastConvertOp op, const Index &index) {
 }
 
 Element Evaluator::compute(ViewOpInterface op, const Index &index) {
-  return at(op->getOperand(0), walkOf(op).at(b, index) + op.getViewOffset());
+  return at(op->getOperand(0), walkOf(op).at(b, index) + startOfView(b, op));
 }
 
 Element Evaluator::compute(DynamicSliceOp op, const Index &index) {
   Value x = op.getOperand();
   Index start = linearize(
-      clampedStart(x, op.getStartIndices(), op.getSliceSizes()), shapeOf(x));
+      b, clampedStart(x, op.getStartIndices(), op.getSliceSizes()), shapeOf(x));
   return at(x, walkOf(op).at(b, index) + start);
 }
 
@@ -244,11 +279,15 @@ Element Evaluator::compute(IotaOp op, const Index &index) {
   return convert(position, position.elementType(), elementOf(op));
 }
 
+Element Evaluator::compute(SizeOp op, const Index &) {
+  return b.size(op.getNumberAttr().getInt());
+}
+
 Element Evaluator::compute(PadOp op, const Index &index) {
   Coordinates coordinates = delinearize(b, index, shapeOf(op));
   Dims dilations(rankOf(op), 1);
   for (auto [dim, coordinate] : llvm::enumerate(coordinates)) {
-    coordinate += -op.getEdgePaddingLow()[dim];
+    coordinate += offsetOf(b, -op.getEdgePaddingLow()[dim], maxElements);
     dilations[dim] += op.getInteriorPadding()[dim];
   }
   return atOrFill(op.getOperand(), coordinates, dilations,
@@ -260,7 +299,8 @@ Element Evaluator::compute(ConcatenateOp op, const Index &index) {
   Element value = zeroElement(b, elementOf(op));
   for (Value input : op.getInputs()) {
     value = atOrFill(input, coordinates, Dims(rankOf(op), 1), value);
-    coordinates[op.getDimension()] += -shapeOf(input)[op.getDimension()];
+    coordinates[op.getDimension()] +=
+        -extent(shapeOf(input)[op.getDimension()]);
   }
   return value;
 }

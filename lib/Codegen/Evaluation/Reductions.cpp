@@ -31,6 +31,49 @@ Num toRank(Num x, bool nansAbove) {
 Num fromRank(Num rank, bool nansAbove) {
   return flipNegatives(rank - turnOf(rank, nansAbove)).asFloat();
 }
+
+/// A chain of `count` terms in the order of docs/semantics.md: `sumGroup` terms
+/// from left to right, and then the totals of such groups in the same way.
+struct Groups {
+  /// Combines the terms from the first position to the second into `identity`.
+  using Leaf = function_ref<Num(Num, Num)>;
+
+  Num fold(Leaf leaf) const {
+    int64_t span = 1;
+    while (span * sumGroup < most)
+      span *= sumGroup;
+    return foldFrom(count.like(0), span, leaf);
+  }
+
+  Num foldFrom(Num first, int64_t span, Leaf leaf) const {
+    Num end = first.constant() == 0 && most <= span * sumGroup
+                  ? count
+                  : min(count, first + span * sumGroup);
+    if (span == 1)
+      return leaf(first, end);
+    return first.emitter().loop(
+        first / span, (end + (span - 1)) / span, identity,
+        [&](Num group, ArrayRef<Num> total) {
+          return Nums{
+              combine(total[0], foldFrom(group * span, span / sumGroup, leaf))};
+        })[0];
+  }
+
+  Num count;
+  /// An upper bound of `count`, or 1 if the order does not matter.
+  int64_t most;
+  Num identity;
+  function_ref<Num(Num, Num)> combine;
+};
+
+/// `Groups::most` for one of the `chains` that share the terms of a result.
+int64_t mostTermsOf(ReduceOp op, const Extent &terms, int64_t chains) {
+  return !isRoundedSum(op) ? 1
+                           : llvm::divideCeilSigned(
+                                 terms.constant().value_or(
+                                     terms.staticFactor() * mostSymbolicTerms),
+                                 chains);
+}
 } // namespace
 
 /// Integer reductions are exact in any order. The scales of block formats are
@@ -84,26 +127,22 @@ Num Evaluator::ignoresPadding(ReduceWindowOp op) {
 }
 
 Elements Evaluator::compute(ReduceOp op, const Index &index) {
-  if (!isRowReduction(op))
-    return reduceInOrder(op, index);
+  bool rounds = isRoundedSum(op), isRow = isRowReduction(op);
   Type type = getRunningType(op);
-  if (index.laneCount() > 1 && index.laneCount() == rowsReducedTogether(op) &&
-      index.stride() == 1)
-    return combine(
-        op,
-        {at(op.getInitValues().front(), 0), reduceShortRows(op, index.first())},
-        0);
-  // All other row reductions are exact in any order.
-  bool rounds =
-      isFloat(type) && isa<AddOp, MultiplyOp>(getSoleCombiner(op.getBody()));
-  int64_t partials = countPartials(op),
-          lanes = index.isUniform() ? rowLanes(type) : 1;
-  if (lanes == 1 && !rounds)
+  int64_t lanes = isRow && index.isUniform() ? rowLanes(type) : 1;
+  Num total;
+  if (isRow && index.laneCount() > 1 &&
+      index.laneCount() == rowsReducedTogether(op) && index.stride() == 1)
+    total = reduceShortRows(op, index.first());
+  else if (lanes > 1)
+    total = reduceAlongRow(op, index,
+                           rounds ? countPartials(op)
+                                  : std::min(lanes, countPartials(op)));
+  else if (!rounds || countOf(op.getOperand(0)) == 0)
     return reduceInOrder(op, index);
-  Num total = lanes == 1 ? reduceAcrossRows(op, index)
-                         : reduceAlongRow(op, index,
-                                          rounds ? partials
-                                                 : std::min(lanes, partials));
+  else
+    total = reducesLastDims(op) ? reduceAcrossRows(op, index)
+                                : reduceColumns(op, index);
   return finish(op, combine(op, {at(op.getInitValues().front(), 0), total}, 0));
 }
 
@@ -119,7 +158,7 @@ Num Evaluator::reduceAlongRow(ReduceOp op, const Index &row, int64_t lanes,
                               const Team &team) {
   Value input = op.getInputs().front();
   Type type = getRunningType(op);
-  int64_t length = countOf(input) / countOf(op.getResult(0));
+  Extent length = extent(countOf(input) / countOf(op.getResult(0)));
   Num identity = constantElement(b, getReorderableIdentity(op), type).value;
   // A float maximum takes several dependent instructions and an integer maximum
   // takes one, so floats are compared as integers.
@@ -139,30 +178,55 @@ Num Evaluator::reduceAlongRow(ReduceOp op, const Index &row, int64_t lanes,
   if (inRanks)
     identity = toRank(identity, isMaximum);
 
-  int64_t partials = lanes * team.size, tail = length % partials;
-  Num running =
-      foldOver(b, length / partials, Element(identity.splat(lanes)),
-               [&](ArrayRef<Index> step, ArrayRef<Element> state) {
-                 return Elements{combine(
-                     state[0].value,
-                     read(step[0] * partials + team.member * lanes, lanes))};
-               })[0]
-          .value;
-  if (tail > 0 && team.size == 1) {
-    running = combine(running, b.concatenate({read(length - tail, tail),
-                                              identity.splat(lanes - tail)}));
-  } else if (tail > 0) {
+  int64_t partials = lanes * team.size;
+  Num whole = length.emit(b) / partials, done = whole * partials;
+  auto addTail = [&](Num running) {
+    if (!length.constant())
+      return foldOverRest(
+          done, length.emit(b), lanes, running,
+          [&](Num first, int64_t count, ArrayRef<Num> state) {
+            Dims repeated = sequence(lanes);
+            for (int64_t &lane : repeated)
+              lane %= count;
+            Num x = read(Index::variable(first, length - count), count),
+                isOwn =
+                    (b.iota(lanes, 32) & -count) == (first - done).resize(32);
+            return Nums{combine(
+                state[0],
+                select(isOwn, count > 1 ? x.shuffle(repeated) : x, identity))};
+          })[0];
+    int64_t start = *done.constant(), tail = *length.constant() - start;
+    if (team.size == 1)
+      return combine(running, b.concatenate({read(start, tail),
+                                             identity.splat(lanes - tail)}));
     Num member = team.member.emit(b);
-    running =
-        combine(running, b.choose(
-                             member < tail,
-                             [&] {
-                               return read(Index::variable(member, tail - 1) +
-                                               (length - tail),
-                                           1);
-                             },
-                             [&] { return identity; }));
-  }
+    return combine(
+        running,
+        b.choose(
+            member < tail,
+            [&] { return read(Index::variable(member, tail - 1) + start, 1); },
+            [&] { return identity; }));
+  };
+  auto stepAt = [&](Num step) {
+    if (length.constant() || length.isMultipleOf(partials))
+      return Index::variable(step, length.divideDown(partials) - 1) * partials;
+    return Index::variable(step * partials, length - partials);
+  };
+  Groups groups{(length.emit(b) + (partials - 1)) / partials,
+                mostTermsOf(op, length, partials), identity.splat(lanes),
+                combine};
+  Num running = groups.fold([&](Num first, Num end) {
+    Num sum = b.loop(
+        first, min(end, whole), groups.identity,
+        [&](Num step, ArrayRef<Num> state) {
+          return Nums{combine(state[0],
+                              read(stepAt(step) + team.member * lanes, lanes))};
+        })[0];
+    if (length.isMultipleOf(partials))
+      return sum;
+    return b.choose(
+        end > whole, [&] { return addTail(sum); }, [&] { return sum; });
+  });
   for (int64_t half = team.size / 2; half > 0; half /= 2)
     running = combine(running, team.fromAhead(running, half));
   for (int64_t half = lanes / 2; half > 0; half /= 2)
@@ -221,24 +285,59 @@ Num Evaluator::reduceAcrossRows(ReduceOp op, const Index &rows) {
   Num identity =
       constantElement(b, getReorderableIdentity(op), getRunningType(op))
           .value.splat(rows.laneCount());
-  auto fold = [&](Num count, function_ref<Num(Num)> next) {
-    return b.loop(b.integer(0), count, identity,
-                  [&](Num step, ArrayRef<Num> state) {
-                    return flatten(combine(op, {state[0], next(step)}, 0));
-                  })[0];
+  auto add = [&](Num x, Num y) { return combine(op, {x, y}, 0).front().value; };
+  auto read = [&](Num position) {
+    return at(input, rows * extent(length) + Index::below(position, length))
+        .value;
+  };
+  auto fold = [&](Num begin, Num end, function_ref<Num(Num)> next) {
+    return b.loop(begin, end, identity, [&](Num step, ArrayRef<Num> state) {
+      return Nums{add(state[0], next(step))};
+    })[0];
   };
   std::function<Num(Num, int64_t)> everyNth = [&](Num first, int64_t stride) {
+    // A row too short for a vector is unrolled.
+    if (!isRowReduction(op)) {
+      if (*first.constant() + stride >= length)
+        return read(first);
+      Num left = everyNth(first, 2 * stride);
+      return add(left, everyNth(first + stride, 2 * stride));
+    }
     if (stride < partials)
-      return fold(b.integer(2), [&](Num half) {
+      return fold(b.integer(0), b.integer(2), [&](Num half) {
         return everyNth(first + half * stride, 2 * stride);
       });
-    return fold((length + stride - 1 - first) / stride, [&](Num step) {
-      return at(input, rows * length +
-                           Index::variable(first + step * stride, length - 1))
-          .value;
-    });
+    return Groups{(b.size(length) + (stride - 1) - first) / stride,
+                  mostTermsOf(op, extent(length), stride), identity, add}
+        .fold([&](Num begin, Num end) {
+          return fold(begin, end,
+                      [&](Num step) { return read(first + step * stride); });
+        });
   };
   return everyNth(b.integer(0), 1);
+}
+
+Num Evaluator::reduceColumns(ReduceOp op, const Index &columns) {
+  Value input = op.getInputs().front();
+  ArrayRef<int64_t> shape = shapeOf(input);
+  Dims strides = stridesOf(shape),
+       kept = otherDims(std::ssize(shape), op.getDimensions()),
+       reduced = otherDims(std::ssize(shape), kept);
+  Index first = Strided(pick(shape, kept), pick(strides, kept)).at(b, columns);
+  Strided terms(pick(shape, reduced), pick(strides, reduced));
+  int64_t length = product(pick(shape, reduced));
+  Num identity =
+      constantElement(b, getReorderableIdentity(op), getRunningType(op))
+          .value.splat(columns.laneCount());
+  auto add = [&](Num x, Num y) { return combine(op, {x, y}, 0).front().value; };
+  return Groups{b.size(length), mostTermsOf(op, extent(length), 1), identity,
+                add}
+      .fold([&](Num begin, Num end) {
+        return b.loop(begin, end, identity, [&](Num term, ArrayRef<Num> state) {
+          Index position = first + terms.at(b, Index::below(term, length));
+          return Nums{add(state[0], at(input, position).value)};
+        })[0];
+      });
 }
 
 Elements Evaluator::reduceInOrder(ReduceOp op, const Index &index) {
@@ -252,7 +351,7 @@ Elements Evaluator::reduceInOrder(ReduceOp op, const Index &index) {
                [&](ArrayRef<Index> coordinates, ArrayRef<Element> state) {
                  Index position = first;
                  for (auto [coordinate, dim] : llvm::zip(coordinates, reduced))
-                   position += coordinate * strides[dim];
+                   position += coordinate * extent(strides[dim]);
                  return combineNext(op, state, position);
                });
   return finish(op, totals);
@@ -279,7 +378,8 @@ Elements Evaluator::compute(ReduceWindowOp op, const Index &index) {
           arguments.push_back(
               atOrFill(input, coordinates, dilations, at(init, 0)));
         return combine(op, arguments,
-                       index * product(sizes) + linearize(offsets, sizes));
+                       index * extent(product(sizes)) +
+                           linearize(b, offsets, sizes));
       });
   return finish(op, totals);
 }
@@ -304,7 +404,7 @@ std::pair<Index, Num> placeInWindow(Emitter &b, ArrayRef<WindowDim> window,
     inside = inside & (position >= 0) & (position < size);
     coordinates.push_back(Index::variable(position, size - 1));
   }
-  return {linearize(coordinates, shape), inside};
+  return {linearize(b, coordinates, shape), inside};
 }
 
 } // namespace rp

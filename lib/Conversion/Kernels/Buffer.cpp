@@ -54,6 +54,19 @@ DenseElementsAttr storedForm(DenseElementsAttr values) {
       type, repeated.empty() ? raw : ArrayRef<char>(repeated));
 }
 
+std::pair<Value, Value> allocateStorage(Emitter &b, MemRefType type) {
+  if (Extent::of(b, type.getNumElements()).constant()) {
+    Value storage = memref::AllocOp::create(b, type);
+    return {storage, storage};
+  }
+  Value bytes = memref::AllocOp::create(
+      b, MemRefType::get({ShapedType::kDynamic}, b.getI8Type()),
+      address(b, Extent::of(b, totalBytes(type))),
+      b.getI64IntegerAttr(cacheLine));
+  return {bytes,
+          memref::ViewOp::create(b, type, bytes, address(b, 0), ValueRange())};
+}
+
 void release(Emitter &b, Value allocated) {
   Operation *dealloc = memref::DeallocOp::create(b, allocated);
   for (Operation *op : {allocated.getDefiningOp(), dealloc})

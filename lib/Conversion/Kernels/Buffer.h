@@ -18,6 +18,9 @@ inline MemRefType storageFor(Type shaped) {
 /// Converts a constant's values to the layout of `storageFor`.
 DenseElementsAttr storedForm(DenseElementsAttr values);
 
+/// Allocates storage of this type, whose count may be symbolic. Returns the
+/// allocation and a view of it.
+std::pair<Value, Value> allocateStorage(Emitter &b, MemRefType type);
 /// Frees the result of a `memref.alloc`, and marks both ops so that an
 /// embedder's deallocation pass leaves them alone.
 void release(Emitter &b, Value allocated);

@@ -27,7 +27,8 @@ std::optional<Element> BufferEvaluator::load(Value tensor, const Index &index) {
     return std::nullopt;
   const Storage &place = stored->second;
   Index offset = index - place.first;
-  if (!isa<BlockArgument>(tensor) && !offset.isWithin(place.count))
+  if (!isa<BlockArgument>(tensor) &&
+      !offset.isWithin(Extent::of(b, place.count)))
     return std::nullopt;
   if (offset.stride() == 1)
     prefetch(tensor, place.buffer, offset);

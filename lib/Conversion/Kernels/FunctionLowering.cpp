@@ -39,7 +39,8 @@ bool hasOnlyTwins(func::FuncOp function) {
         auto view = dyn_cast<memref::ViewOp>(op);
         return WalkResult(success(
             view ? isPlain(view.getType()) &&
-                       matchPattern(view.getByteShift(), m_Constant())
+                       (matchPattern(view.getByteShift(), m_Constant()) ||
+                        view.getByteShift().getDefiningOp<lrp::OffsetOp>())
                  : isa<arith::ConstantOp, memref::GetGlobalOp, func::ReturnOp>(
                        op) ||
                        isa_and_present<lrp::LRPDialect>(op->getDialect())));
@@ -48,12 +49,36 @@ bool hasOnlyTwins(func::FuncOp function) {
          llvm::all_of(function.getArgumentTypes(), isPlain);
 }
 
+Num emitExpression(Emitter &b, AffineExpr expression) {
+  if (auto constant = dyn_cast<AffineConstantExpr>(expression))
+    return b.integer(constant.getValue());
+  if (auto symbol = dyn_cast<AffineSymbolExpr>(expression))
+    return b.size(b.standIns[symbol.getPosition()]);
+  auto binary = cast<AffineBinaryOpExpr>(expression);
+  Num x = emitExpression(b, binary.getLHS()),
+      y = emitExpression(b, binary.getRHS());
+  switch (binary.getKind()) {
+  case AffineExprKind::Add:
+    return x + y;
+  case AffineExprKind::Mul:
+    return x * y;
+  case AffineExprKind::CeilDiv:
+    return (x + y - 1) / y;
+  case AffineExprKind::FloorDiv:
+    return x / y;
+  default:
+    return x % y;
+  }
+}
+
 class FunctionLowering {
 public:
   FunctionLowering(func::FuncOp function, Backend &backend,
                    KernelCache &kernels, HostCalls &hostCalls)
       : function(function), backend(backend), kernels(kernels),
-        hostCalls(hostCalls), b(function.getLoc(), function.front()) {}
+        hostCalls(hostCalls), b(function.getLoc(), function.front()) {
+    b.standIns = backend.getHostLibrary().sizes.getStandIns();
+  }
 
   /// Lowers a function whose other ops keep using the original buffers.
   LogicalResult runAmongOthers() { return lowerRegions(function); }
@@ -93,12 +118,6 @@ public:
   }
 
 private:
-  Value viewOf(Value bytes, int64_t offset, MemRefType type) {
-    return memref::ViewOp::create(b, type, bytes,
-                                  b.constant(b.getIndexAttr(offset)).value(),
-                                  ValueRange());
-  }
-
   Value storageOf(Value buffer) {
     if (Value known = flat.lookupOrNull(buffer))
       return known;
@@ -115,14 +134,14 @@ private:
                      .getResult(0);
   }
 
-  Value workspaceOf(MemRefType type) {
-    if (!isAlone)
-      return memref::AllocOp::create(b, type);
+  Value workspaceInArena(MemRefType type) {
     if (!arena)
       arena = function.front().addArgument(storageFor(b.getI8Type(), 0),
                                            function.getLoc());
     workspaceBytes = std::max(workspaceBytes, totalBytes(type));
-    return viewOf(arena, workspaceStart, type);
+    return memref::ViewOp::create(
+        b, type, arena, b.constant(b.getIndexAttr(workspaceStart)).value(),
+        ValueRange());
   }
 
   /// One offset normally serves a whole call. But in another dialect's loop, an
@@ -183,6 +202,13 @@ private:
     if (isa<lrp::WhileOp, lrp::IfOp, lrp::CaseOp>(op)) {
       lowerFlow(op);
       op->erase();
+    } else if (auto offset = dyn_cast<lrp::OffsetOp>(op)) {
+      // Sizes are read at the function's start, when each has its largest
+      // value.
+      Value bytes = emitExpression(b, offset.getBytes().getResult(0)).value();
+      offset.replaceAllUsesWith(
+          arith::IndexCastOp::create(b, b.getIndexType(), bytes).getResult());
+      op->erase();
     } else if (isAlone && isa<memref::ViewOp, memref::GetGlobalOp>(op)) {
       flatten(op);
     }
@@ -192,11 +218,10 @@ private:
   void flatten(Operation *op) {
     Value buffer = op->getResult(0);
     if (auto view = dyn_cast<memref::ViewOp>(op)) {
-      APInt offset;
-      matchPattern(view.getByteShift(), m_ConstantInt(&offset));
-      flat.map(buffer,
-               viewOf(storageOf(view.getSource()), offset.getSExtValue(),
-                      storageFor(view.getType())));
+      flat.map(buffer, memref::ViewOp::create(b, storageFor(view.getType()),
+                                              storageOf(view.getSource()),
+                                              view.getByteShift(), ValueRange())
+                           .getResult());
       replaced.push_back(op);
       return;
     }
@@ -214,6 +239,9 @@ private:
 
   LogicalResult lowerTwin(lrp::TwinOp twin) {
     if (auto check = dyn_cast<lrp::CustomCallOp>(*twin)) {
+      if (StringRef target = check.getCallTargetName();
+          target.consume_front(setSizePrefix))
+        return lowerSetSize(check, target);
       callHost(checkFunctionName, hostCalls.checks,
                b.getArrayAttr(
                    {check.getCallTargetNameAttr(),
@@ -231,14 +259,33 @@ private:
       return failure();
     auto operands = llvm::map_to_vector(
         buffers, [&](Value buffer) { return storageOf(buffer); });
-    if (kernel->workspaceWords)
-      operands.push_back(
-          workspaceOf(storageFor(b.getI32Type(), kernel->workspaceWords)));
+    Value allocated;
+    if (kernel->workspaceWords) {
+      MemRefType type = storageFor(b.getI32Type(), kernel->workspaceWords);
+      if (isAlone && b.standIns.empty())
+        operands.push_back(workspaceInArena(type));
+      else
+        std::tie(allocated, operands.emplace_back()) = allocateStorage(b, type);
+    }
     if (kernel->takesSeedOffset)
       operands.push_back(seedOffsetFor(twin, *kernel));
     backend.call(b, *kernel, operands);
-    if (kernel->workspaceWords && !isAlone)
-      release(b, operands[buffers.size()]);
+    if (allocated)
+      release(b, allocated);
+    return success();
+  }
+
+  LogicalResult lowerSetSize(Operation *op, StringRef standIn) {
+    int64_t prime = 0;
+    const int64_t *place = standIn.getAsInteger(10, prime) || prime == 0
+                               ? b.standIns.end()
+                               : llvm::find(b.standIns, prime);
+    if (place == b.standIns.end() || countOf(op->getOperand(0)) != 1 ||
+        !elementOf(op->getOperand(0)).isInteger(64))
+      return op->emitOpError("needs a symbolic size and one i64");
+    // The arena has room for the largest value.
+    b.storeSize(place - b.standIns.begin(),
+                min(max(selectorOf(op), b.integer(1)), b.size(prime)));
     return success();
   }
 
@@ -359,6 +406,16 @@ void declare(ModuleOp module, Library &library, StringRef function,
 LogicalResult lowerFunctions(ModuleOp module, Backend &backend) {
   DenseSet<StringAttr> called = symbolsUsedIn(module);
   KernelCache kernels(backend);
+  if (const Sizes &sizes = backend.getHostLibrary().sizes; !sizes.empty()) {
+    if (backend.isGpu())
+      return requireNoSizes(module, "a GPU");
+    OpBuilder b = OpBuilder::atBlockBegin(module.getBody());
+    memref::GlobalOp::create(
+        b, module.getLoc(), sizesName, StringAttr(),
+        MemRefType::get({std::ssize(sizes.list())}, b.getI64Type()),
+        Attribute(),
+        /*constant=*/false, IntegerAttr());
+  }
   HostCalls hostCalls;
   for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
     if (function.isExternal())

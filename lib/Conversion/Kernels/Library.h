@@ -6,13 +6,15 @@
 #include "Buffer.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "rp/Dialect/RP/Sizes.h"
 
 namespace rp {
 
 class Library {
 public:
   /// `module` is any op with a symbol table.
-  explicit Library(Operation *module) : module(module), symbols(module) {}
+  explicit Library(Operation *module)
+      : sizes(module), module(module), symbols(module) {}
 
   /// Returns a new, unique name that begins with `stem`.
   std::string makeName(StringRef stem);
@@ -38,6 +40,7 @@ public:
 
   /// The value of `Emitter::convertsHalves` for the library's functions.
   bool convertsHalves = false;
+  const Sizes sizes;
 
 private:
   Operation *module;

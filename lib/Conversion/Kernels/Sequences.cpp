@@ -2,6 +2,8 @@
 
 #include "Sequences.h"
 
+#include "rp/Dialect/RP/Order.h"
+
 using namespace mlir;
 
 namespace rp {
@@ -42,7 +44,7 @@ void Scattering::update(Worker &worker, ArrayRef<Index> window,
   Index target = targetOf(worker, window, start, offset);
   Index source =
       Strided(numberShape, pick(strides, indexing.windowNumberDims()))
-          .at(b, linearize(window, numberShape));
+          .at(b, linearize(b, window, numberShape));
   source +=
       Strided(windowShape, pick(strides, indexing.windowDims)).at(b, offset);
   Elements arguments;
@@ -61,9 +63,9 @@ void scanLines(Worker &worker, ReduceWindowOp op, const Index &lines) {
   Evaluator &values = worker.values;
   Cumulation scan = *getCumulation(op);
   int64_t inner = product(shapeOf(op.getResult(0)).drop_front(scan.axis + 1));
-  auto [outer, within] = lines.divide(b, inner);
+  auto [outer, within] = lines.divide(b, Extent::of(b, inner));
   auto positionOf = [&](const Index &step) {
-    return scanPosition(scan, outer, step, inner) + within;
+    return scanPosition(b, scan, outer, step, inner) + within;
   };
   auto inOnePass = [&] {
     foldOver(b, scan.length, values.initialValues(op, lines.laneCount()),
@@ -85,7 +87,8 @@ void scanLines(Worker &worker, ReduceWindowOp op, const Index &lines) {
     });
     return Nums();
   };
-  b.branch(values.ignoresPadding(op), inOnePass, windowByWindow);
+  b.branch(isExactScan(op) ? b.boolean(true) : values.ignoresPadding(op),
+           inOnePass, windowByWindow);
 }
 
 Merging::Merging(TwinKernel &kernel, Operation *op, int64_t spareWords)
@@ -102,34 +105,49 @@ Merging::Merging(TwinKernel &kernel, Operation *op, int64_t spareWords)
   kernel.workspaceWords = 2 * count + spareWords;
 }
 
+Num Merging::countPasses(Emitter &b) const {
+  return Extent::of(b, length).constant()
+             ? b.integer(passes)
+             : 64 - apply<math::CountLeadingZerosOp>(b.size(length) - 1);
+}
+
 Index Merging::elementOfRow(const Index &outer, Num position,
                             const Index &within) const {
+  Emitter &b = position.emitter();
   // An interrupted run skips tasks, so the workspace may hold invalid
   // positions.
-  position = apply<arith::MinUIOp>(position, position.like(length - 1));
-  return (outer * length + Index::variable(position, length - 1)) * inner +
-         within;
+  position = apply<arith::MinUIOp>(
+      position, (b.size(length) - 1).resize(position.width()));
+  return linearize(b, {outer, Index::below(position, length), within},
+                   {rows / inner, length, inner});
+}
+
+Index Merging::placeOf(Num pass, Num offset) const {
+  return Index::below((pass & 1) * pass.emitter().size(count) + offset,
+                      2 * count);
 }
 
 void Merging::addStart() const {
   kernel.addLoop(
       op->getOperand(0),
       [&](Worker &worker, const Index &index) {
+        Emitter &b = worker.b;
         storeLanes(
             worker.workspace, index,
-            index.divide(worker.b, length).second.emit(worker.b).resize(32));
+            index.divide(b, Extent::of(b, length)).second.emit(b).resize(32));
       },
       length);
 }
 
 Num Merging::pairsPerRow(Num pass) const {
-  return ((2 << pass) + (length - 1)) >> (pass + 1);
+  return ((2 << pass) + (pass.emitter().size(length) - 1)) >> (pass + 1);
 }
 
 Merging::Pair Merging::pairAt(Num pass, Num row, Num low) const {
-  Num width = 1 << pass, middle = min(low + width, low.like(length)),
-      high = min(middle + width, low.like(length));
-  return {pass, row, low, middle, high, min(high, low + kept)};
+  Emitter &b = pass.emitter();
+  Num width = 1 << pass, middle = min(low + width, b.size(length)),
+      high = min(middle + width, b.size(length));
+  return {pass, row, low, middle, high, min(high, low + b.size(kept))};
 }
 
 Num Merging::read(Worker &worker, const Pair &pair, Num place) const {
@@ -137,26 +155,25 @@ Num Merging::read(Worker &worker, const Pair &pair, Num place) const {
   place = select(place < pair.high, place, pair.low);
   return loadLanes(
       worker.b, worker.workspace,
-      Index::variable((pair.pass & 1) * count + pair.row * length + place,
-                      2 * count));
+      placeOf(pair.pass, pair.row * worker.b.size(length) + place));
 }
 
 Num Merging::overtakes(Worker &worker, const Pair &pair, Num left,
                        Num right) const {
-  auto [outer, within] =
-      Index::variable(pair.row, rows - 1).divide(worker.b, inner);
+  auto [outer, within] = Index::below(pair.row, rows)
+                             .divide(worker.b, Extent::of(worker.b, inner));
   Index second = elementOfRow(outer, left, within);
   return worker.values.precedes(op, elementOfRow(outer, right, within), second);
 }
 
 Nums Merging::merge(Worker &worker, const Pair &pair, Num begin, Num end,
                     ArrayRef<Num> heads) const {
-  Num target = (~pair.pass & 1) * count + pair.row * length;
+  Num target = pair.row * worker.b.size(length);
   return worker.b.loop(begin, end, heads, [&](Num next, ArrayRef<Num> now) {
     Num left = read(worker, pair, now[0]), right = read(worker, pair, now[1]);
     Num isFirst = overtakes(worker, pair, left, right);
     Num takeRight = (now[1] < pair.high) & ((now[0] >= pair.middle) | isFirst);
-    storeLanes(worker.workspace, Index::variable(target + next, 2 * count),
+    storeLanes(worker.workspace, placeOf(~pair.pass, target + next),
                select(takeRight, right, left));
     return Nums{now[0] + (~takeRight).resize(64),
                 now[1] + takeRight.resize(64)};
@@ -167,11 +184,13 @@ void Merging::addFinish() const {
   kernel.addLoop(
       op->getResults(),
       [&](Worker &worker, const Index &index) {
-        Coordinates place =
-            delinearize(worker.b, index, {rows / inner, kept, inner});
-        Num position = loadLanes(worker.b, worker.workspace,
-                                 (place[0] * inner + place[2]) * length +
-                                     place[1] + passes % 2 * count);
+        Emitter &b = worker.b;
+        Coordinates place = delinearize(b, index, {rows / inner, kept, inner});
+        Num position =
+            loadLanes(b, worker.workspace,
+                      placeOf(countPasses(b), b.integer(0)) +
+                          linearize(b, {place[0], place[2], place[1]},
+                                    {rows / inner, inner, length}));
         for (auto [output, input] :
              llvm::zip(worker.outputs, op->getOperands()))
           output.store(index,

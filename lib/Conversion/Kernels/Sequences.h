@@ -54,6 +54,8 @@ struct Merging {
   void addStart() const;
   void addFinish() const;
 
+  /// `passes`, even if the length is symbolic.
+  Num countPasses(Emitter &b) const;
   Num pairsPerRow(Num pass) const;
   /// The pair whose first run begins at `low`.
   Pair pairAt(Num pass, Num row, Num low) const;
@@ -73,6 +75,8 @@ struct Merging {
   int64_t kept;
 
 private:
+  /// The place at `offset` in the half of the workspace that a pass reads.
+  Index placeOf(Num pass, Num offset) const;
   Index elementOfRow(const Index &outer, Num position,
                      const Index &within) const;
 };

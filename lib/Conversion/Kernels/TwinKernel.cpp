@@ -62,10 +62,10 @@ bool Work::isInPlace(Value tensor, unsigned result) const {
          slots[input.getArgNumber()] == slots[work.getNumArguments() + result];
 }
 
-int64_t Work::estimateOperations() const {
-  int64_t operations = 0;
+Extent Work::countOperations(ArrayRef<int64_t> standIns) const {
+  Extent operations;
   for (Operation &op : work)
-    operations += operationsOf(&op);
+    operations = operations + Extent::of(standIns, operationsOf(&op));
   return operations;
 }
 
@@ -99,6 +99,7 @@ Operation *Work::findPackedContraction(bool packsUnits) const {
 Worker::Worker(TwinKernel &kernel, Library &library, Block &entry)
     : b(entry.getParentOp()->getLoc(), entry), values(b, library) {
   b.convertsHalves = library.convertsHalves;
+  b.standIns = library.sizes.getStandIns();
   ArrayRef<unsigned> slots = kernel.slots;
   for (Value input : kernel.work.getArguments())
     values.setStorage(
@@ -173,7 +174,8 @@ void emitUpdateKernel(TwinKernel &kernel, DynamicUpdateSliceOp op) {
   kernel.addLoop(
       update,
       [&](Worker &worker, const Index &index) {
-        Index start = linearize(worker.values.clampedStart(op.getOperand(),
+        Index start = linearize(worker.b,
+                                worker.values.clampedStart(op.getOperand(),
                                                            op.getStartIndices(),
                                                            shapeOf(update)),
                                 shapeOf(op));

@@ -14,7 +14,8 @@ struct Work {
   /// Whether `tensor` is an input that shares the buffer of result `result`.
   bool isInPlace(Value tensor, unsigned result) const;
   /// Estimates the total number of simple operations.
-  int64_t estimateOperations() const;
+  Extent countOperations(ArrayRef<int64_t> standIns) const;
+  int64_t estimateOperations() const { return countOperations({}).asNumber(); }
 
   /// Returns the op that needs its own kind of kernel, or null if there is
   /// none. Reports an error and fails if the work has an op that no kernel can

@@ -72,7 +72,7 @@ void emitSelectAndScatterKernel(GpuKernel &kernel, SelectAndScatterOp op) {
         [&](ArrayRef<Index> offsets, ArrayRef<Element> best) {
           auto [position, inside] =
               placeInWindow(b, window, shape, place, offsets);
-          Num number = linearize(offsets, sizes).emit(b).resize(32);
+          Num number = linearize(b, offsets, sizes).emit(b).resize(32);
           return unflatten(b.branch(
                                inside,
                                [&] {
@@ -108,7 +108,7 @@ void emitSelectAndScatterKernel(GpuKernel &kernel, SelectAndScatterOp op) {
             number = number * dim.size + offset;
             place.push_back(Index::variable(which, count - 1));
           }
-          Index from = linearize(place, counts);
+          Index from = linearize(b, place, counts);
           return Elements{guarded(
               covers,
               [&] {

@@ -59,8 +59,7 @@ func::FuncOp CpuBackend::getCombiner(lrp::AllReduceOp op) {
   TwinKernel *kernel =
       combiners.get(fusion, llvm::to_vector_of<Value>(block->getArguments()),
                     /*mayTakeSeedOffset=*/false);
-  return kernel ? static_cast<Kernel *>(kernel)->steps.front().function
-                : nullptr;
+  return kernel ? static_cast<Kernel *>(kernel)->steps.front() : nullptr;
 }
 
 } // namespace rp

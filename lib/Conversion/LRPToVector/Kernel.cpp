@@ -29,6 +29,8 @@ constexpr int64_t operationsPerTask = 1 << 17;
 constexpr int64_t operationsPerDynamicTask = 1 << 21;
 /// A run can be stopped between tasks, so none is longer than this.
 constexpr int64_t mostOperationsPerTask = 1 << 28;
+/// Below that length, a thread gets at most this many tasks.
+constexpr int64_t usualTasksEach = 24;
 /// Callers' threads may have small stacks.
 constexpr int64_t maxStackBytes = 32 << 10;
 LogicalResult emitOwnKernel(Kernel &kernel, Operation *root) {
@@ -62,9 +64,18 @@ Task::Task(Kernel &kernel, func::FuncOp function)
   values.rowBits = 2 * kernel.backend.target.vectorBits;
 }
 
-Buffer Task::allocate(Type element, int64_t count) {
+Buffer Task::allocate(Type element, const Extent &elements) {
+  MemRefType type = storageFor(element, elements.asNumber());
+  if (!elements.constant()) {
+    OpBuilder::InsertionGuard guard(b);
+    Block *block = b.getInsertionBlock();
+    if (block != &entry)
+      b.setInsertionPoint(entry.findAncestorOpInBlock(*block->getParentOp()));
+    auto [allocated, storage] = allocateStorage(b, type);
+    others.push_back(allocated);
+    return {storage, element};
+  }
   auto start = ImplicitLocOpBuilder::atBlockBegin(b.getLoc(), &entry);
-  MemRefType type = storageFor(element, count);
   IntegerAttr alignment = b.getI64IntegerAttr(bufferAlignment);
   auto bytes =
       static_cast<int64_t>(llvm::alignTo(totalBytes(type), bufferAlignment));
@@ -91,54 +102,107 @@ void Task::finish() {
     heap.getResult().setType(storageFor(b.getI8Type(), heapBytes));
     release(b, heap);
   }
+  for (Value allocated : others)
+    release(b, allocated);
   func::ReturnOp::create(b);
 }
 
-void Kernel::addStep(int64_t tasks, function_ref<void(Task &)> body,
-                     ArrayRef<int64_t> arguments) {
+void Kernel::addStep(Count tasks, function_ref<void(Task &)> body,
+                     Count repeats) {
   Location loc = work.getTerminator()->getLoc();
   Type word = IntegerType::get(loc.getContext(), 64);
   SmallVector<Type> types = getArgumentTypes();
-  if (!arguments.empty())
-    types.push_back(word);
-  size_t shared = types.size();
-  if (tasks > 1)
-    types.push_back(word);
+  func::FuncOp step = backend.addFunction(loc, "kernel", types);
+  steps.push_back(step);
+  Task alone(*this, step);
+  Emitter &b = alone.b;
+  Num count = tasks(b);
+  if (count.constant() == 1 && !repeats && !condition) {
+    alone.number = b.integer(0);
+    alone.count = count;
+    body(alone);
+    return alone.finish();
+  }
 
-  func::FuncOp function =
-      backend.addFunction(loc, tasks > 1 ? "task" : "kernel", types);
+  // A task takes the step's argument if there is one, the number of tasks if
+  // that is symbolic, and its own number.
+  std::optional<int64_t> known = count.constant();
+  types.append(1 + static_cast<bool>(repeats) + !known, word);
+  func::FuncOp function = backend.addFunction(loc, "task", types);
   Task task(*this, function);
-  task.number = tasks > 1 ? task.b.wrap(function.getArguments().back())
-                          : task.b.integer(0);
-  if (!arguments.empty())
-    task.argument = task.b.wrap(function.getArgument(shared - 1));
+  task.number = task.b.wrap(function.getArguments().back());
+  task.count = known ? task.b.integer(*known)
+                     : task.b.wrap(function.getArguments().end()[-2]);
+  if (repeats)
+    task.argument = task.b.wrap(function.getArgument(step.getNumArguments()));
   body(task);
   task.finish();
+  if (known > backend.target.threads &&
+      estimateOperations() / *known >= operationsPerDynamicTask)
+    function->setAttr(dynamicTasksAttrName, b.getUnitAttr());
 
-  if (tasks > 1) {
-    func::FuncOp callee = function;
-    if (tasks > backend.target.threads &&
-        estimateOperations() / tasks >= operationsPerDynamicTask)
-      callee->setAttr(dynamicTasksAttrName, task.b.getUnitAttr());
-    function = backend.addFunction(loc, "kernel", TypeRange(types).drop_back());
-    Emitter b(loc, function.front());
-    auto bound = [&](int64_t value) {
-      return b.constant(b.getIndexAttr(value)).value();
+  auto run = [&](Num argument) {
+    auto bound = [&](Num value) {
+      return value.cast<arith::IndexCastOp>(b.getIndexType()).value();
     };
+    Value first = bound(b.integer(0)), end = bound(count);
     scf::ParallelOp::create(
-        b, bound(0), bound(tasks), bound(1),
+        b, first, end, bound(b.integer(1)),
         [&](OpBuilder &inner, Location, ValueRange number) {
-          SmallVector<Value> operands(function.getArguments());
+          SmallVector<Value> operands(step.getArguments());
+          if (repeats)
+            operands.push_back(argument.value());
+          if (!known)
+            operands.push_back(count.value());
           operands.push_back(
               arith::IndexCastOp::create(inner, loc, word, number.front()));
-          func::CallOp::create(inner, loc, callee, operands);
+          func::CallOp::create(inner, loc, function, operands);
         });
-    func::ReturnOp::create(b);
-  }
-  if (arguments.empty())
-    steps.push_back({function, std::nullopt});
-  for (int64_t argument : arguments)
-    steps.push_back({function, argument});
+  };
+  b.when(condition ? condition(b) : b.boolean(true), [&] {
+    b.loop(b.integer(0), repeats ? repeats(b) : b.integer(1), run);
+  });
+  alone.finish();
+}
+
+void Kernel::addShares(const Extent &count, const Extent &operations,
+                       function_ref<void(Task &, const Index &)> body) {
+  addStep(
+      [&](Emitter &b) { return min(count.emit(b), tasksFor(b, operations)); },
+      [&](Task &task) {
+        auto [begin, end] = task.shareOf(count.emit(task.b));
+        task.b.loop(begin, end, [&](Num item) {
+          body(task, Index::variable(item, count - 1));
+        });
+      });
+}
+
+void Kernel::addVectors(const Extent &count, const Extent &run, int64_t lanes,
+                        const Extent &operations, LoopBody body) {
+  // With a symbolic count, each task takes many small blocks.
+  constexpr int64_t smallBlock = 1024;
+  std::optional<int64_t> known = count.constant();
+  Blocking blocks = Blocking::consecutive(
+      count, runForVectors(run, lanes),
+      known ? llvm::divideCeilSigned(*known, tasksFor(operations.asNumber()))
+            : smallBlock,
+      lanes);
+  addStep(
+      [&](Emitter &b) {
+        return known ? blocks.count(b)
+                     : min(blocks.count(b), tasksFor(b, operations));
+      },
+      [&](Task &task) {
+        auto visit = [&](Num number) {
+          blocks.forEachVector(
+              blocks.block(number), lanes,
+              [&](const Index &index, const Index &) { body(task, index); });
+        };
+        if (known)
+          return visit(task.number);
+        auto [begin, end] = task.shareOf(blocks.count(task.b));
+        task.b.loop(begin, end, visit);
+      });
 }
 
 void Kernel::addLoop(ValueRange tensors, LoopBody body, int64_t run) {
@@ -147,19 +211,11 @@ void Kernel::addLoop(ValueRange tensors, LoopBody body, int64_t run) {
     return;
   for (Value tensor : tensors)
     run = std::gcd(run, runLengthOf(tensor));
-  if (addTransposingLoop(tensors, body, run))
-    return;
-
-  int64_t width = lanes(),
-          tasks = tasksFor(std::max(estimateOperations(), 2 * count));
-  Blocking blocks = Blocking::consecutive(
-      count, run, llvm::divideCeilSigned(count, tasks), width);
-
-  addStep(blocks.count(), [&](Task &task) {
-    blocks.forEachVector(
-        blocks.block(task.number), width,
-        [&](const Index &index, const Index &) { body(task, index); });
-  });
+  if (!addTransposingLoop(tensors, body, run))
+    addVectors(extent(count), extent(run), lanes(),
+               estimateOperations() > 2 * count ? operations()
+                                                : extent(2 * count),
+               body);
 }
 
 int64_t Kernel::lanes() const {
@@ -182,7 +238,7 @@ int64_t Kernel::lanes() const {
       operations > 40 * count || llvm::any_of(work, [](Operation &op) {
         return op.hasTrait<trait::Transcendental>();
       });
-  if (isLong && operations > 64 * operationsPerTask)
+  if (isLong && this->operations().constant() > 64 * operationsPerTask)
     registers = 4;
   return registers * backend.target.lanes(widest);
 }
@@ -190,17 +246,29 @@ int64_t Kernel::lanes() const {
 int64_t Kernel::tasksFor(int64_t operations) const {
   int64_t threads = backend.target.threads,
           tasks = std::max<int64_t>(operations / operationsPerTask, 1);
-  int64_t mostEach =
-      std::max<int64_t>(operations / mostOperationsPerTask / threads, 24);
+  int64_t mostEach = std::max<int64_t>(
+      operations / mostOperationsPerTask / threads, usualTasksEach);
   return tasks < threads ? tasks
                          : std::min(tasks / threads, mostEach) * threads;
+}
+
+Num Kernel::tasksFor(Emitter &b, const Extent &operations) const {
+  if (std::optional<int64_t> known = operations.constant())
+    return b.integer(tasksFor(*known));
+  Num all = operations.emit(b), threads = b.integer(backend.target.threads),
+      tasks = max(all / operationsPerTask, b.integer(1)),
+      mostEach =
+          max(all / mostOperationsPerTask / threads, b.integer(usualTasksEach));
+  return select(tasks < threads, tasks,
+                min(tasks / threads, mostEach) * threads);
 }
 
 /// A result this large would be evicted from the cache before it is read, so
 /// fetching its lines only to overwrite them wastes a third of the bandwidth.
 bool Kernel::streams(unsigned result) const {
   constexpr int64_t leastStreamedBytes = 32 << 20;
-  return totalBytes(typeOf(results()[result])) >= leastStreamedBytes &&
+  return backend.sizes.typical(totalBytes(typeOf(results()[result]))) >=
+             leastStreamedBytes &&
          llvm::none_of(work.getArguments(),
                        [&](Value input) { return isInPlace(input, result); });
 }
@@ -211,10 +279,8 @@ LogicalResult Kernel::emit() {
     return root;
   if (*root)
     return emitOwnKernel(*this, *root);
-  if (emitPlainDotKernel(*this))
-    return success();
   if (Operation *contraction = findPackedContraction(backend.packsUnits))
-    emitPackedKernel(*this, contraction);
+    emitContractionKernel(*this, contraction);
   else if (int64_t rows = countRows(*this))
     emitRowKernel(*this, rows);
   else
@@ -223,12 +289,8 @@ LogicalResult Kernel::emit() {
 }
 
 void Kernel::call(Emitter &b, ValueRange arguments) {
-  for (const Step &step : steps) {
-    SmallVector<Value> all(arguments);
-    if (step.argument)
-      all.push_back(b.integer(*step.argument).value());
-    func::CallOp::create(b, step.function, all);
-  }
+  for (func::FuncOp step : steps)
+    func::CallOp::create(b, step, arguments);
 }
 
 } // namespace rp

@@ -17,26 +17,31 @@ struct Task : Worker {
 
   /// Allocates `count` elements until the task ends: on the thread's stack up
   /// to a small total, and then on the heap.
-  Buffer allocate(Type element, int64_t count);
+  Buffer allocate(Type element, const Extent &count);
   /// Ends the task's code.
   void finish();
 
-  /// Which task this is.
-  Num number;
+  /// The task's share of `items`: its first, and the one after its last.
+  std::pair<Num, Num> shareOf(Num items) const {
+    return {items * number / count, items * (number + 1) / count};
+  }
+
+  /// Which task this is, and of how many.
+  Num number, count;
 
 private:
   Block &entry;
   memref::AllocOp heap;
+  /// The allocations of symbolic size.
+  SmallVector<Value> others;
   int64_t stackBytes = 0, heapBytes = 0;
 };
 
 /// A kernel whose steps are functions, each of which runs independent tasks.
 class Kernel : public TwinKernel {
 public:
-  struct Step {
-    func::FuncOp function;
-    std::optional<int64_t> argument;
-  };
+  /// Emits a number that may depend on symbolic sizes.
+  using Count = function_ref<Num(Emitter &)>;
 
   Kernel(CpuBackend &backend, const Work &work)
       : TwinKernel(work), backend(backend) {}
@@ -46,9 +51,17 @@ public:
   LogicalResult emit();
   void call(Emitter &b, ValueRange arguments) override;
 
-  /// Adds a step of `tasks` tasks; with `arguments`, one such step for each.
-  void addStep(int64_t tasks, function_ref<void(Task &)> body,
-               ArrayRef<int64_t> arguments = {});
+  /// Adds a step of `tasks` tasks. With `repeats`, it runs that many times, and
+  /// its argument counts them.
+  void addStep(Count tasks, function_ref<void(Task &)> body,
+               Count repeats = nullptr);
+  /// Adds a step whose tasks share `count` items of work.
+  void addShares(const Extent &count, const Extent &operations,
+                 function_ref<void(Task &, const Index &)> body);
+  /// Adds a step that calls `body` with each vector of `count` positions. No
+  /// vector crosses a multiple of `run`.
+  void addVectors(const Extent &count, const Extent &run, int64_t lanes,
+                  const Extent &operations, LoopBody body);
 
   void addLoop(ValueRange tensors, LoopBody body, int64_t run) override;
   bool streams(unsigned result) const override;
@@ -57,9 +70,20 @@ public:
   int64_t lanes() const;
   /// How many tasks are worth starting for this many simple operations.
   int64_t tasksFor(int64_t operations) const;
+  Num tasksFor(Emitter &b, const Extent &operations) const;
+
+  /// A number from a shape.
+  Extent extent(int64_t number) const {
+    return Extent::of(backend.sizes.getStandIns(), number);
+  }
+  Extent operations() const {
+    return countOperations(backend.sizes.getStandIns());
+  }
 
   CpuBackend &backend;
-  SmallVector<Step> steps;
+  SmallVector<func::FuncOp> steps;
+  /// If set, the steps that are added run only when this is true.
+  Count condition;
 
 private:
   /// `addLoop` for tensors that read large transposes. Returns false, and adds
@@ -69,13 +93,7 @@ private:
 
 // The kinds of kernel.
 void emitRowKernel(Kernel &kernel, int64_t rows);
-void emitPackedKernel(Kernel &kernel, Operation *contraction);
-/// Returns false, and emits nothing, unless the host's built-in kernel can do
-/// all of the work.
-bool emitPlainDotKernel(Kernel &kernel);
-/// Returns false, and emits nothing, unless the contraction multiplies a few
-/// rows by a matrix of integer codes that is stored along the depth.
-bool emitCodeRowsKernel(Kernel &kernel, Operation *contraction);
+void emitContractionKernel(Kernel &kernel, Operation *contraction);
 void emitScatterKernel(Kernel &kernel, ScatterOp op);
 void emitSelectAndScatterKernel(Kernel &kernel, SelectAndScatterOp op);
 void emitScanKernel(Kernel &kernel, ReduceWindowOp op);

@@ -32,49 +32,47 @@ void emitRowKernel(Kernel &kernel, int64_t rows) {
   Value root = kernel.results().front();
   int64_t lanes = kernel.lanes(), longest = longestRowOf(kernel, rows);
   // Short rows go in batches, whose per-row values then fill vectors too.
-  int64_t batch = std::clamp<int64_t>(elementsPerBatch / longest, 1, rows);
-  while (rows % batch != 0)
+  int64_t most = kernel.extent(rows).staticFactor(),
+          batch = std::clamp<int64_t>(elementsPerBatch / longest, 1, most);
+  while (most % batch != 0)
     --batch;
   int64_t batches = rows / batch;
   SmallVector<Value> staged = chooseStaged(kernel, rows, batch, maxStagedBytes);
-  Blocking blocks{batches, 1,
-                  llvm::divideCeilSigned(
-                      batches, kernel.tasksFor(kernel.estimateOperations())),
-                  1};
+  auto inBatch = [&](Value tensor) {
+    return kernel.extent(countOf(tensor) / batches);
+  };
 
-  kernel.addStep(blocks.count(), [&](Task &task) {
-    blocks.forEachVector(
-        blocks.block(task.number), 1, [&](const Index &number, const Index &) {
-          auto fill = [&](Value tensor, Buffer buffer, const Index &first,
-                          int64_t width) {
-            int64_t count = countOf(tensor) / batches;
-            forEachVector(
-                task.b, count, width,
-                [&](const Index &offset) {
-                  buffer.store(first + offset,
-                               task.values.at(tensor, number * count + offset));
-                },
-                runLengthOf(tensor));
-          };
-          for (Value value : staged) {
-            int64_t count = countOf(value) / batches;
-            Buffer buffer = task.allocate(elementOf(value), count);
-            fill(value, buffer, 0, widthFor(value, count, lanes));
-            task.values.setStorage(value, buffer, number * count, count);
-          }
-          // The last pass reads its input from the cache, so it prefetches the
-          // next batch.
-          if (batch * longest <= mostFetchedAhead &&
-              countOf(root) == rows * longest)
-            task.values.prefetchDistance = batch * longest;
-          // The stores come in bursts, which the hardware prefetcher does not
-          // predict.
-          if (totalBytes(typeOf(root)) > kernel.backend.target.l2CacheBytes)
-            task.outputs.front().fetchesAhead = elementsPerBatch;
-          fill(root, task.outputs.front(), number * (countOf(root) / batches),
-               lanes);
-        });
-  });
+  kernel.addShares(
+      kernel.extent(batches), kernel.operations(),
+      [&](Task &task, const Index &number) {
+        auto fill = [&](Value tensor, Buffer buffer, const Index &first,
+                        int64_t width) {
+          forEachVector(
+              task.b, inBatch(tensor), width,
+              [&](const Index &offset) {
+                buffer.store(
+                    first + offset,
+                    task.values.at(tensor, number * inBatch(tensor) + offset));
+              },
+              kernel.extent(runLengthOf(tensor)));
+        };
+        for (Value value : staged) {
+          int64_t count = countOf(value) / batches;
+          Buffer buffer = task.allocate(elementOf(value), inBatch(value));
+          fill(value, buffer, 0, widthFor(value, count, lanes));
+          task.values.setStorage(value, buffer, number * inBatch(value), count);
+        }
+        // The last pass reads its input from the cache, so it prefetches the
+        // next batch.
+        if (batch * longest <= mostFetchedAhead &&
+            countOf(root) == rows * longest)
+          task.values.prefetchDistance = batch * longest;
+        // The stores come in bursts, which the hardware prefetcher does not
+        // predict.
+        if (totalBytes(typeOf(root)) > kernel.backend.target.l2CacheBytes)
+          task.outputs.front().fetchesAhead = elementsPerBatch;
+        fill(root, task.outputs.front(), number * inBatch(root), lanes);
+      });
 }
 
 } // namespace rp

@@ -21,17 +21,10 @@ void emitScanKernel(Kernel &kernel, ReduceWindowOp op) {
           lines = countOf(first) / scan.length;
   bool isContiguous = inner >= shortestRun;
   int64_t lanes = isContiguous ? kernel.lanes() : stridedLanes;
-  Blocking blocks = Blocking::consecutive(
-      lines, isContiguous ? inner : lines,
-      llvm::divideCeilSigned(lines,
-                             kernel.tasksFor(kernel.estimateOperations())),
-      lanes);
-
-  kernel.addStep(blocks.count(), [&](Task &task) {
-    blocks.forEachVector(
-        blocks.block(task.number), lanes,
-        [&](const Index &line, const Index &) { scanLines(task, op, line); });
-  });
+  kernel.addVectors(
+      kernel.extent(lines), kernel.extent(isContiguous ? inner : lines), lanes,
+      kernel.operations(),
+      [&](Worker &worker, const Index &line) { scanLines(worker, op, line); });
 }
 
 } // namespace rp

@@ -26,7 +26,6 @@ void emitTopKernel(Kernel &kernel, TopKOp op) {
           lanes = std::min(kernel.lanes(), length),
           slots = static_cast<int64_t>(
               llvm::PowerOf2Ceil(std::max<int64_t>(kept, 2)));
-  int64_t tasks = std::min(rows, kernel.tasksFor(4 * countOf(keys)));
   auto outranks = [&](Num x, Num y) {
     return emitCompare(Direction::GT, /*totalOrder=*/true, x, y, type);
   };
@@ -37,52 +36,49 @@ void emitTopKernel(Kernel &kernel, TopKOp op) {
     return x.shuffle(positions);
   };
 
-  kernel.addStep(tasks, [&](Task &task) {
-    Emitter &b = task.b;
-    b.loop(
-        task.number * rows / tasks, (task.number + 1) * rows / tasks,
-        [&](Num number) {
-          Index row = Index::variable(number, rows - 1);
-          auto keysAt = [&](const Index &position) {
-            return task.values.at(keys, row * length + position);
-          };
-          // The state is the best keys and their positions; -1 marks an empty
-          // slot.
-          auto insert = [&](Num position, ArrayRef<Num> state) {
-            Num key = keysAt(Index::variable(position, length - 1)).value;
-            Num yields = outranks(key, state[0]) | (state[1] < 0);
-            Num moves = shifted(yields) & (b.iota(slots, 32) > 0);
-            return Nums{
-                select(yields, select(moves, shifted(state[0]), key), state[0]),
-                select(yields,
-                       select(moves, shifted(state[1]), position.resize(32)),
-                       state[1])};
-          };
-          auto scan = [&](Num vector, ArrayRef<Num> state) {
-            Index first = Index::variable(vector, length / lanes - 1) * lanes;
-            Num better = outranks(keysAt(first + Index::lanes(lanes)).value,
-                                  state[0].lane(kept - 1));
-            return b.branch(
-                anyOf(better) | (state[1].lane(kept - 1) < 0),
-                [&] {
-                  return b.loop(vector * lanes, (vector + 1) * lanes, state,
-                                insert);
-                },
-                [&] { return Nums(state); });
-          };
-          Nums best{zeroElement(b, type).value.splat(slots),
-                    b.integer(-1, 32).splat(slots)};
-          best = b.loop(b.integer(0), b.integer(length / lanes), best, scan);
-          best = b.loop(b.integer(length - length % lanes), b.integer(length),
-                        best, insert);
+  kernel.addShares(
+      kernel.extent(rows), kernel.extent(4 * countOf(keys)),
+      [&](Task &task, const Index &row) {
+        Emitter &b = task.b;
+        auto keysAt = [&](const Index &position) {
+          return task.values.at(keys, row * length + position);
+        };
+        // The state is the best keys and their positions; -1 marks an empty
+        // slot.
+        auto insert = [&](Num position, ArrayRef<Num> state) {
+          Num key = keysAt(Index::variable(position, length - 1)).value;
+          Num yields = outranks(key, state[0]) | (state[1] < 0);
+          Num moves = shifted(yields) & (b.iota(slots, 32) > 0);
+          return Nums{
+              select(yields, select(moves, shifted(state[0]), key), state[0]),
+              select(yields,
+                     select(moves, shifted(state[1]), position.resize(32)),
+                     state[1])};
+        };
+        auto scan = [&](Num vector, ArrayRef<Num> state) {
+          Index first = Index::variable(vector, length / lanes - 1) * lanes;
+          Num better = outranks(keysAt(first + Index::lanes(lanes)).value,
+                                state[0].lane(kept - 1));
+          return b.branch(
+              anyOf(better) | (state[1].lane(kept - 1) < 0),
+              [&] {
+                return b.loop(vector * lanes, (vector + 1) * lanes, state,
+                              insert);
+              },
+              [&] { return Nums(state); });
+        };
+        Nums best{zeroElement(b, type).value.splat(slots),
+                  b.integer(-1, 32).splat(slots)};
+        best = b.loop(b.integer(0), b.integer(length / lanes), best, scan);
+        best = b.loop(b.integer(length - length % lanes), b.integer(length),
+                      best, insert);
 
-          Index place = row * kept + Index::lanes(kept);
-          Num positions = best[1].slice(0, kept);
-          task.outputs.front().store(
-              place, keysAt(Index::variable(positions, length - 1)));
-          task.outputs.back().store(place, positions);
-        });
-  });
+        Index place = row * kept + Index::lanes(kept);
+        Num positions = best[1].slice(0, kept);
+        task.outputs.front().store(
+            place, keysAt(Index::variable(positions, length - 1)));
+        task.outputs.back().store(place, positions);
+      });
 }
 
 } // namespace rp

@@ -38,7 +38,8 @@ bool Kernel::addTransposingLoop(ValueRange tensors, LoopBody body,
         sources.insert(source);
   int64_t height = sizeAtStride(sources.front(), stride),
           tall = std::min(side, height);
-  if (height < leastSide || run < side || stride % run != 0)
+  if (height < leastSide || run < side || stride % run != 0 ||
+      backend.sizes.isSymbolic({height, stride}))
     return false;
   // The last square of a line overlaps the one before, so some elements are
   // computed twice, which is wrong in a kernel that works in place.
@@ -51,55 +52,52 @@ bool Kernel::addTransposingLoop(ValueRange tensors, LoopBody body,
   int64_t down = llvm::divideCeilSigned(height, side),
           across = llvm::divideCeilSigned(run, side);
   Dims grid{count / height / stride, stride / run, across, down};
-  int64_t squares = product(grid),
-          tasks = std::min(squares,
-                           tasksFor(std::max(estimateOperations(), 4 * count)));
-  addStep(tasks, [&](Task &task) {
-    Emitter &b = task.b;
-    auto staged = llvm::map_to_vector(sources, [&](Value source) {
-      return task.allocate(elementOf(source), side * side);
-    });
-    b.loop(
-        task.number * squares / tasks, (task.number + 1) * squares / tasks,
-        [&](Num number) {
-          Coordinates square =
-              delinearize(b, Index::variable(number, squares - 1), grid);
-          auto startOf = [&](const Index &tile, int64_t size) {
-            int64_t step = std::min(side, size);
-            return size % step == 0
-                       ? tile * step
-                       : Index::variable(
-                             min((tile * step).emit(b), b.integer(size - step)),
-                             size - step);
-          };
-          Index corner =
-              (square[0] * height + startOf(square[3], height)) * stride +
-              square[1] * run + startOf(square[2], run);
-          auto forEachLine =
-              [&](int64_t lines, int64_t length,
-                  function_ref<void(const Index &, const Index &)> visit) {
-                b.loop(lines, [&](Num line) {
-                  forEachVector(b, length, lanes(), [&](const Index &along) {
-                    visit(Index::variable(line, lines - 1), along);
-                  });
-                });
-              };
-          task.values.prefetchDistance = side;
-          forEachLine(side, tall, [&](const Index &column, const Index &rows) {
-            for (auto [source, buffer] : llvm::zip(sources, staged))
-              buffer.store(
-                  column * side + rows,
-                  task.values.at(source, corner + rows * stride + column));
-          });
-          forEachLine(tall, side, [&](const Index &row, const Index &columns) {
-            Index index = corner + row * stride + columns;
-            for (auto [source, buffer] : llvm::zip(sources, staged))
-              task.values.remember(source, index,
-                                   buffer.load(b, columns * side + row));
-            body(task, index);
-          });
+  // These counts are no sizes, and must not be taken for symbolic ones.
+  if (backend.sizes.isSymbolic({across, down}))
+    return false;
+  addShares(
+      extent(product(grid)),
+      estimateOperations() > 4 * count ? operations() : extent(4 * count),
+      [&](Task &task, const Index &number) {
+        Emitter &b = task.b;
+        auto staged = llvm::map_to_vector(sources, [&](Value source) {
+          return task.allocate(elementOf(source), side * side);
         });
-  });
+        Coordinates square = delinearize(b, number, grid);
+        auto startOf = [&](const Index &tile, int64_t size) {
+          int64_t step = std::min(side, size);
+          return size % step == 0 ? tile * step
+                                  : Index::variable(min((tile * step).emit(b),
+                                                        b.integer(size - step)),
+                                                    size - step);
+        };
+        Index corner =
+            (square[0] * height + startOf(square[3], height)) * stride +
+            square[1] * run + startOf(square[2], run);
+        auto forEachLine =
+            [&](int64_t lines, int64_t length,
+                function_ref<void(const Index &, const Index &)> visit) {
+              b.loop(lines, [&](Num line) {
+                forEachVector(b, length, lanes(), [&](const Index &along) {
+                  visit(Index::variable(line, lines - 1), along);
+                });
+              });
+            };
+        task.values.prefetchDistance = side;
+        forEachLine(side, tall, [&](const Index &column, const Index &rows) {
+          for (auto [source, buffer] : llvm::zip(sources, staged))
+            buffer.store(
+                column * side + rows,
+                task.values.at(source, corner + rows * stride + column));
+        });
+        forEachLine(tall, side, [&](const Index &row, const Index &columns) {
+          Index index = corner + row * stride + columns;
+          for (auto [source, buffer] : llvm::zip(sources, staged))
+            task.values.remember(source, index,
+                                 buffer.load(b, columns * side + row));
+          body(task, index);
+        });
+      });
   return true;
 }
 

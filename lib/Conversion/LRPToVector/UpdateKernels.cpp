@@ -17,27 +17,29 @@ void emitScatterKernel(Kernel &kernel, ScatterOp op) {
     return;
   // Each task can take the windows that start in its part of the operand, and
   // so keep their order.
-  int64_t tasks = scatter.areApart && windowSize >= 16
-                      ? std::min(kernel.tasksFor(4 * updates),
-                                 kernel.backend.target.threads)
-                      : 1;
-  int64_t part = llvm::divideCeilSigned(countOf(op.getResult(0)), tasks);
+  bool isShared = scatter.areApart && windowSize >= 16;
+  auto countTasks = [&](Emitter &b) {
+    return isShared ? min(kernel.tasksFor(b, kernel.extent(4 * updates)),
+                          b.integer(kernel.backend.target.threads))
+                    : b.integer(1);
+  };
 
-  kernel.addStep(tasks, [&](Task &task) {
+  kernel.addStep(countTasks, [&](Task &task) {
     Emitter &b = task.b;
+    Num part = divideUp(b.size(countOf(op.getResult(0))), task.count);
     scatter.forEachWindow(task, [&](ArrayRef<Index> window, const Index &start,
                                     Num wanted) {
-      if (tasks > 1)
+      if (task.count.constant() != 1)
         wanted =
             wanted & (scatter.targetOf(task, window, start, 0).emit(b) / part ==
                       task.number);
       b.when(wanted, [&] {
         forEachVector(
-            b, windowSize, kernel.lanes(),
+            b, kernel.extent(windowSize), kernel.lanes(),
             [&](const Index &offset) {
               scatter.update(task, window, start, offset);
             },
-            run);
+            kernel.extent(run));
       });
     });
   });
@@ -71,69 +73,63 @@ void emitSelectAndScatterKernel(Kernel &kernel, SelectAndScatterOp op) {
   ArrayRef<int64_t> sizes = middleOf(op.getWindowDimensions());
   int64_t outer = product(shapeOf(operand).take_front(leading));
   int64_t inner = product(shapeOf(operand).drop_front(leading + window.size()));
-  Blocking blocks{
-      outer, 1,
-      llvm::divideCeilSigned(
-          outer, kernel.tasksFor(8 * countOf(source) * product(sizes))),
-      1};
 
-  kernel.addStep(blocks.count(), [&](Task &task) {
-    Emitter &b = task.b;
-    auto scatterOne = [&](const Index &slab, ArrayRef<Index> place,
-                          const Index &lanes) {
-      // Folds over the window's elements that are not padding.
-      auto scan =
-          [&](ArrayRef<Element> initial,
-              function_ref<Elements(const Index &, Num, ArrayRef<Element>)>
-                  body) {
-            return foldOver(
-                b, sizes, initial,
-                [&](ArrayRef<Index> offsets, ArrayRef<Element> state) {
-                  auto [position, inside] =
-                      placeInWindow(b, window, shape, place, offsets);
-                  Index index =
-                      (slab * product(shape) + position) * inner + lanes;
-                  Num number = linearize(offsets, sizes).emit(b).resize(32);
-                  return unflatten(
-                      b.branch(
-                          inside,
-                          [&] { return flatten(body(index, number, state)); },
-                          [&] { return flatten(state); }),
-                      state);
-                });
-          };
-      int64_t count = lanes.laneCount();
-      Num chosen =
-          scan({zeroElement(b, elementOf(operand)).splat(count),
-                b.integer(-1, 32).splat(count)},
-               [&](const Index &index, Num number, ArrayRef<Element> best) {
-                 return task.values.selectBetter(op, best, index, number);
-               })[1]
-              .value;
-      Index from =
-          (slab * product(counts) + linearize(place, counts)) * inner + lanes;
-      Element sent = task.values.at(source, from);
-      scan({}, [&](const Index &index, Num number, ArrayRef<Element>) {
-        Element old = task.outputs.front().load(b, index);
-        Element combined =
-            task.values.apply(op.getScatter(), {old, sent}, from)[0];
-        task.outputs.front().store(index,
-                                   select(chosen == number, combined, old));
-        return Elements();
-      });
-    };
-    blocks.forEachVector(
-        blocks.block(task.number), 1, [&](const Index &slab, const Index &) {
-          foldOver(b, counts, {},
-                   [&](ArrayRef<Index> place, ArrayRef<Element>) {
-                     forEachVector(b, inner, kernel.lanes(),
-                                   [&](const Index &lanes) {
-                                     scatterOne(slab, place, lanes);
-                                   });
-                     return Elements();
-                   });
+  kernel.addShares(
+      outer, 8 * countOf(source) * product(sizes),
+      [&](Task &task, const Index &slab) {
+        Emitter &b = task.b;
+        auto scatterOne = [&](ArrayRef<Index> place, const Index &lanes) {
+          // Folds over the window's elements that are not padding.
+          auto scan =
+              [&](ArrayRef<Element> initial,
+                  function_ref<Elements(const Index &, Num, ArrayRef<Element>)>
+                      body) {
+                return foldOver(
+                    b, sizes, initial,
+                    [&](ArrayRef<Index> offsets, ArrayRef<Element> state) {
+                      auto [position, inside] =
+                          placeInWindow(b, window, shape, place, offsets);
+                      Index index =
+                          (slab * product(shape) + position) * inner + lanes;
+                      Num number =
+                          linearize(b, offsets, sizes).emit(b).resize(32);
+                      return unflatten(b.branch(
+                                           inside,
+                                           [&] {
+                                             return flatten(
+                                                 body(index, number, state));
+                                           },
+                                           [&] { return flatten(state); }),
+                                       state);
+                    });
+              };
+          int64_t count = lanes.laneCount();
+          Num chosen =
+              scan({zeroElement(b, elementOf(operand)).splat(count),
+                    b.integer(-1, 32).splat(count)},
+                   [&](const Index &index, Num number, ArrayRef<Element> best) {
+                     return task.values.selectBetter(op, best, index, number);
+                   })[1]
+                  .value;
+          Index from =
+              (slab * product(counts) + linearize(b, place, counts)) * inner +
+              lanes;
+          Element sent = task.values.at(source, from);
+          scan({}, [&](const Index &index, Num number, ArrayRef<Element>) {
+            Element old = task.outputs.front().load(b, index);
+            Element combined =
+                task.values.apply(op.getScatter(), {old, sent}, from)[0];
+            task.outputs.front().store(index,
+                                       select(chosen == number, combined, old));
+            return Elements();
+          });
+        };
+        foldOver(b, counts, {}, [&](ArrayRef<Index> place, ArrayRef<Element>) {
+          forEachVector(b, inner, kernel.lanes(),
+                        [&](const Index &lanes) { scatterOne(place, lanes); });
+          return Elements();
         });
-  });
+      });
 }
 
 } // namespace rp

@@ -8,6 +8,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/IRMapping.h"
+#include "rp/Dialect/RP/Marks.h"
 #include "rp/Transforms/Passes.h"
 #include "rp/Transforms/Rewrites.h"
 
@@ -95,10 +96,20 @@ LogicalResult convertFunction(func::FuncOp function) {
   }
   FunctionType type = b.getFunctionType(body.getArgumentTypes(), {});
   if (!function.isExternal()) {
+    SmallVector<Value> inputs(body.getArguments().take_front(params));
+    ValueRange outputs = body.getArguments().drop_front(params);
+    for (auto [number, input] : llvm::enumerate(inputs))
+      if (auto result =
+              function.getArgAttrOfType<IntegerAttr>(number, updatedAttrName)) {
+        if (result.getValue().getZExtValue() >= outputs.size() ||
+            outputs[result.getValue().getZExtValue()].getType() !=
+                input.getType())
+          return function.emitError("argument ")
+                 << number << " must be updated by a result of its own type";
+        input = outputs[result.getValue().getZExtValue()];
+      }
     if (failed(FunctionBufferizer(b.getContext())
-                   .convert(function.front(), body,
-                            body.getArguments().take_front(params),
-                            body.getArguments().drop_front(params))))
+                   .convert(function.front(), body, inputs, outputs)))
       return failure();
     b.setInsertionPointToEnd(&body);
     func::ReturnOp::create(b, function.getLoc());
@@ -114,7 +125,7 @@ LogicalResult convertFunction(func::FuncOp function) {
 struct RPToLRPPass : impl::RPToLRPPassBase<RPToLRPPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (failed(inlineIntoKernels(module)))
+    if (failed(inlineIntoKernels(module)) || failed(checkSizes(module)))
       return signalPassFailure();
     sinkConstants(module);
     for (auto function : module.getOps<func::FuncOp>())

@@ -7,6 +7,7 @@
 #include "rp/Dialect/LRP/LRPOps.h"
 #include "rp/Dialect/RP/Marks.h"
 #include "rp/Dialect/RP/Order.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Transforms/Passes.h"
 
 #include "mlir/Dialect/Complex/IR/Complex.h"
@@ -161,7 +162,8 @@ LogicalResult lower(Operation *op) {
 struct RPToLinalgPass : impl::RPToLinalgPassBase<RPToLinalgPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (failed(inlineIntoKernels(module)))
+    if (failed(requireNoSizes(module, "linalg")) ||
+        failed(inlineIntoKernels(module)))
       return signalPassFailure();
     dropRequirements(module);
     dissolveFusions(module);

@@ -92,7 +92,7 @@ Values lowerScatter(TensorEvaluator &values, ScatterOp op) {
                 return combineInto(
                     values, state,
                     start + values.withinWindow(indexing, window, offsets),
-                    op.getBody(), op.getUpdates(), linearize(from, shape));
+                    op.getBody(), op.getUpdates(), linearize(b, from, shape));
               });
         });
       }));
@@ -124,7 +124,7 @@ Values lowerSelectAndScatter(TensorEvaluator &values, SelectAndScatterOp op) {
         return when(chosen >= 0, state, [&] {
           return combineInto(
               values, state, Index::variable(chosen, countOf(operand) - 1),
-              op.getScatter(), source, linearize(place, shapeOf(source)));
+              op.getScatter(), source, linearize(b, place, shapeOf(source)));
         });
       }));
 }
@@ -142,7 +142,8 @@ Values lowerScan(TensorEvaluator &values, ReduceWindowOp op) {
     Elements last = foldOver(
         b, scan.length, first,
         [&](ArrayRef<Index> step, ArrayRef<Element> state) {
-          Index index = scanPosition(scan, line[0], step[0], inner) + line[1];
+          Index index =
+              scanPosition(values.b, scan, line[0], step[0], inner) + line[1];
           Elements running =
               values.combineNext(op, state.drop_front(count), index);
           Elements next = writeEach(values, state.take_front(count), index,

@@ -169,7 +169,7 @@ Values TensorEvaluator::generate(TypeRange types,
                                  function_ref<Elements(const Index &)> body) {
   ArrayRef<int64_t> shape = cast<ShapedType>(types.front()).getShape();
   return generate(types, {}, [&](ArrayRef<Num> counters, ArrayRef<Element>) {
-    return body(linearize(asCoordinates(counters, shape), shape));
+    return body(linearize(b, asCoordinates(counters, shape), shape));
   });
 }
 

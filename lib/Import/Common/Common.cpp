@@ -77,8 +77,7 @@ NamedAttrList attributesOf(Operation *op) {
 }
 
 std::string adviceOnDynamicShapes() {
-  return ("jax.export's symbolic shapes are specialized to the inputs in "
-          "Python: " +
+  return ("for a program of jax.export, JAX can fix the shapes: " +
           howToConvert)
       .str();
 }
@@ -127,8 +126,8 @@ bool isPlacementAnnotation(StringRef target) {
 }
 
 OwningOpRef<ModuleOp> importProgram(llvm::SourceMgr &source,
-                                    MLIRContext *context,
-                                    PrecisionModel model) {
+                                    MLIRContext *context, PrecisionModel model,
+                                    const EntryShapes &entry) {
   const llvm::MemoryBuffer &buffer = mainBuffer(source);
   StringRef name = buffer.getBufferIdentifier(),
             start = buffer.getBuffer().take_front(4096);
@@ -139,16 +138,16 @@ OwningOpRef<ModuleOp> importProgram(llvm::SourceMgr &source,
                   !start.contains("module @") && !start.contains("func.func");
   return !isBytecode(start) && (saysHLO || namedHLO)
              ? importHLO(source, context, model)
-             : importStableHLO(source, context, model);
+             : importStableHLO(source, context, model, entry);
 }
 
 OwningOpRef<ModuleOp> importProgram(StringRef text, StringRef name,
-                                    MLIRContext *context,
-                                    PrecisionModel model) {
+                                    MLIRContext *context, PrecisionModel model,
+                                    const EntryShapes &entry) {
   llvm::SourceMgr source;
   source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, name),
                             SMLoc());
-  return importProgram(source, context, model);
+  return importProgram(source, context, model, entry);
 }
 
 } // namespace rp

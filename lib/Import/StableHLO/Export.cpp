@@ -8,6 +8,7 @@
 #include "rp/Dialect/RP/Building.h"
 #include "rp/Dialect/RP/Collectives.h"
 #include "rp/Dialect/RP/Precision.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Transforms/Passes.h"
 
 using namespace mlir;
@@ -135,6 +136,11 @@ LogicalResult exportStableHLO(ModuleOp module, raw_ostream &os) {
             .wasInterrupted());
   };
   dropRequirements(module);
+  module.walk([](SizeOp op) {
+    TensorBuilder b(op);
+    op.replaceAllUsesWith(b.splat(op.getType(), op.getNumberAttr()));
+    op.erase();
+  });
   MLIRContext *context = module.getContext();
   PassManager gather(context), expand(context), tidy(context);
   gather.addPass(createInlinePass());
@@ -142,6 +148,7 @@ LogicalResult exportStableHLO(ModuleOp module, raw_ostream &os) {
   expand.addPass(createExpandBlockFormatsPass({.contractions = true}));
   tidy.addPass(createCSEPass());
   if (failed(requireAllStatic(module, "the export")) ||
+      failed(requireNoSizes(module, "the export")) ||
       failed(gather.run(module)))
     return failure();
   // XLA does not compile quantized types. Formats are expanded after this, so

@@ -14,7 +14,7 @@ using Delimiter = OpAsmParser::Delimiter;
 
 // The attributes in which the parser records an op's fields.
 constexpr StringLiteral meshAttrName = "rp.mesh", axesAttrName = "rp.axes",
-                        sizesAttrName = "rp.sizes",
+                        axisSizesAttrName = "rp.axis_sizes",
                         devicesAttrName = "rp.devices",
                         shardingsAttrName = "rp.shardings";
 
@@ -75,7 +75,7 @@ ParseResult parseMesh(OpAsmParser &p, OperationState &state) {
   Builder &b = p.getBuilder();
   state.addAttributes({{meshAttrName, name},
                        {axesAttrName, b.getArrayAttr(axes)},
-                       {sizesAttrName, b.getDenseI64ArrayAttr(sizes)},
+                       {axisSizesAttrName, b.getDenseI64ArrayAttr(sizes)},
                        {devicesAttrName, b.getDenseI64ArrayAttr(devices)}});
   return failure(p.parseGreater() || p.parseOptionalAttrDict(state.attributes));
 }
@@ -166,7 +166,7 @@ FailureOr<Mesh> meshOf(Operation *computation) {
       continue;
     Mesh mesh{
         llvm::map_to_vector(arrayAt<ArrayAttr>(&op, axesAttrName), nameOf),
-        Dims(arrayAt<DenseI64ArrayAttr>(&op, sizesAttrName).asArrayRef()),
+        Dims(arrayAt<DenseI64ArrayAttr>(&op, axisSizesAttrName).asArrayRef()),
         Dims(arrayAt<DenseI64ArrayAttr>(&op, devicesAttrName).asArrayRef())};
     if (failed(mesh.verify(op.getLoc())))
       return failure();
@@ -306,7 +306,8 @@ ParseResult parseShardingOp(OpAsmParser &parser, OperationState &state) {
 
 int64_t countDevices(Operation *mesh) {
   return static_cast<int64_t>(std::min<uint64_t>(
-      extentOf(arrayAt<DenseI64ArrayAttr>(mesh, sizesAttrName)), maxReplicas));
+      extentOf(arrayAt<DenseI64ArrayAttr>(mesh, axisSizesAttrName)),
+      maxReplicas));
 }
 
 LogicalResult expandManualComputation(Operation *op) {

@@ -4,6 +4,7 @@
 #include "../Common/Replicas.h"
 #include "../Solvers/Expansion.h"
 #include "Quantization.h"
+#include "Shapes/DynamicShapes.h"
 #include "Sharding.h"
 #include "StubContext.h"
 #include "TestPrograms.h"
@@ -104,7 +105,8 @@ void cloneConstantsInto(AllReduceOp op) {
 }
 
 LogicalResult convert(Operation *op) {
-  if (isCheckOp(op->getName()) || isUniformConversion(op->getName()))
+  if (isCheckOp(op->getName()) || isUniformConversion(op->getName()) ||
+      isDynamicOp(op->getName().getStringRef()))
     return success();
   Attribute encoded = op->getAttr("mhlo.attributes");
   if (isForeign(op)) {
@@ -154,17 +156,38 @@ LogicalResult convert(Operation *op) {
   return call ? convertCustomCall(call, encoded) : success();
 }
 
-LogicalResult checkShapes(Operation *op) {
+LogicalResult checkShapes(Operation *op, bool mayBeDynamic) {
   SmallVector<Type> types(op->getResultTypes());
   for (Region &region : op->getRegions())
     llvm::append_range(types, region.getArgumentTypes());
   for (Type type : types)
-    if (auto shaped = dyn_cast<ShapedType>(type))
-      if (failed(checkShape(op->getLoc(),
-                            shaped.hasRank() ? shaped.getShape()
-                                             : ArrayRef(ShapedType::kDynamic))))
+    if (auto shaped = dyn_cast<ShapedType>(type)) {
+      Dims shape(shaped.hasRank() ? shaped.getShape()
+                                  : ArrayRef(ShapedType::kDynamic));
+      if (mayBeDynamic && shaped.hasRank())
+        llvm::replace(shape, ShapedType::kDynamic, int64_t{1});
+      if (failed(checkShape(op->getLoc(), shape)))
         return failure();
+    }
   return success();
+}
+
+/// Turns the foreign ops into `rp` ops of static or symbolic shapes.
+LogicalResult convertAll(ModuleOp module, const EntryShapes &entry) {
+  auto forEachOp = [&](function_ref<LogicalResult(Operation *)> step) {
+    return failure(
+        module.walk([&](Operation *op) { return WalkResult(step(op)); })
+            .wasInterrupted());
+  };
+  bool isDynamic = hasDynamicShapes(module);
+  if (failed(forEachOp([&](Operation *op) {
+        return failed(checkShapes(op, isDynamic)) ? failure() : convert(op);
+      })))
+    return failure();
+  return failure(isDynamic && (failed(resolveShapes(module, entry)) ||
+                               failed(forEachOp([](Operation *op) {
+                                 return checkShapes(op, false);
+                               }))));
 }
 
 /// Removes the meshes and any device count other than 1, which are not needed
@@ -232,14 +255,15 @@ bool needsStubs(StringRef text) {
 
 OwningOpRef<ModuleOp> importStableHLO(llvm::SourceMgr &source,
                                       MLIRContext *context,
-                                      PrecisionModel model) {
+                                      PrecisionModel model,
+                                      const EntryShapes &entry) {
   context->loadDialect<RPDialect, func::FuncDialect>();
   FailureOr<StringRef> text = programText(source, context);
   if (failed(text))
     return nullptr;
   if (!hasStubDialects(context) && !isBytecode(*text) && needsStubs(*text)) {
     StubContext own(context);
-    return copyInto(context, importStableHLO(source, &own, model).get());
+    return copyInto(context, importStableHLO(source, &own, model, entry).get());
   }
   std::string packed = isBytecode(*text) ? "" : packBooleans(*text);
   OwningOpRef<ModuleOp> module = parseParts(
@@ -250,12 +274,7 @@ OwningOpRef<ModuleOp> importStableHLO(llvm::SourceMgr &source,
     emitError(UnknownLoc::get(context),
               "the bytecode is damaged, or is not one that rp-opt wrote");
   if (!module || failed(flattenTuples(*module)) ||
-      module
-          ->walk([](Operation *op) {
-            return WalkResult(
-                success(succeeded(checkShapes(op)) && succeeded(convert(op))));
-          })
-          .wasInterrupted() ||
+      failed(convertAll(*module, entry)) ||
       failed(lowerQuantizedTypes(*module)) || failed(lowerCheckOps(*module)))
     return nullptr;
   pinLocations(*module);

@@ -5,6 +5,7 @@
 #include "../Common/Replicas.h"
 #include "../Solvers/Expansion.h"
 #include "Quantization.h"
+#include "Shapes/DynamicShapes.h"
 #include "Sharding.h"
 #include "TestPrograms.h"
 
@@ -30,7 +31,7 @@ ParseResult parseComposite(OpAsmParser &parser, OperationState &state) {
                                 state.operands);
 }
 
-/// A word, `true` or `false`, or a list of integers.
+/// A word, `true` or `false`, an integer, or a list of integers.
 ParseResult parseField(OpAsmParser &parser, Attribute &value) {
   Builder &b = parser.getBuilder();
   if (StringRef word; succeeded(parser.parseOptionalKeyword(&word))) {
@@ -38,6 +39,12 @@ ParseResult parseField(OpAsmParser &parser, Attribute &value) {
                 ? Attribute(b.getBoolAttr(word == "true"))
                 : b.getStringAttr(word);
     return success();
+  }
+  int64_t number = 0;
+  if (OptionalParseResult parsed = parser.parseOptionalInteger(number);
+      parsed.has_value()) {
+    value = b.getI64IntegerAttr(number);
+    return *parsed;
   }
   Dims list;
   ParseResult parsed =
@@ -66,9 +73,9 @@ ParseResult parseSpelledOut(OpAsmParser &parser, OperationState &state) {
       if (parser.parseKeyword(&key) || parser.parseEqual() ||
           parseField(parser, value))
         return failure();
-      StringRef prefix = key == "lower"       ? ""
-                         : key == "algorithm" ? "rng_"
-                                              : "fft_";
+      StringRef prefix = key == "algorithm"                 ? "rng_"
+                         : key == "type" || key == "length" ? "fft_"
+                                                            : "";
       state.addAttribute((prefix + key).str(), value);
     }
   }
@@ -125,7 +132,8 @@ ParseResult parseForeignOp(OpAsmParser &parser, OperationState &state) {
     return parseCheckOp(parser, state);
   if (name.ends_with(".constant") && succeeded(parser.parseOptionalLParen()))
     return parseCodesConstant(parser, state);
-  if (isExpandedOp(name) || isTupleOp(name) || isUniformConversion(state.name))
+  if (isExpandedOp(name) || isTupleOp(name) || isDynamicOp(name) ||
+      isUniformConversion(state.name))
     return parseSpelledOut(parser, state);
   std::optional<RegisteredOperationName> native = nativeName(state.name);
   if (!native) {

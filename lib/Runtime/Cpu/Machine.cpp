@@ -65,6 +65,15 @@ uint64_t usableBytes() {
        space.rlim_cur, ownLimits().bytes});
 }
 
+uint64_t availableBytes() {
+  std::string figures = readSystemFile("/proc/meminfo");
+  StringRef rest = StringRef(figures).split("MemAvailable:").second.ltrim();
+  uint64_t kibibytes = 0;
+  return std::min(usableBytes(), rest.consumeInteger(10, kibibytes)
+                                     ? UINT64_MAX
+                                     : kibibytes << 10);
+}
+
 Error checkMemory(uint64_t bytes) {
   static const uint64_t limit = usableBytes();
   if (bytes > limit)

@@ -145,7 +145,8 @@ FailureOr<RunOutcome> BatchRun::runReference() {
   SmallVector<Array> &state = states[""];
   FailureOr<RunOutcome> outcome =
       variants.run(candidate, {inputsFrom(state), *results, loopLimits,
-                               setup.data.carry.empty() ? 0 : number});
+                               setup.data.carry.empty() ? 0 : number,
+                               /*keepsProgram=*/false, number});
   if (failed(outcome) || outcome->wasInterrupted)
     return outcome;
   reference = std::move(*results);
@@ -201,8 +202,8 @@ FailureOr<RunOutcome> BatchRun::run(const Candidate &candidate,
   const auto *ranges = std::get_if<Candidate::Ranges>(&candidate.rounding);
   SmallVector<ArrayView> inputs =
       inputsFrom(ranges || !carries ? referenceState : states[candidate.key()]);
-  ProgramVariants::Call call{inputs, outputs, loopLimits, carries ? number : 0,
-                             keepsProgram};
+  ProgramVariants::Call call{
+      inputs, outputs, loopLimits, carries ? number : 0, keepsProgram, number};
   if (ranges) {
     totals.ranges.resize(ranges->ids.size());
     return variants.profile(candidate, call, number > 0 && !carries, padding,
@@ -249,6 +250,18 @@ LogicalResult BatchRun::addScores(const Metric &metric, ScoredOutputs &results,
       &results == &scoredReference ? theirs : score(metric, results, model);
   if (failed(mine))
     return failure();
+  if (setup.objective.scoresGenerations && metric.kind != Metric::Custom) {
+    // The tokens of one text are not independent, so they are one pair.
+    auto sumOf = [](ArrayRef<Score> scores) {
+      Score sum{0, 0};
+      for (Score each : scores)
+        sum += each;
+      return sum;
+    };
+    totals.positions = *mine;
+    totals.scores.add(sumOf(*mine), sumOf(theirs));
+    return success();
+  }
   for (auto [own, other] : llvm::zip_equal(*mine, theirs))
     totals.scores.add(own, other);
   if (!setup.data.carry.empty())

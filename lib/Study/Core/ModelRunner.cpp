@@ -50,9 +50,11 @@ FailureOr<RunOutcome> ModelRunner::run(int64_t batch, func::FuncOp reference,
   // Another model's loops may rightly run longer than the reference's.
   if (!model.program.isRounded())
     loopLimits = RunOptions().loopLimits;
-  FailureOr<RunOutcome> outcome =
-      program->variants->run(Candidate(Candidate::Unrounded()),
-                             {program->inputs, *results, loopLimits});
+  FailureOr<RunOutcome> outcome = program->variants->run(
+      Candidate(Candidate::Unrounded()), {.inputs = program->inputs,
+                                          .outputs = *results,
+                                          .loopLimits = loopLimits,
+                                          .batch = batch});
   // The working memory then does not grow with the number of models.
   programs.releaseArena();
   outputs = {*results, llvm::to_vector(referenceResults)};

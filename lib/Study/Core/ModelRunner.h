@@ -29,13 +29,13 @@ public:
                             ArrayRef<Array> referenceResults,
                             LoopCounts loopLimits, Outputs &outputs);
 
-  const ComparedModel &model;
-
-private:
-  /// Also sets `counterparts`.
+  /// Returns the batch's program and arguments. It also sets `counterparts`.
   FailureOr<ProgramCache::BatchProgram> open(int64_t batch,
                                              func::FuncOp reference);
 
+  const ComparedModel &model;
+
+private:
   StudySetup setup;
   ProgramCache programs;
   /// The result of `matchResults` for the current batch.

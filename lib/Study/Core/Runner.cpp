@@ -2,6 +2,7 @@
 
 #include "Runner.h"
 
+#include "BatchGroup.h"
 #include "Digest.h"
 #include "Programs/Preparation.h"
 #include "Programs/SiteLocations.h"
@@ -108,7 +109,12 @@ LogicalResult Runner::start() {
   workers = firstProgram->isReplicated() ? 1 : world.size;
   firstProgram->function.walk(
       [&](Operation *op) { hasBackwardPass |= Scope::of(op).isBackward; });
-  return success();
+  if (world.size > 1 || !setup.data.carry.empty() || !batches.canHoldInputs() ||
+      setup.program.pipeline.device != "cpu")
+    return success();
+  FailureOr<int64_t> stages = BatchGroup::countStages(firstProgram->function);
+  stageCount = stages.value_or(1);
+  return stages;
 }
 
 LogicalResult Runner::prepare() {
@@ -242,6 +248,26 @@ bool Runner::isDue(const Candidate &candidate, int64_t batch) const {
           isHeldOut == (candidate.batchSet == Candidate::BatchSet::HeldOut));
 }
 
+LogicalResult Runner::startGroup(ArrayRef<Candidate> candidates,
+                                 int64_t first) {
+  if (stageCount == 1 || first < groupEnd || count == first)
+    return success();
+  current.reset();
+  BatchGroup group(batches, programs, stageCount);
+  FailureOr<bool> hasRoom = true;
+  for (groupEnd = first; *hasRoom && count != groupEnd; ++groupEnd) {
+    SmallVector<const Candidate *> due;
+    for (const Candidate &candidate : candidates)
+      if (isDue(candidate, groupEnd))
+        due.push_back(&candidate);
+    if (due.empty())
+      break;
+    if (hasRoom = group.add(groupEnd, due); failed(hasRoom))
+      return failure();
+  }
+  return group.run(setup.control);
+}
+
 FailureOr<bool> Runner::reportProgress(const Progress &progress, int64_t done) {
   int64_t batchCount = count.value_or(0);
   bool continues = !wasInterrupted() &&
@@ -349,9 +375,11 @@ LogicalResult Runner::runOverBatches(ArrayRef<Candidate> candidates,
   bool splitsByBatch =
       workers > 1 && setup.data.carry.empty() &&
       (!count || *count >= 2 * workers || *count % workers == 0);
+  groupEnd = 0;
   for (int64_t batch = 0;;) {
     RankReport mine;
-    if (failed(measureBatch(candidates,
+    if (failed(startGroup(candidates, batch)) ||
+        failed(measureBatch(candidates,
                             splitsByBatch ? batch + world.rank : batch,
                             splitsByBatch || workers == 1, progress, mine))) {
       if (!wasInterrupted())

@@ -67,6 +67,8 @@ private:
   /// Whether the result with this key has yet to be measured on the batch.
   bool lacks(const std::string &key, int64_t batch) const;
   bool isDue(const Candidate &candidate, int64_t batch) const;
+  /// For a large model, starts the runs of a group of batches, from `first` on.
+  LogicalResult startGroup(ArrayRef<Candidate> candidates, int64_t first);
   FailureOr<bool> reportProgress(const Progress &progress, int64_t done);
   LogicalResult measureBatch(ArrayRef<Candidate> candidates, int64_t batch,
                              bool takesAllCandidates, const Progress &progress,
@@ -90,6 +92,9 @@ private:
   /// How many ranks divide the work, and how many batches have had their
   /// digests checked.
   int64_t workers = 1, checkedBatches = 0;
+  /// Into how many stages a `BatchGroup` cuts a program, and the batch after
+  /// the last group.
+  int64_t stageCount = 1, groupEnd = 0;
   DeviceArrays deviceArrays{batches.context};
   ProgramCache programs;
   CarriedStates states;

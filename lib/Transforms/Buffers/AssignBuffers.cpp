@@ -2,6 +2,7 @@
 
 #include "../Common/Calls.h"
 #include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Transforms/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -99,8 +100,6 @@ SmallVector<Temporary> findTemporaries(func::FuncOp function,
                       [&](OpOperand &use) { return isTransient(use, calls); }))
       return;
     Temporary temporary{alloc};
-    temporary.bytes = static_cast<int64_t>(
-        llvm::alignTo(totalBytes(alloc.getType()), bufferAlignment));
     // A use within a loop keeps a buffer from outside alive for the whole loop.
     for (Operation *user : alloc->getUsers()) {
       auto [begin, end] =
@@ -144,6 +143,26 @@ int64_t chooseOffsets(MutableArrayRef<Temporary> temporaries) {
   return total;
 }
 
+/// The arena has a part for each product of symbolic sizes, and the static part
+/// is first. Within a part, bytes are counted for each unit of that product. To
+/// align its buffers, either those bytes are rounded up or the product is.
+std::map<std::pair<int64_t, bool>, SmallVector<Temporary>>
+sortIntoParts(ArrayRef<Temporary> temporaries, const Sizes &sizes) {
+  std::map<std::pair<int64_t, bool>, SmallVector<Temporary>> parts;
+  for (Temporary temporary : temporaries) {
+    int64_t bytes = totalBytes(temporary.alloc.getType()),
+            symbols = sizes.symbolsIn(bytes), each = bytes / symbols;
+    bool roundsSymbols = symbols > 1 && each % bufferAlignment != 0 &&
+                         each < 16 * bufferAlignment;
+    temporary.bytes =
+        roundsSymbols
+            ? each
+            : static_cast<int64_t>(llvm::alignTo(each, bufferAlignment));
+    parts[{symbols, roundsSymbols}].push_back(temporary);
+  }
+  return parts;
+}
+
 LogicalResult placeInArena(func::FuncOp function, const CallGraph &calls) {
   passArenas(function, calls);
   function.walk([](memref::AllocOp alloc) {
@@ -153,18 +172,42 @@ LogicalResult placeInArena(func::FuncOp function, const CallGraph &calls) {
   SmallVector<Temporary> temporaries = findTemporaries(function, calls);
   if (temporaries.empty())
     return success();
+  Sizes sizes(function);
   OpBuilder b(function.getContext());
-  auto type = MemRefType::get({chooseOffsets(temporaries)}, b.getI8Type());
-  if (failed(function.insertArgument(function.getNumArguments(), type,
-                                     b.getDictionaryAttr(b.getNamedAttr(
-                                         lrp::arenaAttrName, b.getUnitAttr())),
-                                     function.getLoc())))
+  AffineExpr end = b.getAffineConstantExpr(0);
+  DenseMap<Operation *, AffineExpr> offsets;
+  int64_t staticBytes = 0;
+  for (auto &[kind, members] : sortIntoParts(temporaries, sizes)) {
+    auto [symbols, roundsSymbols] = kind;
+    AffineExpr unit = sizes.expressionOf(symbols);
+    if (roundsSymbols)
+      unit = unit.ceilDiv(bufferAlignment) * bufferAlignment;
+    int64_t units = chooseOffsets(members);
+    for (const Temporary &temporary : members)
+      offsets[temporary.alloc] = end + unit * temporary.offset;
+    end = end + unit * units;
+    if (symbols == 1)
+      staticBytes = units;
+  }
+  if (failed(function.insertArgument(
+          function.getNumArguments(),
+          MemRefType::get({staticBytes}, b.getI8Type()),
+          b.getDictionaryAttr(b.getNamedAttr(lrp::arenaAttrName,
+                                             isa<AffineConstantExpr>(end)
+                                                 ? Attribute(b.getUnitAttr())
+                                                 : sizes.mapOf(end))),
+          function.getLoc())))
     return failure();
   for (Temporary &temporary : temporaries) {
     memref::AllocOp alloc = temporary.alloc;
     b.setInsertionPoint(alloc);
+    auto known = dyn_cast<AffineConstantExpr>(offsets[alloc]);
     Value offset =
-        arith::ConstantIndexOp::create(b, alloc.getLoc(), temporary.offset);
+        known ? arith::ConstantIndexOp::create(b, alloc.getLoc(),
+                                               known.getValue())
+                    .getResult()
+              : Value(lrp::OffsetOp::create(b, alloc.getLoc(), b.getIndexType(),
+                                            sizes.mapOf(offsets[alloc])));
     Value view = memref::ViewOp::create(b, alloc.getLoc(), alloc.getType(),
                                         function.getArguments().back(), offset,
                                         ValueRange());

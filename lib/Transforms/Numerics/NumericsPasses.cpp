@@ -15,6 +15,7 @@ void addNumericsPasses(mlir::OpPassManager &passes, uint64_t seed) {
 }
 
 void addPlanningPasses(mlir::OpPassManager &passes, bool kernelsTakeScales) {
+  passes.addPass(createCheckSizesPass());
   passes.addPass(createExpandBlockFormatsPass(
       {.contractions = !kernelsTakeScales, .givenScales = true}));
   passes.addPass(createPlanContractionsPass());

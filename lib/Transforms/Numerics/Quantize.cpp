@@ -4,6 +4,7 @@
 #include "MovedCodes.h"
 
 #include "rp/Dialect/RP/Precision.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Sites/ScaleGroups.h"
 #include "rp/Transforms/Passes.h"
 #include "rp/Transforms/Rewrites.h"
@@ -60,8 +61,12 @@ Dims groupsFor(RoundOp op, OpOperand &use) {
   IntegerAttr axis = op.getAxisAttr();
   Dims groups = groupExtents(
       format, use, axis ? std::optional(axis.getInt()) : std::nullopt);
-  for (auto [extent, size] : llvm::zip(groups, shapeOf(op)))
+  Sizes sizes(op);
+  for (auto [extent, size] : llvm::zip(groups, shapeOf(op))) {
+    if (extent > size && sizes.isSymbolic(size))
+      sizes.require(sizes.expressionOf(size), 1, extent);
     extent = std::min(extent, size);
+  }
   return groups;
 }
 

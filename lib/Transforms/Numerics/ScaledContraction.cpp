@@ -24,8 +24,7 @@ struct Sliced {
     Dims sizes(shapeOf(whole));
     for (auto [cut, number] : llvm::zip_equal(cuts, block)) {
       sizes[cut.dim] = cut.length;
-      starts[cut.dim] =
-          b.make<MultiplyOp>(number, b.integer(zero, cut.advance));
+      starts[cut.dim] = b.make<MultiplyOp>(number, buildSize(b, cut.advance));
     }
     Value part = sizes == shapeOf(whole)
                      ? whole
@@ -86,9 +85,8 @@ public:
         b, product(counts), none, [&](Value number, ValueRange total) {
           SmallVector<Value> block;
           for (auto [count, stride] : llvm::zip(counts, stridesOf(counts))) {
-            Value quotient = b.make<DivideOp>(number, b.integer(zero, stride));
-            block.push_back(
-                b.make<RemainderOp>(quotient, b.integer(zero, count)));
+            Value quotient = b.make<DivideOp>(number, buildSize(b, stride));
+            block.push_back(b.make<RemainderOp>(quotient, buildSize(b, count)));
           }
           return SmallVector{b.make<AddOp>(total[0], blockAt(block, finish))};
         })[0];

@@ -1,8 +1,8 @@
-// --rp-split-sums: splits long sums into stages that depend only on shapes.
+// --rp-split-sums: splits sums into stages.
 
-#include "rp/Dialect/RP/Building.h"
 #include "rp/Dialect/RP/ContractionPlan.h"
 #include "rp/Dialect/RP/Order.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Transforms/Passes.h"
 
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -90,78 +90,98 @@ struct ExpandContraction : OpInterfaceRewritePattern<ContractionOpInterface> {
   }
 };
 
-/// Reduces in two stages where one would leave threads idle or stride through
-/// memory. The stages depend on the shape alone, so the bits do not depend on
-/// the number of threads.
-LogicalResult splitReduction(ReduceOp op, PatternRewriter &rewriter) {
-  constexpr int64_t leastElements = 1 << 15, enoughRows = 16, rowChunk = 4096,
-                    columnChunk = 16;
-  TypedAttr identity = getReorderableIdentity(op);
-  Value x = op.getOperand(0), init = op.getOperand(1);
-  Dims dims(op.getDimensions());
-  if (!identity || dims.empty() || countOf(x) < leastElements)
-    return failure();
-  llvm::sort(dims);
-  size_t lastRun = dims.size() - 1;
-  while (lastRun > 0 && dims[lastRun - 1] + 1 == dims[lastRun])
-    --lastRun;
-  ArrayRef<int64_t> shape = shapeOf(x),
-                    run = ArrayRef(dims).drop_front(lastRun);
-  int64_t outer = product(shape.take_front(run.front())),
-          length = product(pick(shape, run));
-  int64_t inner = product(shape.drop_front(run.back() + 1));
-  int64_t chunk = inner == 1 ? rowChunk : columnChunk;
-  if (lastRun == 0 &&
-      (length < 4 * chunk || (inner == 1 && outer >= enoughRows)))
-    return failure();
+/// Two reductions that give the results of one.
+class Stages {
+public:
+  Stages(ReduceOp op, PatternRewriter &rewriter)
+      : op(op), rewriter(rewriter), b(op.getLoc(), rewriter),
+        combiner(getSoleCombiner(op.getBody())->getName().getStringRef()) {
+    TypedAttr identity = getReorderableIdentity(op);
+    x = b.convert(op.getOperand(0), identity.getType());
+    neutral = b.splat(scalarOf(identity.getType()), identity);
+  }
 
-  TensorBuilder b(op.getLoc(), rewriter);
-  StringRef combiner = getSoleCombiner(op.getBody())->getName().getStringRef();
-  x = b.convert(x, identity.getType());
-  init = b.convert(init, identity.getType());
-  Value neutral = b.splat(init.getType(), identity);
-  auto finish = [&](Value total) {
-    Value result = op.getResult(0);
+  /// Reduces the last `count` of the sorted `dims`, and then the others.
+  LogicalResult byDims(ArrayRef<int64_t> dims, size_t count) {
+    return finish(b.reduce(combiner, x, neutral, dims.take_back(count)),
+                  dims.drop_back(count));
+  }
+
+  /// Sees the operand as `outer` lines of `inner` lanes, and reduces each
+  /// `chunk` positions of a lane. With `isRow`, the lanes are part of the line.
+  LogicalResult byChunks(int64_t outer, int64_t chunk, int64_t inner,
+                         bool isRow) {
+    int64_t length = countOf(x) / outer,
+            chunks = llvm::divideCeilSigned(length / (isRow ? 1 : inner),
+                                            chunk * (isRow ? inner : 1));
+    Dims shape =
+             isRow ? Dims{outer, length} : Dims{outer, length / inner, inner},
+         none(shape.size()), missing(none);
+    missing[1] = chunks * chunk * (isRow ? inner : 1) - shape[1];
+    x = b.reshape(x, shape);
+    if (missing[1] > 0)
+      x = b.make<PadOp>(x, neutral, none, missing, none);
+    Value partial = b.reduce(
+        combiner, b.reshape(x, {outer, chunks, chunk, inner}), neutral, 2);
+    return finish(partial, isRow ? Dims{1, 2} : Dims{1});
+  }
+
+private:
+  LogicalResult finish(Value partial, ArrayRef<int64_t> dims) {
+    Value result = op.getResult(0),
+          init = b.convert(op.getOperand(1), elementOf(partial)),
+          total = b.reduce(combiner, partial, init, dims);
     return replace(
         rewriter, op,
         b.convert(b.reshape(total, shapeOf(result)), elementOf(result)));
-  };
-  if (lastRun > 0) {
-    Value partial = b.reduce(combiner, x, neutral, run);
-    return finish(
-        b.reduce(combiner, partial, init, ArrayRef(dims).take_front(lastRun)));
   }
 
-  // Prefer a chunk that divides the length, so that no remainder is left.
-  for (int64_t size = chunk; size < 2 * chunk; size += inner == 1 ? 16 : 1)
-    if (length % size == 0) {
-      chunk = size;
-      break;
-    }
-  int64_t whole = length / chunk * chunk;
-  x = b.reshape(x, {outer, length, inner});
-  Value partial = b.reduce(
-      combiner,
-      b.reshape(b.slice(x, 1, 0, whole), {outer, whole / chunk, chunk, inner}),
-      neutral, 2);
-  if (whole < length) {
-    Value rest =
-        b.reshape(b.reduce(combiner, b.slice(x, 1, whole, length), neutral, 1),
-                  {outer, 1, inner});
-    partial = b.make<ConcatenateOp>(ValueRange{partial, rest}, 1);
-  }
-  return finish(b.reduce(combiner, partial, init, 1));
-}
+  ReduceOp op;
+  PatternRewriter &rewriter;
+  TensorBuilder b;
+  StringRef combiner;
+  Value x, neutral;
+};
 
-/// Whether combining with `init` any number of times is the same as once.
-bool isIdempotent(Operation *combiner, Value init) {
-  if (isa<MaximumOp, MinimumOp>(combiner))
-    return true;
-  Attribute known = getSplatElement(init);
-  int neutral = isa<MultiplyOp>(combiner);
-  if (auto real = dyn_cast_if_present<FloatAttr>(known))
-    return real.getValueAsDouble() == neutral;
-  return known && cast<IntegerAttr>(known).getValue() == neutral;
+/// A sum over dimensions that are not adjacent is defined in stages. Any other
+/// reduction is split where it would leave threads idle or stride through
+/// memory. Those stages are levels of the sum's own tree, and change no bit.
+LogicalResult splitReduction(ReduceOp op, PatternRewriter &rewriter) {
+  constexpr int64_t leastElements = 1 << 15, enoughRows = 16,
+                    shortestRow = 1 << 14;
+  Dims dims(op.getDimensions());
+  if (!getReorderableIdentity(op) || dims.empty())
+    return failure();
+  llvm::sort(dims);
+  size_t run = 1;
+  while (run < dims.size() && dims.end()[-1 - run] + 1 == dims.end()[-run])
+    ++run;
+  ArrayRef<int64_t> shape = shapeOf(op.getOperand(0));
+  bool isLarge = product(shape) >= leastElements, isExact = !isRoundedSum(op);
+  if (run < dims.size() && (isLarge || !isExact))
+    return Stages(op, rewriter).byDims(dims, run);
+  if (!isLarge)
+    return failure();
+
+  int64_t outer = product(shape.take_front(dims.front())),
+          length = product(pick(shape, dims)),
+          inner = product(shape.drop_front(dims.back() + 1));
+  if (Sizes(op).isSymbolic(length))
+    return isExact && run > 1 && outer < enoughRows
+               ? Stages(op, rewriter).byDims(dims, 1)
+               : failure();
+  if (isRowReduction(op))
+    return outer < enoughRows && length >= shortestRow
+               ? Stages(op, rewriter)
+                     .byChunks(outer, sumGroup * sumGroup, countPartials(op),
+                               /*isRow=*/true)
+               : failure();
+  // The first stage of a row is such a sum of columns, in few lanes.
+  constexpr int64_t mostPartials = 32;
+  if (length < 4 * sumGroup ||
+      (inner <= mostPartials && length <= sumGroup * sumGroup))
+    return failure();
+  return Stages(op, rewriter).byChunks(outer, sumGroup, inner, /*isRow=*/false);
 }
 
 /// Scans short blocks, then their totals, and combines the two. That is linear
@@ -169,8 +189,8 @@ bool isIdempotent(Operation *combiner, Value init) {
 /// its length.
 LogicalResult splitScan(ReduceWindowOp op, PatternRewriter &rewriter) {
   Operation *combiner = getSoleCombiner(op.getBody());
-  if (!isReorderableScan(op) || !isIdempotent(combiner, op.getOperand(1)) ||
-      countOf(op.getResult(0)) == 0)
+  if (!isReorderableScan(op) || countOf(op.getResult(0)) == 0 ||
+      Sizes(op).isSymbolic(getCumulation(op)->length))
     return failure();
   auto [axis, length, isReversed] = *getCumulation(op);
   TensorBuilder b(op.getLoc(), rewriter);

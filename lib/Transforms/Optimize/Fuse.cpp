@@ -61,10 +61,11 @@ struct Access {
   bool operator==(const Access &) const = default;
 };
 
-/// Whether the op is an iota or a splat constant, and so reads no memory.
+/// Whether the op is an iota, a size or a splat constant, and so reads no
+/// tensor.
 bool isSource(Operation *op) {
   auto constant = dyn_cast<ConstantOp>(op);
-  return isa<IotaOp>(op) || (constant && constant.getValue().isSplat());
+  return isa<IotaOp, SizeOp>(op) || (constant && constant.getValue().isSplat());
 }
 
 bool isFusible(Operation *op) {
@@ -311,7 +312,8 @@ private:
     } else if (keepsPosition ||
                (isView(op) && operand.getOperandNumber() > 0)) {
       next.repeated = true;
-    } else if (!isView(op)) {
+    } else if (!isView(op) &&
+               !(isa<PadOp>(op) && operand.getOperandNumber() == 0)) {
       restrict(Access::Views);
     }
     return next;

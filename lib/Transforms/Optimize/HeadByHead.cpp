@@ -223,8 +223,8 @@ private:
     for (auto [size, stride] : llvm::zip(shapeOf(x), strides)) {
       Value start = b.integer(head, 0);
       if (stride) {
-        start = b.make<DivideOp>(head, b.integer(head, stride));
-        start = b.make<RemainderOp>(start, b.integer(head, size));
+        start = b.make<DivideOp>(head, buildSize(b, stride));
+        start = b.make<RemainderOp>(start, buildSize(b, size));
       }
       starts.push_back(start);
     }

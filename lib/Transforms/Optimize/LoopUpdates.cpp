@@ -2,7 +2,7 @@
 
 #include "LoopUpdates.h"
 
-#include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Transforms/KernelKinds.h"
 
 #include "mlir/IR/Iterators.h"
@@ -68,7 +68,7 @@ private:
       return collect(op->getOperand(0)) && collect(op->getOperand(1));
     auto window = dyn_cast<DynamicUpdateSliceOp>(op);
     if (!window || !isZeroSplat(window.getOperand()) || !isStatic(op) ||
-        countOf(window.getUpdate()) == 0)
+        Sizes(op).isUsedBy(op) || countOf(window.getUpdate()) == 0)
       return false;
     windows.push_back(window);
     return true;

@@ -2,7 +2,9 @@
 
 #include "HeadByHead.h"
 #include "LoopUpdates.h"
+#include "SelectedRows.h"
 #include "rp/Dialect/RP/ContractionPlan.h"
+#include "rp/Dialect/RP/Sizes.h"
 
 #include "rp/Emit/Emitter.h"
 #include "rp/Transforms/Passes.h"
@@ -54,7 +56,8 @@ LogicalResult swapTransposedDot(TransposeOp op, PatternRewriter &rewriter) {
 LogicalResult splitWideConcatenation(ConcatenateOp op,
                                      PatternRewriter &rewriter) {
   constexpr size_t mostParts = 64;
-  if (op->getNumOperands() <= 2 * mostParts || !isStatic(op))
+  if (op->getNumOperands() <= 2 * mostParts || !isStatic(op) ||
+      op->hasAttr(shapeAttrName))
     return failure();
   SmallVector<Value> groups;
   for (size_t first = 0; first < op->getNumOperands(); first += mostParts)
@@ -85,7 +88,8 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
     IRRewriter rewriter(&getContext());
     DominanceInfo dominance;
     eliminateCommonSubExpressions(rewriter, dominance, getOperation());
-    if (runHeadByHead(getOperation()))
+    bool hasSelectedRows = computeSelectedRows(getOperation());
+    if (runHeadByHead(getOperation()) || hasSelectedRows)
       eraseUnused(*getOperation().getBody());
   }
 };

@@ -2,7 +2,7 @@
 // once.
 
 #include "Panels.h"
-#include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Sites/Weights.h"
 #include "rp/Transforms/Inputs.h"
 
@@ -78,7 +78,7 @@ bool widensData(Operation *op) {
 class Splitter {
 public:
   explicit Splitter(func::FuncOp function)
-      : function(function), body(function.front()) {
+      : function(function), body(function.front()), sizes(function) {
     for (BlockArgument argument : body.getArguments())
       if (isWeightArgument(argument))
         hasData[argument] = true;
@@ -155,7 +155,8 @@ private:
     for (Operation &op : llvm::make_early_inc_range(block)) {
       SetVector<Value> inputs = inputsOf(&op);
       if (!llvm::all_of(inputs, [&](Value x) { return hasData.contains(x); }) ||
-          !isRepeatable(&op) || (isa<WhileOp>(op) && &block != &body)) {
+          !isRepeatable(&op) || sizes.isUsedBy(&op) ||
+          (isa<WhileOp>(op) && &block != &body)) {
         if (isControlFlow(&op))
           for (Region &region : op.getRegions())
             findFixed(region.front());
@@ -175,6 +176,7 @@ private:
 
   func::FuncOp function;
   Block &body;
+  Sizes sizes;
   SetVector<Operation *> fixed;
   /// For each value that depends only on weights and constants: whether it
   /// depends on a weight or on a constant that is not a splat.

@@ -20,7 +20,7 @@ class Expert(torch.nn.Module):  # type: ignore[misc]
 
 
 def _forward(experts: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor) -> Any:
-    """A program's shapes are fixed, so each expert gets every token. Those that were not sent to it are zeros."""
+    """Each expert gets every token, with zeros for those that were not sent to it. The compiler skips those rows."""
     total = torch.zeros_like(hidden_states, dtype=torch.promote_types(hidden_states.dtype, top_k_weights.dtype))
     for number in range(experts.num_experts) if active() else top_k_index.unique().tolist():
         *first, last = experts.get_submodule(str(number)).children()
@@ -33,7 +33,7 @@ def _forward(experts: Any, hidden_states: torch.Tensor, top_k_index: torch.Tenso
         x = last(torch.where(is_used, activate(experts, x), 0))
         x = normalize(experts, x + experts.down_proj_bias[number] if experts.has_bias else x, number)
         share = torch.where(is_chosen, top_k_weights, 0).sum(-1, keepdim=True)
-        total = total + torch.where(is_used, x * share, 0)
+        total = torch.where(is_used, total + x * share, total)
     return total.to(hidden_states.dtype)
 
 

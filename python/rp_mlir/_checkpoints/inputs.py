@@ -27,7 +27,7 @@ def _reciprocal(scales: torch.Tensor) -> torch.Tensor:
 
 def _grouped(x: torch.Tensor, groups: tuple[int, int]) -> torch.Tensor:
     """Puts the values of each group along a new last dimension."""
-    if groups == x.shape:
+    if groups[0] != 1 and groups == x.shape:
         return x.reshape(1, 1, -1)
     return torch.nn.functional.pad(x, (0, -x.shape[1] % groups[1])).unflatten(1, (-1, groups[1]))
 
@@ -85,7 +85,7 @@ class Dynamic(NamedTuple):
     has_power_of_two_scales: bool = False
 
     def apply(self, x: torch.Tensor) -> torch.Tensor:
-        groups = 1 if self.is_per_token else len(x), min(self.group or x.shape[1], x.shape[1])
+        groups = 1 if self.is_per_token else x.shape[0], min(self.group or x.shape[1], x.shape[1])
         wide, top, zero_points = x.float(), _largest_code(self.format), None
         parts = _grouped(wide, groups)
         if self.format == FP8 and self.is_per_token and not self.group:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from .._native import Error
 from .._torch.quantization import on_rp, with_identity_gradient
 from .._torch.steps import replace
-from .._torch.stored import StoredTensors
+from .._torch.stored import Label, StoredTensors
 from .inputs import InputRule
 from .tensors import Encoded
 
@@ -184,7 +184,7 @@ def install(layer: torch.nn.Module, name: str, stored: StoredWeight, is_transpos
     """Replaces the weight of the layer with this name."""
     del layer.weight
     layer.stored = stored
-    layer.weight = WeightProxy(stored, name, is_transposed)
+    layer.weight = WeightProxy(stored, Label(name), is_transposed)
 
 
 def stored_weights(model: torch.nn.Module) -> dict[str, StoredWeight]:

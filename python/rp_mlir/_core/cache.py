@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from .forks import no_fork
 
 Value = TypeVar("Value")
-# How many programs `rp.jit` keeps for one model. Generating text takes one for each length.
+# How many programs `rp.jit` keeps for one model.
 KEPT_PROGRAMS = 64
 
 

@@ -14,7 +14,7 @@ from jax.extend.core import primitives
 from jax.extend.mlir import ir
 
 from .._core.arrays import Bytes, bytes_of
-from .._native import Error
+from .._native import Error, can_import
 from . import private, rounding
 from .private import Rule, default_rule
 
@@ -58,8 +58,13 @@ def lower(traced: jax.stages.Traced, precision_model: str) -> jax.stages.Lowered
     return private.lower_for_cpu(traced, _replaced_rules(precision_model))
 
 
-def with_static_shapes(module: Any) -> Any:
-    """Returns a copy in which each symbolic size has the value that the arguments' shapes imply."""
+def resolvable(module: Any) -> Any:
+    """Takes a module with static arguments and dynamic shapes within, and returns one whose shapes rp can find.
+
+    jaxlib knows more ops than rp does. But it inlines all functions, and rp finds `jax.random`'s samplers by theirs.
+    """
+    if can_import(module.operation.get_asm()):
+        return module
     try:
         return private.refine_polymorphic_shapes(module)
     except ValueError as error:
@@ -89,10 +94,13 @@ def _take_out_constants(main: Any) -> list[Bytes]:
 
 def text_of(lowered: jax.stages.Lowered, are_weights: Sequence[bool], constants: list[Bytes] | None = None) -> str:
     """Returns the program with its weight arguments marked. If `constants` is a list, large constants move to it."""
-    # JAX keeps this module for later calls, so only a copy may be changed.
-    kept: Any = lowered.compiler_ir()
-    if private.has_symbolic_shapes(lowered):
-        kept = with_static_shapes(kept)
+    module = lowered.compiler_ir()
+    is_symbolic = private.has_symbolic_shapes(lowered)
+    return module_text(resolvable(module) if is_symbolic else module, are_weights, constants)
+
+
+def module_text(kept: Any, are_weights: Sequence[bool], constants: list[Bytes] | None) -> str:
+    """JAX may keep the module for later calls, so this changes only a copy."""
     if not any(are_weights) and constants is None:
         return str(kept.operation.get_asm(enable_debug_info=True))
     module = kept.operation.clone()

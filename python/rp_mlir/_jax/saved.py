@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,8 +10,12 @@ import jax
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
+from .._core.arrays import Bytes
 from .._native import Error
 from . import lowering, private
+
+# The export behind each result of `function_of`.
+EXPORTS: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -43,6 +48,7 @@ def function_of(exported: Any) -> Callable[..., Any]:
         return call(*arguments, **keywords)
 
     function.__name__ = exported.fun_name
+    EXPORTS[function] = exported
     return function
 
 
@@ -51,18 +57,31 @@ def _check_count(wanted: int, shapes: Sequence[object]) -> None:
         raise Error(f"the program expects {wanted} inputs, but found {len(shapes)}")
 
 
+def _on_leaves(exported: Any) -> Any:
+    def flat(*leaves: Any) -> Any:
+        arguments, keywords = jax.tree.unflatten(exported.in_tree, leaves)
+        return function_of(exported)(*arguments, **keywords)
+
+    return jax.jit(flat, keep_unused=True)
+
+
+def symbolic_text(exported: Any, are_weights: Sequence[bool] = (), constants: list[Bytes] | None = None) -> str:
+    """Returns an export's text with its symbolic shapes. The other arguments are as in `lowering.text_of`."""
+    with _reporting("the export cannot be read"), jax.enable_x64(), private.make_ir_context():
+        types = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in exported.in_avals]
+        checks = exported.disabled_safety_checks
+        again = jax.export.export(_on_leaves(exported), platforms=["cpu"], disabled_checks=checks)(*types)
+        return lowering.module_text(ir.Module.parse(again.mlir_module()), are_weights, constants)
+
+
 def export_as_text(exported: Any, shapes: Sequence[tuple[int, ...]] | None) -> str:
     """Returns an export's text for these shapes, or for its own. Its inputs are the leaves of its arguments."""
     shapes = [aval.shape for aval in exported.in_avals] if shapes is None else shapes
     _check_count(len(exported.in_avals), shapes)
 
-    def flat(*leaves: Any) -> Any:
-        arguments, keywords = jax.tree.unflatten(exported.in_tree, leaves)
-        return function_of(exported)(*arguments, **keywords)
-
     with _reporting("the inputs do not fit the export"), jax.enable_x64():
         types = [jax.ShapeDtypeStruct(shape, aval.dtype) for shape, aval in zip(shapes, exported.in_avals, strict=True)]
-        return lowering.text_of(lowering.lower(jax.jit(flat, keep_unused=True).trace(*types), "cpu"), ())
+        return lowering.text_of(lowering.lower(_on_leaves(exported).trace(*types), "cpu"), ())
 
 
 def specialize(text: str, shapes: Sequence[tuple[int, ...]], entry: str) -> str:
@@ -85,4 +104,4 @@ def specialize(text: str, shapes: Sequence[tuple[int, ...]], entry: str) -> str:
             argument.replace_all_uses_except(cast.result, cast.operation)
         signature = ir.FunctionType.get([argument.type for argument in main.arguments], main.type.results)
         main.attributes["function_type"] = ir.TypeAttr.get(signature)
-        return str(lowering.with_static_shapes(module).operation.get_asm(enable_debug_info=True))
+        return str(lowering.resolvable(module).operation.get_asm(enable_debug_info=True))

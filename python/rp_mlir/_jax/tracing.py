@@ -1,6 +1,8 @@
 """Traces a JAX function: to run it on rp, or to hand its program to a study or an export."""
 
+import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
@@ -12,10 +14,10 @@ from .._core import gpu
 from .._core.argnums import ArgumentSelection, weight_arguments
 from .._core.arrays import NUMPY, ArrayLibrary, Bytes, TensorType, bytes_of
 from .._core.cache import KEPT_PROGRAMS, LruCache
-from .._core.compiled import CompiledProgram, ResidentPrograms
+from .._core.compiled import CompiledProgram, OutOfRange, ResidentPrograms, compile_for_range
 from .._core.lowered import Lowered
 from .._core.options import Names, Numbers, Options, as_flags, without_weights
-from . import lowering, private
+from . import lowering, private, saved
 from .arrays import JAX, library_of
 
 Tree = TypeVar("Tree")
@@ -100,9 +102,14 @@ class _Call:
         arguments = [every[number] for number in range(len(every) - len(keywords))]
         flags = as_flags({"precision_model": options.get("precision_model")}, _native.PROGRAM_OPTIONS)
         lowered = lowering.lower(self.function.jitted.trace(*arguments, **keywords), _native.precision_model(flags))
-        weights = weight_arguments(self.function.original, options, len(arguments), list(keywords))
-        are_weights = [place in weights for place in self.places for _ in jax.tree.leaves(every[place])]
-        return lowering.text_of(lowered, are_weights, constants), lowered.out_info
+        return lowering.text_of(lowered, self.are_weights(options), constants), lowered.out_info
+
+    def are_weights(self, options: Mapping[str, Any]) -> list[bool]:
+        """For each leaf, whether it is a weight."""
+        keywords = [place for place in (*self.static, *self.places) if isinstance(place, str)]
+        count = len(self.static) + len(self.places) - len(keywords)
+        weights = weight_arguments(self.function.original, options, count, keywords)
+        return [place in weights for place in self.owners_of_leaves()]
 
 
 class _CompiledCall:
@@ -127,16 +134,58 @@ class _CompiledCall:
         return jax.tree.unflatten(self._tree, outputs)
 
 
-class Jitted:
-    """Runs a function on rp, and compiles it again whenever `jax.jit` would."""
+class _CompiledExport:
+    """The program for all the shapes that an export allows."""
 
-    def __init__(self, function: Any, options: Options, static_argnums: Numbers, static_argnames: Names) -> None:
+    def __init__(self, exported: Any, call: _Call, options: Options, residents: ResidentPrograms) -> None:
+        text = saved.symbolic_text(exported, call.are_weights(options))
+        self._program = CompiledProgram(text, call.function.name, without_weights(options), residents)
+        self._tree = exported.out_tree
+
+    @staticmethod
+    def may_run(exported: Any, call: _Call, arguments: Any, keywords: Any) -> bool:
+        avals = *exported.in_avals, *exported.out_avals
+        return (
+            any(jax.export.is_symbolic_dim(size) for aval in avals for size in aval.shape)
+            and all(isinstance(aval.dtype, np.dtype) for aval in avals)
+            and not call.static
+            and jax.tree.structure((arguments, dict(keywords))) == exported.in_tree
+        )
+
+    def run(self, call: _Call) -> Any:
+        types = [TensorType(x.shape, x.dtype) for x in call.leaves]
+        results = self._program.run_in_range(types, list(map(bytes_of, call.leaves)))
+        return jax.tree.unflatten(self._tree, call.result_library.from_bytes(*results))
+
+
+class Jitted:
+    """Runs a function on rp. It compiles it again whenever `jax.jit` would, unless it is an export's."""
+
+    def __init__(
+        self,
+        function: Any,
+        options: Options,
+        static_argnums: Numbers,
+        static_argnames: Names,
+        residents: ResidentPrograms,
+    ) -> None:
         self._function, self._options = _Function(function, static_argnums, static_argnames), options
         self._programs: LruCache[_CompiledCall] = LruCache(KEPT_PROGRAMS)
-        self._residents = ResidentPrograms()
+        self._residents = residents
+        self._exported = saved.EXPORTS.get(function) if inspect.isfunction(function) else None
+        self._for_range: LruCache[tuple[_CompiledExport | None]] = LruCache()
+
+    def _compile_export(self, call: _Call) -> tuple[_CompiledExport | None]:
+        compile = functools.partial(_CompiledExport, self._exported, call, self._options, self._residents)
+        return (compile_for_range(call.function.name, self._options, compile),)
 
     def __call__(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
         call = _Call(self._function, arguments, keywords, gpu.is_chosen(self._options))
+        if self._exported and _CompiledExport.may_run(self._exported, call, arguments, keywords):
+            (program,) = self._for_range.get(None, lambda: self._compile_export(call))
+            with contextlib.suppress(OutOfRange):
+                if program:
+                    return program.run(call)
         return self._programs.get(call.key(), lambda: _CompiledCall(call, self._options, self._residents)).run(call)
 
 

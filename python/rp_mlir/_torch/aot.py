@@ -1,7 +1,6 @@
 """Has AOTAutograd split a recorded graph into a forward and a backward graph, and runs those on rp."""
 
 import functools
-import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,19 +16,17 @@ from .capture import exclusively
 from .graph_program import CompiledGraph, Graph, LoweredGraph
 from .private import (
     AotOutput,
-    OpOverload,
     aot_autograd,
     aot_inputs,
     aot_outputs,
     default_partition,
-    describe_as_aot,
     make_boxed_func,
     mark_as_boxed,
     patch_aot_config,
-    schema_of,
     storage_key,
 )
 from .snapshot import Snapshot
+from .steps import Branch
 
 
 class GraphSignature(NamedTuple):
@@ -45,12 +42,17 @@ class GraphSignature(NamedTuple):
     # The error to raise in place of a backward pass, if the graph's backward pass would differ from the model's.
     backward_error: str = ""
 
+    def marks(self) -> tuple[str, ...]:
+        """Returns the marks of the forward program."""
+        listed = [f"vocabularies = array<i64: {', '.join(map(str, self.vocabularies))}>"] * bool(self.vocabularies)
+        return "forward", *["piece"] * self.is_piece, *listed
+
     def inputs_of(self, graph_module: Any) -> list[Input]:
         """Describes the inputs of a graph that AOTAutograd made from the recorded one."""
         return [Input(f"value{i}") if n is None else self.inputs[n] for i, n in enumerate(aot_inputs(graph_module))]
 
     def output_names_of(self, graph_module: Any) -> list[str]:
-        """ModelNames the outputs of such a graph. One that is only saved for the backward pass has an empty name."""
+        """Names the outputs of such a graph. One that is only saved for the backward pass has an empty name."""
 
         def name_of(output: AotOutput) -> str:
             if output.updated_input is not None:
@@ -64,28 +66,8 @@ class GraphSignature(NamedTuple):
         return list(map(name_of, aot_outputs(graph_module)))
 
 
-def _is_functional(graph: Any) -> bool:
-    """Whether the graph changes no tensor, has no effects, and returns only tensors with memory of their own."""
-
-    def is_pure(op: Any) -> bool:
-        return isinstance(op, OpOverload) and bool(schema_of(op).returns) and not schema_of(op).is_mutable
-
-    outputs = graph.output_node().args[0]
-    return (
-        len(set(outputs)) == len(outputs)
-        and all(node.target is torch.ops.aten.clone.default for node in outputs)
-        and all(x.target is operator.getitem or is_pure(x.target) for x in graph.nodes if x.op == "call_function")
-    )
-
-
 def split(graph_module: Any, values: Sequence[Any], has_gradients: bool, forward: Any, backward: Any) -> Any:
     """Returns the graph as a function. `forward` and `backward` compile its two graphs, which mutate nothing."""
-    if not has_gradients and _is_functional(graph_module.graph):
-        # AOTAutograd would only trace it twice more.
-        graph_module.graph.eliminate_dead_code()
-        describe_as_aot(graph_module.graph)
-        run = forward(graph_module, values)
-        return lambda *given: run(list(given))
     compilers = aot_autograd(fw_compiler=forward, bw_compiler=backward, partition_fn=default_partition)
     # AOTAutograd's replay of views fails if a result is a view of a later result.
     settings = patch_aot_config(
@@ -155,6 +137,20 @@ class PieceCompiler:
         self._state.restore()
         return function
 
+    def compile_plain(self, graph: Branch) -> Callable[..., Any]:
+        """Returns a graph that needs no gradients and changes nothing as a function."""
+        pending = [Graph(graph, self.signature.inputs, self.signature.results, slice(None), self.signature.marks())]
+
+        def lower(values: Sequence[Any]) -> LoweredGraph:
+            lowered = LoweredGraph(pending[0], values)
+            self.forward_text = lowered.text(with_results=True)[0] if self.signature.is_piece else ""
+            # The steps hold the tensors of the recorded call.
+            pending.clear()
+            return lowered
+
+        run = self._compile_on_first_run(lower, lambda _: ())
+        return lambda *values: run(list(values))
+
     def _check_state(self) -> None:
         if self._has_effects or not self._state.is_unchanged():
             raise Error(
@@ -168,11 +164,8 @@ class PieceCompiler:
         stored = {storage_key(node.meta["val"]) for node in tensors if node.op == "placeholder"}
         self.saved_inputs = {node.name for node in tensors if storage_key(node.meta["val"]) in stored}
         inputs, results = self.signature.inputs_of(graph_module), self.signature.output_names_of(graph_module)
-        marks: tuple[str, ...] = ("forward", "piece") if self.signature.is_piece else ("forward",)
-        if self.signature.vocabularies:
-            marks += (f"vocabularies = array<i64: {', '.join(map(str, self.signature.vocabularies))}>",)
         visible = slice(sum(not output.is_saved for output in aot_outputs(graph_module)))
-        forward = Graph(graph_module, inputs, results, visible, marks)
+        forward = Graph(graph_module, inputs, results, visible, self.signature.marks())
         # A piece's inputs have fixed layouts. But AOTAutograd replaces those that overlap by their base, of any size.
         has_one_program = None not in aot_inputs(graph_module)
 

@@ -1,6 +1,7 @@
 """Autograd nodes that let a backward pass after `rp.jit` follow custom gradients, or make it fail with a reason."""
 
 import graphlib
+import re
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +11,9 @@ import torch
 from .._native import Error
 from .private import backward_hooks_of, will_run_backward_node
 from .steps import find
+
+# The names of the autograd nodes that stand for a program.
+_PROGRAM_NODE = re.compile("CompiledFunction|DifferentiatedLater")
 
 
 def leaves_of(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -138,7 +142,7 @@ class _FirstDerivative(torch.autograd.Function):  # type: ignore[misc]
 
 def refuse_second_derivative(inputs: Sequence[torch.Tensor], outputs: Sequence[Any]) -> None:
     """Makes a second derivative raise an error. Autograd would otherwise treat the first one as a constant."""
-    nodes = {x.grad_fn for x in find(outputs, torch.Tensor) if x.grad_fn and "CompiledFunction" in x.grad_fn.name()}
+    nodes = {x.grad_fn for x in find(outputs, torch.Tensor) if x.grad_fn and _PROGRAM_NODE.search(x.grad_fn.name())}
     sources = [x for x in inputs if x.requires_grad] if nodes else []
 
     def mark(gradients: Sequence[Any], _: object) -> Any:

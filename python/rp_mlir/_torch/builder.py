@@ -6,13 +6,13 @@ remove what is unused.
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
 
 import torch
 
-from .origins import Origin
+from .origins import Origin, moved, next_number
 
 # The builder to which the rules now emit.
 current: ContextVar["Builder"] = ContextVar("builder")
@@ -62,6 +62,17 @@ class ForwardFacts(NamedTuple):
     weighted_ops: Mapping[int, bool]
     # The mark "head" or "router", by an origin's name and line.
     layer_marks: Mapping[tuple[str, int], str]
+
+
+class Template(NamedTuple):
+    """The ops of a function, as a format string. Its fields are a prefix for new names, and then these three lists."""
+
+    text: str
+    parameters: Sequence[str]
+    locations: Sequence[tuple[str, tuple[str, int] | None]]
+    user_ops: int
+    # The names of the values that it defines.
+    defined: frozenset[str]
 
 
 def quoted(text: str) -> str:
@@ -156,6 +167,42 @@ class Builder:
         before, self._lines, self._is_in_region = (self._lines, self._is_in_region), lines, True
         yield arguments
         self._lines, self._is_in_region = before
+
+    def parameter(self, type: str) -> SsaValue:
+        """Returns a value for a `template` to take."""
+        return self._new_value(type)
+
+    def template(self, parameters: Sequence[SsaValue], emit: Callable[[], object]) -> Template:
+        """Calls `emit`, and returns its ops without adding them."""
+        before, self._lines = self._lines, []
+        first, known = self._count, len(self._arguments)
+        emit()
+        lines, self._lines = self._lines, before
+        outer = {argument.partition(":")[0] for argument in self._arguments[known:]}
+        defined = frozenset(f"%{number}" for number in range(first + 1, self._count + 1)) - outer
+        text = "\n".join(lines).replace("{", "{{").replace("}", "}}")
+        given = [x.name for x in parameters]
+        aliases = list(dict.fromkeys(re.findall(r"#loc\d+", text)))
+        user_ops = list(dict.fromkeys(re.findall(r"(?<=user_op = )\d+", text)))
+        fields = {name: f"{{{number}}}" for number, name in enumerate((*given, *aliases, *user_ops), 1)}
+        fields |= {name: "{0}" + name[1:] for name in defined}
+        text = re.sub(r"%\w+|#loc\d+|(?<=user_op = )\d+", lambda found: fields.get(found[0], found[0]), text)
+        places = {alias: place for place, alias in self._locations.items()}
+        return Template(text, given, [places[alias] for alias in aliases], len(user_ops), defined)
+
+    def instantiate(
+        self, template: Template, arguments: Sequence[SsaValue], old_path: str, path: str
+    ) -> Callable[[SsaValue], SsaValue]:
+        """Adds the template's ops for the module at `path`. Returns a function that gives the copy of each value."""
+        prefix = f"%call{self._new_value('').name[1:]}_"
+        given = [argument.name for argument in arguments]
+        aliases = (self._location(moved(name, old_path, path), line) for name, line in template.locations)
+        user_ops = (next_number() for _ in range(template.user_ops))
+        self._lines.append(template.text.format(prefix, *given, *aliases, *user_ops))
+        outer = dict(zip(template.parameters, given, strict=True))
+        return lambda x: x._replace(
+            name=prefix + x.name[1:] if x.name in template.defined else outer.get(x.name, x.name)
+        )
 
     def text(self, outputs: Sequence[Output], checks: Sequence[Check], module_marks: Iterable[str]) -> str:
         """Returns the module, with every op that was emitted."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,13 +14,18 @@ from .._core.forks import no_fork
 from .._native import Error
 from . import structures
 from .builder import Input
+from .layers import Layers
+from .lowering import memory_order
 from .models import Call, ModelNames, named_tensors, names_by_id
 from .private import FakeTensor, compiling_state, enable_python_dispatcher, make_real
 from .recorder import Recorder
 from .snapshot import Snapshot
-from .steps import InputKind, Replay, Slot
-from .tracer import Tracer, unwatched
+from .stand_ins import cache_class
+from .steps import InputKind, Replay, Slot, Step, expanded, replace
+from .symbols import Symbols
+from .tracer import Tracer
 from .upcasts import UpcastProbe, Upcasts
+from .watcher import unwatched
 
 Compute = Callable[[Sequence[Slot]], Sequence[torch.Tensor]]
 
@@ -41,8 +47,7 @@ def active() -> Any:
 
 def _caches_in(value: Any) -> list[Any]:
     """Returns the parts of a result that `transformers` keeps for the next call."""
-    kind = getattr(sys.modules.get("transformers.cache_utils"), "Cache", ())
-    if isinstance(value, kind):
+    if isinstance(value, cache_class()):
         return [value]
     if isinstance(value, Mapping):
         named = [x for key, x in value.items() if key in ("cache_params", "mems", "past_key_values")]
@@ -51,13 +56,20 @@ def _caches_in(value: Any) -> list[Any]:
 
 
 class Capture:
-    """Records one call. When the model's Python code needs tensors' values, it calls `compute`."""
+    """Records one call. When the model's Python code needs tensors' values, it calls `compute`.
 
-    def __init__(self, call: Call, options: Mapping[str, Any], compute: Compute) -> None:
-        self.call, self._options = call, options
+    With `symbols`, the model sees those in place of the call's numbers.
+    """
+
+    def __init__(
+        self, call: Call, options: Mapping[str, Any], compute: Compute, symbols: Symbols | None = None
+    ) -> None:
+        self.call, self._options, self._symbols = call, options, symbols
+        # Whether what the model prints is dropped.
+        self.is_muted = False
         self.snapshot = Snapshot()
         self.snapshot.add(call.model, *call.given.skeleton.shared)
-        self.recorder = Recorder(ModelNames(call.model, call.given.skeleton.shared), compute)
+        self.recorder = Recorder(ModelNames(call.model, call.given.skeleton.shared), compute, symbols)
         self.tracer: Tracer
         # The slots and the fakes of the call's tensors.
         self.given: list[Slot] = []
@@ -66,6 +78,9 @@ class Capture:
         self.outputs: list[Slot] = []
         self.output_names: list[str] = []
         self.are_cached: list[bool] = []
+        self.need_gradients: list[bool] = []
+        # The numbers of the call's integers that the model has changed.
+        self.changed_integers: list[int] = []
 
     @contextlib.contextmanager
     def _tracing(self) -> Iterator[None]:
@@ -87,20 +102,33 @@ class Capture:
             yield
 
     def _call_model(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        with self.tracer, self.tracer.watcher.watching():
+        with Layers(self.tracer, self.snapshot).intercepting(), self.tracer, self.tracer.watcher.watching():
             return self.call.model(*arguments, **keywords)
+
+    def symbolic_arguments(self) -> tuple[list[torch.Tensor | None], tuple[Any, ...]]:
+        """Returns a meta tensor for each of the call's tensors if sizes are symbolic, and the call's integers."""
+        given = self.call.given
+        if not self._symbols:
+            return [None] * len(given.tensors), given.skeleton.integers
+        numbers, likes = iter(self._symbols.given), list[torch.Tensor | None]()
+        with self._symbols.within(""), torch.inference_mode(False):
+            for x in given.tensors:
+                shape, order = list(itertools.islice(numbers, x.ndim)), memory_order(x) or list(range(x.ndim))
+                likes.append(torch.empty_permuted(shape, order, dtype=x.dtype, device="meta"))
+        return likes, tuple(numbers)
 
     def record(self, tracer: Tracer) -> None:
         """Runs the model. It also notes changes within the arguments, such as a language model makes to its cache."""
         call, recorder, self.tracer = self.call, self.recorder, tracer
         inputs = map(Input, call.names(), [True] * len(call.given.tensors), call.weights(self._options))
+        likes, integers = self.symbolic_arguments()
         fakes = [
-            recorder.new_input(x, input, (InputKind.ARGUMENT, i))
-            for i, (x, input) in enumerate(zip(call.given.tensors, inputs, strict=True))
+            recorder.new_input(Slot(x, input, (InputKind.ARGUMENT, i), input.is_weight), like=like)
+            for i, (x, input, like) in enumerate(zip(call.given.tensors, inputs, likes, strict=True))
         ]
         self.given, self.given_fakes = list(map(recorder.slot_of, fakes)), fakes
         recorder.originals |= zip(map(id, fakes), call.given.tensors, strict=True)
-        arguments, keywords = call.given.skeleton.fill(fakes)
+        arguments, keywords = call.given.skeleton._replace(integers=integers).fill(fakes)
         containers = structures.Flattened((arguments, keywords)).containers
         before = list(map(structures.contents, containers))
         with self._tracing():
@@ -110,6 +138,10 @@ class Capture:
             }
             parts = structures.Flattened((result, changed), containers)
             self.skeleton = parts.skeleton
+            if changed and not self._symbols:
+                after = structures.Flattened((arguments, keywords)).skeleton.integers
+                pairs = enumerate(zip(integers, after, strict=True)) if len(after) == len(integers) else ()
+                self.changed_integers = [number for number, (old, new) in pairs if old != new]
             known = names_by_id(Call(call.model, arguments, keywords).named_arguments(), "") | names_by_id(
                 result, "result"
             )
@@ -120,7 +152,10 @@ class Capture:
     def add_output(self, tensor: torch.Tensor, name: str, is_cached: bool = False) -> None:
         # Without the clone, AOTAutograd would return a view of an input directly, and so unrounded.
         with self.tracer.origins.user_op("clone"), contextlib.nullcontext() if active() is self else self._tracing():
-            self.outputs.append(self.recorder.slot_of(self.recorder.fake_of(tensor).clone()))
+            with self._symbols.within("clone") if self._symbols else contextlib.nullcontext():
+                copy = self.recorder.fake_of(tensor).clone()
+            self.outputs.append(self.recorder.slot_of(copy))
+        self.need_gradients.append(copy.requires_grad)
         self.output_names.append(name)
         self.are_cached.append(is_cached)
 
@@ -162,6 +197,12 @@ class Capture:
         with unwatched():
             return self.recorder.on_values(call, arguments, keywords)
 
+    def is_pure(self) -> bool:
+        """Whether the call drew nothing and had no effects, apart from any fake tensors that the model has kept."""
+        tracer = self.tracer
+        has_effects = self.recorder.has_drawn or tracer.autograd.gradients_seen or tracer.watcher.has_effects
+        return not (has_effects or self.snapshot.has_iterator) and self.snapshot.is_unchanged()
+
     def survivors(self, may_have_cycles: bool) -> list[FakeTensor]:
         """Returns the fake tensors that the model has kept."""
         for generation in (1, 2)[: 1 + may_have_cycles]:
@@ -182,11 +223,22 @@ class Capture:
             replay = Replay()
             # If the call failed, its replay may fail too. The later steps then have no values.
             with contextlib.suppress(IndexError, RuntimeError):
-                replay.catch_up(self.recorder.steps)
+                replay.catch_up(at_sizes(self.recorder.steps, self._symbols))
             for fake in survivors:
                 if (slot := self.recorder.slot_of(fake)) in replay.values or slot.value is not None:
                     make_real(fake, replay.value_of(slot))
         self.restore_arguments()
+
+
+def at_sizes(steps: Sequence[Step], symbols: Symbols | None, numbers: Sequence[int] = ()) -> Sequence[Step]:
+    """Returns the steps for a call with these numbers; by default, for the traced call."""
+    if not symbols:
+        return steps
+
+    def fixed(value: Any) -> Any:
+        return replace(value, torch.SymInt, lambda size: symbols.value_of(size, numbers))
+
+    return [step._replace(arguments=fixed(step.arguments), keywords=fixed(step.keywords)) for step in expanded(steps)]
 
 
 def result_of(skeleton: structures.Skeleton, call: Call, tensors: Sequence[torch.Tensor]) -> Any:
@@ -198,16 +250,32 @@ def result_of(skeleton: structures.Skeleton, call: Call, tensors: Sequence[torch
 
 
 class _Muted:
-    """A stream that drops what a model prints while it is probed."""
+    """A stream that drops what a model prints while its capture is muted."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
 
     def write(self, text: str) -> Any:
-        return len(text) if isinstance(getattr(active(), "tracer", None), UpcastProbe) else self._stream.write(text)
+        return len(text) if getattr(active(), "is_muted", False) else self._stream.write(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
+
+
+@contextlib.contextmanager
+def on_trial(capture: Capture, tracer: Tracer) -> Iterator[None]:
+    """Undoes the effects of a recording that is made within the block."""
+
+    def stop() -> None:
+        raise LookupError("an iterator cannot be restored")
+
+    capture.is_muted, tracer.watcher.on_next = True, stop
+    with contextlib.redirect_stdout(_Muted(sys.stdout)), contextlib.redirect_stderr(_Muted(sys.stderr)):
+        try:
+            with torch.random.fork_rng([]):
+                yield
+        finally:
+            capture.undo()
 
 
 def find_upcasts(call: Call, options: Mapping[str, Any]) -> Upcasts:
@@ -218,20 +286,12 @@ def find_upcasts(call: Call, options: Mapping[str, Any]) -> Upcasts:
         replay.catch_up(capture.recorder.steps)
         return list(map(replay.value_of, slots))
 
-    def stop() -> None:
-        raise LookupError("an iterator cannot be restored")
-
     capture = Capture(call, options, compute)
     has_narrow = any(x.is_floating_point() and x.itemsize < 4 for x in call.given.tensors)
     probe = UpcastProbe(
         capture.recorder, capture.snapshot, not (has_narrow or capture.recorder.names.has_narrow_tensors())
     )
-    probe.watcher.on_next = stop
-    with contextlib.redirect_stdout(_Muted(sys.stdout)), contextlib.redirect_stderr(_Muted(sys.stderr)):
-        try:
-            # A real error will recur in the real trace. Any other error is where a 16-bit model would stop too.
-            with contextlib.suppress(Exception), torch.random.fork_rng([]):
-                capture.record(probe)
-        finally:
-            capture.undo()
+    # A real error will recur in the real trace. Any other error is where a 16-bit model would stop too.
+    with on_trial(capture, probe), contextlib.suppress(Exception):
+        capture.record(probe)
     return probe.upcasts()

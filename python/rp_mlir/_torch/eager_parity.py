@@ -8,7 +8,7 @@ import torch
 
 from .._native import Error
 from .origins import Origin
-from .private import op_name, suggest_memory_format
+from .private import hint_of, op_name, suggest_memory_format
 from .steps import find, replace
 
 # The operands of these ops must all have one dtype, even if some are integers.
@@ -41,7 +41,9 @@ def dtype_check(op: Any, arguments: Sequence[Any], keywords: dict[str, Any], ori
         zeros = replace(
             (arguments, keywords),
             torch.Tensor,
-            lambda x: torch.empty_like(torch.empty_strided(x.shape, x.stride(), dtype=x.dtype)).fill_(0),
+            lambda x: torch.empty_like(
+                torch.empty_strided(*([*map(hint_of, each)] for each in (x.shape, x.stride())), dtype=x.dtype)
+            ).fill_(0),
         )
         try:
             op(*zeros[0], **zeros[1])

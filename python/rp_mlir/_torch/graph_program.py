@@ -1,7 +1,9 @@
 """Turns one forward or backward graph into a program, for inputs of given shapes, and runs that program."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Sequence
+import types
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,14 +12,21 @@ from .._core.compiled import CompiledProgram, ResidentPrograms
 from .._core.options import Options
 from .._native import Error, TracedProgram
 from .builder import Builder, ForwardFacts, Input, Output, current
+from .caches import Growth, make_room
 from .lowering import Lowering, ProgramArgument, memory_order
-from .private import is_dense, storage_key
+from .private import enable_python_dispatcher, is_dense, storage_key
 from .shape_ops import transpose
+from .sizes import Size, as_sizes, with_stand_ins
+from .steps import Branch
+from .symbols import Symbols
+
+_NONE: Mapping[Any, Any] = types.MappingProxyType({})
 
 
 class Graph(NamedTuple):
     """A forward or backward graph, and what its program should say about it."""
 
+    # An FX graph from AOTAutograd, or a `Branch` whose outputs each have memory of their own.
     graph_module: Any
     inputs: Sequence[Input]
     output_names: Sequence[str]
@@ -28,6 +37,8 @@ class Graph(NamedTuple):
     is_standalone: bool = False
     # The numbers of the outputs that are part of a language model's cache.
     cached: Collection[int] = ()
+    # The symbols in the shapes of its inputs, if there are any.
+    symbols: Symbols | None = None
 
 
 class View(NamedTuple):
@@ -65,35 +76,63 @@ def _find_views(
     return views
 
 
-def _allocator(like: torch.Tensor) -> Callable[[], torch.Tensor]:
-    strides = like.stride() if is_dense(like) else torch.empty(like.shape, device="meta").stride()
-    return functools.partial(torch.empty_strided, like.shape, strides, dtype=like.dtype, device="cpu")
+class Layout(NamedTuple):
+    """How to allocate an output."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+    @staticmethod
+    def like(x: torch.Tensor) -> "Layout":
+        strides = x.stride() if is_dense(x) else torch.empty(x.shape, device="meta").stride()
+        return Layout(as_sizes(x.shape), as_sizes(strides), x.dtype)
+
+    def allocate(self, sizes: Mapping[Any, int]) -> torch.Tensor:
+        shape, strides = (_at(sizes, self.shape), _at(sizes, self.strides)) if sizes else self[:2]
+        return torch.empty_strided(shape, strides, dtype=self.dtype, device="cpu")
+
+
+def _at(sizes: Mapping[Any, int], numbers: Sequence[Any]) -> list[int]:
+    return [sizes[number.expression] if isinstance(number, Size) else number for number in numbers]
 
 
 class LoweredGraph:
     """A graph's ops for inputs like `values`. A backward graph needs the facts of its `forward` graph."""
 
     def __init__(self, graph: Graph, values: Sequence[Any], forward: ForwardFacts | None = None) -> None:
-        lowering = Lowering(Builder(forward), keeps_layouts=not graph.is_standalone)
+        symbols, is_recorded = graph.symbols, isinstance(graph.graph_module, Branch)
+        lowering = Lowering(Builder(forward), not graph.is_standalone, symbols and symbols.environment)
         token = current.set(lowering.builder)
         try:
-            with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            with (
+                torch.inference_mode(False),
+                torch.no_grad(),
+                torch.autocast("cpu", enabled=False),
+                symbols.within("") if symbols else contextlib.nullcontext(),
+                enable_python_dispatcher() if symbols else contextlib.nullcontext(),
+            ):
                 inputs = [
-                    lowering.argument(value, number, input) if isinstance(value, torch.Tensor) else value
-                    for number, (value, input) in enumerate(zip(values, graph.inputs, strict=True))
+                    lowering.argument(x, number, input, not is_recorded) if isinstance(x, torch.Tensor) else x
+                    for number, (x, input) in enumerate(zip(values, graph.inputs, strict=True))
                 ]
                 outputs = lowering.run(graph.graph_module, inputs)
                 returned = self._plan_outputs(graph, lowering, inputs, outputs)
+                checks, self.failures, status = lowering.finish_checks()
         finally:
             current.reset(token)
-        self.failures, self._arguments = lowering.failures, lowering.arguments
-        self._status = [len(returned)] if lowering.status else []
-        returned += [Output(lowering.status.ssa)] if lowering.status else []
+        self._arguments = lowering.arguments
+        self._status = [len(returned)] if status else []
+        returned += [Output(status.ssa)] if status else []
         # An empty input may leave nothing to compute. Like a piece, such a program need not match any selection.
         is_empty = any(isinstance(x, torch.Tensor) and not x.numel() for x in inputs) and not any(
             isinstance(x, torch.Tensor) and x.numel() for x in outputs[: graph.visible.stop]
         )
-        text = lowering.builder.text(returned, lowering.checks, ("pytorch", *graph.module_marks, *["piece"] * is_empty))
+        text = lowering.builder.text(returned, checks, ("pytorch", *graph.module_marks, *["piece"] * is_empty))
+        # The expressions of the sizes that the program takes.
+        self.sizes: list[Any] = []
+        if symbols:
+            text, self.sizes = with_stand_ins(text, symbols.simplify, symbols.value_of)
         self._traced = TracedProgram(text, forward.weighted_ops if forward else None)
         self._extract = functools.cache(self._traced.extract)
 
@@ -107,8 +146,11 @@ class LoweredGraph:
         # The outputs that are not tensors, and so are known already.
         self.constants = [None if isinstance(output, torch.Tensor) else output for output in outputs]
         # The model's code may still change a forward graph's results in place, so they must alias as in eager mode.
-        self.views = _find_views(inputs, tensors, visible, "forward" in graph.module_marks and not graph.is_standalone)
-        self.allocators = {number: _allocator(x) for number, x in tensors.items() if number not in self.views}
+        shares_results = "forward" in graph.module_marks and not graph.is_standalone
+        self.views = (
+            {} if isinstance(graph.graph_module, Branch) else _find_views(inputs, tensors, visible, shares_results)
+        )
+        self.layouts = {number: Layout.like(x) for number, x in tensors.items() if number not in self.views}
 
         # Each tensor is returned as the model sees it, which makes it a site. Unless it is a view, it is also returned
         # as the program stores it. `text` keeps only the latter.
@@ -151,14 +193,25 @@ class LoweredGraph:
         return text, [self._arguments[number] for number in numbers]
 
 
-def tensors_for(arguments: Sequence[ProgramArgument], values: Sequence[Any]) -> list[torch.Tensor]:
+def _in_layout(argument: ProgramArgument, x: torch.Tensor) -> torch.Tensor:
+    if argument.order is None and x.is_contiguous() and not (x.is_conj() or x.is_neg()):
+        return x
+    x = x.resolve_conj().resolve_neg()
+    return (x.permute(argument.order) if argument.order else x).contiguous()
+
+
+def tensors_for(
+    arguments: Sequence[ProgramArgument], values: Sequence[Any], ready: Mapping[int, torch.Tensor] = _NONE
+) -> list[torch.Tensor]:
     """Returns each argument's tensor in the layout that the program reads. Only one that is not dense is copied."""
-    tensors = (argument.get(values).resolve_conj().resolve_neg() for argument in arguments)
-    return [(x.permute(a.order) if a.order else x).contiguous() for a, x in zip(arguments, tensors, strict=True)]
+    return [ready[i] if i in ready else _in_layout(x, x.get(values)) for i, x in enumerate(arguments)]
 
 
 class CompiledGraph:
-    """Takes a graph's inputs and returns its outputs. Without `with_results`, it only runs the checks."""
+    """Takes a graph's inputs and returns its outputs. Without `with_results`, it only runs the checks.
+
+    With `grows_caches`, an output that is a cache with more tokens may share the memory of the old one.
+    """
 
     def __init__(
         self,
@@ -167,19 +220,45 @@ class CompiledGraph:
         options: Options,
         residents: ResidentPrograms | None = None,
         with_results: bool = True,
+        grows_caches: bool = False,
     ) -> None:
         text, self.arguments = lowered.text(with_results, with_status=True)
-        self.program = CompiledProgram(text, name, options, residents)
+        self.program = CompiledProgram(text, name, options, residents, grows_caches=grows_caches)
         self.constants, self.views, self.failures = lowered.constants, lowered.views, lowered.failures
-        self.allocators = lowered.allocators if with_results else {}
+        self.layouts, self._sizes = lowered.layouts if with_results else {}, lowered.sizes
+        outputs = list(self.layouts)
+        # The caches that grow, in a group for each capacity that the program takes.
+        self._growing: dict[int, dict[int, Growth]] = {}
+        for argument, result, dim, capacity in self.program.growing:
+            self._growing.setdefault(capacity, {})[argument] = Growth(outputs[result], dim)
 
-    def __call__(self, values: Sequence[Any]) -> list[Any]:
-        tensors = tensors_for(self.arguments, values)
-        results = {number: allocate() for number, allocate in self.allocators.items()}
+    def expressions(self) -> list[Any]:
+        """Returns the expressions whose values a call needs."""
+        numbers = (number for layout in self.layouts.values() for number in (*layout.shape, *layout.strides))
+        return [*self._sizes, *(number.expression for number in numbers if isinstance(number, Size))]
+
+    def __call__(self, values: Sequence[Any], sizes: Mapping[Any, int] = _NONE) -> list[Any]:
+        """Raises `OutOfRange`, and changes nothing, if the program cannot run at these sizes."""
+        given = [sizes[expression] for expression in self._sizes]
+        buffers, grown, results = {}, {}, {}
+        for group in self._growing.values():
+            first = next(iter(group.values()))
+            length = _at(sizes, self.layouts[first.output].shape)[first.dim]
+            caches = [(self.arguments[number].get(values), growth.dim) for number, growth in group.items()]
+            capacity, rooms = make_room(caches, length)
+            given.append(capacity)
+            for (number, growth), (buffer, view) in zip(group.items(), rooms, strict=True):
+                buffers[number], grown[growth.output], results[growth.output] = buffer, buffer, view
+        tensors = tensors_for(self.arguments, values, buffers)
+        written = {
+            number: grown[number] if number in grown else x.allocate(sizes) for number, x in self.layouts.items()
+        }
+        results = written | results
         status = [torch.zeros((), dtype=torch.int32, device="cpu")] if self.failures else []
         self.program.run_at(
             [_span(tensor, argument.name) for argument, tensor in zip(self.arguments, tensors, strict=True)],
-            [(tensor.data_ptr(), tensor.nbytes) for tensor in (*results.values(), *status)],
+            [(tensor.data_ptr(), tensor.nbytes) for tensor in (*written.values(), *status)],
+            given,
         )
         if status and (failed := int(status[0])):
             failure = self.failures[failed - 1]

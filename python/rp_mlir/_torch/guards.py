@@ -19,7 +19,7 @@ class Guards:
         numbers = {slot: number for number, slot in enumerate(capture.given)}
         # Each input is either the number of one of the call's tensors, or a tensor that the model holds.
         self._sources: list[Any] = [numbers.get(slot, slot.value) for slot in inputs]
-        self._held = [real for real, _ in recorder.held.values()]
+        self._held: list[Any] = [slot.value for slot in recorder.held_slots.values()]
         self._layouts = list(map(layout_of, self._held))
         self._settings = recorder.settings if recorder.has_read_settings else []
         self._overlaps = overlaps_of(self.values(capture.call)) if recorder.written else None

@@ -2,9 +2,11 @@
 
 A call is recorded, and then run. If its Python code needed no tensor's values and changed nothing, later calls skip
 that code for as long as its guards match. Otherwise the code runs at each call, and only the compiled pieces are kept.
+A call of the first kind that comes at a second size is compiled for a range of sizes.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import functools
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,52 +15,50 @@ from .. import _native
 from .._core.cache import KEPT_PROGRAMS, LruCache
 from .._core.compiled import ResidentPrograms
 from .._core.options import Options, as_flags, without_weights
-from . import autograd_nodes, structures
+from . import structures
 from .aot import GraphSignature, PieceCompiler
 from .builder import Input, allows_tf32
 from .capture import Capture, active, exclusively, find_upcasts, result_of
 from .exported import callable_of
 from .guards import Guards
 from .models import Call, layout_of, overlaps_of
+from .pieces import Piece, compile_piece
 from .private import make_real, storage_key
-from .steps import Slot, Step, graph_of, inputs_of, key_of, sources_of
+from .range_call import Setup
+from .ranges import Ranges
+from .steps import Branch, Slot, Step, expanded, inputs_of, key_of
 from .upcasts import UpcastMarker, Upcasts
-
-
-class _Piece(NamedTuple):
-    """The compiled ops between two points at which the model's Python code needs values. Often that is all ops."""
-
-    compiler: PieceCompiler
-    function: Callable[..., Any]
-    has_gradients: bool
-    # For each result, the others that it is computed from.
-    sources: Sequence[Sequence[int]]
-
-    def __call__(self, values: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        with torch.set_grad_enabled(self.has_gradients):
-            results: Sequence[torch.Tensor] = self.function(*values)
-        if self.has_gradients:
-            autograd_nodes.refuse_second_derivative(values, results)
-            return autograd_nodes.refuse_source_gradients(results, self.sources)
-        return results
 
 
 class _CachedCall(NamedTuple):
     """All that is needed to repeat a call without running the model's Python code."""
 
     guards: Guards
-    piece: _Piece
+    piece: Piece
     skeleton: structures.Skeleton
 
 
 class Jitted:
-    """Runs a model on rp."""
+    """Runs a model on rp.
 
-    def __init__(self, model: Any, options: Options) -> None:
-        self.model, self.options = callable_of(model), options
-        self.residents = ResidentPrograms()
-        self.pieces: LruCache[_Piece] = LruCache(KEPT_PROGRAMS)
-        self.compiled_pieces = 0
+    With `is_generating`, the sizes will change at each call, and a cache may grow in place. With `is_part`, the
+    model is part of a larger one, so a selection of sites need not match in it. Without `has_ranges`, each shape is
+    compiled.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        options: Options,
+        residents: ResidentPrograms | None = None,
+        is_generating: bool = False,
+        is_part: bool = False,
+        has_ranges: bool = True,
+    ) -> None:
+        self.model, self.options, self.is_part = callable_of(model), options, is_part
+        self.residents = residents or ResidentPrograms()
+        self.pieces: LruCache[Piece] = LruCache(KEPT_PROGRAMS)
+        self._ranges = Ranges(Setup(options, self.residents, is_generating, is_part), has_ranges)
         # The sequences of pieces for which `_check_sites` has passed.
         self.checked: LruCache[bool] = LruCache(KEPT_PROGRAMS)
         self._cached_calls: LruCache[_CachedCall] = LruCache(KEPT_PROGRAMS)
@@ -72,19 +72,25 @@ class Jitted:
         cached = self._cached_calls.find(key)
         if cached and cached.guards.matches(call):
             return result_of(cached.skeleton, call, cached.piece(cached.guards.values(call)))
+        if found := self._ranges.run(call):
+            return found[0]
         with exclusively():
-            compiled = self.compiled_pieces
-            result = self._record(call, key, is_changed=cached is not None)
-        if self.compiled_pieces > compiled:
+            compiled = self.residents.compilations
+            upcasts = functools.cache(lambda: self._find_upcasts(call, key, is_changed=cached is not None))
+            (result,) = self._ranges.compile_and_run(call, upcasts) or (self._record(call, key, upcasts()),)
+        if self.residents.compilations > compiled:
             # What tracing and compiling have freed can be a fifth of a small quantized model's memory.
             _native.release_free_memory()
         return result
 
-    def _record(self, call: Call, key: Hashable, is_changed: bool) -> Any:
-        upcasts = Upcasts()
-        if self.options.get("round") or self.options.get("recipe"):
-            found = None if is_changed else self._upcasts.find(key)
-            upcasts = found or self._upcasts.put(key, find_upcasts(call, self.options))
+    def _find_upcasts(self, call: Call, key: Hashable, is_changed: bool) -> Upcasts:
+        if not (self.options.get("round") or self.options.get("recipe")):
+            return Upcasts()
+        return (None if is_changed else self._upcasts.find(key)) or self._upcasts.put(
+            key, find_upcasts(call, self.options)
+        )
+
+    def _record(self, call: Call, key: Hashable, upcasts: Upcasts) -> Any:
         run = _RecordedCall(self, call)
         capture = run.capture
         try:
@@ -97,6 +103,7 @@ class Jitted:
             self._cached_calls.put(key, cached)
         else:
             self._cached_calls.drop(key)
+        self._ranges.note_exact_call(call, is_pure=cached is not None)
         # The recorder is in a cycle, and may not be collected for a long time.
         capture.recorder.steps.clear()
         return result_of(capture.skeleton, call, results)
@@ -109,7 +116,7 @@ class _RecordedCall:
         self._jitted = jitted
         self.capture = Capture(call, jitted.options, self._compute)
         self._done = 0
-        self._pieces: list[_Piece] = []
+        self._pieces: list[Piece] = []
         self._needs_values = False
 
     def _compute(self, slots: Sequence[Slot]) -> list[torch.Tensor]:
@@ -129,7 +136,7 @@ class _RecordedCall:
         assert slot.value is not None
         return slot.input or given.get(storage_key(slot.value)) or Input("value", False, slot.is_fixed)
 
-    def _run(self, shown: list[Slot], names: list[str], hidden: list[Slot], is_last: bool) -> tuple[_Piece, list[Slot]]:
+    def _run(self, shown: list[Slot], names: list[str], hidden: list[Slot], is_last: bool) -> tuple[Piece, list[Slot]]:
         """Runs the new steps as a piece. The model can see the `shown` results, and only autograd the `hidden` ones."""
         capture, jitted, recorder = self.capture, self._jitted, self.capture.recorder
         steps, self._done = recorder.steps[self._done :], len(recorder.steps)
@@ -139,32 +146,28 @@ class _RecordedCall:
         outputs = shown + copies
         inputs = inputs_of(steps, outputs)
         values = [slot.value for slot in inputs if slot.value is not None]
-        held = (recorder.slot_of(fake) for _, fake in recorder.held.values())
+        held = recorder.held_slots.values()
         given = {storage_key(x.value): x.input for x in (*capture.given, *held) if x.input and x.value is not None}
         earlier = recorder.steps[: len(recorder.steps) - len(steps) + len(hidden)]
         signature = GraphSignature(
             capture.call.name,
             tuple(self._input_of(slot, given) for slot in inputs),
             (*names, *[""] * len(hidden)),
-            bool(self._pieces) or not is_last,
+            bool(self._pieces) or not is_last or jitted.is_part,
             _vocabularies_in(earlier),
             capture.lost_gradient(),
         )
         has_gradients = any(step.has_gradients for step in steps)
+        if is_last and len(outputs) == len(capture.outputs) and not any(capture.need_gradients):
+            has_gradients &= any(x.requires_grad for x in values)
 
-        def compile() -> _Piece:
-            jitted.compiled_pieces += 1
+        def compile() -> Piece:
             compiler = PieceCompiler(signature, without_weights(jitted.options), jitted.residents)
-            graph = graph_of(inputs, steps, outputs, has_gradients)
-            return _Piece(
-                compiler,
-                compiler.compile(graph, values, has_gradients, capture.tracer.autograd.backward_roots),
-                has_gradients,
-                sources_of(steps, shown) if is_last and has_gradients else (),
-            )
+            roots, graph = capture.tracer.autograd.backward_roots, Branch(inputs, steps, outputs)
+            return compile_piece(compiler, graph, values, has_gradients, roots, shown if is_last else ())
 
         layouts = tuple(map(layout_of, values)), bool(recorder.written) and overlaps_of(values), allows_tf32()
-        piece = jitted.pieces.get((key_of(inputs, steps, outputs), signature, layouts, is_last), compile)
+        piece = jitted.pieces.get((key_of(inputs, steps, outputs), signature, layouts, is_last, has_gradients), compile)
         for slot, value in zip(shown + hidden, piece(values), strict=True):
             slot.value = value
         self._pieces.append(piece)
@@ -172,11 +175,8 @@ class _RecordedCall:
 
     def finish(self) -> tuple[list[torch.Tensor], _CachedCall | None]:
         """Runs the last piece. Returns the results, and a way to repeat the call if it was free of effects."""
-        capture, recorder, tracer = self.capture, self.capture.recorder, self.capture.tracer
-        is_pure = not (
-            self._needs_values or recorder.has_drawn or tracer.autograd.gradients_seen or tracer.watcher.has_effects
-        )
-        is_pure = is_pure and not capture.snapshot.has_iterator and capture.snapshot.is_unchanged()
+        capture, recorder = self.capture, self.capture.recorder
+        is_pure = not self._needs_values and capture.is_pure()
         grads = capture.take_gradients()
         survivors = capture.survivors(may_have_cycles=is_pure)
         kept = [slot for x in survivors if (slot := recorder.slot_of(x)).value is None]
@@ -199,7 +199,7 @@ class _RecordedCall:
     def _check_sites(self) -> None:
         """Checks that each selection of sites matches something in at least one piece."""
         jitted, compilers = self._jitted, tuple(piece.compiler for piece in self._pieces)
-        if compilers[-1].signature.is_piece and not jitted.checked.find(compilers):
+        if compilers[-1].signature.is_piece and not jitted.is_part and not jitted.checked.find(compilers):
             flags = as_flags(without_weights(jitted.options), _native.PROGRAM_OPTIONS)
             texts = [compiler.forward_text for compiler in compilers if compiler.forward_text]
             _native.check_pieces(texts, self.capture.call.name, flags)
@@ -208,6 +208,7 @@ class _RecordedCall:
 
 def _vocabularies_in(steps: Sequence[Step]) -> tuple[int, ...]:
     """Returns the number of rows of each embedding table that is read at indices that depend on the data."""
+    steps = expanded(steps)
     lookups = (step.arguments for step in steps if step.op is torch.ops.aten.embedding.default)
     tables = [table for table, places, *_ in lookups if not places.is_fixed]
     decoded = (step.arguments[1][0] for step in steps if str(step.op) == "rp.decode.default" and step.results in tables)

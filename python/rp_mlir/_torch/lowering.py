@@ -1,22 +1,26 @@
 """Lowers a graph of functional ATen ops to rp ops. An op without a rule is lowered by PyTorch's decomposition."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from .builder import NO_USER_OP, Builder, Check, Input
-from .origins import origin_of
+from .builder import NO_USER_OP, Builder, Check, Input, Template
+from .functional import assign
+from .origins import Origin, origin_of
 from .private import (
     DataDependentOutputException,
     DynamicOutputShapeException,
+    FakeTensor,
     FakeTensorMode,
     HigherOrderOperator,
     OpOverload,
     TorchDispatchMode,
     decomposition_table,
+    hint_of,
     is_dense,
     op_name,
     overload_name,
@@ -29,6 +33,8 @@ from .region_ops import reduce
 from .rules.linalg import NOT_DEFINITE, SINGULAR
 from .rules.table import Call, Rule, find_rule
 from .shape_ops import flatten, inverse, reshape, transpose
+from .sizes import as_size, as_sizes
+from .steps import Branch, Function, Slot, Step, bind_results, replace
 from .values import Value, apply, broadcast, choose, convert, full, select, type_of
 
 DEPENDS_ON_DATA = "is not supported, because it gives a shape or a Python number that depends on data"
@@ -52,23 +58,36 @@ def memory_order(tensor: torch.Tensor) -> list[int] | None:
     """Returns the dimensions from the largest stride to the smallest, if the tensor is dense but not row-major."""
     if tensor.is_contiguous() or not is_dense(tensor):
         return None
-    return sorted(range(tensor.ndim), key=lambda dim: -tensor.stride(dim))
+    return sorted(range(tensor.ndim), key=lambda dim: -hint_of(tensor.stride(dim)))
+
+
+class _Requirement(NamedTuple):
+    is_broken: Value
+    error: type[Exception]
+    message: str
+    origin: Origin
+
+
+class _LoweredFunction(NamedTuple):
+    template: Template
+    results: Sequence[tuple[torch.Tensor, Value]]
+    requirements: Sequence[_Requirement]
 
 
 class Lowering(TorchDispatchMode):  # type: ignore[misc]
     """Runs ATen ops on fake tensors, and emits rp ops for each. It is a mode, so that it sees decompositions' ops."""
 
-    def __init__(self, builder: Builder, keeps_layouts: bool) -> None:
-        """With `keeps_layouts`, the program takes each argument in its `memory_order`, so that it needs no copy."""
+    def __init__(self, builder: Builder, keeps_layouts: bool, environment: Any = None) -> None:
+        """With `keeps_layouts`, the program takes each argument in its `memory_order`, so that it needs no copy.
+
+        `environment` is the `ShapeEnv` of any symbolic sizes.
+        """
         super().__init__()
         self.builder, self._keeps_layouts = builder, keeps_layouts
         self.arguments: list[ProgramArgument] = []
-        # The requirements on the inputs, and the exception to raise for each.
-        self.checks: list[Check] = []
-        self.failures: list[Exception] = []
-        # The number of the first check that fails, counted from 1. It is 0 if none fails.
-        self.status: Value | None = None
-        self._fakes = FakeTensorMode(allow_non_fake_inputs=True, static_shapes=True)
+        self._requirements: list[_Requirement] = []
+        self._functions: dict[int, _LoweredFunction] = {}
+        self._fakes = FakeTensorMode(allow_non_fake_inputs=True, static_shapes=True, shape_env=environment)
         self._values: dict[int, tuple[torch.Tensor, Value]] = {}
         self._by_storage: dict[int, list[torch.Tensor]] = {}
         self._names: set[str] = set()
@@ -94,7 +113,7 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
             input = input._replace(name=input.name + "_")
         self._names.add(input.name)
         order = memory_order(like) if self._keeps_layouts else None
-        shape = tuple(like.shape[dim] for dim in order or range(like.ndim))
+        shape = as_sizes(like.shape[dim] for dim in order or range(like.ndim))
         self.arguments.append(ProgramArgument(input.name, get, order))
         stored = Value(shape, like.dtype, self.builder.argument(type_of(shape, like.dtype), input, order is not None))
         if order is None:
@@ -106,12 +125,17 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         self.builder.origin = origin
         return value
 
-    def argument(self, tensor: torch.Tensor, number: int, input: Input) -> torch.Tensor:
-        """Adds the graph's input of this number as an argument, and returns a fake tensor for it."""
-        like = (
-            torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype) if tensor.is_inference() else tensor
-        )
-        fake = self._fakes.from_tensor(like.detach())
+    def _fake_like(self, tensor: torch.Tensor) -> torch.Tensor:
+        meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+        return FakeTensor(self._fakes, meta, torch.device("cpu"))
+
+    def argument(self, tensor: torch.Tensor, number: int, input: Input, may_share: bool) -> torch.Tensor:
+        """Adds the graph's input of this number as an argument, and returns a fake tensor for it.
+
+        With `may_share`, the fake lies in its storage as the tensor does, which is slower to arrange.
+        """
+        is_exact = may_share and not tensor.is_inference()
+        fake = self._fakes.from_tensor(tensor.detach()) if is_exact else self._fake_like(tensor)
         self._bind(fake, self._argument(fake, input, operator.itemgetter(number)))
         return fake
 
@@ -119,11 +143,22 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         return self._argument(like, Input(f"random{len(self.arguments)}"), lambda _: sample())
 
     def require(self, holds: Value, error: type[Exception], message: str) -> None:
-        self.failures.append(error(self.builder.origin.describe(f"{self.builder.origin.op}: {message}")))
         broken = reshape(reduce("or", functools.reduce(operator.and_, self._conditions, ~holds), range(holds.rank)), ())
-        self.checks.append(Check(broken.ssa, str(self.failures[-1])))
-        earlier = self.status or full((), 0, torch.int32)
-        self.status = select(earlier.eq(0) & broken, len(self.failures), earlier)
+        self._requirements.append(_Requirement(broken, error, message, self.builder.origin))
+
+    def finish_checks(self) -> tuple[list[Check], list[Exception], Value | None]:
+        """Returns the requirements on the inputs, the exception to raise for each, and the program's status.
+
+        That is the number of the first check that fails, counted from 1, or else 0.
+        """
+        checks, failures, status = [], [], None
+        for broken, error, message, origin in self._requirements:
+            self.builder.origin = origin
+            failures.append(error(self.builder.origin.describe(f"{self.builder.origin.op}: {message}")))
+            checks.append(Check(broken.ssa, str(failures[-1])))
+            earlier = status or full((), 0, torch.int32)
+            status = select(earlier.eq(0) & broken, len(failures), earlier)
+        return checks, failures, status
 
     def storage_of(self, tensor: torch.Tensor, first: int, last: int) -> tuple[Value, int]:
         for other in (tensor, *self._by_storage[storage_key(tensor)]):
@@ -133,7 +168,9 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         raise NotImplementedError("is not supported on memory that lies outside the program's tensors")
 
     def run(self, graph_module: Any, inputs: Iterable[Any]) -> list[Any]:
-        """Emits the graph's ops. It takes and returns fake tensors."""
+        """Emits the ops of an FX graph or a `Branch`. It takes and returns fake tensors."""
+        if isinstance(graph_module, Branch):
+            return self._run_steps(graph_module, inputs)
         nodes: dict[Any, Any] = dict(zip(graph_module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         for node in graph_module.graph.nodes:
             arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), nodes.__getitem__)
@@ -144,7 +181,48 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
                 nodes[node] = self._call(node.target, arguments, keywords)
         return list(tree_leaves(arguments[0]))
 
+    def _run_steps(self, graph: Branch, inputs: Iterable[Any]) -> list[Any]:
+        known: dict[Slot, Any] = dict(zip(graph.inputs, inputs, strict=True))
+        for step in graph.steps:
+            arguments, keywords = replace((step.arguments, step.keywords), Slot, known.__getitem__)
+            self.builder.origin = step.origin
+            is_call = isinstance(step.op, Function)
+            result = self._call_function(step, *arguments) if is_call else self._call(step.op, arguments, keywords)
+            bind_results(step.results, result, known, operator.getitem)
+        return [known[slot] for slot in graph.outputs]
+
+    def _lower_function(self, function: Function, examples: Sequence[torch.Tensor]) -> _LoweredFunction:
+        inputs, results, first = list(map(self._fake_like, examples)), [], len(self._requirements)
+        for fake, value in zip(inputs, map(self.value_of, examples), strict=True):
+            self._bind(fake, Value(value.shape, value.dtype, self.builder.parameter(value.ssa.type)))
+        template = self.builder.template(
+            [self.value_of(fake).ssa for fake in inputs], lambda: results.extend(self.run(function.functional, inputs))
+        )
+        requirements, self._requirements[first:] = self._requirements[first:], []
+        return _LoweredFunction(template, [(x, self.value_of(x)) for x in results], requirements)
+
+    def _call_function(self, call: Step, arguments: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Lowers the function's body at its first call. Each call gets a copy of the ops, under its own names."""
+        function = call.op
+        if id(function) not in self._functions:
+            self._functions[id(function)] = self._lower_function(function, arguments)
+        template, results, requirements = self._functions[id(function)]
+        given = [self.value_of(x).ssa for x in arguments]
+        copy_of = self.builder.instantiate(template, given, function.path, call.origin.module)
+        origin_in_call = function.origins_in(call)
+        for broken, error, message, origin in requirements:
+            broken = Value(broken.shape, broken.dtype, copy_of(broken.ssa))
+            self._requirements.append(_Requirement(broken, error, message, origin_in_call(origin)))
+        fakes = [self._fake_like(like) for like, _ in results]
+        for fake, (_, value) in zip(fakes, results, strict=True):
+            self._bind(fake, Value(value.shape, value.dtype, copy_of(value.ssa)))
+        return fakes
+
     def _call(self, target: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if target is assign:
+            result = self._fake_like(arguments[0])
+            self._bind(result, _fitted(self.value_of(arguments[1]), result))
+            return result
         if target is torch.ops.higher_order.cond:
             return self._lower_cond(*arguments)
         if target is torch.ops.higher_order.with_effects:
@@ -219,6 +297,7 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
             for i, parameter in enumerate(schema_of(op).arguments)
         }
         operands = tree_map_only(torch.Tensor, self.value_of, list(given.values()))
+        operands = replace(operands, torch.SymInt | torch.SymFloat | torch.SymBool, as_size)
         values = rule(Call(self, op, given, results), *operands)
         return values if isinstance(values, list | tuple) else [values]
 
@@ -252,8 +331,8 @@ def _with_new_lists(arguments: Sequence[Any]) -> list[Any]:
 
 def _fitted(result: Any, tensor: torch.Tensor) -> Value:
     """Gives a rule's result the shape and dtype of the op's own result."""
-    shape = tuple(tensor.shape)
-    if tensor.numel() == 0:
+    shape = as_sizes(tensor.shape)
+    if 0 in shape:
         return full(shape, 0, tensor.dtype)
     value = convert(result, tensor.dtype)
-    return reshape(value, shape) if value.count == tensor.numel() else broadcast(value, shape)
+    return reshape(value, shape) if value.count == math.prod(shape) else broadcast(value, shape)

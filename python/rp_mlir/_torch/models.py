@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from .builder import allows_tf32
 from .private import buffers_of, has_python_dispatch, parameters_of
 from .steps import InputKind, SortKey
 from .stored import StoredTensors, is_foreign
-from .structures import Flattened
+from .structures import SYMBOLIC_NUMBERS, Flattened
 
 
 def _variables_of(first: Any) -> dict[str, Any]:
@@ -81,7 +82,8 @@ def named_tensors(value: Any, path: str, within: tuple[int, ...] = ()) -> Iterat
     elif isinstance(value, list | tuple):
         entries = zip(value._fields, value, strict=True) if hasattr(value, "_fields") else enumerate(value)
     else:
-        entries = () if callable(value) or inspect.ismodule(value) else getattr(value, "__dict__", {}).items()
+        is_opaque = callable(value) or inspect.ismodule(value) or isinstance(value, SYMBOLIC_NUMBERS)
+        entries = () if is_opaque else getattr(value, "__dict__", {}).items()
     for key, entry in entries if id(value) not in within else ():
         yield from named_tensors(entry, join(path, ".".join(re.findall(r"\w+", str(key)))), (*within, id(value)))
 
@@ -108,6 +110,18 @@ def overlaps_of(tensors: Sequence[torch.Tensor]) -> Hashable:
         if x.numel():
             sharers.setdefault(x.untyped_storage().data_ptr(), []).append((number, x.storage_offset()))
     return tuple(tuple(group) for group in sharers.values() if len(group) > 1)
+
+
+def current_modes() -> Hashable:
+    """Returns PyTorch's global settings that change what a model computes."""
+    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    return (
+        torch.is_grad_enabled(),
+        torch.get_default_dtype(),
+        autocast,
+        allows_tf32(),
+        torch.backends.cuda.flash_sdp_enabled(),
+    )
 
 
 class ModelNames:
@@ -182,6 +196,13 @@ class ModelNames:
         count = len(self._tensors)
         return self._tensors.setdefault(id(tensor), (f"constant{count}", (InputKind.OTHER, count), tensor))[:2]
 
+    def path_of(self, module: Any) -> str | None:
+        """Returns the path of a module that the model holds."""
+        return None if id(module) in self._unheld else self._modules.get(id(module), (None,))[0]
+
+    def is_tied(self, tensor: torch.Tensor) -> bool:
+        return id(tensor) in self._tied
+
     def add_gradient(self, tensor: torch.Tensor) -> None:
         if known := self._tensors.get(id(tensor)):
             self._tensors.setdefault(
@@ -213,14 +234,11 @@ class Call:
         """Two calls with equal keys can share a recording, as long as the model does not change."""
         if any(x.layout != torch.strided or x.is_nested for x in self.given.tensors):
             list(map(check_plain, self.given.tensors, self.names()))
-        autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-        modes = torch.is_grad_enabled(), torch.get_default_dtype(), autocast, allows_tf32()
-        return (
-            self.given.skeleton,
-            tuple(map(layout_of, self.given.tensors)),
-            modes,
-            torch.backends.cuda.flash_sdp_enabled(),
-        )
+        return self.given.skeleton, tuple(map(layout_of, self.given.tensors)), current_modes()
+
+    def numbers(self) -> tuple[int, ...]:
+        """Returns the sizes of all the call's tensors, and then its integers."""
+        return *itertools.chain.from_iterable(x.shape for x in self.given.tensors), *self.given.skeleton.integers
 
     def named_arguments(self) -> dict[str, Any]:
         try:

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import traceback
+import types
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from .._native import Error
 
 _OWN = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_numbers = itertools.count()
+next_number = itertools.count().__next__
 
 Line = tuple[str, int]
 
@@ -44,6 +45,11 @@ class Origin(NamedTuple):
         return Error(self.describe(f"{op}{within} {why}"))
 
 
+def moved(path: str, old: str, new: str) -> str:
+    """Returns a module's path with the module `old`, if it lies in that, replaced by `new`."""
+    return new + path[len(old) :] if path.startswith(old) and path[len(old) : len(old) + 1] in "./" else path
+
+
 def users_line(frames: Iterable[Line]) -> Line | None:
     """Returns the first of these frames, innermost first, that belongs to neither PyTorch nor rp."""
     for file, line in frames:
@@ -59,8 +65,18 @@ def current_line() -> Line | None:
     return users_line((frame.f_code.co_filename, line) for frame, line in frames)
 
 
+def calling_frames() -> list[tuple[types.CodeType, int]]:
+    """Returns the place in the model's code of each running frame, up to the model's call or a cache's update."""
+    frames, frame = [], sys._getframe()
+    while frame.f_back and frame.f_code.co_name not in ("_call_model", "update_cache"):
+        if not frame.f_globals.get("__name__", "").startswith(("rp_mlir", "contextlib", "torch._", "torch.utils")):
+            frames.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return frames
+
+
 def new_origin(module: str, op: str, line: Line | None) -> Origin:
-    return Origin(next(_numbers), module, op, line)
+    return Origin(next_number(), module, op, line)
 
 
 def origin_of(node: Any) -> Origin:

@@ -1,6 +1,7 @@
 """The only file that uses PyTorch's private interfaces. scripts/check-releases tests it on several releases."""
 
 import contextlib
+import copy
 import pkgutil
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -23,6 +24,12 @@ ALIASES = {
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "no_dispatch_modes": "torch.utils._python_dispatch:_disable_current_modes",
     "no_torch_function": "torch._C:DisableTorchFunction",
+    # Symbolic sizes.
+    "ConstantSource": "torch._dynamo.source:ConstantSource",
+    "DimDynamic": "torch.fx.experimental.symbolic_shapes:DimDynamic",
+    "PythonPrinter": "torch.utils._sympy.printers:PythonPrinter",
+    "ShapeEnv": "torch.fx.experimental.symbolic_shapes:ShapeEnv",
+    "SYMPY_INTERP": "torch.fx.experimental.symbolic_shapes:SYMPY_INTERP",
     # Layouts.
     "is_dense": "torch._prims_common:is_non_overlapping_and_dense_or_false",
     "suggest_memory_format": "torch._prims_common:suggest_memory_format",
@@ -68,6 +75,20 @@ def overload_name(op: Any) -> str:
 
 def schema_of(op: Any) -> Any:
     return op._schema
+
+
+# The modules that compute with symbolic sizes. They log what they do.
+SYMBOLIC_MODULES = "torch.fx.experimental.sym_node", "torch.fx.experimental.symbolic_shapes"
+
+
+def expression_of(size: torch.SymInt) -> Any:
+    """Returns the SymPy expression of a symbolic size."""
+    return size.node.expr
+
+
+def hint_of(size: Any) -> int:
+    """Returns the value that a size has while it is traced, without making the trace depend on it."""
+    return int(size.node.hint if isinstance(size, torch.SymInt) else size)
 
 
 def storage_key(tensor: torch.Tensor) -> int:
@@ -131,6 +152,15 @@ def plain_dispatch(keys: tuple[Any, Any]) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def without_function_mode(kind: type) -> Iterator[None]:
+    """Suspends the innermost `TorchFunctionMode`, if it is of this kind."""
+    with contextlib.ExitStack() as stack:
+        if isinstance(torch.overrides._get_current_function_mode(), kind):
+            stack.callback(torch._C._push_on_torch_function_stack, torch._C._pop_torch_function_stack())
+        yield
+
+
 def sequence_number_of(node: Any) -> int:
     """Autograd numbers its nodes in the order in which it creates them."""
     return int(node._sequence_nr())
@@ -149,6 +179,23 @@ def context_class_of(function: Any) -> Any:
 MODULE_CALL_CODE = torch.nn.Module._call_impl.__code__
 # The method that runs only for a module that has a hook from `register_backward_hook`.
 OLD_BACKWARD_HOOK_METHOD = "_maybe_warn_non_full_backward_hook"
+
+
+# A module's call goes to this attribute instead, unless it is None.
+MODULE_CALL_OVERRIDE = "_compiled_call_impl"
+
+
+def call_module(module: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Calls the module and its hooks, whatever its `MODULE_CALL_OVERRIDE`."""
+    return module._call_impl(*arguments, **keywords)
+
+
+def without_hooks(module: Any) -> Any:
+    """Returns a shallow copy of the module that runs none of its own forward hooks."""
+    twin = copy.copy(module)
+    vars(twin).update(_forward_hooks={}, _forward_pre_hooks={}, _backward_hooks={}, _backward_pre_hooks={})
+    vars(twin).pop(MODULE_CALL_OVERRIDE, None)
+    return twin
 
 
 def parameters_of(module: Any) -> dict[str, Any]:
@@ -187,14 +234,6 @@ class AotOutput(NamedTuple):
     gradient_of: int | None
     # Whether it is only saved for the backward pass.
     is_saved: bool
-
-
-def describe_as_aot(graph: Any) -> None:
-    """Marks each input and output of the graph as AOTAutograd does one that it has left alone."""
-    notes = pkgutil.resolve_name("torch._functorch._aot_autograd.descriptors")
-    for number, node in enumerate(graph.find_nodes(op="placeholder")):
-        node.meta["desc"] = notes.PlainAOTInput(number)
-    graph.output_node().meta["desc"] = list(map(notes.PlainAOTOutput, range(len(graph.output_node().args[0]))))
 
 
 def aot_outputs(graph_module: Any) -> list[AotOutput]:

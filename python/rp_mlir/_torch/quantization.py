@@ -19,7 +19,8 @@ Fake = TypeVar("Fake", bound=Callable[..., torch.Tensor])
 
 def on_rp(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Makes a function of tensors run as one rp program. While a model is being recorded, it joins that program."""
-    jitted = Jitted(function, {})
+    # Its shapes are mostly those of a few weights.
+    jitted = Jitted(function, {}, has_ranges=False)
 
     @functools.wraps(function)
     def run(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
@@ -42,7 +43,7 @@ def _pack(codes: torch.Tensor, format: str, bits: int) -> torch.Tensor:
 
 @_op(
     "decode",
-    "Tensor data, int[] shape, str? format, ScalarType? code_type, Tensor? scales, Tensor? shifts, int[] groups, "
+    "Tensor data, SymInt[] shape, str? format, ScalarType? code_type, Tensor? scales, Tensor? shifts, SymInt[] groups, "
     "ScalarType dtype",
 )
 def _decode(data: torch.Tensor, shape: Sequence[int], *rest: Any) -> torch.Tensor:
@@ -50,7 +51,7 @@ def _decode(data: torch.Tensor, shape: Sequence[int], *rest: Any) -> torch.Tenso
     return data.new_empty(shape, dtype=rest[-1])
 
 
-@_op("rescale", "Tensor x, str format, Tensor scales, Tensor? zero_points, int[] groups, ScalarType dtype")
+@_op("rescale", "Tensor x, str format, Tensor scales, Tensor? zero_points, SymInt[] groups, ScalarType dtype")
 def _rescale(x: torch.Tensor, *rest: Any) -> torch.Tensor:
     """`rp.quantize` with a scale of 1, and then `rp.dequantize`. The caller divides by the scales in its own way."""
     return x.new_empty(x.shape, dtype=rest[-1])
@@ -65,7 +66,7 @@ def _straight_through(x: torch.Tensor, rounded: torch.Tensor) -> torch.Tensor:
 @_op("linear", "Tensor x, Tensor weight, Tensor? bias, bool takes_codes")
 def _linear(x: torch.Tensor, weight: torch.Tensor, *_: object) -> torch.Tensor:
     """`x @ weight.T + bias`, for a weight that needs no gradient."""
-    return x.new_empty((len(x), len(weight)))
+    return x.new_empty((x.shape[0], weight.shape[0]))
 
 
 def _save_weight(ctx: Any, inputs: Sequence[Any], output: object) -> None:

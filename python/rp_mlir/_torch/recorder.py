@@ -35,7 +35,8 @@ from .private import (
     storage_key,
     version_of,
 )
-from .steps import InputKind, Replay, Slot, SortKey, Step, find, replace
+from .steps import InputKind, Replay, Slot, Step, find, is_draw, replace
+from .symbols import Symbols
 
 aten = torch.ops.aten
 # The most elements that a buffer or constant may have to be a setting.
@@ -60,15 +61,20 @@ def _is_mask(index: Any) -> bool:
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
     """Appends a step for each ATen op. When the model's code needs values, it calls `compute` with their slots."""
 
-    def __init__(self, names: ModelNames, compute: Callable[[Sequence[Slot]], Sequence[torch.Tensor]]) -> None:
+    def __init__(
+        self, names: ModelNames, compute: Callable[[Sequence[Slot]], Sequence[torch.Tensor]], symbols: Symbols | None
+    ) -> None:
         super().__init__()
-        self.names, self._compute = names, compute
+        self.names, self._compute, self.symbols = names, compute, symbols
+        # How often the model's code has needed values.
+        self.reads = 0
         self.steps: list[Step] = []
         # Returns the origin of the op that is being recorded.
         self.find_origin: Callable[[], Origin] = lambda: new_origin("", "op", current_line())
         # Whether a `detach` is the user's. Autograd makes others, which only copy a handle.
         self.is_detaching = True
-        # Each real tensor that the model holds and its fake, by the real one's `id`.
+        # The slot of each real tensor that the model holds, by its `id`. `held` has those that also have a fake.
+        self.held_slots: dict[int, Slot] = {}
         self.held: dict[int, tuple[torch.Tensor, FakeTensor]] = {}
         # The real tensor for each of those fakes and for each argument's fake, by the fake's `id`.
         self.originals: dict[int, torch.Tensor] = {}
@@ -80,7 +86,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.settings: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.has_read_settings = False
         self.has_given_floats = self.has_drawn = False
-        self._fakes = FakeTensorMode(allow_non_fake_inputs=True)
+        self._fakes = FakeTensorMode(
+            allow_non_fake_inputs=True, static_shapes=True, shape_env=symbols and symbols.environment
+        )
         self._made: list[weakref.ref[FakeTensor]] = []
         self._keys = dispatch_keys()
         # The steps that read only settings, their results in eager mode, and the storages that are not settings.
@@ -150,18 +158,30 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             raise RuntimeError("a variable needed for gradient computation has been modified by an inplace operation")
         return saved[0]
 
-    def new_input(self, real: torch.Tensor, input: Input, sort_key: SortKey, is_setting: bool = False) -> FakeTensor:
-        """Returns a new fake tensor, whose slot has the value `real`."""
+    def new_fake(self, like: Any, slot: Slot) -> FakeTensor:
+        """Returns a fake tensor for a slot that a step computes. `like` gives its layout. Call it while suspended."""
+        meta = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="meta")
+        fake = FakeTensor(self._fakes, meta, torch.device("cpu"))
+        self.bind(fake, slot)
+        self._mark_varying(fake)
+        return fake
+
+    def new_input(self, slot: Slot, is_setting: bool = False, like: torch.Tensor | None = None) -> FakeTensor:
+        """Returns a new fake tensor for a slot that has a value. A meta tensor `like` gives it another shape."""
+        real = slot.value
+        assert real is not None and slot.input
         with self.suspended(), torch.inference_mode(False):
-            check_plain(real, input.name)
-            count = real.untyped_storage().nbytes() // real.itemsize
-            memory = torch.empty(count, dtype=real.dtype, device="meta")
-            meta = memory.as_strided(real.shape, real.stride(), real.storage_offset()).detach()
+            check_plain(real, slot.input.name)
+            if like is None:
+                count = real.untyped_storage().nbytes() // real.itemsize
+                memory = torch.empty(count, dtype=real.dtype, device="meta")
+                like = memory.as_strided(real.shape, real.stride(), real.storage_offset())
+            meta = like.detach()
             copy_lazy_signs(real, meta)
             fake = FakeTensor(self._fakes, meta.requires_grad_(real.requires_grad), real.device)
             # Autograd refuses in-place changes to a leaf, so the fake is a leaf only if the real tensor is.
             fake = fake if real.is_leaf else _NonLeaf.apply(fake)
-            slot = self.bind(fake, Slot(real, input, sort_key, input.is_weight))
+            self.bind(fake, slot)
             if is_setting:
                 self.settings.append((real, self._setting_values.value_of(slot).clone()))
             else:
@@ -170,24 +190,30 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 fake.register_hook(hook)
         return fake
 
+    def held_slot(self, tensor: torch.Tensor) -> Slot:
+        """Returns the slot of a real tensor that the model holds."""
+        if id(tensor) not in self.held_slots:
+            name, sort_key = self.names.of_tensor(tensor)
+            stored, is_step_count = self.names.stored.get(id(tensor)), id(tensor) in self.names.step_counts
+            is_site = not is_step_count and not (stored is not None and stored.is_quantized)
+            slot = Slot(tensor, Input(name, is_site, is_weight=True), sort_key, True, is_step_count=is_step_count)
+            self.held_slots[id(tensor)] = slot
+        return self.held_slots[id(tensor)]
+
     def fake_of(self, tensor: torch.Tensor) -> torch.Tensor:
         if isinstance(tensor, FakeTensor) or is_functorch_wrapped_tensor(tensor):
             return tensor
         if id(tensor) not in self.held:
-            name, sort_key = self.names.of_tensor(tensor)
-            stored = self.names.stored.get(id(tensor))
             with no_torch_function():
-                is_small = tensor.numel() <= _MAX_SETTING_SIZE and stored is None
+                is_small = tensor.numel() <= _MAX_SETTING_SIZE and id(tensor) not in self.names.stored
                 is_setting = is_small and not tensor.requires_grad and not isinstance(tensor, torch.nn.Parameter)
-            is_step_count = id(tensor) in self.names.step_counts
-            is_site = not is_step_count and not (stored is not None and stored.is_quantized)
-            fake = self.new_input(tensor, Input(name, is_site, is_weight=True), sort_key, is_setting)
-            self.slot_of(fake).is_step_count = is_step_count
+            fake = self.new_input(self.held_slot(tensor), is_setting)
             self.held[id(tensor)], self.originals[id(fake)] = (tensor, fake), tensor
         return self.held[id(tensor)][1]
 
     def values_of(self, fakes: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         slots = list(map(self.slot_of, fakes))
+        self.reads += 1
         with self.suspended():
             if not all(map(self.is_setting, fakes)):
                 return self._compute(slots)
@@ -209,7 +235,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             result = function(*arguments, **keywords)
         input = Input("value", is_site=False, is_weight=is_setting)
         return replace(
-            result, torch.Tensor, lambda value: self.new_input(value, input, (InputKind.OTHER, 0), is_setting)
+            result,
+            torch.Tensor,
+            lambda value: self.new_input(Slot(value, input, (InputKind.OTHER, 0), is_setting), is_setting),
         )
 
     def add_step(self, op: Any, arguments: Any, keywords: Any, result: Any, origin: Origin) -> None:
@@ -218,13 +246,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         slots = list(map(self.slot_of, read))
         for slot in slots:
             slot.is_read = True
-        is_random = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+        is_random = is_draw(op, arguments, keywords)
         is_fixed = all(slot.is_fixed for slot in slots) and not is_random
         if is_step_count := bool(slots) and all(slot.is_step_count for slot in slots):
             origin = origin._replace(marks=(*origin.marks, "upcast"))
         # PyTorch computes the settings, and cannot run rp's own ops.
         is_setting = isinstance(op, OpOverload) and op.namespace != "rp" and not is_random
         is_setting = is_setting and all(map(self.is_setting, read))
+        is_setting = is_setting and not (self.symbols and [*find((arguments, keywords), torch.SymInt | torch.SymFloat)])
         given = replace((tuple(arguments), keywords), torch.Tensor, self.slot_of)
         taken = set(map(id, read)) if isinstance(op, OpOverload) else ()
 
@@ -238,7 +267,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.steps.append(step)
         if is_setting:
             self._setting_steps.append(step)
-        for fake in _written_by(op, arguments, keywords):
+        for fake in written_by(op, arguments, keywords):
             self.written[storage_key(fake)] = fake.untyped_storage()
             self.slot_of(fake).is_fixed &= is_fixed
             if not is_setting:
@@ -298,7 +327,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         with self.suspended():
             sample = op(*replace(tuple(arguments), torch.Tensor, lambda _: next(values).detach().clone()), **keywords)
         self.has_drawn = True
-        fake = self.new_input(sample, Input("random"), (InputKind.OTHER, 0))
+        fake = self.new_input(Slot(sample, Input("random"), (InputKind.OTHER, 0)))
         return self._record(aten.copy_.default, (arguments[0], fake), {}) if schema_of(op).is_mutable else fake
 
     def _mask_to_indices(self, index: Any) -> Sequence[Any]:
@@ -321,7 +350,7 @@ class _NonLeaf(torch.autograd.Function):  # type: ignore[misc]
         )
 
 
-def _written_by(op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Iterator[torch.Tensor]:
+def written_by(op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Iterator[torch.Tensor]:
     if isinstance(op, OpOverload) and schema_of(op).is_mutable:
         for number, parameter in enumerate(schema_of(op).arguments):
             if parameter.alias_info and parameter.alias_info.is_write:

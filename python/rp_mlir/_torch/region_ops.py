@@ -8,7 +8,8 @@ import torch
 
 from .builder import current
 from .shape_ops import reshape, scatter_operands
-from .values import Number, Value, apply, emit_many, full, highest, lowest, names, type_of
+from .sizes import listed, written
+from .values import Number, Shape, Value, apply, emit_many, full, highest, lowest, names, type_of
 
 Body = Callable[..., Sequence[Value]]
 
@@ -71,13 +72,21 @@ def reduce_windows(
 ) -> list[Value]:
     """`last` has the windows for the last dimensions. The other dimensions are not reduced."""
     windows = [Window()] * (inputs[0].rank - len(last)) + list(last)
-    sizes, strides, dilations, _, _ = map(_array, zip(*windows, strict=True))
-    padding = f"dense<{[[window.before, window.after] for window in windows]}> : tensor<{len(windows)}x2xi64>"
-    attributes = f"window_dimensions = {sizes}, window_strides = {strides}, window_dilations = {dilations}"
+    padding = str([[window.before, window.after] for window in windows])
+    sizes, strides, dilations = (_array(window[field] for window in windows) for field in range(3))
+    shape = tuple(map(Window.places, windows, inputs[0].shape))
+    return _emit_windows(
+        body, inputs, starts, shape, f"{sizes}, window_strides = {strides}, window_dilations = {dilations}", padding
+    )
+
+
+def _emit_windows(
+    body: Body, inputs: Sequence[Value], starts: Sequence[Number], shape: Shape, window: str, padding: str
+) -> list[Value]:
     operands = [*inputs, *(full((), start, x.dtype) for start, x in zip(starts, inputs, strict=True))]
     region = _region(body, [x.dtype for x in operands])
-    shape = tuple(map(Window.places, windows, inputs[0].shape))
-    text = f'"rp.reduce_window"({names(operands)}) <{{{attributes}, padding = {padding}}}> {region}'
+    attributes = f"window_dimensions = {window}, padding = dense<{padding}> : tensor<{len(shape)}x2xi64>"
+    text = f'"rp.reduce_window"({names(operands)}) <{{{attributes}}}> {region}'
     return emit_many(text, operands, [(shape, x.dtype) for x in inputs])
 
 
@@ -88,7 +97,10 @@ def pool(op: str, x: Value, last: Sequence[Window]) -> Value:
 def cumulate(op: str, x: Value, dim: int) -> Value:
     if x.rank == 0 or x.count == 0:
         return x
-    return pool(op, x, [Window(x.shape[dim], before=x.shape[dim] - 1), *[Window()] * (x.rank - dim - 1)])
+    sizes = [size if other == dim else 1 for other, size in enumerate(x.shape)]
+    padding = ", ".join(f"[{written(size, -1)}, 0]" for size in sizes)
+    starts = [neutral(op, x.dtype)]
+    return _emit_windows(_combining(op), [x], starts, x.shape, f"array<i64: {listed(sizes)}>", f"[{padding}]")[0]
 
 
 def put(x: Value, dims: Sequence[int], indices: Sequence[Value], updates: Value, op: str = "", place: int = 0) -> Value:

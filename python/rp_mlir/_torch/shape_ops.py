@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from .sizes import listed, stated_shape, written
 from .values import Number, Value, broadcast, full, iota, move, names
 
 
@@ -42,12 +44,26 @@ def move_dim(x: Value, source: int, target: int) -> Value:
     return transpose(x, [*order[:target], source, *order[target:]])
 
 
-def slice_dim(x: Value, dim: int, kept: range) -> Value:
-    if kept == range(x.shape[dim]):
+class Span(NamedTuple):
+    """Like a `range`, but its numbers may be symbolic."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @property
+    def end(self) -> int:
+        """The position after the last."""
+        return self.start + (self.length - 1) * self.step + 1
+
+
+def slice_dim(x: Value, dim: int, kept: range | Span) -> Value:
+    kept = Span(kept.start, len(kept), kept.step) if isinstance(kept, range) else kept
+    if kept.length == x.shape[dim]:
         return x
-    bounds = [f"0:{size}" for size in x.shape]
-    bounds[dim] = f"{kept[0]}:{kept[-1] + 1}:{kept.step}" if kept else "0:0"
-    return move(f"rp.slice {x} [{', '.join(bounds)}]", [x], replaced(x.shape, dim, len(kept)))
+    bounds, shape = [f"0:{written(size)}" for size in x.shape], replaced(x.shape, dim, kept.length)
+    bounds[dim] = "0:0" if kept.length == 0 else f"{written(kept.start)}:{written(kept.end)}:{kept.step}"
+    return move(f"rp.slice {x} [{', '.join(bounds)}]", [x], shape, stated_shape(shape, x.shape[dim], *kept))
 
 
 def reverse(x: Value, dims: Iterable[int]) -> Value:
@@ -56,7 +72,10 @@ def reverse(x: Value, dims: Iterable[int]) -> Value:
 
 def concatenate(values: Sequence[Value], dim: int) -> Value:
     shape = replaced(values[0].shape, dim, sum(value.shape[dim] for value in values))
-    return values[0] if len(values) == 1 else move(f"rp.concatenate {names(values)}, dim = {dim}", values, shape)
+    stated = stated_shape(shape, *(value.shape[dim] for value in values))
+    return (
+        values[0] if len(values) == 1 else move(f"rp.concatenate {names(values)}, dim = {dim}", values, shape, stated)
+    )
 
 
 def stack_last(values: Sequence[Value]) -> Value:
@@ -66,12 +85,16 @@ def stack_last(values: Sequence[Value]) -> Value:
 def pad(x: Value, filler: Number, widths: dict[int, tuple[int, int, int]]) -> Value:
     """`widths` says how much goes before, after and between the elements of some dimensions."""
     rows = [widths.get(dim, (0, 0, 0)) for dim in range(x.rank)]
-    if not any(map(any, rows)):
+    changed = [number for size, row in zip(x.shape, rows, strict=True) if row != (0, 0, 0) for number in (size, *row)]
+    if not changed:
         return x
-    low, high, between = map(list, zip(*rows, strict=True))
-    shape = (size + row[0] + row[1] + max(size - 1, 0) * row[2] for size, row in zip(x.shape, rows, strict=True))
+    low, high, between = map(listed, zip(*rows, strict=True))
+    shape = [
+        size + row[0] + row[1] + (row[2] and max(size - 1, 0) * row[2]) for size, row in zip(x.shape, rows, strict=True)
+    ]
     value = full((), filler, x.dtype)
-    return move(f"rp.pad {x}, {value}, low = {low}, high = {high}, interior = {between}", [x, value], shape)
+    text = f"rp.pad {x}, {value}, low = [{low}], high = [{high}], interior = [{between}]"
+    return move(text, [x, value], shape, stated_shape(shape, *changed))
 
 
 def repeat_each(x: Value, dim: int, count: int) -> Value:
@@ -107,7 +130,7 @@ def take(x: Value, dims: Sequence[int], indices: Sequence[Value], place: int = 0
         f"offset_dims = {_window_dims(x, indices, place)}, collapsed_slice_dims = {list(dims)}, "
         f"start_index_map = {list(dims)}, index_vector_dim = {indices[0].rank}"
     )
-    sizes = ", ".join("1" if dim in dims else str(size) for dim, size in enumerate(x.shape))
+    sizes = ", ".join("1" if dim in dims else written(size) for dim, size in enumerate(x.shape))
     attributes = f"dimension_numbers = #rp.gather<{numbers}>, slice_sizes = array<i64: {sizes}>"
     return move(f'"rp.gather"({x}, {vectors}) <{{{attributes}}}>', [x, vectors], shape)
 

@@ -19,12 +19,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .private import no_dispatch_modes, no_torch_function
+from .private import MODULE_CALL_OVERRIDE, no_dispatch_modes, no_torch_function
+from .structures import SYMBOLIC_NUMBERS
 
 _MISSING = object()
-_ATOMS = (type(None), int, float, complex, str, bytes, range, enum.Enum, np.generic, np.dtype, torch.dtype)
+_COMMON_ATOMS, _PLAIN_CONTAINERS = {type(None), bool, int, str}, {dict, collections.OrderedDict, list, set}
+ATOMS = (type(None), int, float, complex, str, bytes, range, enum.Enum, np.generic, np.dtype, torch.dtype)
 # The internal state of these packages is not the model's, although a model may replace one of their functions.
-_LIBRARIES = {"jax", "numpy", "rp_mlir", "torch", *sys.stdlib_module_names} - {"os", "random"}
+_LIBRARIES = {"jax", "mpmath", "numpy", "rp_mlir", "sympy", "torch", *sys.stdlib_module_names} - {"os", "random"}
 # Objects from these library modules hold the user's data, so their attributes are followed.
 _HOLDERS: tuple[str, ...] = ("argparse", "collections", "functools", "queue", "types", "weakref")
 _HOLDERS += ("torch.nn", "torch.optim", "torch.distributions")
@@ -39,7 +41,9 @@ def is_library(module: str | None) -> bool:
 def _names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """Returns the globals that the code uses, and the names that it may use as attributes."""
     used = {each.argval for each in dis.get_instructions(code) if each.opname.endswith("_GLOBAL")}
-    return frozenset(used), frozenset((*code.co_names, *(x for x in code.co_consts if isinstance(x, str))))
+    names = frozenset((*code.co_names, *(x for x in code.co_consts if isinstance(x, str))))
+    # rp itself sets this one while it records.
+    return frozenset(used), names - {MODULE_CALL_OVERRIDE}
 
 
 class _Variable(NamedTuple):
@@ -126,12 +130,22 @@ class Snapshot:
             self.add_code(function.__code__, function.__globals__)
 
     def add(self, *roots: object) -> None:
-        pending = list(roots)
+        pending, seen = list(roots), self._seen
         while pending:
             value = pending.pop()
-            if id(value) not in self._seen and not issubclass(type(value), _ATOMS):
-                self._seen[id(value)] = value
-                pending += self._children_of(value)
+            if (kind := type(value)) in _COMMON_ATOMS or id(value) in seen:
+                continue
+            if kind in _PLAIN_CONTAINERS and not value:
+                # Most objects are a module's empty tables of hooks.
+                seen[id(value)] = value
+                self._containers.append(value)
+                self._lengths.append(0)
+            elif not issubclass(kind, ATOMS):
+                seen[id(value)] = value
+                pending += self._contents_of(value) if kind in _PLAIN_CONTAINERS else self._children_of(value)
+
+    def has_reached(self, value: object) -> bool:
+        return id(value) in self._seen
 
     def _note(self, owner: Any, table: Any, names: Iterable[str]) -> list[Any]:
         _, known = self._entries.setdefault(id(owner), (table, {}))
@@ -155,12 +169,15 @@ class Snapshot:
 
     def _children_of(self, value: Any) -> Iterable[Any]:
         kind = type(value)
+        if kind in SYMBOLIC_NUMBERS:
+            return ()
         if issubclass(kind, torch.Tensor):
             return [vars(value)] if vars(value) else []
         if issubclass(kind, type | types.ModuleType):
             self._namespaces.append(value)
             if issubclass(kind, type) and not is_library(value.__module__):
-                self._keep(lambda: len(vars(value)), bool, operator.eq)
+                # Pickling an object adds this attribute to its class.
+                self._keep(lambda: len(vars(value)) - ("__slotnames__" in vars(value)), bool, operator.eq)
             return *self._note_attributes(value, self._names), *(value.__bases__ if issubclass(kind, type) else ())
         if kind is types.FunctionType:
             if (value.__globals__.get("__name__") or "").startswith("rp_mlir"):
@@ -187,8 +204,7 @@ class Snapshot:
             items = list(chain.from_iterable(views))
             self._containers.append(value)
             self._lengths.append(len(value))
-            # Most are a module's empty tables of hooks, whose lengths tell all.
-            self._views += views if items else ()
+            self._views += views
             self._items += items
             return items
         if issubclass(kind, tuple | frozenset):

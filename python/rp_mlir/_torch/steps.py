@@ -1,16 +1,17 @@
 """The list of ATen ops that a call has recorded. It can become an FX graph or a cache key, or run in eager mode."""
 
+import collections
 import enum
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
 from .builder import Input
-from .origins import Origin
-from .private import set_grad_enabled_op
+from .origins import Origin, moved, next_number
+from .private import expression_of, schema_of, set_grad_enabled_op
 
 
 class InputKind(enum.IntEnum):
@@ -54,11 +55,64 @@ class Step(NamedTuple):
 
 
 class Branch(NamedTuple):
-    """One side of a `torch.cond`, as a function of `inputs`."""
+    """Steps as a function of `inputs`: a whole graph, or one side of a `torch.cond`."""
 
     inputs: Sequence[Slot]
     steps: Sequence[Step]
     outputs: Sequence[Slot]
+
+
+class Function:
+    """The steps of a layer, which equal layers share. As a step's op, it takes a list of slots and gives one.
+
+    The steps' origins lie under `path`. A call has the calling layer's path in its own origin.
+    """
+
+    def __init__(self, path: str, body: Branch, functional: Branch) -> None:
+        """`functional` is the body without changes in place."""
+        self.path, self.body, self.functional = path, body, functional
+        self.key = path, key_of(*body)
+        self._hash = hash(self.key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Function) and self.key == other.key)
+
+    def origins_in(self, call: Step) -> Callable[[Origin], Origin]:
+        """Returns a function that gives each origin in the body its counterpart in this call."""
+        numbers: dict[int, int] = collections.defaultdict(next_number)
+        return lambda origin: origin._replace(
+            number=numbers[origin.number], module=moved(origin.module, self.path, call.origin.module)
+        )
+
+
+def expanded(steps: Iterable[Step]) -> list[Step]:
+    """Replaces each call of a `Function` by its steps."""
+    plain = []
+    for call in steps:
+        if not isinstance(call.op, Function):
+            plain.append(call)
+            continue
+        inputs, body, outputs = call.op.body
+        slots: dict[Slot, Slot] = collections.defaultdict(Slot)
+        slots |= zip((*inputs, *outputs), (*call.arguments[0], *call.results), strict=True)
+        origin_of = call.op.origins_in(call)
+        for step in body:
+            parts = replace((step.arguments, step.keywords, step.results), Slot, slots.__getitem__)
+            plain.append(Step(step.op, *parts, origin_of(step.origin), step.has_gradients))
+    return plain
+
+
+def is_draw(op: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """Whether this call of the op draws random numbers. Attention does so only with dropout."""
+    if torch.Tag.nondeterministic_seeded not in getattr(op, "tags", ()):
+        return False
+    names = [parameter.name for parameter in schema_of(op).arguments]
+    return "dropout_p" not in names or bool(
+        (dict(zip(names, arguments, strict=False)) | dict(keywords)).get("dropout_p")
+    )
 
 
 def replace(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
@@ -116,6 +170,8 @@ def key_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Slot
             return key_of(*value)
         if isinstance(value, list | tuple):
             return tuple(map(frozen, value))
+        if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return expression_of(value)
         # Python treats 1, 1.0 and True as equal, and also both zeros. Their text differs.
         return repr(value) if isinstance(value, int | float | complex) else value
 
@@ -132,12 +188,12 @@ def key_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Slot
     return made, frozen(outputs)
 
 
-def _bind(results: Any, value: Any, known: dict[Slot, Any], part: Callable[[Any, int], Any]) -> None:
+def bind_results(results: Any, value: Any, known: dict[Slot, Any], part: Callable[[Any, int], Any]) -> None:
     if isinstance(results, Slot):
         known[results] = value
     elif isinstance(results, list | tuple):
         for number, each in enumerate(results):
-            _bind(each, part(value, number), known, part)
+            bind_results(each, part(value, number), known, part)
 
 
 def graph_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Slot], has_gradients: bool) -> Any:
@@ -161,11 +217,11 @@ def graph_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Sl
         root.add_module(name, branch)
         return graph.get_attr(name)
 
-    for step in steps:
+    for step in expanded(steps):
         if has_gradients and step.has_gradients != mode:
             add(set_grad_enabled_op, (mode := step.has_gradients,))
         node = add(step.op, *replace((step.arguments, step.keywords), Slot | Branch, argument))
-        _bind(step.results, node, nodes, lambda whole, number: add(operator.getitem, (whole, number)))
+        bind_results(step.results, node, nodes, lambda whole, number: add(operator.getitem, (whole, number)))
     if mode != has_gradients:
         add(set_grad_enabled_op, (has_gradients,))
     graph.output(tuple(nodes[slot] for slot in outputs))
@@ -187,7 +243,7 @@ class Replay:
 
     def catch_up(self, steps: Sequence[Step]) -> None:
         with torch.no_grad(), torch.random.fork_rng([]):
-            for step in steps[self._done :]:
+            for step in expanded(steps[self._done :]):
                 if step.op is torch.ops.higher_order.cond:
                     branch = step.arguments[1 if self.value_of(step.arguments[0]) else 2]
                     Replay(self.values).catch_up(branch.steps)
@@ -195,5 +251,5 @@ class Replay:
                 else:
                     arguments, keywords = replace((step.arguments, step.keywords), Slot, self.value_of)
                     result = step.op(*arguments, **keywords)
-                _bind(step.results, result, self.values, operator.getitem)
+                bind_results(step.results, result, self.values, operator.getitem)
         self._done = len(steps)

@@ -6,6 +6,10 @@ from typing import Any, Self
 import torch
 
 
+class Label(str):
+    """A layer's name that serves only in messages, so layers that differ in it can share a recording."""
+
+
 class StoredTensors(torch.nn.Module):  # type: ignore[misc]
     """Its buffers stand for values of `dtype`. Their own dtypes say nothing about the model's precision."""
 

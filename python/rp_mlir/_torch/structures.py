@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import torch
 
 _SHARED = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, torch.nn.Module)
+SYMBOLIC_NUMBERS = torch.SymInt, torch.SymFloat, torch.SymBool
+_INTEGERS = {int, *SYMBOLIC_NUMBERS}
 
 
 class Skeleton(NamedTuple):
@@ -19,18 +21,20 @@ class Skeleton(NamedTuple):
 
     data: bytes
     shared: tuple[Any, ...]
+    # Its integers are apart from the rest, because they may be symbolic sizes.
+    integers: tuple[Any, ...]
 
     def fill(self, tensors: Sequence[Any], containers: Sequence[Any] = ()) -> Any:
-        return _Filler(io.BytesIO(self.data), (tensors, self.shared, containers)).load()
+        return _Filler(io.BytesIO(self.data), (tensors, self.shared, containers), self.integers).load()
 
 
 class _Filler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, lists: Sequence[Sequence[Any]]) -> None:
+    def __init__(self, file: io.BytesIO, lists: Sequence[Sequence[Any]], integers: Sequence[Any]) -> None:
         super().__init__(file)
-        self.lists = lists
+        self.lists, self.integers = lists, iter(integers)
 
     def persistent_load(self, place: Any) -> Any:
-        return self.lists[place[0]][place[1]]
+        return self.lists[int(place[0])][int(place[1:])] if place else next(self.integers)
 
 
 class Flattened(pickle.Pickler):
@@ -42,16 +46,21 @@ class Flattened(pickle.Pickler):
         self.tensors: list[torch.Tensor] = []
         self.containers: list[Any] = []
         self._shared: list[object] = []
-        self._places: dict[int, Any] = {id(container): (2, number) for number, container in enumerate(known)}
+        self._integers: list[Any] = []
+        # A place is text, because a number in it would be taken for one of the structure's.
+        self._places: dict[int, str | None] = {id(container): f"2{number}" for number, container in enumerate(known)}
         self.dump(structure)
-        self.skeleton = Skeleton(file.getvalue(), tuple(self._shared))
+        self.skeleton = Skeleton(file.getvalue(), tuple(self._shared), tuple(self._integers))
 
     def persistent_id(self, value: Any) -> Any:
+        if type(value) in _INTEGERS:
+            self._integers.append(value)
+            return ""
         if id(value) not in self._places:
             if isinstance(value, (torch.Tensor, *_SHARED)):
                 kind = int(not isinstance(value, torch.Tensor))
                 found: list[Any] = (self.tensors, self._shared)[kind]
-                self._places[id(value)] = kind, len(found)
+                self._places[id(value)] = f"{kind}{len(found)}"
                 found.append(value)
             elif isinstance(value, list | dict) or hasattr(value, "__dict__"):
                 self._places[id(value)] = None

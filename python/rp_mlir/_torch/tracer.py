@@ -1,9 +1,9 @@
 """Intercepts the PyTorch functions that a model calls. It replaces real tensors with fake ones, and notes origins."""
 
 import contextlib
-import sys
+import itertools
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,8 +19,9 @@ from .private import FakeTensor, HigherOrderOperator, op_name
 from .recorder import Recorder
 from .snapshot import Snapshot
 from .steps import Branch, Slot, Step, find, inputs_of, replace
-from .watcher import Watcher
+from .watcher import Watcher, unwatched
 
+LAYOUT_READERS = {"storage_offset", "stride"}
 _PRINTERS = {"__format__", "__repr__"}
 _COPIERS = {"__deepcopy__", "__reduce_ex__"}
 _TO_NUMPY = {"__array__", "__dlpack__", "numpy"}
@@ -37,17 +38,6 @@ def _name_of(function: Any) -> str:
     if name in ("__get__", "__set__"):
         return str(getattr(function.__self__, "__name__", "attribute")) + "=" * (name == "__set__")
     return name
-
-
-@contextlib.contextmanager
-def unwatched() -> Iterator[None]:
-    """Suspends the `Watcher`."""
-    before = sys.getprofile()
-    sys.setprofile(None)
-    try:
-        yield
-    finally:
-        sys.setprofile(before)
 
 
 class Tracer(TorchFunctionMode):  # type: ignore[misc]
@@ -68,6 +58,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         self.training_op: Origin | None = None
         # The function, written in Python, whose inner calls are now being traced.
         self._composite: Any = None
+        # If it is a list, each function that gives tensors adds its name, its numbers and its results' shapes.
+        self.path: list[tuple[Any, ...]] | None = None
         recorder.find_origin = self.origins.current
 
     def describe(self, name: str, origin: Origin) -> Origin:
@@ -77,6 +69,14 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     def finish(self, name: str, arguments: Any, keywords: Any, result: Any, steps: Sequence[Step]) -> Any:
         """A subclass may inspect or replace the result of a call, which recorded these steps."""
         return result
+
+    def may_share(self, tensors: Sequence[torch.Tensor]) -> bool:
+        """Whether a layer that takes or gives these fake tensors may share its recording with others."""
+        return True
+
+    def share(self, path: str, recorded: str) -> bool:
+        """Asks that the layer at `path` take the recording of an equal one. A subclass may refuse."""
+        return True
 
     def __torch_function__(self, function: Any, kinds: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, keywords = _name_of(function), kwargs or {}
@@ -99,7 +99,16 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         with unwatched(), self.origins.user_op(name):
             if isinstance(function, HigherOrderOperator):
                 raise self.origins.current().refuse(function.name())
-            return self._call(function, name, args, keywords)
+            symbols = self.recorder.symbols
+            with symbols.within(name) if symbols else contextlib.nullcontext():
+                result = self._call(function, name, args, keywords)
+            if self.path is not None and (
+                (shapes := [x.shape for x in find(result, Tensor)]) or name in LAYOUT_READERS
+            ):
+                given = find((args, keywords), int | torch.SymInt | slice)
+                numbers = (n for x in given for n in ((x.start, x.stop, x.step) if isinstance(x, slice) else (x,)))
+                self.path.append((name, *(n for n in numbers if not isinstance(n, Tensor)), *itertools.chain(*shapes)))
+            return result
 
     def _call(self, function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder = self.recorder

@@ -4,15 +4,15 @@ In an f32 model, `x.to(torch.float32)` and `x.to(y.dtype)` look the same. To tel
 once more. In that trace, each tensor's `dtype` reads as f16, unless the tensor comes from an explicit cast to f32.
 """
 
-import sys
-from collections.abc import Hashable, Sequence
+import types
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from . import eager_parity
-from .origins import Origin
+from .origins import Origin, calling_frames, moved
 from .private import op_name
 from .recorder import Recorder
 from .snapshot import Snapshot
@@ -28,16 +28,16 @@ class Upcasts(NamedTuple):
 
     kept: frozenset[Hashable] = frozenset()
     casts: frozenset[Hashable] = frozenset()
+    # For the path of each layer that was not run, the path of the equal layer under which its calls are listed.
+    equals: Mapping[str, str] = types.MappingProxyType({})
 
 
-def _place_of(tracer: Tracer, name: str) -> Hashable:
+def _place_of(tracer: Tracer, name: str, equals: Mapping[str, str]) -> Hashable:
     """Identifies the current call of the function `name`, in a way that is equal in two traces of a model."""
-    frames, frame = [], sys._getframe()
-    while frame.f_back and frame.f_code.co_name != "_call_model":
-        if not frame.f_globals.get("__name__", "").startswith(("rp_mlir", "contextlib", "torch._", "torch.utils")):
-            frames.append((frame.f_code, frame.f_lasti))
-        frame = frame.f_back
-    return tracer.recorder.names.of_modules(tracer.modules), name, *frames
+    path, names = tracer.recorder.names.of_modules(tracer.modules), tracer.recorder.names
+    if layer := next((own for own in map(names.path_of, tracer.modules) if own in equals), None):
+        path = moved(path, layer, equals[layer])
+    return path, name, *calling_frames()
 
 
 class UpcastMarker(Tracer):
@@ -47,14 +47,23 @@ class UpcastMarker(Tracer):
         super().__init__(recorder, snapshot, has_values)
         self._upcasts = upcasts
 
+    def share(self, path: str, recorded: str) -> bool:
+        kept, casts, equals = self._upcasts
+        return not (kept or casts) or equals.get(path, path) == equals.get(recorded, recorded)
+
     def describe(self, name: str, origin: Origin) -> Origin:
-        place = _place_of(self, name) if self._upcasts.kept else None
+        place = _place_of(self, name, self._upcasts.equals) if self._upcasts.kept else None
         marks = ("upcast",) * (place in self._upcasts.kept)
         return origin._replace(marks=origin.marks + marks, is_cast=place in self._upcasts.casts)
 
     def finish(self, name: str, arguments: Any, keywords: Any, result: Any, steps: Sequence[Step]) -> Any:
         # A cast that changes nothing in f32 needs an op, because a narrower model would round there.
-        if self._upcasts.casts and name in _CASTS and not steps and _place_of(self, name) in self._upcasts.casts:
+        if (
+            self._upcasts.casts
+            and name in _CASTS
+            and not steps
+            and _place_of(self, name, self._upcasts.equals) in self._upcasts.casts
+        ):
             return result.view_as(result)
         return result
 
@@ -71,12 +80,19 @@ class UpcastProbe(Tracer):
         self._exits: dict[Hashable, frozenset[Hashable]] = {}
         # These casts lead to an op that would refuse to mix f32 and f16, so they cannot be meant as upcasts.
         self._not_upcasts: set[Hashable] = set()
+        self._equals: dict[str, str] = {}
+
+    def may_share(self, tensors: Sequence[torch.Tensor]) -> bool:
+        return not any(x in self._tensors for x in tensors)
+
+    def share(self, path: str, recorded: str) -> bool:
+        return self._equals.setdefault(path, recorded) == recorded
 
     def upcasts(self) -> Upcasts:
         kept = {place for place, sources in self._calls.items() if all(each - self._not_upcasts for each in sources)}
         entries = {place for place in kept if place in self._calls[place][0] and place[1] in _CASTS}  # type: ignore[index]
         exits = {place for place, sources in self._exits.items() if sources - self._not_upcasts}
-        return Upcasts(frozenset(kept), frozenset(entries | exits))
+        return Upcasts(frozenset(kept), frozenset(entries | exits), self._equals)
 
     def _call(self, function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         named = set(find((args, kwargs), torch.dtype))
@@ -94,7 +110,7 @@ class UpcastProbe(Tracer):
             return torch.float16 if is_narrow else result
         if not any(x.is_floating_point() for x in find(result, torch.Tensor)):
             return result
-        place = _place_of(self, name)
+        place = _place_of(self, name, self._equals)
         sources = self._sources_of(place, name, floats, steps)
         if name in _CASTS and floats:
             taken = self._tensors.get(floats[0], frozenset())

@@ -1,6 +1,7 @@
 """`Value`, a tensor of the program being built, and elementwise ops on it that broadcast as PyTorch's do."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import torch
 from .._core.arrays import DTYPES_BY_NAME, TensorType
 from .arrays import dtype_name
 from .builder import SsaValue, current
+from .sizes import Size, written
 
 Shape = tuple[int, ...]
 Number = bool | int | float | complex
@@ -25,9 +27,13 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
     return found
 
 
+def type_text(shape: Shape, element: str) -> str:
+    return f"tensor<{''.join(written(size) + 'x' for size in shape)}{element}>"
+
+
 @functools.lru_cache(maxsize=4096)
 def type_of(shape: Shape, dtype: torch.dtype) -> str:
-    return str(TensorType(shape, numpy_dtype(dtype)))
+    return type_text(shape, TensorType((), numpy_dtype(dtype)).element)
 
 
 def _operator(op: str, is_reflected: bool = False) -> Callable[["Value", "Value | Number"], "Value"]:
@@ -100,9 +106,9 @@ def emit(
     return emit_many(text, operands, [(tuple(shape), dtype)], attributes, marks)[0]
 
 
-def move(text: str, operands: Sequence[Value], shape: Iterable[int]) -> Value:
+def move(text: str, operands: Sequence[Value], shape: Iterable[int], attributes: str = "") -> Value:
     """Emits an op whose result has the first operand's dtype."""
-    return emit(text, operands, shape, operands[0].dtype)
+    return emit(text, operands, shape, operands[0].dtype, attributes)
 
 
 def _source(text: str, value: str, shape: Shape, dtype: torch.dtype) -> Value:
@@ -111,6 +117,8 @@ def _source(text: str, value: str, shape: Shape, dtype: torch.dtype) -> Value:
 
 
 def full(shape: Iterable[int], number: Number, dtype: torch.dtype) -> Value:
+    if isinstance(number, Size):
+        return broadcast(convert(_source(f"rp.size {written(number)}", "", (), torch.int64), dtype), shape)
     with np.errstate(all="ignore"):
         element = np.asarray(number).astype(numpy_dtype(dtype))
     text = str(bool(element)).lower() if dtype == torch.bool else f'"0x{element.tobytes().hex()}"'
@@ -134,10 +142,15 @@ def broadcast(x: Value, shape: Iterable[int], dims: Iterable[int] | None = None)
     return move(f"rp.broadcast_in_dim {x}, dims = {list(dims)}", [x], shape)
 
 
+def _common_shape(shapes: Iterable[Shape]) -> Shape:
+    columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(next((size for size in sizes if size != 1), 1) for sizes in columns)[::-1]
+
+
 def aligned(*operands: Value | Number) -> list[Value]:
     """Broadcasts the operands to one shape. A number takes the dtype of the last tensor."""
     tensors = [operand for operand in operands if isinstance(operand, Value)]
-    shape = np.broadcast_shapes(*{tensor.shape for tensor in tensors})
+    shape = _common_shape({tensor.shape for tensor in tensors})
     return [broadcast(x, shape) if isinstance(x, Value) else full(shape, x, tensors[-1].dtype) for x in operands]
 
 

@@ -11,7 +11,13 @@ from typing import Any
 import torch
 from torch.utils.hooks import BackwardHook
 
-from .private import MODULE_CALL_CODE, OLD_BACKWARD_HOOK_METHOD, context_class_of, is_autograd_function
+from .private import (
+    MODULE_CALL_CODE,
+    OLD_BACKWARD_HOOK_METHOD,
+    SYMBOLIC_MODULES,
+    context_class_of,
+    is_autograd_function,
+)
 from .snapshot import Snapshot, is_library
 
 _IMPORT = importlib._bootstrap._find_and_load.__code__  # type: ignore[attr-defined]
@@ -24,6 +30,17 @@ def _arguments_of(frame: types.FrameType) -> list[Any]:
     code, variables = frame.f_code, frame.f_locals
     rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount] if code.co_flags & inspect.CO_VARARGS else None
     return [*(variables[name] for name in code.co_varnames[: code.co_argcount]), *(variables[rest] if rest else ())]
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """Suspends the `Watcher`."""
+    before = sys.getprofile()
+    sys.setprofile(None)
+    try:
+        yield
+    finally:
+        sys.setprofile(before)
 
 
 class Watcher:
@@ -41,11 +58,14 @@ class Watcher:
         on_hook: Callable[[Any, str, Any], None],
     ) -> None:
         self.modules = modules
+        # While a layer is being recorded, a second snapshot that gets the state which its code can read.
+        self.layer_state: Snapshot | None = None
         self.has_effects = self.has_old_hooks = False
         # This is called when the code advances an iterator that may have existed before the call.
         self.on_next: Callable[[], None] = lambda: None
         self._snapshot, self._on_function, self._on_hook = snapshot, on_function, on_hook
-        self._imports = 0
+        # The frame of an import or of arithmetic on symbolic sizes, whose effects are not the model's.
+        self._ignored: types.FrameType | None = None
         # For each running `autograd.Function`: its class, the frame of its `forward`, its callback, its results.
         self._functions: list[list[Any]] = []
 
@@ -63,10 +83,10 @@ class Watcher:
 
     def _see(self, frame: types.FrameType, event: str, argument: Any) -> None:
         code = frame.f_code
-        if code is _IMPORT and event in ("call", "return"):
-            self._imports += 1 if event == "call" else -1
-        elif self._imports:
-            return
+        if self._ignored:
+            self._ignored = None if event == "return" and frame is self._ignored else self._ignored
+        elif event == "call" and (code is _IMPORT or frame.f_globals.get("__name__") in SYMBOLIC_MODULES):
+            self._ignored = frame
         elif event == "call":
             self._enter(frame)
         elif event == "return":
@@ -96,6 +116,8 @@ class Watcher:
         module = frame.f_globals.get("__name__")
         if not is_library(module):
             self._snapshot.add_code(frame.f_code, frame.f_globals)
+            if self.layer_state:
+                self.layer_state.add_code(frame.f_code, frame.f_globals)
         if frame.f_code is MODULE_CALL_CODE:
             self.modules.append(frame.f_locals["self"])
             self._snapshot.add(self.modules[-1])

@@ -16,11 +16,12 @@ from .aot import GraphSignature, results_in, split
 from .arrays import TORCH
 from .capture import Capture, exclusively, find_upcasts
 from .exported import callable_of
+from .functional import as_plain_graph
 from .graph_program import CompiledGraph, Graph, LoweredGraph, tensors_for
 from .guards import Guards
 from .models import Call, checkpoint_layout
 from .private import aot_inputs, storage_key
-from .steps import Slot, graph_of, inputs_of
+from .steps import Branch, graph_of, inputs_of
 from .upcasts import UpcastMarker
 
 
@@ -54,7 +55,7 @@ class _Program:
         steps = capture.recorder.steps
         inputs = inputs_of(steps, capture.outputs)
         self.guards = Guards(capture, inputs)
-        self._lower(call, capture, inputs, graph_of(inputs, steps, capture.outputs, has_gradients=False))
+        self._lower(call, capture, Branch(inputs, steps, capture.outputs))
 
     @staticmethod
     def _refuse(capture: Capture) -> Sequence[torch.Tensor]:
@@ -90,27 +91,33 @@ class _Program:
         capture.take_gradients()
         return updated
 
-    def _lower(self, call: Call, capture: Capture, slots: Sequence[Slot], graph: Any) -> None:
+    def _make_functional(self, call: Call, graph: Branch, signature: GraphSignature) -> tuple[Any, Any, Any, slice]:
+        """Returns a graph that changes nothing in place, its inputs, its outputs' names, and which are results."""
+        if plain := as_plain_graph(graph):
+            self._numbers = list(range(len(graph.inputs)))
+            return plain, signature.inputs, signature.results, slice(0, len(graph.outputs))
         graphs: list[Any] = []
 
         def keep(graph_module: Any, _: object) -> Any:
             graphs.append(graph_module)
             return graph_module
 
-        split(graph, [x.detach() for x in self.guards.values(call)], False, keep, None)
-        signature = GraphSignature(
-            self.name, tuple(slot.input for slot in slots if slot.input), tuple(capture.output_names)
-        )
+        split(graph_of(*graph, has_gradients=False), [x.detach() for x in self.guards.values(call)], False, keep, None)
         self._numbers = [number for number in aot_inputs(graphs[0]) if number is not None]
-        inputs, results = signature.inputs_of(graphs[0]), signature.output_names_of(graphs[0])
+        inputs = signature.inputs_of(graphs[0])
         if len(self._numbers) < len(inputs):
             raise Error(f"{self.name} changes a tensor that overlaps another of its inputs; give it a clone")
-        visible = results_in(graphs[0])
+        return graphs[0], inputs, signature.output_names_of(graphs[0]), results_in(graphs[0])
+
+    def _lower(self, call: Call, capture: Capture, recorded: Branch) -> None:
+        described = tuple(slot.input for slot in recorded.inputs if slot.input)
+        signature = GraphSignature(self.name, described, tuple(capture.output_names))
+        graph, inputs, results, visible = self._make_functional(call, recorded, signature)
         cached = {visible.start + number for number, is_cached in enumerate(capture.are_cached) if is_cached}
         labels = _labels_of(call.model)
         marks = ("forward", *[f'labels = "{labels}"'] * bool(labels))
         lowered = LoweredGraph(
-            Graph(graphs[0], inputs, results, visible, marks, is_standalone=True, cached=cached), self._values(call)
+            Graph(graph, inputs, results, visible, marks, is_standalone=True, cached=cached), self._values(call)
         )
         self._check = CompiledGraph(lowered, self.name, {}, with_results=False) if lowered.failures else None
         # `text` keeps the arguments that only the checks read, so that it has the same arguments as an export.

@@ -1,5 +1,6 @@
 // RUN: rp-opt %s --lrp-to-vector=cpu=x86-64-v3 | FileCheck %s
 
+// CHECK: scf.parallel
 // CHECK-LABEL: func.func private @task
 // CHECK-DAG: %[[HALF:.*]] = arith.constant dense<32768> : vector<16xi32>
 // CHECK-DAG: %[[ABOVE_LAST:.*]] = arith.constant dense<-131072> : vector<16xi32>
@@ -16,7 +17,6 @@
 // CHECK: arith.select %[[NAN]], %[[BITS]]
 // The tail has just the lanes that are left.
 // CHECK: vector.store {{.*}} vector<3xf32>
-// CHECK: scf.parallel
 func.func @main(%x: memref<1000003xf32>, %y: memref<1000003xf32>) {
   lrp.reduce_precision(%x, %y) {exponent_bits = 8 : i32, mantissa_bits = 7 : i32} : memref<1000003xf32>, memref<1000003xf32>
   return

@@ -1,10 +1,9 @@
-// A few rows times a matrix of integer codes, as in generating a token.
+// A few rows times a matrix of integer codes that is stored along the depth.
 //
-// Each code is used so few times that packing it would be most of the work. So
-// vectors run along the depth, straight from the matrix's bytes. A block's sum
+// Vectors run along the depth, straight from the matrix's bytes. A block's sum
 // is exact, so its terms may be added in any order.
 
-#include "PackedPlan.h"
+#include "FewRows.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -43,22 +42,13 @@ Num addLanesOfEach(Nums vectors) {
   return vectors.front();
 }
 
-class CodeRowsKernel {
+class CodeRowsKernel : FewRows {
 public:
-  CodeRowsKernel(Kernel &kernel, Operation *op)
-      : kernel(kernel), product(op), depth(product.depth.size()),
-        block(product.scaleBlock),
-        rowSide(product.free[1].size() < product.free[0].size()),
-        columnSide(1 - rowSide), rows(product.free[rowSide].size()) {
+  explicit CodeRowsKernel(const FewRows &few)
+      : FewRows(few), block(product.scaleBlock) {
     // The low and the high halves of 16 bytes give two vectors with no shuffle.
-    Value matrix = op->getOperand(columnSide);
-    while (isa_and_present<ViewOpInterface>(matrix.getDefiningOp()))
-      matrix = matrix.getDefiningOp()->getOperand(0);
-    if (auto unpack = matrix.getDefiningOp<UnpackOp>()) {
-      codeBits = unpack.getFormat().getValue().bits();
-      if (codeBits == 4 && block % (2 * halves) == 0)
-        phases = 2;
-    }
+    if (packedBits == 4 && block % (2 * halves) == 0)
+      phases = 2;
     // A vector of twice the width holds a part of one block, or two blocks.
     if (int64_t terms = 2 * termsPerStep();
         kernel.backend.target.lanes(16) >= 2 * halves && depth % terms == 0 &&
@@ -67,30 +57,19 @@ public:
   }
 
   bool isSuitable() const {
-    Value matrix = product.op->getOperand(columnSide);
     return block > 0 && isInteger(product.plan.sumType) &&
-           rows <= mostCodeRows && block % leastHalves == 0 &&
-           depth % block == 0 &&
-           product.depth.innermost(columnSide) ==
-               std::pair(depth, contiguousStrideOf(matrix));
+           suits(mostCodeRows) && block % leastHalves == 0 &&
+           depth % block == 0;
   }
 
   void emit() {
-    int64_t width = product.free[columnSide].size(),
-            tasks = kernel.tasksFor(product.batch.size() * width * depth *
-                                    rows / 2);
-    Blocking columns = Blocking::consecutive(
-        width, product.free[columnSide].inResult().runLength(),
-        llvm::divideCeilSigned(width * product.batch.size(), tasks),
-        columnsTogether);
-    kernel.addStep(product.batch.size() * columns.count(), [&](Task &task) {
-      inBatch = Index::variable(task.number / columns.count(),
-                                product.batch.size() - 1);
+    Blocking columns = cutColumns(columnsTogether);
+    addStep(mostCodeRows, columns, [&](Task &task, const Blocking::Block &own) {
+      Emitter &b = task.b;
       stageRows(task);
       columns.forEachVector(
-          columns.block(task.number % columns.count()), columnsTogether,
-          [&](const Index &column, const Index &) {
-            task.b.loop(rows, [&](Num row) {
+          own, columnsTogether, [&](const Index &column, const Index &) {
+            b.loop(b.integer(0), rows.emit(b), [&](Num row) {
               multiplyRow(task, Index::variable(row, rows - 1), column);
             });
           });
@@ -122,13 +101,16 @@ private:
   void stageRows(Task &task) {
     Emitter &b = task.b;
     int64_t steps = depth / termsPerStep();
-    staged = task.allocate(b.getI16Type(), rows * depth).memref;
-    foldOver(b, {rows, steps}, {}, [&](ArrayRef<Index> at, ArrayRef<Element>) {
-      for (int64_t phase = 0; phase < phases; ++phase)
-        storeLanes(staged, placeOf(at[0], at[1], phase),
-                   codesOf(task, rowSide, at[0], at[1], phase));
-      return Elements();
-    });
+    staged = task.allocate(b.getI16Type(),
+                           rows.constant().value_or(mostCodeRows) * depth)
+                 .memref;
+    foldOver(b, {rows.asNumber(), steps}, {},
+             [&](ArrayRef<Index> at, ArrayRef<Element>) {
+               for (int64_t phase = 0; phase < phases; ++phase)
+                 storeLanes(staged, placeOf(at[0], at[1], phase),
+                            codesOf(task, rowSide, at[0], at[1], phase));
+               return Elements();
+             });
   }
 
   /// For each block of one span, the sum of codes for each of the columns.
@@ -137,8 +119,9 @@ private:
     Emitter &b = task.b;
     int64_t steps = termsPerSpan() / termsPerStep(),
             count = columns.laneCount();
-    // The hardware's prefetcher loses track of so many short lines.
-    llvm::SaveAndRestore<int64_t> always(task.values.cacheBytes, 0);
+    llvm::SaveAndRestore cached(task.values.cacheBytes);
+    llvm::SaveAndRestore ahead(task.values.prefetchDistance);
+    prefetchAhead(task, columnsTogether);
     Nums sums = b.loop(
         b.integer(0), b.integer(steps),
         Nums(columnsTogether, b.integer(0, 32).splat(halves / 2)),
@@ -147,9 +130,6 @@ private:
           Nums after(before);
           for (int64_t column = 0; column < count; ++column)
             for (int64_t phase = 0; phase < phases; ++phase) {
-              llvm::SaveAndRestore<std::optional<int64_t>> ahead(
-                  task.values.prefetchDistance,
-                  columnsTogether * depth * codeBits / 8);
               Num codes = codesOf(task, columnSide, columns.first() + column,
                                   step, phase);
               after[column] =
@@ -189,35 +169,24 @@ private:
                                       zeroElement(b, b.getF32Type())
                                           .value.splat(columns.laneCount()),
                                       addSpan)[0];
-    Index index = product.batch.inResult().at(b, inBatch);
-    for (int side : {0, 1})
-      index += product.free[side].inResult().at(b, inFree[side]);
-    task.values.remember(product.op->getResult(0), index,
-                         product.resultOf(task.values, sum, inBatch, inFree));
-    task.outputs.front().store(index,
-                               task.values.at(kernel.results().front(), index));
+    finish(task, row, columns, sum);
   }
 
-  Kernel &kernel;
-  Contraction product;
-  int64_t depth, block;
-  int rowSide, columnSide;
-  int64_t rows, codeBits = 8;
+  int64_t block;
   /// A step reads `phases` vectors of `halves` i16s, whose terms are
   /// interleaved.
   int64_t phases = 1, halves = leastHalves;
-  Index inBatch;
   Value staged;
 };
 
 } // namespace
 
-bool emitCodeRowsKernel(Kernel &kernel, Operation *contraction) {
-  CodeRowsKernel rows(kernel, contraction);
-  if (!rows.isSuitable())
-    return false;
-  rows.emit();
-  return true;
+int64_t emitCodeRowsKernel(const FewRows &few) {
+  CodeRowsKernel kernel(few);
+  if (!kernel.isSuitable())
+    return 0;
+  kernel.emit();
+  return mostCodeRows;
 }
 
 } // namespace rp

@@ -21,7 +21,7 @@ std::optional<std::pair<Num, int64_t>> findAddress(Task &task, Value tensor,
     if (Operation *op = source.getDefiningOp(); isa<TransposeOp, SliceOp>(op))
       return findAddress(task, op->getOperand(0),
                          walkOf(op).at(task.b, position) +
-                             cast<ViewOpInterface>(op).getViewOffset());
+                             startOfView(task.b, op));
   }
   return std::nullopt;
 }
@@ -69,20 +69,20 @@ SmallVector<UpcomingLines> PackedKernel::findUpcoming(Task &task,
   SmallVector<UpcomingLines> upcoming;
   if (!callsHost || streamsRows || streams)
     return upcoming;
-  Share next = shareOf((task.number + 1) % countTasks());
-  Num endsDepth = depthNumber + 1 == depth.count(),
-      endsStrips = stripNumber + 1 == share.strips.end,
+  Share next = shareOf((task.number + 1) % task.count);
+  Num endsDepth = depthNumber + 1 == depth.count(b),
+      endsStrips = stripNumber + 1 == share.endStrip,
       endsTask = endsDepth & endsStrips,
       nextDepth = select(endsDepth, b.integer(0), depthNumber + 1);
   auto batchIf = [&](Num isNext) {
-    return Index::variable(
+    return Index::below(
         select(isNext, next.inBatch.emit(b), share.inBatch.emit(b)),
-        product.batch.size() - 1);
+        product.batch.size());
   };
   Num nextStrip = select(
-      endsTask, next.strips.begin,
+      endsTask, next.firstStrip,
       keepsColumns ? stripNumber + endsDepth.resize(64)
-                   : select(endsStrips, share.strips.begin, stripNumber + 1));
+                   : select(endsStrips, share.firstStrip, stripNumber + 1));
   Range ahead{strips, strips.block(nextStrip)};
   if (auto lines = linesOf(
           task, rowSide, batchIf(endsTask), ahead,
@@ -92,12 +92,13 @@ SmallVector<UpcomingLines> PackedKernel::findUpcoming(Task &task,
     upcoming.push_back(*lines);
 
   Range wide{columns, columns.block((task.number + endsDepth.resize(64)) %
-                                    columns.count())};
-  if (auto lines = keepsColumns && depth.count() > 1
+                                    columns.count(b))};
+  if (auto lines = keepsColumns && depth.staticCount() > 1
                        ? std::nullopt
                        : linesOf(task, columnSide, batchIf(endsDepth), wide,
                                  {depth, depth.block(nextDepth)})) {
-    Num done = stripNumber - share.strips.begin, all = rows.size(share.strips),
+    Num done = stripNumber - share.firstStrip,
+        all = share.endStrip - share.firstStrip,
         before = lines->lines * done / all;
     upcoming.push_back({lines->first + before * lines->stride,
                         lines->lines * (done + 1) / all - before, lines->stride,

@@ -49,7 +49,7 @@ void PackedKernel::forEachChain(const Range &deep, Num totals, Num partials,
   int64_t block = sumBlock;
   auto part = [&](Num begin, Num end) {
     Num isLater = begin >= block, waiting = select(isLater, partials, totals);
-    Num finishes = (end % block == 0) | (end == product.depth.size());
+    Num finishes = (end % block == 0) | (end == b.size(product.depth.size()));
     run({begin - first, end - first, begin % block != 0, waiting,
          finishes & isLater, select(finishes, totals, waiting)});
   };
@@ -104,10 +104,13 @@ void PackedKernel::multiplyUnpacked(Task &task, Value packedA, Value sums,
 }
 
 PackedKernel::Share PackedKernel::shareOf(Num task) const {
-  return {Index::variable(task / (rows.count() * columns.count()),
-                          product.batch.size() - 1),
-          rows.block(task / columns.count() % rows.count()),
-          {columns, columns.block(task % columns.count())}};
+  Emitter &b = task.emitter();
+  Num across = columns.count(b), down = countRowShares(b),
+      place = task / across % down, all = strips.count(b);
+  return {Index::below(task / (down * across), product.batch.size()),
+          all * place / down,
+          all * (place + 1) / down,
+          {columns, columns.block(task % across)}};
 }
 
 Index PackedKernel::firstInPanels(const Range &wide, const Range &deep) const {
@@ -117,8 +120,8 @@ Index PackedKernel::firstInPanels(const Range &wide, const Range &deep) const {
                          countOf(panels));
 }
 
-int64_t PackedKernel::countTasks() const {
-  return product.batch.size() * rows.count() * columns.count();
+Num PackedKernel::countTasks(Emitter &b) const {
+  return b.size(product.batch.size()) * countRowShares(b) * columns.count(b);
 }
 
 void PackedKernel::emitTask(Task &task) {
@@ -126,7 +129,8 @@ void PackedKernel::emitTask(Task &task) {
   int64_t depthRows = roundUp(depth.capacity(), transposeWidth);
   // Between blocks of depth, the sums of all the task's strips must be kept.
   int64_t sumsPerStrip = stripCapacity() * sumStride(),
-          keptStrips = depth.count() > 1 && !keepsColumns ? rows.capacity() : 1;
+          keptStrips =
+              depth.staticCount() != 1 && !keepsColumns ? stripsEach : 1;
   int64_t kept = keptStrips * sumsPerStrip;
   Value sums =
       task.allocate(tile.element, (keepsPartials ? 2 : 1) * kept).memref;
@@ -137,7 +141,7 @@ void PackedKernel::emitTask(Task &task) {
   int64_t perDepthBlock = inPanels
                               ? paddedColumns() / tile.columns() * layout.panel
                               : depthRows * layout.step,
-          keptBlocks = keepsColumns ? depth.count() : 1;
+          keptBlocks = keepsColumns ? *depth.staticCount() : 1;
   Value packedB =
       panels ? b.getBlock()->getArgument(kernel.slots[panels.getArgNumber()])
       : skipsPacking
@@ -147,7 +151,8 @@ void PackedKernel::emitTask(Task &task) {
   PackedScales scales = allocateScales(task);
 
   Share share = shareOf(task.number);
-  const auto &[inBatch, mine, wide] = share;
+  const auto &[inBatch, firstStrip, endStrip, wide] = share;
+  Num zero = b.integer(0), depthBlocks = depth.count(b);
   auto firstOfB = [&](Num depthNumber) {
     if (panels)
       return firstInPanels(wide, {depth, depth.block(depthNumber)});
@@ -185,7 +190,7 @@ void PackedKernel::emitTask(Task &task) {
                      Index::variable(row, stripCapacity()) * tile.rowStride(),
                      tile.rowStride());
              });
-    Num firstSum = keptStrips > 1 ? (stripNumber - mine.begin) * sumsPerStrip
+    Num firstSum = keptStrips > 1 ? (stripNumber - firstStrip) * sumsPerStrip
                                   : b.integer(0);
     SmallVector<UpcomingLines> upcoming =
         findUpcoming(task, share, stripNumber, depthNumber);
@@ -201,29 +206,24 @@ void PackedKernel::emitTask(Task &task) {
       callMultiply(b, kernel.backend, tile, packedA, packedB, firstB, layout,
                    sums, sumStride(), strip.size(), wide.size(), chain, scales);
     });
-    b.when(depthNumber == depth.count() - 1,
+    b.when(depthNumber == depthBlocks - 1,
            [&] { emitEpilogue(task, sums, firstSum, inBatch, strip, wide); });
   };
 
   if (keepsColumns) {
-    b.loop(depth.count(), packColumns);
-    b.loop(mine.begin, mine.end, [&](Num stripNumber) {
-      b.loop(depth.count(),
+    b.loop(zero, depthBlocks, packColumns);
+    b.loop(firstStrip, endStrip, [&](Num stripNumber) {
+      b.loop(zero, depthBlocks,
              [&](Num depthNumber) { multiplyStrip(stripNumber, depthNumber); });
     });
     return;
   }
-  b.loop(depth.count(), [&](Num depthNumber) {
+  b.loop(zero, depthBlocks, [&](Num depthNumber) {
     if (!panels && !skipsPacking)
       packColumns(depthNumber);
-    b.loop(mine.begin, mine.end,
+    b.loop(firstStrip, endStrip,
            [&](Num stripNumber) { multiplyStrip(stripNumber, depthNumber); });
   });
-}
-
-void emitPackedKernel(Kernel &kernel, Operation *contraction) {
-  if (!emitCodeRowsKernel(kernel, contraction))
-    PackedKernel(kernel, contraction).emit();
 }
 
 } // namespace rp

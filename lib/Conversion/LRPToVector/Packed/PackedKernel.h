@@ -24,7 +24,8 @@ public:
       : PackedPlan(kernel, op), root(kernel.results().front()) {}
 
   void emit() {
-    kernel.addStep(countTasks(), [&](Task &task) { emitTask(task); });
+    kernel.addStep([&](Emitter &b) { return countTasks(b); },
+                   [&](Task &task) { emitTask(task); });
   }
 
 private:
@@ -43,7 +44,7 @@ private:
   /// A task's part of the result: a run of strips by a block of columns.
   struct Share {
     Index inBatch;
-    Blocking::Block strips;
+    Num firstStrip, endStrip;
     Range wide;
   };
 
@@ -61,7 +62,7 @@ private:
                         const Range &deep, const Chain &chain);
   Share shareOf(Num task) const;
   Index firstInPanels(const Range &wide, const Range &deep) const;
-  int64_t countTasks() const;
+  Num countTasks(Emitter &b) const;
   void emitTask(Task &task);
 
   // The position of an element in packed A or B. This function and the next

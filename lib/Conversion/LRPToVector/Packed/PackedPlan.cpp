@@ -11,6 +11,21 @@ namespace rp {
 /// Bounds on a task's own memory.
 constexpr int64_t maxSumBytes = 1 << 20, maxPackedBytes = 512 << 10;
 
+int64_t plannedSize(const Kernel &kernel, int64_t size) {
+  constexpr int64_t usual = 128;
+  Extent extent = kernel.extent(size);
+  return extent.constant().value_or(std::max(extent.staticFactor(), usual));
+}
+
+int64_t PackedPlan::sizeOf(int side) const {
+  return plannedSize(kernel, product.free[side].size());
+}
+
+Num PackedPlan::countRowShares(Emitter &b) const {
+  return strips.evenly ? min(strips.countGroups(b), strips.count(b))
+                       : divideUp(strips.count(b), stripsEach);
+}
+
 PackedPlan::PackedPlan(Kernel &kernel, Operation *op)
     : kernel(kernel), target(kernel.backend.target), product(op),
       bytes(bytesOf(product.plan.sumType)) {
@@ -42,6 +57,7 @@ PackedPlan::PackedPlan(Kernel &kernel, Operation *op)
   }
   streamsRows =
       !panels && alongDepth[rowSide] && isNarrow(columnSide) &&
+      kernel.extent(product.depth.size()).constant() &&
       product.depth.size() * product.planes() * 2 * target.vectorBits / 8 <=
           2 * maxPackedBytes;
   chooseTile();
@@ -130,13 +146,20 @@ int64_t PackedPlan::runOf(const Contraction::Axis &axis, int side) const {
 
 /// Blocks the depth so that, where the runs allow it, the packed parts end
 /// where the sum's blocks do.
-void PackedPlan::chooseDepth(int64_t run, int64_t length) {
-  int64_t runs = product.depth.size() / run;
-  isAligned = runs == 1 || run % length == 0 || length % run == 0;
-  depth = isAligned
-              ? Blocking{runs, run, std::clamp<int64_t>(length / run, 1, runs),
-                         std::min(run, length)}
-              : Blocking::consecutive(product.depth.size(), run, length, lanes);
+void PackedPlan::chooseDepth(int64_t number, int64_t length) {
+  Extent all = kernel.extent(product.depth.size()), run = kernel.extent(number),
+         runs = all.wholeTimes(run);
+  isAligned = runs == 1 || run.isMultipleOf(length) ||
+              (run.constant() && length % number == 0);
+  if (!isAligned)
+    depth = Blocking::consecutive(all, run, length, lanes);
+  else if (!run.constant())
+    depth = {runs, run, 1, length};
+  else
+    depth = {runs, run,
+             std::clamp<int64_t>(length / number, 1,
+                                 runs.constant().value_or(length)),
+             std::min(number, length)};
   sumBlock = product.plan.isBlocked ? tile.maxDepth() : 0;
   keepsPartials =
       product.plan.isBlocked && !(isAligned && length == tile.maxDepth());
@@ -147,26 +170,33 @@ void PackedPlan::chooseDepth(int64_t run, int64_t length) {
 void PackedPlan::chooseDepthInSteps(int64_t run, const Unit &unit) {
   int64_t size = product.depth.size(), length = tile.maxDepth();
   int64_t multiple = std::lcm(int64_t{unit.terms}, lanes);
-  if (size <= length) {
+  Extent all = kernel.extent(size);
+  if (all.constant() && size <= length) {
     depth = {size / run, run, size / run, run};
   } else if (run > length && multiple <= length &&
              (run == size || run % unit.terms == 0)) {
-    depth = {size / run, run, 1, length / multiple * multiple};
+    depth = {kernel.extent(size / run), kernel.extent(run), 1,
+             length / multiple * multiple};
   } else {
-    int64_t part = std::min(run, length);
-    while (run % part != 0 ||
+    int64_t factor = kernel.extent(run).staticFactor(),
+            part = std::min(factor, length);
+    while (factor % part != 0 ||
            (multiple = std::lcm(int64_t{unit.terms}, part)) > length)
       --part;
-    depth = {size / part, part, length / multiple * multiple / part, part};
+    depth = {all.wholeTimes(part), part, length / multiple * multiple / part,
+             part};
   }
-  sumBlock = unit.promote < size ? unit.promote : 0;
+  sumBlock =
+      unit.promote < all.constant().value_or(INT64_MAX) ? unit.promote : 0;
   keepsPartials = sumBlock > 0;
 }
 
 void PackedPlan::chooseBlocks() {
   const Contraction::Axis &rowAxis = product.free[rowSide],
                           &columnAxis = product.free[columnSide];
-  int64_t height = rowAxis.size(), width = columnAxis.size();
+  int64_t height = sizeOf(rowSide), width = sizeOf(columnSide);
+  Extent allRows = kernel.extent(rowAxis.size()),
+         allColumns = kernel.extent(columnAxis.size());
   int64_t depthRun = product.depth.size(),
           columnRun = columnAxis.inResult().runLength();
   for (int side : {0, 1})
@@ -190,35 +220,50 @@ void PackedPlan::chooseBlocks() {
       std::min(maxPackedBytes / (roundUp(depth.capacity(), transposeWidth) *
                                  tile.planes * bytes),
                streams ? int64_t{2048} : int64_t{512});
-  int64_t blockRows = maxSumBytes / bytes /
-                      std::min(blockColumns, roundUp(width, tile.columns()));
+  int64_t blockRows =
+      maxSumBytes / bytes /
+      std::min(blockColumns, roundUp(columnAxis.size(), tile.columns()));
 
   auto [down, across] =
-      cutResult(kernel, MatrixSizes{product.batch.size(), height, width, 0},
+      cutResult(kernel,
+                MatrixSizes{kernel.extent(product.batch.size()).staticFactor(),
+                            height, width, 0},
                 blockRows, blockColumns);
 
-  columns = Blocking::consecutive(
-      width, columnRun, llvm::divideCeilSigned(width, across), tile.columns());
-  keepsColumns =
-      streamsRows || (!panels && !streams && !skipsPacking &&
-                      depth.count() * depth.capacity() * tile.planes *
-                              paddedColumns() * bytes <=
-                          maxPackedBytes);
-  blockRows = llvm::divideCeilSigned(height, down);
+  columns = Blocking::consecutive(allColumns, kernel.extent(columnRun),
+                                  allColumns.constant()
+                                      ? llvm::divideCeilSigned(width, across)
+                                      : blockColumns,
+                                  tile.columns());
+  if (!columns.length.constant())
+    columns.evenly = {tile.columns(), across};
+  keepsColumns = streamsRows ||
+                 (!panels && !streams && !skipsPacking && depth.staticCount() &&
+                  *depth.staticCount() * depth.capacity() * tile.planes *
+                          paddedColumns() * bytes <=
+                      maxPackedBytes);
   int64_t stripRows =
       std::max(target.l2CacheBytes / 4 / (tile.rowStride() * bytes), tile.rows);
   if (streamsRows)
     stripRows = tile.rows;
-  stripRows = evenPart(blockRows, stripRows, tile.rows);
-  strips = alongDepth[rowSide]
-               ? Blocking{1, height, 1, stripRows}
-               : Blocking::consecutive(height, runOf(rowAxis, rowSide),
-                                       stripRows, lanes);
-  rows = Blocking::consecutive(
-      strips.count(), strips.count(),
-      std::min(llvm::divideCeilSigned(strips.count(), down),
-               maxSumBytes / bytes / sumStride() / stripCapacity() + 1),
-      1);
+  stripRows = evenPart(allRows.constant() ? llvm::divideCeilSigned(height, down)
+                                          : blockRows,
+                       stripRows, tile.rows);
+  int64_t multiple = alongDepth[rowSide] ? tile.rows : lanes;
+  strips =
+      alongDepth[rowSide] && allRows.constant()
+          ? Blocking{1, height, 1, stripRows}
+          : Blocking::consecutive(allRows,
+                                  alongDepth[rowSide]
+                                      ? allRows
+                                      : kernel.extent(runOf(rowAxis, rowSide)),
+                                  stripRows, multiple);
+  stripsEach = maxSumBytes / bytes / sumStride() / stripCapacity() + 1;
+  if (std::optional<int64_t> count = strips.staticCount())
+    stripsEach = evenPart(
+        *count, std::min(llvm::divideCeilSigned(*count, down), stripsEach));
+  else if (strips.runs == 1)
+    strips.evenly = {multiple, down, stripsEach};
 
   // The panel layout requires every vector of a line to fall within one panel.
   inPanels = alongDepth[columnSide] || tile.planes > 1 ||

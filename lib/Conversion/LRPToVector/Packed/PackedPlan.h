@@ -27,6 +27,9 @@ struct PackedPlan {
     return roundUp(strips.capacity(), tile.rows);
   }
 
+  /// Among how many tasks the strips are divided.
+  Num countRowShares(Emitter &b) const;
+
   Kernel &kernel;
   const Target &target;
   Contraction product;
@@ -55,11 +58,14 @@ struct PackedPlan {
   Tile tile{};
   /// The lanes of the vectors that pack and that run the epilogue.
   int64_t lanes = 0;
-  /// `rows` counts strips: it gives each task a run of them.
-  Blocking depth{}, columns{}, strips{}, rows{};
+  Blocking depth{}, columns{}, strips{};
+  /// The most strips that one task takes.
+  int64_t stripsEach = 1;
   PanelLayout layout{};
 
 private:
+  /// The size of a side's free axis to plan for.
+  int64_t sizeOf(int side) const;
   bool isNarrow(int side) const;
   void chooseTile();
   void chooseDirections();
@@ -68,6 +74,14 @@ private:
   void chooseDepthInSteps(int64_t run, const Unit &unit);
   void chooseBlocks();
 };
+
+/// `size` if it is static. For a symbolic one, a size at which blocks suit both
+/// short and long ones.
+int64_t plannedSize(const Kernel &kernel, int64_t size);
+
+/// Returns false, and emits nothing, unless the host's built-in kernel can do
+/// all of the work.
+bool emitPlainDotKernel(Kernel &kernel);
 
 /// The number of blocks, down and across, to cut a product's result into so
 /// that the threads have equal shares.

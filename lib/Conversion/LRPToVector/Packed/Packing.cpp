@@ -98,8 +98,8 @@ void PackedKernel::pack(Task &task, int side, Value packed, const Index &start,
   int64_t lineStride = roundUp(vectors.blocking.capacity(), transposeWidth),
           planeStride = transposeWidth * lineStride;
   Value staged = task.allocate(tile.element, tile.planes * planeStride).memref;
-  if (vectors.blocking.length % transposeWidth ||
-      lines.blocking.length % transposeWidth)
+  if (!vectors.blocking.length.isMultipleOf(transposeWidth) ||
+      !lines.blocking.length.isMultipleOf(transposeWidth))
     clear(b, staged, 0, tile.planes * planeStride);
   b.loop(
       b.integer(0), (lines.size() + (transposeWidth - 1)) / transposeWidth,
@@ -141,7 +141,8 @@ void PackedKernel::packScales(Task &task, PackedScales scales,
   b.loop(b.integer(0), (deep.size() + (length - 1)) / length, [&](Num number) {
     Index block = Index::variable(number, Tile::mostBlocks - 1),
           first = Index::variable(depth.start(deep.block) / length + number,
-                                  (product.depth.size() - 1) / length) *
+                                  (kernel.extent(product.depth.size()) - 1)
+                                      .divideDown(length)) *
                   length;
     b.loop(b.integer(0), strip.size(), [&](Num row) {
       storeLanes(scales.ofA,

@@ -4,8 +4,6 @@
 
 #include "rp/Conversion/HostCalls.h"
 
-#include <bit>
-
 using namespace mlir;
 
 namespace rp {
@@ -89,23 +87,39 @@ bool emitPlainDotKernel(Kernel &kernel) {
     std::swap(lhs, rhs);
     std::swap(size.rows, size.columns);
   }
+  int64_t mostColumns = size.rows <= PlainDot::fewRows && !isAlongDepth(*rhs)
+                            ? mostStreamedColumns
+                            : mostPlainColumns;
   auto [down, across] =
-      cutResult(kernel, size, mostPlainRows,
-                size.rows <= PlainDot::fewRows && !isAlongDepth(*rhs)
-                    ? mostStreamedColumns
-                    : mostPlainColumns);
-  PlainDot dot{size.batches, size.rows, size.columns, size.depth,  lhs->strides,
-               rhs->strides, down,      across,       isTransposed};
-  auto fields =
-      std::bit_cast<std::array<int64_t, sizeof(dot) / sizeof(int64_t)>>(dot);
+      cutResult(kernel,
+                {kernel.extent(size.batches).staticFactor(),
+                 plannedSize(kernel, size.rows),
+                 plannedSize(kernel, size.columns), size.depth},
+                mostPlainRows, mostColumns);
+  auto cut = [&](Emitter &b) {
+    return std::array{
+        max(b.integer(down), divideUp(b.size(size.rows), mostPlainRows)),
+        max(b.integer(across), divideUp(b.size(size.columns), mostColumns))};
+  };
+  auto countTasks = [&](Emitter &b) {
+    auto [tall, wide] = cut(b);
+    return b.size(size.batches) * tall * wide;
+  };
   Dims slots{kernel.slots[lhs->input.getArgNumber()],
              kernel.slots[rhs->input.getArgNumber()], kernel.slots.back()};
-  kernel.addStep(dot.countTasks(), [&](Task &task) {
+  kernel.addStep(countTasks, [&](Task &task) {
     Emitter &b = task.b;
-    Buffer described = kernel.backend.getConstant(
-        b, DenseElementsAttr::get(
-               RankedTensorType::get(std::ssize(fields), b.getI64Type()),
-               ArrayRef(fields)));
+    // The fields of a `PlainDot`, in order.
+    Nums fields;
+    for (int64_t number : {size.batches, size.rows, size.columns, size.depth})
+      fields.push_back(b.size(number));
+    for (const PlainDot::Strides &own : {lhs->strides, rhs->strides})
+      fields.append({b.size(own.batch), b.size(own.free), b.size(own.depth)});
+    llvm::append_range(fields, cut(b));
+    fields.push_back(b.integer(isTransposed));
+    Buffer described = task.allocate(b.getI64Type(), std::ssize(fields));
+    for (auto [number, field] : llvm::enumerate(fields))
+      described.store(static_cast<int64_t>(number), field);
     SmallVector<Value> words{addressOf(b, described.memref).value()};
     for (int64_t slot : slots)
       words.push_back(addressOf(b, b.getBlock()->getArgument(slot)).value());

@@ -4,6 +4,9 @@
 
 #include "llvm/Support/InterleavedRange.h"
 
+#include "rp/Dialect/RP/Sizes.h"
+#include "llvm/Support/SaveAndRestore.h"
+
 using namespace mlir;
 
 namespace rp {
@@ -12,8 +15,25 @@ namespace rp {
 /// wrap.
 constexpr int64_t maxExtent = int64_t{1} << 48;
 
+DenseI64ArrayAttr statedShape(DictionaryAttr attributes) {
+  return attributes ? attributes.getAs<DenseI64ArrayAttr>(shapeAttrName)
+                    : nullptr;
+}
+
 std::string listed(ArrayRef<int64_t> values) {
   return llvm::interleaved_array(values).str();
+}
+
+/// `inferReturnTypes` is safe only after the op's other traits have been
+/// verified, so the shapes are adopted in the course of that.
+thread_local Operation *adoptsShapes = nullptr;
+
+LogicalResult adoptInferredShapes(Operation *op) {
+  for (Value result : op->getResults())
+    if (auto type = dyn_cast<RankedTensorType>(result.getType()))
+      result.setType(type.clone(Dims(type.getRank(), 1)));
+  llvm::SaveAndRestore adopting(adoptsShapes, op);
+  return op->getName().verifyInvariants(op);
 }
 
 LogicalResult verifyInferred(Operation *op) {
@@ -23,6 +43,9 @@ LogicalResult verifyInferred(Operation *op) {
       op->getContext(), op->getLoc(), op->getOperands(),
       op->getRawDictionaryAttrs(), op->getPropertiesStorage(), op->getRegions(),
       inferred));
+  if (op == adoptsShapes)
+    for (auto [result, type] : llvm::zip(op->getResults(), inferred))
+      result.setType(typeOf(result).clone(cast<ShapedType>(type).getShape()));
   if (!interface.isCompatibleReturnTypes(inferred, op->getResultTypes()))
     return op->emitOpError("has the result type ")
            << op->getResultTypes() << ", but its operands give " << inferred;

@@ -77,6 +77,9 @@ private:
   StringRef opName;
 };
 
+/// The shape in `rp.shape`, or null.
+DenseI64ArrayAttr statedShape(mlir::DictionaryAttr attributes);
+
 /// Formats a list for a diagnostic, as in `[2, 3]`.
 std::string listed(ArrayRef<int64_t> values);
 

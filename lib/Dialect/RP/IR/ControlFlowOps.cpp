@@ -2,7 +2,7 @@
 
 #include "Check.h"
 #include "Syntax.h"
-#include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Sizes.h"
 
 #include "llvm/ADT/StringSwitch.h"
 
@@ -130,7 +130,8 @@ std::optional<CheckKind> getCheckKind(StringRef target) {
 
 LogicalResult CustomCallOp::verify() {
   if (!getCheckKind(getCallTargetName()) &&
-      !getCallTargetName().starts_with(observePrefix))
+      !getCallTargetName().starts_with(observePrefix) &&
+      !getCallTargetName().starts_with(setSizePrefix))
     return emitError("custom call '")
            << getCallTargetName() << "' is not supported";
   Check check(*this);

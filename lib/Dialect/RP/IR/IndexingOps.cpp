@@ -75,8 +75,11 @@ RP_INFER(GatherOp) {
   RP_REQUIRE(check.length("slice sizes", sizes.size(), rankOf(x.operand)));
   Dims window = x.operandWindowDims();
   for (auto [dim, size, whole] : llvm::enumerate(sizes, shapeOf(x.operand))) {
-    int64_t most =
-        llvm::is_contained(window, dim) ? whole : std::min<int64_t>(whole, 1);
+    // Symbolic sizes are compared when the program runs.
+    int64_t most = !llvm::is_contained(window, dim)
+                       ? std::min<int64_t>(whole, 1)
+                   : statedShape(op.getAttributes()) ? INT64_MAX
+                                                     : whole;
     if (size < 0 || size > most)
       return check.fail("has the slice size ", size, " in dimension ", dim,
                         ", which allows at most ", most);

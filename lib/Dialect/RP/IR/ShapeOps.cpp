@@ -2,6 +2,8 @@
 
 #include "Check.h"
 
+#include "rp/Dialect/RP/Sizes.h"
+
 using namespace mlir;
 
 namespace rp {
@@ -14,11 +16,18 @@ OpFoldResult foldSplat(Attribute operand, ShapedType type) {
   return {};
 }
 
-LogicalResult checkSizes(const Check &check, ArrayRef<int64_t> sizes,
-                         Value operand) {
+LogicalResult infersStated(const Check &check, SmallVectorImpl<Type> &results,
+                           ArrayRef<int64_t> shape, Value operand) {
+  RP_REQUIRE(check.length("stated sizes", shape.size(), rankOf(operand)));
+  RP_REQUIRE(check.atLeast("stated sizes", shape, 0));
+  return infers(results, shape, elementOf(operand));
+}
+
+LogicalResult checkSliceSizes(const Check &check, ArrayRef<int64_t> sizes,
+                              Value operand, DictionaryAttr attributes) {
   RP_REQUIRE(check.length("slice sizes", sizes.size(), rankOf(operand)));
   for (auto [size, whole] : llvm::zip(sizes, shapeOf(operand)))
-    if (size < 0 || size > whole)
+    if (size < 0 || (size > whole && !statedShape(attributes)))
       return check.fail("has a slice of shape ", listed(sizes),
                         ", which does not fit the operand's ",
                         listed(shapeOf(operand)));
@@ -111,6 +120,8 @@ RP_INFER(SliceOp) {
        {op.getStartIndices(), op.getLimitIndices(), op.getStrides()})
     RP_REQUIRE(check.length("ranges", list.size(), rankOf(x)));
   RP_REQUIRE(check.atLeast("strides", op.getStrides(), 1));
+  if (DenseI64ArrayAttr stated = statedShape(op.getAttributes()))
+    return infersStated(check, results, stated, x);
   Dims shape;
   for (auto [start, limit, stride, size] :
        llvm::zip(op.getStartIndices(), op.getLimitIndices(), op.getStrides(),
@@ -147,6 +158,8 @@ RP_INFER(ConcatenateOp) {
     RP_REQUIRE(check.type("an input", input.getType(), first.clone(shape)));
     total += shape[dim];
   }
+  if (DenseI64ArrayAttr stated = statedShape(op.getAttributes()))
+    return infersStated(check, results, stated, op.getInputs().front());
   shape[dim] = total;
   return infers(results, shape, first.getElementType());
 }
@@ -163,6 +176,8 @@ RP_INFER(PadOp) {
   }
   RP_REQUIRE(
       check.atLeast("interior padding amounts", op.getInteriorPadding(), 0));
+  if (DenseI64ArrayAttr stated = statedShape(op.getAttributes()))
+    return infersStated(check, results, stated, x);
   Dims shape;
   for (auto [low, high, interior, size] :
        llvm::zip(op.getEdgePaddingLow(), op.getEdgePaddingHigh(),
@@ -179,7 +194,8 @@ RP_INFER(PadOp) {
 
 OpFoldResult PadOp::fold(FoldAdaptor) {
   auto isZero = [](int64_t amount) { return amount == 0; };
-  if (llvm::all_of(joined(getEdgePaddingLow(), getEdgePaddingHigh(),
+  if (getOperand().getType() == getType() &&
+      llvm::all_of(joined(getEdgePaddingLow(), getEdgePaddingHigh(),
                           getInteriorPadding()),
                    isZero))
     return getOperand();
@@ -188,14 +204,16 @@ OpFoldResult PadOp::fold(FoldAdaptor) {
 
 RP_INFER(DynamicSliceOp) {
   RP_REQUIRE(checkStarts(check, op.getStartIndices(), op.getOperand()));
-  RP_REQUIRE(checkSizes(check, op.getSliceSizes(), op.getOperand()));
+  RP_REQUIRE(checkSliceSizes(check, op.getSliceSizes(), op.getOperand(),
+                             op.getAttributes()));
   return infers(results, op.getSliceSizes(), elementOf(op.getOperand()));
 }
 
 RP_INFER(DynamicUpdateSliceOp) {
   Value x = op.getOperand();
   RP_REQUIRE(checkStarts(check, op.getStartIndices(), x));
-  RP_REQUIRE(checkSizes(check, shapeOf(op.getUpdate()), x));
+  RP_REQUIRE(
+      checkSliceSizes(check, shapeOf(op.getUpdate()), x, op.getAttributes()));
   results.push_back(x.getType());
   return check.type("update elements", elementOf(op.getUpdate()), elementOf(x));
 }

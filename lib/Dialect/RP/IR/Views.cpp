@@ -1,4 +1,4 @@
-// The strides and offset at which each view op reads its operand.
+// The strides at which each view op reads its operand.
 
 #include "rp/Dialect/RP/RPOps.h"
 
@@ -37,27 +37,11 @@ Dims SliceOp::getViewStrides() {
   return strides;
 }
 
-int64_t SliceOp::getViewOffset() {
-  int64_t offset = 0;
-  for (auto [start, stride] :
-       llvm::zip(getStartIndices(), operandStrides(*this)))
-    offset += start * stride;
-  return offset;
-}
-
 Dims ReverseOp::getViewStrides() {
   Dims strides = operandStrides(*this);
   for (int64_t dim : getDimensions())
     strides[dim] = -strides[dim];
   return strides;
-}
-
-int64_t ReverseOp::getViewOffset() {
-  Dims strides = operandStrides(*this);
-  int64_t offset = 0;
-  for (int64_t dim : getDimensions())
-    offset += (shapeOf(*this)[dim] - 1) * strides[dim];
-  return offset;
 }
 
 } // namespace rp

@@ -127,9 +127,8 @@ std::optional<int64_t> scaleBlockOf(Operation *op) {
   if (multipliesBytes(op) && fitsTile && block <= 2 * mostTileBlock)
     return block;
   // A block of floats is summed as a dot of its own would be.
-  size.depth = block;
   if (isFloat(defaultSumType(op)) && fitsTile && block <= mostTileBlock &&
-      isOneFusedChain(size))
+      !isInnerProduct(op))
     return block;
   return std::nullopt;
 }

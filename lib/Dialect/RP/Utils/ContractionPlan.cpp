@@ -9,26 +9,25 @@ namespace {
 
 using Method = ContractionMethod;
 
-/// Whether there are too few rows, columns or terms to fill a register tile.
-bool isSmall(const MatrixSizes &size) {
-  return std::max(size.rows, size.columns) < 8 || size.depth < 4;
+/// Whether the op is a convolution whose sums are short or share few operands.
+bool isThinConvolution(Operation *op) {
+  MatrixSizes size = MatrixSizes::of(op);
+  return isa<ConvolutionOp>(op) &&
+         (size.depth < 4 || (size.batches > 1 && size.columns < 4));
 }
 
+/// Whether there are too few rows, columns or terms to fill a register tile.
 bool isSmall(Operation *op) {
   MatrixSizes size = MatrixSizes::of(op);
-  bool isDepthwise =
-      isa<ConvolutionOp>(op) && size.batches > 1 && size.columns < 4;
-  return isDepthwise || isSmall(size);
-}
-
-bool isLongMatrixVector(const MatrixSizes &size) {
-  return std::min(size.rows, size.columns) == 1 && size.depth >= 64;
+  return isThinConvolution(op) || std::max(size.rows, size.columns) < 8 ||
+         size.depth < 4;
 }
 
 /// Whether the op is a matrix times a vector, summed along the matrix's rows.
-bool isLongMatrixVector(Operation *op) {
+bool isSummedAlongRows(Operation *op) {
   MatrixSizes size = MatrixSizes::of(op);
-  if (isa<ConvolutionOp>(op) || !isStatic(op) || !isLongMatrixVector(size))
+  if (isa<ConvolutionOp>(op) || !isStatic(op) ||
+      std::min(size.rows, size.columns) != 1)
     return false;
   DotDimensionsAttr dims = getDotDimensions(op);
   int64_t batch = std::ssize(dims.getLhsBatchingDimensions());
@@ -69,15 +68,18 @@ bool isPlainF32Dot(Operation *op, const ContractionPrecision &precision) {
          precision.sumType.isF32() && elementOf(op->getOperand(1)).isF32();
 }
 
+bool isPlainFloat(const ContractionPrecision &precision) {
+  return isFloat(precision.sumType) && precision.isPlain();
+}
+
 Method chooseMethod(Operation *op, const ContractionPrecision &precision) {
   MatrixSizes size = MatrixSizes::of(op);
   if (isComplex(precision.sumType) && std::min(size.rows, size.columns) >= 8)
     return Method::real_parts;
+  if (isPlainFloat(precision) && isInnerProduct(op))
+    return Method::reduction;
   // Matrix-vector and vector-matrix products read each matrix element once, so
   // packing would only add a copy.
-  if (isFloat(precision.sumType) && precision.isPlain() &&
-      isLongMatrixVector(op))
-    return Method::reduction;
   if (!canPack(op, precision) || (!precision.unit && combinesFewRows(op)))
     return Method::direct;
   // Code generated for the exact shape runs many tiny products three times as
@@ -104,6 +106,7 @@ bool allows(Method method, Operation *op,
            getDotDimensions(op).getRhsBatchingDimensions().empty() &&
            summedDimsOf(op, 1) == ArrayRef<int64_t>{1};
   case Method::reduction:
+    return isPlainFloat(precision) && isSummedAlongRows(op);
   case Method::real_parts:
     return method == chooseMethod(op, precision);
   }
@@ -187,10 +190,10 @@ ContractionPlan ContractionPlan::choose(Operation *op,
                    !precision.isScaled &&
                    !isa<IntegerType>(precision.sumType) &&
                    MatrixSizes::of(op).depth > blockLength(std::ssize(planes));
-  // A small sum's speed is limited by loads, so a fused multiply-add would gain
+  // Loads limit a thin convolution's speed, so a fused multiply-add would gain
   // nothing. Without one, results match StableHLO's interpreter bit for bit.
   bool roundsProducts =
-      precision.depth == 1 && !precision.accumulator && isSmall(op);
+      precision.depth == 1 && !precision.accumulator && isThinConvolution(op);
   auto convolution = dyn_cast<ConvolutionOp>(op);
   return {precision,
           chooseMethod(op, precision),
@@ -223,9 +226,10 @@ void ContractionPlan::writeTo(Operation *op) const {
                             core ? Attribute(core) : attributeOf(accumulator)));
 }
 
-bool isOneFusedChain(const MatrixSizes &size) {
-  return !isSmall(size) && !isLongMatrixVector(size) &&
-         size.depth <= sumBlockLength;
+bool isInnerProduct(Operation *op) {
+  return isSummedAlongRows(op) &&
+         rankOf(op->getResult(0)) ==
+             std::ssize(getDotDimensions(op).getLhsBatchingDimensions());
 }
 
 bool isPackedContraction(Operation *op) {

@@ -3,7 +3,7 @@
 #include "rp/Dialect/RP/Marks.h"
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
-#include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Sizes.h"
 
 using namespace mlir;
 
@@ -30,6 +30,11 @@ bool isLabelConvention(Attribute value) {
   auto text = dyn_cast<StringAttr>(value);
   return text && llvm::is_contained<StringRef>({"causal", "seq2seq", "aligned"},
                                                text.getValue());
+}
+
+bool isNumber(Attribute value) {
+  auto number = dyn_cast<IntegerAttr>(value);
+  return number && number.getType().isSignlessInteger(64);
 }
 
 constexpr MarkRow markRows[] = {
@@ -59,6 +64,7 @@ constexpr MarkRow markRows[] = {
      [](Attribute x) { return isa<LocationAttr>(x); }, "a location"},
     {resultNameAttrName, OfResult, false,
      [](Attribute x) { return isa<StringAttr>(x); }, "a string"},
+    {updatedAttrName, OfArgument, false, isNumber, "an integer"},
     {labelsAttrName, OfModule, false, isLabelConvention,
      R"("causal", "seq2seq" or "aligned")"},
     {vocabulariesAttrName, OfModule, false,
@@ -69,7 +75,7 @@ constexpr StringLiteral passAttrNames[] = {
     "rp.checks",           "rp.collectives", "rp.cost",        "rp.dealt",
     "rp.imported",         "rp.multiplies",  "rp.on_gpu",      "rp.original",
     "rp.partition",        "rp.per_call",    "rp.source_tags", "rp.switch",
-    "rp.takes_plain_dots", "rp.user_op"};
+    "rp.takes_plain_dots", "rp.takes_sizes", "rp.user_op"};
 
 const MarkRow *findMarkRow(StringRef name) {
   const auto *row = std::ranges::find(markRows, name, &MarkRow::name);
@@ -135,6 +141,15 @@ bool pinLocation(Location loc, Holder holder, NamedAttrList &attributes) {
 
 LogicalResult RPDialect::verifyOperationAttribute(Operation *op,
                                                   NamedAttribute attribute) {
+  if (attribute.getName() == sizesAttrName && isa<ModuleOp>(op))
+    return verifySizes(op, attribute.getValue());
+  if (attribute.getName() == shapeAttrName) {
+    auto module = op->getParentOfType<ModuleOp>();
+    if (module && module->hasAttr(sizesAttrName))
+      return success();
+    return op->emitOpError("has '")
+           << shapeAttrName << "', which needs a module with symbolic sizes";
+  }
   return isa<ModuleOp>(op) ? verifyMark(op, attribute, OfModule, "a module")
                            : verifyMark(op, attribute, OfOp, "an op");
 }

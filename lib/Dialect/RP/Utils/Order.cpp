@@ -2,6 +2,8 @@
 
 #include "rp/Dialect/RP/Order.h"
 
+#include "rp/Dialect/RP/Building.h"
+
 #include <map>
 
 using namespace mlir;
@@ -9,7 +11,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// A shorter cumulative window keeps index order.
+/// Cutting a shorter cumulative window into blocks gains no speed.
 constexpr int64_t leastReordered = 4 * scanBlock;
 
 /// Value numbering for a region. Values with equal numbers are equal, except
@@ -74,12 +76,39 @@ bool isSymmetric(Region &region) {
   return straight == numbering.run(region, {1, 0});
 }
 
+bool combinesWithRounding(Operation *op) {
+  return isFloat(getRunningType(op)) &&
+         isa_and_present<AddOp, MultiplyOp>(getSoleCombiner(op->getRegion(0)));
+}
+
+/// Whether combining with `init` any number of times is the same as once.
+bool isIdempotent(Operation *combiner, Value init) {
+  if (isa<MaximumOp, MinimumOp>(combiner))
+    return true;
+  Attribute known = getSplatElement(init);
+  int neutral = isa<MultiplyOp>(combiner);
+  if (auto real = dyn_cast_if_present<FloatAttr>(known))
+    return real.getValueAsDouble() == neutral;
+  return known && cast<IntegerAttr>(known).getValue() == neutral;
+}
+
 } // namespace
+
+bool isRoundedSum(ReduceOp op) {
+  return combinesWithRounding(op) && getReorderableIdentity(op);
+}
+
+bool reducesLastDims(ReduceOp op) {
+  int64_t first = rankOf(op.getOperand(0)) - std::ssize(op.getDimensions());
+  return llvm::all_of(op.getDimensions(),
+                      [&](int64_t dim) { return dim >= first; });
+}
 
 bool isRowReduction(Operation *op) {
   constexpr int64_t shortestRow = 8;
   auto reduce = dyn_cast<ReduceOp>(op);
-  if (!reduce || !getReorderableIdentity(reduce))
+  if (!reduce || !getReorderableIdentity(reduce) ||
+      (isRoundedSum(reduce) && !reducesLastDims(reduce)))
     return false;
   int64_t length = 1;
   for (auto [dim, size] : llvm::enumerate(shapeOf(op->getOperand(0)))) {
@@ -102,10 +131,19 @@ int64_t countPartials(ReduceOp op) {
 
 bool isReorderableScan(ReduceWindowOp op) {
   std::optional<Cumulation> scan = getCumulation(op);
-  return scan && scan->length >= leastReordered &&
-         !isComplex(elementOf(op.getResult(0))) &&
-         isa_and_present<AddOp, MultiplyOp, MaximumOp, MinimumOp>(
-             getSoleCombiner(op.getBody()));
+  Operation *combiner = getSoleCombiner(op.getBody());
+  if (!scan || isComplex(elementOf(op.getResult(0))) ||
+      !isa_and_present<AddOp, MultiplyOp, MaximumOp, MinimumOp>(combiner) ||
+      !isIdempotent(combiner, op.getOperand(1)))
+    return false;
+  // An element's bits must not depend on how many follow it.
+  return combinesWithRounding(op) && !scan->isReversed
+             ? scan->length > scanBlock
+             : scan->length >= leastReordered;
+}
+
+bool isExactScan(ReduceWindowOp op) {
+  return isReorderableScan(op) && !combinesWithRounding(op);
 }
 
 bool isScan(Operation *op) {

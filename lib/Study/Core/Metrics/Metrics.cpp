@@ -216,6 +216,8 @@ MetricResult summarize(const Metric &metric, const Totals &totals,
   result.distance = result.cautiousDistance = distanceAt(mean);
   for (double point : totals.curve)
     result.curve.push_back(valueOf(point));
+  for (Score position : totals.positions)
+    result.byPosition.push_back(valueOf(position.sum / position.count));
   if (isExact || !std::isfinite(mean + scores.differenceSquares))
     result.leastDistance = result.greatestDistance = result.distance;
   double pairs = scores.effectivePairs();

@@ -46,6 +46,9 @@ void Totals::add(const Totals &other) {
   }
   scores.add(other.scores);
   llvm::append_range(curve, other.curve);
+  positions.resize(std::max(positions.size(), other.positions.size()), {0, 0});
+  for (auto [own, later] : llvm::zip(positions, other.positions))
+    own += later;
   ranges.resize(std::max(ranges.size(), other.ranges.size()));
   for (auto [own, later] : llvm::zip(ranges, other.ranges))
     own.add(later);

@@ -48,6 +48,8 @@ struct Totals {
   PairedScores scores;
   /// Each batch's mean score, if state is carried.
   std::vector<double> curve;
+  /// The scores at each position of a generation. These are never saved.
+  std::vector<Score> positions;
   /// For a `Candidate::Ranges`, one entry for each site.
   std::vector<RangeProfile> ranges;
 };

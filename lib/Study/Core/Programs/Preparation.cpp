@@ -3,6 +3,7 @@
 #include "Preparation.h"
 
 #include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Sites/Names.h"
 #include "rp/Sites/Weights.h"
 #include "rp/Study/Measurements.h"
@@ -78,7 +79,8 @@ FailureOr<func::FuncOp> prepareForStudy(ModuleOp module, StringRef entry,
                                         ArrayRef<int> weightArgnums,
                                         ArrayRef<std::string> weightArgnames) {
   module.getContext()->loadDialect<RPDialect>();
-  if (failed(selectEntry(module, entry)) || failed(inlineCalls(module)) ||
+  if (failed(requireNoSizes(module, "a study")) ||
+      failed(selectEntry(module, entry)) || failed(inlineCalls(module)) ||
       failed(markWeights(module, weightArgnums, weightArgnames)))
     return failure();
   // No backward pass will follow, so a rule for gradients must match here.

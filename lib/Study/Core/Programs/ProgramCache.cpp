@@ -7,8 +7,6 @@ using namespace mlir;
 namespace rp {
 
 FailureOr<ProgramCache::BatchProgram> ProgramCache::current() {
-  // This bounds the memory, since each shape keeps compiled programs.
-  constexpr size_t mostShapes = 8;
   FailureOr<int64_t> shape = batches.shape();
   if (failed(shape))
     return failure();
@@ -17,7 +15,7 @@ FailureOr<ProgramCache::BatchProgram> ProgramCache::current() {
   if (known != programs.end()) {
     programs.splice(programs.begin(), programs, known);
   } else {
-    programs.resize(std::min(programs.size(), mostShapes - 1));
+    programs.resize(std::min<size_t>(programs.size(), mostShapes - 1));
     std::unique_ptr<ProgramVariants> made =
         ProgramVariants::create(batches.program(), setup, traits, arena);
     if (!made)

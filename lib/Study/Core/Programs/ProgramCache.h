@@ -11,6 +11,9 @@ namespace rp {
 
 class ProgramCache {
 public:
+  /// This bounds the memory, since each shape keeps compiled programs.
+  static constexpr int64_t mostShapes = 8;
+
   ProgramCache(Batches &batches, const StudySetup &setup,
                CandidateTraits traits)
       : batches(batches), setup(setup), traits(traits) {}

@@ -190,6 +190,46 @@ ProgramVariants::programFor(const Accumulator &accumulator) {
              : nullptr;
 }
 
+OwningOpRef<ModuleOp> ProgramVariants::programFor(const Format &format) {
+  // Going through a recipe lets a device refuse a named format that it does
+  // not support.
+  return hasTensorCores && !format.generic
+             ? programFor(Recipe{"", {{options.sites, format}}})
+             : programFor(Formats(sites.size(), &format));
+}
+
+FailureOr<LayerwiseProgram *>
+ProgramVariants::layerwise(const Candidate &candidate, int64_t stageCount) {
+  auto known = inLayers.find(candidate.programKey);
+  if (known != inLayers.end())
+    return known->second.get();
+  // Only the reference's whole run can say when a rounded loop has run too
+  // long.
+  if (function
+          .walk([](WhileOp loop) {
+            return WalkResult(success(hasMark(loop, mark::bounded)));
+          })
+          .wasInterrupted())
+    return nullptr;
+  OwningOpRef<ModuleOp> program;
+  const auto *format = std::get_if<Format>(&candidate.rounding);
+  if (std::holds_alternative<Candidate::Unrounded>(candidate.rounding))
+    program = programFor(Formats(sites.size()));
+  else if (const auto *recipe = std::get_if<Recipe>(&candidate.rounding))
+    program = programFor(*recipe);
+  else if (const auto *sum = std::get_if<Accumulator>(&candidate.rounding))
+    program = programFor(*sum);
+  else if (format && !format->generic)
+    program = programFor(*format);
+  else
+    return nullptr;
+  std::unique_ptr<LayerwiseProgram> made =
+      LayerwiseProgram::create(std::move(program), options, stageCount);
+  if (!made)
+    return failure();
+  return (inLayers[candidate.programKey] = std::move(made)).get();
+}
+
 std::unique_ptr<Executable> ProgramVariants::compile(ModuleOp program,
                                                      World &builders) const {
   return program ? Executable::compile(program, options.entry, options.pipeline,
@@ -253,16 +293,20 @@ LogicalResult ProgramVariants::compileReference(World &builders) {
   return success(plain != nullptr);
 }
 
+RunOptions ProgramVariants::runOptions(const Call &call,
+                                       Observer observer) const {
+  RunOptions own{observer, nullptr, call.loopLimits, &arena};
+  if (setup.control.isInterrupted)
+    own.isInterrupted = setup.control.isInterrupted;
+  return own;
+}
+
 FailureOr<RunOutcome> ProgramVariants::run(Executable &executable,
                                            const Call &call,
                                            Observer observer) {
-  auto isInterrupted = [&] {
-    return setup.control.isInterrupted && setup.control.isInterrupted();
-  };
   executable.reseed(call.earlierCalls * seedOffsetStep);
-  return executable.runWatched(
-      call.inputs, viewsOf(call.outputs),
-      {observer, isInterrupted, call.loopLimits, &arena});
+  return executable.runWatched(call.inputs, viewsOf(call.outputs),
+                               runOptions(call, observer));
 }
 
 FailureOr<RunOutcome>
@@ -349,13 +393,15 @@ FailureOr<RunOutcome> ProgramVariants::runSubset(const Candidate &candidate,
 
 FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
                                            const Call &call) {
+  if (auto found = inLayers.find(candidate.programKey);
+      found != inLayers.end() && call.batch &&
+      found->second->hasStarted(*call.batch) &&
+      found->second->stagesLeft(*call.batch) == 1)
+    return found->second->runNext(*call.batch, call.inputs, call.outputs,
+                                  runOptions(call));
   if (const auto *format = std::get_if<Format>(&candidate.rounding)) {
-    // Going through a recipe lets a device refuse a named format that it does
-    // not support.
-    if (hasTensorCores && !format->generic)
-      return runCompiled(candidate, call, [&] {
-        return programFor(Recipe{"", {{options.sites, *format}}});
-      });
+    if (hasTensorCores)
+      return runCompiled(candidate, call, [&] { return programFor(*format); });
     return run(candidate, Formats(sites.size(), format), call);
   }
   if (const auto *sum = std::get_if<Accumulator>(&candidate.rounding))

@@ -6,6 +6,7 @@
 
 #include "../Data/InputChecks.h"
 #include "../Metrics/Metrics.h"
+#include "LayerwiseProgram.h"
 #include "StagedProgram.h"
 #include "UpdatedArguments.h"
 
@@ -27,6 +28,8 @@ public:
     int64_t earlierCalls = 0;
     /// Whether to keep the compiled program for another batch.
     bool keepsProgram = false;
+    /// The batch whose own inputs these are. Its first layers may have run.
+    std::optional<int64_t> batch = std::nullopt;
   };
 
   /// All runs use `arena` as their working memory. Returns null after an error.
@@ -47,8 +50,16 @@ public:
   /// error.
   OwningOpRef<ModuleOp> programFor(const Candidate::SiteFormats &formats);
 
+  /// Returns the candidate's program in stages, or null if it can only run
+  /// whole. `run` then finishes the batches that this has started.
+  FailureOr<LayerwiseProgram *> layerwise(const Candidate &candidate,
+                                          int64_t stageCount);
+
   void releaseBatch();
-  void releaseCandidates() { kept.clear(); }
+  void releaseCandidates() {
+    kept.clear();
+    inLayers.clear();
+  }
 
   /// Whether each rank runs a replica, so that all ranks must take part in
   /// every run.
@@ -80,6 +91,8 @@ private:
   OwningOpRef<ModuleOp> programFor(const Recipe &recipe);
   OwningOpRef<ModuleOp> programFor(const Candidate::Subset &subset);
   OwningOpRef<ModuleOp> programFor(const Accumulator &accumulator);
+  OwningOpRef<ModuleOp> programFor(const Format &format);
+  RunOptions runOptions(const Call &call, Observer observer = nullptr) const;
   LogicalResult compileWithRuntimeFormats(World &builders);
   std::unique_ptr<Executable> compile(ModuleOp program, World &builders) const;
 
@@ -101,6 +114,7 @@ private:
   llvm::StringMap<size_t> numbers;
   std::unique_ptr<Executable> withRuntimeFormats, plain;
   std::map<std::string, std::unique_ptr<Executable>> kept;
+  std::map<std::string, std::unique_ptr<LayerwiseProgram>> inLayers;
   std::map<const std::vector<Recipe> *, std::unique_ptr<StagedProgram>> staged;
   /// Whether the program draws random bits even without a candidate's
   /// roundings.

@@ -5,6 +5,7 @@
 #define RP_LIB_STUDY_CORE_PROGRAMS_STAGEDPROGRAM_H
 
 #include "../Candidate.h"
+#include "Stages.h"
 
 #include "rp/Execution/Executable.h"
 
@@ -37,21 +38,15 @@ public:
   void releaseValues();
 
 private:
-  struct Stage {
-    /// The stage's own ops, and the cheap earlier ops that it recomputes.
-    std::vector<Operation *> ops;
-    SetVector<Value> inputs, results;
-    DenseSet<size_t> switches;
-    std::unique_ptr<Executable> plain, switched;
+  struct SwitchedStage : Stage {
+    DenseSet<size_t> switches = {};
+    std::unique_ptr<Executable> plain = nullptr, switched = nullptr;
   };
 
-  void split(Block &body, size_t switchCount);
-  OwningOpRef<ModuleOp> programOf(const Stage &stage, bool isSwitched) const;
-
-  std::string entry;
   OwningOpRef<ModuleOp> program;
+  func::FuncOp function;
   llvm::StringMap<size_t> switches;
-  std::vector<Stage> stages;
+  std::vector<SwitchedStage> stages;
   /// The unrounded results of the first `savedStages` stages, and buffers for a
   /// candidate's results.
   DenseMap<Value, Array> referenceValues, candidateValues;

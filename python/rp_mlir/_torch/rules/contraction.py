@@ -40,6 +40,13 @@ def dot(
     return emit(f"stablehlo.dot_general {x}, {y}, {dims}", [x, y], shape, working_type(x.dtype), marks=marks)
 
 
+@rule("dot")
+def inner_product(call: Call, x: Value, y: Value) -> Value:
+    marks = current.get().contraction_marks(is_convolution=False)
+    text = f"stablehlo.dot_general {x}, {y}, contracting_dims = [0] x [0]"
+    return emit(text, [x, y], (), working_type(x.dtype), marks=marks)
+
+
 @rule("addmm baddbmm")
 def add_product(call: Call, bias: Value, x: Value, y: Value, beta: Number, alpha: Number) -> Value:
     product = dot(x, y) if alpha == 1 else dot(x, y) * alpha
@@ -57,7 +64,7 @@ def _groups(length: int, ends: Value) -> Value:
 
 
 def _by_groups_of_rows(x: Value, matrices: Value, ends: Value) -> Value:
-    """Shapes are static, so this multiplies all the rows by each group's matrix, and selects that group's rows."""
+    """Multiplies all the rows by each group's matrix, and selects that group's rows. The compiler skips the others."""
     groups, result = _groups(x.shape[0], ends), full((), 0, working_type(x.dtype))
     for group in range(ends.count):
         matrix = reshape(slice_dim(matrices, 0, range(group, group + 1)), matrices.shape[1:])
@@ -146,7 +153,6 @@ add_rules(
     {
         "_int_mm": lambda call, x, y: dot(convert(x, call.dtype), convert(y, call.dtype)),
         "bmm mm": lambda call, x, y, *_: dot(x, y),
-        "dot": lambda call, x, y: dot(reshape(x, (1, x.count)), reshape(y, (y.count, 1))),
         "mv": lambda call, x, y: dot(x, reshape(y, (y.count, 1))),
     }
 )

@@ -5,6 +5,7 @@ import functools
 import torch
 
 from ..private import tree_map_only
+from ..sizes import as_size
 from ..values import Number, Value, convert, full, iota, wide, widen
 from .table import Call, add_rules, rule
 
@@ -12,8 +13,8 @@ from .table import Call, add_rules, rule
 @rule("arange")
 def arange(call: Call, *_: object) -> Value:
     steps = convert(iota(call.shape), torch.float64 if call.dtype.is_floating_point else torch.int64)
-    start: Number = call.arguments.get("start", 0)
-    step: Number = call.arguments.get("step", 1)
+    start: Number = as_size(call.arguments.get("start", 0))
+    step: Number = as_size(call.arguments.get("step", 1))
     return steps * step + start
 
 

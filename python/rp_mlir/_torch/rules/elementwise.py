@@ -46,7 +46,7 @@ def _on_floats(name: str) -> Rule:
 
 def _comparison(direction: str) -> Rule:
     def lower(call: Call, x: Operand, y: Operand) -> Value:
-        common = torch.result_type(*call.arguments.values())
+        common = torch.result_type(*(0 if isinstance(v, torch.SymInt) else v for v in call.arguments.values()))
         return compare(direction, widen(x, common), widen(y, common))
 
     return lower

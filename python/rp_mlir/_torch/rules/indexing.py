@@ -6,7 +6,8 @@ import torch
 
 from ..private import schema_of
 from ..region_ops import cumulate, neutral, put, reduce
-from ..shape_ops import along, at_least_1d, dim_of, flatten, reshape, slice_dim, take
+from ..shape_ops import Span, along, at_least_1d, dim_of, flatten, reshape, slice_dim, take
+from ..sizes import is_symbolic
 from ..values import Number, Value, aligned, apply, broadcast, convert, full, iota, select, wide, widen
 from .reduction import norm
 from .table import Call, rule
@@ -15,8 +16,9 @@ from .table import Call, rule
 def checked(call: Call, index: Value, size: int, may_be_negative: bool = False) -> Value:
     index = convert(index, torch.int64)
     if not schema_of(call.op).name.startswith("aten::_unsafe"):
-        is_within = (index >= -size * may_be_negative) & (index < size)
-        call.lowerer.require(is_within, IndexError, f"an index is out of range for a dimension of size {size}")
+        is_within = (index >= (-size if may_be_negative else 0)) & (index < size)
+        which = "its dimension" if is_symbolic(size) else f"a dimension of size {size}"
+        call.lowerer.require(is_within, IndexError, f"an index is out of range for {which}")
     return select(index < 0, index + size, index) if may_be_negative else index
 
 
@@ -70,7 +72,7 @@ def scatter(
     places = along(checked(call, index, x.shape[dim]), dim)
     new = convert(new, x.dtype)
     for other in range(new.rank):
-        new = slice_dim(new, other, range(index.shape[other]))
+        new = slice_dim(new, other, Span(0, index.shape[other]))
     if not how:
         return put(x, *places, new)
     x, op = wide(x), _COMBINERS[how]

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import torch
 
 from ..builder import current, quoted
-from ..values import Shape, Value, emit, full, names, wide
+from ..sizes import listed
+from ..values import Shape, Value, emit, full, names, type_text, wide
 from .contraction import dot
 from .table import Call, rule
 
 
 def _codes(text: str, operands: Sequence[Value], shape: Shape, element: str, attributes: str = "") -> Value:
     """Emits an op whose element type PyTorch may lack. Only `rp.dequantize` and `rp.convert` may take the result."""
-    type = f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
+    type = type_text(shape, element)
     tail = f": ({', '.join(operand.ssa.type for operand in operands)}) -> {type}"
     return Value(shape, torch.bits8, current.get().emit(text, tail, [type], attributes)[0])
 
@@ -23,7 +24,7 @@ def _code_type(format: str) -> str:
 
 def _dequantize(call: Call, codes: Value, scales: Value, shifts: Value | None, groups: Sequence[int]) -> Value:
     operands = [codes, scales, *([shifts] if shifts else [])]
-    return emit(f"rp.dequantize {names(operands)}, groups = {list(groups)}", operands, call.shape, call.dtype)
+    return emit(f"rp.dequantize {names(operands)}, groups = [{listed(groups)}]", operands, call.shape, call.dtype)
 
 
 @rule("rp::pack")
@@ -60,7 +61,9 @@ def rescale(
     if format.startswith("int"):
         half = 2 ** (int(format.removeprefix("int")) - 1)
         limits = f"range = array<i64: {-half}, {half - 1}>"
-    codes = _codes(f"rp.quantize {x} ({one}), groups = {list(x.shape)}", [x, one], x.shape, _code_type(format), limits)
+    codes = _codes(
+        f"rp.quantize {x} ({one}), groups = [{listed(x.shape)}]", [x, one], x.shape, _code_type(format), limits
+    )
     return _dequantize(call, codes, scales, zero_points, groups)
 
 

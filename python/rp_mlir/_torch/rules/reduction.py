@@ -42,7 +42,8 @@ def _cumulating(op: str) -> Rule:
 
 
 def mean(x: Value, dims: Sequence[int], correction: float = 0) -> Value:
-    return reduce("add", x, dims) / max(math.prod(x.shape[dim] for dim in dims) - correction, 0)
+    count = math.prod(x.shape[dim] for dim in dims)
+    return reduce("add", x, dims) / max(count - (int(correction) if correction % 1 == 0 else correction), 0)
 
 
 @rule("var_mean.correction")

@@ -3,12 +3,14 @@
 import functools
 import itertools
 import operator
+import sys
 from collections.abc import Sequence
 
 import torch
 
 from ..region_ops import put
 from ..shape_ops import (
+    Span,
     concatenate,
     dim_of,
     flatten,
@@ -21,41 +23,46 @@ from ..shape_ops import (
     take,
     transpose,
 )
+from ..sizes import as_size
 from ..values import Number, Value, aligned, broadcast, convert, emit, from_parts, full, iota, parts, select
 from .table import Call, add_rules, rule
 
 
-def _kept(x: Value, dim: int, start: int | None, end: int | None, step: int) -> range:
-    return range(x.shape[dim])[start:end:step]
+def _start_of(x: Value, dim: int, start: int | None) -> int:
+    """Where a slice that is not empty starts."""
+    return 0 if start is None else max(start + x.shape[dim], 0) if start < 0 else start
 
 
 @rule("slice.Tensor")
-def slice_(call: Call, x: Value, dim: int, start: int | None, end: int | None, step: int) -> Value:
-    return slice_dim(x, dim_of(dim, x), _kept(x, dim, start, end, step))
+def slice_(call: Call, x: Value, dim: int, start: int | None, _: object, step: int) -> Value:
+    return slice_dim(x, dim_of(dim, x), Span(_start_of(x, dim, start), call.shape[dim], step))
 
 
 @rule("select.int")
 def select_(call: Call, x: Value, dim: int, index: int) -> Value:
-    return slice_(call, x, dim, index, index + 1 or None, 1)
+    return slice_dim(x, dim_of(dim, x), Span(_start_of(x, dim, index), 1))
 
 
 @rule("split_with_sizes split.Tensor unbind.int")
 def split(call: Call, x: Value, *_: object) -> list[Value]:
     dim = dim_of(call.arguments["dim"], x)
-    ends = itertools.accumulate((part.shape[dim] if part.ndim == x.rank else 1 for part in call.results), initial=0)
-    return [slice_dim(x, dim, range(*bounds)) for bounds in itertools.pairwise(ends)]
+    lengths = [as_size(part.shape[dim]) if part.ndim == x.rank else 1 for part in call.results]
+    return [slice_dim(x, dim, span) for span in map(Span, itertools.accumulate(lengths, initial=0), lengths)]
 
 
 @rule("slice_scatter")
 def slice_scatter(call: Call, x: Value, new: Value, dim: int, start: int | None, end: int | None, step: int) -> Value:
-    dim, kept = dim_of(dim, x), _kept(x, dim, start, end, step)
-    if not kept:
+    dim, size, first = dim_of(dim, x), x.shape[dim], _start_of(x, dim, start)
+    end = size if end is None or end == sys.maxsize else end + size if end < 0 else min(end, size)
+    if end <= first:
         return x
-    new = broadcast(convert(new, x.dtype), replaced(x.shape, dim, len(kept)))
+    kept = Span(first, (end - first + step - 1) // step, step)
+    new = broadcast(convert(new, x.dtype), replaced(x.shape, dim, kept.length))
     if step == 1:
-        pieces = slice_dim(x, dim, range(kept[0])), new, slice_dim(x, dim, range(kept[-1] + 1, x.shape[dim]))
+        before, after = Span(0, first), Span(kept.end, size - kept.end)
+        pieces = slice_dim(x, dim, before), new, slice_dim(x, dim, after)
         return concatenate([piece for piece in pieces if piece.count], dim)
-    widths = {dim: (kept[0], x.shape[dim] - 1 - kept[-1], step - 1)}
+    widths = {dim: (first, size - kept.end, step - 1)}
     return select(pad(full(new.shape, True, torch.bool), False, widths), pad(new, 0, widths), x)
 
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import torch
 
 from ..private import overload_name, schema_of
+from ..sizes import as_sizes
 from ..values import Shape, Value
 
 
@@ -38,7 +39,7 @@ class Call:
 
     @property
     def shape(self) -> Shape:
-        return tuple(self.results[0].shape)
+        return as_sizes(self.results[0].shape)
 
     @property
     def dtype(self) -> torch.dtype:

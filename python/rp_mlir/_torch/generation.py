@@ -1,0 +1,121 @@
+"""`generate` of a transformers model, with each of its forward passes on rp."""
+
+import functools
+import math
+import sys
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from .._core.compiled import ResidentPrograms
+from .._core.options import Options
+from .._native import Error
+from .jit import Jitted
+from .private import without_function_mode, without_hooks
+from .stand_ins import cache_class
+from .steps import find
+
+
+class _OnlyOnRp(TorchFunctionMode):  # type: ignore[misc]
+    """Refuses to compute with the model's weights in eager mode, where nothing would be rounded."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self._names = {id(weight): name for name, weight in model.named_parameters()}
+
+    def __torch_function__(self, function: Any, kinds: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and result.is_floating_point():
+            for x in find((args, kwargs), torch.Tensor):
+                if id(x) in self._names:
+                    raise Error(
+                        f"generate computes with {self._names[id(x)]} outside the model's forward pass, where rp "
+                        "cannot round it; compute that part with rp.jit, and pass its result to generate"
+                    )
+        return result
+
+
+def _keep_whole_caches(twin: Any) -> None:
+    """Keeps the keys and values that have left a sliding window, which the mask hides anyway.
+
+    Dropping them would shift the others within each sum, so that a token's bits would differ from those in a prompt.
+    """
+    caches, forward = sys.modules["transformers.cache_utils"], twin.forward
+
+    @functools.wraps(forward)
+    def keeping(*arguments: Any, **keywords: Any) -> Any:
+        for cache in keywords.values():
+            if isinstance(cache, caches.DynamicCache):
+                cache.layers[:] = [
+                    caches.DynamicLayer() if type(x) is caches.DynamicSlidingWindowLayer and not x.is_initialized else x
+                    for x in cache.layers
+                ]
+        return forward(*arguments, **keywords)
+
+    vars(twin)["forward"] = keeping
+
+
+def _call_encoder(model: Any, *arguments: Any, **keywords: Any) -> Any:
+    return model.get_encoder()(*arguments, **keywords)
+
+
+def _with_forward(module: torch.nn.Module, jitted: Jitted) -> Any:
+    """Returns a module that looks like this one, but runs `jitted`. That runs the hooks too."""
+
+    @functools.wraps(module.forward)
+    def forward(*arguments: Any, **keywords: Any) -> Any:
+        with without_function_mode(_OnlyOnRp):
+            return jitted(arguments, keywords)
+
+    twin = without_hooks(module)
+    vars(twin)["forward"] = forward
+    return twin
+
+
+def generator(model: Any, options: Options, residents: ResidentPrograms) -> Callable[..., Any]:
+    """Returns the model's `generate`, on rp."""
+    has_encoder = bool(model.config.is_encoder_decoder)
+    whole = Jitted(model, options, residents, is_generating=True, is_part=has_encoder)
+    # As a method of the model, the encoder keeps its layers' names.
+    encoder = Jitted(types.MethodType(_call_encoder, model), options, residents, is_generating=True, is_part=True)
+
+    def generate(*arguments: Any, **keywords: Any) -> Any:
+        twin = _with_forward(model, whole)
+        if not any(isinstance(x, cache_class()) for x in keywords.values()):
+            _keep_whole_caches(twin)
+        if has_encoder:
+            vars(twin)["get_encoder"] = lambda *given, **named: _with_forward(
+                model.get_encoder(*given, **named), encoder
+            )
+        # rp has compiled the forward pass already.
+        vars(twin)["get_compiled_call"] = lambda *_: twin.__call__
+        with _OnlyOnRp(model):
+            return type(model).generate(twin, *arguments, **keywords)
+
+    return generate
+
+
+def write_greedily(
+    generate: Callable[..., Any], prompt: Sequence[int], count: int, given: Sequence[int] = ()
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns at most `count` new tokens, and the logits before each. With `given`, those are the new tokens."""
+    remaining = iter(given)
+
+    def force(_: object, scores: torch.Tensor) -> torch.Tensor:
+        return torch.full_like(scores, -math.inf).index_fill_(-1, torch.tensor([next(remaining)]), 0)
+
+    tokens = torch.tensor([prompt])
+    found = generate(
+        input_ids=tokens,
+        attention_mask=torch.ones_like(tokens),
+        max_new_tokens=count,
+        do_sample=False,
+        num_beams=1,
+        output_logits=True,
+        return_dict_in_generate=True,
+        **{"logits_processor": [force], "eos_token_id": None} if given else {},
+    )
+    return found.sequences[0, -len(found.logits) :], torch.cat(found.logits).float()

@@ -1,0 +1,163 @@
+"""Compiles a call for a range of sizes, and runs other calls in that range."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+
+from .._core.compiled import OutOfRange, ResidentPrograms
+from .._core.options import Options, without_weights
+from .._native import Error
+from . import autograd_nodes
+from .aot import GraphSignature, PieceCompiler
+from .capture import Capture, at_sizes, exclusively, on_trial, result_of
+from .functional import as_plain_graph
+from .graph_program import CompiledGraph, Graph, LoweredGraph
+from .guards import Guards
+from .models import Call
+from .pieces import compile_piece
+from .sizes import Size, as_size
+from .steps import Branch, inputs_of, is_draw, sources_of
+from .symbols import Symbols
+from .tracer import LAYOUT_READERS
+from .upcasts import UpcastMarker, Upcasts
+
+
+class Setup(NamedTuple):
+    """What all of a model's ranges have in common. `Jitted` describes the flags."""
+
+    options: Options
+    residents: ResidentPrograms
+    is_generating: bool
+    is_part: bool
+
+
+def _refuse(*_: object) -> NoReturn:
+    raise Error("the call needs values, or has effects")
+
+
+def trace(call: Call, options: Options, upcasts: Upcasts, symbols: Symbols | None = None) -> Capture:
+    """Records a call without running it. Raises an error unless it could be repeated without its Python code."""
+    capture = Capture(call, options, _refuse, symbols)
+    tracer = UpcastMarker(capture.recorder, capture.snapshot, True, upcasts)
+    tracer.path = []
+    with on_trial(capture, tracer):
+        capture.record(tracer)
+        if not capture.is_pure() or capture.survivors(may_have_cycles=True):
+            _refuse()
+    return capture
+
+
+def _check_same_path(exact: Capture, symbolic: Capture, symbols: Symbols) -> None:
+    """Python code can tell a symbolic size from an `int`, and then do something else without any guard."""
+    value_of = functools.cache(lambda size: symbols.value_of(size.expression))
+
+    def fixed(numbers: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(value_of(size) if isinstance(size, Size) else size for size in map(as_size, numbers))
+
+    path = symbolic.tracer.path or []
+    # Equal layers share their entries.
+    entries = {id(entry): entry for entry in path}
+    known = {key: fixed(entry) for key, entry in entries.items()}
+    skeleton = symbolic.skeleton._replace(integers=fixed(symbolic.skeleton.integers))
+    if [known[id(entry)] for entry in path] != exact.tracer.path or skeleton != exact.skeleton:
+        raise Error("the model takes another path with symbolic sizes")
+    if any(entry[0] in LAYOUT_READERS for entry in path):
+        raise Error("the model reads strides")
+
+
+class _DifferentiatedLater(torch.autograd.Function):  # type: ignore[misc]
+    """Gives results that have been computed. Their backward pass first repeats the call, compiled for its shapes."""
+
+    @staticmethod
+    def forward(context: Any, results: Any, need_gradients: Any, repeat: Any, *values: torch.Tensor) -> Any:
+        context.save_for_backward(*values)
+        context.repeat = repeat
+        context.mark_non_differentiable(*(x for x, needs in zip(results, need_gradients, strict=True) if not needs))
+        return tuple(results)
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> Any:
+        values = [x.detach().requires_grad_(x.requires_grad) for x in context.saved_tensors]
+        with torch.enable_grad():
+            pairs = [pair for pair in zip(context.repeat(values), gradients, strict=True) if pair[0].requires_grad]
+        results, seeds = zip(*pairs, strict=True)
+        found = iter(torch.autograd.grad(results, [x for x in values if x.requires_grad], seeds, allow_unused=True))
+        return None, None, None, *(next(found) if x.requires_grad else None for x in values)
+
+
+class RangeCall:
+    """The program for a range of calls. The constructor raises an error if the call has no such program.
+
+    `exact` is a trace of the call at its own sizes. `is_single` says that the range has just one value of each of
+    the `varying` numbers.
+    """
+
+    def __init__(
+        self, exact: Capture, symbols: Symbols, varying: Sequence[int], upcasts: Upcasts, setup: Setup
+    ) -> None:
+        call = exact.call
+        capture = trace(call, setup.options, upcasts, symbols)
+        _check_same_path(exact, capture, symbols)
+        inputs = inputs_of(capture.recorder.steps, capture.outputs)
+        graph = Branch(inputs, list(capture.recorder.steps), capture.outputs)
+        capture.recorder.steps.clear()
+        if not (plain := as_plain_graph(graph)):
+            raise Error("the call changes its inputs")
+        if any(is_draw(*step[:3]) for step in plain.steps):
+            raise Error("PyTorch draws random numbers only in fixed shapes")
+        if any(capture.need_gradients) and capture.lost_gradient():
+            raise Error("a backward pass must be refused")
+        self.guards, self._setup, self._need_gradients = Guards(capture, inputs), setup, capture.need_gradients
+        described = tuple(slot.input for slot in inputs if slot.input)
+        signature = GraphSignature(call.name, described, tuple(capture.output_names), setup.is_part)
+        likes = dict(zip(capture.given, capture.symbolic_arguments()[0], strict=True))
+        cached = {number for number, is_cached in enumerate(capture.are_cached) if is_cached}
+        lowered = LoweredGraph(
+            Graph(plain, described, signature.results, slice(None), signature.marks(), cached=cached, symbols=symbols),
+            [likes.get(slot, slot.value) for slot in inputs],
+        )
+        integers = tuple(map(as_size, capture.skeleton.integers))
+        if symbols.evaluator(())(call.numbers()) is None:
+            raise Error("the trace holds only for other sizes")
+        self.is_single = not any(map(symbols.is_free, varying))
+        self._skeleton = capture.skeleton._replace(integers=integers)
+        options = without_weights(setup.options)
+        self._program = CompiledGraph(lowered, call.name, options, setup.residents, grows_caches=setup.is_generating)
+        if any(self._need_gradients) and self._program.program.native.is_random:
+            raise Error("a backward pass would have to draw the same random bits again")
+        wanted = [*self._program.expressions(), *(x.expression for x in integers if isinstance(x, Size))]
+        self._evaluate = symbols.evaluator(list(dict.fromkeys(wanted)))
+        # A range has no backward pass. So once one is asked for, such calls are compiled for their shapes.
+        self.is_differentiated = False
+        self._for_backward = (graph, symbols, signature) if any(self._need_gradients) else None
+        self._sources = sources_of(graph.steps, graph.outputs) if self._for_backward else ()
+
+    def run(self, call: Call, numbers: tuple[int, ...]) -> tuple[Any] | None:
+        """Returns the call's result in a tuple, or None if the call is not in the range."""
+        sizes = self._evaluate(numbers)
+        if sizes is None or not self.guards.matches(call):
+            return None
+        values = self.guards.values(call)
+        try:
+            with torch.no_grad():
+                results = self._program(values, sizes)
+        except OutOfRange:
+            return None
+        if self._for_backward:
+            repeat = functools.partial(self._repeat, numbers)
+            results = _DifferentiatedLater.apply(results, self._need_gradients, repeat, *values)
+            autograd_nodes.refuse_second_derivative(values, results)
+            results = autograd_nodes.refuse_source_gradients(results, self._sources)
+        integers = tuple(sizes[x.expression] if isinstance(x, Size) else x for x in self._skeleton.integers)
+        return (result_of(self._skeleton._replace(integers=integers), call, results),)
+
+    def _repeat(self, numbers: Sequence[int], values: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        assert self._for_backward
+        graph, symbols, signature = self._for_backward
+        self.is_differentiated = True
+        compiler = PieceCompiler(signature, without_weights(self._setup.options), self._setup.residents)
+        with exclusively():
+            piece = compile_piece(compiler, graph._replace(steps=at_sizes(graph.steps, symbols, numbers)), values, True)
+        return piece(values)

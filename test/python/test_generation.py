@@ -1,0 +1,105 @@
+"""`generate` on rp, and `rp.compare` over a generation."""
+
+import pytest
+import torch
+
+import rp_mlir as rp
+from torch_models import language_model, same, tokens, transformer
+
+LOGITS = {"output_logits": True, "return_dict_in_generate": True}
+
+
+def test_every_way_to_generate_gives_eagers_tokens_in_few_compilations():
+    model = language_model("Llama")
+    jitted, prompts = rp.jit(model), tokens(2, 9)
+    assert jitted.generate(prompts[:1], max_new_tokens=300, min_new_tokens=300).equal(
+        model.generate(prompts[:1], max_new_tokens=300, min_new_tokens=300)
+    )
+    assert jitted.compilations == 2
+    mask = (torch.arange(9) >= torch.tensor([[4], [0]])).long()
+    for how in ({"attention_mask": mask}, {"num_beams": 3}, {"do_sample": True}, {"prompt_lookup_num_tokens": 2}):
+        given = prompts if "attention_mask" in how else prompts[:1, :5]
+        found = []
+        for each in (jitted, model):
+            torch.manual_seed(1)
+            found.append(each.generate(given, max_new_tokens=12, **how))
+        assert found[0].equal(found[1]), how
+
+
+def test_a_cache_that_was_returned_is_not_changed_by_going_on():
+    jitted = rp.jit(language_model("Llama"), recipe="w8a8")
+    first = jitted.generate(tokens(1, 5), max_new_tokens=4, min_new_tokens=4, **LOGITS)
+    keys = first.past_key_values.layers[0].keys
+    before = keys.clone()
+    more = jitted.generate(first.sequences, past_key_values=first.past_key_values, max_new_tokens=4, **LOGITS)
+    same(keys, before)
+    same(torch.stack(more.logits, 1), jitted(more.sequences).logits[:, 8:-1])
+
+
+def test_a_sliding_window_keeps_the_bits_of_a_prompt():
+    model = language_model("Mistral", sliding_window=8)
+    jitted = rp.jit(model, recipe="w8a8")
+    found = jitted.generate(tokens(1, 3), max_new_tokens=280, min_new_tokens=280, **LOGITS)
+    assert jitted.compilations == 2
+    same(torch.stack(found.logits, 1), jitted(found.sequences).logits[:, 2:-1])
+
+
+def test_an_encoder_is_rounded_too():
+    model = transformer("T5ForConditionalGeneration", d_ff=64, d_kv=8, num_decoder_layers=1, decoder_start_token_id=0)
+    wanted = model.generate(tokens(1, 6), max_new_tokens=3, min_new_tokens=3, **LOGITS)
+    jitted = rp.jit(model, recipe={"weights & in:encoder": "int4+scale=row"})
+    found = jitted.generate(tokens(1, 6), max_new_tokens=3, min_new_tokens=3, **LOGITS)
+    whole = jitted(tokens(1, 6), decoder_input_ids=found.sequences[:, :-1]).logits
+    torch.testing.assert_close(torch.stack(found.logits, 1), whole)
+    assert not torch.allclose(found.logits[0], wanted.logits[0], atol=1e-3)
+
+
+class Tokenizer:
+    def __call__(self, text, return_tensors):
+        return {"input_ids": torch.tensor([[3 + ord(letter) % 40 for letter in text]])}
+
+    def decode(self, numbers):
+        return "".join(f"<t{number}>" for number in numbers)
+
+
+def test_compare_gives_kl_by_position_and_departures():
+    model = language_model("Llama", eos_token_id=None)
+    narrow = rp.jit(model, recipe={"weights": "int3+scale=row"})
+    padded = {"input_ids": tokens(2, 6), "attention_mask": (torch.arange(6) >= torch.tensor([[2], [0]])).long()}
+    report = rp.compare(
+        model, {"narrow": narrow, "same": model}, batches=[padded, "hi"], max_new_tokens=10, tokenizer=Tokenizer()
+    )
+    divergences = []
+    prompts = tokens(2, 6)[:1, 2:], tokens(2, 6)[1:], Tokenizer()("hi", "pt")["input_ids"]
+    for prompt, generation in zip(prompts, report.data["generations"], strict=True):
+        text, own = (each.generate(prompt, max_new_tokens=10)[:, prompt.shape[1] :] for each in (model, narrow))
+        whole = torch.cat([prompt, text], 1)
+        p, q = (each(whole).logits[0, -11:-1].double().log_softmax(-1) for each in (model, narrow))
+        divergences.append((p.exp() * (p - q)).sum(-1))
+        first, second = generation["candidates"]
+        assert first["departure"] == next(iter((text != own)[0].nonzero()[:, 0].tolist()), None)
+        assert [generation["text"], first["text"]] == [Tokenizer().decode(x[0].tolist()) for x in (text, own)]
+        assert second == {"name": "same", "departure": None, "text": generation["text"]}
+    result, unchanged = report.data["results"]
+    assert result["by_position"]["kl"] == pytest.approx(torch.stack(divergences).mean(0).tolist(), rel=1e-3)
+    assert result["metric"] == pytest.approx(torch.stack(divergences).mean().item(), rel=1e-3)
+    assert unchanged["metric"] == 0
+    assert "KL at each position" in report.html and "<mark>" in report.html
+    assert "&lt;t" in report.html and "<t3" not in report.html
+    assert "3 of 3" in report.text
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"batches": ["text"]}, "needs the keyword tokenizer"),
+        ({"batches": [torch.zeros(1, 3)]}, "a prompt must be text, or a tensor of tokens"),
+        ({"batches": [tokens(1, 0)]}, "prompt 0 has no tokens"),
+        ({"batches": [tokens(3)], "resume": {}}, "resume cannot be combined with max_new_tokens"),
+        ({"batches": [tokens(3)], "max_new_tokens": 0}, "must be a positive integer"),
+        ({}, "give either batches of prompts or one such batch"),
+    ],
+)
+def test_compare_refuses(keywords, message):
+    with pytest.raises(rp.Error, match=message):
+        rp.compare(language_model("Llama"), {}, recipes=["w8a8"], **{"max_new_tokens": 2} | keywords)
