@@ -32,11 +32,14 @@ Value drawSeedOffset(ImplicitLocOpBuilder b, Operation *module) {
 Value getCallsSeedOffset(FunctionOpInterface function) {
   constexpr StringLiteral mark = "rp.per_call";
   for (auto draw : function.front().getOps<memref::AtomicRMWOp>())
-    if (draw->hasAttr(mark) &&
-        llvm::all_of(
-            llvm::make_range(function.front().begin(), draw->getIterator()),
-            [](Operation &op) { return op.getNumOperands() == 0; }))
+    if (draw->hasAttr(mark)) {
+      // Other ops may have been put before it since, and may need it.
+      draw->moveBefore(&function.front().front());
+      for (Value operand : draw->getOperands())
+        if (Operation *source = operand.getDefiningOp())
+          source->moveBefore(draw);
       return draw;
+    }
   auto b =
       ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &function.front());
   Value offset =

@@ -44,11 +44,12 @@ bool FewRows::suits(int64_t most) const {
 }
 
 Blocking FewRows::cutColumns(int64_t multiple) const {
-  constexpr int64_t mostColumns = 1024;
+  constexpr int64_t mostColumns = 1024, usualRows = 4;
   const Contraction::Axis &axis = product.free[columnSide];
   int64_t width = plannedSize(kernel, axis.size()),
           all = width * kernel.extent(product.batch.size()).staticFactor(),
-          tasks = kernel.tasksFor(all * depth * rows.staticFactor() / 2);
+          tasks = kernel.tasksFor(all * depth *
+                                  rows.constant().value_or(usualRows) / 2);
   return Blocking::consecutive(
       kernel.extent(axis.size()), kernel.extent(axis.inResult().runLength()),
       std::min(llvm::divideCeilSigned(all, tasks), mostColumns), multiple);

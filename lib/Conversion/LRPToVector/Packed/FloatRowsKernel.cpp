@@ -13,14 +13,18 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// With more rows than this, the packed kernel is faster.
-constexpr int64_t mostFloatRows = 8;
+/// With more rows than this, the packed kernel is faster. It has a way of its
+/// own for a narrow operand, but only if that operand's size is static.
+constexpr int64_t mostStaticRows = 8, mostSymbolicRows = 20;
+/// So many rows' chains are interleaved, to hide a multiply-add's latency.
+constexpr int64_t rowsTogether = 4;
 
 class FloatRowsKernel : FewRows {
 public:
   explicit FloatRowsKernel(const FewRows &few)
       : FewRows(few), element(product.plan.sumType),
         side(kernel.backend.target.lanes(bitsOf(element))),
+        mostFloatRows(rows.constant() ? mostStaticRows : mostSymbolicRows),
         capacity(rows.constant().value_or(mostFloatRows)) {}
 
   bool isSuitable() const {
@@ -30,7 +34,8 @@ public:
            product.plan.method != ContractionMethod::panels;
   }
 
-  void emit() {
+  /// Returns the most rows that it takes.
+  int64_t emit() {
     Blocking columns = cutColumns(side);
     int64_t width = roundUp(columns.capacity(), side);
     addStep(mostFloatRows, columns,
@@ -53,6 +58,7 @@ public:
                     });
               });
             });
+    return mostFloatRows;
   }
 
 private:
@@ -101,14 +107,27 @@ private:
               : b.concatenate({terms, terms.like(0).splat(side - count)}));
     }
     transposeSquare(b, lines);
-    forEachRow(b, [&](const Index &row) {
-      Index place = row * side + Index::lanes(side);
-      Num sums = loadLanes(b, partials, place);
+    auto addTo = [&](Num firstRow, int64_t together) {
+      Index row = Index::variable(firstRow, rows - together);
+      auto placeOf = [&](int64_t i) {
+        return (row + i) * side + Index::lanes(side);
+      };
+      Nums sums;
+      for (int64_t i = 0; i < together; ++i)
+        sums.push_back(loadLanes(b, partials, placeOf(i)));
       for (int64_t term = 0; term < count; ++term)
-        sums = fma(loadLanes(b, staged, row * depth + first + term),
-                   lines[term], sums);
-      storeLanes(partials, place, sums);
-    });
+        for (int64_t i = 0; i < together; ++i)
+          sums[i] = fma(loadLanes(b, staged, (row + i) * depth + first + term),
+                        lines[term], sums[i]);
+      for (int64_t i = 0; i < together; ++i)
+        storeLanes(partials, placeOf(i), sums[i]);
+    };
+    Num groups = rows.emit(b) / rowsTogether;
+    if (capacity >= rowsTogether)
+      b.loop(b.integer(0), groups,
+             [&](Num group) { addTo(group * rowsTogether, rowsTogether); });
+    b.loop(groups * rowsTogether, rows.emit(b),
+           [&](Num row) { addTo(row, 1); });
   }
 
   /// Stores the sums of a square's width of columns in `totals`.
@@ -148,7 +167,7 @@ private:
 
   Type element;
   /// The side of a square, and the most rows that there can be.
-  int64_t side, capacity;
+  int64_t side, mostFloatRows, capacity;
   Value staged, partials;
 };
 
@@ -156,10 +175,7 @@ private:
 
 int64_t emitFloatRowsKernel(const FewRows &few) {
   FloatRowsKernel kernel(few);
-  if (!kernel.isSuitable())
-    return 0;
-  kernel.emit();
-  return mostFloatRows;
+  return kernel.isSuitable() ? kernel.emit() : 0;
 }
 
 } // namespace rp
