@@ -4,9 +4,11 @@
 #include "Session.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Pass/PassManager.h"
 #include "rp/Arrays/Files.h"
 #include "rp/Dialect/RP/RPOps.h"
 #include "rp/Execution/Gpu.h"
+#include "rp/Pipelines/Pipelines.h"
 #include "rp/Sites/Sites.h"
 #include "rp/Transforms/Rewrites.h"
 
@@ -67,22 +69,33 @@ public:
   /// Whether the compiled program draws random bits.
   bool isRandom = false;
 
-  /// With `growsCaches`, returns the fields of each `GrowingArgument`.
+  /// With `growsCaches`, returns the fields of each `GrowingArgument`, and of
+  /// each `EncodedCache`.
   auto compile(bool growsCaches) {
     std::vector<std::tuple<unsigned, unsigned, int64_t, unsigned>> grown;
+    std::vector<
+        std::tuple<decltype(EncodedCache::parts), std::string, std::string>>
+        encoded;
     withoutGil([&] {
       auto compilers = startCompilerThreads();
       require(applyRoundings(*module, settings.rounding()));
-      if (growsCaches)
+      if (growsCaches) {
+        PassManager passes(&context);
+        addInliningAndNumerics(passes, settings.pipeline());
+        require(passes.run(*module));
+        for (auto &[parts, encoder, decoder] :
+             holdCachesAsCodes(*module, settings.entry))
+          encoded.emplace_back(parts, encoder, decoder);
         for (auto [argument, result, dim, capacity] :
              growCachesInPlace(*module, settings.entry))
           grown.emplace_back(argument, result, dim, capacity);
+      }
       module->walk([&](Operation *op) { isRandom |= isStochastic(op); });
       executable =
           Executable::compile(*module, settings.entry, settings.pipeline());
       require(success(executable != nullptr));
     });
-    return grown;
+    return std::pair(grown, encoded);
   }
 
   /// Sets the symbolic sizes, or finds them from the arguments' shapes. Returns

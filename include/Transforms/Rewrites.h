@@ -55,6 +55,23 @@ struct GrowingArgument {
 SmallVector<GrowingArgument> growCachesInPlace(ModuleOp module,
                                                StringRef entry);
 
+/// If this result is marked as a cache, and is an argument with more elements
+/// appended along a symbolic dimension, returns the op that appends them.
+ConcatenateOp findAppend(func::FuncOp function, unsigned result);
+
+/// A cache that is held as several tensors, such as codes and scales.
+struct EncodedCache {
+  /// The argument and the result of each. The first are the cache's own.
+  std::vector<std::pair<unsigned, unsigned>> parts;
+  /// Programs that turn a cache into those parts, and back.
+  std::string encoder, decoder;
+};
+
+/// Where such a cache is only read through a rounding of each token, replaces
+/// it by the rounding's codes, so that only new tokens are rounded. The
+/// numerics passes must have run.
+SmallVector<EncodedCache> holdCachesAsCodes(ModuleOp module, StringRef entry);
+
 /// Copies each splat constant into every nested block that uses it.
 void sinkConstants(ModuleOp module);
 

@@ -1,6 +1,7 @@
 // RUN: rp-opt %s --rp-simplify | FileCheck %s
 
-// CHECK: rp.sizes = [#rp.size<stand_in = 521, value = affine_map<() -> (8)>>]
+// CHECK: #[[ALL:.*]] = affine_map<() -> (8)>
+// CHECK: rp.sizes = [#rp.size<stand_in = 521, value = #[[ALL]]>]
 // CHECK: "rp.if"
 // CHECK: rp.custom_call @rp.set_size.521
 // CHECK: %[[ROWS:.*]] = "rp.gather"(%arg0, {{.*}} -> tensor<521x64xf32>

@@ -1,5 +1,7 @@
 """`generate` on rp, and `rp.compare` over a generation."""
 
+import functools
+
 import pytest
 import torch
 
@@ -34,6 +36,36 @@ def test_a_cache_that_was_returned_is_not_changed_by_going_on():
     more = jitted.generate(first.sequences, past_key_values=first.past_key_values, max_new_tokens=4, **LOGITS)
     same(keys, before)
     same(torch.stack(more.logits, 1), jitted(more.sequences).logits[:, 8:-1])
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "token_bytes"),
+    [
+        ("Llama", "f8E4M3FN", 16),
+        ("Llama", "f8E4M3FN+amax=8", 16),
+        ("GPT2", "int8+scale=row", 16 + 4),
+        ("GPT2", "f8E4M3FN", 16),
+        ("Llama", "uint4+scale=8+zero_point", 8 + 2 * 4 + 2),
+    ],
+)
+def test_a_rounded_cache_is_held_as_codes(name, format, token_bytes):
+    from rp_mlir._torch import cache_codes
+
+    jitted, held = rp.jit(language_model(name, eos_token_id=None, pad_token_id=None), recipe={"kv": format}), []
+    cache_codes._codes.clear()
+
+    def watch(text, scores):
+        held.append({sum(x[0, 0, 0].nbytes for x in codes.parts) for codes in cache_codes._codes.values()})
+        return scores
+
+    first = jitted.generate(tokens(2, 5), max_new_tokens=6, logits_processor=[watch], **LOGITS)
+    assert held[-1] == {token_bytes} and jitted.compilations == 2
+    assert first.past_key_values.layers[0].keys.isfinite().all()
+    more = jitted.generate(first.sequences, past_key_values=first.past_key_values, max_new_tokens=3, **LOGITS)
+    same(torch.stack(first.logits + more.logits, 1), jitted(more.sequences).logits[:, 4:-1])
+    for how in ({"num_beams": 3}, {"prompt_lookup_num_tokens": 2}):
+        generate = functools.partial(jitted.generate, tokens(1, 5).repeat(1, 2), max_new_tokens=6)
+        assert generate(**how).equal(generate(use_cache=False, num_beams=how.get("num_beams", 1)))
 
 
 def test_a_sliding_window_keeps_the_bits_of_a_prompt():

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import rp_mlir as rp
-from torch_models import language_model, same, tokens
+from torch_models import language_model, same, tokens, transformer
 
 MODELS = ["Llama", "Qwen3", "Gemma", "GPT2", "Mixtral"]
 
@@ -160,3 +160,17 @@ def test_an_expert_multiplies_only_its_own_tokens_with_the_same_bits(recipe):
     for length in (1, 37):
         wanted = exact(model, tokens(1, length), recipe=recipe, optimize=False).logits
         same(exact(model, tokens(1, length), recipe=recipe).logits, wanted)
+
+
+def test_a_recurrence_stays_a_loop(tmp_path):
+    model = transformer("MambaForCausalLM", num_hidden_layers=2, state_size=4)
+    texts = [
+        rp.export(model, tokens(1, n), use_cache=False, path=tmp_path / str(n)).program.read_text() for n in (8, 64)
+    ]
+    assert len(texts[0].splitlines()) == len(texts[1].splitlines()) and texts[0].count("while") == 2
+    text = tokens(2, 40)
+    torch.testing.assert_close(rp.jit(model)(text).logits, model(text).logits, rtol=1e-4, atol=1e-4)
+    assert rp.jit(model).generate(text, max_new_tokens=4).equal(model.generate(text, max_new_tokens=4))
+    # With gradients, each step is recorded.
+    looped = rp.jit(model, round="bf16")(text[:, :5], use_cache=False).logits
+    same(looped, rp.jit(model.requires_grad_(), round="bf16")(text[:, :5], use_cache=False).logits)

@@ -125,9 +125,11 @@ def test_it_follows_the_model_and_traces_only_when_it_must(block, x, monkeypatch
     check(3)
     block.norm = nn.Identity()
     check(4)
-    check(5, x[:1])
+    # A range is traced with numbers and with symbols.
+    check(6, x[:1])
+    check(6, x[:2])
     block.double()
-    check(6, x.double())
+    check(7, x.double())
 
 
 def test_weights_are_read_where_they_lie(tmp_path):
@@ -411,7 +413,7 @@ def test_an_export_leaves_the_precision_model_to_the_tools(tmp_path):
 
 @pytest.mark.parametrize("has_gradients", [False, True])
 def test_a_call_whose_compilation_was_interrupted_can_be_repeated(monkeypatch, has_gradients):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     jitted, x = rp.jit(lambda x: x * 2), torch.ones(3, requires_grad=has_gradients)

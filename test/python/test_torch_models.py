@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import rp_mlir as rp
 from rp_mlir._torch import aot, whole_model
+from tools import tool
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 48, "vocab_size": 64}
 GROUPED = {**SIZES, "num_key_value_heads": 2, "head_dim": 8}
@@ -59,14 +60,16 @@ def test_outputs_and_gradients(name):
 @pytest.mark.parametrize("name", ["LlamaForCausalLM", "BertForMaskedLM"])
 @torch.no_grad()
 def test_a_program_that_skips_aot_autograd_is_the_same(monkeypatch, name):
-    def text_of_program():
-        return whole_model.TorchLowerer(build(name), {"recipe": "w8a8"}, False)((), MODELS[name][1]).text
+    def sites_and_result():
+        lowered = whole_model.TorchLowerer(build(name), {"recipe": "w8a8"}, False)((), MODELS[name][1])
+        sites = tool("rp-run", "-", "--recipe=w8a8", "--list-sites", text=lowered.text).stdout
+        return sites, rp.compile(lowered.text, round="bf16").run(lowered.arrays)[0].tolist()
 
     with monkeypatch.context() as patch:
         patch.setattr(aot, "aot_autograd", None)
-        direct = text_of_program()
-    monkeypatch.setattr(aot, "_is_functional", lambda _: False)
-    assert text_of_program() == direct
+        direct = sites_and_result()
+    monkeypatch.setattr(whole_model, "as_plain_graph", lambda _: None)
+    assert sites_and_result() == direct
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet"])

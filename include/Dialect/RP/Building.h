@@ -52,6 +52,8 @@ public:
   Value round(Value x, const Format &format);
   /// Reduces with the binary op of this name.
   Value reduce(StringRef combiner, Value x, Value init, ArrayRef<int64_t> dims);
+  /// Reduces `axis` to size 1, from its first element to its last.
+  Value reduceInOrder(StringRef combiner, Value x, Value init, int64_t axis);
   /// Combines each element with all those before it along `axis`.
   Value cumulate(StringRef combiner, Value x, Value init, int64_t axis);
   /// A copy of the dot or convolution `op` on other operands, with no tags,

@@ -35,6 +35,19 @@ Value appendInPlace(ConcatenateOp join, int64_t capacity) {
 
 } // namespace
 
+ConcatenateOp findAppend(func::FuncOp function, unsigned result) {
+  auto join =
+      function.front().back().getOperand(result).getDefiningOp<ConcatenateOp>();
+  if (!join || join->getNumOperands() != 2 ||
+      !function.getResultAttr(result, mark::cache))
+    return nullptr;
+  Value old = join->getOperand(0);
+  return isa<BlockArgument>(old) && old.hasOneUse() &&
+                 Sizes(function).isSymbolic(shapeOf(old)[join.getDimension()])
+             ? join
+             : nullptr;
+}
+
 SmallVector<GrowingArgument> growCachesInPlace(ModuleOp module,
                                                StringRef entry) {
   auto function = module.lookupSymbol<func::FuncOp>(entry);
@@ -45,14 +58,11 @@ SmallVector<GrowingArgument> growCachesInPlace(ModuleOp module,
   std::map<int64_t, std::pair<int64_t, unsigned>> capacities;
   for (OpOperand &returned : end->getOpOperands()) {
     unsigned number = returned.getOperandNumber();
-    auto join = returned.get().getDefiningOp<ConcatenateOp>();
-    if (!join || join->getNumOperands() != 2 ||
-        !function.getResultAttr(number, mark::cache))
+    ConcatenateOp join = findAppend(function, number);
+    if (!join)
       continue;
-    auto old = dyn_cast<BlockArgument>(join->getOperand(0));
+    auto old = cast<BlockArgument>(join->getOperand(0));
     auto dim = static_cast<int64_t>(join.getDimension());
-    if (!old || !old.hasOneUse() || !sizes.isSymbolic(shapeOf(old)[dim]))
-      continue;
     auto [place, isNew] = capacities.try_emplace(shapeOf(join)[dim]);
     auto &[capacity, position] = place->second;
     if (isNew) {

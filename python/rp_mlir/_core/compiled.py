@@ -68,7 +68,7 @@ class CompiledProgram:
         with no_fork:
             self.native = _native.Program(text, name, as_flags(options, _native.PROGRAM_OPTIONS), constants)
             self.inputs, self.results = types_of(self.native.inputs), types_of(self.native.results)
-            self.growing = self.native.compile(grows_caches)
+            self.caches = self.native.compile(grows_caches)
         self._residents.count()
         # The sizes hold for the calls that follow, so a call must not come between.
         self._sizing = threading.Lock()

@@ -160,11 +160,11 @@ class Builder:
         return results
 
     @contextlib.contextmanager
-    def region(self, types: Sequence[str], lines: list[str]) -> Iterator[list[SsaValue]]:
+    def region(self, types: Sequence[str], lines: list[str], is_scalar: bool = True) -> Iterator[list[SsaValue]]:
         """Yields a region's arguments. Its block label, and the ops that are emitted within, go to `lines`."""
         arguments = list(map(self._new_value, types))
         lines.append(f"^bb0({', '.join(f'{name}: {type}' for name, type in arguments)}):")
-        before, self._lines, self._is_in_region = (self._lines, self._is_in_region), lines, True
+        before, self._lines, self._is_in_region = (self._lines, self._is_in_region), lines, is_scalar
         yield arguments
         self._lines, self._is_in_region = before
 

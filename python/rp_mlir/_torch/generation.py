@@ -13,20 +13,32 @@ from torch.overrides import TorchFunctionMode
 from .._core.compiled import ResidentPrograms
 from .._core.options import Options
 from .._native import Error
+from . import cache_codes
 from .jit import Jitted
 from .private import without_function_mode, without_hooks
 from .stand_ins import cache_class
 from .steps import find
+from .tracer import name_of
+
+_READS_NO_VALUES = {"__len__", "device", "dim", "dtype", "ndim", "numel", "shape", "size"}
 
 
 class _OnlyOnRp(TorchFunctionMode):  # type: ignore[misc]
-    """Refuses to compute with the model's weights in eager mode, where nothing would be rounded."""
+    """Refuses to compute with the model's weights in eager mode, where nothing would be rounded.
+
+    It also gives a cache's placeholders their values before a function reads them.
+    """
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
         self._names = {id(weight): name for name, weight in model.named_parameters()}
 
     def __torch_function__(self, function: Any, kinds: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if (result := cache_codes.select(function, args, kwargs or {})) is not None:
+            return result
+        if name_of(function) not in _READS_NO_VALUES:
+            for x in find((args, kwargs), torch.Tensor):
+                cache_codes.revealed(x)
         result = function(*args, **kwargs or {})
         if isinstance(result, torch.Tensor) and result.is_floating_point():
             for x in find((args, kwargs), torch.Tensor):
@@ -92,8 +104,11 @@ def generator(model: Any, options: Options, residents: ResidentPrograms) -> Call
             )
         # rp has compiled the forward pass already.
         vars(twin)["get_compiled_call"] = lambda *_: twin.__call__
-        with _OnlyOnRp(model):
-            return type(model).generate(twin, *arguments, **keywords)
+        try:
+            with _OnlyOnRp(model):
+                return type(model).generate(twin, *arguments, **keywords)
+        finally:
+            cache_codes.reveal_all()
 
     return generate
 

@@ -12,7 +12,8 @@ from .._core.compiled import CompiledProgram, ResidentPrograms
 from .._core.options import Options
 from .._native import Error, TracedProgram
 from .builder import Builder, ForwardFacts, Input, Output, current
-from .caches import Growth, make_room
+from .cache_codes import revealed
+from .caches import GrowingCaches
 from .lowering import Lowering, ProgramArgument, memory_order
 from .private import enable_python_dispatcher, is_dense, storage_key
 from .shape_ops import transpose
@@ -196,7 +197,7 @@ class LoweredGraph:
 def _in_layout(argument: ProgramArgument, x: torch.Tensor) -> torch.Tensor:
     if argument.order is None and x.is_contiguous() and not (x.is_conj() or x.is_neg()):
         return x
-    x = x.resolve_conj().resolve_neg()
+    x = revealed(x).resolve_conj().resolve_neg()
     return (x.permute(argument.order) if argument.order else x).contiguous()
 
 
@@ -226,11 +227,7 @@ class CompiledGraph:
         self.program = CompiledProgram(text, name, options, residents, grows_caches=grows_caches)
         self.constants, self.views, self.failures = lowered.constants, lowered.views, lowered.failures
         self.layouts, self._sizes = lowered.layouts if with_results else {}, lowered.sizes
-        outputs = list(self.layouts)
-        # The caches that grow, in a group for each capacity that the program takes.
-        self._growing: dict[int, dict[int, Growth]] = {}
-        for argument, result, dim, capacity in self.program.growing:
-            self._growing.setdefault(capacity, {})[argument] = Growth(outputs[result], dim)
+        self._caches = GrowingCaches(self.program)
 
     def expressions(self) -> list[Any]:
         """Returns the expressions whose values a call needs."""
@@ -239,26 +236,18 @@ class CompiledGraph:
 
     def __call__(self, values: Sequence[Any], sizes: Mapping[Any, int] = _NONE) -> list[Any]:
         """Raises `OutOfRange`, and changes nothing, if the program cannot run at these sizes."""
-        given = [sizes[expression] for expression in self._sizes]
-        buffers, grown, results = {}, {}, {}
-        for group in self._growing.values():
-            first = next(iter(group.values()))
-            length = _at(sizes, self.layouts[first.output].shape)[first.dim]
-            caches = [(self.arguments[number].get(values), growth.dim) for number, growth in group.items()]
-            capacity, rooms = make_room(caches, length)
-            given.append(capacity)
-            for (number, growth), (buffer, view) in zip(group.items(), rooms, strict=True):
-                buffers[number], grown[growth.output], results[growth.output] = buffer, buffer, view
-        tensors = tensors_for(self.arguments, values, buffers)
-        written = {
-            number: grown[number] if number in grown else x.allocate(sizes) for number, x in self.layouts.items()
-        }
-        results = written | results
+        layouts = list(self.layouts.values())
+        grown = self._caches.grow(lambda i: self.arguments[i].get(values), lambda i: _at(sizes, layouts[i].shape))
+        tensors = tensors_for(self.arguments, values, grown.arguments)
+        written = [grown.results[i] if i in grown.results else x.allocate(sizes) for i, x in enumerate(layouts)]
+        results = {number: grown.outputs.get(i, written[i]) for i, number in enumerate(self.layouts)}
         status = [torch.zeros((), dtype=torch.int32, device="cpu")] if self.failures else []
+        # A cache's further parts are both the last arguments and the last results.
+        parts = [(x.data_ptr(), x.nbytes) for i, x in sorted(grown.arguments.items()) if i >= len(tensors)]
         self.program.run_at(
-            [_span(tensor, argument.name) for argument, tensor in zip(self.arguments, tensors, strict=True)],
-            [(tensor.data_ptr(), tensor.nbytes) for tensor in (*written.values(), *status)],
-            given,
+            [*(_span(tensor, argument.name) for argument, tensor in zip(self.arguments, tensors, strict=True)), *parts],
+            [*((tensor.data_ptr(), tensor.nbytes) for tensor in (*written, *status)), *parts],
+            [*(sizes[expression] for expression in self._sizes), *grown.capacities],
         )
         if status and (failed := int(status[0])):
             failure = self.failures[failed - 1]

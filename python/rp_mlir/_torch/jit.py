@@ -18,6 +18,7 @@ from .._core.options import Options, as_flags, without_weights
 from . import structures
 from .aot import GraphSignature, PieceCompiler
 from .builder import Input, allows_tf32
+from .cache_codes import revealed
 from .capture import Capture, active, exclusively, find_upcasts, result_of
 from .exported import callable_of
 from .guards import Guards
@@ -75,6 +76,9 @@ class Jitted:
         if found := self._ranges.run(call):
             return found[0]
         with exclusively():
+            # Tracing may read values.
+            for x in call.given.tensors:
+                revealed(x)
             compiled = self.residents.compilations
             upcasts = functools.cache(lambda: self._find_upcasts(call, key, is_changed=cached is not None))
             (result,) = self._ranges.compile_and_run(call, upcasts) or (self._record(call, key, upcasts()),)

@@ -1,5 +1,6 @@
 """Lowers a graph of functional ATen ops to rp ops. An op without a rule is lowered by PyTorch's decomposition."""
 
+import collections
 import functools
 import math
 import operator
@@ -10,7 +11,7 @@ import torch
 
 from .builder import NO_USER_OP, Builder, Check, Input, Template
 from .functional import assign
-from .origins import Origin, origin_of
+from .origins import Origin, next_number, origin_of
 from .private import (
     DataDependentOutputException,
     DynamicOutputShapeException,
@@ -29,9 +30,10 @@ from .private import (
     tree_leaves,
     tree_map_only,
 )
-from .region_ops import reduce
+from .region_ops import reduce, scan
 from .rules.linalg import NOT_DEFINITE, SINGULAR
 from .rules.table import Call, Rule, find_rule
+from .scans import BODIES
 from .shape_ops import flatten, inverse, reshape, transpose
 from .sizes import as_size, as_sizes
 from .steps import Branch, Function, Slot, Step, bind_results, replace
@@ -256,6 +258,27 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
                 self._bind(result, choose(taken, self.value_of(x), self.value_of(y)))
         return list(results)
 
+    def _lower_scan(self, sequences: Sequence[torch.Tensor], dim: int, number: int) -> list[Value]:
+        origin, body = self.builder.origin, BODIES[number]
+        numbers: dict[int, int] = collections.defaultdict(next_number)
+        # The scan may have been recorded in an equal layer.
+        steps = [
+            step._replace(origin=step.origin._replace(number=numbers[step.origin.number], module=origin.module))
+            for step in body.steps
+        ]
+
+        def combine(values: Sequence[Value]) -> list[Value]:
+            with self._fakes:
+                elements = [x.select(dim, 0) for x in (*sequences, *sequences)]
+            fakes = list(map(self._fake_like, elements))
+            for fake, value in zip(fakes, values, strict=True):
+                self._bind(fake, _fitted(value, fake))
+            results = list(map(self.value_of, self.run(body._replace(steps=steps), fakes)))
+            self.builder.origin = origin
+            return results
+
+        return scan(combine, list(map(self.value_of, sequences)), dim)
+
     def __torch_dispatch__(self, op: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         return self._lower(op, args, kwargs or {})
 
@@ -276,6 +299,8 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         tensors = [each for each in results if isinstance(each, torch.Tensor)]
         if not any(tensor.numel() for tensor in tensors):
             values: Any = [0] * len(results)
+        elif op is torch.ops.rp.scan.default:
+            values = self._lower_scan(*arguments)
         elif rule := find_rule(op):
             values = self._apply(rule, op, arguments, keywords, results)
         else:

@@ -161,6 +161,10 @@ def without_function_mode(kind: type) -> Iterator[None]:
         yield
 
 
+# It has the function `associative_scan`.
+ASSOCIATIVE_SCAN_MODULE = "torch._higher_order_ops.associative_scan"
+
+
 def sequence_number_of(node: Any) -> int:
     """Autograd numbers its nodes in the order in which it creates them."""
     return int(node._sequence_nr())

@@ -1,15 +1,14 @@
 """Emits the ops that apply a function to elements: reductions, windows, scatters and sorts."""
 
-import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 
 from .builder import current
 from .shape_ops import reshape, scatter_operands
-from .sizes import listed, written
-from .values import Number, Shape, Value, apply, emit_many, full, highest, lowest, names, type_of
+from .sizes import listed, stated_shape, written
+from .values import Number, Shape, Value, apply, emit_many, full, highest, lowest, move, names, type_of
 
 Body = Callable[..., Sequence[Value]]
 
@@ -36,10 +35,12 @@ class Window(NamedTuple):
         return self._replace(after=(places - 1) * self.stride + self.span - self.before - length)
 
 
-def _region(body: Body, dtypes: Sequence[torch.dtype]) -> str:
+def _region(body: Body, dtypes: Sequence[torch.dtype], shapes: Sequence[Shape] = ()) -> str:
+    """Without `shapes`, the region takes single elements."""
     lines: list[str] = []
-    with current.get().region([type_of((), dtype) for dtype in dtypes], lines) as arguments:
-        results = body(*map(functools.partial(Value, ()), dtypes, arguments))
+    is_scalar, shapes = not shapes, shapes or [()] * len(dtypes)
+    with current.get().region(list(map(type_of, shapes, dtypes)), lines, is_scalar) as arguments:
+        results = body(*map(Value, shapes, dtypes, arguments))
     lines.append(f"rp.return {names(results)} : {', '.join(result.ssa.type for result in results)}")
     return "({ " + " ".join(lines) + " })"
 
@@ -118,3 +119,32 @@ def sort(precedes: Callable[[Value, Value], Value], key: Value, others: Sequence
     region = _region(lambda x, y, *_: [precedes(x, y)], [x.dtype for x in operands for _ in range(2)])
     text = f'"rp.sort"({names(operands)}) <{{dimension = {dim} : i64}}> {region}'
     return emit_many(text, operands, [(x.shape, x.dtype) for x in operands])[1:]
+
+
+def scan(combine: Callable[[Sequence[Value]], Sequence[Value]], sequences: Sequence[Value], dim: int) -> list[Value]:
+    """Runs a loop along `dim`. `combine` takes the last results followed by the sequences' next elements."""
+    length, count = sequences[0].shape[dim], len(sequences)
+    shapes = [(*x.shape[:dim], 1, *x.shape[dim + 1 :]) for x in sequences]
+
+    def starts(x: Value, position: Value) -> list[Value]:
+        return [position if own == dim else full((), 0, torch.int64) for own in range(x.rank)]
+
+    def elements_at(position: Value) -> Iterator[Value]:
+        for x, shape in zip(sequences, shapes, strict=True):
+            operands = [x, *starts(x, position)]
+            text = f"rp.dynamic_slice {names(operands)}, sizes = [{listed(shape)}]"
+            yield move(text, operands, shape, stated_shape(shape, *x.shape))
+
+    def step(position: Value, *state: Value) -> list[Value]:
+        latest, updated = list(map(reshape, combine([*state[:count], *elements_at(position)]), shapes)), []
+        for whole, part in zip(state[count:], latest, strict=True):
+            operands = [whole, part, *starts(whole, position)]
+            text = f"rp.dynamic_update_slice {names(operands)}"
+            updated.append(move(text, operands, whole.shape, stated_shape(whole.shape, *whole.shape)))
+        return [position + 1, *latest, *updated]
+
+    first = [full((), 1, torch.int64), *elements_at(full((), 0, torch.int64)), *sequences]
+    types = [x.dtype for x in first], [x.shape for x in first]
+    regions = _region(lambda position, *_: [position < length], *types), _region(step, *types)
+    text = f'"rp.while"({names(first)}) ({", ".join(region[1:-1] for region in regions)})'
+    return emit_many(text, first, [(x.shape, x.dtype) for x in first], marks=["bounded"])[1 + count :]

@@ -1,6 +1,7 @@
 """Intercepts the PyTorch functions that a model calls. It replaces real tensors with fake ones, and notes origins."""
 
 import contextlib
+import functools
 import itertools
 import types
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode, redispatch_function
 
 from .._native import Error
-from . import autograd_nodes, eager_parity
+from . import autograd_nodes, eager_parity, scans
 from .attribution import OriginTracker
 from .autograd import Autograd
 from .origins import Origin
@@ -32,7 +33,7 @@ _WRAPPERS = {"wrap_with_autocast", "wrap_with_set_grad_enabled"}
 _BACKWARDS = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 
-def _name_of(function: Any) -> str:
+def name_of(function: Any) -> str:
     """Returns a function's name. A property's getter has the property's name, and its setter has that name and `=`."""
     name: str = getattr(function, "__name__", "op")
     if name in ("__get__", "__set__"):
@@ -61,6 +62,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         # If it is a list, each function that gives tensors adds its name, its numbers and its results' shapes.
         self.path: list[tuple[Any, ...]] | None = None
         recorder.find_origin = self.origins.current
+        self.watcher.context_for = functools.partial(scans.context_for, recorder)
 
     def describe(self, name: str, origin: Origin) -> Origin:
         """A subclass may add to the origin of a call of the function `name`."""
@@ -79,7 +81,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         return True
 
     def __torch_function__(self, function: Any, kinds: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        name, keywords = _name_of(function), kwargs or {}
+        name, keywords = name_of(function), kwargs or {}
         if any(issubclass(kind, torch.nn.parameter.UninitializedTensorMixin) for kind in kinds):
             raise Error("the model has a lazy module that is not yet initialized; call it once in eager mode")
         if name in _UNTRACED:

@@ -63,6 +63,9 @@ class Watcher:
         self.has_effects = self.has_old_hooks = False
         # This is called when the code advances an iterator that may have existed before the call.
         self.on_next: Callable[[], None] = lambda: None
+        # This may give a context in which a function of the model is to run.
+        self.context_for: Callable[[types.FrameType], contextlib.AbstractContextManager[None] | None] = lambda _: None
+        self._contexts: dict[types.FrameType, contextlib.ExitStack] = {}
         self._snapshot, self._on_function, self._on_hook = snapshot, on_function, on_hook
         # The frame of an import or of arithmetic on symbolic sizes, whose effects are not the model's.
         self._ignored: types.FrameType | None = None
@@ -90,6 +93,8 @@ class Watcher:
         elif event == "call":
             self._enter(frame)
         elif event == "return":
+            if frame in self._contexts:
+                self._contexts.pop(frame).close()
             if code is MODULE_CALL_CODE:
                 self.modules.pop()
             elif code is BackwardHook.setup_input_hook.__code__ or code is BackwardHook.setup_output_hook.__code__:
@@ -118,6 +123,8 @@ class Watcher:
             self._snapshot.add_code(frame.f_code, frame.f_globals)
             if self.layer_state:
                 self.layer_state.add_code(frame.f_code, frame.f_globals)
+            if context := self.context_for(frame):
+                self._contexts.setdefault(frame, contextlib.ExitStack()).enter_context(context)
         if frame.f_code is MODULE_CALL_CODE:
             self.modules.append(frame.f_locals["self"])
             self._snapshot.add(self.modules[-1])

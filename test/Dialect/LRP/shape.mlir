@@ -1,10 +1,16 @@
 // Each op prints as it is written here, also by way of its generic form.
 // RUN: %{round-trip}
 
+#map = affine_map<() -> (64)>
 module {
   func.func @constant(%arg0: memref<2xbf16>) {
     lrp.constant(%arg0) {value = dense<1.500000e+00> : tensor<2xbf16>} : memref<2xbf16>
     return
+  }
+  func.func @size(%arg0: memref<i64>) -> index {
+    lrp.size(%arg0) {number = 12 : i64} : memref<i64>
+    %0 = lrp.offset #map
+    return %0 : index
   }
   func.func @iota(%arg0: memref<2x3xi32>) {
     lrp.iota(%arg0) {iota_dimension = 1 : i64} : memref<2x3xi32>

@@ -6,6 +6,10 @@ module {
     %0 = rp.constant dense<1.500000e+00> : tensor<2xbf16>
     return %0 : tensor<2xbf16>
   }
+  func.func @size() -> tensor<i64> {
+    %0 = rp.size 12 : tensor<i64>
+    return %0 : tensor<i64>
+  }
   func.func @iota() -> tensor<2x3xi32> {
     %0 = rp.iota dim = 1 : tensor<2x3xi32>
     return %0 : tensor<2x3xi32>

@@ -2,8 +2,7 @@
 //
 // A search compares sums that differ only in their last bits, so each product
 // and sum here is in the same order as in ggml. The searches work on the
-// transpose of the groups, because rp adds a column in order but interleaves a
-// row.
+// transpose of the groups, so that each lane of a vector has one group.
 
 #include "GGMLSearches.h"
 
@@ -16,21 +15,14 @@ namespace {
 
 using Terms = SmallVector<Term>;
 
-/// Gives each group a column. A single column would count as a row in a sum, so
-/// it gets a second one of zeros.
-Term toColumns(Term groups) {
-  int64_t count = std::max<int64_t>(groups.shape()[0], 2);
-  return groups.with(groups.b->padWithZeros(groups.value, 0, count))
-      .transposed();
-}
-
-/// The inverse of `toColumns(groups)`, for a result with a column per group.
-Term toRows(Term columns, Term groups) {
+/// The sum of each column, from top to bottom.
+Term total(Term columns) {
+  TensorBuilder &b = *columns.b;
+  Type element = elementOf(columns.value);
   return columns.with(
-      columns.b->slice(columns.transposed().value, 0, 0, groups.shape()[0]));
+      b.reduceInOrder(AddOp::getOperationName(), columns.value,
+                      b.splat(scalarOf(element), b.getZeroAttr(element)), 0));
 }
-
-Term total(Term columns) { return columns.reduce<AddOp>(0, 0); }
 
 /// Runs `step` on a counter and the state, `count` times.
 Terms repeat(int64_t count, ArrayRef<Term> first,
@@ -107,8 +99,8 @@ BestScale tryFactors(int64_t count, Term like,
 SymmetricFit finishFit(Term scale, Term codes, Term peak, Term groups,
                        const Format &format) {
   Term isZero = abs(peak) < negligible;
-  return {toRows(select(isZero, 0, scale), groups),
-          toRows(select(isZero, format.lowest(), codes), groups)};
+  return {select(isZero, 0, scale).transposed(),
+          select(isZero, format.lowest(), codes).transposed()};
 }
 
 } // namespace
@@ -155,7 +147,7 @@ SymmetricFit searchScales(Term groups, const Format &format) {
     if (step != 0)
       targets.push_back(lowest - tenths(step));
 
-  Term x = toColumns(groups), peak = extreme(x, 0);
+  Term x = groups.transposed(), peak = extreme(x, 0);
   auto [scale, factor] = tryFactors(
       std::ssize(targets), peak,
       [&](Term counter) { return entryAt(targets, counter) / peak; },
@@ -167,7 +159,7 @@ SymmetricFit searchScales(Term groups, const Format &format) {
 SymmetricFit searchCodes(Term groups, const Format &format) {
   // ggml stops after a pass that changes nothing, which gives the same codes.
   constexpr int64_t passes = 5;
-  Term x = toColumns(groups), peak = extreme(x, 0);
+  Term x = groups.transposed(), peak = extreme(x, 0);
   int64_t size = x.shape()[0];
   Term firstCodes = nearestCode(format.lowest() / peak * x, format);
   Moments first = momentsOf(x, firstCodes);
@@ -200,7 +192,7 @@ SymmetricFit searchCodes(Term groups, const Format &format) {
 
 Term searchTableScales(Term groups, const Format &format) {
   constexpr int reach = 7;
-  Term x = toColumns(groups), peak = extreme(x, 0);
+  Term x = groups.transposed(), peak = extreme(x, 0);
   auto factorAt = [&](Term counter) {
     // The first try maps the extreme to the opposite of the lowest value. The
     // others map it to the integers around the lowest value.
@@ -212,7 +204,7 @@ Term searchTableScales(Term groups, const Format &format) {
     return {total(weighted * x), total(weighted * codes)};
   };
   Term scale = tryFactors(2 * reach + 2, peak, factorAt, measure).scale;
-  return toRows(select(abs(peak) < negligible, 0, scale), groups);
+  return select(abs(peak) < negligible, 0, scale).transposed();
 }
 
 AffineFit searchScalesAndOffsets(Term groups, const Format &format) {
@@ -225,7 +217,7 @@ AffineFit searchScalesAndOffsets(Term groups, const Format &format) {
 
   // Q2_K minimizes absolute errors, and the others squared errors.
   bool isAbsolute = format.bits() == 2;
-  Term x = toColumns(groups), weights = abs(x);
+  Term x = groups.transposed(), weights = abs(x);
   if (!isAbsolute)
     weights =
         (total(x * x) / static_cast<double>(x.shape()[0])).apply<SqrtOp>() +
@@ -264,8 +256,8 @@ AffineFit searchScalesAndOffsets(Term groups, const Format &format) {
                 select(isBetter, error, state[2])};
       });
   Term isConstant = high == low;
-  return {toRows(select(isConstant, 0, best[0]), groups),
-          toRows(select(isConstant, low, best[1]), groups)};
+  return {select(isConstant, 0, best[0]).transposed(),
+          select(isConstant, low, best[1]).transposed()};
 }
 
 } // namespace rp::ggml

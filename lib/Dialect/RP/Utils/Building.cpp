@@ -129,6 +129,17 @@ Value TensorBuilder::reduce(StringRef combiner, Value x, Value init,
   return op.getResult(0);
 }
 
+Value TensorBuilder::reduceInOrder(StringRef combiner, Value x, Value init,
+                                   int64_t axis) {
+  Dims window(rankOf(x), 1), shape(shapeOf(x));
+  std::swap(window[axis], shape[axis]);
+  auto op = ReduceWindowOp::create(
+      *this, typeOf(x).clone(shape), x, init, window, DenseI64ArrayAttr(),
+      DenseIntElementsAttr(), DenseI64ArrayAttr(), DenseI64ArrayAttr());
+  addCombiner(op.getBody(), combiner, init.getType());
+  return op.getResult(0);
+}
+
 Value TensorBuilder::cumulate(StringRef combiner, Value x, Value init,
                               int64_t axis) {
   Dims sizes(rankOf(x), 1), padding(2 * rankOf(x), 0);
