@@ -3,10 +3,12 @@
 
 import argparse
 import functools
+import itertools
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import torch
@@ -62,28 +64,32 @@ def generation() -> bool:
     jitted, greedy = rp.jit(model), {"max_new_tokens": 200, "min_new_tokens": 200, "do_sample": False}
     first = seconds(jitted.generate, **prompt, max_new_tokens=1, do_sample=False)
     passed = meets("The first token, over an eager call on 512 tokens", first / eager, most=8)
-    is_same = torch.equal(jitted.generate(**prompt, **greedy), model.generate(**prompt, **greedy))
+    is_same: bool = torch.equal(jitted.generate(**prompt, **greedy), model.generate(**prompt, **greedy))
     print(f"200 tokens are eager's: {is_same}")
     speed = seconds(model.generate, **prompt, **greedy) / seconds(jitted.generate, **prompt, **greedy)
     print(f"Speed over eager's: {speed:.2f}")
     return passed & is_same & meets("Compilations", jitted.compilations, most=3)
 
 
-def layers() -> bool:
+def first_calls(count: int, recipe: str | None) -> tuple[float, float]:
+    """The time that a first call takes beyond a later one: as the process's first use of rp, and after that."""
     sizes = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4, "vocab_size": 1000}
-    tokens, passed = torch.randint(1000, (1, 64)), True
+    model = random_model("llama", num_hidden_layers=count, **sizes).requires_grad_(False)
+    tokens = torch.randint(1000, (1, 64))
+    cold, *warm = (
+        seconds(jitted, tokens) - seconds(jitted, tokens) for jitted in (rp.jit(model, recipe=recipe) for _ in range(4))
+    )
+    return cold, min(warm)
 
-    def first_call(model: Any, recipe: str | None) -> float:
-        jitted = rp.jit(model, recipe=recipe)
-        return seconds(jitted, tokens) - seconds(jitted, tokens)
 
-    for count in (4, 8):
-        models = {str(each): random_model("llama", num_hidden_layers=each, **sizes) for each in (count, 10 * count)}
-        for recipe in (None, "w8a8"):
-            timers = {name: functools.partial(first_call, model, recipe) for name, model in models.items()}
-            few, many = best_in_turns(dict(timers), rounds=3).values()
-            what = f"{recipe or 'unrounded'}: {many:.2f} s for {10 * count} layers, over {few:.2f} s for {count}"
-            passed &= meets(what, many / few, most=2)
+def layers() -> bool:
+    passed = True
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
+        for count, recipe in itertools.product((4, 8), (None, "w8a8")):
+            times = processes.map(first_calls, (count, 10 * count), (recipe, recipe))
+            for state, few, many in zip(("cold", "warm"), *times, strict=True):
+                what = f"{many:.2f} s for {10 * count} layers, over {few:.2f} s for {count}"
+                passed &= meets(f"{recipe or 'unrounded'}, {state}: {what}", many / few, most=2)
     return passed
 
 

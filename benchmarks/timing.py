@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,7 @@ def median_ms(call: Callable[[], object], calls: int = 15) -> float:
     return statistics.median(times) * 1e3
 
 
-def best_in_turns(timers: dict[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
+def best_in_turns(timers: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
     """Returns each timer's least time. The timers alternate, so that noise on the machine affects them equally."""
     turns = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
     return {name: min(times[name] for times in turns) for name in timers}

@@ -63,7 +63,7 @@ def _program_giving(logits: Any, name: str, number: int) -> Lowered:
     signature = f'(%logits: {type}) -> ({type} {{rp.name = "result.logits"}})'
     function = f"func.func @main{signature} {{ return %logits : {type} }}"
     text = f'module @model{number} attributes {{rp.labels = "aligned"}} {{ {function} }}'
-    return Lowered(name, text, [logits], (), lambda: [0], lambda *results: from_bytes(*results, [logits])[0])
+    return Lowered(name, text, [logits], (), lambda: [0], lambda data, types: from_bytes(data, types, [logits])[0])
 
 
 class Generations:

@@ -142,7 +142,7 @@ class RangeCall:
         values = self.guards.values(call)
         try:
             with torch.no_grad():
-                results = self._program(values, sizes)
+                results: Sequence[torch.Tensor] = self._program(values, sizes)
         except OutOfRange:
             return None
         if self._for_backward:

@@ -5,7 +5,7 @@ import enum
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -100,8 +100,10 @@ def expanded(steps: Iterable[Step]) -> list[Step]:
         slots |= zip((*inputs, *outputs), (*call.arguments[0], *call.results), strict=True)
         origin_of = call.op.origins_in(call)
         for step in body:
-            parts = replace((step.arguments, step.keywords, step.results), Slot, slots.__getitem__)
-            plain.append(Step(step.op, *parts, origin_of(step.origin), step.has_gradients))
+            arguments, keywords, results = replace(
+                (step.arguments, step.keywords, step.results), Slot, slots.__getitem__
+            )
+            plain.append(Step(step.op, arguments, keywords, results, origin_of(step.origin), step.has_gradients))
     return plain
 
 
@@ -171,7 +173,7 @@ def key_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Slot
         if isinstance(value, list | tuple):
             return tuple(map(frozen, value))
         if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
-            return expression_of(value)
+            return cast(Hashable, expression_of(value))
         # Python treats 1, 1.0 and True as equal, and also both zeros. Their text differs.
         return repr(value) if isinstance(value, int | float | complex) else value
 
