@@ -28,8 +28,10 @@ void Extent::add(Part part) {
       parts, [&](const Part &own) { return own.symbols < part.symbols; });
   if (place == parts.end() || place->symbols != part.symbols)
     parts.insert(place, part);
-  else if ((place->factor += part.factor) == 0)
+  else if (place->factor == -part.factor)
     parts.erase(place);
+  else
+    place->factor += part.factor;
 }
 
 SmallVector<Extent::Part, 4> Extent::allParts() const {

@@ -28,10 +28,10 @@ FailureOr<int64_t> BatchGroup::countStages(func::FuncOp function) {
     if (isWeightArgument(argument))
       weights += totalBytes(typeOf(argument));
   // The candidates' stages need not end at the same layer.
-  return weights <= room
-             ? 1
-             : std::min<int64_t>(2 * weights / std::max<uint64_t>(room, 1) + 1,
-                                 mostLayerStages);
+  return weights <= room ? 1
+                         : static_cast<int64_t>(std::min<uint64_t>(
+                               2 * weights / std::max<uint64_t>(room, 1) + 1,
+                               mostLayerStages));
 }
 
 BatchGroup::~BatchGroup() {
