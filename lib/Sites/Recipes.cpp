@@ -5,6 +5,7 @@
 #include "Selection.h"
 
 #include "rp/Dialect/RP/Precision.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Sites/Accumulators.h"
 #include "rp/Sites/Weights.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -273,6 +274,7 @@ LogicalResult printSites(ModuleOp module, const Recipe &recipe,
   if (failed(decisions.decide(recipe)))
     return failure();
   SiteCatalog &catalog = decisions.catalog;
+  Sizes sizes(module);
   std::vector<std::vector<std::string>> rows{
       {"site", "type", "class", "round", "accumulate", "rule"}};
   for (auto [i, site] : llvm::enumerate(catalog.sites)) {
@@ -285,8 +287,11 @@ LogicalResult printSites(ModuleOp module, const Recipe &recipe,
       continue;
     Recipe::Sum sum = decisions.accumulatorOf(site.op, accumulator);
     std::string classes = classesOf(catalog, i);
+    Type type = site.value.getType();
+    if (!sizes.empty())
+      type = sizes.withDynamicDims(type);
     rows.push_back(
-        {catalog.namesOf(i).id, llvm::formatv("{0}", site.value.getType()),
+        {catalog.namesOf(i).id, llvm::formatv("{0}", type),
          classes.empty() ? "-" : classes,
          decisions.formatOf(i) ? decisions.formatOf(i)->str() : "none",
          sum ? sum->str() : "-",

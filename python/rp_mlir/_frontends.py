@@ -167,18 +167,18 @@ def can_generate(model: object) -> bool:
     return is_instance(model, "transformers.generation.utils", "GenerationMixin")
 
 
-def generator(model: Any, options: Options, residents: ResidentPrograms) -> Callable[..., Any]:
+def generator(model: Any, options: Options, residents: ResidentPrograms, is_plain: bool = False) -> Callable[..., Any]:
     _check_torch_version()
     from ._torch.generation import generator
 
-    return generator(as_loaded(model), options, residents)
+    return generator(as_loaded(model), options, residents, is_plain)
 
 
 def greedy_writer(model: Any, options: Any, residents: ResidentPrograms) -> Callable[..., tuple[Any, Any]]:
     """Returns `_torch.generation.write_greedily` for this model."""
     from ._torch.generation import write_greedily
 
-    return functools.partial(write_greedily, generator(model, options, residents))
+    return functools.partial(write_greedily, generator(model, options, residents, is_plain=True))
 
 
 def are_tokens(value: Any) -> TypeGuard[Any]:

@@ -72,6 +72,8 @@ class Generations:
     def __init__(self, models: Sequence[tuple[str, Model]], new_tokens: int, tokenizer: Any) -> None:
         if type(new_tokens) is not int or new_tokens < 1:
             raise Error(f"max_new_tokens must be a positive integer, but is {new_tokens!r:.200}")
+        if tokenizer is not None and not (callable(tokenizer) and hasattr(tokenizer, "decode")):
+            raise Error(f"tokenizer must be a tokenizer, such as AutoTokenizer gives, but is {tokenizer!r:.200}")
         for name, model in models:
             if not _frontends.can_generate(model.function):
                 raise Error(f"max_new_tokens needs transformers models that generate text, but {name} is not one")
@@ -95,8 +97,10 @@ class Generations:
         tokens, mask = named.get("input_ids"), named.get("attention_mask")
         if others := named.keys() - {"attention_mask", "input_ids", "token_type_ids"}:
             raise Error(f"a batch of prompts has only input_ids and attention_mask, but this has {min(others)}")
-        if not _frontends.are_tokens(tokens) or (mask is not None and mask.shape != tokens.shape):
-            raise Error(f"a prompt must be text, or a tensor of tokens with a mask of its shape, but is {batch!r:.200}")
+        if not _frontends.are_tokens(tokens):
+            raise Error(f"a prompt must be text, or a tensor of tokens, but is {batch!r:.200}")
+        if mask is not None and getattr(mask, "shape", None) != tokens.shape:
+            raise Error("a batch's attention_mask must be a tensor with the shape of its input_ids")
         for number, row in enumerate(tokens[None] if tokens.ndim == 1 else tokens):
             prompt = (row if mask is None else row[mask.reshape(-1, len(row))[number] != 0]).tolist()
             if not prompt:

@@ -121,9 +121,20 @@ def test_compare_gives_kl_by_position_and_departures():
     assert "3 of 3" in report.text
 
 
+def test_compare_applies_no_penalty_from_a_configuration():
+    model, penalized = (language_model("Llama", eos_token_id=None) for _ in range(2))
+    penalized.generation_config.update(repetition_penalty=5.0, no_repeat_ngram_size=1)
+    plain, other = (each.generate(tokens(1, 6), max_new_tokens=20)[0, 6:].tolist() for each in (model, penalized))
+    assert plain != other
+    (found,) = rp.compare(penalized, {"plain": model}, batches=[tokens(1, 6)], max_new_tokens=20).data["generations"]
+    assert list(map(int, found["text"].split())) == plain and found["candidates"][0]["departure"] is None
+
+
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
+        ({"batches": ["text"], "tokenizer": "gpt2"}, "tokenizer must be a tokenizer"),
+        ({"batches": [{"input_ids": tokens(1, 3), "attention_mask": [1]}]}, "attention_mask must be a tensor"),
         ({"batches": ["text"]}, "needs the keyword tokenizer"),
         ({"batches": [torch.zeros(1, 3)]}, "a prompt must be text, or a tensor of tokens"),
         ({"batches": [tokens(1, 0)]}, "prompt 0 has no tokens"),

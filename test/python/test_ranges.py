@@ -1,6 +1,7 @@
 """One program for many sizes, the same bits in any batch, and layers that are recorded once."""
 
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -87,6 +88,11 @@ def test_a_convolutional_network_takes_any_batch():
         lambda x: x.squeeze(0) + 1,
         lambda x: x.cumsum(0)[::2],
         lambda x: x * x.shape[0] ** -0.5,
+        lambda x: x * {"rows 9": 3}.get(f"rows {x.shape[0]}", 1),
+        lambda x: x * (2 if str(x.shape).endswith("[8, 2])") else 1),
+        lambda x: x * 2 if x.T.is_contiguous() else x + 1,
+        lambda x: ((y := x + 1).T.contiguous().add_(1), y)[1],
+        lambda x: ((y := x + 1).T.reshape(-1), y.zero_())[0],
     ],
 )
 def test_code_that_asks_about_a_size_gets_eagers_answer(model):
@@ -136,6 +142,20 @@ def test_equal_layers_are_recorded_once():
         torch.testing.assert_close(got, model(x))
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_a_language_models_layers_are_recorded_once(name):
+    model = language_model(name, num_hidden_layers=4)
+    for layer in next(x for x in model.modules() if isinstance(x, nn.ModuleList)):
+        layer._forward_pre_hooks[0] = warn_of_running
+    with pytest.warns(UserWarning, match="running") as runs:
+        rp.jit(model.requires_grad_(False))(tokens(1, 5))
+    assert sum("running" in str(each.message) for each in runs) == 1
+
+
+def warn_of_running(*_):
+    warnings.warn("running", stacklevel=1)
+
+
 def test_equal_layers_keep_their_names():
     model, x = blocks(1.0, 1.0, 1.0, 1.0), torch.randn(3, 8)
     got = rp.jit(model, recipe={"weights & in:2": "f8E5M2"})(x)
@@ -152,6 +172,35 @@ def test_layers_that_only_look_equal_are_not_shared():
         block.register_forward_hook(lambda module, inputs, output: seen.append(module))
     rp.jit(model)(x)
     assert seen == list(model)
+
+
+WEAK_FACTORS, FACTORS_BY_ID, LAST = weakref.WeakKeyDictionary(), {}, []
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [
+        lambda self, x: x[:, self.layer_idx, None],
+        lambda self, x: torch.tensor([self.layer_idx]),
+        lambda self, x: x.roll(self.layer_idx, 1),
+        lambda self, x: float(np.exp(self.layer_idx)),
+        lambda self, x: 2 if type(self.layer_idx) is int else 3,
+        lambda self, x: vars(self)["layer_idx"] + 1,
+        lambda self, x: FACTORS_BY_ID[id(self)],
+        lambda self, x: WEAK_FACTORS[self],
+        lambda self, x: 3 if self in LAST else 1,
+    ],
+)
+def test_a_layer_may_ask_which_it_is(factor):
+    class Numbered(Block):
+        def forward(self, x):
+            return super().forward(x) * factor(self, x)
+
+    model, x = nn.Sequential(*(Numbered() for _ in range(4))).requires_grad_(False), torch.rand(3, 8)
+    for number, layer in enumerate(model):
+        layer.layer_idx, FACTORS_BY_ID[id(layer)], WEAK_FACTORS[layer] = number, number + 1, number + 1
+    LAST[:] = [model[-1]]
+    torch.testing.assert_close(rp.jit(model)(x), model(x), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("recipe", [None, "w8a8", "fp8", {"contractions": "int8+scale=tensor"}])

@@ -50,7 +50,7 @@ def test_each_shape_has_the_bits_of_the_function(name):
         x = normal(*shape, 16)
         got = jitted(x, WEIGHTS)
         assert_same(got, rp.jit(lambda x: program.call(x, WEIGHTS))(x))
-        np.testing.assert_allclose(got, function(x, WEIGHTS), rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(got, function(jnp.asarray(x), WEIGHTS), rtol=1e-4, atol=1e-5)
     assert jitted.compilations == (1 if name in ONCE else 3)
     assert_same(run(program.mlir_module(), [x, WEIGHTS])[0], got)
 
@@ -78,6 +78,7 @@ def test_the_tools_take_symbolic_sizes_or_refuse_them(tmp_path):
     text = exported(attention, "b, n, 16", "16, 16").mlir_module()
     own = tool("rp-translate", "--import-stablehlo", text=text).stdout
     assert "#rp.size<" in own
+    assert "tensor<?x?x16xf32>" in tool("rp-run", "-", "--list-sites", "--round=bf16", text=text).stdout
     x = normal(3, 7, 16)
     assert_same(run(own, [x, WEIGHTS])[0], rp.jit(attention)(x, WEIGHTS))
     assert_same(rp.compile(own)(x, WEIGHTS), rp.jit(attention)(x, WEIGHTS))

@@ -9,11 +9,9 @@ from typing import Any
 import torch
 
 from .models import ModelNames, layout_of
-from .snapshot import ATOMS, is_library
+from .snapshot import ATOMS, LAYER_INDEX, is_library
 from .stored import Label
 
-# transformers gives each layer its number under this name.
-LAYER_INDEX = "layer_idx"
 _SEQUENCES = (list, tuple)
 _CONTAINERS = {dict, collections.OrderedDict, set, *_SEQUENCES}
 

@@ -87,8 +87,15 @@ def _with_forward(module: torch.nn.Module, jitted: Jitted) -> Any:
     return twin
 
 
-def generator(model: Any, options: Options, residents: ResidentPrograms) -> Callable[..., Any]:
-    """Returns the model's `generate`, on rp."""
+def _plain_config(config: Any) -> Any:
+    """Keeps the special tokens and the kind of cache, and drops all that changes the choice of a token."""
+    tokens = (f"{name}_token_id" for name in ("bos", "decoder_start", "eos", "pad"))
+    kept = (*tokens, "cache_config", "cache_implementation", "use_cache")
+    return type(config)(**{name: getattr(config, name) for name in kept})
+
+
+def generator(model: Any, options: Options, residents: ResidentPrograms, is_plain: bool = False) -> Callable[..., Any]:
+    """Returns the model's `generate`, on rp. With `is_plain`, the penalties in its configuration do not apply."""
     has_encoder = bool(model.config.is_encoder_decoder)
     whole = Jitted(model, options, residents, is_generating=True, is_part=has_encoder)
     # As a method of the model, the encoder keeps its layers' names.
@@ -96,6 +103,8 @@ def generator(model: Any, options: Options, residents: ResidentPrograms) -> Call
 
     def generate(*arguments: Any, **keywords: Any) -> Any:
         twin = _with_forward(model, whole)
+        if is_plain:
+            vars(twin)["generation_config"] = _plain_config(model.generation_config)
         if not any(isinstance(x, cache_class()) for x in keywords.values()):
             _keep_whole_caches(twin)
         if has_encoder:

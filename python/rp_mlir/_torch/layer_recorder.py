@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .equal_state import LAYER_INDEX
 from .functional import without_mutation
 from .origins import Origin, next_number
 from .private import (
@@ -17,8 +16,8 @@ from .private import (
 )
 from .recorder import Recorder
 from .sizes import as_sizes
-from .snapshot import ATOMS, Snapshot
-from .stand_ins import StandIn, cache_class, update_cache, value_of, with_stand_ins
+from .snapshot import ATOMS, LAYER_INDEX, Snapshot
+from .stand_ins import StandIn, cache_class, numbers_for_caches_only, update_cache, value_of, with_stand_ins
 from .steps import Branch, Function, Slot, Step, find, inputs_of, is_draw, replace
 from .tracer import Tracer
 from .watcher import unwatched
@@ -176,19 +175,21 @@ class LayerRecorder:
             own_state.add(*given)
             other_state.add(*(x for x in _leaves_of(given) if not isinstance(x, FakeTensor)))
             self._note_boundary(given, is_foreign=True)
-            numbered = [vars(x) for x in layer.modules() if type(vars(x).get(LAYER_INDEX)) is int]
+            modules = [x for x in layer.modules() if type(vars(x).get(LAYER_INDEX)) is int]
+            modules = [x for x in modules if not hasattr(type(x), LAYER_INDEX)]
+            numbered = list(map(vars, modules))
             numbers = [table[LAYER_INDEX] for table in numbered]
             owners: dict[int, Any] = {}
-            for module in layer.modules():
-                if type(number := vars(module).get(LAYER_INDEX)) is int:
-                    vars(module)[LAYER_INDEX] = stand_in = StandIn(number, self._use_index)
-                    owners[id(stand_in)] = module
+            for module, number in zip(modules, numbers, strict=True):
+                vars(module)[LAYER_INDEX] = stand_in = StandIn(number, self._use_index)
+                owners[id(stand_in)] = module
             arguments, keywords = with_stand_ins(
                 arguments, keywords, lambda x: StandIn(x, self._refuse, lambda *a, **k: self._update(x, owners, a, k))
             )
             reads, watcher.layer_state = recorder.reads, other_state
         try:
-            results = call_module(layer, *arguments, **keywords)
+            with numbers_for_caches_only():
+                results = call_module(layer, *arguments, **keywords)
         finally:
             watcher.layer_state = None
             for table, number in zip(numbered, numbers, strict=True):
@@ -226,6 +227,8 @@ class LayerRecorder:
         made = {slot for step in own for slot in find(step.results, Slot)}
         leaving = {recorder.slot_of(x) for x in fakes}
         if len(storages - self._foreign) < len(fakes) or not leaving <= made:
+            return []
+        if recorder.symbols and any(map(recorder.symbols.may_be_view, fakes)):
             return []
         leaving |= {x.slot for _, _, update in self._spans if update for x in find(update.arguments, TensorFacts)}
         # A library's cache may keep a tensor where no snapshot sees it.

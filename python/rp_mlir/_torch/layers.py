@@ -9,11 +9,12 @@ import contextlib
 import sys
 import threading
 from collections.abc import Hashable, Iterator
+from itertools import chain
 from typing import Any
 
 import torch
 
-from .equal_state import LAYER_INDEX, Pairing
+from .equal_state import Pairing
 from .layer_recorder import SHAREABLE, LayerNumber, LayerRecorder, Recording, SameCache, TensorFacts, call_of, describe
 from .models import current_modes
 from .origins import calling_frames
@@ -25,7 +26,7 @@ from .private import (
     no_torch_function,
 )
 from .sizes import as_size
-from .snapshot import Snapshot
+from .snapshot import LAYER_INDEX, Snapshot
 from .stand_ins import run_after_updates, update_cache
 from .steps import Slot, find, replace
 from .tracer import Tracer
@@ -108,13 +109,10 @@ class Layers:
             return None
         if not (pairing.match(recording.layer, layer) and recording.own_state.is_unchanged()):
             return None
-        # The code may reach the recorded layer's own state in another way too, and would do so from any layer.
+        # The code may reach either layer's own state in another way too, and would do so from any layer.
         recording.other_state.add(*pairing.shared)
         own = [(first, second) for first, second in pairing.pairs.values() if first is not second]
-        if (
-            any(recording.other_state.has_reached(first) for first, _ in own)
-            or not recording.other_state.is_unchanged()
-        ):
+        if recording.other_state.can_identify(chain.from_iterable(own)) or not recording.other_state.is_unchanged():
             return None
         for first, second in own:
             if slot := self._recorder.held_slots.get(id(first)):

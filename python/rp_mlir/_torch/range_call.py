@@ -65,6 +65,8 @@ def _check_same_path(exact: Capture, symbolic: Capture, symbols: Symbols) -> Non
         raise Error("the model takes another path with symbolic sizes")
     if any(entry[0] in LAYOUT_READERS for entry in path):
         raise Error("the model reads strides")
+    if symbolic.tracer.watcher.has_printed_size:
+        raise Error("the model turns a size into text")
 
 
 class _DifferentiatedLater(torch.autograd.Function):  # type: ignore[misc]

@@ -113,6 +113,8 @@ class Ranges:
             return None
         for compiled in self._attempts(call, family, find_upcasts):
             if result := compiled.run(call, numbers):
+                if compiled.is_single:
+                    _log.info("%s is compiled for one shape: its code needs a size as a plain number", call.name)
                 family.ranges.append(compiled)
                 return result
         family.has_failed = True

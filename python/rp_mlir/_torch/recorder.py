@@ -269,6 +269,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self._setting_steps.append(step)
         for fake in written_by(op, arguments, keywords):
             self.written[storage_key(fake)] = fake.untyped_storage()
+            if self.symbols:
+                self.symbols.note_write(fake)
             self.slot_of(fake).is_fixed &= is_fixed
             if not is_setting:
                 self._mark_varying(fake)

@@ -23,6 +23,8 @@ from .private import MODULE_CALL_OVERRIDE, no_dispatch_modes, no_torch_function
 from .structures import SYMBOLIC_NUMBERS
 
 _MISSING = object()
+# transformers gives each layer its number under this name. rp sets it on `Module` while it records a layer.
+LAYER_INDEX = "layer_idx"
 _COMMON_ATOMS, _PLAIN_CONTAINERS = {type(None), bool, int, str}, {dict, collections.OrderedDict, list, set}
 ATOMS = (type(None), int, float, complex, str, bytes, range, enum.Enum, np.generic, np.dtype, torch.dtype)
 # The internal state of these packages is not the model's, although a model may replace one of their functions.
@@ -147,6 +149,12 @@ class Snapshot:
     def has_reached(self, value: object) -> bool:
         return id(value) in self._seen
 
+    def can_identify(self, values: Iterable[object]) -> bool:
+        """Whether the state holds one of these objects, or its `id`."""
+        ids = set(map(id, values))
+        entries = chain(self._items, *(known.values() for _, known in self._entries.values()))
+        return not (self._seen.keys().isdisjoint(ids) and ids.isdisjoint(x for x in entries if type(x) is int))
+
     def _note(self, owner: Any, table: Any, names: Iterable[str]) -> list[Any]:
         _, known = self._entries.setdefault(id(owner), (table, {}))
         new = {name: table.get(name, _MISSING) for name in names if name not in known}
@@ -156,6 +164,7 @@ class Snapshot:
     def _note_attributes(self, owner: Any, names: Set[str]) -> list[Any]:
         is_class = isinstance(owner, type)
         table = vars(owner)
+        names = names - {LAYER_INDEX} if owner is torch.nn.Module else names
         found = self._note(owner if is_class else table, table, table.keys() & names)
         if not is_library(owner.__module__ if is_class else table.get("__name__")):
             return found
@@ -176,8 +185,9 @@ class Snapshot:
         if issubclass(kind, type | types.ModuleType):
             self._namespaces.append(value)
             if issubclass(kind, type) and not is_library(value.__module__):
-                # Pickling an object adds this attribute to its class.
-                self._keep(lambda: len(vars(value)) - ("__slotnames__" in vars(value)), bool, operator.eq)
+                # Pickling an object adds `__slotnames__` to its class.
+                passing = LAYER_INDEX if value is torch.nn.Module else "__slotnames__"
+                self._keep(lambda: len(vars(value)) - (passing in vars(value)), bool, operator.eq)
             return *self._note_attributes(value, self._names), *(value.__bases__ if issubclass(kind, type) else ())
         if kind is types.FunctionType:
             if (value.__globals__.get("__name__") or "").startswith("rp_mlir"):

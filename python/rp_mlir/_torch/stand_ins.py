@@ -1,13 +1,18 @@
 """Stand-ins for a layer's number and for a cache, which show whether the layer uses them only to update the cache."""
 
+import contextlib
+import dis
+import functools
 import operator
 import sys
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from .private import (
-    call_module,
-)
+import torch
+
+from .private import call_module
+from .snapshot import LAYER_INDEX
 from .steps import replace
 
 
@@ -63,6 +68,48 @@ def _add_operators() -> None:
 
 
 _add_operators()
+
+
+@functools.lru_cache(maxsize=256)
+def _updated_at(code: types.CodeType, offset: int) -> str | None:
+    """If the attribute that is read at `offset` follows `name.update(` and variables alone, returns that name."""
+    before = [each for each in dis.get_instructions(code) if each.offset < offset]
+    while before and before[-1].opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
+        before.pop()
+    if len(before) < 2 or before[-1].argval != "update" or not before[-2].opname.startswith("LOAD_FAST"):
+        return None
+    name: str | tuple[str, ...] = before[-2].argval
+    return name if isinstance(name, str) else name[-1]
+
+
+class _NumberAttribute:
+    """A class attribute of all modules. No stand-in passes for an `int` everywhere, so only a cache is given one."""
+
+    def __get__(self, module: Any, _: object = None) -> Any:
+        if module is None:
+            return self
+        if LAYER_INDEX not in vars(module):
+            raise AttributeError(LAYER_INDEX)
+        number, frame = vars(module)[LAYER_INDEX], sys._getframe(1)
+        if type(number) is not StandIn:
+            return number
+        name = _updated_at(frame.f_code, frame.f_lasti)
+        return number if name and type(frame.f_locals.get(name)) is StandIn else _use(number)
+
+    def __set__(self, module: Any, value: Any) -> None:
+        vars(module)[LAYER_INDEX] = value
+
+    def __delete__(self, module: Any) -> None:
+        del vars(module)[LAYER_INDEX]
+
+
+@contextlib.contextmanager
+def numbers_for_caches_only() -> Iterator[None]:
+    setattr(torch.nn.Module, LAYER_INDEX, _NumberAttribute())
+    try:
+        yield
+    finally:
+        delattr(torch.nn.Module, LAYER_INDEX)
 
 
 def update_cache(cache: Any, arguments: Any, keywords: Any) -> Any:

@@ -8,10 +8,12 @@ from typing import Any
 import sympy
 import torch
 
-from .private import SYMPY_INTERP, ConstantSource, DimDynamic, PythonPrinter, ShapeEnv, expression_of
+from .private import SYMPY_INTERP, ConstantSource, DimDynamic, PythonPrinter, ShapeEnv, expression_of, storage_key
 
-# For these functions, a size of 1 changes the result's shape, and not just the way in which it is computed.
-_SQUEEZING = {"squeeze", "squeeze_"}
+# For these functions, a size of 1 changes the result, and not just the way in which it is computed.
+_SEEING_ONES = {"is_contiguous", "squeeze", "squeeze_"}
+# These copy a tensor only if its strides require it, which they may not when a size is 1.
+_VIEWS_OR_COPIES = {"contiguous", "flatten", "ravel", "reshape", "reshape_as", "to"}
 _CUTTING = {"__getitem__", "__setitem__", "chunk", "narrow", "split", "tensor_split", "unfold"}
 
 
@@ -33,7 +35,7 @@ class _Environment(ShapeEnv):  # type: ignore[misc]
 
     def evaluate_expr(self, test: Any, hint: Any = None, *rest: Any, **keywords: Any) -> Any:
         name = self.function
-        if name is not None and name not in _SQUEEZING and _tells_one_apart(test, name not in _CUTTING):
+        if name is not None and name not in _SEEING_ONES and _tells_one_apart(test, name not in _CUTTING):
             values = {symbol: self.hints[symbol] for symbol in test.free_symbols}
             if (answer := test.xreplace(values)) != test.xreplace(dict.fromkeys(values, 1)):
                 return sympy.sympify(answer)
@@ -63,14 +65,32 @@ class Symbols:
         # Where each number must come from, in a new call's numbers followed by this call's.
         self._sources = [firsts[names[i]] if i in names else len(numbers) + i for i in range(len(numbers))]
         self.numbers = tuple(numbers)
+        # For the storages of a tensor and of its copy, the shape that decided on the copy. This keeps them alive.
+        self._copies: dict[int, list[tuple[object, torch.Size]]] = {}
 
     @contextlib.contextmanager
-    def within(self, function: str) -> Iterator[None]:
+    def within(self, function: str | None) -> Iterator[None]:
         before, self.environment.function = self.environment.function, function
         try:
             yield
         finally:
             self.environment.function = before
+
+    def note_result(self, function: str, source: torch.Tensor, result: Any) -> None:
+        if function in _VIEWS_OR_COPIES and result.dtype == source.dtype and storage_key(result) != storage_key(source):
+            for x in (source, result):
+                self._copies.setdefault(storage_key(x), []).append((x.untyped_storage(), source.shape))
+
+    def may_be_view(self, x: torch.Tensor) -> bool:
+        """Whether `x` may share its memory with another tensor at other sizes, although it does not in this trace."""
+        return storage_key(x) in self._copies
+
+    def note_write(self, x: torch.Tensor) -> None:
+        """A write tells a view from a copy, so the trace then holds only if the sizes that decided are not 1."""
+        with self.within(None):
+            for _, shape in self._copies.pop(storage_key(x), ()):
+                for size in shape:
+                    bool(size == 1)
 
     def value_of(self, size: Any, numbers: Sequence[int] = ()) -> Any:
         """Returns a size or an expression for a call with these numbers; by default, for the traced call."""

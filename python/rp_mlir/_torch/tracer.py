@@ -150,6 +150,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             result = function(*arguments, **keywords)
         if function not in _BACKWARDS:
             self.autograd.restore_gradients(name, first, (arguments, keywords), result)
+        if recorder.symbols and arguments and isinstance(arguments[0], Tensor):
+            recorder.symbols.note_result(name, arguments[0], result)
         steps = recorder.steps[first:]
         self._note_training(steps)
         result = self.finish(name, arguments, keywords, result, steps)

@@ -24,6 +24,7 @@ _IMPORT = importlib._bootstrap._find_and_load.__code__  # type: ignore[attr-defi
 # These have effects, or results that differ from call to call, which no snapshot can see.
 _EFFECTS = {print, input, open}
 _MODULES_OF_EFFECTS = {"time", "_socket"}
+_SIZE_PRINTERS = {kind.__repr__.__code__ for kind in (torch.SymBool, torch.SymFloat, torch.SymInt)}
 
 
 def _arguments_of(frame: types.FrameType) -> list[Any]:
@@ -60,7 +61,7 @@ class Watcher:
         self.modules = modules
         # While a layer is being recorded, a second snapshot that gets the state which its code can read.
         self.layer_state: Snapshot | None = None
-        self.has_effects = self.has_old_hooks = False
+        self.has_effects = self.has_old_hooks = self.has_printed_size = False
         # This is called when the code advances an iterator that may have existed before the call.
         self.on_next: Callable[[], None] = lambda: None
         # This may give a context in which a function of the model is to run.
@@ -125,6 +126,8 @@ class Watcher:
                 self.layer_state.add_code(frame.f_code, frame.f_globals)
             if context := self.context_for(frame):
                 self._contexts.setdefault(frame, contextlib.ExitStack()).enter_context(context)
+        elif module == "torch" and frame.f_code in _SIZE_PRINTERS and frame.f_back:
+            self.has_printed_size |= not is_library(frame.f_back.f_globals.get("__name__"))
         if frame.f_code is MODULE_CALL_CODE:
             self.modules.append(frame.f_locals["self"])
             self._snapshot.add(self.modules[-1])
