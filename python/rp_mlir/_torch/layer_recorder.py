@@ -177,7 +177,7 @@ class LayerRecorder:
             self._note_boundary(given, is_foreign=True)
             modules = [x for x in layer.modules() if type(vars(x).get(LAYER_INDEX)) is int]
             modules = [x for x in modules if not hasattr(type(x), LAYER_INDEX)]
-            numbered = list(map(vars, modules))
+            numbered = [vars(x) for x in modules]
             numbers = [table[LAYER_INDEX] for table in numbered]
             owners: dict[int, Any] = {}
             for module, number in zip(modules, numbers, strict=True):
