@@ -150,4 +150,12 @@ OwningOpRef<ModuleOp> importProgram(StringRef text, StringRef name,
   return importProgram(source, context, model, entry);
 }
 
+func::FuncOp soleComputation(Operation *call, Attribute called) {
+  auto names = dyn_cast_if_present<ArrayAttr>(called);
+  auto name = names && names.size() == 1 ? dyn_cast<FlatSymbolRefAttr>(names[0])
+                                         : nullptr;
+  return name ? SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(call, name)
+              : nullptr;
+}
+
 } // namespace rp

@@ -3,6 +3,7 @@
 #ifndef RP_LIB_IMPORT_COMMON_COMMON_H
 #define RP_LIB_IMPORT_COMMON_COMMON_H
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Quant/IR/QuantTypes.h"
 #include "rp/Dialect/RP/RPOps.h"
 #include "rp/Import/Import.h"
@@ -26,6 +27,10 @@ std::string packBooleans(StringRef text);
 
 /// The attributes and the properties of an op in generic form, as one list.
 mlir::NamedAttrList attributesOf(Operation *op);
+
+/// The function that a custom call's `called_computations` names. Returns null
+/// unless it names exactly one.
+func::FuncOp soleComputation(Operation *call, Attribute called);
 
 /// Whether the op of this name makes or takes apart a tuple or a token.
 bool isTupleOp(StringRef name);

@@ -1,6 +1,7 @@
 // Fourier transforms, conjugates, random bits, batch normalization and
 // ApproxTopK.
 
+#include "../Common/Common.h"
 #include "Algorithms.h"
 #include "Expansion.h"
 
@@ -180,14 +181,8 @@ void expandApproxTopK(Expansion &call) {
     call.take(unneeded);
   int64_t dim = call.integer("reduction_dim");
   size_t count = std::max(call.op.getNumResults(), 1U);
-  auto called =
-      dyn_cast_if_present<ArrayAttr>(call.take("called_computations"));
-  auto name = called && called.size() == 1
-                  ? dyn_cast<FlatSymbolRefAttr>(called[0])
-                  : nullptr;
-  auto comparator =
-      name ? SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(call.op, name)
-           : nullptr;
+  func::FuncOp comparator =
+      soleComputation(call.op, call.take("called_computations"));
   if (!call.requireCounts(2 * count, count) ||
       !call.require(comparator && comparator.getBody().hasOneBlock() &&
                         !comparator->isAncestor(call.op),

@@ -173,14 +173,8 @@ private:
   }
 
   FailureOr<Operation *> reduceWindow() {
-    auto called =
-        dyn_cast_if_present<ArrayAttr>(attributes.get("called_computations"));
-    auto name = called && called.size() == 1
-                    ? dyn_cast<FlatSymbolRefAttr>(called[0])
-                    : nullptr;
-    auto combiner =
-        name ? SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(op, name)
-             : nullptr;
+    func::FuncOp combiner =
+        soleComputation(op, attributes.get("called_computations"));
     if (!combiner || !combiner.getBody().hasOneBlock() ||
         !combiner.front().mightHaveTerminator())
       return LogicalResult(op->emitOpError("needs a function that combines"));
