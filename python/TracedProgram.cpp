@@ -30,8 +30,8 @@ func::FuncOp functionOf(ModuleOp module) {
   return *module.getOps<func::FuncOp>().begin();
 }
 
-/// One function with every op that was traced and every result that might be
-/// wanted. It is parsed but not imported, so no precision model has been
+/// A function with every op that was traced and every result that might be
+/// wanted, followed by the layers that it calls. It is parsed but not imported, so no precision model has been
 /// applied yet and no solver expanded. The importer verifies it later.
 class TracedProgram : Session {
 public:
@@ -47,7 +47,7 @@ public:
       func::FuncOp function = functionOf(*module);
       weighted = forward ? *forward : findWeightedOps(function);
       markBackwardContractions(function, weighted);
-      markInside(function);
+      module->walk(markInside);
     });
   }
 
@@ -64,10 +64,10 @@ public:
   }
 
   /// The text of the program that gives just these results, and the numbers of
-  /// the arguments that it takes.
+  /// the arguments that it takes. With `isFlat`, it calls no layers.
   std::pair<std::string, std::vector<unsigned>>
   extract(const std::vector<unsigned> &results, bool withChecks,
-          const std::vector<unsigned> &keptArguments) {
+          const std::vector<unsigned> &keptArguments, bool isFlat) {
     std::string text;
     SmallVector<unsigned> arguments;
     withoutGil([&] {
@@ -81,6 +81,9 @@ public:
       if (!withChecks)
         dropRequirements(*copy);
       arguments = valueOf(removeUnused(function, keptArguments));
+      if (isFlat)
+        inlineLayers(*copy);
+      eraseUncalledLayers(*copy);
       llvm::raw_string_ostream os(text);
       copy->print(os, OpPrintingFlags().enableDebugInfo().assumeVerified());
     });
@@ -101,7 +104,7 @@ void defineTracedProgram(nb::module_ &m) {
       .def_prop_ro("weighted_ops", &TracedProgram::weightedOps)
       .def_prop_ro("fixed_results", &TracedProgram::fixedResults)
       .def("extract", &TracedProgram::extract, "results"_a, "with_checks"_a,
-           "kept_arguments"_a);
+           "kept_arguments"_a, "is_flat"_a);
 }
 
 } // namespace rp::python

@@ -20,6 +20,13 @@ inline bool needsOwnKernel(Operation *op) {
          isa<SortOp, TopKOp, SelectAndScatterOp>(op);
 }
 
+/// Whether the op is an iota, a size or a splat constant, and so reads no
+/// tensor.
+inline bool isSource(Operation *op) {
+  auto constant = dyn_cast<ConstantOp>(op);
+  return isa<IotaOp, SizeOp>(op) || (constant && constant.getValue().isSplat());
+}
+
 /// Whether the op is pointwise and takes only a few instructions.
 inline bool isCheap(Operation *op) {
   return op->hasTrait<trait::Cheap>() && isPointwise(op);

@@ -249,6 +249,23 @@ def ExpandPrecisionPass : RP_Pass<"rp-expand-precision"> {
   }];
 }
 
+def OutlineLayersPass : RP_Pass<"rp-outline-layers"> {
+  let summary = "Make one function of equal layers";
+  let description = [{
+    The passes that follow then work on each class of layer once. A layer is a
+    run of ops whose locations name the same numbered scope, such as
+    `model.layers.3`. Layers share a function only if their ops are equal, so
+    a layer with other formats belongs to another class. A layer that has no
+    equal, or that holds a check, a collective or a stochastic rounding, stays
+    where it is. `--rp-drop-origins` must have run.
+
+    Each function has its own copy of the views and splat constants that it
+    reads, so that they can still be fused.
+  }];
+  let options = [Option<"leastOps", "least-ops", "unsigned", "32",
+                        "A layer with fewer ops stays, since it gains more from fusing with its neighbours">];
+}
+
 def SimplifyPass : RP_Pass<"rp-simplify"> {
   let summary = "Simplify a program without changing its results";
   let description = [{
@@ -303,6 +320,7 @@ def AssignBuffersPass : Pass<"lrp-assign-buffers", "::mlir::ModuleOp"> {
     Each `memref.alloc` becomes a `memref.view` into a new last argument, marked
     `lrp.arena`. Temporaries that are never live together share space. Constants
     become read-only globals. A callee's arena is a temporary of its caller.
+    With symbolic sizes, a callee has an arena for each product of sizes.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::memref::MemRefDialect"];
 }

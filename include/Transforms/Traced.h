@@ -19,6 +19,13 @@ inline std::optional<int64_t> userOpOf(Operation *op) {
                 : std::nullopt;
 }
 
+/// If `op` is a call with `rp.layer`, returns the function that holds the
+/// layer's ops; else null. Layers do not nest.
+func::FuncOp layerCalledBy(Operation *op);
+/// Replaces each such call by its ops, under its own names.
+void inlineLayers(ModuleOp module);
+void eraseUncalledLayers(ModuleOp module);
+
 /// The values that depend on anything but weights and constants.
 DenseSet<Value> findVaryingValues(func::FuncOp function);
 

@@ -30,13 +30,16 @@ constexpr StringLiteral llvmPasses = "function(early-cse,simplifycfg,loop-mssa("
 /// A share smaller than this many ops does not pay for a thread.
 constexpr int64_t leastOpsPerShare = 100;
 /// Scheduling thousands of calls and allocating their registers takes quadratic
-/// time, and gains nothing. A longer entry gets a share that is not optimized.
-constexpr int64_t mostOptimizedCalls = 200;
+/// time, and gains nothing. An entry whose calls have more operands than this
+/// gets a share that is not optimized.
+constexpr int64_t mostOptimizedOperands = 300;
 constexpr StringLiteral unoptimizedAttrName = "codegen.unoptimized";
 
 bool isLongEntry(func::FuncOp function) {
-  return function.getName() == entryName &&
-         llvm::range_size(function.getOps<func::CallOp>()) > mostOptimizedCalls;
+  int64_t operands = 0;
+  for (auto call : function.getOps<func::CallOp>())
+    operands += call.getNumOperands();
+  return function.getName() == entryName && operands > mostOptimizedOperands;
 }
 
 /// Partitions the functions, largest first, into modules of about equal size.
@@ -154,9 +157,8 @@ compileShare(ModuleOp share, StringRef exportedName, const Target &target,
       share, context, "rp", /*disableVerification=*/true);
   if (!module)
     return nullptr;
-  bool optimizes = options.optimize && !share->hasAttr(unoptimizedAttrName);
-  std::unique_ptr<llvm::TargetMachine> machine =
-      target.createMachine(optimizes);
+  std::unique_ptr<llvm::TargetMachine> machine = target.createMachine(
+      options.optimize && !share->hasAttr(unoptimizedAttrName));
   module->setTargetTriple(target.triple);
   module->setDataLayout(machine->createDataLayout());
   llvm::Function *entry = module->getFunction(entryName);
@@ -174,7 +176,7 @@ compileShare(ModuleOp share, StringRef exportedName, const Target &target,
     takeBuffersAsArray(*entry);
   }
 
-  return compileOrRecall(*module, *machine, optimizes ? llvmPasses : "",
+  return compileOrRecall(*module, *machine, options.optimize ? llvmPasses : "",
                          options.cache, share.getLoc());
 }
 

@@ -39,6 +39,8 @@ void addLoweringToBuffers(OpPassManager &passes, const PipelineOptions &options,
   addInliningAndNumerics(passes, options);
   addPlanningPasses(passes, /*kernelsTakeScales=*/isForCpu && options.optimize);
   if (options.optimize) {
+    if (isForCpu)
+      passes.addPass(createOutlineLayersPass());
     passes.addPass(createSimplifyPass());
     passes.addPass(createFusePass({.fusesSleef = isForCpu}));
   } else {

@@ -61,7 +61,7 @@ class TracedProgram:
     @property
     def fixed_results(self) -> list[bool]: ...
     def extract(
-        self, results: Sequence[int], with_checks: bool, kept_arguments: Sequence[int]
+        self, results: Sequence[int], with_checks: bool, kept_arguments: Sequence[int], is_flat: bool
     ) -> tuple[str, list[int]]: ...
 
 class Program:

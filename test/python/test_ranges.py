@@ -174,7 +174,7 @@ def test_layers_that_only_look_equal_are_not_shared():
     assert seen == list(model)
 
 
-WEAK_FACTORS, FACTORS_BY_ID, LAST = weakref.WeakKeyDictionary(), {}, []
+WEAK_FACTORS, FACTORS_BY_ID, FACTORS_BY_KEY, LAST = weakref.WeakKeyDictionary(), {}, {}, []
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,12 @@ WEAK_FACTORS, FACTORS_BY_ID, LAST = weakref.WeakKeyDictionary(), {}, []
         lambda self, x: float(np.exp(self.layer_idx)),
         lambda self, x: 2 if type(self.layer_idx) is int else 3,
         lambda self, x: vars(self)["layer_idx"] + 1,
+        lambda self, x: 2 if type(vars(self)["layer_idx"]) is int else 3,
+        lambda self, x: self.__dict__["layer_idx"] + 1,
         lambda self, x: FACTORS_BY_ID[id(self)],
+        lambda self, x: FACTORS_BY_KEY[str(id(self))],
+        lambda self, x: FACTORS_BY_KEY[hash(self.linear)],
+        lambda self, x: FACTORS_BY_KEY[self.linear.weight.data_ptr()],
         lambda self, x: WEAK_FACTORS[self],
         lambda self, x: 3 if self in LAST else 1,
     ],
@@ -199,6 +204,8 @@ def test_a_layer_may_ask_which_it_is(factor):
     model, x = nn.Sequential(*(Numbered() for _ in range(4))).requires_grad_(False), torch.rand(3, 8)
     for number, layer in enumerate(model):
         layer.layer_idx, FACTORS_BY_ID[id(layer)], WEAK_FACTORS[layer] = number, number + 1, number + 1
+        keys = str(id(layer)), hash(layer.linear), layer.linear.weight.data_ptr()
+        FACTORS_BY_KEY.update(dict.fromkeys(keys, number + 1))
     LAST[:] = [model[-1]]
     torch.testing.assert_close(rp.jit(model)(x), model(x), rtol=1e-4, atol=1e-4)
 

@@ -90,6 +90,11 @@ constexpr StringLiteral labelsAttrName = "rp.labels";
 /// pieces read.
 constexpr StringLiteral vocabulariesAttrName = "rp.vocabularies";
 
+/// On a private function, the path of the layer whose ops it holds. On a call
+/// of it, the path of an equal layer, whose names the ops take when the
+/// importer inlines them.
+constexpr StringLiteral layerAttrName = "rp.layer";
+
 /// On an argument, the number of the result that is its new value. The caller
 /// passes one buffer for both, so the program may update it in place.
 constexpr StringLiteral updatedAttrName = "rp.updated_by";

@@ -19,9 +19,15 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// The entries of the module's tables of calls to the host.
-struct HostCalls {
+/// What the lowerings of a module's functions share.
+struct ModuleFacts {
+  /// The entries of the tables of calls to the host.
   SmallVector<Attribute> checks, collectives;
+  /// The stand-ins of the sizes that the program sets.
+  SetVector<int64_t> setSizes;
+  /// The callees that take flat storage, and the bytes of the workspace that
+  /// each takes after its other arguments.
+  DenseMap<StringAttr, int64_t> flatCallees;
 };
 
 /// Whether the function has the form that `--lrp-assign-buffers` produces.
@@ -41,12 +47,21 @@ bool hasOnlyTwins(func::FuncOp function) {
             view ? isPlain(view.getType()) &&
                        (matchPattern(view.getByteShift(), m_Constant()) ||
                         view.getByteShift().getDefiningOp<lrp::OffsetOp>())
-                 : isa<arith::ConstantOp, memref::GetGlobalOp, func::ReturnOp>(
-                       op) ||
+                 : isa<arith::ConstantOp, memref::GetGlobalOp, func::CallOp,
+                       func::ReturnOp>(op) ||
                        isa_and_present<lrp::LRPDialect>(op->getDialect())));
       });
   return !walked.wasInterrupted() && function.getNumResults() == 0 &&
          llvm::all_of(function.getArgumentTypes(), isPlain);
+}
+
+/// If the op sets a size, returns its stand-in; or 0, if it names no number.
+std::optional<int64_t> sizeSetBy(lrp::CustomCallOp op) {
+  StringRef target = op.getCallTargetName();
+  int64_t standIn = 0;
+  if (!target.consume_front(setSizePrefix))
+    return std::nullopt;
+  return target.getAsInteger(10, standIn) ? 0 : standIn;
 }
 
 Num emitExpression(Emitter &b, AffineExpr expression) {
@@ -74,16 +89,16 @@ Num emitExpression(Emitter &b, AffineExpr expression) {
 class FunctionLowering {
 public:
   FunctionLowering(func::FuncOp function, Backend &backend,
-                   KernelCache &kernels, HostCalls &hostCalls)
+                   KernelCache &kernels, ModuleFacts &facts)
       : function(function), backend(backend), kernels(kernels),
-        hostCalls(hostCalls), b(function.getLoc(), function.front()) {
+        facts(facts), b(function.getLoc(), function.front()) {
     b.standIns = backend.getHostLibrary().sizes.getStandIns();
   }
 
   /// Lowers a function whose other ops keep using the original buffers.
   LogicalResult runAmongOthers() { return lowerRegions(function); }
 
-  LogicalResult runAlone() {
+  LogicalResult runAlone(bool isCalled) {
     isAlone = true;
     Block &entry = function.front();
     unsigned count = entry.getNumArguments();
@@ -91,7 +106,7 @@ public:
       Value argument = entry.getArgument(number);
       flat.map(argument, entry.addArgument(storageFor(argument.getType()),
                                            argument.getLoc()));
-      if (function.getArgAttr(number, lrp::arenaAttrName)) {
+      if (!isCalled && function.getArgAttr(number, lrp::arenaAttrName)) {
         arena = entry.getArguments().back();
         workspaceStart = static_cast<int64_t>(
             llvm::alignTo(countOf(arena), bufferAlignment));
@@ -105,6 +120,7 @@ public:
     entry.eraseArguments(0, count);
 
     // Kernels' workspaces come after the temporaries, and so the arena grows.
+    // A callee's arena cannot grow, so it gets another.
     SmallVector<DictionaryAttr> roles;
     function.getAllArgAttrs(roles);
     if (workspaceBytes)
@@ -114,6 +130,8 @@ public:
           b.getNamedAttr(lrp::arenaAttrName, b.getUnitAttr())));
     function.setFunctionType(b.getFunctionType(entry.getArgumentTypes(), {}));
     function.setAllArgAttrs(roles);
+    if (isCalled)
+      facts.flatCallees[function.getNameAttr()] = workspaceBytes;
     return success();
   }
 
@@ -209,10 +227,26 @@ private:
       offset.replaceAllUsesWith(
           arith::IndexCastOp::create(b, b.getIndexType(), bytes).getResult());
       op->erase();
+    } else if (auto call = dyn_cast<func::CallOp>(op)) {
+      lowerCall(call);
     } else if (isAlone && isa<memref::ViewOp, memref::GetGlobalOp>(op)) {
       flatten(op);
     }
     return success();
+  }
+
+  void lowerCall(func::CallOp call) {
+    // The callee must find each size at its largest value.
+    for (auto [position, standIn] : llvm::enumerate(b.standIns))
+      if (facts.setSizes.contains(standIn))
+        b.storeSize(position, b.size(standIn));
+    if (!isAlone)
+      return;
+    auto operands = llvm::map_to_vector(
+        call.getOperands(), [&](Value buffer) { return storageOf(buffer); });
+    if (int64_t bytes = facts.flatCallees.at(call.getCalleeAttr().getAttr()))
+      operands.push_back(workspaceInArena(storageFor(b.getI8Type(), bytes)));
+    call->setOperands(operands);
   }
 
   void flatten(Operation *op) {
@@ -239,10 +273,9 @@ private:
 
   LogicalResult lowerTwin(lrp::TwinOp twin) {
     if (auto check = dyn_cast<lrp::CustomCallOp>(*twin)) {
-      if (StringRef target = check.getCallTargetName();
-          target.consume_front(setSizePrefix))
-        return lowerSetSize(check, target);
-      callHost(checkFunctionName, hostCalls.checks,
+      if (std::optional<int64_t> standIn = sizeSetBy(check))
+        return lowerSetSize(check, *standIn);
+      callHost(checkFunctionName, facts.checks,
                b.getArrayAttr(
                    {check.getCallTargetNameAttr(),
                     TypeAttr::get(tensorLike(check.getOperand(0).getType())),
@@ -275,11 +308,9 @@ private:
     return success();
   }
 
-  LogicalResult lowerSetSize(Operation *op, StringRef standIn) {
-    int64_t prime = 0;
-    const int64_t *place = standIn.getAsInteger(10, prime) || prime == 0
-                               ? b.standIns.end()
-                               : llvm::find(b.standIns, prime);
+  LogicalResult lowerSetSize(Operation *op, int64_t prime) {
+    const int64_t *place =
+        prime == 0 ? b.standIns.end() : llvm::find(b.standIns, prime);
     if (place == b.standIns.end() || countOf(op->getOperand(0)) != 1 ||
         !elementOf(op->getOperand(0)).isInteger(64))
       return op->emitOpError("needs a symbolic size and one i64");
@@ -322,7 +353,7 @@ private:
          llvm::zip(twin->getOperands(), twin.getOutputs())) {
       call.input = tensorLike(input.getType());
       call.result = tensorLike(output.getType());
-      callHost(collectiveFunctionName, hostCalls.collectives, call.encode(),
+      callHost(collectiveFunctionName, facts.collectives, call.encode(),
                {input, output}, /*inputs=*/call.kind == ReplicaId ? 0 : 1);
     }
     return success();
@@ -368,7 +399,7 @@ private:
   func::FuncOp function;
   Backend &backend;
   KernelCache &kernels;
-  HostCalls &hostCalls;
+  ModuleFacts &facts;
   Emitter b;
   bool isAlone = false;
   /// Each buffer's flat storage, and the ops that flat storage has replaced.
@@ -390,6 +421,26 @@ DenseSet<StringAttr> symbolsUsedIn(ModuleOp module) {
       used.insert(use.getNameAttr().getAttr());
   });
   return used;
+}
+
+/// Whether the module is a program of twins alone, whose callees are private
+/// and come before their calls, as `--rp-outline-layers` leaves them. They can
+/// then take flat storage, like kernels.
+bool hasFlatCalls(ArrayRef<func::FuncOp> functions) {
+  DenseSet<StringRef> earlier;
+  return llvm::all_of(functions, [&](func::FuncOp function) {
+    WalkResult walked = function.walk([&](func::CallOp call) {
+      return WalkResult(success(earlier.contains(call.getCallee())));
+    });
+    if (function.isPrivate())
+      earlier.insert(function.getName());
+    return !walked.wasInterrupted() && hasOnlyTwins(function);
+  });
+}
+
+bool hasCalls(func::FuncOp function) {
+  return function.walk([](func::CallOp) { return WalkResult::interrupt(); })
+      .wasInterrupted();
 }
 
 /// Declares a function of the host, and the table of its calls.
@@ -416,25 +467,32 @@ LogicalResult lowerFunctions(ModuleOp module, Backend &backend) {
         Attribute(),
         /*constant=*/false, IntegerAttr());
   }
-  HostCalls hostCalls;
-  for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
-    if (function.isExternal())
-      continue;
-    bool isAlone =
-        !called.contains(function.getNameAttr()) && hasOnlyTwins(function);
+  ModuleFacts facts;
+  module.walk([&](lrp::CustomCallOp op) {
+    if (int64_t standIn = sizeSetBy(op).value_or(0))
+      facts.setSizes.insert(standIn);
+  });
+  auto functions = llvm::filter_to_vector(
+      module.getOps<func::FuncOp>(),
+      [](func::FuncOp function) { return !function.isExternal(); });
+  bool areAllAlone = !backend.isGpu() && hasFlatCalls(functions);
+  for (func::FuncOp function : functions) {
+    bool isCalled = called.contains(function.getNameAttr()),
+         isAlone = areAllAlone ||
+                   (!isCalled && hasOnlyTwins(function) && !hasCalls(function));
     // Other ops would treat GPU memory as host memory.
     if (!isAlone && backend.isGpu())
       return function.emitError("a function for the GPU may hold only rp's ops "
                                 "and must not be called; run --rp-inline, "
                                 "--rp-to-lrp and --lrp-assign-buffers first");
-    FunctionLowering lowered(function, backend, kernels, hostCalls);
-    if (failed(isAlone ? lowered.runAlone() : lowered.runAmongOthers()))
+    FunctionLowering lowered(function, backend, kernels, facts);
+    if (failed(isAlone ? lowered.runAlone(isCalled) : lowered.runAmongOthers()))
       return failure();
   }
   Library &library = backend.getHostLibrary();
-  declare(module, library, checkFunctionName, checksAttrName, hostCalls.checks);
+  declare(module, library, checkFunctionName, checksAttrName, facts.checks);
   declare(module, library, collectiveFunctionName, collectivesAttrName,
-          hostCalls.collectives);
+          facts.collectives);
   eraseUnused(*module.getBody());
   DenseSet<StringAttr> used = symbolsUsedIn(module);
   for (auto global : llvm::to_vector(module.getOps<memref::GlobalOp>()))

@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "rp/Dialect/RP/Building.h"
+#include "rp/Dialect/RP/Marks.h"
 
 using namespace mlir;
 
@@ -13,6 +14,18 @@ namespace rp {
 MemRefType bufferTypeFor(Type tensor) {
   auto type = cast<ShapedType>(tensor);
   return MemRefType::get(type.getShape(), type.getElementType());
+}
+
+FailureOr<Value> findUpdate(DictionaryAttr attributes, Type type,
+                            ValueRange outputs) {
+  auto number =
+      attributes ? attributes.getAs<IntegerAttr>(updatedAttrName) : nullptr;
+  if (!number)
+    return Value();
+  if (number.getValue().uge(outputs.size()) ||
+      outputs[number.getInt()].getType() != type)
+    return failure();
+  return outputs[number.getInt()];
 }
 
 SmallVector<Value> Bufferizer::buffersOf(ValueRange tensors) {
@@ -80,6 +93,12 @@ FailureOr<SmallVector<Value>> Bufferizer::convert(Operation *op) {
       return failure();
   } else if (auto call = dyn_cast<func::CallOp>(op)) {
     SmallVector<Value> buffers = buffersOf(call.getOperands());
+    for (auto [buffer, attributes] : llvm::zip(
+             buffers, call.getArgAttrs().value_or(b.getArrayAttr({}))))
+      if (FailureOr<Value> output = findUpdate(
+              cast<DictionaryAttr>(attributes), buffer.getType(), outputs);
+          succeeded(output) && *output)
+        copy(std::exchange(buffer, *output), *output);
     llvm::append_range(buffers, outputs);
     func::CallOp::create(b, call.getCalleeAttr(), TypeRange(), buffers);
   } else if (isa<IfOp, CaseOp>(op)) {

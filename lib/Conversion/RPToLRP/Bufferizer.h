@@ -9,6 +9,11 @@ namespace rp {
 
 MemRefType bufferTypeFor(Type tensor);
 
+/// The output that holds an argument with these attributes, if it is updated in
+/// place; or null. Fails unless that output exists and has the same type.
+FailureOr<Value> findUpdate(mlir::DictionaryAttr attributes, Type type,
+                            ValueRange outputs);
+
 /// Builds the twins of `rp` ops. Every result gets its own buffer, and control
 /// flow copies each value that it passes on. A subclass supplies the buffers of
 /// the operands.

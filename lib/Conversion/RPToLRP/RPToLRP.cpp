@@ -98,16 +98,15 @@ LogicalResult convertFunction(func::FuncOp function) {
   if (!function.isExternal()) {
     SmallVector<Value> inputs(body.getArguments().take_front(params));
     ValueRange outputs = body.getArguments().drop_front(params);
-    for (auto [number, input] : llvm::enumerate(inputs))
-      if (auto result =
-              function.getArgAttrOfType<IntegerAttr>(number, updatedAttrName)) {
-        if (result.getValue().getZExtValue() >= outputs.size() ||
-            outputs[result.getValue().getZExtValue()].getType() !=
-                input.getType())
-          return function.emitError("argument ")
-                 << number << " must be updated by a result of its own type";
-        input = outputs[result.getValue().getZExtValue()];
-      }
+    for (auto [number, input] : llvm::enumerate(inputs)) {
+      FailureOr<Value> output =
+          findUpdate(function.getArgAttrDict(number), input.getType(), outputs);
+      if (failed(output))
+        return function.emitError("argument ")
+               << number << " must be updated by a result of its own type";
+      if (*output)
+        input = *output;
+    }
     if (failed(FunctionBufferizer(b.getContext())
                    .convert(function.front(), body, inputs, outputs)))
       return failure();
@@ -128,6 +127,13 @@ struct RPToLRPPass : impl::RPToLRPPassBase<RPToLRPPass> {
     if (failed(inlineIntoKernels(module)) || failed(checkSizes(module)))
       return signalPassFailure();
     sinkConstants(module);
+    // A callee loses its arguments' attributes when it is converted.
+    SymbolTable symbols(module);
+    module.walk([&](func::CallOp call) {
+      auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
+      if (callee && callee.getNumResults() > 0)
+        call.setArgAttrsAttr(callee.getArgAttrsAttr());
+    });
     for (auto function : module.getOps<func::FuncOp>())
       if (worksOnTensors(function) && failed(convertFunction(function)))
         return signalPassFailure();

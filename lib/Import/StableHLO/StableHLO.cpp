@@ -13,6 +13,7 @@
 #include "mlir/IR/Verifier.h"
 #include "rp/Dialect/RP/Building.h"
 #include "rp/Dialect/RP/Precision.h"
+#include "rp/Transforms/Traced.h"
 
 using namespace mlir;
 
@@ -281,6 +282,7 @@ OwningOpRef<ModuleOp> importStableHLO(llvm::SourceMgr &source,
   if (failed(expandAlgorithms(*module)) ||
       failed(verifyAndNumberDevices(*module)))
     return nullptr;
+  inlineLayers(*module);
 
   WalkResult walked = module->walk([&](Operation *op) -> WalkResult {
     if (!op->hasAttr(importedAttrName)) {

@@ -36,30 +36,22 @@ bool isTransient(OpOperand &use, const CallGraph &calls) {
   });
 }
 
-/// Adds an arena operand to each call whose callee has gained an arena
-/// argument.
-void passArenas(func::FuncOp function, const CallGraph &calls) {
-  function.walk([&](func::CallOp call) {
-    func::FuncOp callee = calls.calleeOf(call);
-    if (!callee || callee.getNumArguments() == call.getNumOperands())
-      return;
-    OpBuilder b(call);
-    call.getOperandsMutable().append(
-        memref::AllocOp::create(
-            b, call.getLoc(),
-            cast<MemRefType>(callee.getArgumentTypes().back()))
-            .getResult());
-  });
-}
-
 /// Replaces a buffer that only a constant ever writes by a global.
 void makeGlobal(lrp::ConstantOp constant, SymbolTable &symbols) {
+  auto onlyReads = [&](OpOperand &use) {
+    Operation *user = use.getOwner();
+    auto call = dyn_cast<func::CallOp>(user);
+    if (auto callee =
+            call ? symbols.lookup<func::FuncOp>(call.getCallee()) : nullptr)
+      return callee.getArgAttr(use.getOperandNumber(), lrp::paramAttrName) !=
+             nullptr;
+    return isLRP(user) && !hasEffect<MemoryEffects::Write>(user, use.get());
+  };
   Value buffer = constant.getBuffers().front();
   auto alloc = buffer.getDefiningOp<memref::AllocOp>();
   if (!alloc || (constant.getValue().isSplat() && countOf(buffer) > 1) ||
-      llvm::any_of(buffer.getUsers(), [&](Operation *user) {
-        return user != constant &&
-               (!isLRP(user) || hasEffect<MemoryEffects::Write>(user, buffer));
+      llvm::any_of(buffer.getUses(), [&](OpOperand &use) {
+        return use.getOwner() != constant && !onlyReads(use);
       }))
     return;
   OpBuilder b(constant.getContext());
@@ -146,76 +138,140 @@ int64_t chooseOffsets(MutableArrayRef<Temporary> temporaries) {
 /// The arena has a part for each product of symbolic sizes, and the static part
 /// is first. Within a part, bytes are counted for each unit of that product. To
 /// align its buffers, either those bytes are rounded up or the product is.
-std::map<std::pair<int64_t, bool>, SmallVector<Temporary>>
-sortIntoParts(ArrayRef<Temporary> temporaries, const Sizes &sizes) {
-  std::map<std::pair<int64_t, bool>, SmallVector<Temporary>> parts;
-  for (Temporary temporary : temporaries) {
-    int64_t bytes = totalBytes(temporary.alloc.getType()),
-            symbols = sizes.symbolsIn(bytes), each = bytes / symbols;
-    bool roundsSymbols = symbols > 1 && each % bufferAlignment != 0 &&
-                         each < 16 * bufferAlignment;
-    temporary.bytes =
-        roundsSymbols
-            ? each
-            : static_cast<int64_t>(llvm::alignTo(each, bufferAlignment));
-    parts[{symbols, roundsSymbols}].push_back(temporary);
-  }
-  return parts;
+struct Part {
+  int64_t symbols;
+  bool roundsSymbols;
+
+  auto operator<=>(const Part &) const = default;
+};
+
+/// Room in a part, as bytes for each unit.
+struct Room {
+  Part part;
+  int64_t bytes;
+};
+
+Room roomFor(MemRefType type, const Sizes &sizes) {
+  int64_t symbols = sizes.symbolsIn(totalBytes(type)),
+          each = totalBytes(type) / symbols;
+  if (symbols > 1 && each % bufferAlignment != 0 && each < 16 * bufferAlignment)
+    return {{symbols, true}, each};
+  return {{symbols, false},
+          static_cast<int64_t>(llvm::alignTo(each, bufferAlignment))};
 }
 
-LogicalResult placeInArena(func::FuncOp function, const CallGraph &calls) {
-  passArenas(function, calls);
-  function.walk([](memref::AllocOp alloc) {
-    if (alloc->use_empty())
-      alloc.erase();
-  });
-  SmallVector<Temporary> temporaries = findTemporaries(function, calls);
-  if (temporaries.empty())
-    return success();
-  Sizes sizes(function);
-  OpBuilder b(function.getContext());
-  AffineExpr end = b.getAffineConstantExpr(0);
-  DenseMap<Operation *, AffineExpr> offsets;
-  int64_t staticBytes = 0;
-  for (auto &[kind, members] : sortIntoParts(temporaries, sizes)) {
-    auto [symbols, roundsSymbols] = kind;
-    AffineExpr unit = sizes.expressionOf(symbols);
-    if (roundsSymbols)
-      unit = unit.ceilDiv(bufferAlignment) * bufferAlignment;
-    int64_t units = chooseOffsets(members);
-    for (const Temporary &temporary : members)
-      offsets[temporary.alloc] = end + unit * temporary.offset;
-    end = end + unit * units;
-    if (symbols == 1)
-      staticBytes = units;
+/// Places the temporaries of each function, after those of its callees.
+class ArenaPlanner {
+public:
+  ArenaPlanner(ModuleOp module, const CallGraph &calls)
+      : calls(calls), sizes(module), b(module.getContext()) {
+    module.walk([&](func::CallOp call) {
+      if (func::FuncOp callee = calls.calleeOf(call))
+        arenas[callee];
+    });
   }
-  if (failed(function.insertArgument(
-          function.getNumArguments(),
-          MemRefType::get({staticBytes}, b.getI8Type()),
-          b.getDictionaryAttr(b.getNamedAttr(lrp::arenaAttrName,
-                                             isa<AffineConstantExpr>(end)
-                                                 ? Attribute(b.getUnitAttr())
-                                                 : sizes.mapOf(end))),
-          function.getLoc())))
-    return failure();
-  for (Temporary &temporary : temporaries) {
-    memref::AllocOp alloc = temporary.alloc;
+
+  LogicalResult place(func::FuncOp function) {
+    DenseMap<Operation *, Room> passed = passArenas(function);
+    function.walk([](memref::AllocOp alloc) {
+      if (alloc->use_empty())
+        alloc.erase();
+    });
+    Parts parts;
+    for (Temporary temporary : findTemporaries(function, calls)) {
+      Room room =
+          passed.lookup_or(temporary.alloc, roomFor(temporary.alloc.getType(), sizes));
+      temporary.bytes = room.bytes;
+      parts[room.part].push_back(temporary);
+    }
+    // A callee takes each part as an argument, so that its caller can place
+    // that among its own temporaries of the same part.
+    auto callee = arenas.find(function);
+    for (auto first = parts.begin(); first != parts.end();) {
+      auto last = callee == arenas.end() ? parts.end() : std::next(first);
+      FailureOr<int64_t> bytes = addArena(function, {first, last});
+      if (failed(bytes))
+        return failure();
+      if (callee != arenas.end())
+        callee->second.push_back({first->first, *bytes});
+      first = last;
+    }
+    return success();
+  }
+
+private:
+  using Parts = std::map<Part, SmallVector<Temporary>>;
+
+  /// Gives each call a buffer for each arena that its callee has gained.
+  DenseMap<Operation *, Room> passArenas(func::FuncOp function) {
+    DenseMap<Operation *, Room> passed;
+    function.walk([&](func::CallOp call) {
+      func::FuncOp callee = calls.calleeOf(call);
+      b.setInsertionPoint(call);
+      for (Room room : arenas.lookup(callee)) {
+        auto alloc = memref::AllocOp::create(
+            b, call.getLoc(),
+            cast<MemRefType>(callee.getArgumentTypes()[call.getNumOperands()]));
+        call.getOperandsMutable().append(alloc.getResult());
+        passed[alloc] = room;
+      }
+    });
+    return passed;
+  }
+
+  /// Adds an argument that holds these parts. Returns the bytes for each unit
+  /// of the last.
+  FailureOr<int64_t> addArena(func::FuncOp function,
+                              llvm::iterator_range<Parts::iterator> parts) {
+    AffineExpr end = b.getAffineConstantExpr(0);
+    SmallVector<std::pair<memref::AllocOp, AffineExpr>> offsets;
+    int64_t staticBytes = 0, bytes = 0;
+    for (auto &[part, members] : parts) {
+      AffineExpr unit = sizes.expressionOf(part.symbols);
+      if (part.roundsSymbols)
+        unit = unit.ceilDiv(bufferAlignment) * bufferAlignment;
+      bytes = chooseOffsets(members);
+      for (const Temporary &temporary : members)
+        offsets.emplace_back(temporary.alloc, end + unit * temporary.offset);
+      end = end + unit * bytes;
+      if (part.symbols == 1)
+        staticBytes = bytes;
+    }
+    if (failed(function.insertArgument(
+            function.getNumArguments(),
+            MemRefType::get({staticBytes}, b.getI8Type()),
+            b.getDictionaryAttr(b.getNamedAttr(lrp::arenaAttrName,
+                                               isa<AffineConstantExpr>(end)
+                                                   ? Attribute(b.getUnitAttr())
+                                                   : sizes.mapOf(end))),
+            function.getLoc())))
+      return failure();
+    for (auto [alloc, offset] : offsets)
+      replaceWithView(alloc, function.getArguments().back(), offset);
+    return bytes;
+  }
+
+  void replaceWithView(memref::AllocOp alloc, Value arena, AffineExpr offset) {
+    Location loc = alloc.getLoc();
     b.setInsertionPoint(alloc);
-    auto known = dyn_cast<AffineConstantExpr>(offsets[alloc]);
-    Value offset =
-        known ? arith::ConstantIndexOp::create(b, alloc.getLoc(),
-                                               known.getValue())
-                    .getResult()
-              : Value(lrp::OffsetOp::create(b, alloc.getLoc(), b.getIndexType(),
-                                            sizes.mapOf(offsets[alloc])));
-    Value view = memref::ViewOp::create(b, alloc.getLoc(), alloc.getType(),
-                                        function.getArguments().back(), offset,
-                                        ValueRange());
-    alloc.replaceAllUsesWith(view);
+    auto known = dyn_cast<AffineConstantExpr>(offset);
+    Value start =
+        known
+            ? arith::ConstantIndexOp::create(b, loc, known.getValue()).getResult()
+            : Value(lrp::OffsetOp::create(b, loc, b.getIndexType(),
+                                          sizes.mapOf(offset)));
+    alloc.replaceAllUsesWith(
+        memref::ViewOp::create(b, loc, alloc.getType(), arena, start, ValueRange())
+            .getResult());
     alloc.erase();
   }
-  return success();
-}
+
+  const CallGraph &calls;
+  Sizes sizes;
+  OpBuilder b;
+  /// For each function that is called, the room that each of its arenas needs.
+  DenseMap<Operation *, SmallVector<Room>> arenas;
+};
 
 struct AssignBuffersPass : impl::AssignBuffersPassBase<AssignBuffersPass> {
   void runOnOperation() override {
@@ -225,8 +281,9 @@ struct AssignBuffersPass : impl::AssignBuffersPassBase<AssignBuffersPass> {
     CallGraph calls(getOperation());
     if (failed(calls.addAll()))
       return signalPassFailure();
+    ArenaPlanner planner(getOperation(), calls);
     for (func::FuncOp function : calls.functions())
-      if (failed(placeInArena(function, calls)))
+      if (failed(planner.place(function)))
         return signalPassFailure();
   }
 };

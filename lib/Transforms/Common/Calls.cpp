@@ -26,26 +26,29 @@ bool isHelper(func::FuncOp function) {
 
 } // namespace
 
-void replaceWithBody(Operation *op, Block &body, bool markCallSite) {
+void replaceWithBody(Operation *op, Block &body,
+                     function_ref<void(Operation *)> adjust) {
   IRMapping mapping;
   mapping.map(body.getArguments(), op->getOperands());
   OpBuilder builder(op);
-  for (Operation &inner : body.without_terminator()) {
-    Operation *copy = builder.clone(inner, mapping);
-    if (markCallSite)
-      copy->walk([&](Operation *each) {
-        if (takesMarks(each) &&
-            (hasMark(op, originAttrName) || hasMark(each, originAttrName)))
-          each->setDiscardableAttr(
-              originAttrName,
-              CallSiteLoc::get(originLocOf(each), originLocOf(op)));
-        each->setLoc(CallSiteLoc::get(each->getLoc(), op->getLoc()));
-      });
-  }
+  for (Operation &inner : body.without_terminator())
+    if (Operation *copy = builder.clone(inner, mapping); adjust)
+      copy->walk(adjust);
   for (auto [result, returned] :
        llvm::zip(op->getResults(), body.getTerminator()->getOperands()))
     result.replaceAllUsesWith(mapping.lookup(returned));
   op->erase();
+}
+
+void inlineCall(func::CallOp call, func::FuncOp callee) {
+  replaceWithBody(call, callee.front(), [&](Operation *op) {
+    if (takesMarks(op) &&
+        (hasMark(call, originAttrName) || hasMark(op, originAttrName)))
+      op->setDiscardableAttr(
+          originAttrName,
+          CallSiteLoc::get(originLocOf(op), originLocOf(call.getOperation())));
+    op->setLoc(CallSiteLoc::get(op->getLoc(), call.getLoc()));
+  });
 }
 
 LogicalResult CallGraph::add(func::FuncOp function) {
@@ -95,7 +98,7 @@ void CallGraph::inlineAll() {
   for (func::FuncOp function : std::exchange(order, {})) {
     function.walk([&](func::CallOp call) {
       if (isInlinable(calleeOf(call)))
-        replaceWithBody(call, calleeOf(call).front(), /*markCallSite=*/true);
+        inlineCall(call, calleeOf(call));
     });
     if (!function.isPublic() &&
         isSampler(function.getName(), function.getArgumentTypes()))

@@ -10,8 +10,11 @@
 namespace rp {
 
 /// Replaces `op` with a copy of `body`, whose arguments become the op's
-/// operands.
-void replaceWithBody(Operation *op, Block &body, bool markCallSite);
+/// operands. It calls `adjust` on each new op.
+void replaceWithBody(Operation *op, Block &body,
+                     function_ref<void(Operation *)> adjust = nullptr);
+/// The same for a call. The new ops' locations and origins name the call too.
+void inlineCall(func::CallOp call, func::FuncOp callee);
 
 class CallGraph {
 public:

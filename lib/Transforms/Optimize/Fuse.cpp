@@ -61,13 +61,6 @@ struct Access {
   bool operator==(const Access &) const = default;
 };
 
-/// Whether the op is an iota, a size or a splat constant, and so reads no
-/// tensor.
-bool isSource(Operation *op) {
-  auto constant = dyn_cast<ConstantOp>(op);
-  return isa<IotaOp, SizeOp>(op) || (constant && constant.getValue().isSplat());
-}
-
 bool isFusible(Operation *op) {
   if (op->getNumOperands() == 0 || isa<OptimizationBarrierOp>(op))
     return isSource(op);

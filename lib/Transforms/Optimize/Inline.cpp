@@ -57,7 +57,7 @@ LogicalResult inlineIntoKernels(ModuleOp module) {
             "is within a kernel, and so needs a callee of one block");
       if (failed(calls.add(callee)))
         return failure();
-      replaceWithBody(call, callee.front(), /*markCallSite=*/true);
+      inlineCall(call, callee);
     }
   }
 }
@@ -65,7 +65,7 @@ LogicalResult inlineIntoKernels(ModuleOp module) {
 void dissolveFusions(ModuleOp module) {
   module.walk([](Operation *op) {
     if (auto fusion = dyn_cast<FusionOp>(op)) {
-      replaceWithBody(op, fusion.getBody().front(), /*markCallSite=*/false);
+      replaceWithBody(op, fusion.getBody().front());
     } else if (auto gemm = dyn_cast<GemmBiasOp>(op)) {
       OpBuilder builder(op);
       gemm.replaceAllUsesWith(gemm.decompose(builder));

@@ -20,6 +20,27 @@ bool isInBackwardPass(Operation *op) {
          hasMark(op->getParentOfType<ModuleOp>(), mark::backward);
 }
 
+/// Adds the function's values that depend on those in `varying`.
+void spreadVarying(func::FuncOp function, DenseSet<Value> &varying) {
+  auto pass = [](const DenseSet<Value> &known, ValueRange from, ValueRange to,
+                 DenseSet<Value> &found) {
+    for (auto [source, target] : llvm::zip(from, to))
+      if (known.contains(source))
+        found.insert(target);
+  };
+  for (Operation &op : function.getOps())
+    if (func::FuncOp layer = layerCalledBy(&op)) {
+      DenseSet<Value> within;
+      pass(varying, op.getOperands(), layer.getArguments(), within);
+      spreadVarying(layer, within);
+      pass(within, layer.front().back().getOperands(), op.getResults(), varying);
+    } else if (hasMark(&op, mark::gradient) ||
+               llvm::any_of(op.getOperands(),
+                            [&](Value x) { return varying.contains(x); })) {
+      varying.insert_range(op.getResults());
+    }
+}
+
 struct MarkBackwardContractionsPass
     : impl::MarkBackwardContractionsPassBase<MarkBackwardContractionsPass> {
   void runOnOperation() override {
@@ -35,11 +56,7 @@ DenseSet<Value> findVaryingValues(func::FuncOp function) {
   for (BlockArgument argument : function.getArguments())
     if (!hasMark(argument, mark::weight))
       varying.insert(argument);
-  for (Operation &op : function.getOps())
-    if (hasMark(&op, mark::gradient) ||
-        llvm::any_of(op.getOperands(),
-                     [&](Value x) { return varying.contains(x); }))
-      varying.insert_range(op.getResults());
+  spreadVarying(function, varying);
   return varying;
 }
 

@@ -28,6 +28,10 @@ def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
+class SkippedLayers(BaseException):
+    """A backward pass begins, but autograd has not seen some layers. The model's code must not catch this."""
+
+
 class Autograd:
     """Records autograd calls for a `Tracer`. `has_values` says that the values of tensors can be computed."""
 
@@ -35,6 +39,8 @@ class Autograd:
         self._recorder, self._origins, self._has_values = recorder, origins, has_values
         # Whether the call has run a backward pass.
         self.has_backward = False
+        # Whether layers that need gradients may share a recording, which autograd cannot follow, and whether any has.
+        self.may_skip_layers = self.has_skipped_layers = False
         # Describes something in the call that a later backward pass could not follow, if there is any.
         self.lost_gradient = ""
         # The custom backward functions and their arguments, whose Python state must not change before they run.
@@ -48,6 +54,8 @@ class Autograd:
 
     def differentiate(self, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """Records `backward` or `autograd.grad`. PyTorch passes the tensors by position, and the rest by keyword."""
+        if self.has_skipped_layers:
+            raise SkippedLayers
         options = dict(keywords)
         is_grad = function is torch.autograd.grad
         outputs = _listed(arguments[0])

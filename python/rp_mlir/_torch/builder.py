@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import torch
 
-from .origins import Origin, moved, next_number
+from .origins import Origin
 
 # The builder to which the rules now emit.
 current: ContextVar["Builder"] = ContextVar("builder")
@@ -64,15 +64,13 @@ class ForwardFacts(NamedTuple):
     layer_marks: Mapping[tuple[str, int], str]
 
 
-class Template(NamedTuple):
-    """The ops of a function, as a format string. Its fields are a prefix for new names, and then these three lists."""
+class Callee(NamedTuple):
+    """A function that holds a layer's ops."""
 
-    text: str
-    parameters: Sequence[str]
-    locations: Sequence[tuple[str, tuple[str, int] | None]]
-    user_ops: int
-    # The names of the values that it defines.
-    defined: frozenset[str]
+    name: str
+    # The program's own arguments that it takes after its parameters, such as constants.
+    captured: Sequence[SsaValue]
+    types: Sequence[str]
 
 
 def quoted(text: str) -> str:
@@ -85,8 +83,12 @@ def _attributes(marks: Iterable[str], others: str = "") -> str:
     return "{" + ", ".join(filter(None, (others, *(f"rp.{mark}" for mark in dict.fromkeys(marks))))) + "}"
 
 
+def _return(values: Sequence[SsaValue]) -> str:
+    return f"return {', '.join(x.name for x in values)} : {', '.join(x.type for x in values)}" if values else "return"
+
+
 class Builder:
-    """Builds one function. It is a backward pass if it is given `forward`.
+    """Builds a function, and the layers that it calls. It is a backward pass if it is given `forward`.
 
     A mark is the name of an attribute from Dialect/RP/Marks.h, without the prefix `rp.`.
     """
@@ -95,7 +97,9 @@ class Builder:
         self._forward = forward
         # The user's op that the emitted ops come from.
         self.origin = Origin(NO_USER_OP, "", "", None)
-        self._arguments: list[str] = []
+        # The declaration of each argument.
+        self._arguments: dict[SsaValue, str] = {}
+        self._functions: list[str] = []
         self._lines: list[str] = []
         self._locations: dict[tuple[str, tuple[str, int] | None], str] = {}
         self._marks: tuple[str, ...] = ()
@@ -114,7 +118,7 @@ class Builder:
         flags["transposed"] = is_transposed and input.is_site
         value, location = self._new_value(type), self._location(input.name, None)
         attributes = _attributes([*filter(flags.get, flags), f"origin = {location}"])
-        self._arguments.append(f"{value.name}: {type} {attributes} loc({location})")
+        self._arguments[value] = f"{value.name}: {type} {attributes} loc({location})"
         return value
 
     @contextlib.contextmanager
@@ -169,40 +173,29 @@ class Builder:
         self._lines, self._is_in_region = before
 
     def parameter(self, type: str) -> SsaValue:
-        """Returns a value for a `template` to take."""
+        """Returns a value for a `function` to take."""
         return self._new_value(type)
 
-    def template(self, parameters: Sequence[SsaValue], emit: Callable[[], object]) -> Template:
-        """Calls `emit`, and returns its ops without adding them."""
+    def function(self, path: str, parameters: Sequence[SsaValue], emit: Callable[[], Sequence[SsaValue]]) -> Callee:
+        """Adds a function for the layer at `path`, with the ops that `emit` emits and the values that it returns."""
         before, self._lines = self._lines, []
-        first, known = self._count, len(self._arguments)
-        emit()
-        lines, self._lines = self._lines, before
-        outer = {argument.partition(":")[0] for argument in self._arguments[known:]}
-        defined = frozenset(f"%{number}" for number in range(first + 1, self._count + 1)) - outer
-        text = "\n".join(lines).replace("{", "{{").replace("}", "}}")
-        given = [x.name for x in parameters]
-        aliases = list(dict.fromkeys(re.findall(r"#loc\d+", text)))
-        user_ops = list(dict.fromkeys(re.findall(r"(?<=user_op = )\d+", text)))
-        fields = {name: f"{{{number}}}" for number, name in enumerate((*given, *aliases, *user_ops), 1)}
-        fields |= {name: "{0}" + name[1:] for name in defined}
-        text = re.sub(r"%\w+|#loc\d+|(?<=user_op = )\d+", lambda found: fields.get(found[0], found[0]), text)
-        places = {alias: place for place, alias in self._locations.items()}
-        return Template(text, given, [places[alias] for alias in aliases], len(user_ops), defined)
-
-    def instantiate(
-        self, template: Template, arguments: Sequence[SsaValue], old_path: str, path: str
-    ) -> Callable[[SsaValue], SsaValue]:
-        """Adds the template's ops for the module at `path`. Returns a function that gives the copy of each value."""
-        prefix = f"%call{self._new_value('').name[1:]}_"
-        given = [argument.name for argument in arguments]
-        aliases = (self._location(moved(name, old_path, path), line) for name, line in template.locations)
-        user_ops = (next_number() for _ in range(template.user_ops))
-        self._lines.append(template.text.format(prefix, *given, *aliases, *user_ops))
-        outer = dict(zip(template.parameters, given, strict=True))
-        return lambda x: x._replace(
-            name=prefix + x.name[1:] if x.name in template.defined else outer.get(x.name, x.name)
+        results = emit()
+        body, self._lines = "\n".join((*self._lines, _return(results))), before
+        read = set(re.findall(r"%\w+", body))
+        captured = [value for value in self._arguments if value.name in read]
+        callee = Callee(f"@layer{len(self._functions)}", captured, [x.type for x in results])
+        signature = ", ".join(f"{name}: {type}" for name, type in (*parameters, *captured))
+        self._functions.append(
+            f"func.func private {callee.name}({signature}) -> ({', '.join(callee.types)}) "
+            f"attributes {_attributes([f'layer = {quoted(path)}'])} {{\n{body}\n}}"
         )
+        return callee
+
+    def call(self, callee: Callee, arguments: Sequence[SsaValue]) -> list[SsaValue]:
+        """Calls the function for the layer that the origin names."""
+        names, types = (", ".join(x[i] for x in (*arguments, *callee.captured)) for i in (0, 1))
+        head, tail = f"func.call {callee.name}({names})", f": ({types}) -> ({', '.join(callee.types)})"
+        return self.emit(head, tail, callee.types, marks=[f"layer = {quoted(self.origin.module)}"])
 
     def text(self, outputs: Sequence[Output], checks: Sequence[Check], module_marks: Iterable[str]) -> str:
         """Returns the module, with every op that was emitted."""
@@ -210,21 +203,22 @@ class Builder:
             f"{value.type} {_attributes((f'name = {quoted(name)}', *['cache'] * is_cache))}"
             for value, name, is_cache in outputs
         )
-        names, types = ", ".join(x.value.name for x in outputs), ", ".join(x.value.type for x in outputs)
         lines = [
             *(
                 f"{alias} = loc({quoted(name)}{f'({quoted(line[0])}:{line[1]}:0)' if line else ''})"
                 for (name, line), alias in self._locations.items()
             ),
             f"module attributes {_attributes(module_marks)} {{",
-            f"func.func @main({', '.join(self._arguments)}) -> ({signature}) {{",
+            f"func.func @main({', '.join(self._arguments.values())}) -> ({signature}) {{",
             *self._lines,
             "%never = rp.constant dense<false> : tensor<i1>",
             *(
                 f"rp.custom_call @{quoted('check.require: ' + message)}({x.name}, %never) : ({x.type}, {x.type}) -> ()"
                 for x, message in checks
             ),
-            f"return {names} : {types}" if outputs else "return",
-            '}\n} loc("model")',
+            _return([x.value for x in outputs]),
+            "}",
+            *self._functions,
+            '} loc("model")',
         ]
         return "\n".join(lines)

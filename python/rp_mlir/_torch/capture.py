@@ -1,22 +1,25 @@
 """Runs a model's Python code once, and records what it computes."""
 
 import contextlib
+import functools
 import gc
 import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from .._core.forks import no_fork
 from .._native import Error
 from . import structures
+from .autograd import SkippedLayers
 from .builder import Input
 from .layers import Layers
 from .lowering import memory_order
 from .models import Call, ModelNames, named_tensors, names_by_id
+from .origins import new_origin
 from .private import FakeTensor, compiling_state, enable_python_dispatcher, make_real
 from .recorder import Recorder
 from .snapshot import Snapshot
@@ -28,6 +31,7 @@ from .upcasts import UpcastProbe, Upcasts
 from .watcher import unwatched
 
 Compute = Callable[[Sequence[Slot]], Sequence[torch.Tensor]]
+Result = TypeVar("Result")
 
 _lock = threading.RLock()
 _running = threading.local()
@@ -151,11 +155,9 @@ class Capture:
 
     def add_output(self, tensor: torch.Tensor, name: str, is_cached: bool = False) -> None:
         # Without the clone, AOTAutograd would return a view of an input directly, and so unrounded.
-        with self.tracer.origins.user_op("clone"), contextlib.nullcontext() if active() is self else self._tracing():
-            with self._symbols.within("clone") if self._symbols else contextlib.nullcontext():
-                copy = self.recorder.fake_of(tensor).clone()
-            self.outputs.append(self.recorder.slot_of(copy))
-        self.need_gradients.append(copy.requires_grad)
+        fake = self.recorder.fake_of(tensor)
+        self.outputs.append(self.recorder.add_clone(fake, new_origin("", "clone", None)))
+        self.need_gradients.append(fake.requires_grad and torch.is_grad_enabled())
         self.output_names.append(name)
         self.are_cached.append(is_cached)
 
@@ -278,8 +280,14 @@ def on_trial(capture: Capture, tracer: Tracer) -> Iterator[None]:
             capture.undo()
 
 
-def find_upcasts(call: Call, options: Mapping[str, Any]) -> Upcasts:
-    """Traces the call with an `UpcastProbe`, and undoes its effects."""
+def skipping_layers(trial: Callable[[bool], Result]) -> Result:
+    """Runs a trial with `Autograd.may_skip_layers`, and again without if the call has a backward pass."""
+    with contextlib.suppress(SkippedLayers):
+        return trial(True)
+    return trial(False)
+
+
+def _probe(call: Call, options: Mapping[str, Any], may_skip_layers: bool) -> Upcasts:
     replay = Replay()
 
     def compute(slots: Sequence[Slot]) -> list[torch.Tensor]:
@@ -291,7 +299,13 @@ def find_upcasts(call: Call, options: Mapping[str, Any]) -> Upcasts:
     probe = UpcastProbe(
         capture.recorder, capture.snapshot, not (has_narrow or capture.recorder.names.has_narrow_tensors())
     )
+    probe.autograd.may_skip_layers = may_skip_layers
     # A real error will recur in the real trace. Any other error is where a 16-bit model would stop too.
     with on_trial(capture, probe), contextlib.suppress(Exception):
         capture.record(probe)
     return probe.upcasts()
+
+
+def find_upcasts(call: Call, options: Mapping[str, Any]) -> Upcasts:
+    """Traces the call with an `UpcastProbe`, and undoes its effects."""
+    return skipping_layers(functools.partial(_probe, call, options))

@@ -14,6 +14,7 @@ from .stored import Label
 
 _SEQUENCES = (list, tuple)
 _CONTAINERS = {dict, collections.OrderedDict, set, *_SEQUENCES}
+_FLAGS_AND_CONTAINERS = {type(None), bool, *_CONTAINERS}
 
 
 def _parts_of(value: Any) -> Any:
@@ -44,6 +45,9 @@ class Pairing:
         # The objects that both layers hold.
         self.shared: list[Any] = []
 
+    def counterpart(self, first: Any) -> Any:
+        return self.pairs.get(id(first), (first, first))[1]
+
     def match(self, first: Any, second: Any) -> bool:
         kind = type(first)
         if kind is not type(second):
@@ -70,9 +74,13 @@ class Pairing:
         if isinstance(first, dict):
             if list(first) != list(second):
                 return False
-            if id(first) in self._indexed and type(second[LAYER_INDEX]) is int:
-                return all(self.match(x, second[key]) for key, x in first.items() if key != LAYER_INDEX)
-            return all(map(self.match, first.values(), second.values()))
+            skipped = LAYER_INDEX if id(first) in self._indexed and type(second[LAYER_INDEX]) is int else self
+            # Most entries are a module's flags and its empty tables of hooks.
+            return all(
+                self.match(x, y)
+                for key, x, y in zip(first, first.values(), second.values(), strict=True)
+                if not (type(x) is type(y) in _FLAGS_AND_CONTAINERS and not x and not y) and key != skipped
+            )
         if isinstance(first, _SEQUENCES):
             return len(first) == len(second) and all(map(self.match, first, second))
         if kind in (set, frozenset):

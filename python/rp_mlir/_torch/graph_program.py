@@ -135,7 +135,7 @@ class LoweredGraph:
         if symbols:
             text, self.sizes = with_stand_ins(text, symbols.simplify, symbols.value_of)
         self._traced = TracedProgram(text, forward.weighted_ops if forward else None)
-        self._extract = functools.cache(self._traced.extract)
+        self._extract = functools.cache(functools.partial(self._traced.extract, is_flat=graph.is_standalone))
 
     def _plan_outputs(
         self, graph: Graph, lowering: Lowering, inputs: Sequence[Any], outputs: Sequence[Any]

@@ -2,7 +2,8 @@
 
 That is right if the code would do the same. So the layers' state, their arguments and all other state that the code
 can read must be equal, and the code must have changed nothing. transformers' layers also hand their number to a cache,
-which they change. Stand-ins for the two check that this is their only use, and each layer's update really runs.
+which they change. Stand-ins for the two check that this is their only use. The layer's part of the cache then counts
+among its arguments and its results.
 """
 
 import contextlib
@@ -10,12 +11,12 @@ import sys
 import threading
 from collections.abc import Hashable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from .equal_state import Pairing
-from .layer_recorder import SHAREABLE, LayerNumber, LayerRecorder, Recording, SameCache, TensorFacts, call_of, describe
+from .layer_recorder import SHAREABLE, CacheUpdate, LayerRecorder, Recording, SameCache, TensorFacts, call_of, describe, part_of
 from .models import current_modes
 from .origins import calling_frames
 from .private import (
@@ -27,13 +28,27 @@ from .private import (
 )
 from .sizes import as_size
 from .snapshot import LAYER_INDEX, Snapshot
-from .stand_ins import run_after_updates, update_cache
 from .steps import Slot, find, replace
 from .tracer import Tracer
 from .watcher import unwatched
 
 # A model with more kinds of layer than this has few that are equal.
 _MOST_RECORDINGS = 16
+
+
+def is_layer(path: str, module: torch.nn.Module) -> bool:
+    """A layer is a numbered module that has children."""
+    return path.rpartition(".")[2].isdigit() and next(module.children(), None) is not None
+
+
+class _Match(NamedTuple):
+    """A layer would do what the recorded one did."""
+
+    recording: Recording
+    # The counterpart of each of the recording's input slots.
+    slots: dict[Slot, Slot]
+    # For each of its updates, the layer's part of the cache and that part's number.
+    parts: list[tuple[Any, int]]
 
 
 class _Interceptor:
@@ -49,7 +64,7 @@ class _Interceptor:
 
 
 class Layers:
-    """Runs the layers of one trace. A layer is a numbered module that has children."""
+    """Runs the layers of one trace."""
 
     def __init__(self, tracer: Tracer, snapshot: Snapshot) -> None:
         self._tracer, self._recorder, self._snapshot = tracer, tracer.recorder, snapshot
@@ -71,8 +86,7 @@ class Layers:
         if self._is_within or sys.getprofile() is None:
             return False
         with unwatched():
-            path = self._recorder.names.path_of(module) or ""
-            return path.rpartition(".")[2].isdigit() and next(module.children(), None) is not None
+            return is_layer(self._recorder.names.path_of(module) or "", module)
 
     def call(self, layer: torch.nn.Module, arguments: Any, keywords: Any) -> Any:
         self._is_within = True
@@ -81,14 +95,14 @@ class Layers:
                 self._snapshot.add(layer)
                 fakes = list(find((arguments, keywords), FakeTensor))
                 is_plain = not are_functorch_transforms_active() and self._tracer.may_share(fakes)
-                if torch.is_grad_enabled():
+                if torch.is_grad_enabled() and not self._tracer.autograd.may_skip_layers:
                     is_plain &= not any(x.requires_grad for x in (*fakes, *layer.parameters()))
                 context = tuple(calling_frames()), current_modes()
                 given = describe(self._recorder, (arguments, keywords)) if is_plain else None
                 matches = (self._match(each, layer, context, given) for each in self._recordings if is_plain)
                 found = next(filter(None, matches), None)
-            if found:
-                return self._repeat(*found, layer, arguments, keywords)
+                if found:
+                    return self._repeat(found, layer)
             if not is_plain or self._attempts >= _MOST_RECORDINGS:
                 return call_module(layer, *arguments, **keywords)
             self._attempts += 1
@@ -99,10 +113,7 @@ class Layers:
         finally:
             self._is_within = False
 
-    def _match(
-        self, recording: Recording, layer: torch.nn.Module, context: Hashable, given: Any
-    ) -> tuple[Recording, Pairing, dict[Slot, Slot]] | None:
-        """If the layer would do what the recorded one did, pairs their objects and their input slots."""
+    def _match(self, recording: Recording, layer: torch.nn.Module, context: Hashable, given: Any) -> _Match | None:
         names = self._recorder.names
         pairing, slots = Pairing(names, recording.indexed), {slot: slot for slot in recording.pinned}
         if context != recording.context or not _pair_slots(recording.arguments, given, slots):
@@ -112,65 +123,48 @@ class Layers:
         # The code may reach either layer's own state in another way too, and would do so from any layer.
         recording.other_state.add(*pairing.shared)
         own = [(first, second) for first, second in pairing.pairs.values() if first is not second]
-        if recording.other_state.can_identify(chain.from_iterable(own)) or not recording.other_state.is_unchanged():
+        if recording.other_state.can_identify(chain(*own)) or not recording.other_state.is_unchanged():
+            return None
+        parts = [self._match_part(update, pairing, slots) for update in recording.updates]
+        if len({number for part, number in parts if part is not None}) < len(parts):
             return None
         for first, second in own:
             if slot := self._recorder.held_slots.get(id(first)):
                 slots[slot] = self._recorder.held_slot(second)
         is_shared = self._tracer.share(names.path_of(layer) or "", names.path_of(recording.layer) or "")
-        return (recording, pairing, slots) if is_shared else None
+        return _Match(recording, slots, parts) if is_shared else None
 
-    def _repeat(
-        self,
-        recording: Recording,
-        pairing: Pairing,
-        slots: dict[Slot, Slot],
-        layer: Any,
-        arguments: Any,
-        keywords: Any,
-    ) -> Any:
-        recorder, tracer = self._recorder, self._tracer
-        with no_torch_function():
-            fakes = {recorder.slot_of(x): x for x in find((arguments, keywords), FakeTensor)}
+    def _match_part(self, update: CacheUpdate, pairing: Pairing, slots: dict[Slot, Slot]) -> tuple[Any, int]:
+        """Returns the layer's part of the cache, or None unless that is as the recorded one was; and its number."""
+        number = vars(pairing.counterpart(update.owner))[LAYER_INDEX]
+        part = part_of(update.cache, number)
+        is_equal = type(part) is update.kind and _pair_slots(update.before, describe(self._recorder, vars(part)), slots)
+        return part if is_equal and self._tracer.may_share([*find(vars(part), FakeTensor)]) else None, number
 
-        def counterpart(module: Any) -> Any:
-            return pairing.pairs.get(id(module), (module, module))[1]
+    def _repeat(self, match: _Match, layer: torch.nn.Module) -> Any:
+        recorder, (recording, slots, parts) = self._recorder, match
+        inputs, _, outputs = recording.function.body
+        given, made = [slots.get(x, x) for x in inputs], [Slot(is_fixed=slot.is_fixed) for slot in outputs]
+        recorder.steps.append(call_of(recorder, recording.function, layer, given, made))
+        if self._tracer.path is not None:
+            self._tracer.path += recording.path
+        slots |= zip(outputs, made, strict=True)
+        fakes = {recorder.slot_of(x): x for part, _ in parts for x in find(vars(part), FakeTensor)}
 
-        def realize(x: Any) -> Any:
-            if not isinstance(x, TensorFacts):
-                return x.cache if isinstance(x, SameCache) else getattr(counterpart(x.owner), LAYER_INDEX)
-            slot = slots.get(x.slot, x.slot)
-            if slot not in fakes:
-                with recorder.suspended():
-                    fakes[slot] = recorder.new_fake(x.like, slot)
+        def realize(x: TensorFacts | SameCache) -> Any:
+            if isinstance(x, SameCache):
+                return x.cache
+            if (slot := slots[x.slot]) not in fakes:
+                fakes[slot] = recorder.new_fake(x.like, slot)
+                self._tracer.autograd.has_skipped_layers |= x.like.requires_grad
             return fakes[slot]
 
-        updated: list[Any] = []
-        for part in recording.parts:
-            with unwatched():
-                inputs, _, outputs = part.function.body
-                slots |= {slot: Slot(is_fixed=slot.is_fixed) for slot in outputs}
-                call = call_of(recorder, part, layer, [slots.get(x, x) for x in inputs], [slots[x] for x in outputs])
-                recorder.steps.append(call)
-                if tracer.path is not None:
-                    tracer.path += part.path
-                if not part.update:
-                    break
-                given = replace(part.update.arguments, (TensorFacts, SameCache, LayerNumber), realize)
-            modules = list(map(counterpart, part.update.modules))
-            tracer.modules += modules
-            try:
-                updated.append(update_cache(part.update.cache, *given))
-            finally:
-                del tracer.modules[-len(modules) :]
-            with unwatched(), no_torch_function():
-                results = list(find(updated[-1], FakeTensor))
-                is_equal = _pair_slots(part.update.results, describe(self._recorder, updated[-1]), slots)
-                is_equal &= tracer.may_share(results)
-                fakes |= {recorder.slot_of(x): x for x in results}
-            if not is_equal:
-                return run_after_updates(layer, arguments, keywords, updated)
-        with unwatched():
+        with recorder.suspended():
+            for update, (part, number) in zip(recording.updates, parts, strict=True):
+                vars(part).clear()
+                vars(part).update(replace(update.after, (TensorFacts, SameCache), realize))
+                if number == len(update.cache.layers):
+                    update.cache.layers.append(part)
             return replace(recording.results, (TensorFacts, SameCache), realize)
 
 

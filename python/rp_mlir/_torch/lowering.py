@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .builder import NO_USER_OP, Builder, Check, Input, Template
+from .builder import NO_USER_OP, Builder, Callee, Check, Input, SsaValue
 from .functional import assign
 from .origins import Origin, next_number, origin_of
 from .private import (
@@ -71,7 +71,9 @@ class _Requirement(NamedTuple):
 
 
 class _LoweredFunction(NamedTuple):
-    template: Template
+    """The callee returns the results, and then the flag of each requirement."""
+
+    callee: Callee
     results: Sequence[tuple[torch.Tensor, Value]]
     requirements: Sequence[_Requirement]
 
@@ -194,30 +196,33 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         return [known[slot] for slot in graph.outputs]
 
     def _lower_function(self, function: Function, examples: Sequence[torch.Tensor]) -> _LoweredFunction:
-        inputs, results, first = list(map(self._fake_like, examples)), [], len(self._requirements)
+        inputs, first = list(map(self._fake_like, examples)), len(self._requirements)
+        results: list[torch.Tensor] = []
         for fake, value in zip(inputs, map(self.value_of, examples), strict=True):
             self._bind(fake, Value(value.shape, value.dtype, self.builder.parameter(value.ssa.type)))
-        template = self.builder.template(
-            [self.value_of(fake).ssa for fake in inputs], lambda: results.extend(self.run(function.functional, inputs))
-        )
+
+        def emit() -> list[SsaValue]:
+            results.extend(self.run(function.functional, inputs))
+            return [*(self.value_of(x).ssa for x in results), *(x.is_broken.ssa for x in self._requirements[first:])]
+
+        callee = self.builder.function(function.path, [self.value_of(fake).ssa for fake in inputs], emit)
         requirements, self._requirements[first:] = self._requirements[first:], []
-        return _LoweredFunction(template, [(x, self.value_of(x)) for x in results], requirements)
+        return _LoweredFunction(callee, [(x, self.value_of(x)) for x in results], requirements)
 
     def _call_function(self, call: Step, arguments: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """Lowers the function's body at its first call. Each call gets a copy of the ops, under its own names."""
+        """Lowers the function's body at its first call."""
         function = call.op
         if id(function) not in self._functions:
             self._functions[id(function)] = self._lower_function(function, arguments)
-        template, results, requirements = self._functions[id(function)]
-        given = [self.value_of(x).ssa for x in arguments]
-        copy_of = self.builder.instantiate(template, given, function.path, call.origin.module)
-        origin_in_call = function.origins_in(call)
-        for broken, error, message, origin in requirements:
-            broken = Value(broken.shape, broken.dtype, copy_of(broken.ssa))
-            self._requirements.append(_Requirement(broken, error, message, origin_in_call(origin)))
+        callee, results, requirements = self._functions[id(function)]
+        self.builder.origin, origin_in_call = call.origin, function.origins_in(call)
+        returned = self.builder.call(callee, [self.value_of(x).ssa for x in arguments])
         fakes = [self._fake_like(like) for like, _ in results]
-        for fake, (_, value) in zip(fakes, results, strict=True):
-            self._bind(fake, Value(value.shape, value.dtype, copy_of(value.ssa)))
+        for fake, (_, value), ssa in zip(fakes, results, returned, strict=False):
+            self._bind(fake, Value(value.shape, value.dtype, ssa))
+        for (broken, error, message, origin), ssa in zip(requirements, returned[len(results) :], strict=True):
+            flag = Value(broken.shape, broken.dtype, ssa)
+            self._requirements.append(_Requirement(flag, error, message, origin_in_call(origin)))
         return fakes
 
     def _call(self, target: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -225,6 +230,9 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
             result = self._fake_like(arguments[0])
             self._bind(result, _fitted(self.value_of(arguments[1]), result))
             return result
+        if target is torch.ops.aten.clone.default and not keywords and is_dense(arguments[0]):
+            # A deep model clones hundreds of outputs, and a fake tensor's dispatch is slow.
+            return self._call(assign, (arguments[0], arguments[0]), {})
         if target is torch.ops.higher_order.cond:
             return self._lower_cond(*arguments)
         if target is torch.ops.higher_order.with_effects:

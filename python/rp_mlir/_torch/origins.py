@@ -66,9 +66,9 @@ def current_line() -> Line | None:
 
 
 def calling_frames() -> list[tuple[types.CodeType, int]]:
-    """Returns the place in the model's code of each running frame, up to the model's call or a cache's update."""
+    """Returns the place in the model's code of each running frame, up to the model's call."""
     frames, frame = [], sys._getframe()
-    while frame.f_back and frame.f_code.co_name not in ("_call_model", "update_cache"):
+    while frame.f_back and frame.f_code.co_name != "_call_model":
         if not frame.f_globals.get("__name__", "").startswith(("rp_mlir", "contextlib", "torch._", "torch.utils")):
             frames.append((frame.f_code, frame.f_lasti))
         frame = frame.f_back

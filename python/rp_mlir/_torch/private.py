@@ -96,6 +96,11 @@ def storage_key(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns the tensor that a view keeps alive, or else the tensor itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
 def version_of(tensor: torch.Tensor) -> int:
     """Returns a counter that grows with each change in place."""
     return int(tensor._version)

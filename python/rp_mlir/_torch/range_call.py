@@ -1,7 +1,7 @@
 """Compiles a call for a range of sizes, and runs other calls in that range."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -11,7 +11,7 @@ from .._core.options import Options, without_weights
 from .._native import Error
 from . import autograd_nodes
 from .aot import GraphSignature, PieceCompiler
-from .capture import Capture, at_sizes, exclusively, on_trial, result_of
+from .capture import Capture, at_sizes, exclusively, on_trial, result_of, skipping_layers
 from .functional import as_plain_graph
 from .graph_program import CompiledGraph, Graph, LoweredGraph
 from .guards import Guards
@@ -39,14 +39,20 @@ def _refuse(*_: object) -> NoReturn:
 
 def trace(call: Call, options: Options, upcasts: Upcasts, symbols: Symbols | None = None) -> Capture:
     """Records a call without running it. Raises an error unless it could be repeated without its Python code."""
-    capture = Capture(call, options, _refuse, symbols)
-    tracer = UpcastMarker(capture.recorder, capture.snapshot, True, upcasts)
-    tracer.path = []
-    with on_trial(capture, tracer):
-        capture.record(tracer)
-        if not capture.is_pure() or capture.survivors(may_have_cycles=True):
-            _refuse()
-    return capture
+
+    def trial(may_skip_layers: bool) -> Capture:
+        capture = Capture(call, options, _refuse, symbols)
+        tracer = UpcastMarker(capture.recorder, capture.snapshot, True, upcasts)
+        tracer.path, tracer.autograd.may_skip_layers = [], may_skip_layers
+        with on_trial(capture, tracer):
+            capture.record(tracer)
+            if not capture.is_pure() or capture.survivors(may_have_cycles=True):
+                _refuse()
+        if any(entry[0] in LAYOUT_READERS for entry in tracer.path):
+            raise Error("the model reads strides")
+        return capture
+
+    return skipping_layers(trial)
 
 
 def _check_same_path(exact: Capture, symbolic: Capture, symbols: Symbols) -> None:
@@ -63,8 +69,6 @@ def _check_same_path(exact: Capture, symbolic: Capture, symbols: Symbols) -> Non
     skeleton = symbolic.skeleton._replace(integers=fixed(symbolic.skeleton.integers))
     if [known[id(entry)] for entry in path] != exact.tracer.path or skeleton != exact.skeleton:
         raise Error("the model takes another path with symbolic sizes")
-    if any(entry[0] in LAYOUT_READERS for entry in path):
-        raise Error("the model reads strides")
     if symbolic.tracer.watcher.has_printed_size:
         raise Error("the model turns a size into text")
 
@@ -93,15 +97,16 @@ class RangeCall:
     """The program for a range of calls. The constructor raises an error if the call has no such program.
 
     `exact` is a trace of the call at its own sizes. `is_single` says that the range has just one value of each of
-    the `varying` numbers.
+    the `varying` numbers. Without `symbols`, the range is that one call.
     """
 
     def __init__(
-        self, exact: Capture, symbols: Symbols, varying: Sequence[int], upcasts: Upcasts, setup: Setup
+        self, exact: Capture, symbols: Symbols | None, varying: Sequence[int], upcasts: Upcasts, setup: Setup
     ) -> None:
-        call = exact.call
-        capture = trace(call, setup.options, upcasts, symbols)
-        _check_same_path(exact, capture, symbols)
+        call, capture = exact.call, exact
+        if symbols:
+            capture = trace(call, setup.options, upcasts, symbols)
+            _check_same_path(exact, capture, symbols)
         inputs = inputs_of(capture.recorder.steps, capture.outputs)
         graph = Branch(inputs, list(capture.recorder.steps), capture.outputs)
         capture.recorder.steps.clear()
@@ -118,19 +123,21 @@ class RangeCall:
         cached = {number for number, is_cached in enumerate(capture.are_cached) if is_cached}
         lowered = LoweredGraph(
             Graph(plain, described, signature.results, slice(None), signature.marks(), cached=cached, symbols=symbols),
-            [likes.get(slot, slot.value) for slot in inputs],
+            [slot.value if likes.get(slot) is None else likes[slot] for slot in inputs],
         )
         integers = tuple(map(as_size, capture.skeleton.integers))
-        if symbols.evaluator(())(call.numbers()) is None:
+        if symbols and symbols.evaluator(())(call.numbers()) is None:
             raise Error("the trace holds only for other sizes")
-        self.is_single = not any(map(symbols.is_free, varying))
+        self.is_single = symbols is not None and not any(map(symbols.is_free, varying))
         self._skeleton = capture.skeleton._replace(integers=integers)
         options = without_weights(setup.options)
         self._program = CompiledGraph(lowered, call.name, options, setup.residents, grows_caches=setup.is_generating)
         if any(self._need_gradients) and self._program.program.native.is_random:
             raise Error("a backward pass would have to draw the same random bits again")
         wanted = [*self._program.expressions(), *(x.expression for x in integers if isinstance(x, Size))]
-        self._evaluate = symbols.evaluator(list(dict.fromkeys(wanted)))
+        self._evaluate: Callable[[tuple[int, ...]], Any] = (
+            symbols.evaluator(list(dict.fromkeys(wanted))) if symbols else {call.numbers(): {}}.get
+        )
         # A range has no backward pass. So once one is asked for, such calls are compiled for their shapes.
         self.is_differentiated = False
         self._for_backward = (graph, symbols, signature) if any(self._need_gradients) else None

@@ -13,6 +13,7 @@ import torch
 
 from .._core import gpu
 from .._core.cache import LruCache
+from .layers import is_layer
 from .lowering import memory_order
 from .models import Call, current_modes
 from .range_call import RangeCall, Setup, trace
@@ -23,6 +24,7 @@ _log = logging.getLogger("rp_mlir")
 # A model whose code asks much about its sizes would need a range for each of them.
 _MOST_RANGES = 8
 _MOST_SINGLE_RANGES = 3
+_LEAST_LAYERS = 4
 
 
 @dataclasses.dataclass
@@ -53,6 +55,18 @@ def _family_key(call: Call) -> Hashable:
         (x.ndim, x.dtype, x.requires_grad, x.is_cpu, x.is_conj(), *(memory_order(x) or ())) for x in call.given.tensors
     )
     return call.given.skeleton[:2], tuple(tensors), current_modes()
+
+
+def _may_need_no_backward(call: Call) -> bool:
+    """Whether this is a call of a deep model in eval mode that only lacks `torch.no_grad()`.
+
+    Like a range, its program then has no backward pass until one is asked for, and so its equal layers are shared.
+    """
+    model = call.model
+    if not (torch.is_grad_enabled() and isinstance(model, torch.nn.Module)) or model.training:
+        return False
+    layers = sum(is_layer(path, module) for path, module in model.named_modules())
+    return layers >= _LEAST_LAYERS and any(x.requires_grad for x in model.parameters())
 
 
 def _choices(call: Call, varied: set[int], weights: Sequence[bool]) -> Iterator[dict[int, Hashable]]:
@@ -108,10 +122,11 @@ class Ranges:
         family.varied |= {position for position, number in enumerate(numbers) if number != last[position]}
         if not family.is_differentiated:
             family.ranges = [each for each in family.ranges if each.guards.matches(call)]
-        is_wanted = self._is_wanted and (family.varied or setup.is_generating)
+        has_symbols = bool(family.varied) or setup.is_generating
+        is_wanted = self._is_wanted and (has_symbols or _may_need_no_backward(call))
         if not (is_wanted and family.may_get_range() and all(x.numel() for x in call.given.tensors)):
             return None
-        for compiled in self._attempts(call, family, find_upcasts):
+        for compiled in self._attempts(call, family, has_symbols, find_upcasts):
             if result := compiled.run(call, numbers):
                 if compiled.is_single:
                     _log.info("%s is compiled for one shape: its code needs a size as a plain number", call.name)
@@ -120,7 +135,7 @@ class Ranges:
         family.has_failed = True
         return None
 
-    def _attempts(self, call: Call, family: _Family, find_upcasts: Callable[[], Upcasts]) -> Iterator[RangeCall]:
+    def _attempts(self, call: Call, family: _Family, has_symbols: bool, find_upcasts: Callable[[], Upcasts]) -> Iterator[RangeCall]:
         """Any error that the call itself causes will recur when it is recorded for its shape."""
         numbers, options = call.numbers(), self._setup.options
         try:
@@ -130,10 +145,10 @@ class Ranges:
             return
         first = len(numbers) - len(call.given.skeleton.integers)
         varied = family.varied | {first + number for number in exact.changed_integers}
-        for names in _choices(call, varied, call.weights(options)):
+        for names in _choices(call, varied, call.weights(options)) if has_symbols else [{}]:
             varying = [position for position in names if position in family.varied] or list(names)
             try:
-                compiled = RangeCall(exact, Symbols(numbers, names), varying, find_upcasts(), self._setup)
+                compiled = RangeCall(exact, Symbols(numbers, names) if names else None, varying, find_upcasts(), self._setup)
             except Exception as error:
                 _log.info(
                     "%s is not compiled for a range: %s", call.name, error, exc_info=_log.isEnabledFor(logging.DEBUG)

@@ -161,7 +161,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def new_fake(self, like: Any, slot: Slot) -> FakeTensor:
         """Returns a fake tensor for a slot that a step computes. `like` gives its layout. Call it while suspended."""
         meta = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="meta")
-        fake = FakeTensor(self._fakes, meta, torch.device("cpu"))
+        fake = FakeTensor(self._fakes, meta.requires_grad_(like.requires_grad), torch.device("cpu"))
+        fake = _NonLeaf.apply(fake) if like.requires_grad else fake
         self.bind(fake, slot)
         self._mark_varying(fake)
         return fake
@@ -274,6 +275,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.slot_of(fake).is_fixed &= is_fixed
             if not is_setting:
                 self._mark_varying(fake)
+
+    def add_clone(self, fake: torch.Tensor, origin: Origin) -> Slot:
+        """Records a `clone` whose result the model will not see."""
+        slot = self.slot_of(fake)
+        slot.is_read, copy = True, Slot(is_fixed=slot.is_fixed, is_step_count=slot.is_step_count)
+        self.steps.append(Step(aten.clone.default, (slot,), {}, copy, origin, torch.is_grad_enabled()))
+        return copy
 
     def __torch_dispatch__(self, op: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         with no_torch_function():

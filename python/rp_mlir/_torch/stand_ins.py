@@ -1,19 +1,16 @@
 """Stand-ins for a layer's number and for a cache, which show whether the layer uses them only to update the cache."""
 
 import contextlib
-import dis
-import functools
 import operator
 import sys
-import types
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from .private import call_module
+from .bytecode import updated_at
 from .snapshot import LAYER_INDEX
-from .steps import replace
 
 
 def cache_class() -> Any:
@@ -27,8 +24,9 @@ def _same(value: Any) -> Any:
 class StandIn:
     """Acts as `value`, and notes that it was used."""
 
-    def __init__(self, value: Any, on_use: Callable[[], None], update: Callable[..., Any] | None = None) -> None:
-        vars(self).update({"_rp_value": value, "_rp_on_use": on_use}, **{"update": update} if update else {})
+    def __init__(self, value: Any, on_use: Callable[[], None], **own: Any) -> None:
+        """To read one of its `own` attributes is no use."""
+        vars(self).update(own, _rp_value=value, _rp_on_use=on_use)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -70,20 +68,11 @@ def _add_operators() -> None:
 _add_operators()
 
 
-@functools.lru_cache(maxsize=256)
-def _updated_at(code: types.CodeType, offset: int) -> str | None:
-    """If the attribute that is read at `offset` follows `name.update(` and variables alone, returns that name."""
-    before = [each for each in dis.get_instructions(code) if each.offset < offset]
-    while before and before[-1].opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
-        before.pop()
-    if len(before) < 2 or before[-1].argval != "update" or not before[-2].opname.startswith("LOAD_FAST"):
-        return None
-    name: str | tuple[str, ...] = before[-2].argval
-    return name if isinstance(name, str) else name[-1]
-
-
 class _NumberAttribute:
     """A class attribute of all modules. No stand-in passes for an `int` everywhere, so only a cache is given one."""
+
+    def __init__(self, on_use: Callable[[], None]) -> None:
+        self._on_use, self._thread = on_use, threading.get_ident()
 
     def __get__(self, module: Any, _: object = None) -> Any:
         if module is None:
@@ -91,10 +80,11 @@ class _NumberAttribute:
         if LAYER_INDEX not in vars(module):
             raise AttributeError(LAYER_INDEX)
         number, frame = vars(module)[LAYER_INDEX], sys._getframe(1)
-        if type(number) is not StandIn:
-            return number
-        name = _updated_at(frame.f_code, frame.f_lasti)
-        return number if name and type(frame.f_locals.get(name)) is StandIn else _use(number)
+        name = updated_at(frame.f_code, frame.f_lasti) if threading.get_ident() == self._thread else None
+        if name and type(frame.f_locals.get(name)) is StandIn and type(number) is int:
+            return StandIn(number, self._on_use, _rp_owner=module)
+        self._on_use()
+        return number
 
     def __set__(self, module: Any, value: Any) -> None:
         vars(module)[LAYER_INDEX] = value
@@ -103,31 +93,16 @@ class _NumberAttribute:
         del vars(module)[LAYER_INDEX]
 
 
+def owner_of(number: Any) -> torch.nn.Module | None:
+    """If this stands for a module's number, returns that module."""
+    return vars(number).get("_rp_owner") if type(number) is StandIn else None
+
+
 @contextlib.contextmanager
-def numbers_for_caches_only() -> Iterator[None]:
-    setattr(torch.nn.Module, LAYER_INDEX, _NumberAttribute())
+def watching_numbers(on_use: Callable[[], None]) -> Iterator[None]:
+    """Calls `on_use` when a module's number is read, unless it goes straight to the `update` of a stand-in."""
+    setattr(torch.nn.Module, LAYER_INDEX, _NumberAttribute(on_use))
     try:
         yield
     finally:
         delattr(torch.nn.Module, LAYER_INDEX)
-
-
-def update_cache(cache: Any, arguments: Any, keywords: Any) -> Any:
-    return cache.update(*arguments, **keywords)
-
-
-def with_stand_ins(arguments: Any, keywords: Any, make: Callable[[Any], StandIn]) -> tuple[Any, Any]:
-    def swap(x: Any) -> Any:
-        return make(x) if isinstance(x, cache_class()) else x
-
-    return tuple(map(swap, arguments)), {key: swap(x) for key, x in keywords.items()}
-
-
-def run_after_updates(layer: Any, arguments: Any, keywords: Any, updated: list[Any]) -> Any:
-    """Runs a layer whose first updates of the cache have been made already, and gave these results."""
-
-    def stand_in(cache: Any) -> StandIn:
-        return StandIn(cache, lambda: None, lambda *a, **k: updated.pop(0) if updated else update_cache(cache, a, k))
-
-    arguments, keywords = with_stand_ins(arguments, keywords, stand_in)
-    return replace(call_module(layer, *arguments, **keywords), StandIn, value_of)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-_SHARED = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, torch.nn.Module)
+_SHARED = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, torch.nn.Module, torch.device)
 SYMBOLIC_NUMBERS = torch.SymInt, torch.SymFloat, torch.SymBool
 _INTEGERS = {int, *SYMBOLIC_NUMBERS}
 
@@ -47,6 +47,7 @@ class Flattened(pickle.Pickler):
         self.containers: list[Any] = []
         self._shared: list[object] = []
         self._integers: list[Any] = []
+        self._devices: dict[torch.device, torch.device] = {}
         # A place is text, because a number in it would be taken for one of the structure's.
         self._places: dict[int, str | None] = {id(container): f"2{number}" for number, container in enumerate(known)}
         self.dump(structure)
@@ -56,6 +57,9 @@ class Flattened(pickle.Pickler):
         if type(value) in _INTEGERS:
             self._integers.append(value)
             return ""
+        if type(value) is torch.device:
+            # Pickle would show whether two equal devices are the same object.
+            value = self._devices.setdefault(value, value)
         if id(value) not in self._places:
             if isinstance(value, (torch.Tensor, *_SHARED)):
                 kind = int(not isinstance(value, torch.Tensor))

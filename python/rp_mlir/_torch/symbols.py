@@ -67,6 +67,7 @@ class Symbols:
         self.numbers = tuple(numbers)
         # For the storages of a tensor and of its copy, the shape that decided on the copy. This keeps them alive.
         self._copies: dict[int, list[tuple[object, torch.Size]]] = {}
+        self._made_by_copy: set[int] = set()
 
     @contextlib.contextmanager
     def within(self, function: str | None) -> Iterator[None]:
@@ -80,10 +81,11 @@ class Symbols:
         if function in _VIEWS_OR_COPIES and result.dtype == source.dtype and storage_key(result) != storage_key(source):
             for x in (source, result):
                 self._copies.setdefault(storage_key(x), []).append((x.untyped_storage(), source.shape))
+            self._made_by_copy.add(storage_key(result))
 
     def may_be_view(self, x: torch.Tensor) -> bool:
-        """Whether `x` may share its memory with another tensor at other sizes, although it does not in this trace."""
-        return storage_key(x) in self._copies
+        """Whether `x` may be a view of an earlier tensor at other sizes, although it is a copy in this trace."""
+        return storage_key(x) in self._copies and storage_key(x) in self._made_by_copy
 
     def note_write(self, x: torch.Tensor) -> None:
         """A write tells a view from a copy, so the trace then holds only if the sizes that decided are not 1."""

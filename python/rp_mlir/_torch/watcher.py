@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils.hooks import BackwardHook
 
+from .bytecode import sole_argument_at
 from .private import (
     MODULE_CALL_CODE,
     OLD_BACKWARD_HOOK_METHOD,
@@ -24,6 +25,8 @@ _IMPORT = importlib._bootstrap._find_and_load.__code__  # type: ignore[attr-defi
 # These have effects, or results that differ from call to call, which no snapshot can see.
 _EFFECTS = {print, input, open}
 _MODULES_OF_EFFECTS = {"time", "_socket"}
+# With these, code can tell an object from an equal one, or read its attributes unseen.
+_INSPECTORS = {"data_ptr", "hash", "id", "vars"}
 _SIZE_PRINTERS = {kind.__repr__.__code__ for kind in (torch.SymBool, torch.SymFloat, torch.SymInt)}
 
 
@@ -117,6 +120,10 @@ class Watcher:
             self.has_effects |= argument.__name__ in ("now", "today") or argument.__module__ in _MODULES_OF_EFFECTS
             if argument is next and self._snapshot.has_iterator:
                 self.on_next()
+            if self.layer_state and argument.__name__ in _INSPECTORS:
+                # Where the object is not known, it may be any part of the layer.
+                name = sole_argument_at(code, frame.f_lasti)
+                self.layer_state.add(frame.f_locals[name] if name else self.modules[-1])
 
     def _enter(self, frame: types.FrameType) -> None:
         module = frame.f_globals.get("__name__")
@@ -124,6 +131,8 @@ class Watcher:
             self._snapshot.add_code(frame.f_code, frame.f_globals)
             if self.layer_state:
                 self.layer_state.add_code(frame.f_code, frame.f_globals)
+                if "__dict__" in frame.f_code.co_names and not str(module).startswith("torch."):
+                    self.layer_state.add(*(x for x in frame.f_locals.values() if isinstance(x, torch.nn.Module)))
             if context := self.context_for(frame):
                 self._contexts.setdefault(frame, contextlib.ExitStack()).enter_context(context)
         elif module == "torch" and frame.f_code in _SIZE_PRINTERS and frame.f_back:

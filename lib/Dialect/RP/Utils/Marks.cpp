@@ -64,6 +64,8 @@ constexpr MarkRow markRows[] = {
      [](Attribute x) { return isa<LocationAttr>(x); }, "a location"},
     {resultNameAttrName, OfResult, false,
      [](Attribute x) { return isa<StringAttr>(x); }, "a string"},
+    {layerAttrName, OfOp, false, [](Attribute x) { return isa<StringAttr>(x); },
+     "a string"},
     {updatedAttrName, OfArgument, false, isNumber, "an integer"},
     {labelsAttrName, OfModule, false, isLabelConvention,
      R"("causal", "seq2seq" or "aligned")"},
