@@ -3,6 +3,7 @@
 
 import argparse
 import functools
+import gc
 import itertools
 import subprocess
 import sys
@@ -76,8 +77,10 @@ def first_calls(count: int, recipe: str | None) -> tuple[float, float]:
     sizes = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4, "vocab_size": 1000}
     model = random_model("llama", num_hidden_layers=count, **sizes).requires_grad_(False)
     tokens = torch.randint(1000, (1, 64))
+    # Importing transformers leaves a full collection due, at a moment that is a matter of chance.
+    gc.collect()
     cold, *warm = (
-        seconds(jitted, tokens) - seconds(jitted, tokens) for jitted in (rp.jit(model, recipe=recipe) for _ in range(4))
+        seconds(jitted, tokens) - seconds(jitted, tokens) for jitted in (rp.jit(model, recipe=recipe) for _ in range(6))
     )
     return cold, min(warm)
 

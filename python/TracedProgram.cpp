@@ -31,8 +31,9 @@ func::FuncOp functionOf(ModuleOp module) {
 }
 
 /// A function with every op that was traced and every result that might be
-/// wanted, followed by the layers that it calls. It is parsed but not imported, so no precision model has been
-/// applied yet and no solver expanded. The importer verifies it later.
+/// wanted, followed by the layers that it calls. It is parsed but not imported,
+/// so no precision model has been applied yet and no solver expanded. The
+/// importer verifies it later.
 class TracedProgram : Session {
 public:
   /// A backward pass is given the `weightedOps` of its forward pass.

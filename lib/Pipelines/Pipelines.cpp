@@ -37,10 +37,10 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
 void addLoweringToBuffers(OpPassManager &passes, const PipelineOptions &options,
                           bool isForCpu) {
   addInliningAndNumerics(passes, options);
+  if (isForCpu && options.optimize)
+    passes.addPass(createOutlineLayersPass());
   addPlanningPasses(passes, /*kernelsTakeScales=*/isForCpu && options.optimize);
   if (options.optimize) {
-    if (isForCpu)
-      passes.addPass(createOutlineLayersPass());
     passes.addPass(createSimplifyPass());
     passes.addPass(createFusePass({.fusesSleef = isForCpu}));
   } else {

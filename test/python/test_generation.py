@@ -68,6 +68,13 @@ def test_a_rounded_cache_is_held_as_codes(name, format, token_bytes):
         assert generate(**how).equal(generate(use_cache=False, num_beams=how.get("num_beams", 1)))
 
 
+def test_a_state_that_changes_in_place_needs_no_program_for_each_token():
+    model = language_model("Lfm2", layer_types=["conv", "full_attention"])
+    jitted, greedy = rp.jit(model), {"max_new_tokens": 20, "min_new_tokens": 20}
+    assert jitted.generate(tokens(1, 5), **greedy).equal(model.generate(tokens(1, 5), **greedy))
+    assert jitted.compilations <= 3
+
+
 def test_a_sliding_window_keeps_the_bits_of_a_prompt():
     model = language_model("Mistral", sliding_window=8)
     jitted = rp.jit(model, recipe="w8a8")

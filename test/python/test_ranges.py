@@ -1,7 +1,4 @@
-"""One program for many sizes, the same bits in any batch, and layers that are recorded once."""
-
-import warnings
-import weakref
+"""One program for many sizes, and the same bits in any batch."""
 
 import numpy as np
 import pytest
@@ -113,103 +110,6 @@ def test_a_range_reports_an_index_and_gives_gradients():
     assert table.weight.grad[:, 0].tolist() == [1, 3, 0, 0, 1]
 
 
-class Block(nn.Module):
-    def __init__(self, factor=1.0):
-        super().__init__()
-        self.linear, self.factor = nn.Linear(8, 8), factor
-
-    def forward(self, x):
-        return x + self.linear(x).relu_() * self.factor
-
-
-def blocks(*factors):
-    torch.manual_seed(0)
-    return nn.Sequential(*map(Block, factors)).requires_grad_(False)
-
-
-def test_equal_layers_are_recorded_once():
-    class Counted(Block):
-        def forward(self, x):
-            # rp does not count a warning as an effect that it must repeat.
-            warnings.warn("running", stacklevel=1)
-            return super().forward(x)
-
-    model, x = nn.Sequential(*map(Counted, (1.0, 1.0, 0.5, 1.0, 0.5))).requires_grad_(False), torch.randn(3, 8)
-    with pytest.warns(UserWarning, match="running") as runs:
-        got = rp.jit(model)(x)
-    assert len(runs) == 2
-    with pytest.warns(UserWarning, match="running"):
-        torch.testing.assert_close(got, model(x))
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_a_language_models_layers_are_recorded_once(name):
-    model = language_model(name, num_hidden_layers=4)
-    for layer in next(x for x in model.modules() if isinstance(x, nn.ModuleList)):
-        layer._forward_pre_hooks[0] = warn_of_running
-    with pytest.warns(UserWarning, match="running") as runs:
-        rp.jit(model.requires_grad_(False))(tokens(1, 5))
-    assert sum("running" in str(each.message) for each in runs) == 1
-
-
-def warn_of_running(*_):
-    warnings.warn("running", stacklevel=1)
-
-
-def test_equal_layers_keep_their_names():
-    model, x = blocks(1.0, 1.0, 1.0, 1.0), torch.randn(3, 8)
-    got = rp.jit(model, recipe={"weights & in:2": "f8E5M2"})(x)
-    model[2].linear.weight.copy_(model[2].linear.weight.to(torch.float8_e5m2))
-    same(got, rp.jit(model)(x))
-
-
-def test_layers_that_only_look_equal_are_not_shared():
-    model, x, seen = blocks(1.0, 1.0, 1.0, 1.0), torch.randn(3, 8), []
-    model[1].linear.register_forward_hook(lambda module, inputs, output: -output)
-    model[3].linear.weight = model[2].linear.weight
-    torch.testing.assert_close(rp.jit(model)(x), model(x))
-    for block in model:
-        block.register_forward_hook(lambda module, inputs, output: seen.append(module))
-    rp.jit(model)(x)
-    assert seen == list(model)
-
-
-WEAK_FACTORS, FACTORS_BY_ID, FACTORS_BY_KEY, LAST = weakref.WeakKeyDictionary(), {}, {}, []
-
-
-@pytest.mark.parametrize(
-    "factor",
-    [
-        lambda self, x: x[:, self.layer_idx, None],
-        lambda self, x: torch.tensor([self.layer_idx]),
-        lambda self, x: x.roll(self.layer_idx, 1),
-        lambda self, x: float(np.exp(self.layer_idx)),
-        lambda self, x: 2 if type(self.layer_idx) is int else 3,
-        lambda self, x: vars(self)["layer_idx"] + 1,
-        lambda self, x: 2 if type(vars(self)["layer_idx"]) is int else 3,
-        lambda self, x: self.__dict__["layer_idx"] + 1,
-        lambda self, x: FACTORS_BY_ID[id(self)],
-        lambda self, x: FACTORS_BY_KEY[str(id(self))],
-        lambda self, x: FACTORS_BY_KEY[hash(self.linear)],
-        lambda self, x: FACTORS_BY_KEY[self.linear.weight.data_ptr()],
-        lambda self, x: WEAK_FACTORS[self],
-        lambda self, x: 3 if self in LAST else 1,
-    ],
-)
-def test_a_layer_may_ask_which_it_is(factor):
-    class Numbered(Block):
-        def forward(self, x):
-            return super().forward(x) * factor(self, x)
-
-    model, x = nn.Sequential(*(Numbered() for _ in range(4))).requires_grad_(False), torch.rand(3, 8)
-    for number, layer in enumerate(model):
-        layer.layer_idx, FACTORS_BY_ID[id(layer)], WEAK_FACTORS[layer] = number, number + 1, number + 1
-        keys = str(id(layer)), hash(layer.linear), layer.linear.weight.data_ptr()
-        FACTORS_BY_KEY.update(dict.fromkeys(keys, number + 1))
-    LAST[:] = [model[-1]]
-    torch.testing.assert_close(rp.jit(model)(x), model(x), rtol=1e-4, atol=1e-4)
-
-
 @pytest.mark.parametrize("recipe", [None, "w8a8", "fp8", {"contractions": "int8+scale=tensor"}])
 def test_an_expert_multiplies_only_its_own_tokens_with_the_same_bits(recipe):
     model = language_model("Mixtral", num_hidden_layers=1, num_local_experts=8)
@@ -230,3 +130,24 @@ def test_a_recurrence_stays_a_loop(tmp_path):
     # With gradients, each step is recorded.
     looped = rp.jit(model, round="bf16")(text[:, :5], use_cache=False).logits
     same(looped, rp.jit(model.requires_grad_(), round="bf16")(text[:, :5], use_cache=False).logits)
+
+
+def test_a_range_changes_its_arguments_in_place():
+    def step(state, x):
+        state[:, 1:] = state[:, :-1].clone()
+        state[:, 0] = x.sum(1)
+        return x * state.sum(1, keepdim=True)
+
+    jitted = rp.jit(step, round="bf16")
+    for length in (2, 3, 4, 5):
+        x, state = torch.randn(2, length), torch.randn(2, 7)
+        wanted = state.clone()
+        same(jitted(state, x), exact(step, wanted, x, round="bf16"))
+        same(state, wanted)
+    assert jitted.compilations == 2
+    # Here the write reaches the second argument too.
+    for length in (3, 4, 5):
+        state = torch.randn(2, 7)
+        wanted = state.clone()
+        same(jitted(state, state[:, :length]), exact(step, wanted, wanted[:, :length], round="bf16"))
+        same(state, wanted)

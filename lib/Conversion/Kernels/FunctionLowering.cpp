@@ -90,8 +90,8 @@ class FunctionLowering {
 public:
   FunctionLowering(func::FuncOp function, Backend &backend,
                    KernelCache &kernels, ModuleFacts &facts)
-      : function(function), backend(backend), kernels(kernels),
-        facts(facts), b(function.getLoc(), function.front()) {
+      : function(function), backend(backend), kernels(kernels), facts(facts),
+        b(function.getLoc(), function.front()) {
     b.standIns = backend.getHostLibrary().sizes.getStandIns();
   }
 

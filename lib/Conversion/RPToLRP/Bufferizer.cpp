@@ -93,10 +93,10 @@ FailureOr<SmallVector<Value>> Bufferizer::convert(Operation *op) {
       return failure();
   } else if (auto call = dyn_cast<func::CallOp>(op)) {
     SmallVector<Value> buffers = buffersOf(call.getOperands());
-    for (auto [buffer, attributes] : llvm::zip(
-             buffers, call.getArgAttrs().value_or(b.getArrayAttr({}))))
-      if (FailureOr<Value> output = findUpdate(
-              cast<DictionaryAttr>(attributes), buffer.getType(), outputs);
+    for (auto [buffer, attributes] :
+         llvm::zip(buffers, call.getArgAttrs().value_or(b.getArrayAttr({}))))
+      if (FailureOr<Value> output = findUpdate(cast<DictionaryAttr>(attributes),
+                                               buffer.getType(), outputs);
           succeeded(output) && *output)
         copy(std::exchange(buffer, *output), *output);
     llvm::append_range(buffers, outputs);

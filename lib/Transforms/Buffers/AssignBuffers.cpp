@@ -179,8 +179,8 @@ public:
     });
     Parts parts;
     for (Temporary temporary : findTemporaries(function, calls)) {
-      Room room =
-          passed.lookup_or(temporary.alloc, roomFor(temporary.alloc.getType(), sizes));
+      Room room = passed.lookup_or(temporary.alloc,
+                                   roomFor(temporary.alloc.getType(), sizes));
       temporary.bytes = room.bytes;
       parts[room.part].push_back(temporary);
     }
@@ -255,14 +255,14 @@ private:
     Location loc = alloc.getLoc();
     b.setInsertionPoint(alloc);
     auto known = dyn_cast<AffineConstantExpr>(offset);
-    Value start =
-        known
-            ? arith::ConstantIndexOp::create(b, loc, known.getValue()).getResult()
-            : Value(lrp::OffsetOp::create(b, loc, b.getIndexType(),
-                                          sizes.mapOf(offset)));
-    alloc.replaceAllUsesWith(
-        memref::ViewOp::create(b, loc, alloc.getType(), arena, start, ValueRange())
-            .getResult());
+    Value start = known
+                      ? arith::ConstantIndexOp::create(b, loc, known.getValue())
+                            .getResult()
+                      : Value(lrp::OffsetOp::create(b, loc, b.getIndexType(),
+                                                    sizes.mapOf(offset)));
+    alloc.replaceAllUsesWith(memref::ViewOp::create(b, loc, alloc.getType(),
+                                                    arena, start, ValueRange())
+                                 .getResult());
     alloc.erase();
   }
 

@@ -26,7 +26,8 @@ public:
       return success();
     if (auto function = dyn_cast<FunctionOpInterface>(op))
       requireLimits(function.getArgumentTypes());
-    if (isa<CallOpInterface, FunctionOpInterface, FusionOp>(op) || !sizes.isUsedBy(op))
+    if (isa<CallOpInterface, FunctionOpInterface, FusionOp>(op) ||
+        !sizes.isUsedBy(op))
       return success();
     requireLimits(op->getResultTypes());
     StringRef refused =

@@ -259,8 +259,9 @@ void outlineLayers(func::FuncOp caller, SymbolTable &symbols, size_t leastOps) {
   LayerFinder finder(caller.front(), leastOps);
   for (Layer &layer : llvm::reverse(finder.layers)) {
     auto [call, function] = outline(layer);
-    auto same = llvm::find_if(
-        classes, [&](const LayerClass &each) { return each.admits(*function); });
+    auto same = llvm::find_if(classes, [&](const LayerClass &each) {
+      return each.admits(*function);
+    });
     if (same == classes.end())
       classes.push_back({std::move(function), {call}});
     else

@@ -71,7 +71,8 @@ void inlineLayers(ModuleOp module) {
 void eraseUncalledLayers(ModuleOp module) {
   DenseSet<StringRef> called;
   module.walk([&](func::CallOp call) { called.insert(call.getCallee()); });
-  for (auto function : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+  for (auto function :
+       llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
     if (function.isPrivate() && function->hasAttr(layerAttrName) &&
         !called.contains(function.getName()))
       function.erase();

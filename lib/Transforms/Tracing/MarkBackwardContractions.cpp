@@ -33,7 +33,8 @@ void spreadVarying(func::FuncOp function, DenseSet<Value> &varying) {
       DenseSet<Value> within;
       pass(varying, op.getOperands(), layer.getArguments(), within);
       spreadVarying(layer, within);
-      pass(within, layer.front().back().getOperands(), op.getResults(), varying);
+      pass(within, layer.front().back().getOperands(), op.getResults(),
+           varying);
     } else if (hasMark(&op, mark::gradient) ||
                llvm::any_of(op.getOperands(),
                             [&](Value x) { return varying.contains(x); })) {

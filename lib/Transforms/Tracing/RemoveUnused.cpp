@@ -38,8 +38,9 @@ public:
     }
     OpBuilder b(call);
     auto trimmed = func::CallOp::create(
-        b, call.getLoc(), version,
-        llvm::map_to_vector(kept, [&](unsigned i) { return call.getOperand(i); }));
+        b, call.getLoc(), version, llvm::map_to_vector(kept, [&](unsigned i) {
+          return call.getOperand(i);
+        }));
     trimmed->setDiscardableAttrs(call->getDiscardableAttrDictionary());
     for (auto [number, result] :
          llvm::zip_equal(unused.flip().set_bits(), trimmed.getResults()))

@@ -20,7 +20,7 @@ from .layers import Layers
 from .lowering import memory_order
 from .models import Call, ModelNames, named_tensors, names_by_id
 from .origins import new_origin
-from .private import FakeTensor, compiling_state, enable_python_dispatcher, make_real
+from .private import FakeTensor, compiling_state, enable_python_dispatcher, make_real, storage_key
 from .recorder import Recorder
 from .snapshot import Snapshot
 from .stand_ins import cache_class
@@ -85,6 +85,8 @@ class Capture:
         self.need_gradients: list[bool] = []
         # The numbers of the call's integers that the model has changed.
         self.changed_integers: list[int] = []
+        # The slots of the call's tensors that it has changed in place.
+        self.changed_tensors: list[Slot] = []
 
     @contextlib.contextmanager
     def _tracing(self) -> Iterator[None]:
@@ -142,6 +144,7 @@ class Capture:
             }
             parts = structures.Flattened((result, changed), containers)
             self.skeleton = parts.skeleton
+            self.changed_tensors = [recorder.slot_of(x) for x in fakes if storage_key(x) in recorder.written]
             if changed and not self._symbols:
                 after = structures.Flattened((arguments, keywords)).skeleton.integers
                 pairs = enumerate(zip(integers, after, strict=True)) if len(after) == len(integers) else ()

@@ -17,20 +17,25 @@ _CONTAINERS = {dict, collections.OrderedDict, set, *_SEQUENCES}
 _FLAGS_AND_CONTAINERS = {type(None), bool, *_CONTAINERS}
 
 
-def _parts_of(value: Any) -> Any:
-    """Returns what a callable or another object consists of, or None if only the same object is equal to it."""
-    kind = type(value)
-    if kind is functools.partial:
-        return value.func, value.args, value.keywords
-    if kind is types.MethodType:
-        return value.__func__, value.__self__
+@functools.lru_cache(maxsize=256)
+def _is_open(kind: type) -> bool:
+    """Whether the `__dict__` of such an object is all of its state."""
     is_plain = all(
         not is_library(base.__module__) or base is object or base.__module__.startswith("rp_mlir")
         for base in kind.__mro__
     )
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
-    is_open = (is_plain or isinstance(value, torch.nn.Module)) and not has_slots and not isinstance(value, type)
-    return getattr(value, "__dict__", None) if is_open else None
+    return (is_plain or issubclass(kind, torch.nn.Module)) and not has_slots and not issubclass(kind, type)
+
+
+def _parts_of(value: Any) -> Any:
+    """Returns what a callable or another object consists of, or None if only the same object is equal to it."""
+    kind: Any = type(value)
+    if kind is functools.partial:
+        return value.func, value.args, value.keywords
+    if kind is types.MethodType:
+        return value.__func__, value.__self__
+    return getattr(value, "__dict__", None) if _is_open(kind) else None
 
 
 class Pairing:

@@ -130,20 +130,23 @@ def _without_dead_steps(steps: Sequence[Step], outputs: Sequence[Slot]) -> list[
     return kept[::-1]
 
 
-def without_mutation(graph: Branch) -> Branch | None:
-    """Returns an equal graph that changes nothing in place, or None if that needs AOTAutograd."""
-    rewriter = _Rewriter(graph.inputs)
+def without_mutation(graph: Branch, changed: Sequence[Slot] = ()) -> Branch | None:
+    """Returns an equal graph that changes nothing in place, or None if that needs AOTAutograd.
+
+    The graph may change the inputs in `changed`, if they share no memory. Their new values follow its outputs.
+    """
+    rewriter = _Rewriter([slot for slot in graph.inputs if slot not in changed])
     try:
         for step in graph.steps:
             rewriter.add(step)
     except _Unsupported:
         has_calls = any(isinstance(step.op, Function) for step in graph.steps)
-        return without_mutation(graph._replace(steps=expanded(graph.steps))) if has_calls else None
-    outputs = [rewriter.read(slot, graph.steps[-1]) if graph.steps else slot for slot in graph.outputs]
+        return without_mutation(graph._replace(steps=expanded(graph.steps)), changed) if has_calls else None
+    outputs = [rewriter.read(slot, graph.steps[-1]) if graph.steps else slot for slot in (*graph.outputs, *changed)]
     return Branch(graph.inputs, _without_dead_steps(rewriter.steps, outputs), outputs)
 
 
-def as_plain_graph(graph: Branch) -> Branch | None:
+def as_plain_graph(graph: Branch, changed: Sequence[Slot] = ()) -> Branch | None:
     """Like `without_mutation`, for a graph whose outputs must each have memory of their own."""
     copies = {step.results for step in graph.steps if step.op is aten.clone.default}
-    return without_mutation(graph) if len(copies.intersection(graph.outputs)) == len(graph.outputs) else None
+    return without_mutation(graph, changed) if len(copies.intersection(graph.outputs)) == len(graph.outputs) else None

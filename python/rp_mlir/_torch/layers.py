@@ -16,7 +16,17 @@ from typing import Any, NamedTuple
 import torch
 
 from .equal_state import Pairing
-from .layer_recorder import SHAREABLE, CacheUpdate, LayerRecorder, Recording, SameCache, TensorFacts, call_of, describe, part_of
+from .layer_recorder import (
+    SHAREABLE,
+    CacheUpdate,
+    LayerRecorder,
+    Recording,
+    SameCache,
+    TensorFacts,
+    call_of,
+    describe,
+    part_of,
+)
 from .models import current_modes
 from .origins import calling_frames
 from .private import (

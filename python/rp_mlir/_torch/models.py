@@ -103,7 +103,7 @@ def layout_of(tensor: torch.Tensor) -> Hashable:
     return tensor.shape, tensor.stride(), tensor.dtype, tensor.requires_grad, tensor.is_cpu, tensor.is_conj()
 
 
-def overlaps_of(tensors: Sequence[torch.Tensor]) -> Hashable:
+def overlaps_of(tensors: Sequence[torch.Tensor]) -> tuple[tuple[tuple[int, int], ...], ...]:
     """Returns the groups of tensors that share storage, with each tensor's number and offset."""
     sharers: dict[int, list[tuple[int, int]]] = {}
     for number, x in enumerate(tensors):

@@ -15,10 +15,10 @@ from .capture import Capture, at_sizes, exclusively, on_trial, result_of, skippi
 from .functional import as_plain_graph
 from .graph_program import CompiledGraph, Graph, LoweredGraph
 from .guards import Guards
-from .models import Call
+from .models import Call, overlaps_of
 from .pieces import compile_piece
 from .sizes import Size, as_size
-from .steps import Branch, inputs_of, is_draw, sources_of
+from .steps import Branch, Slot, inputs_of, is_draw, sources_of
 from .symbols import Symbols
 from .tracer import LAYOUT_READERS
 from .upcasts import UpcastMarker, Upcasts
@@ -73,6 +73,17 @@ def _check_same_path(exact: Capture, symbolic: Capture, symbols: Symbols) -> Non
         raise Error("the model turns a size into text")
 
 
+def _changed_inputs(capture: Capture, inputs: Sequence[Slot]) -> list[int]:
+    """Returns the numbers of the inputs that are arguments which the call changes in place."""
+    changed = list(map(inputs.index, capture.changed_tensors))
+    values = [slot.value for slot in inputs if slot.value is not None]
+    if changed and (any(capture.need_gradients) or any(values[number].requires_grad for number in changed)):
+        raise Error("the call changes its arguments, and needs gradients")
+    if changed and any(number in changed for group in overlaps_of(values) for number, _ in group):
+        raise Error("the call changes an argument that shares its memory with another")
+    return changed
+
+
 class _DifferentiatedLater(torch.autograd.Function):  # type: ignore[misc]
     """Gives results that have been computed. Their backward pass first repeats the call, compiled for its shapes."""
 
@@ -110,15 +121,18 @@ class RangeCall:
         inputs = inputs_of(capture.recorder.steps, capture.outputs)
         graph = Branch(inputs, list(capture.recorder.steps), capture.outputs)
         capture.recorder.steps.clear()
-        if not (plain := as_plain_graph(graph)):
-            raise Error("the call changes its inputs")
+        # The numbers of the inputs whose new values follow the program's other results.
+        self._changed = _changed_inputs(capture, inputs)
+        if not (plain := as_plain_graph(graph, capture.changed_tensors)):
+            raise Error("the call changes the model's tensors, or uses an op or a view that only AOTAutograd follows")
         if any(is_draw(*step[:3]) for step in plain.steps):
             raise Error("PyTorch draws random numbers only in fixed shapes")
         if any(capture.need_gradients) and capture.lost_gradient():
             raise Error("a backward pass must be refused")
         self.guards, self._setup, self._need_gradients = Guards(capture, inputs), setup, capture.need_gradients
         described = tuple(slot.input for slot in inputs if slot.input)
-        signature = GraphSignature(call.name, described, tuple(capture.output_names), setup.is_part)
+        names = *capture.output_names, *(described[number].name for number in self._changed)
+        signature = GraphSignature(call.name, described, names, setup.is_part)
         likes = dict(zip(capture.given, capture.symbolic_arguments()[0], strict=True))
         cached = {number for number, is_cached in enumerate(capture.are_cached) if is_cached}
         lowered = LoweredGraph(
@@ -152,6 +166,8 @@ class RangeCall:
         try:
             with torch.no_grad():
                 results: Sequence[torch.Tensor] = self._program(values, sizes)
+                for number, new in zip(reversed(self._changed), reversed(results), strict=False):
+                    values[number].copy_(new)
         except OutOfRange:
             return None
         if self._for_backward:

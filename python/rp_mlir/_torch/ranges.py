@@ -135,7 +135,9 @@ class Ranges:
         family.has_failed = True
         return None
 
-    def _attempts(self, call: Call, family: _Family, has_symbols: bool, find_upcasts: Callable[[], Upcasts]) -> Iterator[RangeCall]:
+    def _attempts(
+        self, call: Call, family: _Family, has_symbols: bool, find_upcasts: Callable[[], Upcasts]
+    ) -> Iterator[RangeCall]:
         """Any error that the call itself causes will recur when it is recorded for its shape."""
         numbers, options = call.numbers(), self._setup.options
         try:
@@ -148,7 +150,9 @@ class Ranges:
         for names in _choices(call, varied, call.weights(options)) if has_symbols else [{}]:
             varying = [position for position in names if position in family.varied] or list(names)
             try:
-                compiled = RangeCall(exact, Symbols(numbers, names) if names else None, varying, find_upcasts(), self._setup)
+                compiled = RangeCall(
+                    exact, Symbols(numbers, names) if names else None, varying, find_upcasts(), self._setup
+                )
             except Exception as error:
                 _log.info(
                     "%s is not compiled for a range: %s", call.name, error, exc_info=_log.isEnabledFor(logging.DEBUG)

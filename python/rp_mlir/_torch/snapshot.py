@@ -268,6 +268,8 @@ class Snapshot:
         )
 
     def restore(self) -> None:
+        if self.is_unchanged():
+            return
         items = iter(self._items)
         for container, length in zip(self._containers, self._lengths, strict=True):
             old = [next(items) for _ in range(length * len(_views_of(container)))]

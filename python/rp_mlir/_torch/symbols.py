@@ -24,7 +24,9 @@ def _tells_one_apart(test: Any, may_order: bool) -> bool:
     test = test.reversed if test.lhs.is_number else test
     if isinstance(test, sympy.Eq | sympy.Ne):
         return bool(test.rhs == 1 or (test.lhs / test.rhs).is_Symbol if test.rhs != 0 else False)
-    return may_order and bool(test.rhs == (2 if isinstance(test, sympy.Lt | sympy.Ge) else 1))
+    if isinstance(test, sympy.Lt | sympy.Ge):
+        return may_order and bool(test.rhs == 2 or (test.lhs != 0 and (test.rhs / test.lhs).is_Symbol))
+    return may_order and bool(test.rhs == 1 or (test.rhs != 0 and (test.lhs / test.rhs).is_Symbol))
 
 
 class _Environment(ShapeEnv):  # type: ignore[misc]
