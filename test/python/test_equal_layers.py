@@ -155,7 +155,7 @@ def test_a_failed_check_names_its_own_layer():
         def forward(self, x):
             return x + self.table(self.row)
 
-    with pytest.raises(IndexError, match="in the module '2.table'"):
+    with pytest.raises(IndexError, match=r"in the module '2\.table'"):
         rp.jit(nn.Sequential(*map(Lookup, (0, 3, 4, 1))).requires_grad_(False))(torch.randn(3, 8))
 
 
