@@ -10,7 +10,7 @@ import transformers
 from torch import nn
 
 import rp_mlir as rp
-from torch_models import language_model, same, tokens
+from torch_models import language_model, same, tokens, transformer
 
 MODELS = ["Llama", "Qwen3", "Gemma", "GPT2", "Mixtral", "OPT", "Mistral"]
 
@@ -177,6 +177,29 @@ def test_layers_are_shared_in_eval_mode_until_a_gradient_is_wanted():
         wanted = rp.jit(model.train(), recipe="w8a8")(x).logits
     same(logits, wanted)
     same(*(torch.autograd.grad(y.square().sum(), weight)[0] for y in (logits, wanted)))
+
+
+@pytest.mark.parametrize("change", ["input", "bias", "weight"])
+def test_a_late_backward_pass_sees_the_values_of_its_call(change):
+    model, x = blocks(1.0, 1.0, 1.0, 1.0).eval().requires_grad_(), torch.randn(3, 8)
+    weight = model[2].linear.weight
+    (wanted,), result = torch.autograd.grad(model(x).sum(), weight), rp.jit(model)(x)
+    {"input": x, "bias": model[1].linear.bias, "weight": model[0].linear.weight}[change].data.add_(1)
+    if change == "weight":
+        with pytest.raises(rp.Error, match="a weight has been changed in place"):
+            result.sum().backward()
+    else:
+        torch.testing.assert_close(torch.autograd.grad(result.sum(), weight)[0], wanted)
+
+
+@pytest.mark.parametrize("layers", [1, 4])
+def test_the_weights_of_an_unused_result_get_no_gradient(layers):
+    model = transformer("BertModel", num_hidden_layers=layers).requires_grad_()
+    rp.jit(model)(tokens(1, 5)).last_hidden_state.sum().backward()
+    assert [name for name, x in model.named_parameters() if x.grad is None] == [
+        "pooler.dense.weight",
+        "pooler.dense.bias",
+    ]
 
 
 def test_a_backward_pass_within_the_call_sees_every_layer():

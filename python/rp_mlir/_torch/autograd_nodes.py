@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .._native import Error
-from .private import backward_hooks_of, will_run_backward_node
+from .private import backward_hooks_of, current_autograd_node, will_run_backward_node
 from .steps import find
 
 # The names of the autograd nodes that stand for a program.
@@ -128,6 +128,33 @@ def refuse_source_gradients(
         if (earlier or number in needed) and watched[number].grad_fn:
             watched[number] = _GuardSources.apply(watched[number], *earlier)
     return watched
+
+
+def drop_unreached_gradients(
+    inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor], reach: Sequence[frozenset[int]]
+) -> None:
+    """Gives an input no gradient, in place of zeros, if none of the results that depend on it gets one.
+
+    `reach` has the numbers of the inputs on which each result depends. An optimizer's weight decay tells the two apart.
+    """
+    numbered = [(x, each) for x, each in zip(results, reach, strict=True) if x.grad_fn]
+    if not numbered or not all(x.grad_fn is numbered[0][0].grad_fn for x, _ in numbered):
+        return
+    of_outputs = {x.output_nr: each for x, each in numbered}
+
+    def drop(gradients: Sequence[Any], seeds: Sequence[Any]) -> Any:
+        used = {number for number, seed in enumerate(seeds) if seed is not None}
+        if not used < of_outputs.keys():
+            return None
+        reached = frozenset[int]().union(*map(of_outputs.__getitem__, used))
+        unreached = (x for number, x in enumerate(inputs) if x.requires_grad and number not in reached)
+        with torch.enable_grad():
+            edges = {torch.autograd.graph.get_gradient_edge(x)[:2] for x in unreached}
+        pairs = zip(gradients, current_autograd_node().next_functions, strict=True)
+        return tuple(None if edge in edges else gradient for gradient, edge in pairs)
+
+    if _PROGRAM_NODE.search((node := numbered[0][0].grad_fn).name()):
+        node.register_hook(drop)
 
 
 class _FirstDerivative(torch.autograd.Function):  # type: ignore[misc]

@@ -7,6 +7,7 @@ among its arguments and its results.
 """
 
 import contextlib
+import logging
 import sys
 import threading
 from collections.abc import Hashable, Iterator
@@ -42,6 +43,7 @@ from .steps import Slot, find, replace
 from .tracer import Tracer
 from .watcher import unwatched
 
+_log = logging.getLogger("rp_mlir")
 # A model with more kinds of layer than this has few that are equal.
 _MOST_RECORDINGS = 16
 
@@ -79,7 +81,7 @@ class Layers:
     def __init__(self, tracer: Tracer, snapshot: Snapshot) -> None:
         self._tracer, self._recorder, self._snapshot = tracer, tracer.recorder, snapshot
         self._recordings: list[Recording] = []
-        self._attempts = 0
+        self._attempts = self._count = self._shared = 0
         self._is_within = False
 
     @contextlib.contextmanager
@@ -90,6 +92,8 @@ class Layers:
             yield
         finally:
             setattr(torch.nn.Module, MODULE_CALL_OVERRIDE, before)
+            if self._count > 1:
+                _log.info("%d of %d layers took the recording of an equal one", self._shared, self._count)
             self._recordings.clear()
 
     def takes(self, module: torch.nn.Module) -> bool:
@@ -100,6 +104,7 @@ class Layers:
 
     def call(self, layer: torch.nn.Module, arguments: Any, keywords: Any) -> Any:
         self._is_within = True
+        self._count += 1
         try:
             with unwatched(), no_torch_function():
                 self._snapshot.add(layer)
@@ -112,6 +117,7 @@ class Layers:
                 matches = (self._match(each, layer, context, given) for each in self._recordings if is_plain)
                 found = next(filter(None, matches), None)
                 if found:
+                    self._shared += 1
                     return self._repeat(found, layer)
             if not is_plain or self._attempts >= _MOST_RECORDINGS:
                 return call_module(layer, *arguments, **keywords)

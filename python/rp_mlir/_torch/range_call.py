@@ -12,6 +12,7 @@ from .._native import Error
 from . import autograd_nodes
 from .aot import GraphSignature, PieceCompiler
 from .capture import Capture, at_sizes, exclusively, on_trial, result_of, skipping_layers
+from .deferred import with_backward_pass
 from .functional import as_plain_graph
 from .graph_program import CompiledGraph, Graph, LoweredGraph
 from .guards import Guards
@@ -84,26 +85,6 @@ def _changed_inputs(capture: Capture, inputs: Sequence[Slot]) -> list[int]:
     return changed
 
 
-class _DifferentiatedLater(torch.autograd.Function):  # type: ignore[misc]
-    """Gives results that have been computed. Their backward pass first repeats the call, compiled for its shapes."""
-
-    @staticmethod
-    def forward(context: Any, results: Any, need_gradients: Any, repeat: Any, *values: torch.Tensor) -> Any:
-        context.save_for_backward(*values)
-        context.repeat = repeat
-        context.mark_non_differentiable(*(x for x, needs in zip(results, need_gradients, strict=True) if not needs))
-        return tuple(results)
-
-    @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> Any:
-        values = [x.detach().requires_grad_(x.requires_grad) for x in context.saved_tensors]
-        with torch.enable_grad():
-            pairs = [pair for pair in zip(context.repeat(values), gradients, strict=True) if pair[0].requires_grad]
-        results, seeds = zip(*pairs, strict=True)
-        found = iter(torch.autograd.grad(results, [x for x in values if x.requires_grad], seeds, allow_unused=True))
-        return None, None, None, *(next(found) if x.requires_grad else None for x in values)
-
-
 class RangeCall:
     """The program for a range of calls. The constructor raises an error if the call has no such program.
 
@@ -155,6 +136,7 @@ class RangeCall:
         # A range has no backward pass. So once one is asked for, such calls are compiled for their shapes.
         self.is_differentiated = False
         self._for_backward = (graph, symbols, signature) if any(self._need_gradients) else None
+        self._data = {number for number, slot in enumerate(inputs) if slot.input and not slot.input.is_weight}
         self._sources = sources_of(graph.steps, graph.outputs) if self._for_backward else ()
 
     def run(self, call: Call, numbers: tuple[int, ...]) -> tuple[Any] | None:
@@ -172,7 +154,7 @@ class RangeCall:
             return None
         if self._for_backward:
             repeat = functools.partial(self._repeat, numbers)
-            results = _DifferentiatedLater.apply(results, self._need_gradients, repeat, *values)
+            results = with_backward_pass(results, self._need_gradients, repeat, values, self._data)
             autograd_nodes.refuse_second_derivative(values, results)
             results = autograd_nodes.refuse_source_gradients(results, self._sources)
         integers = tuple(sizes[x.expression] if isinstance(x, Size) else x for x in self._skeleton.integers)

@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -158,6 +159,15 @@ def sources_of(steps: Sequence[Step], outputs: Sequence[Slot]) -> list[list[int]
         found = frozenset[int]().union(*({numbers[x]} if x in numbers else sources.get(x, ()) for x in operands))
         sources |= dict.fromkeys(find(step.results, Slot), found)
     return [sorted(sources.get(slot, ())) for slot in origins]
+
+
+def reach_of(graph: Branch) -> list[frozenset[int]]:
+    """For each output of a graph that changes nothing in place, returns the inputs that it is computed from."""
+    masks = {slot: 1 << number for number, slot in enumerate(graph.inputs)}
+    for step in graph.steps:
+        operands = (masks[slot] for slot in find((step.arguments, step.keywords), Slot))
+        masks |= dict.fromkeys(find(step.results, Slot), functools.reduce(operator.or_, operands, 0))
+    return [frozenset(i for i in range(len(graph.inputs)) if masks[slot] >> i & 1) for slot in graph.outputs]
 
 
 def key_of(inputs: Sequence[Slot], steps: Sequence[Step], outputs: Sequence[Slot]) -> Hashable:
