@@ -118,6 +118,8 @@ private:
 void defineRanks(nb::module_ &m);
 /// Adds `sweep`, `explain` and `calibrate`.
 void defineStudies(nb::module_ &m);
+/// Adds `fit`, `check_methods` and `describe_format`.
+void defineFit(nb::module_ &m);
 /// Adds `TracedProgram`.
 void defineTracedProgram(nb::module_ &m);
 

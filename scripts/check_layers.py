@@ -38,7 +38,7 @@ LAYERS = [
     ["Execution"],
     ["Study"],
     ["Study/Core"],
-    ["Study/Sweep", "Study/Search", "Study/Explain", "Study/Calibrate"],
+    ["Study/Sweep", "Study/Search", "Study/Explain", "Study/Calibrate", "Study/Fit"],
     ["Reports", "CAPI"],
 ]
 EXCEPTIONS = {

@@ -61,6 +61,10 @@ public:
   virtual LogicalResult holdInputs() { return failure(); }
   virtual void releaseInputs() {}
 
+  /// Keeps the last `inputs` valid for as long as these batches live. A fit
+  /// needs this, unless the weights outlive the batches anyway.
+  virtual void keepInputs() {}
+
   /// A number that is equal for all batches that share a program.
   virtual FailureOr<int64_t> shape() { return 0; }
   /// Returns a copy of the current batch's program, or null after an error.

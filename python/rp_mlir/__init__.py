@@ -10,6 +10,7 @@ from ._compile import Executable, compile
 from ._core.options import Options
 from ._explain import explain
 from ._export import Exported, export
+from ._fit import fit, save
 from ._jit import jit
 from ._load import load
 from ._native import Error
@@ -30,9 +31,11 @@ __all__ = [
     "compile",
     "explain",
     "export",
+    "fit",
     "jit",
     "list_sites",
     "load",
     "round",
+    "save",
     "sweep",
 ]

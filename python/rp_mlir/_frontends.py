@@ -199,8 +199,8 @@ def lowerer(
     return JaxLowerer(model, options, *static)
 
 
-def _missing_package(error: ModuleNotFoundError) -> Error:
-    return Error(f"rp.load needs the package {error.name}: pip install 'rp-mlir[transformers]'")
+def _missing_package(error: ModuleNotFoundError, function: str = "load") -> Error:
+    return Error(f"rp.{function} needs the package {error.name}: pip install 'rp-mlir[transformers]'")
 
 
 def load(source: str, dtype: Any, activations: bool) -> Any:
@@ -210,6 +210,27 @@ def load(source: str, dtype: Any, activations: bool) -> Any:
         raise _missing_package(error) from error
     _check_torch_version()
     return load(source, dtype, activations)
+
+
+def fitting(model: object, resume: str | None, must_be_savable: bool) -> Any:
+    if not _is_module(model):
+        raise Error(f"rp.fit takes a torch.nn.Module, not a {type(model).__name__}")
+    try:
+        from ._checkpoints.fitting.client import Fitting
+    except ModuleNotFoundError as error:
+        raise _missing_package(error, "fit") from error
+    _check_torch_version()
+    return Fitting(as_loaded(model), resume, must_be_savable)
+
+
+def save(model: object, folder: str, tokenizer: Any, max_shard_size: int | str) -> None:
+    if not _is_module(model):
+        raise Error(f"rp.save takes the module that rp.fit or rp.load gave, not a {type(model).__name__}")
+    try:
+        from ._checkpoints.saving.files import save
+    except ModuleNotFoundError as error:
+        raise _missing_package(error, "save") from error
+    save(as_loaded(model), folder, tokenizer, max_shard_size)
 
 
 def gguf_reader() -> Any:

@@ -341,7 +341,8 @@ Tensor dot(const Tensor &x, int64_t xDim, const Tensor &y, int64_t yDim,
                              sequence(batched), x.dimAt(xDim), y.dimAt(yDim));
   return multiplyParts(x, y, [&](const Tensor &left, const Tensor &right) {
     auto op = DotGeneralOp::create(steps.here(), left.re, right.re, dims);
-    op->setAttr(precisionAttrName, steps.tags);
+    if (steps.tags)
+      op->setAttr(precisionAttrName, steps.tags);
     op->setAttr(importedAttrName, steps.getUnitAttr());
     return Tensor(steps, op);
   });

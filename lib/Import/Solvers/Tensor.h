@@ -12,7 +12,7 @@ namespace rp::algorithms {
 /// Builds the steps of an algorithm in place of one op.
 class Steps : public TensorBuilder {
 public:
-  /// Each dot gets `tags`.
+  /// Each dot gets `tags`. Without any, it is a plain one.
   Steps(Operation *op, ArrayAttr tags)
       : TensorBuilder(op), tags(tags), place{originLocOf(op), "", true},
         inherited(inheritedFrom(op)) {}

@@ -49,7 +49,13 @@ def _quietly() -> Iterator[None]:
 
 
 def _refuse_to_save(*arguments: object, **keywords: object) -> None:
-    raise Error("a model from rp.load holds its weights in rp's own layout, so it cannot be saved; copy its checkpoint")
+    raise Error("this model holds its weights in rp's own layout, which transformers cannot save; use rp.save")
+
+
+def forbid_saving(model: torch.nn.Module) -> None:
+    for part in model.modules():
+        if isinstance(part, transformers.PreTrainedModel):
+            part.save_pretrained = _refuse_to_save
 
 
 def _some(names: list[str]) -> str:
@@ -135,9 +141,7 @@ class Architecture:
         self._install(model, {place.layer: StoredWeight(weights[layer], dtype) for layer, place in places.items()})
         if not weights:
             return model
-        for part in model.modules():
-            if isinstance(part, transformers.PreTrainedModel):
-                part.save_pretrained = _refuse_to_save
+        forbid_saving(model)
         return model.requires_grad_(False)
 
     def _wrong_shape(self, name: str, found: Any, wanted: Any) -> str:

@@ -27,7 +27,7 @@ _FUSED = (
 _CROSS_ATTENTIONS = ("cross_attn", "encoder_attn")
 
 
-def _fused_layers(layers: Sequence[str]) -> list[list[str]]:
+def fused_layers(layers: Sequence[str]) -> list[list[str]]:
     groups: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for layer in layers:
         parent, _, own = layer.rpartition(".")
@@ -83,7 +83,7 @@ def _shared_inputs(rules: Sequence[Any], is_reciprocal: bool) -> InputRule | Non
 
 def fuse(weights: Mapping[str, Weight], places: Mapping[str, Place], is_reciprocal: bool) -> dict[str, Weight]:
     """Returns the weights as vLLM runs them. With `is_reciprocal`, the file divides by NVFP4's global scales."""
-    fused, groups = dict(weights), _fused_layers(list(weights))
+    fused, groups = dict(weights), fused_layers(list(weights))
     for group in groups:
         values = _share_weight_scale([weights[x] for x in group], bool(places[group[0]].joined), is_reciprocal)
         for layer, each in zip(group, values, strict=True):

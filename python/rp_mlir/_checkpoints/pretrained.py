@@ -11,23 +11,13 @@ from .._torch.stored import is_joined_experts, quantization_of
 from .architecture import Place
 from .cache import quantize_cache
 from .fusing import fuse
-from .private import children_of, remove_hooks_of, shallow_copy
+from .private import copy_modules, remove_hooks_of
 from .safetensors_model import load_safetensors, scheme_of
 from .schemes.compressed import cache_scheme, compress, read_layer
 from .schemes.layer import Layer
 from .weights import StoredWeight, Weight, install
 
 _SOURCE = "the model"
-
-
-def _copy(module: torch.nn.Module, copies: dict[int, torch.nn.Module]) -> torch.nn.Module:
-    """Copies the modules, and shares their tensors."""
-    if id(module) not in copies:
-        new = copies[id(module)] = shallow_copy(module)
-        remove_hooks_of("compressed_tensors", new)
-        for name, child in children_of(module).items():
-            children_of(new)[name] = None if child is None else _copy(child, copies)
-    return copies[id(module)]
 
 
 def _take_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -102,7 +92,9 @@ def as_loaded(model: torch.nn.Module) -> torch.nn.Module:
     """
     if _has_experts(model) and not any(map(quantization_of, model.modules())):
         return _read_again(model)
-    copy = _copy(model, {})
+    copy = copy_modules(model)
+    for module in copy.modules():
+        remove_hooks_of("compressed_tensors", module)
     dtype = next((x.dtype for x in model.parameters() if x.is_floating_point() and x.itemsize > 1), torch.float32)
     for name, part in list(copy.named_modules()):
         if (config := quantization_of(part)) is None:

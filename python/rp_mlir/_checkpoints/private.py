@@ -69,6 +69,27 @@ def shallow_copy(module: torch.nn.Module) -> torch.nn.Module:
     return new
 
 
+def copy_modules(module: torch.nn.Module, copies: dict[int, torch.nn.Module] | None = None) -> torch.nn.Module:
+    """Copies the modules, and shares their tensors."""
+    copies = {} if copies is None else copies
+    if id(module) not in copies:
+        new = copies[id(module)] = shallow_copy(module)
+        for name, child in module._modules.items():
+            new._modules[name] = None if child is None else copy_modules(child, copies)
+    return copies[id(module)]
+
+
+def tensor_tables_of(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the tables of its parameters and its buffers."""
+    return module._parameters, module._buffers
+
+
+def as_in_files(model: Any, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Undoes what `from_pretrained` does to a checkpoint's tensors and their names."""
+    reverted: dict[str, torch.Tensor] = core_model_loading.revert_weight_conversion(model, tensors)
+    return reverted
+
+
 def children_of(module: torch.nn.Module) -> dict[str, Any]:
     """Unlike `named_children`, this table can be changed, and lists a shared child under each of its names."""
     children: dict[str, Any] = module._modules

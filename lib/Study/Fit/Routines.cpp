@@ -1,0 +1,95 @@
+// Small programs of arithmetic on arrays, each compiled when it first runs.
+
+#include "Routines.h"
+
+#include "../Core/Digest.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace mlir;
+
+namespace rp {
+
+Executable *Routines::find(StringRef key, function_ref<ModuleOp()> make) {
+  std::unique_ptr<Executable> &executable = executables[key];
+  if (!executable) {
+    executable = Executable::compile(make(), "main", options);
+    if (executable)
+      executable->releaseArena();
+  }
+  return executable.get();
+}
+
+Executable *Routines::compile(ModuleOp module) {
+  return find(digestOfProgram(module), [&] { return module; });
+}
+
+FailureOr<Arrays> Routines::run(Executable &executable,
+                                ArrayRef<ArrayView> inputs) {
+  FailureOr<Arrays> results = executable.allocateResults();
+  if (failed(results) ||
+      failed(executable.runWatched(inputs, viewsOf(*results), {.arena = &arena})))
+    return failure();
+  return results;
+}
+
+FailureOr<Arrays> Routines::run(const Twine &key, ArrayRef<ArrayView> inputs,
+                                function_ref<Tensors(ArrayRef<Tensor>)> build) {
+  OpBuilder b(context);
+  auto types = llvm::map_to_vector(
+      inputs, [](const ArrayView &input) -> Type { return input.type; });
+  std::string name = key.str();
+  llvm::raw_string_ostream(name) << b.getFunctionType(types, {});
+  OwningOpRef<ModuleOp> module;
+  Executable *executable = find(name, [&] {
+    module = ModuleOp::create(b.getUnknownLoc());
+    b.setInsertionPointToEnd(module->getBody());
+    auto function = func::FuncOp::create(b, b.getUnknownLoc(), "main",
+                                         b.getFunctionType(types, {}));
+    b.setInsertionPointToEnd(function.addEntryBlock());
+    auto end = func::ReturnOp::create(b, b.getUnknownLoc());
+    algorithms::Steps steps(end, /*tags=*/nullptr);
+    Tensors arguments;
+    for (Value argument : function.getArguments())
+      arguments.emplace_back(steps, argument);
+    for (const Tensor &result : build(arguments))
+      end.getOperandsMutable().append(result.re);
+    function.setFunctionType(b.getFunctionType(types, end.getOperandTypes()));
+    return *module;
+  });
+  if (!executable)
+    return failure();
+  return run(*executable, inputs);
+}
+
+FailureOr<Array> Routines::compute(const Twine &key, ArrayRef<ArrayView> inputs,
+                                   function_ref<Tensor(ArrayRef<Tensor>)> build) {
+  FailureOr<Arrays> results = run(
+      key, inputs, [&](ArrayRef<Tensor> given) { return Tensors{build(given)}; });
+  if (failed(results))
+    return failure();
+  return results->front();
+}
+
+FailureOr<Array> Routines::zeros(ArrayRef<int64_t> shape, Type element) {
+  auto type =
+      RankedTensorType::get(shape, element ? element : Float32Type::get(context));
+  Array array;
+  if (failed(report(context, Array::allocate(type).moveInto(array))))
+    return failure();
+  std::fill_n(array.data, array.bytes(), 0);
+  return array;
+}
+
+ArrayView Routines::view(ArrayRef<float> numbers,
+                         ArrayRef<int64_t> shape) const {
+  return {RankedTensorType::get(shape, Float32Type::get(context)),
+          std::bit_cast<char *>(numbers.data())};
+}
+
+ArrayView Routines::view(ArrayRef<int32_t> numbers) const {
+  return {RankedTensorType::get(std::ssize(numbers),
+                                IntegerType::get(context, 32)),
+          std::bit_cast<char *>(numbers.data())};
+}
+
+} // namespace rp

@@ -1,0 +1,1 @@
+"""Writes a quantized module as a compressed-tensors checkpoint."""
