@@ -20,11 +20,12 @@ nb::dict describeFormat(const std::string &text) {
   const ScaleOptions &scale = format.scale;
   nb::dict facts;
   facts["text"] = format.str();
-  facts["element"] = format.element().name;
+  facts["element"] = codeFormatOf(format).name;
   facts["bits"] = format.bits();
   facts["scaling"] = scalings[static_cast<int>(format.scaling)];
   facts["block"] = std::pair(scale.across, scale.along);
-  facts["top"] = scale.top.value_or(format.largest());
+  facts["top"] = std::ldexp(scale.top.value_or(format.largest()),
+                            format.integers ? format.integers->fractionBits : 0);
   facts["range"] = scale.amax ? std::pair(-*scale.amax, *scale.amax) : scale.range;
   facts["scale_type"] =
       scale.type ? Format::ofType(APFloat::EnumToSemantics(*scale.type)).name : "";

@@ -48,6 +48,10 @@ struct FitPlan {
   std::vector<CacheSite> cacheSites;
 };
 
+/// The format of a weight's codes. As in `rp.quantize`, fixed-point codes are
+/// integers, and codes with a zero point are stored with a sign.
+Format codeFormatOf(const Format &format);
+
 /// A weight as `(codes - zeroPoints) * scales`, with a row for each output.
 struct FittedWeight {
   /// With `isPacked`, the bytes that `rp.pack` gives, and otherwise f32. Codes

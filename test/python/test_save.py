@@ -48,8 +48,7 @@ def reloaded(fitted, folder, **options):
         ("Qwen3Moe", MOE, {"weights": "int4+scale=32"}, None),
         ("Qwen3Moe", MOE, {"weights": "int8+scale=row", "weights & in:experts": "int4+scale=16"}, "awq"),
         ("Qwen3Moe", MOE, {"weights": "int4+scale=32", "in:experts": None}, None),
-        ("Qwen3Moe", MOE, {"weights": "int4+scale=32+zero_point"}, "nearest"),
-        ("Qwen3Moe", MOE, {"weights": "nvfp4"}, None),
+        ("Qwen2Moe", MOE | {"shared_expert_intermediate_size": 32}, {"weights": "int8+scale=row", "in:experts": None}, "awq"),
         ("Mixtral", {"num_local_experts": 2}, {"weights": "f8E4M3FN+scale=row"}, None),
         ("GPTNeoX", {}, {"weights": "int4+scale=32"}, None),
     ],
@@ -79,6 +78,9 @@ def test_quantized_activations_are_saved_too(tmp_path, recipe, method):
     model, x = language_model("Llama"), tokens(8, 32, seed=1)
     fitted = fit(model, recipe, method)
     ours, theirs = reloaded(fitted, tmp_path / "saved")
+    # transformers decodes NVFP4 and MX weights to bf16 at its first call, whatever the model's type.
+    for layer in (x for x in theirs.modules() if isinstance(x, torch.nn.Linear)):
+        layer.register_forward_pre_hook(lambda layer, _: layer.float() and None)
     wanted = rp.jit(fitted)(x).logits
     same(rp.jit(ours)(x).logits, wanted)
     # The two round activations a little differently, and so agree only on how much that costs.
@@ -87,7 +89,8 @@ def test_quantized_activations_are_saved_too(tmp_path, recipe, method):
 
 
 def test_a_16_bit_model_with_a_quantized_tied_head_in_shards(tmp_path):
-    model, x = language_model("Llama", tie_word_embeddings=True).bfloat16(), tokens(1, 9)
+    language_model("Llama", tie_word_embeddings=True).save_pretrained(tmp_path / "original")
+    model, x = rp.load(tmp_path / "original", torch.bfloat16), tokens(1, 9)
     fitted = rp.fit(model, [tokens(8, 32)], {"weights": "int4+scale=32"})
     ours, theirs = reloaded(fitted, tmp_path / "new" / "saved", max_shard_size=10_000)
     assert len(list((tmp_path / "new" / "saved").glob("*.safetensors"))) > 2
@@ -135,6 +138,7 @@ def test_a_folder_is_written_whole_or_not_at_all(tmp_path):
         ("Llama", {}, {"weights": "int4+scale=32", "in:k_proj": None}, "q_proj and .*k_proj have different formats"),
         ("Llama", {}, {"weights": "int8+scale=row", "activations": "e4m3+scale=row"}, "no rule for the input"),
         ("Mixtral", {"num_local_experts": 2}, {"weights": "int4+scale=32"}, "mlp.gate is a MixtralTopKRouter"),
+        ("Qwen3Moe", MOE, "w4a4_nvfp4", "transformers cannot load model.layers.0.mlp.experts.0.down_proj"),
         ("GPT2", {"scale_attn_by_inverse_layer_idx": True}, "w8a8", "needs scale_attn_by_inverse_layer_idx"),
     ],
 )

@@ -32,10 +32,7 @@ FailureOr<Array> joinRows(Routines &routines, ArrayRef<ArrayView> parts) {
 
 /// The format of the stored codes, if they can be packed.
 std::optional<Format> packingFor(const Format &format) {
-  std::string name = format.scale.hasZeroPoint
-                         ? "int" + std::to_string(format.bits())
-                         : format.element().name;
-  Format packing = llvm::cantFail(Format::parse(name));
+  Format packing = llvm::cantFail(Format::parse(codeFormatOf(format).name));
   bool hasSameValues = !format.rebiased && !format.subnormals.value_or(false);
   return packing.isPackable() && hasSameValues ? std::optional(packing)
                                                : std::nullopt;

@@ -6,6 +6,7 @@
 #include "WeightGrid.h"
 
 #include "rp/Dialect/RP/Quantization.h"
+#include "rp/Study/Fit.h"
 
 using namespace mlir;
 
@@ -30,6 +31,13 @@ Trials trialsFor(const Format &format) {
 }
 
 } // namespace
+
+Format codeFormatOf(const Format &format) {
+  bool isSigned = format.scale.hasZeroPoint ||
+                  (format.integers && format.integers->fractionBits > 0);
+  return isSigned ? llvm::cantFail(Format::parse("int" + std::to_string(format.bits())))
+                  : format.element();
+}
 
 Tensor largestOf(const Tensor &matrix) {
   return algorithms::greatest(abs(matrix), {0, 1});
@@ -135,7 +143,7 @@ Tensor WeightGrid::codesOf(const Tensor &values, const Scales &spread) const {
   Tensor scaled = values / select(spread.scales != 0, spread.scales, HUGE_VAL);
   if (!format.scale.hasZeroPoint)
     return scaled.map([&](Value x) {
-      return values.steps->here().round(x, format.element());
+      return values.steps->here().round(x, codeFormatOf(format));
     });
   Tensor code = algorithms::apply<RoundEvenOp>(scaled) + spread.zeros;
   return min(max(code, code.like(0)),

@@ -98,5 +98,5 @@ def fuse(weights: Mapping[str, Weight], places: Mapping[str, Place], is_reciproc
     alone = [[layer] for layer in weights if not fused[layer].fused]
     for group in (*(group for group in (*groups, *alone) if not places[group[0]].joined), *experts.values()):
         if shared := _shared_inputs([weights[x].inputs for x in group], is_reciprocal and not places[group[0]].joined):
-            fused |= {layer: fused[layer]._replace(inputs=shared) for layer in group}
+            fused |= {layer: fused[layer]._replace(inputs=shared, file_inputs=weights[layer].inputs) for layer in group}
     return fused

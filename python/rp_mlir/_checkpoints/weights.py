@@ -33,6 +33,8 @@ class Weight(NamedTuple):
     global_scale: float | None = None
     # The modules that the runtime fuses into one layer, this one included. It is empty for a layer that runs alone.
     fused: tuple[str, ...] = ()
+    # The rule for inputs as the file has it, if the runtime replaces that by one which the fused layers share.
+    file_inputs: InputRule | None = None
 
 
 def _in_original_order(x: torch.Tensor, order: torch.Tensor | None) -> torch.Tensor:

@@ -119,7 +119,7 @@ class Fitting:
         except Unsavable as error:
             if self._must_be_savable:
                 raise
-            warnings.warn(f"rp.save will refuse the result of this fit. {error.reason}", stacklevel=4)
+            warnings.warn(f"rp.save will refuse the result of this fit, since {error}", stacklevel=4)
 
     def _placed(self, weights: Mapping[str, Weight]) -> dict[str, tuple[Weight, Place]]:
         """Returns each layer's weight with the rule for its input."""
@@ -182,11 +182,11 @@ class Fitting:
     def finish(self, calibrate: Calibrate) -> torch.nn.Module:
         cache_scales, placed = self._cache_scales(calibrate), self._placed(self._fitted)
         weights, places = ({name: both[i] for name, both in placed.items()} for i in (0, 1))
-        for mixture in list(self._copy.mixtures):
-            if not any(name.startswith(mixture + ".") for name in (*weights, *self._changed)):
-                self._copy.rejoin(mixture)
         for name, values in self._changed.items():
             self._tensors[name].data = values
+        for mixture in list(self._copy.mixtures):
+            if not any(name.startswith(mixture + ".") for name in weights):
+                self._copy.rejoin(mixture)
         for layer in weights:
             self.model.get_submodule(layer).weight = None
         self._copy.separate()

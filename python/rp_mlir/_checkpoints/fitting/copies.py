@@ -51,8 +51,14 @@ class WorkingCopy:
         return dict((*self.model.named_parameters(remove_duplicate=False), *self.model.named_buffers()))
 
     def rejoin(self, mixture: str) -> None:
+        """Undoes the split of experts that are not quantized."""
         parent, _, name = mixture.rpartition(".")
-        children_of(self.model.get_submodule(parent))[name] = self.mixtures.pop(mixture)
+        joined, split = self.mixtures.pop(mixture), self.model.get_submodule(mixture)
+        experts = [[x.weight for x in split.get_submodule(str(i)).children()] for i in range(joined.num_experts)]
+        first = joined.gate_up_proj if joined.has_gate else joined.up_proj
+        first.data = torch.stack([torch.cat(weights[:-1]) for weights in experts])
+        joined.down_proj.data = torch.stack([weights[-1] for weights in experts])
+        children_of(self.model.get_submodule(parent))[name] = joined
 
     def separate(self) -> None:
         """Copies what is left of the original, so that a later change to either model leaves the other alone."""

@@ -35,14 +35,14 @@ def _nvfp4_scales(format: FormatFacts, scales: torch.Tensor, amax: float) -> Enc
         whole = 1 / (_NVFP4_TOP * (1 / _scalar(amax))).double()
     else:
         whole = _scalar(amax) / _NVFP4_TOP
-    codes = (scales / whole).clamp(max=torch.finfo(torch.float8_e4m3fn).max).to(torch.float8_e4m3fn)
+    codes = (scales / whole.to(scales.device)).clamp(max=torch.finfo(torch.float8_e4m3fn).max).to(torch.float8_e4m3fn)
     return Encoded(codes, tuple(codes.shape), None, whole, tuple(codes.shape))
 
 
 def weight_of(format: FormatFacts, shape: tuple[int, int], arrays: Sequence[torch.Tensor], amax: float) -> Weight:
     """`arrays` and `amax` are the fields of `FittedWeight`, in Study/Fit.h."""
     codes, scales, *zero_points = arrays
-    groups, element = _groups_of(format, shape), f"int{format.bits}" if format.has_zero_point else format.element
+    groups, element = _groups_of(format, shape), format.element
     values = Encoded(codes, shape, None, scales.to(_SCALE_TYPES.get(format.scale_type, torch.float32)), groups)
     if codes.dtype != torch.uint8:
         if zero_points:
@@ -58,8 +58,8 @@ def weight_of(format: FormatFacts, shape: tuple[int, int], arrays: Sequence[torc
     if format.scaling == "nvfp4":
         levels = _nvfp4_scales(format, scales, amax)
         return Weight(values._replace(scales=levels), "nvfp4", global_scale=amax / _NVFP4_TOP)
-    if format.scaling == "mx":
-        return Weight(values._replace(scales=scales.to(torch.float8_e8m0fnu)), _MX_NAMES.get(element, format.text))
+    if format.scaling == "mx" and element in _MX_NAMES:
+        return Weight(values._replace(scales=scales.to(torch.float8_e8m0fnu)), _MX_NAMES[element])
     return Weight(values, element, global_scale=float(scales) if format.scaling == "tensor" and not scales.is_meta else None)
 
 
@@ -80,7 +80,7 @@ def static_scale(format: FormatFacts, range: tuple[float, float] | None, dtype: 
 
 def input_rule(format: FormatFacts, range: tuple[float, float] | None, dtype: torch.dtype) -> InputRule:
     """Returns the runtime's rule for this format, if it has one. `range` is that of the calibration data."""
-    element = f"int{format.bits}" if format.has_zero_point else format.element
+    element = format.element
     low, high = format.range or range or (0, 0)
     if format.is_plain and format.scaling == "nvfp4":
         return nvfp4_inputs(_NVFP4_TOP * (1 / _scalar(max(high, -low) or _UNSEEN)), is_reciprocal=True)

@@ -23,7 +23,6 @@ CacheScales = Mapping[str, tuple[torch.Tensor, torch.Tensor]]
 class Unsavable(Error):
     def __init__(self, reason: str) -> None:
         super().__init__(f"compressed-tensors cannot hold this model: {reason}")
-        self.reason = reason[0].upper() + reason[1:]
 
 
 class Contents(NamedTuple):
@@ -35,7 +34,7 @@ class Contents(NamedTuple):
     cache_scales: CacheScales
     # The name in a checkpoint of each quantized layer and each layer of an expert.
     file_names: Mapping[str, str]
-    # The layers of experts.
+    # The layers of experts, unless none of them is quantized.
     of_experts: frozenset[str]
 
 
@@ -97,6 +96,8 @@ def contents_of(model: Any, weights: Mapping[str, Weight], cache_scales: CacheSc
     config.architectures = [kind.__name__]
     experts = {name: x for name, x in modules.items() if isinstance(x, Expert)}
     of_experts = frozenset(f"{name}.{part}" for name, x in experts.items() for part, _ in x.named_children())
+    if of_experts.isdisjoint(weights):
+        experts, of_experts = {}, frozenset()
     architecture = Architecture("the model", kind, config)
     names = _file_names(architecture, {*weights, *of_experts}, experts)
     return Contents(architecture, config, weights, tensors, cache_scales, names, of_experts)

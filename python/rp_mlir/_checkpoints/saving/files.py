@@ -12,6 +12,7 @@ import transformers
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
 
 from ..._native import Error
+from ..._torch.stored import is_joined_experts
 from ..cache import StoredCache
 from ..inputs import Nvfp4, Static
 from ..private import as_in_files
@@ -48,7 +49,7 @@ def _integer_parts(values: Encoded, scheme: Any) -> Parts:
 
 
 def _parts_of(weight: Weight, scheme: Any, dtype: torch.dtype) -> Parts:
-    values, scales, inputs = weight.values, weight.values.scales, weight.inputs
+    values, scales, inputs = weight.values, weight.values.scales, weight.file_inputs or weight.inputs
     assert scales is not None
     if scheme.weights.type == "int":
         yield from _integer_parts(values, scheme)
@@ -73,7 +74,9 @@ def _parts_of(weight: Weight, scheme: Any, dtype: torch.dtype) -> Parts:
 def _tensors_of(contents: Contents) -> dict[str, torch.Tensor]:
     dtype, names = contents.config.dtype, contents.file_names
     plain = dict(contents.tensors)
-    tensors = {f"{names[name]}.weight": plain.pop(f"{name}.weight") for name in contents.of_experts - contents.weights.keys()}
+    # Beside quantized layers, transformers loads unquantized experts only if they are joined.
+    mixtures = {name for name, x in contents.architecture.empty.named_modules() if is_joined_experts(x)}
+    tensors = {name: plain.pop(name) for name in list(plain) if name.rpartition(".")[0] in mixtures}
     for name, both in contents.cache_scales.items():
         for part, x in zip(("k_scale", "v_scale"), both, strict=True):
             plain[f"{name}.{part}"] = _scales(x.view(-1, 1, 1) if x.numel() > 1 else x.view(1), dtype)
@@ -83,9 +86,10 @@ def _tensors_of(contents: Contents) -> dict[str, torch.Tensor]:
     # safetensors refuses tensors that share their memory.
     storages: set[int] = set()
     for name, x in sorted(tensors.items()):
-        is_shared = x.untyped_storage().data_ptr() in storages
-        storages.add(x.untyped_storage().data_ptr())
-        tensors[name] = x.clone(memory_format=torch.contiguous_format) if is_shared else x.contiguous()
+        storage = x.untyped_storage()
+        if storage.data_ptr() in storages or storage.nbytes() != x.nbytes or not x.is_contiguous():
+            tensors[name] = x.clone(memory_format=torch.contiguous_format)
+        storages.add(storage.data_ptr())
     return dict(sorted(tensors.items()))
 
 

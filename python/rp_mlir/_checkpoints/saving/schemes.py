@@ -36,7 +36,8 @@ def _check_group(name: str, width: int, size: int, widths: Collection[int]) -> N
         raise Unsavable(f"{name} has a width of {width}, which groups of {size} do not divide; {advice} every layer")
 
 
-def _weight_arguments(name: str, weight: Weight, widths: Collection[int]) -> QuantizationArgs:
+def _weight_arguments(name: str, weight: Weight, widths: Collection[int], sizes: Collection[int]) -> QuantizationArgs:
+    """`sizes` are those of the groups that are shorter than a row, in any layer."""
     values = weight.values
     (rows, columns), (height, size) = values.shape, values.groups
     if weight.order is not None:
@@ -55,7 +56,7 @@ def _weight_arguments(name: str, weight: Weight, widths: Collection[int]) -> Qua
             raise Unsavable(f"{name} has {rows} outputs, which tiles of {height} do not divide")
         groups = {"strategy": "block", "block_structure": [height, size]}
     else:
-        groups = {"strategy": "channel"} if size == columns else {"strategy": "group", "group_size": size}
+        groups = {"strategy": "group", "group_size": size} if size in sizes else {"strategy": "channel"}
     return QuantizationArgs(**_codes(weight.format), **groups, symmetric=values.shifts is None)
 
 
@@ -78,8 +79,9 @@ def _input_arguments(name: str, rule: InputRule, width: int, widths: Collection[
 def schemes_of(contents: Contents) -> dict[str, QuantizationScheme]:
     """Returns each quantized layer's scheme, without targets."""
     widths, schemes = {weight.values.shape[1] for weight in contents.weights.values()}, {}
+    sizes = {x.groups[1] for x, *_ in contents.weights.values() if x.groups[1] < x.shape[1]}
     for name, weight in contents.weights.items():
-        weights = _weight_arguments(name, weight, widths)
+        weights = _weight_arguments(name, weight, widths, sizes)
         inputs = weight.inputs and _input_arguments(name, weight.inputs, weight.values.shape[1], widths)
         try:
             schemes[name] = QuantizationScheme(targets=[], weights=weights, input_activations=inputs)
@@ -93,6 +95,16 @@ def _check_alike(schemes: dict[str, QuantizationScheme], layers: Collection[str]
     first, *others = layers
     if other := next((name for name in others if schemes.get(name) != schemes.get(first)), None):
         raise Unsavable(f"{first} and {other} have different formats, but {why}")
+
+
+def _check_experts(scheme: QuantizationScheme, name: str) -> None:
+    weights = scheme.weights
+    is_fp8 = (weights.type, weights.num_bits) == ("float", 8) and weights.strategy in ("channel", "tensor")
+    if not (is_fp8 or (weights.symmetric and scheme.format == "pack-quantized")):
+        raise Unsavable(
+            f"transformers cannot load {name} in its format. For experts, use {FP8}+scale=row, or integers "
+            "with no zero points and unquantized inputs"
+        )
 
 
 def _cache_arguments(contents: Contents) -> QuantizationArgs | None:
@@ -117,6 +129,7 @@ def quantization_config(contents: Contents) -> dict[str, Any]:
         _check_alike(schemes, group, "runtimes fuse them")
     if experts:
         _check_alike(schemes, sorted(experts), "transformers takes one format for all experts")
+        _check_experts(schemes[min(experts)], min(experts))
     distinct = list({x.model_dump_json(): x for x in schemes.values()}.values())
     is_uniform = len(distinct) == 1 and all(name in matrices or name in experts for name in schemes)
     groups = [distinct[0].model_copy(update={"targets": ["Linear"]})] if is_uniform else []
@@ -127,7 +140,7 @@ def quantization_config(contents: Contents) -> dict[str, Any]:
         others = list(dict.fromkeys(x for name in names if name not in experts for x in (name, contents.file_names[name])))
         groups += [scheme.model_copy(update={"targets": targets}) for targets in (others, of_experts) if targets]
     ignored = [name for name in matrices if name not in schemes]
-    if experts.isdisjoint(schemes) and any(map(is_joined_experts, modules.values())):
+    if not experts and any(map(is_joined_experts, modules.values())):
         ignored.append(r"re:.*\.experts\.\d+\..*")
     formats = {group.format for group in groups}
     config = QuantizationConfig(
@@ -138,4 +151,8 @@ def quantization_config(contents: Contents) -> dict[str, Any]:
         ignore=ignored,
     )
     described: dict[str, Any] = config.model_dump(mode="json")
+    # Otherwise transformers decodes these formats to bf16, and then fails in a model of another type.
+    decodes_to_bf16 = groups[0].weights.scale_dtype is not None and groups[0].input_activations is None
+    if is_uniform and decodes_to_bf16 and contents.config.dtype != torch.bfloat16 and not contents.cache_scales:
+        described["dequantize"] = True
     return described
