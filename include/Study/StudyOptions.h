@@ -63,9 +63,14 @@ struct SensitivityAnalysis {
 struct SiteSearch {};
 
 /// Which of these recipes, if any, should each layer get, so that the program
-/// uses few bits and stays within the tolerance?
+/// uses few bits and stays within the tolerance? Or, with a budget, so that it is
+/// as accurate as it can be?
 struct LayerSearch {
+  bool hasBudget() const { return bits || weightBytes; }
+
   std::vector<Recipe> choices;
+  /// The most bits per weight, and the most bytes for the whole model.
+  std::optional<double> bits = std::nullopt, weightBytes = std::nullopt;
 };
 
 /// A study answers all these questions on one set of batches.
@@ -80,6 +85,8 @@ struct StudyOptions : StudySetup {
   bool hasSearch() const {
     return !std::holds_alternative<std::monostate>(search);
   }
+  /// Whether there is a search that must meet the tolerance.
+  bool searchesByTolerance() const;
   /// The choices of the layer search. They are empty if there is none.
   ArrayRef<Recipe> layerChoices() const;
   /// The recipes that are run on the whole program: those of the sweep, and

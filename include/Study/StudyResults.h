@@ -95,14 +95,30 @@ struct LayerChoice {
   std::string cheapestChoice = "";
 };
 
+/// How a search finds the layers' sensitivities: from a run for each layer,
+/// from runs that round many at once, or from gradients.
+enum class RankingMethod { Alone, RowsAndColumns, Gradients };
+
+/// A mix of choices: its size, and its error by the measure of sensitivities.
+struct CurvePoint {
+  /// These are per weight if the choices round any, and else per value.
+  double bits;
+  std::optional<int64_t> weightBytes;
+  double error;
+  /// Only a mix that was run has one.
+  std::string name;
+};
+
 /// What a `LayerSearch` finds.
 struct LayerSearchResult {
   Recipe recipe;
   std::vector<LayerChoice> layers;
   /// What the layers' sensitivities measure, such as "KL divergence".
   std::string sensitivityMeasure;
-  /// Whether they are estimated from runs that round many layers at once.
-  bool isSensitivityEstimated = false;
+  RankingMethod ranking = RankingMethod::Alone;
+  /// The best mix at each size, with an error that is estimated from the
+  /// sensitivities; and the mixes for which that error was measured.
+  std::vector<CurvePoint> curve, measuredPoints;
   std::optional<double> bitsPerWeight;
   /// The result on the held-out batches, if there was more than one batch.
   std::optional<Difference> heldOut;

@@ -146,8 +146,22 @@ Chart tensorCoreChart(const StudyResults &results) {
   return chart;
 }
 
+Chart sizeChart(const LayerSearchResult &search) {
+  Chart chart{.title = curveTitle(search),
+              .xName = search.bitsPerWeight ? "bits per weight" : "bits per value",
+              .lines = {{"estimate", {}}},
+              .hasErrors = true};
+  for (const CurvePoint &point : search.curve)
+    chart.lines.front().points.push_back({point.bits, point.error});
+  for (const CurvePoint &point : search.measuredPoints)
+    chart.points.push_back({point.bits, point.error, point.name, true});
+  return chart;
+}
+
 void printCharts(raw_ostream &os, const StudyResults &results) {
   os << "<div class=charts>";
+  if (results.search && results.search->layerSearch)
+    sizeChart(*results.search->layerSearch).print(os);
   if (!results.options.accumulatorSweep.fractionBits.empty())
     tensorCoreChart(results).print(os);
   bool comparesBits = namedResults(results).size() > 1 &&

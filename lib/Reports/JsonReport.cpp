@@ -200,7 +200,15 @@ json::Value searchOf(const SearchResult &search) {
         {"cheapest_choice", text(layer.cheapestChoice)}};
   });
   entry["sensitivity_measure"] = text(found.sensitivityMeasure);
-  entry["sensitivity_estimated"] = found.isSensitivityEstimated;
+  entry["sensitivity_estimated"] = found.ranking != RankingMethod::Alone;
+  entry["ranking"] = found.ranking == RankingMethod::Alone       ? "alone"
+                     : found.ranking == RankingMethod::Gradients ? "gradients"
+                                                                 : "rows and columns";
+  entry["curve"] = arrayOf(found.curve, [](const CurvePoint &point) {
+    return json::Object{{"bits", point.bits},
+                        {"weight_bytes", point.weightBytes},
+                        {"estimate", finite(point.error)}};
+  });
   entry["held_out"] =
       found.heldOut
           ? json::Value(objectOf(

@@ -107,17 +107,46 @@ std::string choiceText(const LayerChoice &layer) {
 std::string sensitivityNote(const LayerSearchResult &search) {
   bool hasOneCheapest = llvm::all_equal(llvm::map_range(
       search.layers, std::mem_fn(&LayerChoice::cheapestChoice)));
+  std::string choice = hasOneCheapest && !search.layers.empty()
+                           ? search.layers.front().cheapestChoice
+                           : "its cheapest choice";
+  constexpr StringLiteral shared = "Layers that read the same input count as one.";
+  if (search.ranking == RankingMethod::Gradients)
+    return llvm::formatv("Sensitivity is the {0} that the layer adds with {1}. {2} The "
+                         "figures are estimates, from gradients.",
+                         search.sensitivityMeasure, choice, shared);
   return llvm::formatv(
-      "Sensitivity is the {0} when only that layer gets {1}. Layers that read "
-      "the same input count as one.{2}",
-      search.sensitivityMeasure,
-      hasOneCheapest && !search.layers.empty()
-          ? search.layers.front().cheapestChoice
-          : "its cheapest choice",
-      search.isSensitivityEstimated
+      "Sensitivity is the {0} when only that layer gets {1}. {2}{3}",
+      search.sensitivityMeasure, choice, shared,
+      search.ranking == RankingMethod::RowsAndColumns
           ? " The figures are estimates, from runs that round many layers at "
             "once."
           : "");
+}
+
+std::string curveTitle(const LayerSearchResult &search) {
+  return "The least " + search.sensitivityMeasure + " at each size";
+}
+
+Table curveTable(const LayerSearchResult &search) {
+  constexpr size_t mostRows = 9;
+  bool hasBytes = search.curve.front().weightBytes.has_value();
+  Table table{curveTitle(search),
+              {search.bitsPerWeight ? "bits per weight" : "bits per value"}, {}, 0};
+  if (hasBytes)
+    table.header.emplace_back("size (MB)");
+  table.header.emplace_back("estimate");
+  double first = search.curve.front().bits, span = search.curve.back().bits - first, next = first;
+  for (const CurvePoint &point : search.curve) {
+    if (point.bits < next && &point != &search.curve.back())
+      continue;
+    next = point.bits + span / (mostRows - 1);
+    auto &row = table.rows.emplace_back(1, printed("%.2f", point.bits));
+    if (hasBytes)
+      row.push_back(megabytesText(*point.weightBytes));
+    row.push_back(errorText(point.error));
+  }
+  return table;
 }
 
 std::string masksSentence(ArrayRef<MaskResult> masks) {

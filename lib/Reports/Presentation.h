@@ -100,6 +100,9 @@ constexpr StringLiteral otherLayersTitle = "Outside the blocks";
 std::string choiceText(const LayerChoice &layer);
 /// Says what the layers' sensitivities are.
 std::string sensitivityNote(const LayerSearchResult &search);
+std::string curveTitle(const LayerSearchResult &search);
+/// A few points of the curve of size against error.
+Table curveTable(const LayerSearchResult &search);
 
 /// The verdict, with sentences on the search, the size, the masks and any
 /// interruption.

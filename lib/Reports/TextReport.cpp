@@ -178,6 +178,7 @@ void printLayerChoices(raw_ostream &os, const LayerSearchResult &search) {
     others.rows.push_back({layerText(layer->layer), choiceText(*layer),
                            errorText(layer->sensitivity)});
   printColumns(os, std::move(others), SIZE_MAX);
+  printColumns(os, curveTable(search), SIZE_MAX);
 }
 
 } // namespace

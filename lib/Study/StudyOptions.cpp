@@ -95,11 +95,19 @@ llvm::Error readSearch(const Settings &settings, StudyOptions &options) {
   LayerSearch byLayer;
   if (llvm::Error error = loadRecipes(settings.choices.items, byLayer.choices))
     return error;
-  if (!byLayer.choices.empty() && !settings.isGiven("search"))
+  if (settings.isGiven("bits"))
+    byLayer.bits = settings.bits;
+  if (settings.isGiven("weight-bytes"))
+    byLayer.weightBytes = settings.weightBytes;
+  if (byLayer.hasBudget() && settings.isGiven("search"))
+    return createStringError(
+        "a search takes a tolerance or a budget, but not both; with a budget, the "
+        "option 'tolerance' sets the verdict's bound");
+  if (!byLayer.choices.empty() && !byLayer.hasBudget() && !settings.isGiven("search"))
     return createStringError(
         "choices are for a search, so give its tolerance, as in --search=0.01 "
-        "(in Python, search=0.01)");
-  if (!byLayer.choices.empty())
+        "(in Python, search=0.01), or its budget, as in --bits=5");
+  if (!byLayer.choices.empty() || byLayer.hasBudget())
     options.search = std::move(byLayer);
   else if (settings.isGiven("search"))
     options.search = SiteSearch();
@@ -227,6 +235,10 @@ llvm::Error StudyOptions::validate() const {
                              " choices");
   if (std::holds_alternative<LayerSearch>(search) && layerChoices().empty())
     return createStringError("a search by layer needs at least one choice");
+  if (const auto *byLayer = std::get_if<LayerSearch>(&search))
+    for (std::optional<double> budget : {byLayer->bits, byLayer->weightBytes})
+      if (budget && !(*budget > 0 && std::isfinite(*budget)))
+        return createStringError("a budget is a positive number, not " + numberText(*budget));
   if (!models.empty() && !data.carry.empty())
     return createStringError("a comparison of models cannot carry state");
   if (accumulatorSweep.empty() && program.isRounded() &&
@@ -239,6 +251,11 @@ llvm::Error StudyOptions::validate() const {
         "the option 'carry' cannot be combined with 'search' or "
         "'sensitivity'; to use those, study single steps");
   return llvm::Error::success();
+}
+
+bool StudyOptions::searchesByTolerance() const {
+  const auto *byLayer = std::get_if<LayerSearch>(&search);
+  return byLayer ? !byLayer->hasBudget() : hasSearch();
 }
 
 ArrayRef<Recipe> StudyOptions::layerChoices() const {

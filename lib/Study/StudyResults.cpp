@@ -29,7 +29,7 @@ const FormatResult *StudyResults::narrowestFormat(
 }
 
 bool StudyResults::searchMissed() const {
-  return options.hasSearch() && !interrupted &&
+  return options.searchesByTolerance() && !interrupted &&
          !(search && search->difference.isWithin(options.objective.tolerance));
 }
 

@@ -183,6 +183,8 @@ def sweep(
     profile: str | None = None,
     search: float | None = None,
     choices: Recipes = (),
+    bits: float | None = None,
+    weight_bytes: float | None = None,
     carry: bool | Numbers = False,
     resume: Report | Mapping[str, Any] | str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -216,6 +218,8 @@ def sweep(
         profile: A format. The report counts the values that would overflow or underflow in it.
         search: A tolerance. The study then looks for the narrowest mix of formats that stays within it.
         choices: The recipes among which that search chooses for each layer.
+        bits: In place of `search`, a budget in bits per weight. The study looks for the most accurate mix of `choices`.
+        weight_bytes: The same, with a budget in bytes for the whole model.
         carry: The positions of the arguments that take their values from the last batch's results, as in training.
             True means all of `arguments`. The state that a PyTorch model updates in place is carried too.
         resume: An earlier report or its `data`, to continue from; or a file, to which the study also saves.
@@ -228,6 +232,7 @@ def sweep(
     keywords, given = _models.split_keywords(model, options, _native.STUDY_OPTIONS)
     study: dict[str, Any] = {"exponent": exponent, "mantissa": mantissa, "formats": formats, "tolerance": tolerance}
     study |= {"sensitivity": sensitivity, "profile": profile or None, "search": search}
+    study |= {"bits": bits, "weight_bytes": weight_bytes}
     study |= {"accumulators": accumulators, "fraction": fraction, "promote": promote}
     study |= {"label_name": label_name, "label_shift": label_shift and int(label_shift)}
     metrics = _listed_metrics(metric)
@@ -237,7 +242,7 @@ def sweep(
         share = batches is not None or any((recipes, choices, accumulators))
         share |= fraction is not None or promote is not None or "TORCHELASTIC_RUN_ID" in os.environ
     names = label_name or "", given.get("mask_name", ""), given.get("padding_name", "")
-    repeats = carries or search is not None
+    repeats = carries or search is not None or bool(choices)
     with _Study(metrics, resume, progress, share) as run:
         source = run.open(BatchSource(lower, arguments, keywords, batches, select, run.functions, repeats, names))
         study["carry"] = _carried_arguments(carry, len(arguments), source.lowered) if carries else None

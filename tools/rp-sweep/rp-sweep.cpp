@@ -157,7 +157,7 @@ private:
     options.control.world = world.get();
     if (!options.hasSearch() && !output.empty())
       return fail() << "--output names the file for the result of a search, so "
-                       "it needs --search";
+                       "it needs --search, --bits or --weight-bytes";
     if (options.layerChoices().empty() && !configuration.empty())
       return fail() << "--compressed-tensors exports the result of a search by "
                        "layer, so it needs --choice";

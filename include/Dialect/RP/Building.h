@@ -60,10 +60,10 @@ public:
   /// algorithm or plan, whose result has elements of type `element`.
   Operation *plainContraction(Operation *op, Value lhs, Value rhs,
                               Type element);
-
-private:
+  /// Fills `body` with the op named `combiner`, on two values of type `scalar`.
   void addCombiner(Region &body, StringRef combiner, Type scalar);
 
+private:
   std::shared_ptr<Listener> marker;
 };
 

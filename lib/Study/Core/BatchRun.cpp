@@ -209,6 +209,13 @@ FailureOr<RunOutcome> BatchRun::run(const Candidate &candidate,
     return variants.profile(candidate, call, number > 0 && !carries, padding,
                             totals.ranges);
   }
+  if (const auto *harms = std::get_if<Candidate::Harms>(&candidate.rounding)) {
+    const Array &exact = unpaddedReference[harms->result];
+    if (!harms->isDivergence)
+      totals.outputs = {{distanceOf(exact, exact)}};
+    return variants.estimateHarms(candidate, call, reference[harms->result],
+                                  padded[harms->result], totals);
+  }
   FailureOr<RunOutcome> outcome = variants.run(candidate, call);
   if (carries)
     states[candidate.key()] = stateOf(outputs);
@@ -326,7 +333,8 @@ BatchRun::Outcome BatchRun::measure(const Candidate &candidate,
   totals.gaveUp = outcome->gaveUp;
   bool hasOutputs =
       !totals.gaveUp &&
-      !std::holds_alternative<Candidate::Ranges>(candidate.rounding);
+      !std::holds_alternative<Candidate::Ranges>(candidate.rounding) &&
+      !std::holds_alternative<Candidate::Harms>(candidate.rounding);
   const auto *model = std::get_if<Candidate::Model>(&candidate.rounding);
   ArrayRef<Array> results = isReference ? reference
                             : model     ? modelOutputs.aligned

@@ -38,6 +38,14 @@ std::string nameOf(const Candidate::Subset &subset) {
          digestOf(llvm::join(subset.ids, " "));
 }
 
+std::string nameOf(const Candidate::Harms &harms) {
+  std::string choices;
+  for (auto [number, choice] : llvm::enumerate(*harms.choices))
+    choices += nameOf(choice) + (number == harms.base ? " as base, " : ", ");
+  return (harms.isDivergence ? "divergences of " : "errors of ") +
+         digestOf(choices);
+}
+
 std::string nameOf(const Candidate::Model &model) {
   return "model " + digestOf(model.runner->model.name) + " " + model.digest;
 }

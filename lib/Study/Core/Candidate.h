@@ -33,6 +33,21 @@ struct Candidate {
     /// Is set if the recipe just rounds the study's sites to this format.
     const Format *uniformFormat = nullptr;
   };
+  /// The estimates of a `HarmProgram`.
+  struct Harms {
+    /// Names the harm of a choice at the contraction whose first site has `id`.
+    static std::string keyOf(size_t choice, StringRef id) {
+      return (Twine(choice) + " " + id).str();
+    }
+
+    const std::vector<Recipe> *choices;
+    /// The choice that the other layers have, if any.
+    std::optional<size_t> base;
+    /// Whether the harm is a KL divergence, and not a squared error.
+    bool isDivergence;
+    /// The result at which it is measured.
+    unsigned result;
+  };
   /// Another model, and a digest of its program and weights.
   struct Model {
     ModelRunner *runner;
@@ -40,7 +55,7 @@ struct Candidate {
   };
   /// A plain `Format` applies to all the study's sites.
   using Rounding = std::variant<Unrounded, Ranges, Format, SiteFormats, Recipe,
-                                Subset, Accumulator, Model>;
+                                Subset, Accumulator, Harms, Model>;
 
   /// The batches to run on. A search holds some out, to validate its result.
   enum class BatchSet { All, Search, HeldOut };

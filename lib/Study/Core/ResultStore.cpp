@@ -132,7 +132,7 @@ static json::Value toJSON(const Totals &totals) {
   json::Array curve;
   for (double point : totals.curve)
     curve.push_back(ExactDouble{point});
-  return json::Object{{"next_batch", totals.nextBatch},
+  json::Object fields{{"next_batch", totals.nextBatch},
                       {"batches", totals.batches},
                       {"gave_up", totals.gaveUp},
                       {"agreeing_rows", totals.agreeingRows},
@@ -141,11 +141,18 @@ static json::Value toJSON(const Totals &totals) {
                       {"scores", totals.scores},
                       {"curve", std::move(curve)},
                       {"ranges", totals.ranges}};
+  json::Object harms;
+  for (const auto &[key, harm] : totals.harms)
+    harms[key] = ExactDouble{harm};
+  if (!harms.empty())
+    fields["harms"] = std::move(harms);
+  return fields;
 }
 
 static bool fromJSON(const json::Value &value, Totals &totals,
                      json::Path path) {
   std::vector<ExactDouble> curve;
+  std::map<std::string, ExactDouble> harms;
   json::ObjectMapper fields(value, path);
   bool isRead = fields && fields.map("next_batch", totals.nextBatch) &&
                 fields.map("batches", totals.batches) &&
@@ -155,7 +162,9 @@ static bool fromJSON(const json::Value &value, Totals &totals,
                 fields.map("outputs", totals.outputs) &&
                 fields.map("scores", totals.scores) &&
                 fields.map("curve", curve) &&
-                fields.map("ranges", totals.ranges);
+                fields.map("ranges", totals.ranges) && fields.mapOptional("harms", harms);
+  for (const auto &[key, harm] : harms)
+    totals.harms[key] = harm.value;
   for (ExactDouble point : curve)
     totals.curve.push_back(point.value);
   return isRead;

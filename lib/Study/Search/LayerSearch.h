@@ -10,6 +10,10 @@
 
 namespace rp {
 
+/// Reports an error if no mix of the choices is within the budget.
+LogicalResult checkBudget(ModuleOp module, const WeightSizes &sizes,
+                          const LayerSearch &question);
+
 /// `results` must hold a run of each choice on the whole program. Returns
 /// nothing after an interruption.
 FailureOr<std::optional<SearchResult>>

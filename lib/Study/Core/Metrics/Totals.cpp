@@ -49,6 +49,8 @@ void Totals::add(const Totals &other) {
   positions.resize(std::max(positions.size(), other.positions.size()), {0, 0});
   for (auto [own, later] : llvm::zip(positions, other.positions))
     own += later;
+  for (const auto &[key, harm] : other.harms)
+    harms[key] += harm;
   ranges.resize(std::max(ranges.size(), other.ranges.size()));
   for (auto [own, later] : llvm::zip(ranges, other.ranges))
     own.add(later);

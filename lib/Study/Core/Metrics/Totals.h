@@ -7,6 +7,8 @@
 
 #include "rp/Study/Batches.h"
 
+#include <map>
+
 namespace rp {
 
 /// The sums of a run's scores, each paired with the reference's score on the
@@ -52,6 +54,8 @@ struct Totals {
   std::vector<Score> positions;
   /// For a `Candidate::Ranges`, one entry for each site.
   std::vector<RangeProfile> ranges;
+  /// For a `Candidate::Harms`, sums over the `rows`.
+  std::map<std::string, double> harms;
 };
 
 } // namespace rp

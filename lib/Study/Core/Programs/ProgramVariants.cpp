@@ -466,6 +466,19 @@ ProgramVariants::profile(const Candidate &candidate, const Call &call,
       });
 }
 
+FailureOr<RunOutcome>
+ProgramVariants::estimateHarms(const Candidate &candidate, const Call &call,
+                               const ArrayView &reference,
+                               const PaddedElements &padding, Totals &totals) {
+  if (!harms && options.pipeline.device == "cpu" && !isReplicated())
+    harms = HarmProgram::create(
+        function, std::get<Candidate::Harms>(candidate.rounding), options.pipeline);
+  if (!harms)
+    return RunOutcome{.gaveUp = true};
+  return harms->run(*call.batch, call.inputs, reference, padding,
+                    runOptions(call), totals);
+}
+
 void ProgramVariants::releaseBatch() {
   if (withRuntimeFormats)
     withRuntimeFormats->thaw();

@@ -6,6 +6,7 @@
 
 #include "../Data/InputChecks.h"
 #include "../Metrics/Metrics.h"
+#include "HarmProgram.h"
 #include "LayerwiseProgram.h"
 #include "StagedProgram.h"
 #include "UpdatedArguments.h"
@@ -46,6 +47,13 @@ public:
   FailureOr<RunOutcome> profile(const Candidate &candidate, const Call &call,
                                 bool skipsWeights, const Padding &padding,
                                 MutableArrayRef<RangeProfile> ranges);
+  /// Runs a `Candidate::Harms`, given the reference's result and its padding.
+  /// If the program has no gradients, this sets `gaveUp`.
+  FailureOr<RunOutcome> estimateHarms(const Candidate &candidate,
+                                      const Call &call,
+                                      const ArrayView &reference,
+                                      const PaddedElements &padding,
+                                      Totals &totals);
   /// Returns the program with these roundings written into it, or null after an
   /// error.
   OwningOpRef<ModuleOp> programFor(const Candidate::SiteFormats &formats);
@@ -59,6 +67,7 @@ public:
   void releaseCandidates() {
     kept.clear();
     inLayers.clear();
+    harms.reset();
   }
 
   /// Whether each rank runs a replica, so that all ranks must take part in
@@ -115,6 +124,7 @@ private:
   std::unique_ptr<Executable> withRuntimeFormats, plain;
   std::map<std::string, std::unique_ptr<Executable>> kept;
   std::map<std::string, std::unique_ptr<LayerwiseProgram>> inLayers;
+  std::unique_ptr<HarmProgram> harms;
   std::map<const std::vector<Recipe> *, std::unique_ptr<StagedProgram>> staged;
   /// Whether the program draws random bits even without a candidate's
   /// roundings.

@@ -92,7 +92,7 @@ std::vector<Stage> cutIntoStages(Block &body, int64_t count) {
   return stages;
 }
 
-OwningOpRef<ModuleOp> Stage::asProgram(func::FuncOp whole) const {
+OwningOpRef<ModuleOp> Stage::asProgram(func::FuncOp whole, IRMapping *copies) const {
   auto source = whole->getParentOfType<ModuleOp>();
   TensorBuilder b(source.getLoc(), source.getContext());
   OwningOpRef<ModuleOp> module = source.cloneWithoutRegions();
@@ -121,6 +121,8 @@ OwningOpRef<ModuleOp> Stage::asProgram(func::FuncOp whole) const {
   function.setFunctionType(b.getFunctionType(
       body->getArgumentTypes(), body->getTerminator()->getOperandTypes()));
   function.setAllArgAttrs(marks);
+  if (copies)
+    *copies = std::move(mapping);
   return module;
 }
 

@@ -10,8 +10,10 @@ namespace rp {
 
 struct Stage {
   /// Returns a module whose function takes `inputs`, and gives `results`. That
-  /// of the last stage gives the results of `whole` instead.
-  OwningOpRef<ModuleOp> asProgram(func::FuncOp whole) const;
+  /// of the last stage gives the results of `whole` instead. `copies` gets the
+  /// program's counterpart of each op and value.
+  OwningOpRef<ModuleOp> asProgram(func::FuncOp whole,
+                                  mlir::IRMapping *copies = nullptr) const;
 
   /// The stage's own ops, and the cheap earlier ops that it recomputes.
   std::vector<Operation *> ops;
