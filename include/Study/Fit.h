@@ -54,10 +54,9 @@ Format codeFormatOf(const Format &format);
 
 /// A weight as `(codes - zeroPoints) * scales`, with a row for each output.
 struct FittedWeight {
-  /// With `isPacked`, the bytes that `rp.pack` gives, and otherwise f32. Codes
+  /// The bytes that `rp.pack` gives, or f32 for a format that it does not take. Codes
   /// and zero points are signed.
   Array codes;
-  bool isPacked = false;
   /// In f32, for each group. Without zero points, the second has no type.
   Array scales, zeroPoints;
   /// For NVFP4, the magnitude from which the global scale follows.

@@ -210,7 +210,7 @@ LogicalResult GroupFit::hand(const LinearLayer &layer, const MatrixCodes &all,
                                                  ownRows(all.values))))
     return failure();
   return client.takeWeight(
-      layer.weight, {(*stored)[0], packing.has_value(), (*stored)[1],
+      layer.weight, {(*stored)[0], (*stored)[1],
                    format.scale.hasZeroPoint ? (*stored)[2] : Array(), all.amax});
 }
 

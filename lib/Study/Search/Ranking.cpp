@@ -149,12 +149,22 @@ FailureOr<bool> Ranking::rankByGradients(MutableArrayRef<Layer> layers) {
         return std::isfinite(entry.second / unit);
       }))
     return false;
+  auto valueOf = [&](const std::string &key) {
+    auto found = totals.harms.find(key);
+    return found == totals.harms.end() ? 0 : found->second / unit;
+  };
   for (Layer &layer : layers)
-    for (auto [choice, option] : llvm::enumerate(layer.options))
-      for (const PlannedSite &planned : option.plan)
-        if (auto found = totals.harms.find(Candidate::Harms::keyOf(choice, planned.id));
-            found != totals.harms.end())
-          option.harm += found->second / unit;
+    for (auto [choice, option] : llvm::enumerate(layer.options)) {
+      double share = 0;
+      for (const PlannedSite &planned : option.plan) {
+        option.harm += valueOf(Candidate::Harms::keyOf(choice, planned.id));
+        share += valueOf(Candidate::Harms::keyOfShare(planned.id));
+      }
+      // The share holds in full only while the others keep the base choice. It
+      // is bounded, since that of a small layer is mostly noise from the large.
+      if (choice == request->base)
+        option.harm = (option.harm + std::clamp(share, 0.0, 2 * option.harm)) / 2;
+    }
   method = RankingMethod::Gradients;
   return true;
 }

@@ -1,4 +1,4 @@
-"""The command `rp`, which studies a Hugging Face model on a text file.
+"""The command `rp`, which studies or quantizes a Hugging Face model on a text file.
 
 Each subcommand is a module with `SUMMARY`, `add_arguments` and `run`. PyTorch and transformers take seconds to import,
 so the modules that use them are imported only after everything else has been checked.
@@ -13,10 +13,10 @@ import traceback
 from collections.abc import Iterator, Sequence
 
 from .._native import Error, count_ranks, join_ranks
-from . import compare, explain, messages, outputs
+from . import compare, explain, messages, outputs, quantize
 from .outputs import Outcome, Status
 
-_COMMANDS = {"compare": compare, "explain": explain}
+_COMMANDS = {"compare": compare, "explain": explain, "quantize": quantize}
 _STATUSES = (
     f"The exit status is {Status.WITHIN} if the result is within the tolerance, {Status.BEYOND} if it is beyond the "
     f"tolerance or broken, {Status.ERROR} if rp could not run, and {Status.INCONCLUSIVE} if the result is inconclusive."

@@ -33,22 +33,27 @@ _MODEL_CLASSES = {
 }
 
 
-def _turn_off_cache(config: Any) -> None:
+def _set_outputs(config: Any, keeps_cache: bool) -> None:
     for part in (config, config.get_text_config()):
-        part.use_cache, part.return_dict = False, True
+        part.return_dict = True
+        if not keeps_cache:
+            part.use_cache = False
 
 
 class Checkpoint:
-    """A checkpoint's config and task. These are small, so most mistakes show before `load` reads weights."""
+    """A checkpoint's config and task. These are small, so most mistakes show before `load` reads weights.
 
-    def __init__(self, name: str, task: str | None, trusts_code: bool) -> None:
+    The model runs without a cache, unless it `will_be_saved`, since its config is then saved too.
+    """
+
+    def __init__(self, name: str, task: str | None, trusts_code: bool, will_be_saved: bool = False) -> None:
         self.name, self._trusts_code = name, trusts_code
         # Only a download gets a progress bar, and only in a terminal.
         transformers.logging.disable_progress_bar()
         if sys.stderr.isatty():
             enable_progress_bars()
         self.config = _frontends.gguf_reader().read_config(name) if is_gguf(name) else self._read_config()
-        _turn_off_cache(self.config)
+        _set_outputs(self.config, keeps_cache=will_be_saved)
         self.is_quantized = is_gguf(name) or self._has_quantization_config()
         self.task, self._auto_class = self._find_class(task)
 
@@ -152,7 +157,7 @@ class Checkpoint:
         # llama.cpp computes in f32, and a GGUF file names no other type.
         own = None if is_gguf(self.name) else self.config.dtype
         model = load(self.name, own if dtype == "auto" else getattr(torch, DTYPES[dtype]))
-        _turn_off_cache(model.config)
+        _set_outputs(model.config, keeps_cache=False)
         return model
 
     def _load_plain(self, dtype: str, casts_all: bool) -> Any:

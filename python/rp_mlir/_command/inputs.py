@@ -30,13 +30,13 @@ def _check_name(name: str) -> None:
         raise Error(f"there is no folder {name}")
 
 
-def _open_checkpoint(name: str, arguments: argparse.Namespace) -> "Checkpoint":
+def open_checkpoint(name: str, arguments: argparse.Namespace) -> "Checkpoint":
     if missing := [package for package in ("torch", "transformers") if not importlib.util.find_spec(package)]:
         raise Error(f"this command needs {' and '.join(missing)}; run: pip install torch transformers")
     say(f"Loading {name}")
     from .checkpoint import Checkpoint
 
-    return Checkpoint(name, arguments.task, arguments.trust_remote_code)
+    return Checkpoint(name, arguments.task, arguments.trust_remote_code, will_be_saved="output" in arguments)
 
 
 def open_inputs(
@@ -49,7 +49,7 @@ def open_inputs(
         file.read_more()
         for name in names:
             _check_name(name)
-        checkpoint, *others = (_open_checkpoint(name, arguments) for name in names)
+        checkpoint, *others = (open_checkpoint(name, arguments) for name in names)
         context = checkpoint.context_for(arguments.context)
         sample = cut(
             file,

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any, Self
 
@@ -61,16 +61,25 @@ class Sample:
     is_whole_text: bool
     # The line on which the last window ends, if the tokenizer can tell.
     last_line: int | None
+    # How many tokens of the file's earlier windows are not in this sample.
+    skipped: int = 0
 
     @property
     def tokens(self) -> int:
         return sum(map(len, self.windows))
+
+    def split(self, count: int) -> tuple[list[list[int]], "Sample"]:
+        """Returns the first `count` windows, and the rest as a sample."""
+        first = self.windows[:count]
+        return first, replace(self, windows=self.windows[count:], skipped=sum(map(len, first)))
 
     def __str__(self) -> str:
         if self.is_whole_text:
             part = f"all of {self.file}"
         else:
             part = f"{self.file} up to line {self.last_line:,}" if self.last_line else f"the start of {self.file}"
+        if self.skipped:
+            part = f"{part.removeprefix('all of ')}, after its first {counted(self.skipped, 'token')}"
         windows, last = counted(len(self.windows), "window"), len(self.windows[-1])
         if len(self.windows) > 1:
             windows += f" of {self.context:,}" + f", the last of {last:,}" * (last < self.context)

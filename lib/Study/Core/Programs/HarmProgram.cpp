@@ -187,12 +187,13 @@ private:
                 rows = count % outputRows() == 0 ? outputRows() : count;
         return sum(effects.reshape({rows, count / rows}), {1}).reshape({rows});
       };
-      Tensor effects = effectsIn(passes.front()),
-             harm = sum(effects * effects, {0});
-      if (isBase)
-        harm = (harm + max(sum(effectsIn(passes.back()), {0}), harm.like(0))) / 2;
-      harms.push_back(harm);
+      Tensor effects = effectsIn(passes.front());
+      harms.push_back(sum(effects * effects, {0}));
       stage.keys.push_back(Candidate::Harms::keyOf(choice, sites.front().id));
+      if (!isBase)
+        continue;
+      harms.push_back(sum(effectsIn(passes.back()), {0}));
+      stage.keys.push_back(Candidate::Harms::keyOfShare(sites.front().id));
     }
   }
 

@@ -20,7 +20,7 @@ namespace rp {
 ///
 /// For that choice, a second backward pass gives each dot's share of the error
 /// that was really made, which also shows how the layers' errors add up or
-/// cancel. The two estimates are averaged.
+/// cancel.
 ///
 /// A long program runs in stages, each of which is run again for its backward
 /// pass, so that only one stage's activations are held.

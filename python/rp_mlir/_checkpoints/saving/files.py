@@ -10,7 +10,9 @@ import huggingface_hub
 import torch
 import transformers
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
+from transformers.dynamic_module_utils import custom_object_save
 
+from ..._core.checkpoints import check_output_folder
 from ..._native import Error
 from ..._torch.stored import is_joined_experts
 from ..cache import StoredCache
@@ -105,14 +107,8 @@ def _tokenizer_of(source: str) -> Any:
         raise Error(f"cannot read the tokenizer of {source}, so pass one as `tokenizer`: {error}") from error
 
 
-def check_folder(folder: str) -> None:
-    path = Path(folder)
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
-        raise Error(f"{folder} exists and is not an empty folder; remove it, or name another")
-
-
 def save(model: Any, folder: str, tokenizer: Any, max_shard_size: int | str) -> None:
-    check_folder(folder)
+    check_output_folder(folder)
     weights = {name: stored.contents for name, stored in stored_weights(model).items()}
     if not weights:
         raise Error(f"this {type(model).__name__} has no quantized layer; rp.save takes what rp.fit or rp.load gave")
@@ -128,6 +124,8 @@ def save(model: Any, folder: str, tokenizer: Any, max_shard_size: int | str) -> 
         with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
             (draft := Path(scratch, "draft")).mkdir()
             huggingface_hub.save_torch_state_dict(_tensors_of(contents), draft, max_shard_size=max_shard_size)
+            if model.is_remote_code():
+                custom_object_save(model, draft, config=contents.config)
             for part in (contents.config, model.generation_config if model.can_generate() else None, tokenizer):
                 if part is not None:
                     part.save_pretrained(draft)
