@@ -24,11 +24,14 @@ nb::dict describeFormat(const std::string &text) {
   facts["bits"] = format.bits();
   facts["scaling"] = scalings[static_cast<int>(format.scaling)];
   facts["block"] = std::pair(scale.across, scale.along);
-  facts["top"] = std::ldexp(scale.top.value_or(format.largest()),
-                            format.integers ? format.integers->fractionBits : 0);
-  facts["range"] = scale.amax ? std::pair(-*scale.amax, *scale.amax) : scale.range;
+  facts["top"] =
+      std::ldexp(scale.top.value_or(format.largest()),
+                 format.integers ? format.integers->fractionBits : 0);
+  facts["range"] =
+      scale.amax ? std::pair(-*scale.amax, *scale.amax) : scale.range;
   facts["scale_type"] =
-      scale.type ? Format::ofType(APFloat::EnumToSemantics(*scale.type)).name : "";
+      scale.type ? Format::ofType(APFloat::EnumToSemantics(*scale.type)).name
+                 : "";
   facts["has_zero_point"] = scale.hasZeroPoint;
   facts["has_global_scale"] = scale.hasGlobalScale;
   facts["is_plain"] = format.mode == RoundingMode::NearestEven &&
@@ -71,17 +74,19 @@ public:
   FailureOr<bool> recall(StringRef weight, const ArrayView &values) override {
     bool isKnown = false;
     if (failed(signals.call([&] {
-          auto bytes =
-              nb::cast<std::optional<Input>>(client.attr("recall")(weight.str()));
+          auto bytes = nb::cast<std::optional<Input>>(
+              client.attr("recall")(weight.str()));
           if ((isKnown = bytes.has_value()))
-            std::copy_n(orThrow(viewSpans(values.type, spansOf(*bytes)))[0].data,
-                        values.bytes(), values.data);
+            std::copy_n(
+                orThrow(viewSpans(values.type, spansOf(*bytes)))[0].data,
+                values.bytes(), values.data);
         })))
       return failure();
     return isKnown;
   }
 
-  LogicalResult takeWeight(StringRef weight, const FittedWeight &fitted) override {
+  LogicalResult takeWeight(StringRef weight,
+                           const FittedWeight &fitted) override {
     SmallVector<Array> arrays{fitted.codes, fitted.scales};
     if (fitted.zeroPoints.type)
       arrays.push_back(fitted.zeroPoints);
@@ -103,9 +108,11 @@ public:
     return tell("note", layer.str(), text.str());
   }
 
-  LogicalResult progress(StringRef stage, int64_t done, int64_t total) override {
-    return failure(signals() || failed(signals.call(
-                                    [&] { show(bar.line(stage, done, total)); })));
+  LogicalResult progress(StringRef stage, int64_t done,
+                         int64_t total) override {
+    return failure(signals() || failed(signals.call([&] {
+                     show(bar.line(stage, done, total));
+                   })));
   }
 
 private:

@@ -11,7 +11,8 @@
 namespace rp::python {
 
 /// The arrays' types, and views of their bytes.
-inline std::pair<Signature, std::vector<Output>> describe(ArrayRef<Array> arrays) {
+inline std::pair<Signature, std::vector<Output>>
+describe(ArrayRef<Array> arrays) {
   return {signatureOf(llvm::map_to_vector(
               arrays, [](const Array &array) -> Type { return array.type; })),
           outputsOf(arrays)};

@@ -54,8 +54,8 @@ Format codeFormatOf(const Format &format);
 
 /// A weight as `(codes - zeroPoints) * scales`, with a row for each output.
 struct FittedWeight {
-  /// The bytes that `rp.pack` gives, or f32 for a format that it does not take. Codes
-  /// and zero points are signed.
+  /// The bytes that `rp.pack` gives, or f32 for a format that it does not take.
+  /// Codes and zero points are signed.
   Array codes;
   /// In f32, for each group. Without zero points, the second has no type.
   Array scales, zeroPoints;

@@ -63,8 +63,8 @@ struct SensitivityAnalysis {
 struct SiteSearch {};
 
 /// Which of these recipes, if any, should each layer get, so that the program
-/// uses few bits and stays within the tolerance? Or, with a budget, so that it is
-/// as accurate as it can be?
+/// uses few bits and stays within the tolerance? Or, with a budget, so that it
+/// is as accurate as it can be?
 struct LayerSearch {
   bool hasBudget() const { return bits || weightBytes; }
 

@@ -148,7 +148,8 @@ Chart tensorCoreChart(const StudyResults &results) {
 
 Chart sizeChart(const LayerSearchResult &search) {
   Chart chart{.title = curveTitle(search),
-              .xName = search.bitsPerWeight ? "bits per weight" : "bits per value",
+              .xName =
+                  search.bitsPerWeight ? "bits per weight" : "bits per value",
               .lines = {{"estimate", {}}},
               .hasErrors = true};
   for (const CurvePoint &point : search.curve)

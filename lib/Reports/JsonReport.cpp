@@ -201,9 +201,10 @@ json::Value searchOf(const SearchResult &search) {
   });
   entry["sensitivity_measure"] = text(found.sensitivityMeasure);
   entry["sensitivity_estimated"] = found.ranking != RankingMethod::Alone;
-  entry["ranking"] = found.ranking == RankingMethod::Alone       ? "alone"
-                     : found.ranking == RankingMethod::Gradients ? "gradients"
-                                                                 : "rows and columns";
+  entry["ranking"] = found.ranking == RankingMethod::Alone ? "alone"
+                     : found.ranking == RankingMethod::Gradients
+                         ? "gradients"
+                         : "rows and columns";
   entry["curve"] = arrayOf(found.curve, [](const CurvePoint &point) {
     return json::Object{{"bits", point.bits},
                         {"weight_bytes", point.weightBytes},

@@ -110,11 +110,13 @@ std::string sensitivityNote(const LayerSearchResult &search) {
   std::string choice = hasOneCheapest && !search.layers.empty()
                            ? search.layers.front().cheapestChoice
                            : "its cheapest choice";
-  constexpr StringLiteral shared = "Layers that read the same input count as one.";
+  constexpr StringLiteral shared =
+      "Layers that read the same input count as one.";
   if (search.ranking == RankingMethod::Gradients)
-    return llvm::formatv("Sensitivity is the {0} that the layer adds with {1}. {2} The "
-                         "figures are estimates, from gradients.",
-                         search.sensitivityMeasure, choice, shared);
+    return llvm::formatv(
+        "Sensitivity is the {0} that the layer adds with {1}. {2} The "
+        "figures are estimates, from gradients.",
+        search.sensitivityMeasure, choice, shared);
   return llvm::formatv(
       "Sensitivity is the {0} when only that layer gets {1}. {2}{3}",
       search.sensitivityMeasure, choice, shared,
@@ -132,11 +134,14 @@ Table curveTable(const LayerSearchResult &search) {
   constexpr size_t mostRows = 9;
   bool hasBytes = search.curve.front().weightBytes.has_value();
   Table table{curveTitle(search),
-              {search.bitsPerWeight ? "bits per weight" : "bits per value"}, {}, 0};
+              {search.bitsPerWeight ? "bits per weight" : "bits per value"},
+              {},
+              0};
   if (hasBytes)
     table.header.emplace_back("size (MB)");
   table.header.emplace_back("estimate");
-  double first = search.curve.front().bits, span = search.curve.back().bits - first, next = first;
+  double first = search.curve.front().bits,
+         span = search.curve.back().bits - first, next = first;
   for (const CurvePoint &point : search.curve) {
     if (point.bits < next && &point != &search.curve.back())
       continue;

@@ -91,7 +91,8 @@ private:
       sizes = WeightSizes(runner.firstProgram->function, base.options.program);
     base.referenceWeightBytes = sizes.bytesWith({});
     if (const auto *byLayer = std::get_if<LayerSearch>(&base.options.search);
-        byLayer && failed(checkBudget(*runner.firstProgram->module, sizes, *byLayer)))
+        byLayer &&
+        failed(checkBudget(*runner.firstProgram->module, sizes, *byLayer)))
       return failure();
     FailureOr<std::vector<Sweep>> planned = planSweeps(runner, sizes, base);
     if (failed(planned))

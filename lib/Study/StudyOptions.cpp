@@ -100,10 +100,11 @@ llvm::Error readSearch(const Settings &settings, StudyOptions &options) {
   if (settings.isGiven("weight-bytes"))
     byLayer.weightBytes = settings.weightBytes;
   if (byLayer.hasBudget() && settings.isGiven("search"))
-    return createStringError(
-        "a search takes a tolerance or a budget, but not both; with a budget, the "
-        "option 'tolerance' sets the verdict's bound");
-  if (!byLayer.choices.empty() && !byLayer.hasBudget() && !settings.isGiven("search"))
+    return createStringError("a search takes a tolerance or a budget, but not "
+                             "both; with a budget, the "
+                             "option 'tolerance' sets the verdict's bound");
+  if (!byLayer.choices.empty() && !byLayer.hasBudget() &&
+      !settings.isGiven("search"))
     return createStringError(
         "choices are for a search, so give its tolerance, as in --search=0.01 "
         "(in Python, search=0.01), or its budget, as in --bits=5");
@@ -238,7 +239,8 @@ llvm::Error StudyOptions::validate() const {
   if (const auto *byLayer = std::get_if<LayerSearch>(&search))
     for (std::optional<double> budget : {byLayer->bits, byLayer->weightBytes})
       if (budget && !(*budget > 0 && std::isfinite(*budget)))
-        return createStringError("a budget is a positive number, not " + numberText(*budget));
+        return createStringError("a budget is a positive number, not " +
+                                 numberText(*budget));
   if (!models.empty() && !data.carry.empty())
     return createStringError("a comparison of models cannot carry state");
   if (accumulatorSweep.empty() && program.isRounded() &&

@@ -37,7 +37,9 @@ def test_the_report_is_on_the_saved_checkpoint_and_on_text_that_was_kept_back(ca
     saved = transformers.AutoModelForCausalLM.from_pretrained(text.parent / "out")
     [result] = done.data["results"]
     assert done.status == 0 and result["metric"] == pytest.approx(perplexity(saved, WINDOWS[16:]), rel=1e-5)
-    assert done.data["reference_metric"] == pytest.approx(perplexity(build("LlamaForCausalLM", **SIZES), WINDOWS[16:]), rel=1e-5)
+    assert done.data["reference_metric"] == pytest.approx(
+        perplexity(build("LlamaForCausalLM", **SIZES), WINDOWS[16:]), rel=1e-5
+    )
     assert done.data["measured"]["fit"]["tokens"] == 512 and done.data["measured"]["tokens"] == 128
     assert saved.config.use_cache and saved.generation_config.use_cache
     assert transformers.AutoTokenizer.from_pretrained(text.parent / "out")("w3").input_ids == [9]
@@ -77,9 +79,15 @@ def test_a_budget_in_bits(capfd, tmp_path, text, architecture, settings, dtype, 
 
 def test_a_masked_model(capfd, tmp_path, text):
     model = save(build("BertForMaskedLM", hidden_size=32), tmp_path / "model", "<s> $A </s>")
-    done = quantize(capfd, model, text, "--recipe", "{weights: int8+scale=row, head: none}", "--method", "clip", "--json", "-")
+    done = quantize(
+        capfd, model, text, "--recipe", "{weights: int8+scale=row, head: none}", "--method", "clip", "--json", "-"
+    )
     assert 0 < done.data["results"][0]["metrics"]["kl"] < 1e-3
-    assert transformers.AutoModelForMaskedLM.from_pretrained(tmp_path / "out")(torch.tensor([IDS[:8]])).logits.isfinite().all()
+    assert (
+        transformers.AutoModelForMaskedLM.from_pretrained(tmp_path / "out")(torch.tensor([IDS[:8]]))
+        .logits.isfinite()
+        .all()
+    )
 
 
 @pytest.mark.parametrize(

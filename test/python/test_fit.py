@@ -1,6 +1,7 @@
 """`rp.fit`: its methods against NumPy's statement of them, and the data that it must handle."""
 
 import copy
+import itertools
 import os
 import subprocess
 import sys
@@ -42,7 +43,7 @@ def no_gradients():
 
 def mlp(*widths):
     torch.manual_seed(0)
-    layers = [x for pair in zip(widths, widths[1:], strict=False) for x in (nn.Linear(*pair), nn.ReLU())]
+    layers = [x for pair in itertools.pairwise(widths) for x in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*layers[:-1]).eval()
 
 
@@ -163,7 +164,9 @@ def test_smoothing_helps_where_a_few_channels_are_large(method, recipe):
 def test_static_scales_are_those_of_calibrate():
     model, batches, fp8 = language_model("Llama"), [tokens(2, 16), tokens(1, 9)], "f8E4M3FN+scale=tensor"
     recipe = {"weights, activations": fp8, "kv": fp8, "in:lm_head": None}
-    amaxes = {at: float(x.partition("amax=")[2]) for at, x in rp.calibrate(model, batches, recipe).items() if "site:" in at}
+    amaxes = {
+        at: float(x.partition("amax=")[2]) for at, x in rp.calibrate(model, batches, recipe).items() if "site:" in at
+    }
     for each in (recipe, rp.calibrate(model, batches, recipe)):
         layer = rp.fit(model, batches, each).model.layers[1]
         found = layer.mlp.down_proj.stored.input_scale, layer.self_attn.stored_cache.k_scale
@@ -175,7 +178,10 @@ def test_the_model_is_left_alone_and_the_copy_is_its_own():
     model = language_model("Llama", tie_word_embeddings=True).requires_grad_()
     before, x = copy.deepcopy(model.state_dict()), tokens(1, 8)
     fitted = rp.fit(model, [tokens(4, 32)], {"weights": "int4+scale=32"}, ["awq", "gptq"])
-    assert all(y.equal(before[name]) for name, y in model.state_dict().items()) and before.keys() == model.state_dict().keys()
+    assert (
+        all(y.equal(before[name]) for name, y in model.state_dict().items())
+        and before.keys() == model.state_dict().keys()
+    )
     assert all(y.requires_grad for y in model.parameters()) and model.lm_head.weight is model.model.embed_tokens.weight
     wanted = fitted(x).logits
     for y in model.parameters():

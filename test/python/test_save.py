@@ -48,7 +48,12 @@ def reloaded(fitted, folder, **options):
         ("Qwen3Moe", MOE, {"weights": "int4+scale=32"}, None),
         ("Qwen3Moe", MOE, {"weights": "int8+scale=row", "weights & in:experts": "int4+scale=16"}, "awq"),
         ("Qwen3Moe", MOE, {"weights": "int4+scale=32", "in:experts": None}, None),
-        ("Qwen2Moe", MOE | {"shared_expert_intermediate_size": 32}, {"weights": "int8+scale=row", "in:experts": None}, "awq"),
+        (
+            "Qwen2Moe",
+            MOE | {"shared_expert_intermediate_size": 32},
+            {"weights": "int8+scale=row", "in:experts": None},
+            "awq",
+        ),
         ("Mixtral", {"num_local_experts": 2}, {"weights": "f8E4M3FN+scale=row"}, None),
         ("GPTNeoX", {}, {"weights": "int4+scale=32"}, None),
     ],
@@ -103,8 +108,12 @@ def test_a_16_bit_model_with_a_quantized_tied_head_in_shards(tmp_path):
 def test_a_loaded_model_is_saved_with_its_tokenizer(tmp_path):
     from tokenizers import Tokenizer, models
 
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.WordLevel({"a": 0, "b": 1}, "a")))
-    rp.save(fit(language_model("Llama"), {"weights": "int4+scale=16+zero_point"}), tmp_path / "first", tokenizer=tokenizer)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer(models.WordLevel({"a": 0, "b": 1}, "a"))
+    )
+    rp.save(
+        fit(language_model("Llama"), {"weights": "int4+scale=16+zero_point"}), tmp_path / "first", tokenizer=tokenizer
+    )
     (tmp_path / "second").mkdir()
     rp.save(rp.load(tmp_path / "first"), tmp_path / "second")
     assert transformers.AutoTokenizer.from_pretrained(tmp_path / "second").get_vocab() == {"a": 0, "b": 1}

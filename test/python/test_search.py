@@ -19,10 +19,24 @@ ORDER = np.random.default_rng(0).integers(0, 32, 32)
 # Each maps [rows, 32] to [rows, 32], within each row.
 STEPS = {
     "elementwise": [
-        jnp.tanh, jax.nn.sigmoid, jnp.sin, jnp.cos, jnp.abs, jnp.square, jax.nn.relu, lax.erf, lax.erfc,
-        lambda x: jnp.expm1(-x * x), lambda x: jnp.log1p(x * x), lambda x: jnp.log(x * x + 1),
-        lambda x: jnp.sqrt(x * x + 1), lambda x: lax.rsqrt(x * x + 1), lambda x: (x * x + 1) ** 0.3,
-        lambda x: x / (x * x + 1), lambda x: lax.clamp(np.float32(-0.5), x, np.float32(0.5)), lambda x: jnp.where(x > 0, -x, jnp.exp(x)),
+        jnp.tanh,
+        jax.nn.sigmoid,
+        jnp.sin,
+        jnp.cos,
+        jnp.abs,
+        jnp.square,
+        jax.nn.relu,
+        lax.erf,
+        lax.erfc,
+        lambda x: jnp.expm1(-x * x),
+        lambda x: jnp.log1p(x * x),
+        lambda x: jnp.log(x * x + 1),
+        lambda x: jnp.sqrt(x * x + 1),
+        lambda x: lax.rsqrt(x * x + 1),
+        lambda x: (x * x + 1) ** 0.3,
+        lambda x: x / (x * x + 1),
+        lambda x: lax.clamp(np.float32(-0.5), x, np.float32(0.5)),
+        lambda x: jnp.where(x > 0, -x, jnp.exp(x)),
     ],
     "moves": [
         lambda x: x.reshape(-1, 2, 4, 4).transpose(0, 3, 1, 2).reshape(-1, 32),
@@ -36,12 +50,17 @@ STEPS = {
         lambda x: jnp.tile(lax.top_k(x, 8)[0], (1, 4)),
         lambda x: x - x.max(1, keepdims=True) / 2 + x.min(1, keepdims=True) / 2,
         lambda x: 8 * jax.nn.softmax(x),
-        lambda x: jnp.einsum("rabc,rcad->rdb", x.reshape(-1, 2, 8, 2), x[:, :16].reshape(-1, 2, 2, 4)).reshape(-1, 32) / 2,
-        lambda x: jnp.einsum("irk,rjk->rij", x.reshape(-1, 8, 4).swapaxes(0, 1), x[:, :16].reshape(-1, 4, 4)).reshape(-1, 32) / 2,
+        lambda x: (
+            jnp.einsum("rabc,rcad->rdb", x.reshape(-1, 2, 8, 2), x[:, :16].reshape(-1, 2, 2, 4)).reshape(-1, 32) / 2
+        ),
+        lambda x: (
+            jnp.einsum("irk,rjk->rij", x.reshape(-1, 8, 4).swapaxes(0, 1), x[:, :16].reshape(-1, 4, 4)).reshape(-1, 32)
+            / 2
+        ),
         lax.optimization_barrier,
         *[lambda x: x] * 4,
     ],
-}  # fmt: skip
+}
 
 
 def chain(steps):
@@ -82,7 +101,10 @@ def test_a_program_too_large_for_one_stage_has_the_same_estimates():
 def test_a_language_model_is_ranked_by_its_divergence(name):
     # No gradient shows a change of expert, so each token goes to all of them.
     experts = {"num_local_experts": 3, "num_experts_per_tok": 3} if name == "Mixtral" else {}
-    model, batches = language_model(name, num_hidden_layers=6, **experts), [tokens(8, 32, seed=seed) for seed in range(4)]
+    model, batches = (
+        language_model(name, num_hidden_layers=6, **experts),
+        [tokens(8, 32, seed=seed) for seed in range(4)],
+    )
     choices = {"int6": {"weights, activations": INT6, "head, routers": {"round": None, "optional": True}}}
     with torch.no_grad():
         report = rp.sweep(model, batches=batches, metric="kl", choices=choices, bits=7)

@@ -4,7 +4,7 @@
 // are kept in a separate zero-filled buffer, so that the dot needs no mask. The
 // block then updates the rest of the matrix.
 
-#include "Algorithms.h"
+#include "rp/Import/Solvers/Algorithms.h"
 
 using namespace mlir;
 

@@ -3,7 +3,7 @@
 #ifndef RP_LIB_IMPORT_SOLVERS_EXPANSION_H
 #define RP_LIB_IMPORT_SOLVERS_EXPANSION_H
 
-#include "Tensor.h"
+#include "rp/Import/Solvers/Tensor.h"
 
 #include "mlir/IR/BuiltinOps.h"
 

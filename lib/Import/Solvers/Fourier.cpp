@@ -5,7 +5,7 @@
 //
 // A length with a large prime factor uses Bluestein's convolution.
 
-#include "Algorithms.h"
+#include "rp/Import/Solvers/Algorithms.h"
 
 #include <numbers>
 

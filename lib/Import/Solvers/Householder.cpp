@@ -1,7 +1,7 @@
 // QR by Householder reflections, with LAPACK's signs. A block of reflections is
 // applied at once, as I - V T V^H.
 
-#include "Algorithms.h"
+#include "rp/Import/Solvers/Algorithms.h"
 
 #include "rp/Emit/Rounding.h"
 

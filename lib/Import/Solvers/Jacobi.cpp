@@ -4,7 +4,7 @@
 // blocks then change partners as in a round-robin tournament, and are back in
 // order after a full sweep.
 
-#include "Algorithms.h"
+#include "rp/Import/Solvers/Algorithms.h"
 
 #include "rp/Emit/Rounding.h"
 

@@ -1,6 +1,6 @@
 // Matrix helpers shared by the factorizations.
 
-#include "Matrices.h"
+#include "rp/Import/Solvers/Matrices.h"
 
 using namespace mlir;
 

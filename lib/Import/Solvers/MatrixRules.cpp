@@ -1,7 +1,7 @@
 // Expands StableHLO's matrix ops, and JAX's LAPACK and TPU library calls.
 
-#include "Algorithms.h"
 #include "Expansion.h"
+#include "rp/Import/Solvers/Algorithms.h"
 
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FormatVariadic.h"

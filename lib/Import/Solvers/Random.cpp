@@ -1,7 +1,7 @@
 // Philox 4x32-10 and Threefry 2x32-20, of Salmon et al., with XLA's choice of
 // counters. The state is a key and then a counter.
 
-#include "Algorithms.h"
+#include "rp/Import/Solvers/Algorithms.h"
 
 using namespace mlir;
 

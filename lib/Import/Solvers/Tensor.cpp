@@ -1,6 +1,6 @@
 // A tensor value with arithmetic operators, for building `rp` ops.
 
-#include "Tensor.h"
+#include "rp/Import/Solvers/Tensor.h"
 
 #include "../Common/Common.h"
 

@@ -2,8 +2,8 @@
 // ApproxTopK.
 
 #include "../Common/Common.h"
-#include "Algorithms.h"
 #include "Expansion.h"
+#include "rp/Import/Solvers/Algorithms.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"

@@ -40,7 +40,9 @@ struct Candidate {
       return (Twine(choice) + " " + id).str();
     }
     /// Names its share of the error that the base choice makes.
-    static std::string keyOfShare(StringRef id) { return ("share " + id).str(); }
+    static std::string keyOfShare(StringRef id) {
+      return ("share " + id).str();
+    }
 
     const std::vector<Recipe> *choices;
     /// The choice that the other layers have, if any.

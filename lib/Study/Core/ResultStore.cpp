@@ -154,15 +154,15 @@ static bool fromJSON(const json::Value &value, Totals &totals,
   std::vector<ExactDouble> curve;
   std::map<std::string, ExactDouble> harms;
   json::ObjectMapper fields(value, path);
-  bool isRead = fields && fields.map("next_batch", totals.nextBatch) &&
-                fields.map("batches", totals.batches) &&
-                fields.map("gave_up", totals.gaveUp) &&
-                fields.map("agreeing_rows", totals.agreeingRows) &&
-                fields.map("rows", totals.rows) &&
-                fields.map("outputs", totals.outputs) &&
-                fields.map("scores", totals.scores) &&
-                fields.map("curve", curve) &&
-                fields.map("ranges", totals.ranges) && fields.mapOptional("harms", harms);
+  bool isRead =
+      fields && fields.map("next_batch", totals.nextBatch) &&
+      fields.map("batches", totals.batches) &&
+      fields.map("gave_up", totals.gaveUp) &&
+      fields.map("agreeing_rows", totals.agreeingRows) &&
+      fields.map("rows", totals.rows) &&
+      fields.map("outputs", totals.outputs) &&
+      fields.map("scores", totals.scores) && fields.map("curve", curve) &&
+      fields.map("ranges", totals.ranges) && fields.mapOptional("harms", harms);
   for (const auto &[key, harm] : harms)
     totals.harms[key] = harm.value;
   for (ExactDouble point : curve)

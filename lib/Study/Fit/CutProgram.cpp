@@ -26,7 +26,8 @@ bool isRecomputed(Operation *op) {
 
 CutProgram::CutProgram(OwningOpRef<ModuleOp> given,
                        std::vector<LinearLayer> layers, const Padding &padding)
-    : module(std::move(given)), function(*module->getOps<func::FuncOp>().begin()),
+    : module(std::move(given)),
+      function(*module->getOps<func::FuncOp>().begin()),
       calls(std::move(layers)), groups(groupLayers(calls)) {
   for (const LinearLayer &call : calls)
     if (call.inputFormat) {
@@ -48,9 +49,10 @@ void CutProgram::markPadding(const Padding &padding) {
     if (flags) {
       TensorBuilder b(group.layers.front().product.dot);
       int64_t columns = group.layers.front().columns;
-      flags = b.reduce(OrOp::getOperationName(),
-                       b.reshape(flags, {countOf(flags) / columns, columns}),
-                       b.splat(scalarOf(b.getI1Type()), b.getBoolAttr(false)), 1);
+      flags =
+          b.reduce(OrOp::getOperationName(),
+                   b.reshape(flags, {countOf(flags) / columns, columns}),
+                   b.splat(scalarOf(b.getI1Type()), b.getBoolAttr(false)), 1);
     }
     paddings.push_back(flags);
   }
@@ -82,8 +84,7 @@ void CutProgram::cut() {
     };
     for (Value result : stage.results)
       need(result);
-    for (Value shown :
-         {groups[number].input, paddings[number]})
+    for (Value shown : {groups[number].input, paddings[number]})
       if (shown && need(shown))
         stage.results.insert(shown);
     // NOLINTNEXTLINE(modernize-loop-convert): the loop adds to it.
@@ -114,7 +115,8 @@ OwningOpRef<ModuleOp> CutProgram::programOf(size_t stage,
   program->walk([&](DotGeneralOp dot) {
     auto format =
         cast_if_present<FormatAttr>(dot->removeAttr(inputFormatAttrName));
-    auto side = cast_if_present<IntegerAttr>(dot->removeAttr(inputSideAttrName));
+    auto side =
+        cast_if_present<IntegerAttr>(dot->removeAttr(inputSideAttrName));
     if (format && roundsInputs) {
       OpOperand &input = dot->getOpOperand(side.getInt());
       input.set(TensorBuilder(dot).round(input.get(), format.getValue()));

@@ -1,8 +1,8 @@
 // Fits a model's quantized weights to calibration batches.
 //
 // If factors are to be folded, or an input gets a static scale, a first pass
-// measures the unquantized model. The second pass fits one group of layers after
-// another, and then runs the batches through it.
+// measures the unquantized model. The second pass fits one group of layers
+// after another, and then runs the batches through it.
 
 #include "rp/Study/Fit.h"
 
@@ -66,14 +66,16 @@ private:
           (call.format.scale.isFixed() ||
            (call.inputFormat && call.inputFormat->scale.isFixed())))
         return LogicalResult(
-            emitError(UnknownLoc::get(batches.context), "the recipe fixes a scale of '")
+            emitError(UnknownLoc::get(batches.context),
+                      "the recipe fixes a scale of '")
             << call.name
             << "', which awq and smoothquant would make wrong; give "
                "+scale=tensor without an amax, and the fit will find it");
     }
     if (isFirst && !methods.smoothings.empty())
-      folds = findFolds(module.lookupSymbol<func::FuncOp>(settings.entry),
-                        consent->changeable, !found->summary.cacheSites.empty());
+      folds =
+          findFolds(module.lookupSymbol<func::FuncOp>(settings.entry),
+                    consent->changeable, !found->summary.cacheSites.empty());
     return std::move(found->calls);
   }
 
@@ -109,7 +111,8 @@ private:
             layer.weight,
             MeasuredLayer{layer, columnsOf(moments.magnitudes, moments.tokens),
                           columnsOf(moments.squares, moments.tokens),
-                          columnsOf(moments.lows, 1), columnsOf(moments.highs, 1)});
+                          columnsOf(moments.lows, 1),
+                          columnsOf(moments.highs, 1)});
     }
     return success();
   }
@@ -160,8 +163,9 @@ private:
         return failure();
       Moments moments(routines, group.layers.front().columns,
                       methods.usesGPTQ ? layers.matrix : ArrayView());
-      if ((needsData && failed(streams.advance(stage, methods.usesGPTQ,
-                                               *isKnown ? nullptr : &moments))) ||
+      if ((needsData &&
+           failed(streams.advance(stage, methods.usesGPTQ,
+                                  *isKnown ? nullptr : &moments))) ||
           (!*isKnown && failed(layers.solve(moments))))
         return failure();
       for (const LinearLayer &call : program.calls)

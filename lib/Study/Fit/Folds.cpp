@@ -51,7 +51,8 @@ struct Labels {
       int64_t span = std::exchange(stride, stride / size);
       bool isConstant = true;
       for (int64_t i = 0; isConstant && i < std::ssize(all.channels); ++i)
-        isConstant = i % span < stride || all.channels[i] == all.channels[i - stride];
+        isConstant =
+            i % span < stride || all.channels[i] == all.channels[i - stride];
       size = isConstant ? 1 : size;
     }
     return ArrayRef(least) == bound
@@ -126,7 +127,8 @@ private:
   }
 
   void assign(Value x, Labels found) {
-    if (llvm::none_of(found.channels, [&](int32_t each) { return isLive(each); }))
+    if (llvm::none_of(found.channels,
+                      [&](int32_t each) { return isLive(each); }))
       return;
     labels[x] = std::move(found);
     for (Operation *user : x.getUsers())
@@ -140,7 +142,8 @@ private:
     if (auto exit = dyn_cast<func::ReturnOp>(op)) {
       // A cache is read only by the same model.
       for (OpOperand &use : op->getOpOperands())
-        if (!exit.getParentOp().getResultAttr(use.getOperandNumber(), mark::cache))
+        if (!exit.getParentOp().getResultAttr(use.getOperandNumber(),
+                                              mark::cache))
           freeze(use.get());
       return;
     }
@@ -163,11 +166,13 @@ private:
     Value first = op->getOperand(0);
     return TypeSwitch<Operation *, Found>(op)
         .Case<BroadcastInDimOp, ConcatenateOp, DotGeneralOp, ReshapeOp, SliceOp,
-              TransposeOp, AddOp, MultiplyOp>([&](auto typed) { return after(typed); })
+              TransposeOp, AddOp, MultiplyOp>(
+            [&](auto typed) { return after(typed); })
         .Case<ConvertOp, CopyOp, NegateOp>([&](Operation *) {
           return onlyIf(isFloat(elementOf(op->getResult(0))), first);
         })
-        .Case([&](MaximumOp max) { return onlyIf(isZeros(max.getRhs()), first); })
+        .Case(
+            [&](MaximumOp max) { return onlyIf(isZeros(max.getRhs()), first); })
         .Case([&](DivideOp divide) {
           return onlyIf(!labels.contains(divide.getRhs()), first);
         })
@@ -192,7 +197,8 @@ private:
   }
 
   Labels after(BroadcastInDimOp op) {
-    return spread(labelsOf(op.getOperand()), op.getBroadcastDimensions(), rankOf(op));
+    return spread(labelsOf(op.getOperand()), op.getBroadcastDimensions(),
+                  rankOf(op));
   }
 
   Labels after(TransposeOp op) {
@@ -212,7 +218,8 @@ private:
     }
     // The labels repeat with this period.
     std::vector<int32_t> period;
-    forEachPosition(whole, [&](ArrayRef<int64_t> at) { period.push_back(x.at(at)); });
+    forEachPosition(whole,
+                    [&](ArrayRef<int64_t> at) { period.push_back(x.at(at)); });
     for (int64_t dim = rankOf(op); product(bound) % std::ssize(period) != 0;)
       --dim, bound[dim] = shapeOf(op)[dim];
     return Labels::make(bound, [&](ArrayRef<int64_t> at) {
@@ -333,7 +340,8 @@ private:
     // then the right one's.
     Dims places(x.shape.size()),
         others = otherDims(std::ssize(x.shape), joined(batch, summed));
-    int64_t start = isLeft ? std::ssize(batch) : rankOf(op) - std::ssize(others);
+    int64_t start =
+        isLeft ? std::ssize(batch) : rankOf(op) - std::ssize(others);
     for (auto [place, dim] : llvm::enumerate(batch))
       places[dim] = static_cast<int64_t>(place);
     for (int64_t dim : others)
@@ -353,7 +361,8 @@ private:
   BitVector frozen;
   DenseMap<Value, Labels> labels;
   std::set<Operation *, InProgramOrder> pending;
-  /// A weight that is added to the labelled values, and so must be a source too.
+  /// A weight that is added to the labelled values, and so must be a source
+  /// too.
   BlockArgument bias;
 };
 
@@ -375,7 +384,8 @@ std::vector<Fold> findFolds(func::FuncOp function,
   for (auto [weight, dim] : sources) {
     if (!isWeightArgument(weight) || !changeable.contains(pathOf(weight)))
       continue;
-    std::optional<Fold> fold = Tracker(changeable, keepsCache).follow(weight, dim);
+    std::optional<Fold> fold =
+        Tracker(changeable, keepsCache).follow(weight, dim);
     if (!fold || llvm::any_of(fold->sinks, [&](const Fold::Sink &sink) {
           return sinks.contains(sink.weight);
         }))

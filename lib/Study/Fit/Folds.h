@@ -10,9 +10,11 @@
 namespace rp {
 
 /// The program computes the same if each channel of the sources is divided by a
-/// positive factor, and each column of the sinks is multiplied by its channel's.
+/// positive factor, and each column of the sinks is multiplied by its
+/// channel's.
 struct Fold {
-  /// A norm's or a layer's weight, or its bias. The program adds `offset` to it.
+  /// A norm's or a layer's weight, or its bias. The program adds `offset` to
+  /// it.
   struct Source {
     std::string weight;
     int64_t dim;

@@ -14,14 +14,15 @@ namespace {
 constexpr double scaleOfZeros = 0x1p-6;
 
 bool isFinite(const ArrayView &array) {
-  return !array.type ||
-         llvm::all_of(floatsOf(array), [](float x) { return std::isfinite(x); });
+  return !array.type || llvm::all_of(floatsOf(array),
+                                     [](float x) { return std::isfinite(x); });
 }
 
 ArrayView rowsOf(const ArrayView &matrix, int64_t first, int64_t count) {
   int64_t columns = matrix.type.getDimSize(1);
   return {matrix.type.clone({count, columns}),
-          matrix.data + first * columns * bytesOf(matrix.type.getElementType())};
+          matrix.data +
+              first * columns * bytesOf(matrix.type.getElementType())};
 }
 
 FailureOr<Array> joinRows(Routines &routines, ArrayRef<ArrayView> parts) {
@@ -109,9 +110,11 @@ LogicalResult GroupFit::solve(const Moments &moments) {
     if (failed(factor))
       return failure();
     StringRef remark =
-        !factor->lower.type ? "has a Hessian that no damping makes positive, so "
-                              "its weight is rounded to nearest"
-        : factor->hasMoreDamping ? "has a singular Hessian, and took more damping"
+        !factor->lower.type
+            ? "has a Hessian that no damping makes positive, so "
+              "its weight is rounded to nearest"
+        : factor->hasMoreDamping
+            ? "has a singular Hessian, and took more damping"
         : moments.tokens < layers.front().columns
             ? "got fewer tokens than it has inputs, so its fit may not carry "
               "over to other data"
@@ -206,12 +209,14 @@ LogicalResult GroupFit::hand(const LinearLayer &layer, const MatrixCodes &all,
         return Tensors{codes, select(given[1] != 0, given[1], scaleOfZeros),
                        given[2] - half};
       });
-  if (failed(stored) || failed(weights.setFitted(layer.weight, layer.isTransposed,
-                                                 ownRows(all.values))))
+  if (failed(stored) ||
+      failed(weights.setFitted(layer.weight, layer.isTransposed,
+                               ownRows(all.values))))
     return failure();
-  return client.takeWeight(
-      layer.weight, {(*stored)[0], (*stored)[1],
-                   format.scale.hasZeroPoint ? (*stored)[2] : Array(), all.amax});
+  return client.takeWeight(layer.weight,
+                           {(*stored)[0], (*stored)[1],
+                            format.scale.hasZeroPoint ? (*stored)[2] : Array(),
+                            all.amax});
 }
 
 } // namespace rp

@@ -16,10 +16,11 @@ namespace {
 /// Looks through the ops that keep each element's value and position.
 Value beforeReshapes(Value x) {
   while (Operation *op = x.getDefiningOp()) {
-    bool isExact = isa<ReshapeOp>(op) ||
-                   (isa<ConvertOp>(op) && isFloat(elementOf(op->getOperand(0))) &&
-                    (elementOf(op->getOperand(0)) == elementOf(x) ||
-                     bitsOf(elementOf(op->getOperand(0))) < bitsOf(elementOf(x))));
+    bool isExact =
+        isa<ReshapeOp>(op) ||
+        (isa<ConvertOp>(op) && isFloat(elementOf(op->getOperand(0))) &&
+         (elementOf(op->getOperand(0)) == elementOf(x) ||
+          bitsOf(elementOf(op->getOperand(0))) < bitsOf(elementOf(x))));
     if (!isExact)
       break;
     x = op->getOperand(0);
@@ -61,7 +62,8 @@ std::optional<Product> Product::of(Operation *op) {
   for (unsigned side : {1, 0}) {
     Value x = op->getOperand(side);
     bool isTransposed = summed[side][0] == 0;
-    for (Operation *view = nullptr; rankOf(x) == 2 && (view = x.getDefiningOp());
+    for (Operation *view = nullptr;
+         rankOf(x) == 2 && (view = x.getDefiningOp());
          x = view->getOperand(0)) {
       if (auto transpose = dyn_cast<TransposeOp>(view))
         isTransposed ^= transpose.getPermutation()[0] == 1;
@@ -77,7 +79,8 @@ std::optional<Product> Product::of(Operation *op) {
   return std::nullopt;
 }
 
-FailureOr<ProgramPlan> ProgramPlan::make(ModuleOp module, const Recipe &recipe) {
+FailureOr<ProgramPlan> ProgramPlan::make(ModuleOp module,
+                                         const Recipe &recipe) {
   FailureOr<std::vector<PlannedSite>> sites = planSites(module, recipe);
   if (failed(sites))
     return failure();

@@ -7,8 +7,8 @@
 
 #include "MatrixFit.h"
 
-#include "../../Import/Solvers/Algorithms.h"
 #include "WeightGrid.h"
+#include "rp/Import/Solvers/Algorithms.h"
 
 #include <numeric>
 
@@ -52,8 +52,10 @@ Tensor roundInTurn(const WeightGrid &grid, const Tensor &factor,
       [&](const Tensor &done, ArrayRef<Tensor> state) {
         Span block{static_cast<double>(padded - blockColumns) - done,
                    blockColumns};
-        Tensor own = rowsIn(all, block), near = algorithms::part(shares, block, block),
-               wanted = own + algorithms::matmul(rowsIn(shares, block), state[1]),
+        Tensor own = rowsIn(all, block),
+               near = algorithms::part(shares, block, block),
+               wanted =
+                   own + algorithms::matmul(rowsIn(shares, block), state[1]),
                empty = own.zeros(own.shape());
         Tensors found = algorithms::loop(
             blockColumns, 1, {empty, empty},
@@ -66,9 +68,10 @@ Tensor roundInTurn(const WeightGrid &grid, const Tensor &factor,
                   rowsIn(wanted, row) +
                       algorithms::matmul(rowsIn(near, row), now[1]),
                   here);
-              return Tensors{withRows(now[0], row.start, code),
-                             withRows(now[1], row.start,
-                                      rowsIn(own, row) - grid.valuesOf(code, here))};
+              return Tensors{
+                  withRows(now[0], row.start, code),
+                  withRows(now[1], row.start,
+                           rowsIn(own, row) - grid.valuesOf(code, here))};
             });
         return Tensors{withRows(state[0], block.start, found[0]),
                        withRows(state[1], block.start, found[1])};
@@ -119,8 +122,8 @@ FailureOr<HessianFactor> HessianFactor::of(Routines &routines,
     return diagonalOf(hessian, column) == 0;
   });
   double median = used.empty() ? 0 : diagonalOf(hessian, used[used.size() / 2]),
-         share = leastShare +
-                 static_cast<double>(count) / static_cast<double>(moments.tokens);
+         share = leastShare + static_cast<double>(count) /
+                                  static_cast<double>(moments.tokens);
   for (double more : {1, 10, 100}) {
     std::vector<float> damping;
     for (int32_t column : factor.order)
@@ -128,10 +131,12 @@ FailureOr<HessianFactor> HessianFactor::of(Routines &routines,
           more * share * (diagonalOf(hessian, column) + medians * median)));
     FailureOr<Array> lower = routines.compute(
         "factor",
-        {hessian, routines.view(factor.order), routines.view(damping, {1, count})},
+        {hessian, routines.view(factor.order),
+         routines.view(damping, {1, count})},
         [](ArrayRef<Tensor> given) {
           Tensor row = given[0].positions(0), column = given[0].positions(1),
-                 whole = select(row >= column, given[0], given[0].permute({1, 0})),
+                 whole =
+                     select(row >= column, given[0], given[0].permute({1, 0})),
                  sorted = whole.take(0, given[1]).take(1, given[1]);
           sorted = select(row == column, sorted + given[2], sorted);
           return select(row >= column,
@@ -153,11 +158,13 @@ FailureOr<Array> HessianFactor::correct(Routines &routines,
                                         const Moments &moments) const {
   return routines.compute(
       Twine("correct") + Twine(moments.isDriftOfInputs),
-      {matrix, moments.drift, lower, routines.view(order), routines.view(positions)},
+      {matrix, moments.drift, lower, routines.view(order),
+       routines.view(positions)},
       [&](ArrayRef<Tensor> given) {
         Tensor factor = batched(given[2]),
                half = algorithms::solveTriangular(
-                   factor, batched(given[1].take(0, given[3])), /*isLower=*/true,
+                   factor, batched(given[1].take(0, given[3])),
+                   /*isLower=*/true,
                    /*hasUnitDiagonal=*/false),
                change = algorithms::solveTriangular(
                    algorithms::transposed(factor), half, /*isLower=*/false,
@@ -203,7 +210,8 @@ FailureOr<MatrixCodes> fitMatrix(Routines &routines,
     for (int32_t column : factor->order)
       groups.push_back(column / static_cast<int32_t>(grid.extents[1]));
     llvm::append_values(inputs, factor->lower, routines.view(factor->order),
-                        routines.view(factor->positions), routines.view(groups));
+                        routines.view(factor->positions),
+                        routines.view(groups));
   }
   FailureOr<Arrays> rounded =
       routines.run("codes " + format, inputs, [&](ArrayRef<Tensor> given) {

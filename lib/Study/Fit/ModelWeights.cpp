@@ -25,7 +25,8 @@ FailureOr<Array> ModelWeights::get(StringRef name, const ArrayView &original,
     return known->second;
   auto entry = scaled.find(name);
   if (entry == scaled.end())
-    return Array::adopt(original.type, {std::shared_ptr<char>(), original.data});
+    return Array::adopt(original.type,
+                        {std::shared_ptr<char>(), original.data});
   const Factors &own = entry->second;
   SmallVector<ArrayView> inputs{original};
   for (auto [dim, size] : llvm::enumerate(original.type.getShape())) {
@@ -36,7 +37,8 @@ FailureOr<Array> ModelWeights::get(StringRef name, const ArrayView &original,
   return routines.compute(
       llvm::formatv("scale {0:e17}", own.offset), inputs,
       [&](ArrayRef<Tensor> given) {
-        Tensor x = own.offset == 0 ? inF32(given[0]) : inF32(given[0]) + own.offset;
+        Tensor x =
+            own.offset == 0 ? inF32(given[0]) : inF32(given[0]) + own.offset;
         for (const Tensor &factors : given.drop_front())
           x = x * factors;
         return (x - own.offset).convert(given[0].partType());

@@ -21,7 +21,8 @@ public:
              double offset = 0);
   /// The weight in the model's own layout and type. With `isFitted`, it has its
   /// quantized values if there are any yet.
-  FailureOr<Array> get(StringRef name, const ArrayView &original, bool isFitted);
+  FailureOr<Array> get(StringRef name, const ArrayView &original,
+                       bool isFitted);
   FailureOr<Array> get(StringRef name) {
     return get(name, originals.at(name), /*isFitted=*/false);
   }

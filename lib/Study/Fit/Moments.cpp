@@ -18,9 +18,8 @@ bool isZero(ArrayRef<char> bytes) {
 
 /// X' X, with any value above the diagonal.
 Tensor lowerProducts(const Tensor &x) {
-  int64_t size = x.size(1),
-          step = static_cast<int64_t>(llvm::alignTo(
-              std::max(stripColumns, size / mostStrips), 64));
+  int64_t size = x.size(1), step = static_cast<int64_t>(llvm::alignTo(
+                                std::max(stripColumns, size / mostStrips), 64));
   Tensors strips;
   for (int64_t start = 0; start < size; start += step) {
     int64_t end = std::min(start + step, size);

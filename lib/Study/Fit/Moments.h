@@ -32,10 +32,12 @@ public:
   /// For each column: the sums of the magnitudes and of the squares, and the
   /// least and the greatest value, which include 0.
   Array magnitudes, squares, lows, highs;
-  /// The products of each column with each: X' X. Only the lower triangle counts.
+  /// The products of each column with each: X' X. Only the lower triangle
+  /// counts.
   Array hessian;
   /// X' D, where D is what the inputs lack against the unquantized model's. If
-  /// it is cheaper, this is X' D W' instead, which has a column for each output.
+  /// it is cheaper, this is X' D W' instead, which has a column for each
+  /// output.
   Array drift;
   bool isDriftOfInputs = false;
 

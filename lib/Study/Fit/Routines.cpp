@@ -26,8 +26,8 @@ Executable *Routines::compile(ModuleOp module) {
 FailureOr<Arrays> Routines::run(Executable &executable,
                                 ArrayRef<ArrayView> inputs) {
   FailureOr<Arrays> results = executable.allocateResults();
-  if (failed(results) ||
-      failed(executable.runWatched(inputs, viewsOf(*results), {.arena = &arena})))
+  if (failed(results) || failed(executable.runWatched(inputs, viewsOf(*results),
+                                                      {.arena = &arena})))
     return failure();
   return results;
 }
@@ -61,18 +61,20 @@ FailureOr<Arrays> Routines::run(const Twine &key, ArrayRef<ArrayView> inputs,
   return run(*executable, inputs);
 }
 
-FailureOr<Array> Routines::compute(const Twine &key, ArrayRef<ArrayView> inputs,
-                                   function_ref<Tensor(ArrayRef<Tensor>)> build) {
-  FailureOr<Arrays> results = run(
-      key, inputs, [&](ArrayRef<Tensor> given) { return Tensors{build(given)}; });
+FailureOr<Array>
+Routines::compute(const Twine &key, ArrayRef<ArrayView> inputs,
+                  function_ref<Tensor(ArrayRef<Tensor>)> build) {
+  FailureOr<Arrays> results = run(key, inputs, [&](ArrayRef<Tensor> given) {
+    return Tensors{build(given)};
+  });
   if (failed(results))
     return failure();
   return results->front();
 }
 
 FailureOr<Array> Routines::zeros(ArrayRef<int64_t> shape, Type element) {
-  auto type =
-      RankedTensorType::get(shape, element ? element : Float32Type::get(context));
+  auto type = RankedTensorType::get(shape, element ? element
+                                                   : Float32Type::get(context));
   Array array;
   if (failed(report(context, Array::allocate(type).moveInto(array))))
     return failure();
@@ -87,9 +89,9 @@ ArrayView Routines::view(ArrayRef<float> numbers,
 }
 
 ArrayView Routines::view(ArrayRef<int32_t> numbers) const {
-  return {RankedTensorType::get(std::ssize(numbers),
-                                IntegerType::get(context, 32)),
-          std::bit_cast<char *>(numbers.data())};
+  return {
+      RankedTensorType::get(std::ssize(numbers), IntegerType::get(context, 32)),
+      std::bit_cast<char *>(numbers.data())};
 }
 
 } // namespace rp

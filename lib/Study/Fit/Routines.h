@@ -3,8 +3,8 @@
 #ifndef RP_LIB_STUDY_FIT_ROUTINES_H
 #define RP_LIB_STUDY_FIT_ROUTINES_H
 
-#include "../../Import/Solvers/Tensor.h"
 #include "rp/Execution/Executable.h"
+#include "rp/Import/Solvers/Tensor.h"
 
 namespace rp {
 

@@ -32,7 +32,8 @@ public:
   LogicalResult add(const Fold::Sink &sink, const MeasuredLayer &measured,
                     const Array &matrix) {
     FailureOr<Array> columns = routines.compute(
-        Twine("column sizes") + Twine(isAWQ), matrix, [&](ArrayRef<Tensor> given) {
+        Twine("column sizes") + Twine(isAWQ), matrix,
+        [&](ArrayRef<Tensor> given) {
           Tensor sizes = abs(given[0]);
           if (!isAWQ)
             return algorithms::greatest(sizes, 0);
@@ -50,8 +51,8 @@ public:
         ofInputs[channel] += measured.magnitudes[column];
         ofWeights[channel] += weight;
       } else {
-        ofInputs[channel] = std::max(
-            {ofInputs[channel], measured.highs[column], -measured.lows[column]});
+        ofInputs[channel] = std::max({ofInputs[channel], measured.highs[column],
+                                      -measured.lows[column]});
         ofWeights[channel] = std::max(ofWeights[channel], weight);
       }
     }
@@ -67,7 +68,8 @@ public:
     // The first trial changes nothing.
     for (int step = -1; step <= awqSteps; ++step) {
       float exponent = static_cast<float>(step) / awqSteps;
-      Floats tried = step < 0 ? factorsFor(0, 0) : factorsFor(exponent, 1 - exponent);
+      Floats tried =
+          step < 0 ? factorsFor(0, 0) : factorsFor(exponent, 1 - exponent);
       FailureOr<double> error = errorWith(tried);
       if (failed(error))
         return failure();
@@ -99,9 +101,9 @@ private:
     }
     auto middle = static_cast<float>(std::exp(logs / std::max(count, 1.0)));
     for (float &factor : factors)
-      factor = factor > 0
-                   ? std::clamp(factor / middle, 1 / largestFactor, largestFactor)
-                   : 1;
+      factor = factor > 0 ? std::clamp(factor / middle, 1 / largestFactor,
+                                       largestFactor)
+                          : 1;
     return factors;
   }
 
@@ -115,11 +117,13 @@ private:
       Dims row{1, grid.shape[1]};
       FailureOr<Array> errors = routines.compute(
           "error " + grid.format.str(),
-          {matrix, routines.view(columns, row), routines.view(measured->squares, row)},
+          {matrix, routines.view(columns, row),
+           routines.view(measured->squares, row)},
           [&](ArrayRef<Tensor> given) {
             Tensor scaled = given[0] * given[1],
-                   error = scaled - grid.round(scaled, grid.spread(grid.ownScales(
-                                                           scaled, largestOf(scaled))));
+                   error = scaled -
+                           grid.round(scaled, grid.spread(grid.ownScales(
+                                                  scaled, largestOf(scaled))));
             return algorithms::sum(
                 error * error * (given[2] / (given[1] * given[1])), {0, 1});
           });

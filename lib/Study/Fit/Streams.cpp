@@ -28,8 +28,8 @@ public:
         return weightOf(value);
       auto [entry, isNew] = known.try_emplace(value);
       Places &holder = isa<BlockArgument>(value) ? batch.arguments : places;
-      if (isNew && fails(streams.scratch.read(holder.at(value))
-                             .moveInto(entry->second)))
+      if (isNew &&
+          fails(streams.scratch.read(holder.at(value)).moveInto(entry->second)))
         return failure();
       return entry->second;
     };
@@ -50,15 +50,16 @@ public:
           *program.programOf(number, streams.roundsInputs && !isIdeal));
     if (failed(inputs) || !executable)
       return failure();
-    FailureOr<Arrays> results = streams.routines.run(*executable, viewsOf(*inputs));
+    FailureOr<Arrays> results =
+        streams.routines.run(*executable, viewsOf(*inputs));
     if (failed(results))
       return failure();
     known.insert_range(llvm::map_range(
-        llvm::zip_equal(stage.results, *results),
-        [](auto both) { return std::pair(std::get<0>(both), std::get<1>(both)); }));
+        llvm::zip_equal(stage.results, *results), [](auto both) {
+          return std::pair(std::get<0>(both), std::get<1>(both));
+        }));
     const LayerGroup &group = program.groups[number];
-    FailureOr<Arrays> shown =
-        valuesOf({group.input, program.paddings[number]});
+    FailureOr<Arrays> shown = valuesOf({group.input, program.paddings[number]});
 
     for (Value value : llvm::to_vector(places.keys()))
       if (!program.isNeededAfter(value, number)) {
@@ -94,7 +95,8 @@ private:
 };
 
 LogicalResult Streams::addBatch(Shape &shape, ArrayRef<ArrayView> inputs) {
-  Batch &batch = all.emplace_back(Batch{&shape, Places(), {Places(), Places()}});
+  Batch &batch =
+      all.emplace_back(Batch{&shape, Places(), {Places(), Places()}});
   for (auto [argument, input] :
        llvm::zip_equal(shape.program.function.getArguments(), inputs)) {
     if (isWeightArgument(argument))
@@ -107,14 +109,14 @@ LogicalResult Streams::addBatch(Shape &shape, ArrayRef<ArrayView> inputs) {
   return success();
 }
 
-LogicalResult Streams::read(
-    Batches &batches, const Settings &settings,
-    function_ref<FailureOr<std::vector<LinearLayer>>(ModuleOp)> plan,
-    function_ref<LogicalResult(int64_t)> onBatch) {
+LogicalResult
+Streams::read(Batches &batches, const Settings &settings,
+              function_ref<FailureOr<std::vector<LinearLayer>>(ModuleOp)> plan,
+              function_ref<LogicalResult(int64_t)> onBatch) {
   Location nowhere = UnknownLoc::get(batches.context);
   BatchNames names = BatchNames::from(settings);
   std::map<int64_t, OwningOpRef<ModuleOp>> signatures;
-  for (int64_t number = 0; ; ++number) {
+  for (int64_t number = 0;; ++number) {
     FailureOr<bool> exists = batches.seek(number);
     if (failed(exists) || failed(onBatch(number)))
       return failure();
@@ -125,8 +127,8 @@ LogicalResult Streams::read(
     if (failed(kind))
       return failure();
     OwningOpRef<ModuleOp> &original = signatures[*kind];
-    if (!original && (!(original = batches.program()) ||
-                      failed(inlineCalls(*original))))
+    if (!original &&
+        (!(original = batches.program()) || failed(inlineCalls(*original))))
       return failure();
     auto function = original->lookupSymbol<func::FuncOp>(settings.entry);
     FailureOr<SmallVector<ArrayView>> inputs =
@@ -148,8 +150,9 @@ LogicalResult Streams::read(
         return failure();
       digest = digestOf(digest + digestOfProgram(*module));
       shape = shapes.insert(
-          shapes.end(),
-          Shape{key, {std::move(module), std::move(*calls), *padding}, DenseMap<Value, ArrayView>()});
+          shapes.end(), Shape{key,
+                              {std::move(module), std::move(*calls), *padding},
+                              DenseMap<Value, ArrayView>()});
       batches.keepInputs();
       for (auto [argument, input] :
            llvm::zip(shape->program.function.getArguments(), *inputs))
@@ -181,13 +184,15 @@ LogicalResult Streams::advance(size_t stage, bool withIdeal, Moments *moments) {
     for (int isIdeal : llvm::seq(withIdeal ? 2 : 1)) {
       std::optional<StageRun> &run = runs[isIdeal];
       FailureOr<Arrays> found =
-          (isNewShape || !run ? run.emplace(*this, *current, stage, isIdeal) : *run)
+          (isNewShape || !run ? run.emplace(*this, *current, stage, isIdeal)
+                              : *run)
               .run(batch);
       if (failed(found))
         return failure();
       shown[isIdeal] = std::move(*found);
     }
-    if (moments && failed(moments->add({shown[0][0], shown[1][0], shown[0][1]})))
+    if (moments &&
+        failed(moments->add({shown[0][0], shown[1][0], shown[0][1]})))
       return failure();
   }
   return moments ? moments->finish() : success();

@@ -35,7 +35,8 @@ Trials trialsFor(const Format &format) {
 Format codeFormatOf(const Format &format) {
   bool isSigned = format.scale.hasZeroPoint ||
                   (format.integers && format.integers->fractionBits > 0);
-  return isSigned ? llvm::cantFail(Format::parse("int" + std::to_string(format.bits())))
+  return isSigned ? llvm::cantFail(
+                        Format::parse("int" + std::to_string(format.bits())))
                   : format.element();
 }
 
@@ -79,8 +80,8 @@ Tensor WeightGrid::extremesOf(const Tensor &matrix) const {
     return algorithms::greatest(max(x, x.like(0)), {1, 3})
         .reshape({product(counts), 1});
   };
-  return algorithms::concatenate(1,
-                                 {-extreme(-cut(matrix)), extreme(cut(matrix))});
+  return algorithms::concatenate(
+      1, {-extreme(-cut(matrix)), extreme(cut(matrix))});
 }
 
 WeightGrid::Scales WeightGrid::scalesFor(const Tensor &extremes,
@@ -94,7 +95,8 @@ WeightGrid::Scales WeightGrid::scalesFor(const Tensor &extremes,
   if (format.scaling == Scaling::NVFP4)
     pairs = algorithms::concatenate(
         0, {min(max(extremes, -amax), amax), amax.to({1, 2})});
-  auto op = QuantizeOp::create(extremes.steps->here(), pairs.re, rule, Dims{1, 2});
+  auto op =
+      QuantizeOp::create(extremes.steps->here(), pairs.re, rule, Dims{1, 2});
   auto part = [&](Value each) {
     return inF32(Tensor(*extremes.steps, each))
         .slice(0, 0, product(counts))
@@ -129,7 +131,8 @@ WeightGrid::Scales WeightGrid::bestScales(const Tensor &matrix,
         Scales tried = scalesFor(extremes * factor, amax);
         Tensor error = groups - round(groups, {tried.scales.reshape(each),
                                                tried.zeros.reshape(each)});
-        error = algorithms::sum(error * error * weights, {1, 3}).reshape(counts);
+        error =
+            algorithms::sum(error * error * weights, {1, 3}).reshape(counts);
         Tensor wins = (error < now[2]) | (trial == 0);
         return Tensors{select(wins, tried.scales, now[0]),
                        select(wins, tried.zeros, now[1]),

@@ -42,9 +42,8 @@ LayerOptions::LayerOptions(ArrayRef<SitePlan> plans) {
   for (const SitePlan &plan : plans) {
     bits.cover(plan);
     for (const PlannedSite &planned : plan) {
-      size_t number =
-          numbers.try_emplace(layerNameOf(planned), numbers.size())
-              .first->second;
+      size_t number = numbers.try_emplace(layerNameOf(planned), numbers.size())
+                          .first->second;
       Value input = layerInputOf(planned);
       fused.unionSets(input ? readers.try_emplace(input, number).first->second
                             : number,
@@ -58,8 +57,7 @@ LayerOptions::LayerOptions(ArrayRef<SitePlan> plans) {
       auto [entry, isNew] = places.try_emplace(
           fused.getLeaderValue(numbers[name]), layers.size());
       if (isNew)
-        layers.push_back(
-            {name, std::vector<Option>(plans.size() + 1), {}, {}});
+        layers.push_back({name, std::vector<Option>(plans.size() + 1), {}, {}});
       Layer &layer = layers[entry->second];
       layer.options[choice].plan.push_back(planned);
       layer.bits.cover(planned);
@@ -74,9 +72,11 @@ LayerOptions::LayerOptions(ArrayRef<SitePlan> plans) {
 Picks LayerOptions::cheapest() const {
   Picks picks;
   for (const Layer &layer : layers)
-    picks.push_back(std::ranges::min(numbersOf(layer.options), {}, [&](size_t option) {
-      return std::pair(layer.options[option].cost, layer.options[option].harm);
-    }));
+    picks.push_back(
+        std::ranges::min(numbersOf(layer.options), {}, [&](size_t option) {
+          return std::pair(layer.options[option].cost,
+                           layer.options[option].harm);
+        }));
   return picks;
 }
 

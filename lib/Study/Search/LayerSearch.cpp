@@ -28,9 +28,11 @@ constexpr size_t mostCurvePoints = 128;
 bool isWithinBudget(const LayerSearch &question, const LayerOptions &options,
                     const WeightSizes &sizes, const Picks &picks) {
   SitePlan plan = options.planOf(picks);
-  return options.bits.of(plan, true).mean().value_or(NAN) <= question.bits.value_or(HUGE_VAL) &&
+  return options.bits.of(plan, true).mean().value_or(NAN) <=
+             question.bits.value_or(HUGE_VAL) &&
          (!question.weightBytes ||
-          static_cast<double>(sizes.bytesWith(plan).value_or(INT64_MAX)) <= *question.weightBytes);
+          static_cast<double>(sizes.bytesWith(plan).value_or(INT64_MAX)) <=
+              *question.weightBytes);
 }
 
 class LayerSearcher {
@@ -103,18 +105,19 @@ private:
     size_t low = 0, high = path.size() - 1;
     double allowed = objective.tolerance;
     for (int tries = 0;
-         low < high && costOf(path[low]) < costOf(path[high]) * (1 - sameCost); ++tries) {
-      size_t tried =
-          tries >= guidedRuns
-              ? (low + high) / 2
-              : *llvm::partition_point(llvm::seq(low, high - 1), [&](size_t point) {
-                  return estimateOf(path[point]) > allowed;
-                });
+         low < high && costOf(path[low]) < costOf(path[high]) * (1 - sameCost);
+         ++tries) {
+      size_t tried = tries >= guidedRuns
+                         ? (low + high) / 2
+                         : *llvm::partition_point(
+                               llvm::seq(low, high - 1), [&](size_t point) {
+                                 return estimateOf(path[point]) > allowed;
+                               });
       std::optional<Difference> run = measure(path[tried], searchBatches);
       if (!run)
         break;
-      double error =
-          run->metric() ? run->metric()->cautiousDistance : run->objectiveError();
+      double error = run->metric() ? run->metric()->cautiousDistance
+                                   : run->objectiveError();
       allowed = estimateOf(path[tried]) * objective.tolerance / error;
       if (error <= objective.tolerance)
         high = tried;
@@ -128,7 +131,9 @@ private:
     expected = runs + guidedRuns + 2;
     size_t point = findFirstPass();
     auto misses = [&](const Picks &picks, BatchSet batches) {
-      return !measure(picks, batches).value_or(Difference()).isWithin(objective.tolerance);
+      return !measure(picks, batches)
+                  .value_or(Difference())
+                  .isWithin(objective.tolerance);
     };
     for (size_t stride = 1;
          misses(path[point], BatchSet::All) && point + 1 < path.size();
@@ -181,9 +186,12 @@ private:
         });
   }
 
-  CurvePoint pointOf(const Picks &picks, double error, std::string name = "") const {
+  CurvePoint pointOf(const Picks &picks, double error,
+                     std::string name = "") const {
     SitePlan plan = options.planOf(picks);
-    return {options.bits.of(plan, found.bitsPerWeight.has_value()).mean().value_or(0),
+    return {options.bits.of(plan, found.bitsPerWeight.has_value())
+                .mean()
+                .value_or(0),
             sizes.bytesWith(plan), error, std::move(name)};
   }
 
@@ -195,11 +203,13 @@ private:
       if (upgrade.to < choices.size() || choices.size() == 1 ||
           costOf(path[number]) < costOf(picks))
         last = number + 1;
-    for (size_t i = 0, steps = std::min(last, mostCurvePoints - 1); i <= steps; ++i) {
+    for (size_t i = 0, steps = std::min(last, mostCurvePoints - 1); i <= steps;
+         ++i) {
       const Picks &point = path[i * last / std::max<size_t>(steps, 1)];
       found.curve.push_back(pointOf(point, estimateOf(point)));
     }
-    auto addRun = [&](const Picks &own, const Difference &run, const std::string &name) {
+    auto addRun = [&](const Picks &own, const Difference &run,
+                      const std::string &name) {
       if (std::optional<double> error = ranking.sensitivityOf(run))
         found.measuredPoints.push_back(pointOf(own, *error, name));
     };
@@ -269,7 +279,8 @@ LogicalResult checkBudget(ModuleOp module, const WeightSizes &sizes,
                           const LayerSearch &question) {
   if (!question.hasBudget())
     return success();
-  FailureOr<std::vector<SitePlan>> plans = planRecipes(module, question.choices);
+  FailureOr<std::vector<SitePlan>> plans =
+      planRecipes(module, question.choices);
   if (failed(plans))
     return failure();
   LayerOptions options(*plans);
@@ -280,14 +291,18 @@ LogicalResult checkBudget(ModuleOp module, const WeightSizes &sizes,
   std::optional<int64_t> bytes = sizes.bytesWith(plan);
   InFlightDiagnostic error = emitError(UnknownLoc::get(module.getContext()));
   if (!bits || (question.weightBytes && !bytes))
-    return error << "a budget is for the weights of a model that does not train, but the "
-                    "choices round none; weight_argnums says which arguments are weights";
+    return error << "a budget is for the weights of a model that does not "
+                    "train, but the "
+                    "choices round none; weight_argnums says which arguments "
+                    "are weights";
   error << "with the cheapest choice in every layer, the weights take ";
   if (question.bits && *bits > *question.bits)
-    error << numberText(*bits) << " bits each, scales included, but the budget is "
+    error << numberText(*bits)
+          << " bits each, scales included, but the budget is "
           << numberText(*question.bits);
   else
-    error << *bytes << " bytes, but the budget is " << llvm::formatv("{0:F0}", *question.weightBytes).str();
+    error << *bytes << " bytes, but the budget is "
+          << llvm::formatv("{0:F0}", *question.weightBytes).str();
   return error << "; raise it, or add a narrower choice";
 }
 

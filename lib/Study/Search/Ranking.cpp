@@ -24,9 +24,9 @@ constexpr double worstBase = 0.7;
 /// This replaces an infinite harm, so that upgrades can still be compared.
 constexpr double maxHarm = 1e100;
 
-/// `rankByRuns` arranges many layers in a table, with rows of this length. It is a
-/// multiple of the number of layers in one block of the model, so that a column
-/// holds layers of the same kind.
+/// `rankByRuns` arranges many layers in a table, with rows of this length. It
+/// is a multiple of the number of layers in one block of the model, so that a
+/// column holds layers of the same kind.
 size_t rowLength(ArrayRef<Layer> layers) {
   llvm::StringMap<int> kinds;
   for (const Layer &layer : layers) {
@@ -82,19 +82,22 @@ double Ranking::sensitivityOf(double harm) const {
                                    : std::sqrt(harm);
 }
 
-std::optional<double> Ranking::sensitivityOf(const Difference &difference) const {
+std::optional<double>
+Ranking::sensitivityOf(const Difference &difference) const {
   if (ranksByScores())
     return std::nullopt;
   if (!ranksByDivergence())
     return difference.objectiveError();
-  const MetricResult *divergence = difference.metric(Metric::builtIn(Metric::KL).name);
+  const MetricResult *divergence =
+      difference.metric(Metric::builtIn(Metric::KL).name);
   return divergence ? std::optional(divergence->value) : std::nullopt;
 }
 
 std::string Ranking::measureName() const {
   return ranksByDivergence() ? "KL divergence"
-         : ranksByScores()   ? "typical change in " + objective.metrics.front().name
-                             : "relative error";
+         : ranksByScores()
+             ? "typical change in " + objective.metrics.front().name
+             : "relative error";
 }
 
 std::optional<Candidate::Harms>
@@ -120,7 +123,8 @@ Ranking::gradientRequest(ArrayRef<Layer> layers) const {
     for (const Layer &layer : layers)
       cost += layer.options[choice].cost;
     if (cost < least &&
-        sensitivityOf(run.difference).value_or(run.difference.objectiveError()) <= worstBase) {
+        sensitivityOf(run.difference)
+                .value_or(run.difference.objectiveError()) <= worstBase) {
       least = cost;
       request.base = choice;
     }
@@ -141,13 +145,16 @@ FailureOr<bool> Ranking::rankByGradients(MutableArrayRef<Layer> layers) {
   if (totals.gaveUp)
     return false;
   ++runs;
-  double unit = request->isDivergence
-                    ? 2 * static_cast<double>(totals.rows)
-                    : std::pow(totals.outputs.front().distance.referenceNorm, 2);
+  double unit =
+      request->isDivergence
+          ? 2 * static_cast<double>(totals.rows)
+          : std::pow(totals.outputs.front().distance.referenceNorm, 2);
   if (totals.rows < leastRows ||
-      !llvm::all_of(totals.harms, [&](const auto &entry) {
-        return std::isfinite(entry.second / unit);
-      }))
+      !llvm::all_of(
+          totals.harms,
+          [&](const auto &entry) {
+            return std::isfinite(entry.second / unit);
+          }))
     return false;
   auto valueOf = [&](const std::string &key) {
     auto found = totals.harms.find(key);
@@ -163,7 +170,8 @@ FailureOr<bool> Ranking::rankByGradients(MutableArrayRef<Layer> layers) {
       // The share holds in full only while the others keep the base choice. It
       // is bounded, since that of a small layer is mostly noise from the large.
       if (choice == request->base)
-        option.harm = (option.harm + std::clamp(share, 0.0, 2 * option.harm)) / 2;
+        option.harm =
+            (option.harm + std::clamp(share, 0.0, 2 * option.harm)) / 2;
     }
   method = RankingMethod::Gradients;
   return true;

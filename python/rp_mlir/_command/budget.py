@@ -37,7 +37,9 @@ def _choices(model: Any, bits: float) -> dict[str, Recipe]:
     formats = {n: f"int{n}{scales}+top={2 ** (n - 1) - 0.5}" for n in (2, 3, 4, 8) if n >= 4 or n + 1 > for_codes}
     # transformers takes one format for all the experts of a model.
     of_experts = formats[max((n for n in formats if n <= for_codes), default=min(formats))]
-    shared: dict[str, Any] = {f"weights & in:{name}": of_experts for name, x in model.named_modules() if is_joined_experts(x)}
+    shared: dict[str, Any] = {
+        f"weights & in:{name}": of_experts for name, x in model.named_modules() if is_joined_experts(x)
+    }
     shared["weights & op:convolution"] = {"round": None, "optional": True}
     template = Recipe.load("w4a16")
     spared = {at: rule for at, rule in template.items() if at != "weights"}

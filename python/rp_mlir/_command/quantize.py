@@ -89,7 +89,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
     save(fitted, arguments.output, tokenizer=checkpoint.tokenizer)
     del fitted
     # The report is on the files, as a user will load them.
-    outcome = compare.measure(arguments, checkpoint, model, [inputs.open_checkpoint(arguments.output, arguments)], [], sample, {})
+    outcome = compare.measure(
+        arguments, checkpoint, model, [inputs.open_checkpoint(arguments.output, arguments)], [], sample, {}
+    )
     outcome.measured["fit"] = {"recipe": Recipe.load(recipe), "method": arguments.method, "tokens": sample.skipped}
     outcome.introduction.insert(-1, f"Fit: {description}, on the text's first {counted(sample.skipped, 'token')}.")
     return outcome

@@ -99,7 +99,8 @@ std::optional<Tensor> Gradients::ofMove(OpOperand &use, const Tensor &g) const {
                   steps.here().make<ReverseOp>(g.re, reverse.getDimensions()));
   if (auto broadcast = dyn_cast<BroadcastInDimOp>(op)) {
     Dims kept;
-    for (auto [dim, place] : llvm::enumerate(broadcast.getBroadcastDimensions()))
+    for (auto [dim, place] :
+         llvm::enumerate(broadcast.getBroadcastDimensions()))
       if (shape[dim] != 1)
         kept.push_back(place);
     Dims summed = otherDims(std::ssize(g.shape()), kept);
@@ -117,27 +118,28 @@ std::optional<Tensor> Gradients::ofMove(OpOperand &use, const Tensor &g) const {
     Dims high, interior;
     for (auto [size, taken, start, stride] : llvm::zip_equal(
              shape, g.shape(), slice.getStartIndices(), slice.getStrides())) {
-      high.push_back(size - start - std::max<int64_t>(
-                                        (taken - 1) * stride + 1, 0));
+      high.push_back(size - start -
+                     std::max<int64_t>((taken - 1) * stride + 1, 0));
       interior.push_back(stride - 1);
     }
     Value zero = g.like(0).re;
-    return Tensor(steps, steps.here().make<PadOp>(
-                             g.re, zero, slice.getStartIndices(), high, interior));
+    return Tensor(steps,
+                  steps.here().make<PadOp>(g.re, zero, slice.getStartIndices(),
+                                           high, interior));
   }
   if (auto pad = dyn_cast<PadOp>(op); pad && use.getOperandNumber() == 0) {
     auto negated = [](ArrayRef<int64_t> sizes) {
       return llvm::map_to_vector(sizes, std::negate());
     };
     Dims zeros(shape.size(), 0);
-    Value zero = g.like(0).re,
-          inner = steps.here().make<PadOp>(
-              g.re, zero, negated(pad.getEdgePaddingLow()),
-              negated(pad.getEdgePaddingHigh()), zeros);
-    return Tensor(steps, steps.make<SliceOp>(
-                             inner, zeros, shapeOf(inner),
-                             llvm::map_to_vector(pad.getInteriorPadding(),
-                                                 [](int64_t gap) { return gap + 1; })));
+    Value zero = g.like(0).re, inner = steps.here().make<PadOp>(
+                                   g.re, zero, negated(pad.getEdgePaddingLow()),
+                                   negated(pad.getEdgePaddingHigh()), zeros);
+    return Tensor(
+        steps, steps.make<SliceOp>(
+                   inner, zeros, shapeOf(inner),
+                   llvm::map_to_vector(pad.getInteriorPadding(),
+                                       [](int64_t gap) { return gap + 1; })));
   }
   return ofIndexed(use, g);
 }
@@ -180,8 +182,8 @@ std::optional<Tensor> Gradients::ofIndexed(OpOperand &use,
                       : g;
   Dims sizes(g.shape().size(), 1), single(dims.getInsertedWindowDims());
   llvm::append_range(single, dims.getInputBatchingDims());
-  for (auto [dim, window] : llvm::zip_equal(otherDims(std::ssize(sizes), single),
-                                            dims.getUpdateWindowDims()))
+  for (auto [dim, window] : llvm::zip_equal(
+           otherDims(std::ssize(sizes), single), dims.getUpdateWindowDims()))
     sizes[dim] = updates[window];
   return Tensor(
       steps,
@@ -204,11 +206,11 @@ std::optional<Tensor> Gradients::ofReduce(ReduceOp op, const Tensor &g) const {
   if (isa<AddOp>(combiner))
     return g.reshape(shape);
   // Equal extremes share the gradient.
-  Tensor isExtreme = (tensor(op->getOperand(0)) ==
-                      tensor(op->getResult(0)).reshape(shape))
-                         .convert(g.partType());
-  return isExtreme *
-         (g.reshape(shape) / max(sum(isExtreme, op.getDimensions()), g.like(1)));
+  Tensor isExtreme =
+      (tensor(op->getOperand(0)) == tensor(op->getResult(0)).reshape(shape))
+          .convert(g.partType());
+  return isExtreme * (g.reshape(shape) /
+                      max(sum(isExtreme, op.getDimensions()), g.like(1)));
 }
 
 Tensor Gradients::ofDot(OpOperand &use, const Tensor &g) const {

@@ -3,7 +3,7 @@
 #ifndef RP_LIB_STUDY_CORE_PROGRAMS_GRADIENTS_H
 #define RP_LIB_STUDY_CORE_PROGRAMS_GRADIENTS_H
 
-#include "../../../Import/Solvers/Tensor.h"
+#include "rp/Import/Solvers/Tensor.h"
 
 namespace rp {
 

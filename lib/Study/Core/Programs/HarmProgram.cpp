@@ -215,15 +215,17 @@ bool HarmProgram::findDots() {
          planSites(*module, recipe).value_or(std::vector<PlannedSite>())) {
       Operation *op = planned.site.op;
       if (planned.site.kind != Site::Kind::Operand ||
-          op->getParentOp() != function || !isFloat(elementOf(op->getResult(0))))
+          op->getParentOp() != function ||
+          !isFloat(elementOf(op->getResult(0))))
         return false;
       dots.try_emplace(op, request.choices->size())
           .first->second[choice]
           .push_back(planned);
     }
   for (Operation &op : function.front())
-    if (dots.contains(&op) ||
-        llvm::any_of(inputsOf(&op), [&](Value x) { return active.contains(x); }))
+    if (dots.contains(&op) || llvm::any_of(inputsOf(&op), [&](Value x) {
+          return active.contains(x);
+        }))
       for (Value result : op.getResults())
         if (isFloat(elementOf(result)) || isComplex(elementOf(result)))
           active.insert(result);
@@ -240,8 +242,7 @@ int64_t HarmProgram::countStages() const {
 }
 
 std::unique_ptr<HarmProgram>
-HarmProgram::create(func::FuncOp function,
-                    const Candidate::Harms &request,
+HarmProgram::create(func::FuncOp function, const Candidate::Harms &request,
                     const PipelineOptions &pipeline) {
   std::unique_ptr<HarmProgram> self(new HarmProgram(request, pipeline));
   self->pipeline.frozen = false;
@@ -250,7 +251,8 @@ HarmProgram::create(func::FuncOp function,
   Block &body = self->function.front();
   Value output = body.getTerminator()->getOperand(request.result);
   if (!self->findDots() || !self->active.contains(output) ||
-      !isFloat(elementOf(output)) || rankOf(output) == 0 || countOf(output) == 0)
+      !isFloat(elementOf(output)) || rankOf(output) == 0 ||
+      countOf(output) == 0)
     return nullptr;
   setResults(self->function, output);
   for (Stage &stage : cutIntoStages(body, self->countStages()))
@@ -325,9 +327,10 @@ HarmProgram::run(int64_t batch, ArrayRef<ArrayView> inputs,
     if (&stage == &stages.back())
       llvm::append_values(
           arguments, reference,
-          ArrayView{RankedTensorType::get({std::ssize(keys), 1},
-                                          IntegerType::get(module->getContext(), 32)),
-                    reinterpret_cast<char *>(keys.data())});
+          ArrayView{
+              RankedTensorType::get({std::ssize(keys), 1},
+                                    IntegerType::get(module->getContext(), 32)),
+              reinterpret_cast<char *>(keys.data())});
     outcome = run(stage.backward, arguments, options, results);
     if (hasStopped())
       return outcome;

@@ -26,8 +26,8 @@ namespace rp {
 /// pass, so that only one stage's activations are held.
 class HarmProgram {
 public:
-  /// Returns null if a choice does more than change contractions, or if an op between one of
-  /// those and the result has no gradient.
+  /// Returns null if a choice does more than change contractions, or if an op
+  /// between one of those and the result has no gradient.
   static std::unique_ptr<HarmProgram> create(func::FuncOp function,
                                              const Candidate::Harms &request,
                                              const PipelineOptions &pipeline);

@@ -471,8 +471,9 @@ ProgramVariants::estimateHarms(const Candidate &candidate, const Call &call,
                                const ArrayView &reference,
                                const PaddedElements &padding, Totals &totals) {
   if (!harms && options.pipeline.device == "cpu" && !isReplicated())
-    harms = HarmProgram::create(
-        function, std::get<Candidate::Harms>(candidate.rounding), options.pipeline);
+    harms = HarmProgram::create(function,
+                                std::get<Candidate::Harms>(candidate.rounding),
+                                options.pipeline);
   if (!harms)
     return RunOutcome{.gaveUp = true};
   return harms->run(*call.batch, call.inputs, reference, padding,

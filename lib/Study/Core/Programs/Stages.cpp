@@ -92,7 +92,8 @@ std::vector<Stage> cutIntoStages(Block &body, int64_t count) {
   return stages;
 }
 
-OwningOpRef<ModuleOp> Stage::asProgram(func::FuncOp whole, IRMapping *copies) const {
+OwningOpRef<ModuleOp> Stage::asProgram(func::FuncOp whole,
+                                       IRMapping *copies) const {
   auto source = whole->getParentOfType<ModuleOp>();
   TensorBuilder b(source.getLoc(), source.getContext());
   OwningOpRef<ModuleOp> module = source.cloneWithoutRegions();

@@ -87,7 +87,11 @@ class Fitting:
         left = list(dict.fromkeys((*others, *(layer.name for layer in layers if layer.weight in unfit))))
         why = f"{_some(left)}: a fit quantizes only a layer that multiplies by a matrix `weight` of its own"
         if not self._layers:
-            raise Error(f"there is nothing to fit in {why}" if left else "the recipe rounds no weight, so there is nothing to fit")
+            raise Error(
+                f"there is nothing to fit in {why}"
+                if left
+                else "the recipe rounds no weight, so there is nothing to fit"
+            )
         if left:
             warnings.warn(f"The recipe does not apply to {why}", stacklevel=3)
         self._cache_sites = [_CacheSite(*each) for each in cache_sites]
@@ -104,8 +108,8 @@ class Fitting:
         is_static = format.element == FP8 and format.is_plain and format.scaling == "tensor" and not format.is_ceiled
         if not (is_static and attention is not None and is_cached_attention_module(attention)):
             raise Error(
-                f"a fitted model holds the cache of a transformers decoder in {FP8}+scale=tensor, as vLLM does, but the "
-                f"recipe has {site.format} for '{site.id}'; give that rule to rp.jit of the fitted model"
+                f"a fitted model holds the cache of a transformers decoder in {FP8}+scale=tensor, as vLLM does, but "
+                f"the recipe has {site.format} for '{site.id}'; give that rule to rp.jit of the fitted model"
             )
 
     def _check_savable(self) -> None:
@@ -187,8 +191,8 @@ class Fitting:
         for mixture in list(self._copy.mixtures):
             if not any(name.startswith(mixture + ".") for name in weights):
                 self._copy.rejoin(mixture)
-        for layer in weights:
-            self.model.get_submodule(layer).weight = None
+        for name in weights:
+            self.model.get_submodule(name).weight = None
         self._copy.separate()
         fused = fuse(weights, places, is_reciprocal=True)  # type: ignore[arg-type]
         for name, layers in self._layers.items():

@@ -65,5 +65,6 @@ class WorkingCopy:
         for x in (*self.model.parameters(), *self.model.buffers()):
             x.data = x.data.clone()
         known: dict[int, Any] = {}
-        for table in map(vars, self.model.modules()):
-            table.update({name: copy.deepcopy(table[name], known) for name in ("config", "generation_config") if name in table})
+        for module in self.model.modules():
+            for name in {"config", "generation_config"} & vars(module).keys():
+                vars(module)[name] = copy.deepcopy(vars(module)[name], known)

@@ -30,11 +30,9 @@ def _groups_of(format: FormatFacts, shape: tuple[int, int]) -> tuple[int, int]:
 
 def _nvfp4_scales(format: FormatFacts, scales: torch.Tensor, amax: float) -> Encoded:
     """Takes the products of the two levels of scales, and returns the levels."""
-    if format.has_global_scale:
-        # Rounded to f32, a product with this f64 reciprocal has the bits of the quotient.
-        whole = 1 / (_NVFP4_TOP * (1 / _scalar(amax))).double()
-    else:
-        whole = _scalar(amax) / _NVFP4_TOP
+    # Rounded to f32, a product with this f64 reciprocal has the bits of the quotient.
+    reciprocal = 1 / (_NVFP4_TOP * (1 / _scalar(amax))).double()
+    whole = reciprocal if format.has_global_scale else _scalar(amax) / _NVFP4_TOP
     codes = (scales / whole.to(scales.device)).clamp(max=torch.finfo(torch.float8_e4m3fn).max).to(torch.float8_e4m3fn)
     return Encoded(codes, tuple(codes.shape), None, whole, tuple(codes.shape))
 
@@ -60,7 +58,9 @@ def weight_of(format: FormatFacts, shape: tuple[int, int], arrays: Sequence[torc
         return Weight(values._replace(scales=levels), "nvfp4", global_scale=amax / _NVFP4_TOP)
     if format.scaling == "mx" and element in _MX_NAMES:
         return Weight(values._replace(scales=scales.to(torch.float8_e8m0fnu)), _MX_NAMES[element])
-    return Weight(values, element, global_scale=float(scales) if format.scaling == "tensor" and not scales.is_meta else None)
+    return Weight(
+        values, element, global_scale=float(scales) if format.scaling == "tensor" and not scales.is_meta else None
+    )
 
 
 def outline_of(format: FormatFacts, shape: tuple[int, int]) -> Weight:
@@ -95,5 +95,7 @@ def input_rule(format: FormatFacts, range: tuple[float, float] | None, dtype: to
     if has_rule and format.scaling in ("row", "group") and format.block[0] == 1:
         return Dynamic(element, format.block[1] if format.scaling == "group" else None, True, not format.has_zero_point)
     if range and not format.range:
-        return Rounded(format.text + (f"+range={low!r}:{high!r}" if format.has_zero_point else f"+amax={max(high, -low)!r}"))
+        return Rounded(
+            format.text + (f"+range={low!r}:{high!r}" if format.has_zero_point else f"+amax={max(high, -low)!r}")
+        )
     return Rounded(format.text)

@@ -70,7 +70,9 @@ def _file_names(architecture: Architecture, wanted: set[str], experts: Mapping[s
         else:
             names[place.layer] = layer
     if missing := wanted - names.keys():
-        raise Unsavable(f"the checkpoints of {type(architecture.empty).__name__} have no matrix of its own for {min(missing)}")
+        raise Unsavable(
+            f"the checkpoints of {type(architecture.empty).__name__} have no matrix of its own for {min(missing)}"
+        )
     return names
 
 
@@ -92,7 +94,9 @@ def contents_of(model: Any, weights: Mapping[str, Weight], cache_scales: CacheSc
             raise Unsavable(f"it has no Conv1D layers, so rp saves GPT-2 as the equal OPT model, but {error}") from None
     elif others:
         advice = "" if isinstance(modules[others[0]], Conv1D) else f"; add the rule 'in:{others[0]}': None"
-        raise Unsavable(f"it quantizes torch.nn.Linear, but {others[0]} is a {type(modules[others[0]]).__name__}{advice}")
+        raise Unsavable(
+            f"it quantizes torch.nn.Linear, but {others[0]} is a {type(modules[others[0]]).__name__}{advice}"
+        )
     config.architectures = [kind.__name__]
     experts = {name: x for name, x in modules.items() if isinstance(x, Expert)}
     of_experts = frozenset(f"{name}.{part}" for name, x in experts.items() for part, _ in x.named_children())

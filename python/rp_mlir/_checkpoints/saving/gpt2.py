@@ -60,25 +60,30 @@ def as_opt(
     for name, value in _FIXED.items():
         if getattr(config, name) != value:
             raise ValueError(f"that needs {name} to be {value}")
-    kept = "vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "max_position_embeddings", "dtype"
-    kept += "activation_function", "tie_word_embeddings", "use_cache", "bos_token_id", "eos_token_id", "pad_token_id"
+    kept = ["vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "max_position_embeddings", "dtype"]
+    kept += ["activation_function", "tie_word_embeddings", "use_cache", "bos_token_id", "eos_token_id", "pad_token_id"]
     own = transformers.OPTConfig(
         **{name: getattr(config, name) for name in kept},
         ffn_dim=config.n_inner or 4 * config.hidden_size,
         dropout=config.resid_pdrop,
         attention_dropout=config.attn_pdrop,
     )
-    new_weights, new_tensors = {}, {}
+    new_weights: dict[str, Weight] = {}
+    new_tensors: dict[str, torch.Tensor] = {}
     for name, weight in weights.items():
         if name.endswith(_JOINED):
             for number, part in enumerate(_PARTS):
-                new_weights[_renamed(name).replace(_JOINED, part)] = weight._replace(values=_third(weight.values, number))
+                new_weights[_renamed(name).replace(_JOINED, part)] = weight._replace(
+                    values=_third(weight.values, number)
+                )
         else:
             new_weights[_renamed(name)] = weight
     for name, x in tensors.items():
         x = x.T if ".c_" in name and x.ndim == 2 else x
         if _JOINED in name:
-            new_tensors |= {_renamed(name).replace(_JOINED, part): _third(x, number) for number, part in enumerate(_PARTS)}
+            new_tensors |= {
+                _renamed(name).replace(_JOINED, part): _third(x, number) for number, part in enumerate(_PARTS)
+            }
         else:
             padding = _POSITION_OFFSET * (".wpe." in name)
             new_tensors[_renamed(name)] = torch.nn.functional.pad(x, (0, 0, padding, 0)) if padding else x

@@ -12,7 +12,17 @@ from compressed_tensors.quantization.lifecycle.initialize import is_cached_atten
 
 from ..._torch.stored import is_joined_experts
 from ..fusing import fused_layers
-from ..inputs import FP8, MXFP4_EXPERT_INPUTS, MXFP4_INPUTS, MXFP8_INPUTS, NVFP4_BLOCK, Dynamic, InputRule, Nvfp4, Static
+from ..inputs import (
+    FP8,
+    MXFP4_EXPERT_INPUTS,
+    MXFP4_INPUTS,
+    MXFP8_INPUTS,
+    NVFP4_BLOCK,
+    Dynamic,
+    InputRule,
+    Nvfp4,
+    Static,
+)
 from ..schemes.layer import MX_BLOCK
 from ..weights import Weight
 from .contents import Contents, Unsavable
@@ -44,7 +54,9 @@ def _weight_arguments(name: str, weight: Weight, widths: Collection[int], sizes:
         raise Unsavable(f"{name} has reordered groups, which the format has dropped")
     if weight.format in _BLOCK_FORMATS:
         if columns % (block := NVFP4_BLOCK if weight.format == "nvfp4" else MX_BLOCK):
-            raise Unsavable(f"{name} has a width of {columns}, which the blocks of {block} in {weight.format} do not divide")
+            raise Unsavable(
+                f"{name} has a width of {columns}, which the blocks of {block} in {weight.format} do not divide"
+            )
         return QuantizationArgs(type="float", **_BLOCK_FORMATS[weight.format])
     if not (weight.format == FP8 or (re.fullmatch("int[2-8]", weight.format) and values.packing == weight.format)):
         raise Unsavable(f"{name} has {weight.format} weights, and its formats are {_FORMATS}")
@@ -73,7 +85,7 @@ def _input_arguments(name: str, rule: InputRule, width: int, widths: Collection[
         )
     if rule not in _MX_INPUTS:
         raise Unsavable(f"it has no rule for the input of {name}, which is {rule.format}")
-    return QuantizationArgs(type="float", **_BLOCK_FORMATS[_MX_INPUTS[rule]], dynamic=True)  # type: ignore[index]
+    return QuantizationArgs(type="float", **_BLOCK_FORMATS[_MX_INPUTS[rule]], dynamic=True)
 
 
 def schemes_of(contents: Contents) -> dict[str, QuantizationScheme]:
@@ -119,7 +131,11 @@ def _cache_arguments(contents: Contents) -> QuantizationArgs | None:
 
 
 def quantization_config(contents: Contents) -> dict[str, Any]:
-    schemes, modules, experts = schemes_of(contents), dict(contents.architecture.empty.named_modules()), contents.of_experts
+    schemes, modules, experts = (
+        schemes_of(contents),
+        dict(contents.architecture.empty.named_modules()),
+        contents.of_experts,
+    )
     matrices = [
         name
         for name, x in modules.items()
@@ -137,7 +153,9 @@ def quantization_config(contents: Contents) -> dict[str, Any]:
         names = [name for name, own in schemes.items() if own == scheme]
         # transformers finds the experts' group by such a pattern.
         of_experts = [f"re:{re.escape(contents.file_names[name])}$" for name in names if name in experts]
-        others = list(dict.fromkeys(x for name in names if name not in experts for x in (name, contents.file_names[name])))
+        others = list(
+            dict.fromkeys(x for name in names if name not in experts for x in (name, contents.file_names[name]))
+        )
         groups += [scheme.model_copy(update={"targets": targets}) for targets in (others, of_experts) if targets]
     ignored = [name for name in matrices if name not in schemes]
     if not experts and any(map(is_joined_experts, modules.values())):

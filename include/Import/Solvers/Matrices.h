@@ -5,10 +5,10 @@
 // matrix. So a loop takes fixed-size slices at a varying start, and masks the
 // part that it has already finished.
 
-#ifndef RP_LIB_IMPORT_SOLVERS_MATRICES_H
-#define RP_LIB_IMPORT_SOLVERS_MATRICES_H
+#ifndef RP_IMPORT_SOLVERS_MATRICES_H
+#define RP_IMPORT_SOLVERS_MATRICES_H
 
-#include "Tensor.h"
+#include "rp/Import/Solvers/Tensor.h"
 
 namespace rp::algorithms {
 
@@ -91,4 +91,4 @@ Tensor subtractTiles(const Tensor &a, const Range &rows, const Range &columns,
 
 } // namespace rp::algorithms
 
-#endif // RP_LIB_IMPORT_SOLVERS_MATRICES_H
+#endif // RP_IMPORT_SOLVERS_MATRICES_H

@@ -2,10 +2,10 @@
 // ops. docs/guides/solvers.md describes each. Matrices are batched as in
 // Matrices.h, and must not be empty.
 
-#ifndef RP_LIB_IMPORT_SOLVERS_ALGORITHMS_H
-#define RP_LIB_IMPORT_SOLVERS_ALGORITHMS_H
+#ifndef RP_IMPORT_SOLVERS_ALGORITHMS_H
+#define RP_IMPORT_SOLVERS_ALGORITHMS_H
 
-#include "Matrices.h"
+#include "rp/Import/Solvers/Matrices.h"
 
 namespace rp::algorithms {
 
@@ -88,4 +88,4 @@ Drawn drawThreefry(const Tensor &state, ArrayRef<int64_t> shape, bool isWide);
 
 } // namespace rp::algorithms
 
-#endif // RP_LIB_IMPORT_SOLVERS_ALGORITHMS_H
+#endif // RP_IMPORT_SOLVERS_ALGORITHMS_H

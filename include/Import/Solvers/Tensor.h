@@ -1,7 +1,7 @@
 // A tensor value with arithmetic operators, for building `rp` ops.
 
-#ifndef RP_LIB_IMPORT_SOLVERS_TENSOR_H
-#define RP_LIB_IMPORT_SOLVERS_TENSOR_H
+#ifndef RP_IMPORT_SOLVERS_TENSOR_H
+#define RP_IMPORT_SOLVERS_TENSOR_H
 
 #include "rp/Dialect/RP/Building.h"
 
@@ -176,4 +176,4 @@ Tensors loop(int64_t end, int64_t step, ArrayRef<Tensor> state, LoopBody body);
 
 } // namespace rp::algorithms
 
-#endif // RP_LIB_IMPORT_SOLVERS_TENSOR_H
+#endif // RP_IMPORT_SOLVERS_TENSOR_H
