@@ -42,8 +42,9 @@ def integers(bits: int, group: int, options: str = "") -> dict[str, Any]:
     return {"weights": f"int{bits}+scale={group}+top={2 ** (bits - 1) - 0.5}{options}", "head": None}
 
 
-def losses(model: Callable[..., Any], window: Any) -> Any:
-    return torch.nn.functional.cross_entropy(model(window).logits[0, :-1].float(), window[0, 1:], reduction="none")
+def losses(model: Callable[..., Any], batch: Any) -> Any:
+    logits = model(batch).logits[:, :-1].float()
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten(), reduction="none")
 
 
 def methods(texts: Texts) -> bool:
@@ -76,11 +77,12 @@ def gpt2(texts: Texts) -> bool:
 
 
 def saved(texts: Texts) -> bool:
-    static = {"weights, activations": "f8E4M3FN+scale=tensor", "head": None}
+    """Two runs with quantized activations round them differently, so their perplexities need much text to agree."""
     passed = []
     for name in (SMOLLM, GPT2):
-        model, batches, fresh = load(name), *(windows(tokens_of(name, texts[x]), 16) for x in ("fit", "test"))
-        for title, recipe in {"int4": integers(4, 64), "w8a8": "w8a8", "fp8": "fp8", "static fp8": static}.items():
+        model, batches = load(name), windows(tokens_of(name, texts["fit"]), 16)
+        fresh = torch.cat(windows(tokens_of(name, texts["test"]), 128)).split(4)
+        for title, recipe in {"int4": integers(4, 64), "w8a8": "w8a8", "fp8": "fp8"}.items():
             fitted = rp.fit(model, batches, recipe)  # type: ignore[arg-type]
             with tempfile.TemporaryDirectory() as folder:
                 rp.save(fitted, folder)

@@ -11,7 +11,8 @@ namespace rp {
 
 class Accumulator {
 public:
-  Accumulator(Format format) : kind(std::move(format)) {}
+  Accumulator(Format format, int parts = 1)
+      : kind(std::move(format)), partsInFormat(parts) {}
   Accumulator(TensorCore core) : kind(std::move(core)) {}
 
   static llvm::Expected<Accumulator> parse(llvm::StringRef text);
@@ -22,12 +23,16 @@ public:
   const Format *format() const { return std::get_if<Format>(&kind); }
   const TensorCore *core() const { return std::get_if<TensorCore>(&kind); }
 
+  /// The option `split`. A contraction's terms are cut into this many runs,
+  /// each is summed from zero, and the sums are added in f32.
+  int parts() const {
+    return core() ? core()->split.value_or(1) : partsInFormat;
+  }
+
 private:
   std::variant<Format, TensorCore> kind;
+  int partsInFormat = 1;
 };
-
-/// Parses an accumulator format. A format with a scale is an error.
-llvm::Expected<Format> parseAccumulatorFormat(llvm::StringRef text);
 
 } // namespace rp
 

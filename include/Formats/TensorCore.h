@@ -15,6 +15,19 @@ struct Unit {
   /// An exponent far below the exponent of any product of two f32 values.
   static constexpr int anyAlignment = -400;
 
+  enum Method {
+    /// NVIDIA's: the products and the running sum are aligned and truncated.
+    Truncating,
+    /// A step is exact, and is rounded once.
+    Exact,
+    /// A tree of f32 additions, which flush subnormals.
+    Pairwise,
+    /// The products are aligned and summed before they meet the running sum.
+    TwoStage,
+    /// The same, with separate sums for the even and the odd products.
+    Interleaved
+  };
+
   /// `terms` is the number of products in one step. Each product keeps
   /// `fraction` bits below the step's largest exponent, and the step's result
   /// keeps `mantissa` bits.
@@ -24,6 +37,7 @@ struct Unit {
   int promote = 0;
   /// The minimum exponent that a step aligns its terms to.
   int leastAlignment = anyAlignment;
+  Method method = Truncating;
 };
 
 /// Either a device with its options, such as `h100+fast`, which has a `Unit`
@@ -41,6 +55,8 @@ struct TensorCore {
   std::string str() const;
   /// The unit that multiplies values of these scalar formats, if there is one.
   std::optional<Unit> unitFor(const Format &lhs, const Format &rhs) const;
+  /// The format in which the device's units read an f32 operand.
+  Format formatForF32() const;
   /// The error message for formats that have no unit. It lists the supported
   /// formats.
   std::string describeLack(const Format &lhs, const Format &rhs) const;
@@ -49,6 +65,9 @@ struct TensorCore {
   /// Each of these, if set, overrides the device's value in `Unit`.
   std::optional<int> terms = std::nullopt, fraction = std::nullopt,
                      mantissa = std::nullopt, promote = std::nullopt;
+  /// Into how many parts each sum is cut. See `Accumulator::parts`.
+  std::optional<int> split = std::nullopt;
+  static constexpr int mostParts = 64;
   /// The options `fast`, `no_tf32` and `widen`.
   bool isFast = false, keepsF32 = false, widens = false;
 };

@@ -151,6 +151,9 @@ def AssignUnitsPass : RP_Pass<"rp-assign-units"> {
     the device lacks is an error. The pass reads the roundings, so it must run after
     `--rp-inline` and `--rp-seed-roundings`, and before any pass that folds or
     expands roundings.
+
+    It also cuts each sum whose accumulator has the option `split` into a dot for each
+    part.
   }];
 }
 

@@ -7,7 +7,9 @@
 using namespace llvm;
 
 namespace rp {
+namespace {
 
+/// A format with a scale is an error.
 Expected<Format> parseAccumulatorFormat(StringRef text) {
   Expected<Format> format = Format::parse(text);
   if (format && format->isBlock())
@@ -21,6 +23,8 @@ Expected<Format> parseAccumulatorFormat(StringRef text) {
   return format;
 }
 
+} // namespace
+
 Expected<Accumulator> Accumulator::parse(StringRef text) {
   if (TensorCore::isNamedBy(text))
     return TensorCore::parse(text);
@@ -28,11 +32,27 @@ Expected<Accumulator> Accumulator::parse(StringRef text) {
     return createStringError(toString(std::move(error)) +
                              " (an accumulator may also be a device: " +
                              join(TensorCore::devices(), ", ") + ")");
-  return parseAccumulatorFormat(text);
+  SmallVector<StringRef> ofFormat;
+  int parts = 0;
+  for (StringRef option : split(text, '+')) {
+    auto [key, value] = option.split('=');
+    if (!key.trim().equals_insensitive("split"))
+      ofFormat.push_back(option);
+    else if (parts > 0 || value.trim().getAsInteger(10, parts) || parts < 1 ||
+             parts > TensorCore::mostParts)
+      return createStringError(
+          "'" + text + "' needs one 'split', with a whole number from 1 to " +
+          Twine(TensorCore::mostParts));
+  }
+  Expected<Format> format = parseAccumulatorFormat(join(ofFormat, "+"));
+  if (!format)
+    return format.takeError();
+  return Accumulator(*format, std::max(parts, 1));
 }
 
 std::string Accumulator::str() const {
-  return std::visit([](const auto &each) { return each.str(); }, kind);
+  return std::visit([](const auto &each) { return each.str(); }, kind) +
+         (partsInFormat > 1 ? "+split=" + std::to_string(partsInFormat) : "");
 }
 
 } // namespace rp

@@ -41,7 +41,8 @@ constexpr Number numbers[] = {
     {"terms", &TensorCore::terms, 1, Unit::maxTerms},
     {"fraction", &TensorCore::fraction, 0, Unit::maxFraction},
     {"mantissa", &TensorCore::mantissa, 0, Unit::maxMantissa},
-    {"promote", &TensorCore::promote, 0, Unit::maxPromote}};
+    {"promote", &TensorCore::promote, 0, Unit::maxPromote},
+    {"split", &TensorCore::split, 1, TensorCore::mostParts}};
 
 constexpr std::pair<StringLiteral, bool TensorCore::*> flags[] = {
     {"fast", &TensorCore::isFast},
@@ -65,9 +66,12 @@ bool takes(const Row &row, const Format &format) {
 }
 
 Unit withOptions(const TensorCore &core, const Unit &own) {
-  return {core.terms.value_or(own.terms), core.fraction.value_or(own.fraction),
+  return {core.terms.value_or(own.terms),
+          core.fraction.value_or(own.fraction),
           core.mantissa.value_or(own.mantissa),
-          core.promote.value_or(core.isFast ? 0 : own.promote)};
+          core.promote.value_or(core.isFast ? 0 : own.promote),
+          own.leastAlignment,
+          own.method};
 }
 
 /// Returns why the option is rejected, or an empty string if it is accepted.
@@ -88,7 +92,7 @@ std::string setOption(TensorCore &core, StringRef option) {
       return "";
     }
   return "is unknown; the options are fast, no_tf32, widen, terms=N, "
-         "fraction=N, mantissa=N and promote=N";
+         "fraction=N, mantissa=N, promote=N and split=N";
 }
 
 /// Returns why the options conflict, or an empty string if they do not.
@@ -103,6 +107,10 @@ std::string findConflict(const TensorCore &core) {
     return "needs terms=N and fraction=N";
   if (units.empty())
     units.push_back(withOptions(core, {}));
+  if (units.front().method != Unit::Truncating &&
+      (core.terms || core.fraction || core.mantissa))
+    return "changes 'terms', 'fraction' or 'mantissa', which describe only "
+           "NVIDIA's kind of unit";
   for (const Unit &unit : units)
     if (unit.promote % unit.terms != 0)
       return formatv("promotes every {0} products, which is not a multiple of "
@@ -180,6 +188,17 @@ std::optional<Unit> TensorCore::unitFor(const Format &lhs,
       return unit;
     }
   return std::nullopt;
+}
+
+Format TensorCore::formatForF32() const {
+  Format single = Format::ofType(APFloat::IEEEsingle()),
+         tf32 = Format::ofType(APFloat::FloatTF32());
+  if (device != anyUnit && unitFor(single, single))
+    return single;
+  // NVIDIA's libraries round first. AMD's instruction ignores the low bits.
+  if (unitFor(tf32, tf32).value_or(Unit()).method != Unit::Truncating)
+    tf32.mode = RoundingMode::TowardZero;
+  return tf32;
 }
 
 std::string TensorCore::describeLack(const Format &lhs,

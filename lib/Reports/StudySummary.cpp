@@ -63,8 +63,10 @@ std::vector<std::string> describeSearch(const StudyResults &results) {
               "batches were included, so some layers were given more bits."
             : ""));
   if (found->configuration.empty())
-    sentences.push_back("compressed-tensors cannot express this recipe: " +
-                        found->whyNoConfiguration + ".");
+    sentences.push_back(
+        "compressed-tensors cannot express this recipe for llm-compressor: " +
+        found->whyNoConfiguration +
+        ". For a PyTorch model, rp.fit and rp.save may still take it.");
   return sentences;
 }
 

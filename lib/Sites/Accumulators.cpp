@@ -131,7 +131,11 @@ void accumulateIn(Operation *op, const Accumulator &accumulator) {
   if (hasScales(op))
     dequantizeOperands(op);
   if (!op->hasTrait<trait::Combining>())
-    return setAccumulator(op, format);
+    return accumulator.parts() == 1
+               ? setAccumulator(op, format)
+               : op->setAttr(
+                     accumulateAttrName,
+                     StringAttr::get(op->getContext(), accumulator.str()));
   accumulateSums(op, format);
   if (auto windowed = dyn_cast<ReduceWindowOp>(op))
     if (std::optional<Cumulation> scan = getCumulation(windowed);

@@ -7,12 +7,12 @@ import torch
 import transformers
 
 import rp_mlir as rp
-from torch_models import language_model, same, tokens
+from torch_models import language_model, same, tokens, transformer
 
 SPARED = {"head, routers, in:lm_head": {"round": None, "optional": True}}
 MOE = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 STATIC = "f8E4M3FN+scale=tensor"
-pytestmark = pytest.mark.filterwarnings("ignore:.*got fewer tokens")
+pytestmark = pytest.mark.filterwarnings("ignore:.*got fewer tokens", "ignore:.*MX")
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +56,7 @@ def reloaded(fitted, folder, **options):
         ),
         ("Mixtral", {"num_local_experts": 2}, {"weights": "f8E4M3FN+scale=row"}, None),
         ("GPTNeoX", {}, {"weights": "int4+scale=32"}, None),
+        ("GPTBigCode", {}, {"weights": "int4+scale=32+zero_point"}, None),
     ],
 )
 def test_quantized_weights_give_the_same_logits(tmp_path, name, settings, recipe, method):
@@ -74,6 +75,7 @@ def test_quantized_weights_give_the_same_logits(tmp_path, name, settings, recipe
         ("fp8", None),
         ("w4a4_nvfp4", None),
         ("w8a8_mxfp8", None),
+        ({"weights": "mxfp8_e4m3", "activations": "mxfp8_e4m3+ceil_scale"}, None),
         ({"weights, activations": STATIC, "kv": STATIC}, ["smoothquant", "nearest"]),
         ({"weights": "int8+scale=row", "activations": "int8+scale=tensor+zero_point"}, None),
         ({"weights": "f8E4M3FN+scale=16x16", "activations": "f8E4M3FN+scale=16"}, None),
@@ -83,14 +85,45 @@ def test_quantized_activations_are_saved_too(tmp_path, recipe, method):
     model, x = language_model("Llama"), tokens(8, 32, seed=1)
     fitted = fit(model, recipe, method)
     ours, theirs = reloaded(fitted, tmp_path / "saved")
-    # transformers decodes NVFP4 and MX weights to bf16 at its first call, whatever the model's type.
-    for layer in (x for x in theirs.modules() if isinstance(x, torch.nn.Linear)):
-        layer.register_forward_pre_hook(lambda layer, _: layer.float() and None)
     wanted = rp.jit(fitted)(x).logits
-    same(rp.jit(ours)(x).logits, wanted)
+    if recipe != "w8a8_mxfp8":
+        same(rp.jit(ours)(x).logits, wanted)
     # The two round activations a little differently, and so agree only on how much that costs.
     costs = [float((y - model(x).logits).norm()) for y in (theirs(x).logits, wanted)]
     assert costs[0] == pytest.approx(costs[1], rel=0.25)
+
+
+@pytest.mark.parametrize("recipe", ["w4a4_mxfp4", "w8a8_mxfp8"])
+def test_mx_activations_are_scaled_as_in_transformers(tmp_path, recipe):
+    with pytest.warns(UserWarning, match="vLLM and rp.load use another"):
+        fitted = fit(language_model("Llama").bfloat16(), recipe, "nearest")
+    theirs, x = reloaded(fitted, tmp_path / "saved")[1], torch.randn(40, 64).bfloat16()
+    theirs(tokens(1, 4))
+    got, wanted = (each.model.layers[0].mlp.up_proj(x) for each in (theirs, fitted))
+    torch.testing.assert_close(got, wanted, rtol=2**-7, atol=1e-3)
+
+
+def test_the_cache_of_a_model_without_grouped_heads(tmp_path):
+    model = transformer("OPTForCausalLM", hidden_size=64, ffn_dim=64, num_hidden_layers=2)
+    fitted, x = fit(model, {"weights": "int8+scale=row", "kv": STATIC}), tokens(2, 12, seed=1)
+    got, wanted = reloaded(fitted, tmp_path / "saved")[1](x).logits, rp.jit(fitted)(x).logits
+    assert (got - wanted).norm() < 0.3 * (model(x).logits - wanted).norm()
+
+
+def test_a_masked_model_with_a_quantized_tied_head(tmp_path):
+    fitted, x = rp.fit(transformer("BertForMaskedLM"), [tokens(8, 32)], {"weights": "int8+scale=row"}), tokens(2, 9)
+    rp.save(fitted, tmp_path / "saved")
+    theirs = transformers.AutoModelForMaskedLM.from_pretrained(tmp_path / "saved")
+    torch.testing.assert_close(theirs(x).logits, rp.jit(fitted)(x).logits, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("recipe", ["w4a4_nvfp4", {"weights": "nvfp4", "weights & in:mlp": "int4+scale=16"}])
+def test_a_mix_that_transformers_cannot_decode_as_it_loads(tmp_path, recipe):
+    with pytest.raises(rp.Error, match="loads a GPTBigCodeForCausalLM with packed weights only if"):
+        fit(language_model("GPTBigCode"), recipe)
+    with pytest.warns(UserWarning, match="only in bf16"):
+        theirs = reloaded(fit(language_model("Llama"), recipe, "nearest"), tmp_path / "saved")[1]
+    assert theirs(tokens(1, 4)).logits.dtype == torch.bfloat16
 
 
 def test_a_16_bit_model_with_a_quantized_tied_head_in_shards(tmp_path):

@@ -28,6 +28,9 @@ struct ExactResult {
             function_ref<Num(Num)> plainly) const;
 };
 
+/// Dekker's two-sum: the rounded sum and its rounding error.
+std::pair<Num, Num> twoSum(Num x, Num y);
+
 } // namespace rp
 
 #endif // RP_CODEGEN_ELEMENTS_EXACT_H

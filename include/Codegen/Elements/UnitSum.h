@@ -23,6 +23,8 @@ struct UnitSum {
 
   /// The running sum after one step, over the terms from `begin` to `end`.
   Num step(Num sum, Num begin, Num end, Reader read) const;
+  /// The same for a `Unit::Pairwise`, given the factors of a whole step.
+  Num addPairwise(Num sum, ArrayRef<std::array<Num, 2>> terms) const;
   /// The sum of `count` terms, in `lanes` lanes.
   Num sum(Num count, int64_t lanes, Reader read) const;
 
@@ -30,6 +32,19 @@ struct UnitSum {
   std::array<int, 2> leastExponents;
   /// The maximum number of significant bits in a product.
   int productBits;
+
+  /// In the second stage of a `Unit::TwoStage`, the products' sum keeps this
+  /// many bits below the larger exponent, and the total keeps one less.
+  static constexpr int wideFraction = 32;
+
+private:
+  /// The largest exponent among `start` and the products.
+  Num largestExponent(Num start, Num begin, Num end, Reader read) const;
+  /// The exact sum of `start` and the products, each truncated at `lastPlace`.
+  Num addTruncated(Num start, Num lastPlace, Num begin, Num end,
+                   Reader read) const;
+  Num stepTruncating(Num sum, Num begin, Num end, Reader read) const;
+  Num stepInTwoStages(Num sum, Num begin, Num end, Reader read) const;
 };
 
 } // namespace rp

@@ -14,9 +14,12 @@
 
 namespace rp {
 
-/// Parses a string into a `FormatAttr` or a `TensorCoreAttr`. Any other
-/// attribute, and a string that is neither, is returned unchanged.
+/// Parses a string into a `FormatAttr`. Any other attribute, and a string that
+/// is no format, is returned unchanged.
 Attribute parseIfString(Attribute attribute);
+/// The same for an `accumulate`, which may also be a tensor core. The `split`
+/// of a format is only in the string.
+Attribute parseAccumulate(Attribute attribute);
 
 } // namespace rp
 

@@ -60,6 +60,8 @@ TensorCoreAttr getTensorCore(Operation *op);
 /// Whether the op has a tensor core whose unit `--rp-assign-units` must still
 /// pick.
 bool awaitsUnit(Operation *op);
+/// Into how many parts `--rp-assign-units` must still cut the op's sum.
+int getSplit(Operation *op);
 void setAccumulator(Operation *op, const Format &format);
 
 /// The names of the attributes that every contraction has.

@@ -96,7 +96,7 @@ def RP_TensorCoreAttr : AttrDef<RP_Dialect, "TensorCore"> {
 }
 
 def RP_Accumulator : AnyAttrOf<[RP_FormatAttr, RP_TensorCoreAttr, StrAttr], "a format or a tensor core"> {
-  let convertFromStorage = "::rp::parseIfString($_self)";
+  let convertFromStorage = "::rp::parseAccumulate($_self)";
 }
 
 def RP_ContractionMethod : RP_Enum<"ContractionMethod", "how a contraction is computed",

@@ -28,13 +28,6 @@ struct Residual {
   Num lost = value.like(0);
 };
 
-/// Dekker's two-sum: the rounded sum and its rounding error.
-std::pair<Num, Num> twoSum(Num x, Num y) {
-  Num isLarger = abs(x) > abs(y), sum = x + y;
-  Num kept = sum - select(isLarger, x, y);
-  return {sum, select(isLarger, y, x) - kept};
-}
-
 Num isInMode(ArrayRef<Num> grid, RoundingMode mode) {
   return grid[Grid::Mode] == static_cast<int>(mode);
 }
@@ -249,6 +242,12 @@ private:
 };
 
 } // namespace
+
+std::pair<Num, Num> twoSum(Num x, Num y) {
+  Num isLarger = abs(x) > abs(y), sum = x + y;
+  Num kept = sum - select(isLarger, x, y);
+  return {sum, select(isLarger, y, x) - kept};
+}
 
 Num ExactResult::round(FloatType type, ArrayRef<Num> grid, RandomDraws random,
                        function_ref<Num(Num)> plainly) const {

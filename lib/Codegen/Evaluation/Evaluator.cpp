@@ -48,8 +48,8 @@ Evaluator::Rule Evaluator::findRule(Operation *op) {
 bool Evaluator::supports(Operation *op) {
   auto round = dyn_cast<RoundOp>(op);
   return !(round && round.hasBlockFormat()) && !awaitsUnit(op) &&
-         (!hasScales(op) || scaleBlockOf(op)) && isStatic(op) &&
-         (findRule(op) || isa<OptimizationBarrierOp>(op));
+         getSplit(op) == 1 && (!hasScales(op) || scaleBlockOf(op)) &&
+         isStatic(op) && (findRule(op) || isa<OptimizationBarrierOp>(op));
 }
 
 LogicalResult Evaluator::verifySupported(Operation *op) {
@@ -66,6 +66,9 @@ LogicalResult Evaluator::verifySupported(Operation *op) {
   if (awaitsUnit(op))
     return op->emitOpError(
         "has a tensor core but no unit yet; run --rp-assign-units first");
+  if (getSplit(op) > 1)
+    return op->emitOpError(
+        "has a sum that is not split yet; run --rp-assign-units first");
   if (isPointwise(op))
     return op->emitOpError("does not support elements of type ")
            << elementOf(op->getOperands().back());

@@ -247,8 +247,8 @@ TileProduct::onTensorCores(const Contraction &product, unsigned chip) {
   std::array types{findOperand(*plan.lhs.format),
                    findOperand(*plan.rhs.format)};
   // The kernel does the promotion itself, so that need not match the hardware.
-  if (!own || !types[0] || !types[1] || own->terms != plan.unit->terms ||
-      own->fraction != plan.unit->fraction ||
+  if (!own || !types[0] || !types[1] || own->method != plan.unit->method ||
+      own->terms != plan.unit->terms || own->fraction != plan.unit->fraction ||
       own->mantissa != plan.unit->mantissa ||
       plan.unit->promote % (lineBytes / types[0]->bytes) != 0)
     return nullptr;

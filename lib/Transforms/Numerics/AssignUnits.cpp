@@ -3,10 +3,12 @@
 #include "ExpandPrecision.h"
 #include "MovedCodes.h"
 #include "ScaledContraction.h"
+#include "SplitDepth.h"
 #include "UnitOperands.h"
 
 #include "mlir/IR/Iterators.h"
 #include "rp/Dialect/RP/Precision.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Transforms/Passes.h"
 #include "rp/Transforms/Rewrites.h"
 
@@ -123,6 +125,9 @@ public:
       return runInPieces(types);
     if (scalesSums)
       return replace(buildScaled([&](Operation *plain) {
+        // A sum of several blocks is split between them.
+        if (MatrixSizes::of(plain).depth < MatrixSizes::of(op).depth)
+          core.split.reset();
         return isExact ? sumExactly(plain) : assign(plain, formats);
       }));
     // A weight-only kernel dequantizes the scaled operand, and multiplies in
@@ -146,11 +151,11 @@ private:
     return traced[side] && traced[side]->isConverted;
   }
 
-  /// The formats as a unit reads them: f32 becomes tf32.
+  /// The formats as a unit reads them: on most devices, f32 becomes tf32.
   Pair asTaken(Pair formats) const {
     for (Format &format : formats)
       if (format.name == "f32")
-        format = Format::ofType(APFloat::FloatTF32());
+        format = core.formatForF32();
     return formats;
   }
 
@@ -221,7 +226,8 @@ private:
     };
     Quantized lhs = valuesOf(0), rhs = valuesOf(1);
     return lhs.scales || rhs.scales
-               ? buildScaledContraction(op, lhs, rhs, finish)
+               ? buildScaledContraction(op, lhs, rhs, finish,
+                                        core.split.value_or(1))
                : finish(TensorBuilder(op).plainContraction(
                      op, lhs.codes, rhs.codes, plan.sumType));
   }
@@ -253,7 +259,8 @@ LogicalResult assignUnits(ModuleOp module) {
   auto findAll = [&] {
     SmallVector<Operation *> ops;
     module.walk([&](Operation *op) {
-      if (awaitsUnit(op) && (isContraction(op) || isa<GemmBiasOp>(op)))
+      if ((isContraction(op) || isa<GemmBiasOp>(op)) &&
+          (awaitsUnit(op) || getSplit(op) > 1))
         ops.push_back(op);
     });
     return ops;
@@ -263,7 +270,14 @@ LogicalResult assignUnits(ModuleOp module) {
   dissolveFusions(module);
   if (failed(quantizeAll(module)))
     return failure();
+  Sizes sizes(module);
   for (Operation *op : findAll()) {
+    if (getSplit(op) > 1 && failed(requireStatic(op, "the option 'split'")))
+      return failure();
+    if (getSplit(op) > 1 && sizes.isSymbolic(MatrixSizes::of(op).depth))
+      return op->emitOpError("cannot split a sum of a symbolic length");
+    if (!awaitsUnit(op))
+      continue;
     // The device decides whether the codes are summed.
     if (hasScales(op)) {
       dequantizeOperands(op);
@@ -272,6 +286,7 @@ LogicalResult assignUnits(ModuleOp module) {
     if (failed(Assigner(op).run()))
       return failure();
   }
+  splitDepths(module);
   // Erase the dequantized values that the units do not read.
   module.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
     if (isa_and_present<RPDialect>(op->getDialect()) && isOpTriviallyDead(op))

@@ -15,6 +15,9 @@ LogicalResult plan(Operation *op) {
   if (awaitsUnit(op))
     return op->emitOpError(
         "has a tensor core but no unit yet; run --rp-assign-units first");
+  if (getSplit(op) > 1)
+    return op->emitOpError(
+        "has a sum that is not split yet; run --rp-assign-units first");
   if (auto dot = dyn_cast<DotOp>(op))
     op = generalize(dot);
   if (getPlan(op))

@@ -75,14 +75,28 @@ public:
       cutDot();
   }
 
-  Value build(function_ref<Value(Operation *)> finish) {
+  Value build(function_ref<Value(Operation *)> finish, int64_t parts) {
     Value zero = b.splat(scalarOf(b.getI64Type()), b.getI64IntegerAttr(0));
     if (product(counts) == 1)
       return blockAt(SmallVector<Value>(counts.size(), zero), finish);
+    int64_t blocks = product(counts),
+            length = llvm::divideCeilSigned(blocks, parts);
+    Value total = sumBlocks(0, length, finish);
+    for (int64_t first = length; first < blocks; first += length)
+      total = b.make<AddOp>(
+          total, sumBlocks(first, std::min(length, blocks - first), finish));
+    return total;
+  }
+
+private:
+  Value sumBlocks(int64_t first, int64_t length,
+                  function_ref<Value(Operation *)> finish) {
     Value none =
         b.splat(typeOf(op->getResult(0)).clone(real), b.getZeroAttr(real));
     return buildCountedLoop(
-        b, product(counts), none, [&](Value number, ValueRange total) {
+        b, length, none, [&](Value number, ValueRange total) {
+          if (first > 0)
+            number = b.make<AddOp>(number, buildSize(b, first));
           SmallVector<Value> block;
           for (auto [count, stride] : llvm::zip(counts, stridesOf(counts))) {
             Value quotient = b.make<DivideOp>(number, buildSize(b, stride));
@@ -92,7 +106,6 @@ public:
         })[0];
   }
 
-private:
   /// How many elements along `dim` share a scale; 0 if all of them do.
   int64_t runOf(int side, int64_t dim) const {
     return extents[side][dim] < shapeOf(op->getOperand(side))[dim]
@@ -276,9 +289,10 @@ private:
 
 Value buildScaledContraction(Operation *op, const Quantized &lhs,
                              const Quantized &rhs,
-                             function_ref<Value(Operation *)> finish) {
+                             function_ref<Value(Operation *)> finish,
+                             int64_t parts) {
   if (countOf(lhs.codes) > 0 && countOf(rhs.codes) > 0)
-    return ScaledContraction(op, lhs, rhs).build(finish);
+    return ScaledContraction(op, lhs, rhs).build(finish, parts);
   return TensorBuilder(op).real(op->getResult(0), 0);
 }
 

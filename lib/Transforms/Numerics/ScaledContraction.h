@@ -14,9 +14,11 @@ namespace rp {
 ///
 /// An operand may have no scales. Integer codes are summed exactly. Otherwise
 /// `finish` is given each plain contraction of codes, and returns its sum.
+/// The blocks are cut into `parts` runs, whose totals are added in order.
 Value buildScaledContraction(Operation *op, const Quantized &lhs,
                              const Quantized &rhs,
-                             function_ref<Value(Operation *)> finish = nullptr);
+                             function_ref<Value(Operation *)> finish = nullptr,
+                             int64_t parts = 1);
 
 } // namespace rp
 

@@ -55,6 +55,11 @@ def search(checkpoint: Checkpoint, model: Any, batches: list[dict[str, Any]], bi
     if report.recipe is None:
         raise Error("the search was interrupted")
     found = report.data["search"]
+    if not any(layer["choice"] for layer in found["layers"]):
+        raise Error(f"the model is within {bits:g} bits per weight as it is, so there is nothing to quantize")
     counts = collections.Counter(layer["bits"] for layer in found["layers"])
-    parts = [f"{counted(count, 'layer')} at {width:.4g}" for width, count in sorted(counts.items())]
+    parts = [
+        f"{counted(count, 'layer')} {'unquantized' if width >= 16 else f'at {width:.4g}'}"
+        for width, count in sorted(counts.items())
+    ]
     return report.recipe, f"{found['bits_per_weight']:.2f} bits per weight, with {' and '.join(parts)}"

@@ -271,10 +271,11 @@ void callMultiply(Emitter &caller, CpuBackend &backend, const Tile &tile,
       "multiply_{0}_{1}x{2}x{3}{4}", tile.element, tile.rows, tile.columns(),
       tile.planes, tile.accumulator ? "_" + tile.accumulator->str() : "");
   if (const std::optional<UnitSum> &core = tile.core)
-    name += llvm::formatv("_unit_{0}_{1}_{2}_{3}_{4}_{5}", core->unit.terms,
-                          core->unit.fraction, core->unit.mantissa,
-                          -core->leastExponents[0], -core->leastExponents[1],
-                          core->productBits);
+    name += llvm::formatv(
+        "_unit_{0}_{1}_{2}_{3}_{4}_{5}_{6}_{7}",
+        static_cast<int>(core->unit.method), -core->unit.leastAlignment,
+        core->unit.terms, core->unit.fraction, core->unit.mantissa,
+        -core->leastExponents[0], -core->leastExponents[1], core->productBits);
   SmallVector<Value> buffers{packedA, packedB, sums};
   if (tile.hasPairs)
     name += "_pairs";

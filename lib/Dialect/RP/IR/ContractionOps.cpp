@@ -41,7 +41,7 @@ LogicalResult checkPrecision(const Check &check, Adaptor op) {
   ArrayAttr tags = op.getPrecisionConfigAttr();
   if (tags && !tags.empty())
     RP_REQUIRE(check.length("precision tags", tags.size(), 2));
-  Attribute given = parseIfString(op.getAccumulateAttr());
+  Attribute given = parseAccumulate(op.getAccumulateAttr());
   auto core = dyn_cast_if_present<TensorCoreAttr>(given);
   if (auto format = dyn_cast_if_present<FormatAttr>(given);
       format ? format.getValue().isBlock() : given && !core)

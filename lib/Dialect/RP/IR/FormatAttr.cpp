@@ -64,8 +64,15 @@ Attribute parseIfString(Attribute attribute) {
     return attribute;
   if (auto format = llvm::expectedToOptional(Format::parse(name)))
     return FormatAttr::get(name.getContext(), *format);
-  if (auto core = llvm::expectedToOptional(TensorCore::parse(name)))
-    return TensorCoreAttr::get(name.getContext(), *core);
+  return attribute;
+}
+
+Attribute parseAccumulate(Attribute attribute) {
+  if (auto text = dyn_cast_if_present<StringAttr>(attribute))
+    if (auto sum = llvm::expectedToOptional(Accumulator::parse(text)))
+      return sum->core() ? Attribute(TensorCoreAttr::get(text.getContext(),
+                                                         *sum->core()))
+                         : FormatAttr::get(text.getContext(), *sum->format());
   return attribute;
 }
 

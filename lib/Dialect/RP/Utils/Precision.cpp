@@ -26,7 +26,7 @@ int piecesFor(int64_t products) {
 Attribute getAccumulate(Operation *op) {
   PlanAttr plan = getPlan(op);
   return plan ? plan.getAccumulate()
-              : parseIfString(op->getAttr(accumulateAttrName));
+              : parseAccumulate(op->getAttr(accumulateAttrName));
 }
 
 Split splitOf(FormatAttr format, int pieces) {
@@ -153,6 +153,13 @@ bool awaitsUnit(Operation *op) {
 
 FormatAttr getAccumulator(Operation *op) {
   return dyn_cast_if_present<FormatAttr>(getAccumulate(op));
+}
+
+int getSplit(Operation *op) {
+  if (TensorCoreAttr core = getTensorCore(op))
+    return core.getValue().split.value_or(1);
+  auto text = op->getAttrOfType<StringAttr>(accumulateAttrName);
+  return text ? llvm::cantFail(Accumulator::parse(text)).parts() : 1;
 }
 
 void setAccumulator(Operation *op, const Format &format) {

@@ -19,7 +19,7 @@ from ..cache import quantize_cache
 from ..fusing import fuse
 from ..inputs import FP8
 from ..saving.contents import Unsavable, contents_of
-from ..saving.schemes import quantization_config
+from ..saving.schemes import complete_config
 from ..weights import StoredWeight, Weight, install
 from .copies import WorkingCopy
 from .formats import input_rule, outline_of, static_scale, weight_of
@@ -98,6 +98,13 @@ class Fitting:
         for site in self._cache_sites:
             self._check_cache(site, modules.get(site.attention))
         self._check_savable()
+        rules = {facts_of(x.input_format) for x in layers if x.input_format}
+        if any(x.scaling == "mx" and not x.is_ceiled for x in rules):
+            warnings.warn(
+                "The fitted model scales its MX activations as transformers does. A checkpoint cannot record that "
+                "rule, and vLLM and rp.load use another. To fit for those, give the activations' format '+ceil_scale'",
+                stacklevel=3,
+            )
         uses = collections.Counter(map(id, self._tensors.values()))
         saved = self.model.state_dict().keys()
         return list(self._layers), [name for name, x in self._tensors.items() if uses[id(x)] == 1 and name in saved]
@@ -106,11 +113,13 @@ class Fitting:
     def _check_cache(site: _CacheSite, attention: Any) -> None:
         format = facts_of(site.format)
         is_static = format.element == FP8 and format.is_plain and format.scaling == "tensor" and not format.is_ceiled
-        if not (is_static and attention is not None and is_cached_attention_module(attention)):
-            raise Error(
-                f"a fitted model holds the cache of a transformers decoder in {FP8}+scale=tensor, as vLLM does, but "
-                f"the recipe has {site.format} for '{site.id}'; give that rule to rp.jit of the fitted model"
-            )
+        if not is_static:
+            why = f"holds its cache in {FP8}+scale=tensor, as vLLM does, but the recipe has {site.format} for"
+        elif attention is None or not is_cached_attention_module(attention):
+            why = "quantizes the cache only in a transformers decoder's attention with a k_proj or qkv_proj, unlike"
+        else:
+            return
+        raise Error(f"a fitted model {why} '{site.id}'; give that rule to rp.jit of the fitted model")
 
     def _check_savable(self) -> None:
         if not (self._must_be_savable or isinstance(self.model, transformers.PreTrainedModel)):
@@ -119,7 +128,7 @@ class Fitting:
         scales = {site.attention: (torch.ones(1), torch.ones(1)) for site in self._cache_sites}
         weights = {name: x for name, (x, _) in self._placed(outlines).items()}
         try:
-            quantization_config(contents_of(self.model, weights, scales))
+            complete_config(contents_of(self.model, weights, scales))
         except Unsavable as error:
             if self._must_be_savable:
                 raise

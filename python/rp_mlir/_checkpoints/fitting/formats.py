@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from ..._core.formats import FormatFacts
-from ..inputs import FP4, FP8, MXFP4_INPUTS, MXFP8_INPUTS, Dynamic, InputRule, Rounded, Static
+from ..inputs import FP4, FP8, Dynamic, InputRule, Rounded, Static
 from ..schemes.layer import nvfp4_inputs
 from ..tensors import Encoded
 from ..weights import Weight
@@ -14,7 +14,7 @@ from ..weights import Weight
 # NVFP4's largest scale times its largest code.
 _NVFP4_TOP = 448.0 * 6
 _SCALE_TYPES = {"bf16": torch.bfloat16, "f16": torch.float16}
-_MX_NAMES, _MX_INPUTS = {FP4: "mxfp4", FP8: "mxfp8_e4m3"}, {FP4: MXFP4_INPUTS, FP8: MXFP8_INPUTS}
+_MX_NAMES = {FP4: "mxfp4", FP8: "mxfp8_e4m3"}
 # The range of an input that was always 0. It is narrow, because the experts of a mixture share the widest one.
 _UNSEEN = 2.0**-6
 
@@ -84,8 +84,9 @@ def input_rule(format: FormatFacts, range: tuple[float, float] | None, dtype: to
     low, high = format.range or range or (0, 0)
     if format.is_plain and format.scaling == "nvfp4":
         return nvfp4_inputs(_NVFP4_TOP * (1 / _scalar(max(high, -low) or _UNSEEN)), is_reciprocal=True)
-    if format.is_plain and format.scaling == "mx" and element in _MX_INPUTS:
-        return _MX_INPUTS[element]
+    if format.is_plain and format.scaling == "mx" and element in _MX_NAMES:
+        # The first is vLLM's rule, and the second that of compressed-tensors.
+        return Rounded(_MX_NAMES[element] + ("+ceil_scale" if format.is_ceiled else "+round_scale"))
     is_known = element == FP8 or (element.startswith("int") and format.bits <= 8)
     has_rule = is_known and format.is_plain and not format.is_ceiled
     if has_rule and format.scaling != "none" and (format.range or format.scaling == "tensor"):

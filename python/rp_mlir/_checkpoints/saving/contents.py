@@ -48,7 +48,7 @@ def _plain_tensors(model: Any, weights: Mapping[str, Weight], config: Any) -> di
     for name, layer in model.named_modules():
         if hasattr(layer, "stored") and name not in weights:
             tensors[f"{name}.weight"] = layer.weight.decoded()
-    ties = model.get_expanded_tied_weights_keys(all_submodels=True)
+    ties = model.all_tied_weights_keys
     if all(a in tensors and b in tensors and tensors[a].equal(tensors[b]) for a, b in ties.items()):
         return {name: x for name, x in tensors.items() if name not in ties}
     config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False

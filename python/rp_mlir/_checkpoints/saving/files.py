@@ -21,7 +21,7 @@ from ..private import as_in_files
 from ..tensors import Encoded
 from ..weights import Weight, stored_weights
 from .contents import Contents, Unsavable, contents_of
-from .schemes import quantization_config, schemes_of
+from .schemes import complete_config, schemes_of
 
 Parts = Iterator[tuple[str, torch.Tensor]]
 _TOKENIZER_FILES = "tokenizer_config.json", "tokenizer.json"
@@ -116,7 +116,7 @@ def save(model: Any, folder: str, tokenizer: Any, max_shard_size: int | str) -> 
     if any(x.k_scale is None for x in caches.values()):
         raise Unsavable("it has no cache in f16")
     contents = contents_of(model, weights, {name: (x.k_scale, x.v_scale) for name, x in caches.items()})
-    contents.config.quantization_config = quantization_config(contents)
+    complete_config(contents)
     tokenizer = _tokenizer_of(model.config.name_or_path) if tokenizer is None else tokenizer
     target = Path(folder).resolve()
     try:

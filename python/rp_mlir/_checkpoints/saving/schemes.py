@@ -12,25 +12,16 @@ from compressed_tensors.quantization.lifecycle.initialize import is_cached_atten
 
 from ..._torch.stored import is_joined_experts
 from ..fusing import fused_layers
-from ..inputs import (
-    FP8,
-    MXFP4_EXPERT_INPUTS,
-    MXFP4_INPUTS,
-    MXFP8_INPUTS,
-    NVFP4_BLOCK,
-    Dynamic,
-    InputRule,
-    Nvfp4,
-    Static,
-)
+from ..inputs import FP8, NVFP4_BLOCK, Dynamic, InputRule, Nvfp4, Rounded, Static
 from ..schemes.layer import MX_BLOCK
 from ..weights import Weight
 from .contents import Contents, Unsavable
+from .loader import suit_loader
 
 _NVFP4 = {"num_bits": 4, "strategy": "tensor_group", "group_size": NVFP4_BLOCK, "scale_dtype": torch.float8_e4m3fn}
 _MX = {"strategy": "group", "group_size": MX_BLOCK, "scale_dtype": torch.uint8}
 _BLOCK_FORMATS = {"nvfp4": _NVFP4, "mxfp4": {"num_bits": 4, **_MX}, "mxfp8_e4m3": {"num_bits": 8, **_MX}}
-_MX_INPUTS = {MXFP4_INPUTS: "mxfp4", MXFP4_EXPERT_INPUTS: "mxfp4", MXFP8_INPUTS: "mxfp8_e4m3"}
+_MX_INPUTS = {Rounded(f"{name}+{rule}_scale"): name for name in ("mxfp4", "mxfp8_e4m3") for rule in ("ceil", "round")}
 _FORMATS = f"int2 to int8, {FP8}, nvfp4, mxfp4 and mxfp8_e4m3"
 _LEAST_GROUP = 16
 
@@ -130,7 +121,8 @@ def _cache_arguments(contents: Contents) -> QuantizationArgs | None:
     return QuantizationArgs(**_codes(FP8), strategy="tensor" if is_single else "attn_head")
 
 
-def quantization_config(contents: Contents) -> dict[str, Any]:
+def complete_config(contents: Contents) -> None:
+    """Gives `contents.config` its quantization config."""
     schemes, modules, experts = (
         schemes_of(contents),
         dict(contents.architecture.empty.named_modules()),
@@ -168,9 +160,5 @@ def quantization_config(contents: Contents) -> dict[str, Any]:
         kv_cache_scheme=_cache_arguments(contents),
         ignore=ignored,
     )
-    described: dict[str, Any] = config.model_dump(mode="json")
-    # Otherwise transformers decodes these formats to bf16, and then fails in a model of another type.
-    decodes_to_bf16 = groups[0].weights.scale_dtype is not None and groups[0].input_activations is None
-    if is_uniform and decodes_to_bf16 and contents.config.dtype != torch.bfloat16 and not contents.cache_scales:
-        described["dequantize"] = True
-    return described
+    contents.config.quantization_config = config.model_dump(mode="json")
+    suit_loader(contents, schemes)
