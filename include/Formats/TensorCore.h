@@ -38,6 +38,8 @@ struct Unit {
   /// The minimum exponent that a step aligns its terms to.
   int leastAlignment = anyAlignment;
   Method method = Truncating;
+  /// Whether the unit itself applies the block scales of MX and NVFP4.
+  bool takesScales = false;
 };
 
 /// Either a device with its options, such as `h100+fast`, which has a `Unit`

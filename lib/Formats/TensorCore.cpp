@@ -71,7 +71,9 @@ Unit withOptions(const TensorCore &core, const Unit &own) {
           core.mantissa.value_or(own.mantissa),
           core.promote.value_or(core.isFast ? 0 : own.promote),
           own.leastAlignment,
-          own.method};
+          own.method,
+          own.takesScales && !core.terms && !core.fraction && !core.mantissa &&
+              core.promote.value_or(0) == 0};
 }
 
 /// Returns why the option is rejected, or an empty string if it is accepted.

@@ -48,6 +48,10 @@ bool keepsNanInScale(const Format &format);
 /// results, without making the codes.
 Value buildRoundTrip(QuantizeOp op, Type element);
 
+/// Builds before `op`, whose format is NVFP4, the scalar by which the E4M3
+/// scale of each block is multiplied.
+Value buildGlobalScale(QuantizeOp op);
+
 /// The format in which `rp.pack` would make the op's codes smaller, if any.
 std::optional<Format> packingOf(QuantizeOp op);
 /// Makes every user of the op's codes read them from packed bytes.

@@ -1,5 +1,6 @@
 // --rp-assign-units: chooses the tensor core unit that sums each contraction.
 
+#include "BlockScaledUnit.h"
 #include "ExpandPrecision.h"
 #include "MovedCodes.h"
 #include "ScaledContraction.h"
@@ -123,6 +124,9 @@ public:
          scalesSums = plan.depth == 1 && (isExact || has(formats));
     if (plan.depth > 1)
       return runInPieces(types);
+    if (traced[0] && traced[1])
+      if (Value sum = buildInBlockScaledUnit(op, *traced[0], *traced[1], core))
+        return replace(sum);
     if (scalesSums)
       return replace(buildScaled([&](Operation *plain) {
         // A sum of several blocks is split between them.

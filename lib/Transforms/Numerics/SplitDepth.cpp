@@ -51,20 +51,6 @@ Value takeWindows(TensorBuilder &b, Value image, int64_t dim,
 /// terms].
 using Matrices = std::array<Value, 2>;
 
-Matrices matricesOfDot(TensorBuilder &b, Operation *op) {
-  DotDimensionsAttr dims = getDotDimensions(op);
-  Matrices matrices;
-  for (unsigned side : {0, 1}) {
-    Value x = op->getOperand(side);
-    Dims batch(side ? dims.getRhsBatchingDimensions()
-                    : dims.getLhsBatchingDimensions()),
-        summed(summedDimsOf(op, side));
-    matrices[side] =
-        regroup(b, x, {batch, otherDims(rankOf(x), batch, summed), summed});
-  }
-  return matrices;
-}
-
 /// The batch is the convolution's groups. Terms go by window position, and then
 /// by feature.
 Matrices matricesOfConvolution(TensorBuilder &b, ConvolutionOp op) {
@@ -129,8 +115,10 @@ void splitDepth(Operation *op) {
     return;
   TensorBuilder b(op);
   auto convolution = dyn_cast<ConvolutionOp>(op);
-  auto [lhs, rhs] = convolution ? matricesOfConvolution(b, convolution)
-                                : matricesOfDot(b, op);
+  auto [lhs, rhs] = convolution
+                        ? matricesOfConvolution(b, convolution)
+                        : Matrices{asMatrices(b, op, 0, op->getOperand(0)),
+                                   asMatrices(b, op, 1, op->getOperand(1))};
   for (int64_t first = 0; first < depth; first += length) {
     int64_t last = std::min(first + length, depth);
     Value left = b.slice(lhs, 2, first, last),
@@ -154,6 +142,14 @@ void splitDepth(Operation *op) {
 }
 
 } // namespace
+
+Value asMatrices(TensorBuilder &b, Operation *dot, unsigned side, Value x) {
+  DotDimensionsAttr dims = getDotDimensions(dot);
+  Dims batch(side ? dims.getRhsBatchingDimensions()
+                  : dims.getLhsBatchingDimensions()),
+      summed(summedDimsOf(dot, side));
+  return regroup(b, x, {batch, otherDims(rankOf(x), batch, summed), summed});
+}
 
 void splitDepths(ModuleOp module) {
   module.walk([](ContractionOpInterface op) {

@@ -7,6 +7,10 @@
 
 namespace rp {
 
+/// Rearranges `x`, which is shaped like an operand of the dot, as [batch, free,
+/// terms].
+Value asMatrices(TensorBuilder &b, Operation *dot, unsigned side, Value x);
+
 /// Replaces each contraction whose accumulator has the option `split` with a
 /// dot for each part. Tensor cores must have their units.
 void splitDepths(ModuleOp module);

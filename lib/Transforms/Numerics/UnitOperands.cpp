@@ -107,12 +107,39 @@ std::optional<unsigned> convertedIn(Operation *op) {
   return std::nullopt;
 }
 
+/// Finds from their maker what kind of scales these are.
+void describeScales(Value scales, UnitOperand &operand) {
+  using Kind = UnitOperand::BlockScales;
+  for (Operation *op = nullptr;
+       (op = scales.getDefiningOp()) && (isView(op) || widens(op));)
+    scales = op->getOperand(0);
+  auto maker = scales.getDefiningOp<QuantizeOp>();
+  Scaling scaling = maker && maker.getFormatAttr()
+                        ? maker.getStaticFormat()->scaling
+                        : Scaling::None;
+  auto levels = scales.getDefiningOp<DequantizeOp>();
+  if (scaling == Scaling::MX || isa<Float8E8M0FNUType>(elementOf(scales))) {
+    operand.blockScales = Kind::MX;
+  } else if (scaling == Scaling::NVFP4) {
+    operand.blockScales = Kind::NVFP4;
+    operand.globalScale = buildGlobalScale(maker);
+  } else if (levels && isa<Float8E4M3FNType>(elementOf(levels.getCodes())) &&
+             countOf(levels.getScales()) == 1 &&
+             !Quantized::of(levels).shifts) {
+    operand.blockScales = Kind::NVFP4;
+    operand.globalScale = levels.getScales();
+  }
+}
+
 std::optional<UnitOperand> findScaled(OpOperand &use) {
   MovedOperand moved(use);
   if (DequantizeOp source = moved.findDequantize();
-      source && !Quantized::of(source).offsets())
-    return UnitOperand{moved.move(Quantized::of(source)),
-                       withoutMode(formatOfCodes(source.getCodes()))};
+      source && !Quantized::of(source).offsets()) {
+    UnitOperand found{moved.move(Quantized::of(source)),
+                      withoutMode(formatOfCodes(source.getCodes()))};
+    describeScales(source.getScales(), found);
+    return found;
+  }
   std::optional<unsigned> side = convertedIn(moved.source);
   if (!side)
     return std::nullopt;

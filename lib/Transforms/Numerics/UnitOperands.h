@@ -19,6 +19,11 @@ struct UnitOperand {
   Format format;
   /// Whether the program itself widened the values from a type of this format.
   bool isConverted = false;
+
+  /// Whether the scales are those of MX, which are powers of two, or of NVFP4.
+  enum class BlockScales { None, MX, NVFP4 } blockScales = BlockScales::None;
+  /// NVFP4's scales are E4M3 numbers times this scalar.
+  Value globalScale = nullptr;
 };
 
 } // namespace rp

@@ -20,6 +20,8 @@ namespace {
 
 /// Scales any subnormal exactly to a normal float with a finite reciprocal.
 constexpr double boost = 0x1p64;
+/// NVFP4's scales are E4M3.
+constexpr double largestBlockScale = 448;
 
 /// Each field is one value per group, one value for all groups, or null. The
 /// elements are `x * boost * inverse / divisor`, and are multiplied by `factor`
@@ -65,7 +67,21 @@ public:
     return {elements, scale.factor, scale.zeroPoint};
   }
 
+  Value globalScale() {
+    return options.hasGlobalScale
+               ? b.make<DivideOp>(scalar(1), reciprocalOfGlobal())
+               : over(amaxOfTensor(), largestBlockScale * top());
+  }
+
 private:
+  Value amaxOfTensor() {
+    return options.amax ? scalar(*options.amax) : largestFiniteMagnitude();
+  }
+  Value reciprocalOfGlobal() {
+    Value global = times(b.make<DivideOp>(scalar(1), amaxOfTensor()),
+                         largestBlockScale * top());
+    return where(b.make<IsFiniteOp>(global), global, 1);
+  }
   bool isMX() const {
     return format.scaling == Scaling::MX ||
            format.scaling == Scaling::MXInteger;
@@ -189,9 +205,7 @@ private:
         Format::parse(options.mayBeSubnormal ? "f8E4M3FN+saturate"
                                              : "f8E4M3FN+saturate+flush"));
     Value largest = largestMagnitudes();
-    Value whole =
-        options.amax ? scalar(*options.amax) : largestFiniteMagnitude();
-    whole = over(whole, ofScales.largest() * top());
+    Value whole = globalScale();
     auto forEach = [&](Value one) {
       return b.broadcast(one, shapeOf(largest), {});
     };
@@ -219,12 +233,7 @@ private:
     constexpr double inPlaceOfZero = 0.125;
     Format ofScales = llvm::cantFail(Format::parse("f8E4M3FN+saturate"));
     Value largest = largestMagnitudes();
-    Value whole =
-        options.amax ? scalar(*options.amax) : largestFiniteMagnitude();
-    Value global =
-        times(b.make<DivideOp>(scalar(1), whole), ofScales.largest() * top());
-    global = b.broadcast(where(b.make<IsFiniteOp>(global), global, 1),
-                         shapeOf(largest), {});
+    Value global = b.broadcast(reciprocalOfGlobal(), shapeOf(largest), {});
     Value own =
         b.round(b.make<MultiplyOp>(global, over(largest, top())), ofScales);
     Value scale = b.make<DivideOp>(
@@ -285,6 +294,11 @@ Value clampKeepingNan(TensorBuilder &b, Value x, double low, double high) {
     x = b.make<SelectOp>(b.compare(beyond, x, bound), bound, x);
   }
   return x;
+}
+
+Value buildGlobalScale(QuantizeOp op) {
+  TensorBuilder b(op);
+  return ScaledRounding(b, op).globalScale();
 }
 
 ScaledValues buildScaledRounding(TensorBuilder &b, QuantizeOp op,
