@@ -91,6 +91,29 @@ struct LayerCost {
   std::optional<double> divergence = std::nullopt;
 };
 
+/// The model's log-probability of each token of the text, less the reference's.
+struct LogProbabilityGap {
+  int64_t tokens = 0;
+  double mean = 0, meanMagnitude = 0, largestMagnitude = 0;
+};
+
+/// One way in which two deployments of a model differ.
+struct SettingDifference {
+  /// "format" or "accumulator", and where: "weights", "activations", "keys and
+  /// values", "attention", "layers with weights" or "other values".
+  std::string setting, place;
+  /// What each side has there, such as "h100+fast" or "none".
+  std::vector<std::string> ofReference = {}, ofModel = {};
+  /// The layers in which the two differ so, costliest first if they are ranked.
+  std::vector<std::string> layers = {};
+  /// The gap from the reference if only this setting is the model's, and if
+  /// only this one is not. A gap is a KL divergence, or else an error.
+  double alone = 0, without = 0;
+  /// The part of the whole gap that it causes. It is empty if that is 0 or not
+  /// finite.
+  std::optional<double> share = std::nullopt;
+};
+
 struct Explanation {
   /// Returns the first layer of `ranking`, or without one, the layer with the
   /// largest `ownError`. Returns null if that figure is 0.
@@ -109,6 +132,11 @@ struct Explanation {
   /// The mean KL divergence of the predictions from the reference's, if the
   /// settings name the metric `kl`, or if layers are ranked by it.
   std::optional<double> divergence;
+  /// Is set with `divergence`, for a language model whose tokens are known.
+  std::optional<LogProbabilityGap> logProbabilityGap;
+  /// If the reference is the same model with other options, the largest share
+  /// first.
+  std::vector<SettingDifference> settings;
   /// The layers, in the order in which they run.
   std::vector<LayerExplanation> layers;
   /// `firstNaN` is set if `firstNonFinite` is an infinity and a NaN appears

@@ -19,6 +19,7 @@ void printHtml(raw_ostream &os, const Explanation &explanation,
                "at its output. Its own error is the same figure when only that "
                "layer is rounded.",
                sentences);
+  printTable(os, settingTable(explanation), mostRows);
   printTable(os, rankingTable(explanation), mostWorst);
 
   MagnitudeAxis axis;

@@ -129,7 +129,28 @@ void addFindings(std::vector<std::string> &sentences,
                                 hidden, hidden > 1 ? "s" : ""));
 }
 
+std::string percentOfGap(double share) {
+  return formatv("{0:F0}%", 100 * share);
+}
+
 } // namespace
+
+Table settingTable(const Explanation &explanation) {
+  std::string gap = explanation.divergence ? "kl" : "error";
+  Table table{"The settings that differ from the reference's, by their share "
+              "of the gap",
+              {"setting", "reference", "model", "layers", "share",
+               gap + " with it alone", gap + " without it"},
+              {},
+              4};
+  for (const SettingDifference &each : explanation.settings)
+    table.rows.push_back(
+        {each.setting + " of " + each.place, llvm::join(each.ofReference, ", "),
+         llvm::join(each.ofModel, ", "), layersText(each.layers),
+         each.share ? percentOfGap(*each.share) : "-", errorText(each.alone),
+         errorText(each.without)});
+  return table;
+}
 
 Table rankingTable(const Explanation &explanation) {
   ArrayRef<LayerCost> ranking = explanation.ranking;
@@ -204,6 +225,15 @@ Table worstLayerTable(const Explanation &explanation) {
 
 std::vector<std::string> summaryOf(const Explanation &explanation) {
   std::vector<std::string> sentences;
+  if (!explanation.settings.empty() && explanation.settings.front().share) {
+    const SettingDifference &first = explanation.settings.front();
+    sentences.push_back(formatv(
+        "The setting that matters most is the {0} of {1}, where the model has "
+        "{2} and the reference "
+        "has {3}. It causes {4} of the gap.",
+        first.setting, first.place, llvm::join(first.ofModel, " or "),
+        llvm::join(first.ofReference, " or "), percentOfGap(*first.share)));
+  }
   if (const std::optional<NonFinite> &found = explanation.firstNonFinite)
     sentences.push_back(
         formatv("The first value that is not finite comes from {0}: {1}.{2}",
@@ -234,6 +264,14 @@ std::vector<std::string> summaryOf(const Explanation &explanation) {
   });
 
   sentences.push_back(outputText(explanation));
+  if (const std::optional<LogProbabilityGap> &gap =
+          explanation.logProbabilityGap)
+    sentences.push_back(
+        formatv("The log-probabilities of the text's {0} tokens differ by {1} "
+                "on average, and by at most {2}. "
+                "Their mean changes by {3}.",
+                gap->tokens, numberText(gap->meanMagnitude),
+                numberText(gap->largestMagnitude), numberText(gap->mean)));
   if (explanation.isQuantized && !explanation.hasReference)
     sentences.emplace_back(
         "That program has the same quantized values as the model. To measure "

@@ -313,6 +313,7 @@ json::Object objectOf(const LayerExplanation &layer) {
 void printJson(raw_ostream &os, const Explanation &explanation,
                StringRef title) {
   const LayerExplanation *worst = explanation.worstLayer();
+  const std::optional<LogProbabilityGap> &gap = explanation.logProbabilityGap;
   std::vector<std::string> sentences = faultsOf(explanation);
   llvm::append_range(sentences, summaryOf(explanation));
   json::Object report{
@@ -339,6 +340,25 @@ void printJson(raw_ostream &os, const Explanation &explanation,
       {"reference_is_finite", explanation.isReferenceFinite},
       {"kl", finite(explanation.divergence)},
       {"perplexity_rise", finite(explanation.perplexityRise())},
+      {"log_probability_gap",
+       gap ? json::Value(json::Object{
+                 {"tokens", gap->tokens},
+                 {"mean", finite(gap->mean)},
+                 {"mean_magnitude", finite(gap->meanMagnitude)},
+                 {"largest_magnitude", finite(gap->largestMagnitude)}})
+           : nullptr},
+      {"settings", arrayOf(explanation.settings,
+                           [](const SettingDifference &each) {
+                             return json::Object{
+                                 {"setting", each.setting},
+                                 {"place", each.place},
+                                 {"reference", namesOf(each.ofReference)},
+                                 {"model", namesOf(each.ofModel)},
+                                 {"layers", namesOf(each.layers)},
+                                 {"share", finite(each.share)},
+                                 {"alone", finite(each.alone)},
+                                 {"without", finite(each.without)}};
+                           })},
       {"findings", findingsOf(explanation)},
       {"masks", arrayOf(explanation.masks)},
       {"text", text(llvm::join(sentences, " "))}};

@@ -112,6 +112,8 @@ Table layerTable(const Explanation &explanation);
 Table worstLayerTable(const Explanation &explanation);
 /// It has no rows if no layers were ranked.
 Table rankingTable(const Explanation &explanation);
+/// It has no rows unless two deployments of one model differ.
+Table settingTable(const Explanation &explanation);
 /// The mistakes in how the model was quantized, in sentences.
 std::vector<std::string> faultsOf(const Explanation &explanation);
 /// What else went wrong, in sentences.

@@ -205,6 +205,7 @@ void printText(raw_ostream &os, const Explanation &explanation) {
     printSentences(os, faultsOf(explanation));
     os << '\n';
   }
+  printColumns(os, settingTable(explanation), SIZE_MAX);
   printColumns(os, rankingTable(explanation), mostSites);
   if (explanation.layers.size() > mostLayers)
     printColumns(os, worstLayerTable(explanation), mostSites);

@@ -5,6 +5,7 @@
 #include "../Core/Data/InputChecks.h"
 #include "../Core/Programs/Preparation.h"
 #include "../Core/Programs/SiteLocations.h"
+#include "Deployments.h"
 #include "Explainer.h"
 #include "Quantized/Faults.h"
 #include "Quantized/LayerCosts.h"
@@ -91,6 +92,8 @@ private:
       return failure();
     context.padding = std::move(*padding);
     dissolveFusions(subject.module);
+    if (explanation.hasReference && reference->settings)
+      unrounded = subject.module.clone();
     FailureOr<RecipePlan> planned =
         planFor(subject.module, settings.rounding());
     if (failed(planned))
@@ -105,10 +108,15 @@ private:
     const Settings &own = reference->settings ? *reference->settings : settings;
     FailureOr<func::FuncOp> prepared = prepareForStudy(
         reference->module, own.entry, own.weightArgnums, own.weightArgnames);
-    if (failed(prepared) || failed(InputChecks::takeFrom(*prepared)) ||
-        (reference->settings && failed(writeRoundings(reference->module, own))))
+    if (failed(prepared) || failed(InputChecks::takeFrom(*prepared)))
       return failure();
     dissolveFusions(reference->module);
+    if (unrounded)
+      deployments =
+          Deployments::of({reference->module.clone(), reference->inputs, &own},
+                          {std::move(unrounded), subject.inputs, &settings});
+    if (reference->settings && failed(writeRoundings(reference->module, own)))
+      return failure();
     other.emplace(*prepared, reference->inputs);
     context.matches = matchValues(model->structure, other->structure,
                                   !explanation.hasReference);
@@ -139,7 +147,8 @@ private:
 
   /// Runs the model beside its reference.
   LogicalResult observeLayers() {
-    auto wanted = Predictions::of(function, *arrays, settings, ranksLayers());
+    auto wanted = Predictions::of(function, *arrays, settings,
+                                  ranksLayers() || deployments);
     if (failed(wanted))
       return failure();
     predictions = std::move(*wanted);
@@ -185,7 +194,8 @@ private:
 
   /// Measures the predictions, and then each layer's effect on the outputs.
   LogicalResult measureOutputs() {
-    if (explanation.interrupted || (!predictions && !ranksLayers()))
+    if (explanation.interrupted ||
+        (!predictions && !ranksLayers() && !deployments))
       return success();
     FailureOr<std::vector<PaddedElements>> padded =
         ResultPadding().find(function, subject.inputs, context.padding);
@@ -195,11 +205,20 @@ private:
       explanation.divergence = predictions->divergence(*padded);
       if (!explanation.divergence)
         return failure();
+      auto gap = predictions->gapOfTokens(*padded);
+      if (failed(gap))
+        return failure();
+      explanation.logProbabilityGap = *gap;
     }
-    if (!ranksLayers() || !explanation.isReferenceFinite)
+    if (!explanation.isReferenceFinite)
       return success();
-    return costs->measure(explanation, predictions.get(), *padded, pipeline,
-                          control);
+    if (ranksLayers() && failed(costs->measure(explanation, predictions.get(),
+                                               *padded, pipeline, control)))
+      return failure();
+    if (!deployments)
+      return success();
+    return deployments->measure(explanation, predictions.get(), *padded,
+                                pipeline, control);
   }
 
   ProgramAndInputs subject;
@@ -219,6 +238,9 @@ private:
   std::optional<WeightComparison> weights;
   std::optional<Explainer::Reference> comparable;
   std::unique_ptr<LayerCosts> costs;
+  /// The subject before its roundings, until `deployments` takes it.
+  OwningOpRef<ModuleOp> unrounded;
+  std::unique_ptr<Deployments> deployments;
 
   std::unique_ptr<Predictions> predictions;
   Explanation explanation;

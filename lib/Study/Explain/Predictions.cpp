@@ -87,4 +87,37 @@ FailureOr<double> Predictions::divergence(ArrayRef<PaddedElements> padding) {
   return std::max(total.sum / total.count, 0.0);
 }
 
+FailureOr<std::optional<LogProbabilityGap>>
+Predictions::gapOfTokens(ArrayRef<PaddedElements> padding) {
+  ArrayRef<int64_t> shape =
+      tensorLike(function.getResultTypes()[result]).getShape();
+  if (shape.size() < 3 ||
+      !(needsLabel || arrays.predictsNextTokens(shape.drop_back())))
+    return std::optional<LogProbabilityGap>();
+  int64_t columns = shape.back();
+  FailureOr<Targets> targets = arrays.findTargets(shape.drop_back(), columns);
+  if (failed(targets))
+    return failure();
+  LogProbabilityGap gap;
+  for (auto [number, target] : llvm::enumerate(targets->classes)) {
+    auto row = static_cast<int64_t>(number);
+    if (target < 0 || padding[result].contains(row * columns) ||
+        padding[result].contains((row + targets->isShifted) * columns))
+      continue;
+    auto logProbability = [&, target = target](const ScoredOutputs &side) {
+      return side.arrays[result].valueAt(row * columns + target) -
+             side.logSums->valueAt(row);
+    };
+    double own = logProbability(*mine), other = logProbability(*theirs),
+           change = own == other ? 0 : own - other;
+    ++gap.tokens;
+    gap.mean += change;
+    gap.meanMagnitude += std::abs(change);
+    gap.largestMagnitude = std::max(gap.largestMagnitude, std::abs(change));
+  }
+  gap.mean /= static_cast<double>(gap.tokens);
+  gap.meanMagnitude /= static_cast<double>(gap.tokens);
+  return gap.tokens > 0 ? std::optional(gap) : std::nullopt;
+}
+
 } // namespace rp

@@ -5,6 +5,8 @@
 
 #include "../Core/Metrics/Metrics.h"
 
+#include "rp/Study/Explanation.h"
+
 namespace rp {
 
 /// Keeps the logits of an explanation's run, and scores them as a study does.
@@ -27,6 +29,10 @@ public:
   void keepReference(const ArrayView &logits) { theirs = copyOf(logits); }
   /// Returns the mean KL divergence of the rows that are not padding.
   FailureOr<double> divergence(ArrayRef<PaddedElements> padding);
+  /// Returns nothing if the tokens are not known. `divergence` must have been
+  /// called on the same logits.
+  FailureOr<std::optional<LogProbabilityGap>>
+  gapOfTokens(ArrayRef<PaddedElements> padding);
 
   /// The position of the logits among the function's results.
   size_t result;

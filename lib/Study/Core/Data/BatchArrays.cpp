@@ -383,6 +383,12 @@ FailureOr<Targets> BatchArrays::findTargets(ArrayRef<int64_t> rows,
   return Targets{std::move(targets), isShifted};
 }
 
+bool BatchArrays::predictsNextTokens(ArrayRef<int64_t> rows) const {
+  const NamedArray *tokens = find("input_ids");
+  return convention == "causal" && rows.size() > 1 && tokens &&
+         tokens->array.type.getShape() == rows;
+}
+
 std::string BatchArrays::digest() const {
   std::string parts;
   for (const auto &[name, array] : ArrayRef(arrays).drop_front(numbers.size()))

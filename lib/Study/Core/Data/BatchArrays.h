@@ -46,6 +46,9 @@ public:
   /// Fails if an array of shape `rows` could be a mask, but has no known name.
   LogicalResult checkKnown(ArrayRef<int64_t> rows) const;
   FailureOr<Targets> findTargets(ArrayRef<int64_t> rows, int64_t columns) const;
+  /// Whether the model is known to predict each next token of its `input_ids`,
+  /// and those have the shape `rows`.
+  bool predictsNextTokens(ArrayRef<int64_t> rows) const;
 
   /// A digest of the arrays that are not arguments. It is empty if there are
   /// none.

@@ -4,6 +4,7 @@
 
 #include "../../Core/Programs/Preparation.h"
 #include "../../Core/Programs/StagedProgram.h"
+#include "../Sorting.h"
 
 using namespace mlir;
 
@@ -17,15 +18,6 @@ bool isUndoneElsewhere(const LayerCost &cost, const Explanation &whole) {
   return cost.error > leastError &&
          cost.figure() >
              factor * whole.divergence.value_or(whole.difference.error);
-}
-
-/// Equal items keep their order.
-template <typename Item, typename Cost>
-void sortByFallingCost(std::vector<Item> &items, Cost costOf) {
-  std::multimap<double, Item, std::greater<>> sorted;
-  for (Item &item : items)
-    sorted.emplace(std::invoke(costOf, item), item);
-  llvm::copy(llvm::make_second_range(sorted), items.begin());
 }
 
 } // namespace

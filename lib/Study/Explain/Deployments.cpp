@@ -1,0 +1,318 @@
+// Finds the settings in which two deployments of one model differ, and the
+// share of their gap that each causes.
+
+#include "Deployments.h"
+
+#include "../Core/Programs/Preparation.h"
+#include "../Core/Programs/SiteLocations.h"
+#include "Sorting.h"
+
+#include "rp/Dialect/RP/Precision.h"
+#include "rp/Sites/Accumulators.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+constexpr StringLiteral nothing = "none";
+constexpr StringLiteral precisionNames[] = {
+    precisionAttrName, algorithmAttrName, accumulateAttrName};
+
+std::vector<Operation *> opsOf(ModuleOp module) {
+  std::vector<Operation *> ops;
+  module.walk([&](Operation *op) { ops.push_back(op); });
+  return ops;
+}
+
+/// Whether they differ at most in the precision of their contractions.
+bool haveSameOps(ModuleOp first, ModuleOp second) {
+  std::array<OwningOpRef<ModuleOp>, 2> copies{first.clone(), second.clone()};
+  for (OwningOpRef<ModuleOp> &copy : copies)
+    copy->walk([](ContractionOpInterface op) {
+      for (StringRef name : precisionNames)
+        op->removeAttr(name);
+      op->removeAttr(sourceTagsAttrName);
+    });
+  return OperationEquivalence::isEquivalentTo(
+      *copies[0], *copies[1],
+      OperationEquivalence::IgnoreLocations |
+          OperationEquivalence::IgnoreDiscardableAttrs);
+}
+
+bool isSame(const ArrayView &first, const ArrayView &second) {
+  return first.type == second.type &&
+         (first.data == second.data ||
+          std::memcmp(first.data, second.data, first.bytes()) == 0);
+}
+
+/// Describes how `op` multiplies and sums once it has `accumulator`, if any.
+std::string describeSums(Operation *op, const Recipe::Sum &accumulator) {
+  if (!isContraction(op))
+    return accumulator && takesAccumulator(op, *accumulator)
+               ? accumulator->str()
+               : nothing.str();
+  OwningOpRef<Operation *> copy = op->clone();
+  if (accumulator && !hasScales(op))
+    accumulateIn(*copy, *accumulator);
+  ContractionPrecision plan = ContractionPrecision::of(*copy);
+  SmallVector<std::string> parts;
+  if (plan.core)
+    parts.push_back(plan.core.getValue().str());
+  else if (accumulator || plan.accumulator)
+    parts.push_back(accumulator ? accumulator->str() : plan.accumulator->str());
+  if (plan.lhs.format)
+    parts.push_back((plan.depth > 1 ? std::to_string(plan.products().size()) +
+                                          " products of "
+                                    : "operands in ") +
+                    plan.lhs.format->str());
+  return parts.empty() ? nothing.str() : llvm::join(parts, " with ");
+}
+
+void addOnce(std::vector<std::string> &list, const std::string &item) {
+  if (!llvm::is_contained(list, item))
+    list.push_back(item);
+}
+
+/// Each setting's share is the mean of what it adds to the reference, and of
+/// what the model loses without it. For two settings, that is the Shapley
+/// value. An error is squared first, since the squares of independent errors
+/// add up.
+void setShares(MutableArrayRef<SettingDifference> settings, double whole,
+               bool isDivergence) {
+  auto size = [&](double gap) { return isDivergence ? gap : gap * gap; };
+  auto effects =
+      llvm::map_to_vector(settings, [&](const SettingDifference &each) {
+        return std::max(size(each.alone) + size(whole) - size(each.without),
+                        0.0);
+      });
+  if (double total = llvm::sum_of(effects);
+      whole > 0 && total > 0 && std::isfinite(total))
+    for (auto [each, effect] : llvm::zip_equal(settings, effects))
+      each.share = effect / total;
+}
+
+} // namespace
+
+std::unique_ptr<Deployments> Deployments::of(Side reference, Side model) {
+  if (!std::ranges::equal(reference.inputs, model.inputs, isSame) ||
+      !haveSameOps(*reference.module, *model.module))
+    return nullptr;
+  return std::make_unique<Deployments>(std::move(reference), std::move(model));
+}
+
+FailureOr<Deployments::Decisions> Deployments::decide(ModuleOp program) const {
+  Recipe everyOperand{"",
+                      {{.at = "contractions",
+                        .round = Format::ofType(APFloat::IEEEhalf()),
+                        .isOptional = true}}};
+  FailureOr<std::vector<PlannedSite>> operands =
+      planSites(program, everyOperand);
+  if (failed(operands))
+    return failure();
+  DenseMap<std::pair<Operation *, unsigned>, StringRef> roles;
+  for (const PlannedSite &planned : *operands)
+    roles[{planned.site.op, planned.site.number}] = planned.role;
+  auto placeOf = [&](const Site &site) -> StringRef {
+    if (site.kind != Site::Kind::Operand)
+      return "other values";
+    StringRef role = roles.lookup({site.op, site.number});
+    return site.cacheDims ? "keys and values"
+           : role.empty() ? "attention"
+                          : role;
+  };
+
+  Decisions decisions;
+  std::map<std::tuple<Site::Kind, Operation *, unsigned, const void *>, size_t>
+      numbers;
+  std::array<RecipePlan, 2> plans;
+  for (auto [number, side] : llvm::enumerate(sides)) {
+    Recipe recipe;
+    Recipe::Sum sum;
+    if (failed(report(program.getContext(),
+                      side.settings->rounding().parse(recipe, sum))))
+      return failure();
+    FailureOr<RecipePlan> plan = RecipePlan::make(program, recipe, sum);
+    if (failed(plan))
+      return failure();
+    plans[number] = std::move(*plan);
+    for (auto [site, format] :
+         llvm::zip_equal(plans[number].sites, plans[number].formats)) {
+      auto [entry, isNew] = numbers.try_emplace(
+          {site.kind, site.op, site.number, site.value.getAsOpaquePointer()},
+          decisions.size());
+      if (isNew) {
+        std::string layer = owningLayerOf(
+            {site, "", site.op ? layerOf(site.op) : "", "", false, {}, {}});
+        Decision none{{"format", placeOf(site)},
+                      layer,
+                      nothing.str(),
+                      std::nullopt,
+                      std::nullopt};
+        decisions.push_back({none, none});
+      }
+      Decision &own = decisions[entry->second][number];
+      own.name = format.str() +
+                 (site.cacheDims && format.isBlock() ? " in the cache" : "");
+      own.site = site;
+      own.format = format;
+    }
+  }
+  for (auto [op, ofReference, ofModel] : llvm::zip_equal(
+           opsOf(program), opsOf(*sides[0].module), opsOf(*sides[1].module))) {
+    if (!sumsFloats(op))
+      continue;
+    StringRef place =
+        !isContraction(op) ? "other values"
+        : roles.lookup({op, 0}).empty() && roles.lookup({op, 1}).empty()
+            ? "attention"
+            : "layers with weights";
+    auto &both = decisions.emplace_back();
+    for (auto [own, plan, original] :
+         llvm::zip_equal(both, plans, std::array{ofReference, ofModel})) {
+      auto *found = plan.accumulators.find(op);
+      Recipe::Sum sum =
+          found == plan.accumulators.end() ? Recipe::Sum() : found->second;
+      own = {{"accumulator", place},
+             layerOf(op),
+             describeSums(original, sum),
+             std::nullopt,
+             std::nullopt,
+             op,
+             sum,
+             original};
+    }
+  }
+  return decisions;
+}
+
+OwningOpRef<ModuleOp>
+Deployments::mix(function_ref<bool(const Key &)> takesModel) const {
+  OwningOpRef<ModuleOp> program = sides[0].module.get().clone();
+  FailureOr<Decisions> decisions = decide(*program);
+  if (failed(decisions))
+    return nullptr;
+  RecipePlan plan;
+  for (const auto &both : *decisions) {
+    const Decision &chosen = both[takesModel(both[0].key)];
+    if (chosen.site) {
+      plan.sites.push_back(*chosen.site);
+      plan.formats.push_back(*chosen.format);
+    }
+    if (chosen.op && isContraction(chosen.op)) {
+      for (StringRef name : precisionNames)
+        chosen.op->removeAttr(name);
+      copyPrecision(chosen.original, chosen.op);
+    }
+    if (!chosen.accumulator)
+      continue;
+    // A mix may pair formats that neither side does.
+    Accumulator sum = *chosen.accumulator;
+    if (sum.core()) {
+      TensorCore core = *sum.core();
+      core.widens = true;
+      sum = core;
+    }
+    plan.accumulators.insert({chosen.op, sum});
+  }
+  plan.apply();
+  return program;
+}
+
+LogicalResult Deployments::measure(Explanation &explanation,
+                                   Predictions *predictions,
+                                   ArrayRef<PaddedElements> padding,
+                                   const PipelineOptions &pipeline,
+                                   const ExplainControl &control) {
+  FailureOr<Decisions> decisions = decide(*sides[0].module);
+  if (failed(decisions))
+    return failure();
+  llvm::MapVector<Key, SettingDifference> found;
+  for (const auto &[reference, model] : *decisions) {
+    if (reference.name == model.name)
+      continue;
+    SettingDifference &setting =
+        found
+            .insert(
+                {model.key, {model.key.first.str(), model.key.second.str()}})
+            .first->second;
+    addOnce(setting.ofReference, reference.name);
+    addOnce(setting.ofModel, model.name);
+    addOnce(setting.layers, model.layer);
+  }
+
+  const std::string &entry = sides[0].settings->entry;
+  auto function = sides[0].module->lookupSymbol<func::FuncOp>(entry);
+  SmallVector<Array> exact;
+  // The first run is the reference's.
+  auto gapOf =
+      [&](function_ref<bool(const Key &)> takesModel) -> FailureOr<double> {
+    if (explanation.interrupted)
+      return 0.0;
+    OwningOpRef<ModuleOp> program = mix(takesModel);
+    std::unique_ptr<Executable> executable =
+        program ? Executable::compile(*program, entry, pipeline) : nullptr;
+    FailureOr<SmallVector<Array>> outputs = allocateResults(function);
+    if (!executable || failed(outputs))
+      return failure();
+    FailureOr<RunOutcome> outcome =
+        executable->runWatched(sides[0].inputs, viewsOf(*outputs),
+                               {.isInterrupted = control.isInterrupted});
+    explanation.interrupted = succeeded(outcome) && outcome->wasInterrupted;
+    if (failed(outcome) || explanation.interrupted)
+      return failed(outcome) ? FailureOr<double>() : 0.0;
+    if (exact.empty()) {
+      exact = *outputs;
+      if (predictions)
+        predictions->keepReference(exact[predictions->result]);
+      return 0.0;
+    }
+    Distance whole;
+    for (unsigned result = 0; result < exact.size(); ++result) {
+      if (!isMeasured(function, result))
+        continue;
+      FailureOr<Array> got = padding[result].cleared((*outputs)[result]),
+                       wanted = padding[result].cleared(exact[result]);
+      if (failed(got) || failed(wanted))
+        return failure();
+      whole.add(distanceOf(*got, *wanted));
+    }
+    if (!predictions || !std::isfinite(whole.relative()))
+      return whole.relative();
+    predictions->keep((*outputs)[predictions->result]);
+    return predictions->divergence(padding);
+  };
+
+  double whole = explanation.divergence.value_or(explanation.difference.error);
+  if (found.size() > 1 && failed(gapOf([](const Key &) { return false; })))
+    return failure();
+  for (auto &[key, setting] : found) {
+    FailureOr<double> alone = whole, without = 0.0;
+    if (found.size() > 1)
+      alone = gapOf([&key = key](const Key &other) { return other == key; });
+    if (found.size() > 2 && succeeded(alone))
+      without = gapOf([&key = key](const Key &other) { return other != key; });
+    if (failed(alone) || failed(without))
+      return failure();
+    setting.alone = *alone;
+    setting.without = *without;
+    sortByFallingCost(setting.layers, [&](const std::string &layer) {
+      const LayerCost *cost = explanation.costOf(layer);
+      return cost ? cost->figure() : 0;
+    });
+  }
+  if (explanation.interrupted)
+    return success();
+  llvm::append_range(explanation.settings, llvm::make_second_range(found));
+  if (std::vector<SettingDifference> &two = explanation.settings;
+      two.size() == 2)
+    std::tie(two[0].without, two[1].without) =
+        std::pair(two[1].alone, two[0].alone);
+  setShares(explanation.settings, whole, predictions != nullptr);
+  sortByFallingCost(explanation.settings, [](const SettingDifference &each) {
+    return each.share.value_or(each.alone);
+  });
+  return success();
+}
+
+} // namespace rp

@@ -1,0 +1,109 @@
+"""`rp.explain` on two deployments of one model: the settings that differ, and their shares of the gap."""
+
+import numpy as np
+import pytest
+import torch
+
+import rp_mlir as rp
+from test_tensor_cores import product
+from tools import normal, relative_error
+from torch_models import language_model, tokens
+
+FP8 = "f8E4M3FN+scale=row"
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.no_grad():
+        yield
+
+
+def divergence(model, reference, x):
+    got, wanted = (each(x).logits.double().log_softmax(-1) for each in (model, reference))
+    return float((wanted.exp() * (wanted - got)).sum(-1).mean())
+
+
+def settings_of(report):
+    return {(each["setting"], each["place"]): each for each in report.data["settings"]}
+
+
+def test_each_figure_is_that_of_a_real_run():
+    model, x = language_model("Llama"), tokens(2, 24)
+    rules = {"weights": "int4+scale=32", "activations": FP8, "kv": "f8E5M2"}
+    reference = rp.jit(model, recipe={"weights": "int8+scale=row"})
+    report = rp.explain(rp.jit(model, recipe=rules), x, reference=reference)
+    found, effects = settings_of(report), {}
+    assert list(found)[0] == ("format", "weights") and len(found) == 3
+    assert (found["format", "weights"]["reference"], found["format", "weights"]["model"]) == (
+        ["int8+scale=row"],
+        ["int4+scale=32"],
+    )
+    for at, place in {"weights": "weights", "activations": "activations", "kv": "keys and values"}.items():
+        mixes = {at: rules[at]}, {key: rule for key, rule in rules.items() if key != at}
+        alone, without = (
+            divergence(rp.jit(model, recipe={"weights": "int8+scale=row"} | each), reference, x) for each in mixes
+        )
+        assert (found["format", place]["alone"], found["format", place]["without"]) == pytest.approx(
+            (alone, without), rel=1e-4
+        )
+        effects[place] = max(alone + report.data["kl"] - without, 0)
+    assert [found["format", place]["share"] for place in effects] == pytest.approx(
+        [x / sum(effects.values()) for x in effects.values()], abs=1e-3
+    )
+    assert all("matters most is the format of weights" in each for each in (report.text, report.html))
+
+
+def test_the_gap_is_put_on_the_accumulator_of_attention_and_on_its_layer():
+    model, x = language_model("Llama"), tokens(2, 24)
+    rules = {"attention & in:layers.1": {"accumulate": "e5m2"}, "attention & in:layers.0": {"accumulate": "f16"}}
+    report = rp.explain(rp.jit(model, recipe=rules, accumulate="h100"), x, reference=rp.jit(model, accumulate="a100"))
+    first, second = report.data["settings"]
+    assert (first["setting"], first["place"], first["reference"]) == ("accumulator", "attention", ["a100"])
+    assert first["share"] > 0.95 and first["layers"][0] == "model.layers.1.self_attn"
+    assert (second["place"], second["model"], second["without"]) == ("layers with weights", ["h100"], first["alone"])
+
+
+def test_a_precision_model_is_a_setting():
+    x, y = normal(16, 64), normal(64, 16, seed=1)
+    model, reference = (
+        rp.jit(product, precision_model="tpu", round="f16", round_at="inputs"),
+        rp.jit(product, precision_model="h100"),
+    )
+    found = settings_of(rp.explain(model, x, y, reference=reference))
+    assert found["accumulator", "attention"]["model"] == ["operands in bf16"]
+    wanted = relative_error(np.asarray(rp.jit(product, precision_model="tpu")(x, y)), np.asarray(reference(x, y)))
+    assert found["accumulator", "attention"]["alone"] == pytest.approx(wanted, rel=1e-4)
+    assert found["format", "other values"]["share"] < 0.2
+
+
+def test_equal_deployments_and_other_weights_have_no_settings():
+    model, other, x = language_model("Llama"), language_model("Llama"), tokens(1, 8)
+    other.lm_head.weight.mul_(2)
+    for reference in (rp.jit(model, recipe="fp8"), other):
+        assert rp.explain(rp.jit(model, recipe="fp8"), x, reference=reference, rank_layers=False).data["settings"] == []
+
+
+def test_the_gap_in_the_log_probabilities_of_the_sampled_tokens():
+    model, x = language_model("Llama"), tokens(2, 16)
+    mask = (torch.arange(16) < torch.tensor([[16], [11]])).long()
+    server, trainer = rp.jit(model, recipe="fp8"), rp.jit(model)
+    got, wanted = (
+        each(x, mask).logits.double().log_softmax(-1)[:, :-1].gather(2, x[:, 1:, None])[..., 0]
+        for each in (server, trainer)
+    )
+    for labels, counted in (
+        (None, mask),
+        (x.where((torch.arange(16) >= 6) & (mask == 1), -100), mask * (torch.arange(16) >= 6)),
+    ):
+        gap = (got - wanted)[counted[:, 1:] == 1]
+        given = {} if labels is None else {"labels": labels}
+        found = rp.explain(server, x, attention_mask=mask, reference=trainer, rank_layers=False, **given).data
+        figures = {
+            "tokens": len(gap),
+            "mean": gap.mean(),
+            "mean_magnitude": gap.abs().mean(),
+            "largest_magnitude": gap.abs().max(),
+        }
+        assert found["log_probability_gap"] == pytest.approx(
+            {key: float(each) for key, each in figures.items()}, abs=1e-5
+        )
