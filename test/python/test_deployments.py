@@ -33,7 +33,7 @@ def test_each_figure_is_that_of_a_real_run():
     reference = rp.jit(model, recipe={"weights": "int8+scale=row"})
     report = rp.explain(rp.jit(model, recipe=rules), x, reference=reference)
     found, effects = settings_of(report), {}
-    assert list(found)[0] == ("format", "weights") and len(found) == 3
+    assert next(iter(found)) == ("format", "weights") and len(found) == 3
     assert (found["format", "weights"]["reference"], found["format", "weights"]["model"]) == (
         ["int8+scale=row"],
         ["int4+scale=32"],

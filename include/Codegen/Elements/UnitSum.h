@@ -23,8 +23,10 @@ struct UnitSum {
 
   /// The running sum after one step, over the terms from `begin` to `end`.
   Num step(Num sum, Num begin, Num end, Reader read) const;
-  /// The same for a `Unit::Pairwise`, given the factors of a whole step.
-  Num addPairwise(Num sum, ArrayRef<std::array<Num, 2>> terms) const;
+  /// The same for a `Unit::Pairwise`, given the factors of a whole step. With
+  /// `areNormal`, no factor, product or sum may be subnormal.
+  Num addPairwise(Num sum, ArrayRef<std::array<Num, 2>> terms,
+                  bool areNormal = false) const;
   /// The sum of `count` terms, in `lanes` lanes.
   Num sum(Num count, int64_t lanes, Reader read) const;
 

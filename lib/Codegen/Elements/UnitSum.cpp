@@ -136,12 +136,14 @@ Num UnitSum::stepInTwoStages(Num sum, Num begin, Num end, Reader read) const {
       roundedDown(total, exponentOfTotal(total) - (wideFraction - 1)), 32);
 }
 
-Num UnitSum::addPairwise(Num sum, ArrayRef<std::array<Num, 2>> terms) const {
+Num UnitSum::addPairwise(Num sum, ArrayRef<std::array<Num, 2>> terms,
+                         bool areNormal) const {
   auto isBelow = [](Num x, int exponent) {
     return abs(x) < std::ldexp(1.0, exponent);
   };
   // Products of f16 and their sums are never subnormal in f32.
   bool mayUnderflow =
+      !areNormal &&
       leastExponents[0] + leastExponents[1] - productBits < leastOfF32;
   auto flushed = [&](Num x) {
     return mayUnderflow ? select(isBelow(x, leastOfF32),
@@ -151,7 +153,7 @@ Num UnitSum::addPairwise(Num sum, ArrayRef<std::array<Num, 2>> terms) const {
   Nums parts;
   for (std::array<Num, 2> factors : terms) {
     for (auto [x, least] : llvm::zip_equal(factors, leastExponents))
-      x = select(isBelow(x, least), x.like(0.0), x);
+      x = areNormal ? x : select(isBelow(x, least), x.like(0.0), x);
     parts.push_back(flushed(factors[0] * factors[1]));
   }
   for (size_t i = 0; i + 1 < parts.size(); i += 2)

@@ -88,6 +88,32 @@ Nums stepExactly(const TileStep &step) {
       });
 }
 
+Nums stepPairwise(const TileStep &step) {
+  auto add = [&](bool areNormal) {
+    Nums next(step.sums);
+    for (auto [sum, terms] : llvm::zip_equal(next, factorsOf(step)))
+      sum = step.core.addPairwise(sum, terms, areNormal);
+    return next;
+  };
+  // From these on, every term is a multiple of f32's least normal number.
+  constexpr int leastFactor = -50, leastSum = -103;
+  // Products of f16 never underflow.
+  if (step.core.leastExponents[0] > leastFactor)
+    return add(false);
+  Extremes ofFactors, ofSums;
+  for (int term = 0; term < step.core.unit.terms; ++term) {
+    auto [rows, columns] = step.read(step.begin + term, 1);
+    for (Num exponent : llvm::concat<Num>(rows, columns))
+      ofFactors.add(exponent.splat(step.lanes()).bits());
+  }
+  for (Num sum : step.sums)
+    ofSums.add(abs(sum).bits());
+  return step.emitter().branch(
+      anyOf((ofFactors.least(16) < leastFactor + TileStep::bias) |
+            (ofSums.least(23) < leastSum + 127)),
+      [&] { return add(false); }, [&] { return add(true); });
+}
+
 /// Shifts right with rounding down, by any number of places.
 Num shiftedDown(Num x, Num places) {
   return apply<arith::ShRSIOp>(x, min(places, places.like(31)));
@@ -193,12 +219,8 @@ int termsAtOnce(const UnitSum &core) {
 Nums stepOnMatrixCore(const TileStep &step) {
   if (step.core.unit.method == Unit::Exact)
     return stepExactly(step);
-  if (step.core.unit.method != Unit::Pairwise)
-    return stepInTwoStages(step);
-  Nums next;
-  for (auto [sum, terms] : llvm::zip_equal(step.sums, factorsOf(step)))
-    next.push_back(step.core.addPairwise(sum, terms));
-  return next;
+  return step.core.unit.method == Unit::Pairwise ? stepPairwise(step)
+                                                 : stepInTwoStages(step);
 }
 
 } // namespace rp
