@@ -23,11 +23,44 @@ Executable *Routines::compile(ModuleOp module) {
   return find(digestOfProgram(module), [&] { return module; });
 }
 
+FailureOr<Array> Routines::allocate(RankedTensorType type) {
+  auto isUnused = [](const std::shared_ptr<Array> &each) {
+    return each.use_count() == 1;
+  };
+  auto lend = [&](const std::shared_ptr<Array> &each) {
+    return Array::adopt(type, {each, each->data});
+  };
+  for (const std::shared_ptr<Array> &each : largeArrays)
+    if (isUnused(each) && each->type == type)
+      return lend(each);
+  constexpr int64_t largeBytes = 2 << 20;
+  bool isLarge = totalBytes(type) >= largeBytes;
+  // A loop may alternate between a few types, so the newest arrays stay.
+  constexpr ptrdiff_t newest = 3;
+  if (auto older =
+          largeArrays.end() - std::min(newest, std::ssize(largeArrays));
+      isLarge)
+    largeArrays.erase(std::remove_if(largeArrays.begin(), older, isUnused),
+                      older);
+  Array array;
+  if (failed(report(context, Array::allocate(type).moveInto(array))))
+    return failure();
+  return isLarge
+             ? lend(largeArrays.emplace_back(std::make_shared<Array>(array)))
+             : array;
+}
+
 FailureOr<Arrays> Routines::run(Executable &executable,
                                 ArrayRef<ArrayView> inputs) {
-  FailureOr<Arrays> results = executable.allocateResults();
-  if (failed(results) || failed(executable.runWatched(inputs, viewsOf(*results),
-                                                      {.arena = &arena})))
+  Arrays results;
+  for (Type type : executable.getType().getResults()) {
+    FailureOr<Array> room = allocate(tensorLike(type));
+    if (failed(room))
+      return failure();
+    results.push_back(*room);
+  }
+  if (failed(
+          executable.runWatched(inputs, viewsOf(results), {.arena = &arena})))
     return failure();
   return results;
 }
@@ -75,10 +108,9 @@ Routines::compute(const Twine &key, ArrayRef<ArrayView> inputs,
 FailureOr<Array> Routines::zeros(ArrayRef<int64_t> shape, Type element) {
   auto type = RankedTensorType::get(shape, element ? element
                                                    : Float32Type::get(context));
-  Array array;
-  if (failed(report(context, Array::allocate(type).moveInto(array))))
-    return failure();
-  std::fill_n(array.data, array.bytes(), 0);
+  FailureOr<Array> array = allocate(type);
+  if (succeeded(array))
+    std::fill_n(array->data, array->bytes(), 0);
   return array;
 }
 

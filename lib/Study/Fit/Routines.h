@@ -39,10 +39,14 @@ public:
 
 private:
   Executable *find(StringRef key, function_ref<ModuleOp()> make);
+  /// Allocating a large array again and again would fragment the heap, so this
+  /// reuses one that has fallen out of use.
+  FailureOr<Array> allocate(RankedTensorType type);
 
   PipelineOptions options;
   llvm::StringMap<std::unique_ptr<Executable>> executables;
   Array arena;
+  std::vector<std::shared_ptr<Array>> largeArrays;
 };
 
 inline MutableArrayRef<float> floatsOf(const ArrayView &array) {

@@ -25,7 +25,7 @@ from .copies import WorkingCopy
 from .formats import input_rule, outline_of, static_scale, weight_of
 from .journal import Journal
 
-_WEIGHTS_PER_RELEASE = 8
+_ELEMENTS_PER_RELEASE = 2**18
 
 Arrays = tuple[Signature, Sequence[Bytes]]
 # Takes a recipe, and returns its rules with fixed scales.
@@ -68,6 +68,7 @@ class Fitting:
         self._layers: dict[str, list[_Layer]] = {}
         self._cache_sites: list[_CacheSite] = []
         self._fitted: dict[str, Weight] = {}
+        self._unreleased = 0
         self._changed: dict[str, torch.Tensor] = {}
         self._ranges: dict[str, tuple[float, float]] = {}
         self._notes: dict[str, list[str]] = collections.defaultdict(list)
@@ -163,8 +164,10 @@ class Fitting:
     def take_weight(self, name: str, arrays: Arrays, amax: float) -> None:
         self._keep(name, tensors := _tensors_in(arrays), amax)
         # The results lie among freed arrays, which the allocator would otherwise keep.
-        if len(self._fitted) % _WEIGHTS_PER_RELEASE == 0:
+        self._unreleased += self._tensors[name].numel()
+        if self._unreleased >= _ELEMENTS_PER_RELEASE:
             release_free_memory()
+            self._unreleased = 0
         if self._journal:
             self._journal.write(list(self._layers).index(name), tensors, amax)
 
