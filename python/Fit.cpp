@@ -76,7 +76,8 @@ public:
     if (failed(signals.call([&] {
           auto bytes = nb::cast<std::optional<Input>>(
               client.attr("recall")(weight.str()));
-          if ((isKnown = bytes.has_value()))
+          isKnown = bytes.has_value();
+          if (bytes)
             std::copy_n(
                 orThrow(viewSpans(values.type, spansOf(*bytes)))[0].data,
                 values.bytes(), values.data);

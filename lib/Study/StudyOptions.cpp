@@ -2,6 +2,7 @@
 
 #include "rp/Study/StudyOptions.h"
 
+#include "rp/Study/Measurements.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;

@@ -256,6 +256,13 @@ def checkpoint_facts(model: Any) -> tuple[list[TensorScale], list[WeightPart]]:
     return list(tensor_scales(owner)), list(weight_parts(owner))
 
 
+def joined_experts(model: Any) -> dict[str, Any]:
+    """Returns, by name, the modules of a PyTorch model that hold all their experts in one tensor."""
+    from ._torch.stored import is_joined_experts
+
+    return {name: module for name, module in model.named_modules() if is_joined_experts(module)}
+
+
 def precision_of(model: Any) -> object:
     """Returns the dtype in which a PyTorch module computes, or None."""
     if not _is_module(getattr(model, "__self__", model)):

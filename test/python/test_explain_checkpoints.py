@@ -88,7 +88,8 @@ def test_each_layer_s_cost_is_that_of_swapping_it_by_hand(tmp_path, kind):
     assert {each["layer"]: each["kl"] for each in report.data["layers"] if each["kl"]} == pytest.approx(
         expected, rel=1e-3
     )
-    assert report.data["worst_layer"] == ranking[0]["layer"] == report.text.splitlines()[2].split()[0]
+    table = report.text[report.text.index("Layers, by what each costs") :]
+    assert report.data["worst_layer"] == ranking[0]["layer"] == table.splitlines()[2].split()[0]
     assert report.data["kl"] == pytest.approx(divergence(plain, model), rel=1e-3)
     assert not faults_in(report)
 

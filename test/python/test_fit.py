@@ -204,7 +204,7 @@ torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(300, 400), torch.nn.ReLU(), torch.nn.Linear(400, 64))
 fitted = rp.fit(model, [torch.randn(1500, 300)], {"weights": "int4+scale=20"}, ["awq", "clip", "gptq"])
 print(fitted[2].stored.codes.tolist(), fitted[2].stored.scales.tolist())"""
-    environments = (os.environ | {"OMP_NUM_THREADS": count} for count in "13")
+    environments = (os.environ | {"OMP_NUM_THREADS": count, "PYTHONPATH": os.pathsep.join(sys.path)} for count in "13")
     assert len({subprocess.check_output([sys.executable, "-c", script], env=each) for each in environments}) == 1
 
 

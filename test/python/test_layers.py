@@ -82,7 +82,7 @@ def test_a_search_on_a_metric_of_ones_own_may_leave_layers_alone():
     assert [layer["layer"] for layer in found["layers"] if layer["choice"] is None] == ["1.up", "1.down"]
     rounded, exact = rp.jit(model, recipe=report.recipe), rp.jit(model)
     assert found["metric"] == pytest.approx(np.mean([peak(rounded(x), x, exact(x)) for x in BATCHES[:4]]))
-    assert report.compressed_tensors is None and "express this recipe: it does not support e5m2" in report.text
+    assert report.compressed_tensors is None and "for llm-compressor: it does not support e5m2" in report.text
 
 
 def test_a_function_without_names_gets_a_recipe_by_sites():

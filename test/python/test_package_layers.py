@@ -25,7 +25,7 @@ FRAMEWORKS = {"jax": "_jax", "jaxlib": "_jax", "torch": "_torch"}
 # The layers that only `_frontends` imports.
 ON_DEMAND = {*FRAMEWORKS.values(), "_checkpoints"}
 # The command's modules that import PyTorch and transformers.
-LOADERS = {"_command.calls", "_command.checkpoint", "_command.tokenizers"}
+LOADERS = {"_command.budget", "_command.calls", "_command.checkpoint", "_command.tokenizers"}
 # Attributes of Python's own library and of NumPy.
 OTHER_UNDERSCORES = {"_asdict", "_bit_generator", "_bootstrap", "_fields", "_find_and_load", "_getframe", "_replace"}
 

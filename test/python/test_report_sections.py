@@ -29,7 +29,7 @@ def search(names):
 def layout(names):
     """The lines of the text's grids, with `#` for each cell."""
     report = search(names)
-    text = report.text.split("count as one.")[1].split("\n", 1)[1].split("\nIn ")[0]
+    text = report.text.split("count as one.")[1].split("\n", 1)[1].split("\nThe least ")[0].split("\nIn ")[0]
     assert max(map(len, text.splitlines())) <= 120
     text, cells = re.subn(r"(w4a16|w8a8|none) +\d\.\de-\d\d", "#", text)
     assert cells == len(names) == report.html.count(" elements at ")

@@ -55,7 +55,9 @@ private:
     if (failed(found))
       return failure();
     bool isFirst = failed(consent);
-    if (isFirst && failed(consent = client.review(found->summary)))
+    if (isFirst)
+      consent = client.review(found->summary);
+    if (failed(consent))
       return failure();
     llvm::erase_if(found->calls, [&](const LinearLayer &call) {
       return !consent->fitted.contains(call.weight);

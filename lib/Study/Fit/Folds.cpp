@@ -29,8 +29,11 @@ void forEachPosition(ArrayRef<int64_t> shape,
   Dims position(shape.size());
   for (int64_t left = product(shape); left > 0; --left) {
     visit(position);
-    for (size_t dim = shape.size(); dim-- > 0 && ++position[dim] == shape[dim];)
-      position[dim] = 0;
+    for (auto [place, size] : llvm::reverse(llvm::zip(position, shape))) {
+      if (++place < size)
+        break;
+      place = 0;
+    }
   }
 }
 

@@ -126,6 +126,7 @@ FailureOr<HessianFactor> HessianFactor::of(Routines &routines,
                                   static_cast<double>(moments.tokens);
   for (double more : {1, 10, 100}) {
     std::vector<float> damping;
+    damping.reserve(factor.order.size());
     for (int32_t column : factor.order)
       damping.push_back(static_cast<float>(
           more * share * (diagonalOf(hessian, column) + medians * median)));
@@ -178,6 +179,7 @@ FailureOr<Array> HessianFactor::correct(Routines &routines,
 
 std::vector<float> HessianFactor::importance() const {
   std::vector<float> each;
+  each.reserve(positions.size());
   for (int32_t position : positions)
     each.push_back(static_cast<float>(
         std::pow(floatsOf(lower)[position * (positions.size() + 1)], 2)));

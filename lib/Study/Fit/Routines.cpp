@@ -117,13 +117,13 @@ FailureOr<Array> Routines::zeros(ArrayRef<int64_t> shape, Type element) {
 ArrayView Routines::view(ArrayRef<float> numbers,
                          ArrayRef<int64_t> shape) const {
   return {RankedTensorType::get(shape, Float32Type::get(context)),
-          std::bit_cast<char *>(numbers.data())};
+          const_cast<char *>(reinterpret_cast<const char *>(numbers.data()))};
 }
 
 ArrayView Routines::view(ArrayRef<int32_t> numbers) const {
   return {
       RankedTensorType::get(std::ssize(numbers), IntegerType::get(context, 32)),
-      std::bit_cast<char *>(numbers.data())};
+      const_cast<char *>(reinterpret_cast<const char *>(numbers.data()))};
 }
 
 } // namespace rp

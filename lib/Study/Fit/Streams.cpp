@@ -127,9 +127,11 @@ Streams::read(Batches &batches, const Settings &settings,
     if (failed(kind))
       return failure();
     OwningOpRef<ModuleOp> &original = signatures[*kind];
-    if (!original &&
-        (!(original = batches.program()) || failed(inlineCalls(*original))))
-      return failure();
+    if (!original) {
+      original = batches.program();
+      if (!original || failed(inlineCalls(*original)))
+        return failure();
+    }
     auto function = original->lookupSymbol<func::FuncOp>(settings.entry);
     FailureOr<SmallVector<ArrayView>> inputs =
         batches.inputs(function.getFunctionType());

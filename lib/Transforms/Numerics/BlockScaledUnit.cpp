@@ -36,7 +36,8 @@ public:
   BlockScaledUnit(Operation *op, std::array<const UnitOperand *, 2> operands,
                   int64_t stepTerms)
       : b(op), operands(operands),
-        depth(llvm::alignTo(MatrixSizes::of(op).depth, stepTerms)) {
+        depth(stepTerms *
+              llvm::divideCeilSigned(MatrixSizes::of(op).depth, stepTerms)) {
     for (auto [side, operand] : llvm::enumerate(operands)) {
       const Quantized &x = operand->values;
       Value own = b.convert(x.scales, b.getF32Type());

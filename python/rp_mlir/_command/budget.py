@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from .._frontends import joined_experts
 from .._native import Error
 from .._recipes import Recipe
 from .._studies import sweep
-from .._torch.stored import is_joined_experts
 from .checkpoint import Checkpoint
 from .inputs import dtype_of
 from .messages import counted, say
@@ -24,7 +24,7 @@ def _group_size(model: Any) -> int | None:
     """Returns the largest that divides every layer's width, or None for a scale per row."""
     widths = [x.in_features for x in model.modules() if isinstance(x, torch.nn.Linear)]
     widths += [x.nx for x in model.modules() if isinstance(x, Conv1D)]
-    widths += [width for x in model.modules() if is_joined_experts(x) for width in x.down_proj.shape[1:]]
+    widths += [width for x in joined_experts(model).values() for width in x.down_proj.shape[1:]]
     size = math.gcd(_LARGEST_GROUP, *widths)
     return size if size >= _LEAST_GROUP else None
 
@@ -37,9 +37,7 @@ def _choices(model: Any, bits: float) -> dict[str, Recipe]:
     formats = {n: f"int{n}{scales}+top={2 ** (n - 1) - 0.5}" for n in (2, 3, 4, 8) if n >= 4 or n + 1 > for_codes}
     # transformers takes one format for all the experts of a model.
     of_experts = formats[max((n for n in formats if n <= for_codes), default=min(formats))]
-    shared: dict[str, Any] = {
-        f"weights & in:{name}": of_experts for name, x in model.named_modules() if is_joined_experts(x)
-    }
+    shared: dict[str, Any] = {f"weights & in:{name}": of_experts for name in joined_experts(model)}
     shared["weights & op:convolution"] = {"round": None, "optional": True}
     template = Recipe.load("w4a16")
     spared = {at: rule for at, rule in template.items() if at != "weights"}
