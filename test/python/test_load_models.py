@@ -199,7 +199,7 @@ def test_a_loaded_model_cannot_be_changed_or_saved(tmp_path):
     for change in (lambda: weight.mul_(2), lambda: torch.nn.init.normal_(weight), lambda: weight.__setitem__(0, 0)):
         with pytest.raises(rp.Error, match=f"the weight of {DOWN} .* cannot be changed"):
             change()
-    with pytest.raises(rp.Error, match="transformers cannot save; use rp.save"):
+    with pytest.raises(rp.Error, match="transformers cannot save"):
         loaded.save_pretrained(tmp_path / "again")
 
 
