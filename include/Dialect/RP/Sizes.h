@@ -66,6 +66,9 @@ public:
   int64_t add(StringRef name, mlir::AffineExpr value, int64_t least = 1,
               std::optional<int64_t> typical = std::nullopt,
               int64_t most = INT32_MAX);
+  /// The quotient of two numbers from shapes, rounded up. If it is symbolic, it
+  /// becomes a size of the module.
+  int64_t divideUp(int64_t number, int64_t divisor);
   /// Adds the condition that `value` lies from `least` to `most`, unless the
   /// module has it already.
   void require(mlir::AffineExpr value, int64_t least, int64_t most = INT64_MAX);

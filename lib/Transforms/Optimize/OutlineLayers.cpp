@@ -144,15 +144,36 @@ private:
   DenseMap<Operation *, Layer *> owners;
 };
 
-/// The views, decodings and sources from outside that `members` read, in
+/// Whether the op takes a few cheap steps from tensors that are much smaller,
+/// as an attention mask does. `steps` bounds the search.
+bool isExpansion(Operation *op, int &steps) {
+  constexpr int64_t leastElements = 1 << 18, leastGrowth = 256;
+  if (!op || op->getNumResults() != 1 || !isStatic(op) || --steps < 0)
+    return false;
+  int64_t count = countOf(op->getResult(0));
+  return count >= leastElements &&
+         (isSource(op) || isa<BroadcastInDimOp, ReshapeOp>(op) ||
+          isCheap(op)) &&
+         llvm::all_of(op->getOperands(), [&](Value x) {
+           return countOf(x) * leastGrowth <= count ||
+                  isExpansion(x.getDefiningOp(), steps);
+         });
+}
+
+/// The views, decodings, sources and masks from outside that `members` read, in
 /// program order. A kernel takes those in for free, so each layer gets a copy.
 SmallVector<Operation *> findFreeOps(const SetVector<Operation *> &members) {
+  constexpr int mostSteps = 128;
   SetVector<Operation *> reached(members);
   for (size_t i = 0; i < reached.size(); ++i)
-    for (Value input : inputsOf(reached[i]))
-      if (Operation *op = input.getDefiningOp();
-          op && (isView(op) || isDecoding(op) || isSource(op)))
+    for (Value input : inputsOf(reached[i])) {
+      Operation *op = input.getDefiningOp();
+      int steps = mostSteps;
+      if (op && !reached.contains(op) &&
+          (isView(op) || isDecoding(op) || isSource(op) ||
+           isExpansion(op, steps)))
         reached.insert(op);
+    }
   auto free = llvm::to_vector(reached.getArrayRef().drop_front(members.size()));
   llvm::sort(free, std::mem_fn(&Operation::isBeforeInBlock));
   return free;

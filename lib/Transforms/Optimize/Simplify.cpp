@@ -1,6 +1,6 @@
 // --rp-simplify: removes work without changing any result bit.
 
-#include "HeadByHead.h"
+#include "Attention/ScoreLoops.h"
 #include "LoopUpdates.h"
 #include "SelectedRows.h"
 #include "rp/Dialect/RP/ContractionPlan.h"
@@ -71,6 +71,7 @@ LogicalResult splitWideConcatenation(ConcatenateOp op,
 
 struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
   void runOnOperation() override {
+    reduceScoresByRows(getOperation());
     splitSums(getOperation());
     RewritePatternSet patterns(&getContext());
     for (RegisteredOperationName name : getContext().getRegisteredOperations())
@@ -89,8 +90,11 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
     DominanceInfo dominance;
     eliminateCommonSubExpressions(rewriter, dominance, getOperation());
     bool hasSelectedRows = computeSelectedRows(getOperation());
-    if (runHeadByHead(getOperation()) || hasSelectedRows)
+    bool hasScoreLoops = buildScoreLoops(getOperation());
+    if (hasScoreLoops || hasSelectedRows)
       eraseUnused(*getOperation().getBody());
+    if (hasScoreLoops)
+      splitSums(getOperation());
   }
 };
 

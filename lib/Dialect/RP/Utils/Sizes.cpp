@@ -233,6 +233,17 @@ int64_t Sizes::add(StringRef name, AffineExpr value, int64_t least,
   return prime;
 }
 
+int64_t Sizes::divideUp(int64_t number, int64_t divisor) {
+  if (number % divisor == 0 || !isSymbolic({number, divisor}))
+    return llvm::divideCeilSigned(number, divisor);
+  AffineExpr value = expressionOf(number).ceilDiv(expressionOf(divisor));
+  for (SizeAttr size : all)
+    if (size.getStandIn() && size.getValue() &&
+        size.getValue().getValue().getResult(0) == value)
+      return size.getStandIn();
+  return add("", value);
+}
+
 void Sizes::require(AffineExpr value, int64_t least, int64_t most) {
   value = simplifyAffineExpr(value, 0, all.size());
   auto known = dyn_cast<AffineConstantExpr>(value);
