@@ -36,6 +36,8 @@ Rules rulesOf(const Recipe &recipe) {
       fields["round"] = spell(*rule.round);
     if (rule.accumulate)
       fields["accumulate"] = spell(*rule.accumulate);
+    if (rule.attention)
+      fields["attention"] = spell(*rule.attention);
     if (rule.isOptional)
       fields["optional"] = "true";
   }

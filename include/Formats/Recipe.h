@@ -4,6 +4,7 @@
 #define RP_FORMATS_RECIPE_H
 
 #include "rp/Formats/Accumulator.h"
+#include "rp/Formats/AttentionKernel.h"
 
 namespace rp {
 
@@ -17,6 +18,8 @@ struct Recipe {
   using Choice = std::optional<Format>;
   /// An accumulator, or none.
   using Sum = std::optional<Accumulator>;
+  /// An attention kernel, or none.
+  using Kernel = std::optional<AttentionKernel>;
 
   struct Rule {
     /// Returns an error that starts with the rule's file and line, if known.
@@ -24,11 +27,15 @@ struct Recipe {
 
     /// The sites, in the syntax of `--round-at`.
     std::string at;
-    /// If `round` or `accumulate` is absent, the choice of earlier rules stays.
+    /// Where one of these three is absent, the choice of earlier rules stays.
     std::optional<Choice> round = std::nullopt;
     std::optional<Sum> accumulate = std::nullopt;
+    std::optional<Kernel> attention = std::nullopt;
     /// Whether the rule is allowed to match no site.
     bool isOptional = false;
+    /// Whether it stands for the option `attention`, and so yields to the
+    /// others.
+    bool isDefault = false;
     /// The rule's source position, if it was parsed from text.
     std::string file = "";
     unsigned line = 0;
@@ -48,6 +55,10 @@ struct Recipe {
   /// The text of a built-in recipe, comments included.
   static llvm::Expected<llvm::StringRef> builtInText(llvm::StringRef name);
 
+  /// Adds the rule for the option `attention`.
+  llvm::Error addDefaultKernel(llvm::StringRef text);
+  bool hasKernels() const;
+
   /// Prints the recipe in the form that `parse` reads.
   void print(llvm::raw_ostream &os) const;
 
@@ -55,7 +66,7 @@ struct Recipe {
   std::vector<Rule> rules;
 };
 
-/// The spelling of a `Choice` or a `Sum`, which may be `none`.
+/// The spelling of a `Choice`, a `Sum` or a `Kernel`, which may be `none`.
 template <typename T>
 std::string spell(const std::optional<T> &choice) {
   return choice ? choice->str() : "none";

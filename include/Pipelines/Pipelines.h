@@ -32,17 +32,19 @@ struct PipelineOptions {
 /// The values of the rounding flags. `format` is `--round`, `sites` is
 /// `--round-at`, and the other fields are named after their flags.
 struct RoundingOptions {
-  std::optional<std::string> format, sites, accumulate;
-  std::optional<std::string> recipe = std::nullopt;
+  std::optional<std::string> format = std::nullopt, sites = std::nullopt,
+                             accumulate = std::nullopt;
+  std::optional<std::string> recipe = std::nullopt, attention = std::nullopt;
   std::vector<int> weightArgnums = {};
   std::vector<std::string> weightArgnames = {};
 
-  /// Parses `format`, `sites` and `recipe` into `rules`, and `accumulate` into
-  /// `accumulator`.
+  /// Parses `format`, `sites`, `recipe` and `attention` into `rules`, and
+  /// `accumulate` into `accumulator`.
   llvm::Error parse(Recipe &rules, Recipe::Sum &accumulator) const;
 };
 
-/// Inserts the roundings and accumulators that `options` asks for.
+/// Inserts the roundings, accumulators and attention kernels that `options`
+/// asks for.
 mlir::LogicalResult applyRoundings(mlir::ModuleOp module,
                                    const RoundingOptions &options);
 /// Prints what `options` would do at each site. This inlines the program's

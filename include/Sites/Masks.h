@@ -15,6 +15,11 @@ namespace rp {
 struct Masks {
   static Masks of(ModuleOp module);
 
+  /// Whether a constant is negative enough to be a mask.
+  static bool isMaskValue(double value);
+  /// No real score is as low as this.
+  static constexpr double lowestScore = -1e7;
+
   /// Elements of `value` at or below the returned bound are masked. Returns
   /// nullopt if no mask reaches `value`.
   std::optional<double> floorOf(Value value) const;

@@ -17,14 +17,16 @@ struct RecipePlan {
   static FailureOr<RecipePlan> make(ModuleOp module, const Recipe &recipe,
                                     const Recipe::Sum &accumulator = {});
 
-  /// Writes the roundings and the accumulators into the program. Returns the
-  /// new roundings that have a scale.
+  /// Writes the roundings, accumulators and kernels into the program. Returns
+  /// the new roundings that have a scale.
   SmallVector<RoundOp> apply() const;
 
   /// The sites that are rounded, in program order, and each one's format.
   SmallVector<Site> sites;
   std::vector<Format> formats;
   llvm::MapVector<Operation *, Accumulator> accumulators;
+  /// By each attention's second dot.
+  llvm::MapVector<Operation *, Recipe::Kernel> kernels;
 };
 
 /// A site where a recipe rounds, or whose op gets an accumulator from the

@@ -43,6 +43,9 @@ struct ProgramOptions {
   /// The accumulator of the reference, and of each run that does not try
   /// another one. If it is empty, the program keeps its own.
   std::string accumulate = "";
+  /// The attention kernel of every run, unless a candidate's recipe has
+  /// another.
+  std::optional<std::string> attention = std::nullopt;
   PipelineOptions pipeline = {};
 };
 

@@ -133,6 +133,21 @@ def AccumulatePass : RP_Pass<"rp-accumulate"> {
   let options = [Option<"format", "format", "std::string", "", "The accumulator's format, or a device">];
 }
 
+def TileAttentionPass : RP_Pass<"rp-tile-attention"> {
+  let summary = "Replace attention with the loop of a kernel that goes over tiles of keys";
+  let description = [{
+    ```
+    rp-opt model.mlir --rp-inline --rp-tile-attention='kernel=flash2'
+    ```
+
+    It replaces each attention whose second dot has the attribute `rp.kernel`, which
+    a recipe's rule `attention` writes. With `kernel`, it replaces the other ones of
+    the forward pass too. docs/reference/attention.md gives the arithmetic. The pass
+    reads the roundings and accumulators, so it must run after they are written.
+  }];
+  let options = [Option<"kernel", "kernel", "std::string", "\"none\"", "The kernel of the attention that has none yet">];
+}
+
 def SeedRoundingsPass : RP_Pass<"rp-seed-roundings"> {
   let summary = "Give each stochastic rounding its own stream of random bits";
   let description = [{
@@ -153,7 +168,7 @@ def AssignUnitsPass : RP_Pass<"rp-assign-units"> {
     expands roundings.
 
     It also cuts each sum whose accumulator has the option `split` into a dot for each
-    part.
+    part, and lets the second dot of a tiled attention go on from its earlier sums.
   }];
 }
 

@@ -85,6 +85,21 @@ Expected<Recipe> Recipe::of(const std::optional<std::string> &format,
   return Recipe{parsed->str(), {{sites.value_or("all"), *parsed}}};
 }
 
+Error Recipe::addDefaultKernel(StringRef text) {
+  Kernel kernel;
+  if (text.trim().equals_insensitive("none"))
+    return Error::success();
+  if (Error error = AttentionKernel::parse(text).moveInto(kernel))
+    return error;
+  rules.push_back(
+      {.at = "contractions", .attention = kernel, .isDefault = true});
+  return Error::success();
+}
+
+bool Recipe::hasKernels() const {
+  return any_of(rules, [](const Rule &rule) { return rule.attention; });
+}
+
 void Recipe::print(raw_ostream &os) const {
   os << "version: " << recipeVersion
      << "\nrules:" << (rules.empty() ? " []\n" : "\n");
@@ -96,6 +111,8 @@ void Recipe::print(raw_ostream &os) const {
       os << ", round: \"" << spell(*rule.round) << '"';
     if (rule.accumulate)
       os << ", accumulate: \"" << spell(*rule.accumulate) << '"';
+    if (rule.attention)
+      os << ", attention: \"" << spell(*rule.attention) << '"';
     os << (rule.isOptional ? ", optional: true}\n" : "}\n");
   }
 }

@@ -177,19 +177,25 @@ private:
         return readChoice(entry, rule.round);
       if (key.equals_insensitive("accumulate"))
         return readChoice(entry, rule.accumulate);
+      if (key.equals_insensitive("attention"))
+        return rule.attention
+                   ? fail(entry.getKey(), "'" + key + "' is given twice")
+                   : readChoice(entry, rule.attention, "a kernel");
       if (key.equals_insensitive("optional"))
         return readFlag(entry.getValue(), rule.isOptional);
-      return fail(entry.getKey(),
-                  "unknown key '" + key +
-                      "'; a rule has at, round, accumulate and optional, and "
-                      "sites with a comma need quotes");
+      return fail(entry.getKey(), "unknown key '" + key +
+                                      "'; a rule has at, round, accumulate, "
+                                      "attention and optional, and "
+                                      "sites with a comma need quotes");
     };
     if (!readEntries(fields, read))
       return false;
     if (rule.at.empty())
       return fail(&fields, "the rule has no 'at', which names its sites");
-    return rule.round || rule.accumulate ||
-           fail(&fields, "the rule has neither 'round' nor 'accumulate'");
+    return rule.round || rule.accumulate || rule.attention ||
+           fail(
+               &fields,
+               "the rule has neither 'round' nor 'accumulate' nor 'attention'");
   }
 
   /// A list of sites is their union.
@@ -207,12 +213,14 @@ private:
 
   template <typename T>
   bool readChoice(yaml::KeyValueNode &entry,
-                  std::optional<std::optional<T>> &choice) {
+                  std::optional<std::optional<T>> &choice,
+                  StringRef kind = "a format") {
+    std::string wanted = (kind + ", or none").str();
     // Report at the key: YAML locates a missing value on the next line.
     if (isa_and_present<yaml::NullNode>(entry.getValue()))
-      return fail(entry.getKey(), "expected a format, or none");
+      return fail(entry.getKey(), "expected " + wanted);
     std::string text;
-    if (!readText(entry.getValue(), "a format, or none", text))
+    if (!readText(entry.getValue(), wanted, text))
       return false;
     choice.emplace();
     if (is_contained<StringRef>({"none", "null", "~"}, StringRef(text).lower()))

@@ -138,6 +138,7 @@ RoundingOptions Settings::rounding() const {
           ifGiven("accumulate", accumulate),
           recipe.items.empty() ? std::nullopt
                                : std::optional(recipe.items.back()),
+          ifGiven("attention", attention),
           weightArgnums,
           weightArgnames};
 }

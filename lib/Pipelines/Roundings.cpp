@@ -29,6 +29,8 @@ llvm::Error RoundingOptions::parse(Recipe &rules,
                                    Recipe::Sum &accumulator) const {
   if (llvm::Error error = Recipe::of(format, sites, recipe).moveInto(rules))
     return error;
+  if (llvm::Error error = rules.addDefaultKernel(attention.value_or("none")))
+    return error;
   return accumulate ? Accumulator::parse(*accumulate).moveInto(accumulator)
                     : llvm::Error::success();
 }

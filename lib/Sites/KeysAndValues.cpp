@@ -34,7 +34,8 @@ SmallVector<Axis> axesBefore(Operation *op, int64_t stride) {
       axes.emplace_back(operand, strides[transpose.getPermutation()[*dim]]);
     else if (isa<ConcatenateOp, SliceOp>(op) && dim)
       axes.emplace_back(operand, strides[*dim]);
-    else if ((isPointwise(op) || isa<ReshapeOp, BroadcastInDimOp>(op)) &&
+    else if ((isPointwise(op) ||
+              isa<ReshapeOp, BroadcastInDimOp, QuantizeOp, DequantizeOp>(op)) &&
              countOf(operand) == countOf(result))
       axes.emplace_back(operand, stride);
   }
@@ -42,26 +43,29 @@ SmallVector<Axis> axesBefore(Operation *op, int64_t stride) {
 }
 
 /// If this dot operand is the softmax of another dot's result, returns that
-/// result and the dimension of it that this dot sums over.
-std::optional<Axis> findScoresOf(OpOperand &use) {
+/// result and the dimension of it that this dot sums over, and the exponential.
+std::optional<std::pair<Axis, Operation *>> findScoresOf(OpOperand &use) {
   constexpr size_t mostSteps = 256;
   ArrayRef<int64_t> summed =
       summedDimsOf(use.getOwner(), use.getOperandNumber());
   if (summed.empty())
     return std::nullopt;
-  // Each axis is paired with whether the path to it passed an exponential.
-  SetVector<std::pair<Axis, int>> reached;
+  // Each axis is paired with the exponential that the path to it passed, if
+  // any.
+  SetVector<std::pair<Axis, Operation *>> reached;
   reached.insert(
-      {{use.get(), stridesOf(shapeOf(use.get()))[summed.back()]}, 0});
+      {{use.get(), stridesOf(shapeOf(use.get()))[summed.back()]}, nullptr});
   for (size_t i = 0; i < reached.size() && i < mostSteps; ++i) {
-    auto [axis, isExponent] = reached[i];
+    auto [axis, exponential] = reached[i];
     Operation *producer = axis.first.getDefiningOp();
     if (!producer || !isStatic(producer))
       continue;
-    if (isContraction(producer) && !isa<ConvolutionOp>(producer) && isExponent)
-      return axis;
+    if (isContraction(producer) && !isa<ConvolutionOp>(producer) && exponential)
+      return reached[i];
     for (Axis next : axesBefore(producer, axis.second))
-      reached.insert({next, isExponent || isa<ExpOp, Exp2Op>(producer)});
+      reached.insert({next, !exponential && isa<ExpOp, Exp2Op>(producer)
+                                ? producer
+                                : exponential});
   }
   return std::nullopt;
 }
@@ -100,12 +104,13 @@ std::optional<KeysAndValues> findKeysAndValues(Operation *op) {
   if (isa<ConvolutionOp>(op) || !isStatic(op))
     return std::nullopt;
   for (unsigned side : {0, 1})
-    if (std::optional<Axis> scores = findScoresOf(op->getOpOperand(side))) {
-      Operation *earlier = scores->first.getDefiningOp();
-      bool isRight = scores->second < MatrixSizes::of(earlier).columns ||
+    if (auto found = findScoresOf(op->getOpOperand(side))) {
+      auto [scores, exponential] = *found;
+      Operation *earlier = scores.first.getDefiningOp();
+      bool isRight = scores.second < MatrixSizes::of(earlier).columns ||
                      MatrixSizes::of(op).depth == 1;
       return KeysAndValues{&earlier->getOpOperand(isRight),
-                           &op->getOpOperand(1 - side)};
+                           &op->getOpOperand(1 - side), exponential};
     }
   return std::nullopt;
 }

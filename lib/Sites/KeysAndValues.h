@@ -9,6 +9,7 @@ namespace rp {
 
 struct KeysAndValues {
   OpOperand *keys, *values;
+  Operation *exponential;
 };
 
 /// If one operand of this dot is the softmax of another dot's result, returns

@@ -12,10 +12,8 @@ namespace rp {
 namespace {
 
 /// BERT masks with `mildestMask`. A constant at or below `plainMask`, or equal
-/// to f16's minimum, can be a mask without reaching a softmax. No real score is
-/// as low as `lowestScore`.
-constexpr double mildestMask = -1e4, plainMask = -1e9, lowestScore = -1e7,
-                 leastHalf = -65504;
+/// to f16's minimum, can be a mask without reaching a softmax.
+constexpr double mildestMask = -1e4, plainMask = -1e9, leastHalf = -65504;
 
 /// The constant's minimum, if each element is 0 or negative enough to be a
 /// mask.
@@ -26,8 +24,7 @@ std::optional<double> maskValueOf(ConstantOp op) {
   double least = 0;
   for (const APFloat &element : values.getValues<APFloat>()) {
     double value = element.convertToDouble();
-    // Allow 1% of slack, since bf16 rounds -10000 to -9984.
-    if (value != 0 && !(value <= 0.99 * mildestMask))
+    if (value != 0 && !Masks::isMaskValue(value))
       return std::nullopt;
     least = std::min(least, value);
     if (values.isSplat())
@@ -107,6 +104,9 @@ private:
 };
 
 } // namespace
+
+// This allows 1% of slack, since bf16 rounds -10000 to -9984.
+bool Masks::isMaskValue(double value) { return value <= 0.99 * mildestMask; }
 
 Masks Masks::of(ModuleOp module) {
   Masks masks;

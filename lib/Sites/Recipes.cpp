@@ -7,6 +7,7 @@
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Dialect/RP/Sizes.h"
 #include "rp/Sites/Accumulators.h"
+#include "rp/Sites/Attention.h"
 #include "rp/Sites/Weights.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -26,6 +27,8 @@ public:
     for (const Recipe::Rule &rule : recipe.rules)
       if (llvm::Error error = add(rule, &rule == &recipe.rules.front()))
         return refuse(rule, llvm::toString(std::move(error)));
+    if (failed(findInsidesOfKernels()))
+      return failure();
     for (auto [i, site] : llvm::enumerate(catalog.sites))
       if (formatOf(i) && site.kind != Site::Kind::Result &&
           isQuantizedWeight(site.value))
@@ -42,13 +45,25 @@ public:
   /// The site's format, or null if the site is not rounded.
   const Format *formatOf(size_t site) const {
     const Recipe::Rule *rule = rules[site];
-    return rule && rule->round && *rule->round ? &**rule->round : nullptr;
+    const Site &place = catalog.sites[site];
+    bool isInKernel =
+        place.kind == Site::Kind::Value && inKernels.contains(place.op);
+    return rule && rule->round && *rule->round && !isInKernel ? &**rule->round
+                                                              : nullptr;
+  }
+
+  Recipe::Kernel kernelOf(Operation *op) const {
+    const Recipe::Rule *rule = kernels.lookup(op);
+    return rule ? rule->attention.value_or(std::nullopt) : getKernel(op);
   }
 
   Recipe::Sum accumulatorOf(Operation *op, const Recipe::Sum &otherwise) const {
     const Recipe::Rule *rule = sums.lookup(op);
     Recipe::Sum sum = rule ? rule->accumulate.value_or(otherwise) : otherwise;
-    return op && sum && takesAccumulator(op, *sum) ? sum : std::nullopt;
+    return op && sum && takesAccumulator(op, *sum) &&
+                   (isContraction(op) || !inKernels.contains(op))
+               ? sum
+               : std::nullopt;
   }
 
   /// The sites to round. Unless `withRepeats` is set, a value is rounded to a
@@ -80,6 +95,7 @@ public:
   SiteCatalog catalog;
   std::vector<const Recipe::Rule *> rules;
   DenseMap<Operation *, const Recipe::Rule *> sums;
+  llvm::MapVector<Operation *, const Recipe::Rule *> kernels;
 
 private:
   LogicalResult refuse(const Recipe::Rule &rule, const std::string &why) {
@@ -103,9 +119,10 @@ private:
       return selectSites(
           catalog, rule.at,
           {.picked = isFirst ? nullptr : &earlier,
-           .isOptional = rule.isOptional || !isChecked,
+           .isOptional = rule.isOptional || rule.isDefault || !isChecked,
            .mayHaveNoEffect = !rule.round.value_or(std::nullopt) &&
-                              !rule.accumulate.value_or(std::nullopt),
+                              !rule.accumulate.value_or(std::nullopt) &&
+                              !rule.attention.value_or(std::nullopt),
            .reachesInside = reachesInside,
            .rounds = !reachesInside && rule.round.value_or(std::nullopt)});
     };
@@ -123,6 +140,9 @@ private:
     if (rule.round)
       for (unsigned site : chosen.set_bits())
         choose(site, rule);
+    if (llvm::Error error = rule.attention ? addKernels(rule, chosenInside)
+                                           : llvm::Error::success())
+      return error;
     return rule.accumulate ? addSums(rule, chosenInside)
                            : llvm::Error::success();
   }
@@ -156,7 +176,43 @@ private:
              : "' hold no dot, convolution or sum to accumulate in"));
   }
 
+  llvm::Error addKernels(const Recipe::Rule &rule, const BitVector &chosen) {
+    bool isUsed = rule.isOptional || !rule.attention.value_or(std::nullopt);
+    for (unsigned site : chosen.set_bits())
+      if (Operation *op = catalog.sites[site].op;
+          op && Attention::endsIn(op) && !catalog.roles().isBackward(op)) {
+        if (!rule.isDefault || (!kernels.contains(op) && !getKernel(op)))
+          kernels[op] = &rule;
+        isUsed = true;
+      }
+    if (isUsed || hasMark(catalog.module, mark::piece) ||
+        hasMark(catalog.module, mark::backward))
+      return llvm::Error::success();
+    return llvm::createStringError((rule.isDefault
+                                        ? "the program has"
+                                        : "the sites '" + rule.at + "' hold") +
+                                   " no attention for a kernel to compute: a "
+                                   "softmax of one dot that is an "
+                                   "operand of another");
+  }
+
+  /// A kernel keeps its scores and sums in f32, so they are no sites.
+  LogicalResult findInsidesOfKernels() {
+    WalkResult walked = catalog.module.walk([&](ContractionOpInterface op) {
+      if (!kernelOf(op))
+        return WalkResult::advance();
+      llvm::Expected<Attention> attention = Attention::of(op);
+      if (!attention)
+        return WalkResult(emitError(originLocOf(op.getOperation()),
+                                    llvm::toString(attention.takeError())));
+      inKernels.insert_range(attention->inner);
+      return WalkResult::advance();
+    });
+    return failure(walked.wasInterrupted());
+  }
+
   BitVector picked, pickedInside;
+  DenseSet<Operation *> inKernels;
 };
 
 /// A recipe that rounds at `selection`. Its format is arbitrary, since the
@@ -200,6 +256,8 @@ FailureOr<RecipePlan> RecipePlan::make(ModuleOp module, const Recipe &recipe,
     if (Recipe::Sum sum = decisions.accumulatorOf(op, accumulator))
       plan.accumulators.insert({op, *sum});
   });
+  for (Operation *op : llvm::make_first_range(decisions.kernels))
+    plan.kernels[op] = decisions.kernelOf(op);
   return plan;
 }
 
@@ -213,6 +271,8 @@ SmallVector<RoundOp> RecipePlan::apply() const {
   });
   for (const auto &[op, accumulator] : accumulators)
     accumulateIn(op, accumulator);
+  for (const auto &[op, kernel] : kernels)
+    setKernel(op, kernel);
   return scaled;
 }
 
@@ -286,6 +346,9 @@ LogicalResult printSites(ModuleOp module, const Recipe &recipe,
                                    (isComputed(site) && !isInside(site)))))
       continue;
     Recipe::Sum sum = decisions.accumulatorOf(site.op, accumulator);
+    Recipe::Kernel kernel = site.kind == Site::Kind::Operand
+                                ? decisions.kernelOf(site.op)
+                                : std::nullopt;
     std::string classes = classesOf(catalog, i);
     Type type = site.value.getType();
     if (!sizes.empty())
@@ -294,7 +357,7 @@ LogicalResult printSites(ModuleOp module, const Recipe &recipe,
         {catalog.namesOf(i).id, llvm::formatv("{0}", type),
          classes.empty() ? "-" : classes,
          decisions.formatOf(i) ? decisions.formatOf(i)->str() : "none",
-         sum ? sum->str() : "-",
+         (sum ? sum->str() : "-") + (kernel ? " in " + kernel->str() : ""),
          rule && rule->line ? "line " + std::to_string(rule->line) : "-"});
   }
   printColumns(rows, os);

@@ -188,6 +188,7 @@ StudyOptions::from(const Settings &settings,
                      .weightArgnums = settings.weightArgnums,
                      .weightArgnames = settings.weightArgnames,
                      .accumulate = settings.accumulate,
+                     .attention = settings.rounding().attention,
                      .pipeline = settings.pipeline()};
   options.data = {BatchNames::from(settings), settings.carry};
   if (llvm::Error error = readFormats(settings, options))
@@ -242,6 +243,9 @@ llvm::Error StudyOptions::validate() const {
       if (budget && !(*budget > 0 && std::isfinite(*budget)))
         return createStringError("a budget is a positive number, not " +
                                  numberText(*budget));
+  if (llvm::any_of(layerChoices(), std::mem_fn(&Recipe::hasKernels)))
+    return createStringError("a search does not choose attention kernels; give "
+                             "the kernel as the option 'attention'");
   if (!models.empty() && !data.carry.empty())
     return createStringError("a comparison of models cannot carry state");
   if (accumulatorSweep.empty() && program.isRounded() &&

@@ -14,7 +14,7 @@ class Recipe(dict[str, Any]):
     """An ordered set of rules that say where to round, and to what. Pass it as `recipe=`.
 
     Each key is a selection of sites. Its value is a format, None for no rounding, or a dict with any of the keys
-    `round`, `accumulate` and `optional`.
+    `round`, `accumulate`, `attention` and `optional`.
     """
 
     @classmethod

@@ -42,10 +42,11 @@ def shifted(n, left):
     return np.sign(n) * (np.abs(n) << np.clip(left, 0, 62) >> np.clip(-left, 0, 62))
 
 
-def unit_dot(x, y, unit):
-    """`x @ y` of finite operands, in f32. Operands of f32 go as tf32."""
+def unit_dot(x, y, unit, start=None):
+    """`x @ y` of finite operands, in f32, with the running sums at `start`. Operands of f32 go as tf32."""
     (m, e), (n, f) = (fields(as_tf32(each) if each.dtype == F32 else each) for each in (x, y))
     total = running = np.zeros((len(x), y.shape[1]), F32)
+    running = running if start is None else start
     for first in range(0, len(y), unit.terms):
         terms = slice(first, first + unit.terms)
         own, exponent = fields(running)

@@ -21,14 +21,15 @@ public:
 
   /// `start` returns the state of an empty sum, `add` adds term number `term`
   /// to it, and `finish` returns the result. `random` takes a product's number.
-  Elements start(Emitter &b, int64_t lanes) const;
+  /// `initial` is null unless the op has that operand.
+  Elements start(Emitter &b, int64_t lanes, Num initial = {}) const;
   Elements add(ArrayRef<Element> state, Num term, const Element &lhs,
                const Element &rhs, function_ref<Num(Num)> random) const;
   Element finish(ArrayRef<Element> state) const;
-  /// Replaces `start`, `add` and `finish` if the plan has a tensor core unit.
+  /// Replaces `add` and `finish` if the plan has a tensor core unit.
   /// `read` returns the two elements of each of `count` terms, and is called
   /// more than once per term.
-  Element sumInUnit(Num count, int64_t lanes,
+  Element sumInUnit(ArrayRef<Element> state, Num count,
                     function_ref<Elements(Num)> read) const;
 
   Operation *op;

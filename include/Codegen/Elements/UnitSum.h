@@ -27,8 +27,8 @@ struct UnitSum {
   /// `areNormal`, no factor, product or sum may be subnormal.
   Num addPairwise(Num sum, ArrayRef<std::array<Num, 2>> terms,
                   bool areNormal = false) const;
-  /// The sum of `count` terms, in `lanes` lanes.
-  Num sum(Num count, int64_t lanes, Reader read) const;
+  /// `start` plus `count` terms. If the unit promotes, `start` must be zero.
+  Num sum(Num start, Num count, Reader read) const;
 
   Unit unit;
   std::array<int, 2> leastExponents;

@@ -9,7 +9,8 @@ defvar RP_PrecisionAttributes = (ins OptionalAttr<RP_PrecisionConfig>:$precision
 
 // The operands determine the result's shape. The result may have any element
 // type; builders default to the element type of `lhs`. `parameters` is a run
-// count, or both operands' scales, or their scales and then their zero points.
+// count, initial sums, both operands' scales, or their scales and then their
+// zero points.
 class RP_ContractionOp<string mnemonic, string text, dag own>
     : RP_Op<mnemonic, text,
             [DeclareOpInterfaceMethods<RP_ContractionInterface>, RP_MayBeStochastic, RP_Inferred]> {
@@ -57,6 +58,18 @@ def RP_DotGeneralOp : RP_ContractionOp<"dot_general",
         {lhs_groups = array<i64: 2>, rhs_groups = array<i64: 2>}
         : (tensor<4xi8>, tensor<4xi8>, tensor<2xf32>, tensor<2xf32>) -> tensor<f32>
     // %r = dense<101.25> : tensor<f32>
+    ```
+
+    With `from`, the running sums start from that tensor, as a kernel's do from
+    tile to tile. The op must have an accumulator format that is not stochastic,
+    or a tensor core with its operands that does not promote.
+
+    ```mlir
+    %a = rp.constant dense<[1.0, 1.0]> : tensor<2xf32>
+    %start = rp.constant dense<256.0> : tensor<f32>
+    %r = rp.dot_general %a, %a, contracting_dims = [0] x [0] from %start {accumulate = #rp.format<"bf16">}
+        : (tensor<2xf32>, tensor<2xf32>, tensor<f32>) -> tensor<f32>
+    // %r = dense<256.0> : tensor<f32>
     ```
   }];
   let assemblyFormat = !strconcat("$lhs `,` $rhs `,` custom<DotDimensions>($dot_dimension_numbers)", RP_DotTail);

@@ -60,6 +60,9 @@ constexpr StringLiteral linear = "rp.linear";
 /// If both operands are dequantized codes, the op sums the codes and scales the
 /// sums. `--rp-quantize` makes the codes and scales its operands.
 constexpr StringLiteral takesCodes = "rp.takes_codes";
+/// On an addition whose first operand is a dot: if the dot has a running sum
+/// that is never promoted, that sum starts from the second operand instead.
+constexpr StringLiteral resumes = "rp.resumes";
 /// The framework would not let a GPU compute this op's f32 operands as tf32.
 constexpr StringLiteral noTF32 = "rp.no_tf32";
 
@@ -89,6 +92,9 @@ constexpr StringLiteral labelsAttrName = "rp.labels";
 /// On a piece of a program, the row counts of the embedding tables that earlier
 /// pieces read.
 constexpr StringLiteral vocabulariesAttrName = "rp.vocabularies";
+
+/// On an attention's second dot, the `AttentionKernel` that computes it.
+constexpr StringLiteral kernelAttrName = "rp.kernel";
 
 /// On a private function, the path of the layer whose ops it holds. On a call
 /// of it, the path of an equal layer, whose names the ops take when the

@@ -62,6 +62,9 @@ TensorCoreAttr getTensorCore(Operation *op);
 bool awaitsUnit(Operation *op);
 /// Into how many parts `--rp-assign-units` must still cut the op's sum.
 int getSplit(Operation *op);
+/// Whether each of the op's sums is one running sum, which could start from a
+/// given value.
+bool canResume(Operation *op);
 void setAccumulator(Operation *op, const Format &format);
 
 /// The names of the attributes that every contraction has.

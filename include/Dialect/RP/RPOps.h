@@ -133,6 +133,13 @@ ArrayRef<int64_t> summedDimsOf(Operation *op, unsigned side);
 inline bool isContraction(Operation *op) {
   return isa<ContractionOpInterface>(op);
 }
+/// The tensor from which a dot's running sums start, or null.
+inline Value getInitial(Operation *op) {
+  return isContraction(op) && op->getNumOperands() == 3 &&
+                 isFloat(elementOf(op->getOperand(2)))
+             ? op->getOperand(2)
+             : Value();
+}
 /// Whether the op is a contraction of codes, whose scales are further operands.
 inline bool hasScales(Operation *op) {
   return isContraction(op) && op->getNumOperands() > 3;

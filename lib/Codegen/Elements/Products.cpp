@@ -51,9 +51,9 @@ Nums ProductSum::factorsOf(const Element &element, int side) const {
   return result;
 }
 
-Elements ProductSum::start(Emitter &b, int64_t lanes) const {
+Elements ProductSum::start(Emitter &b, int64_t lanes, Num initial) const {
   Element zero = zeroElement(b, plan.sumType);
-  Elements state{zero.splat(lanes)};
+  Elements state{(initial ? Element(initial) : zero).splat(lanes)};
   // The total of the blocks starts at -0, because adding -0 changes no value.
   if (plan.isBlocked)
     state.push_back(
@@ -115,9 +115,9 @@ Element ProductSum::finish(ArrayRef<Element> state) const {
                  plan.sumType, elementOf(op->getResult(0)));
 }
 
-Element ProductSum::sumInUnit(Num count, int64_t lanes,
+Element ProductSum::sumInUnit(ArrayRef<Element> state, Num count,
                               function_ref<Elements(Num)> read) const {
-  return finish(Element(UnitSum(plan).sum(count, lanes, [&](Num term) {
+  return finish(Element(UnitSum(plan).sum(state[0].value, count, [&](Num term) {
     Elements pair = read(term);
     return std::array{factorsOf(pair[0], 0).front(),
                       factorsOf(pair[1], 1).front()};

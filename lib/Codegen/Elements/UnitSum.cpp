@@ -175,12 +175,11 @@ Num UnitSum::step(Num sum, Num begin, Num end, Reader read) const {
                                        : addExactly(sum, terms);
 }
 
-Num UnitSum::sum(Num count, int64_t lanes, Reader read) const {
+Num UnitSum::sum(Num start, Num count, Reader read) const {
   Emitter &b = count.emitter();
-  Num zero = b.constant(b.getF32FloatAttr(0)).splat(lanes);
   auto inParts = [&](Num begin, Num end, int64_t length,
                      function_ref<Num(Num, Num, Num)> add) {
-    return b.loop(b.integer(0), (end - begin + (length - 1)) / length, zero,
+    return b.loop(b.integer(0), (end - begin + (length - 1)) / length, start,
                   [&](Num part, ArrayRef<Num> state) -> Nums {
                     Num first = begin + part * length;
                     return {add(state[0], first, min(first + length, end))};

@@ -317,14 +317,17 @@ Element Contraction::sumDirectly(Evaluator &values, const Index &index) const {
 
   if (scaleBlock)
     return sumBlocks(values, inBatch, inFree, index.laneCount());
+  Value initial = getInitial(op);
+  Elements first = start(b, index.laneCount(),
+                         initial ? values.at(initial, index).value : Num());
   if (plan.unit)
-    return sumInUnit(b.size(depth.size()), index.laneCount(), [&](Num number) {
+    return sumInUnit(first, b.size(depth.size()), [&](Num number) {
       Index term = Index::below(number, depth.size());
       return Elements{read(values, 0, inBatch, inFree[0], term),
                       read(values, 1, inBatch, inFree[1], term)};
     });
   return finish(
-      foldOver(b, depth.shape, start(b, index.laneCount()),
+      foldOver(b, depth.shape, first,
                [&](ArrayRef<Index> coordinates, ArrayRef<Element> state) {
                  Index term = linearize(b, coordinates, depth.shape);
                  Element lhs = read(values, 0, inBatch, inFree[0], term),

@@ -75,7 +75,7 @@ Value tryForm(AddOp sum, Operation *place, function_ref<Value(Value)> outside) {
     Operation *dot = product.value.getDefiningOp();
     if (!dot || !isContraction(dot) || isa<ConvolutionOp>(dot) ||
         !dot->hasOneUse() || dot->getBlock() != sum->getBlock() ||
-        getRunCount(dot) || hasScales(dot))
+        dot->getNumOperands() > 2)
       continue;
     Scaled bias = withoutFactor(sum->getOperand(1 - side));
     if (bias.factor.imag() != 0 || std::signbit(bias.factor.imag()))

@@ -31,11 +31,14 @@ Values sumProducts(TensorEvaluator &values, ArrayRef<Num> sizes,
   return values.generate(
       values.op->getResultTypes(), sizes,
       [&](ArrayRef<Num> result, ArrayRef<Element>) {
+        Value initial = getInitial(values.op);
+        Elements first = sum.start(
+            b, 1, initial ? values.extract(initial, result).value : Num());
         if (sum.plan.unit) {
           Num count = b.integer(1);
           for (Num size : depth)
             count = count * size;
-          return Elements{sum.sumInUnit(count, 1, [&](Num number) {
+          return Elements{sum.sumInUnit(first, count, [&](Num number) {
             Nums term(depth.size());
             for (auto [place, size] :
                  llvm::zip(llvm::reverse(term), llvm::reverse(depth)))
@@ -45,16 +48,15 @@ Values sumProducts(TensorEvaluator &values, ArrayRef<Num> sizes,
         }
         Index position =
             Index::variable(positionOf(b, result, sizes), maxElements);
-        return Elements{sum.finish(
-            foldOver(b, depth, sum.start(b, 1),
-                     [&](ArrayRef<Num> term, ArrayRef<Element> state) {
-                       Elements pair = read(result, term);
-                       return sum.add(state, positionOf(b, term, depth),
-                                      pair[0], pair[1], [&](Num step) {
-                                        return values.randomBits(
-                                            values.op, position, step);
-                                      });
-                     }))};
+        return Elements{sum.finish(foldOver(
+            b, depth, first, [&](ArrayRef<Num> term, ArrayRef<Element> state) {
+              Elements pair = read(result, term);
+              return sum.add(state, positionOf(b, term, depth), pair[0],
+                             pair[1], [&](Num step) {
+                               return values.randomBits(values.op, position,
+                                                        step);
+                             });
+            }))};
       });
 }
 

@@ -144,6 +144,7 @@ LogicalResult exportStableHLO(ModuleOp module, raw_ostream &os) {
   MLIRContext *context = module.getContext();
   PassManager gather(context), expand(context), tidy(context);
   gather.addPass(createInlinePass());
+  gather.addPass(createTileAttentionPass());
   gather.addPass(createQuantizePass());
   expand.addPass(createExpandBlockFormatsPass({.contractions = true}));
   tidy.addPass(createCSEPass());

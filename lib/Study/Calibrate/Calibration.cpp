@@ -252,7 +252,8 @@ LogicalResult Calibration::compile(Probe &probe, const Padding &padding) {
   // Without results, the ops after the last site are dead and do not run.
   setResults(function, {});
   if (failed(applyRoundings(*module,
-                            {.accumulate = settings.rounding().accumulate})))
+                            {.accumulate = settings.rounding().accumulate,
+                             .attention = settings.rounding().attention})))
     return failure();
   probe.layout = layoutOf(padding);
   probe.executable =

@@ -6,6 +6,7 @@
 
 #include "mlir/IR/Verifier.h"
 #include "rp/Sites/Accumulators.h"
+#include "rp/Sites/Attention.h"
 #include "rp/Transforms/Rewrites.h"
 
 using namespace mlir;
@@ -227,6 +228,13 @@ FailureOr<RunOutcome> ComparisonProgram::run(ArrayRef<ArrayView> inputs,
     for (const IRMapping *variant : {&roundedValues, &isolatedValues})
       if (Operation *copy = variant->lookupOrNull(op))
         accumulateIn(copy, accumulator);
+  // If an attention spans several layers, each alone has only a part of it.
+  for (const auto &[op, kernel] : plan.kernels)
+    for (const IRMapping *variant : {&roundedValues, &isolatedValues})
+      if (Operation *copy = variant->lookupOrNull(op);
+          copy && (variant == &roundedValues ||
+                   llvm::expectedToOptional(Attention::of(copy))))
+        setKernel(copy, kernel);
   seedRoundings(*module, pipeline.seed, [&](Operation *op) {
     return roundedOps.contains(op) || roundedOps.contains(op->getParentOp());
   });

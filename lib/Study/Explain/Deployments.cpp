@@ -9,6 +9,7 @@
 
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Sites/Accumulators.h"
+#include "rp/Sites/Attention.h"
 
 using namespace mlir;
 
@@ -182,6 +183,16 @@ FailureOr<Deployments::Decisions> Deployments::decide(ModuleOp program) const {
              sum,
              original};
     }
+    if (!plans[0].kernels.contains(op) && !plans[1].kernels.contains(op))
+      continue;
+    for (auto [own, plan] : llvm::zip_equal(decisions.emplace_back(), plans)) {
+      Recipe::Kernel kernel = plan.kernels.lookup(op);
+      own = {.key = {"kernel", "attention"},
+             .layer = layerOf(op),
+             .name = spell(kernel),
+             .op = op,
+             .kernel = kernel};
+    }
   }
   return decisions;
 }
@@ -199,7 +210,9 @@ Deployments::mix(function_ref<bool(const Key &)> takesModel) const {
       plan.sites.push_back(*chosen.site);
       plan.formats.push_back(*chosen.format);
     }
-    if (chosen.op && isContraction(chosen.op)) {
+    if (chosen.kernel)
+      plan.kernels[chosen.op] = chosen.kernel;
+    if (chosen.original && isContraction(chosen.op)) {
       for (StringRef name : precisionNames)
         chosen.op->removeAttr(name);
       copyPrecision(chosen.original, chosen.op);
@@ -215,6 +228,16 @@ Deployments::mix(function_ref<bool(const Key &)> takesModel) const {
     }
     plan.accumulators.insert({chosen.op, sum});
   }
+  // A site of one side may lie within the other side's attention kernel.
+  DenseSet<Operation *> inKernels;
+  for (Operation *op : llvm::make_first_range(plan.kernels))
+    inKernels.insert_range(llvm::cantFail(Attention::of(op)).inner);
+  for (size_t i : llvm::reverse(llvm::seq(plan.sites.size())))
+    if (const Site &site = plan.sites[i];
+        site.kind == Site::Kind::Value && inKernels.contains(site.op)) {
+      plan.sites.erase(&site);
+      plan.formats.erase(plan.formats.begin() + static_cast<int64_t>(i));
+    }
   plan.apply();
   return program;
 }

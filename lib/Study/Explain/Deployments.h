@@ -35,16 +35,17 @@ public:
 private:
   /// A setting and a place, as in `SettingDifference`.
   using Key = std::pair<StringRef, StringRef>;
-  /// What one side does at a site, or to an op's sums.
+  /// What one side does at a site, to an op's sums, or to an attention.
   struct Decision {
     Key key;
     std::string layer, name;
-    std::optional<Site> site;
-    Recipe::Choice format;
+    std::optional<Site> site = std::nullopt;
+    Recipe::Choice format = std::nullopt;
     Operation *op = nullptr;
     Recipe::Sum accumulator = std::nullopt;
     /// The op of the side's own program, which has its precision tags.
     Operation *original = nullptr;
+    Recipe::Kernel kernel = std::nullopt;
   };
   /// For each site or op at which either side decides, the reference's decision
   /// and the model's.

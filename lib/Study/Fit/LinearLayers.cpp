@@ -87,6 +87,9 @@ FailureOr<ProgramPlan> ProgramPlan::make(ModuleOp module,
   auto refuse = [&](const std::string &why) -> LogicalResult {
     return emitError(UnknownLoc::get(module.getContext()), why);
   };
+  if (recipe.hasKernels())
+    return refuse("a fitted model holds no attention kernel; give that rule to "
+                  "rp.jit of the fitted model");
   llvm::MapVector<Operation *, std::array<Recipe::Choice, 2>> formats;
   llvm::StringSet<> keys;
   ProgramPlan plan;

@@ -299,10 +299,25 @@ LogicalResult assignUnits(ModuleOp module) {
   return success();
 }
 
+/// Carries out `mark::resumes`.
+void resumeSums(ModuleOp module) {
+  module.walk([](AddOp op) {
+    Operation *dot = op->getOperand(0).getDefiningOp();
+    if (!op->removeDiscardableAttr(mark::resumes) || !dot ||
+        !dot->hasOneUse() || dot->getNumOperands() != 2 || !canResume(dot))
+      return;
+    dot->moveBefore(op);
+    dot->insertOperands(2, op->getOperand(1));
+    op.replaceAllUsesWith(dot);
+    op.erase();
+  });
+}
+
 struct AssignUnitsPass : impl::AssignUnitsPassBase<AssignUnitsPass> {
   void runOnOperation() override {
     if (failed(assignUnits(getOperation())))
-      signalPassFailure();
+      return signalPassFailure();
+    resumeSums(getOperation());
   }
 };
 

@@ -126,7 +126,7 @@ bool MovedOperand::canScaleSums(ArrayRef<int64_t> groups) const {
 
 Operation *findMakerOfCodes(Value codes) {
   Operation *op = outsideLoops(codes).getDefiningOp();
-  while (op && isView(op))
+  while (op && (isView(op) || isa<GatherOp>(op)))
     op = outsideLoops(op->getOperand(0)).getDefiningOp();
   return isa_and_present<QuantizeOp, UnpackOp>(op) ? op : nullptr;
 }

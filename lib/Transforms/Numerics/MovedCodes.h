@@ -34,7 +34,7 @@ private:
   SmallVector<Operation *> views;
 };
 
-/// The op that made or unpacked `codes`, before any views; or null.
+/// The op that made or unpacked `codes`, before any views or gathers; or null.
 Operation *findMakerOfCodes(Value codes);
 /// The format of their values: that op's, or else that of their type.
 Format formatOfCodes(Value codes);

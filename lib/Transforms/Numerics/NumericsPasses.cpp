@@ -8,6 +8,7 @@
 namespace rp {
 
 void addNumericsPasses(mlir::OpPassManager &passes, uint64_t seed) {
+  passes.addPass(createTileAttentionPass());
   passes.addPass(createDropOriginsPass());
   passes.addPass(createSeedRoundingsPass({seed}));
   passes.addPass(createAssignUnitsPass());

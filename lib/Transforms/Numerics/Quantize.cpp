@@ -156,7 +156,7 @@ Value buildOffsetProducts(Operation *op, const Quantized &x, unsigned side,
 /// Leaves the op as it is unless it can sum the codes of both operands.
 void takeCodes(Operation *op) {
   if (hasScales(op) || getAccumulator(op) || getTensorCore(op) ||
-      !isFloat(elementOf(op->getResult(0))) ||
+      op->hasAttr(kernelAttrName) || !isFloat(elementOf(op->getResult(0))) ||
       ContractionPrecision::of(op).accumulator)
     return;
   MovedOperand moved[] = {MovedOperand(op->getOpOperand(0)),

@@ -50,6 +50,8 @@ FailureOr<RecipePlan> planThroughCalls(ModuleOp module, const Recipe &recipe) {
     return failure();
   for (const auto &[op, accumulator] : plan->accumulators.takeVector())
     plan->accumulators.insert({originOf(op), accumulator});
+  for (const auto &[op, kernel] : plan->kernels.takeVector())
+    plan->kernels[originOf(op)] = kernel;
   for (Site &site : plan->sites) {
     if (!site.op) {
       site.value = originOf(site.value.getParentBlock()->getParentOp())

@@ -111,7 +111,8 @@ std::optional<unsigned> convertedIn(Operation *op) {
 void describeScales(Value scales, UnitOperand &operand) {
   using Kind = UnitOperand::BlockScales;
   for (Operation *op = nullptr;
-       (op = scales.getDefiningOp()) && (isView(op) || widens(op));)
+       (op = scales.getDefiningOp()) &&
+       (isView(op) || widens(op) || isa<GatherOp>(op));)
     scales = op->getOperand(0);
   auto maker = scales.getDefiningOp<QuantizeOp>();
   Scaling scaling = maker && maker.getFormatAttr()

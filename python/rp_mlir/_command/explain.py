@@ -13,7 +13,7 @@ from .tasks import CAUSAL, MASKED, SEQ2SEQ
 
 SUMMARY = "Finds the layer and the op at which a type, a recipe or quantization breaks a model"
 _FAULTS = "fused_scales", "exceeded_scale", "invalid_scale"
-_ROUNDING_OPTIONS = "recipe", "round", "round-at", "accumulate"
+_ROUNDING_OPTIONS = "recipe", "round", "round-at", "accumulate", "attention"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -31,6 +31,7 @@ class SharedOptions(RunOptions, total=False):
     """The options that rp-run and rp-sweep both have as flags."""
 
     accumulate: str | None
+    attention: str | None
     recipe: RecipeLike | None
     round_at: str
 

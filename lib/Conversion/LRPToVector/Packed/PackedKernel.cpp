@@ -8,11 +8,10 @@ using namespace mlir;
 
 namespace rp {
 
-void PackedKernel::emitEpilogue(Task &task, Value sums, Num firstSum,
-                                const Index &inBatch, const Range &strip,
-                                const Range &wide) {
-  Emitter &b = task.b;
-  Value result = product.op->getResult(0);
+void PackedKernel::forEachSum(Value sums, Num firstSum, const Index &inBatch,
+                              const Range &strip, const Range &wide,
+                              SumVisitor visit) const {
+  Emitter &b = firstSum.emitter();
   b.loop(b.integer(0), strip.size(), [&](Num row) {
     Index inFree[2];
     inFree[rowSide] = strip.at(row);
@@ -22,18 +21,43 @@ void PackedKernel::emitEpilogue(Task &task, Value sums, Num firstSum,
         Index::variable(firstSum + row * sumStride(), countOf(sums));
     columns.forEachVector(
         wide.block, lanes, [&](const Index &column, const Index &local) {
-          Index index =
-              first + product.free[columnSide].inResult().at(b, column);
           inFree[columnSide] = column;
-          Num sum = loadLanes(b, sums, rowOfSums + local);
-          task.values.remember(
-              result, index,
-              product.resultOf(task.values,
-                               tile.scaleBlock ? sum.asFloat() : sum, inBatch,
-                               inFree));
-          task.outputs.front().store(index, task.values.at(root, index));
+          visit(first + product.free[columnSide].inResult().at(b, column),
+                rowOfSums + local, inFree);
         });
   });
+}
+
+void PackedKernel::loadInitial(Task &task, Value sums, Num firstSum,
+                               const Index &inBatch, const Range &strip,
+                               const Range &wide) const {
+  Emitter &b = task.b;
+  b.loop(b.integer(0), (strip.size() + (tile.rows - 1)) / tile.rows * tile.rows,
+         [&](Num row) {
+           clear(b, sums,
+                 Index::variable(firstSum + row * sumStride(), countOf(sums)),
+                 sumStride());
+         });
+  forEachSum(sums, firstSum, inBatch, strip, wide,
+             [&](const Index &index, const Index &place, const Index(&)[2]) {
+               storeLanes(sums, place,
+                          task.values.at(getInitial(product.op), index).value);
+             });
+}
+
+void PackedKernel::emitEpilogue(Task &task, Value sums, Num firstSum,
+                                const Index &inBatch, const Range &strip,
+                                const Range &wide) {
+  forEachSum(
+      sums, firstSum, inBatch, strip, wide,
+      [&](const Index &index, const Index &place, const Index(&inFree)[2]) {
+        Num sum = loadLanes(task.b, sums, place);
+        task.values.remember(
+            product.op->getResult(0), index,
+            product.resultOf(task.values, tile.scaleBlock ? sum.asFloat() : sum,
+                             inBatch, inFree));
+        task.outputs.front().store(index, task.values.at(root, index));
+      });
 }
 
 void PackedKernel::forEachChain(const Range &deep, Num totals, Num partials,
@@ -44,8 +68,9 @@ void PackedKernel::forEachChain(const Range &deep, Num totals, Num partials,
     return run({b.integer(0), deep.size(), b.boolean(false), totals, first > 0,
                 totals});
   if (sumBlock == 0)
-    return run({b.integer(0), deep.size(), first > 0, totals, b.boolean(false),
-                totals});
+    return run({b.integer(0), deep.size(),
+                getInitial(product.op) ? b.boolean(true) : first > 0, totals,
+                b.boolean(false), totals});
   int64_t block = sumBlock;
   auto part = [&](Num begin, Num end) {
     Num isLater = begin >= block, waiting = select(isLater, partials, totals);
@@ -192,6 +217,9 @@ void PackedKernel::emitTask(Task &task) {
              });
     Num firstSum = keptStrips > 1 ? (stripNumber - firstStrip) * sumsPerStrip
                                   : b.integer(0);
+    if (getInitial(product.op))
+      b.when(depthNumber == 0,
+             [&] { loadInitial(task, sums, firstSum, inBatch, strip, wide); });
     SmallVector<UpcomingLines> upcoming =
         findUpcoming(task, share, stripNumber, depthNumber);
     forEachChain(deep, firstSum, firstSum + kept, [&](const Chain &chain) {

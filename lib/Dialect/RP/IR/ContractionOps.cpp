@@ -128,8 +128,22 @@ Check::WindowAttributes windowOf(Op op, ArrayRef<int64_t> sizes) {
           op.getWindowReversal()};
 }
 
+LogicalResult verifyInitial(Operation *op) {
+  Value initial = getInitial(op);
+  if (!initial)
+    return success();
+  Check check(op);
+  RP_REQUIRE(check.type("initial sums", initial.getType(),
+                        op->getResult(0).getType()));
+  return canResume(op) ? success()
+                       : check.fail("takes initial sums only in an accumulator "
+                                    "format or a unit that is one plain chain, "
+                                    "and in the type of its sums");
+}
+
 LogicalResult verifyContraction(Operation *op) {
-  return failure(failed(verifyScales(op)) || failed(verifyPlan(op)));
+  return failure(failed(verifyScales(op)) || failed(verifyPlan(op)) ||
+                 failed(verifyInitial(op)));
 }
 
 } // namespace
@@ -190,7 +204,9 @@ LogicalResult DotOp::verify() { return verifyContraction(*this); }
 LogicalResult GemmBiasOp::verify() { return verifyPlan(*this); }
 
 RP_INFER(DotGeneralOp) {
-  RP_REQUIRE(checkRunCount(check, op));
+  if (op.getParameters().size() != 1 ||
+      !isFloat(elementOf(op.getParameters()[0])))
+    RP_REQUIRE(checkRunCount(check, op));
   return inferDot(check, op, op.getDotDimensionNumbers(), results);
 }
 

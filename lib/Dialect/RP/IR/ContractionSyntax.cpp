@@ -158,7 +158,8 @@ ParseResult parseDotPrecision(OpAsmParser &parser, ArrayAttr &tags,
 ParseResult
 parseDotParameters(OpAsmParser &parser,
                    SmallVectorImpl<OpAsmParser::UnresolvedOperand> &operands) {
-  if (succeeded(parser.parseOptionalKeyword("count")))
+  if (succeeded(parser.parseOptionalKeyword("count")) ||
+      succeeded(parser.parseOptionalKeyword("from")))
     return parser.parseOperand(operands.emplace_back());
   for (StringRef keyword : {"scales", "zero_points"}) {
     if (failed(parser.parseOptionalKeyword(keyword)))
@@ -174,7 +175,8 @@ parseDotParameters(OpAsmParser &parser,
 void printDotParameters(OpAsmPrinter &printer, Operation *,
                         OperandRange operands) {
   if (operands.size() == 1)
-    printer << " count " << operands[0];
+    printer << (isFloat(elementOf(operands[0])) ? " from " : " count ")
+            << operands[0];
   if (operands.size() > 1)
     printer << " scales(" << operands.take_front(2) << ')';
   if (operands.size() > 2)

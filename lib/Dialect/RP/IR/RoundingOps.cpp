@@ -157,7 +157,8 @@ Value getRunCount(Operation *op) {
     return round.getRunCount();
   if (auto quantize = dyn_cast<QuantizeOp>(op))
     return quantize.getRunCount();
-  return op->getNumOperands() == 3 ? op->getOperand(2) : Value();
+  return op->getNumOperands() == 3 && !getInitial(op) ? op->getOperand(2)
+                                                      : Value();
 }
 
 bool isStochastic(Operation *op) {

@@ -4,6 +4,7 @@
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "rp/Dialect/RP/Sizes.h"
+#include "rp/Formats/AttentionKernel.h"
 
 using namespace mlir;
 
@@ -32,6 +33,11 @@ bool isLabelConvention(Attribute value) {
                                                text.getValue());
 }
 
+bool isKernel(Attribute value) {
+  auto text = dyn_cast<StringAttr>(value);
+  return text && llvm::expectedToOptional(AttentionKernel::parse(text));
+}
+
 bool isNumber(Attribute value) {
   auto number = dyn_cast<IntegerAttr>(value);
   return number && number.getType().isSignlessInteger(64);
@@ -56,6 +62,7 @@ constexpr MarkRow markRows[] = {
     {mark::router, OfOp},
     {mark::linear, OfOp},
     {mark::takesCodes, OfOp},
+    {mark::resumes, OfOp},
     {mark::noTF32, OfOp, true},
     {mark::weight, OfArgument},
     {mark::transposed, OfArgument},
@@ -66,6 +73,8 @@ constexpr MarkRow markRows[] = {
      [](Attribute x) { return isa<StringAttr>(x); }, "a string"},
     {layerAttrName, OfOp, false, [](Attribute x) { return isa<StringAttr>(x); },
      "a string"},
+    {kernelAttrName, OfOp, false, isKernel,
+     R"(an attention kernel, such as "tiled")"},
     {updatedAttrName, OfArgument, false, isNumber, "an integer"},
     {labelsAttrName, OfModule, false, isLabelConvention,
      R"("causal", "seq2seq" or "aligned")"},
@@ -252,8 +261,9 @@ void dropOrigins(ModuleOp module) {
   module.getBodyRegion().walk([](Operation *op) {
     for (NamedAttribute attribute : op->getRawDictionaryAttrs())
       if (findMarkRow(attribute.getName()) &&
-          attribute.getName() != mark::bounded &&
-          attribute.getName() != mark::takesCodes)
+          !llvm::is_contained<StringRef>(
+              {mark::bounded, mark::takesCodes, mark::resumes, kernelAttrName},
+              attribute.getName().getValue()))
         op->removeDiscardableAttr(attribute.getName());
     if (auto function = dyn_cast<FunctionOpInterface>(op);
         function && function.getAllArgAttrs()) {

@@ -162,6 +162,16 @@ int getSplit(Operation *op) {
   return text ? llvm::cantFail(Accumulator::parse(text)).parts() : 1;
 }
 
+bool canResume(Operation *op) {
+  if (!isa<DotGeneralOp>(op) || !isStatic(op) || getSplit(op) > 1 ||
+      hasScales(op))
+    return false;
+  ContractionPrecision plan = ContractionPrecision::of(op);
+  return plan.sumType == elementOf(op->getResult(0)) &&
+         (plan.unit ? plan.unit->promote == 0
+                    : plan.accumulator && !plan.accumulator->isStochastic());
+}
+
 void setAccumulator(Operation *op, const Format &format) {
   op->setAttr(accumulateAttrName, FormatAttr::get(op->getContext(), format));
 }

@@ -29,9 +29,11 @@ bool isInAllReduce(const Site &site) {
   return site.op && site.op->getParentOfType<AllReduceOp>();
 }
 
-bool usesTensorCores(ModuleOp module, const ProgramOptions &options) {
+bool readsFormats(ModuleOp module, const ProgramOptions &options) {
   bool found = TensorCore::isNamedBy(options.accumulate);
-  module.walk([&](Operation *op) { found |= getTensorCore(op) != nullptr; });
+  module.walk([&](Operation *op) {
+    found |= getTensorCore(op) || op->hasAttr(kernelAttrName);
+  });
   return found;
 }
 
@@ -80,6 +82,9 @@ ProgramVariants::create(OwningOpRef<ModuleOp> module, const StudySetup &setup,
   FailureOr<InputChecks> inputChecks = InputChecks::takeFrom(*function);
   if (failed(inputChecks))
     return nullptr;
+  if (options.attention &&
+      failed(applyRoundings(*module, {.attention = options.attention})))
+    return nullptr;
   if (options.isRounded()) {
     FailureOr<RecipePlan> plan =
         RecipePlan::make(*module, options.baseRecipe, options.baseAccumulator);
@@ -90,8 +95,8 @@ ProgramVariants::create(OwningOpRef<ModuleOp> module, const StudySetup &setup,
   std::unique_ptr<ProgramVariants> self(
       new ProgramVariants(setup, traits, arena));
   self->inputChecks = std::move(*inputChecks);
-  self->hasTensorCores =
-      traits.hasTensorCores || usesTensorCores(*module, options);
+  self->needsStaticFormats =
+      traits.hasTensorCores || readsFormats(*module, options);
   if (hasCollectives(*module))
     self->replicas = setup.control.world;
   FailureOr<std::vector<PlannedSite>> sites = planSites(*module, options.sites);
@@ -193,7 +198,7 @@ ProgramVariants::programFor(const Accumulator &accumulator) {
 OwningOpRef<ModuleOp> ProgramVariants::programFor(const Format &format) {
   // Going through a recipe lets a device refuse a named format that it does
   // not support.
-  return hasTensorCores && !format.generic
+  return needsStaticFormats && !format.generic
              ? programFor(Recipe{"", {{options.sites, format}}})
              : programFor(Formats(sites.size(), &format));
 }
@@ -287,7 +292,7 @@ LogicalResult ProgramVariants::compileWithRuntimeFormats(World &builders) {
 LogicalResult ProgramVariants::compileReference(World &builders) {
   if (withRuntimeFormats || plain)
     return success();
-  if (!hasTensorCores && traits.hasRuntimeFormats)
+  if (!needsStaticFormats && traits.hasRuntimeFormats)
     return compileWithRuntimeFormats(builders);
   plain = compile(programFor(Formats(sites.size())).get(), builders);
   return success(plain != nullptr);
@@ -329,7 +334,7 @@ FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
   auto runStatic = [&] {
     return runCompiled(candidate, call, [&] { return programFor(formats); });
   };
-  if (hasTensorCores)
+  if (needsStaticFormats)
     return runStatic();
   bool isStochastic = false;
   for (auto [site, format] : llvm::zip_equal(sites, formats)) {
@@ -362,7 +367,7 @@ FailureOr<RunOutcome> ProgramVariants::runSubset(const Candidate &candidate,
                                                  const Call &call) {
   const auto &subset = std::get<Candidate::Subset>(candidate.rounding);
   // There is a program for each subset, which is too many to keep.
-  if (hasTensorCores)
+  if (needsStaticFormats)
     return runCompiled(
         candidate,
         {call.inputs, call.outputs, call.loopLimits, call.earlierCalls},
@@ -400,7 +405,7 @@ FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
     return found->second->runNext(*call.batch, call.inputs, call.outputs,
                                   runOptions(call));
   if (const auto *format = std::get_if<Format>(&candidate.rounding)) {
-    if (hasTensorCores)
+    if (needsStaticFormats)
       return runCompiled(candidate, call, [&] { return programFor(*format); });
     return run(candidate, Formats(sites.size(), format), call);
   }

@@ -129,9 +129,9 @@ private:
   /// Whether the program draws random bits even without a candidate's
   /// roundings.
   bool hasOwnStochasticOps = false;
-  /// How a tensor core sums depends on its operands' formats, so with tensor
-  /// cores no format can be chosen at run time.
-  bool hasTensorCores = false;
+  /// What a tensor core or an attention kernel does depends on its operands'
+  /// formats, so with either, no format can be chosen at run time.
+  bool needsStaticFormats = false;
 };
 
 } // namespace rp

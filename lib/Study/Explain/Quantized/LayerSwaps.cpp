@@ -31,7 +31,8 @@ llvm::StringSet<> findRoundedLayers(const ModelView &model) {
         inputsOf(&op), [&](Value x) { return roundedWeights.contains(x); });
     op.walk([&](Operation *each) {
       rounds |= isa<RoundingOpInterface, QuantizeOp, DequantizeOp>(each) ||
-                each->hasAttr(accumulateAttrName);
+                each->hasAttr(accumulateAttrName) ||
+                each->hasAttr(kernelAttrName);
     });
     if (rounds && dependsOnData(model, op))
       layers.insert(model.structure.layerOf(&op));
