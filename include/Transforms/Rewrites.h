@@ -7,13 +7,18 @@
 
 namespace rp {
 
-/// Inlines every call and drops the private functions. Fails on recursion.
+/// Replaces each `rp.attention` with its separate ops, which hold its sites.
+void decomposeAttention(ModuleOp module);
+
+/// Does that, inlines every call, and drops the private functions. Fails on
+/// recursion.
 LogicalResult inlineCalls(ModuleOp module);
 
 /// Inlines the calls in regions that become part of a kernel, and no others.
 LogicalResult inlineIntoKernels(ModuleOp module);
 
-/// Replaces each `rp.fusion` and `rp.gemm_bias` with its separate ops.
+/// Replaces each `rp.fusion`, `rp.gemm_bias` and `rp.attention` with its
+/// separate ops.
 void dissolveFusions(ModuleOp module);
 
 /// Does what `--rp-quantize` does, for all roundings or for some that have a

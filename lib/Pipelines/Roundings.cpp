@@ -18,6 +18,7 @@ LogicalResult prepare(ModuleOp module, const RoundingOptions &options,
                       Recipe &recipe, Recipe::Sum &accumulator) {
   MLIRContext *context = module.getContext();
   context->loadDialect<RPDialect>();
+  decomposeAttention(module);
   return failure(failed(report(context, options.parse(recipe, accumulator))) ||
                  failed(markWeights(module, options.weightArgnums,
                                     options.weightArgnames)));

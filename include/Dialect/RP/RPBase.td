@@ -15,7 +15,8 @@ def RP_Dialect : Dialect {
   let description = [{
     The ops have StableHLO's names, syntax and semantics. The dialect adds
     `rp.round`, `rp.format`, `rp.quantize`, `rp.dequantize`, `rp.pack`,
-    `rp.unpack`, `rp.size`, `rp.fusion`, `rp.gemm_bias` and `rp.copy`.
+    `rp.unpack`, `rp.size`, `rp.fusion`, `rp.gemm_bias`, `rp.attention` and
+    `rp.copy`.
 
     Every op takes [symbolic sizes](#sizeattr), which rp's own kernels can run.
     Elementwise ops, dots and convolutions also take MLIR's `?`, for lowering to

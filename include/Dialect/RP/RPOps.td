@@ -12,6 +12,7 @@ include "rp/Dialect/RP/QuantizationOps.td"
 include "rp/Dialect/RP/ShapeOps.td"
 include "rp/Dialect/RP/ContractionOps.td"
 include "rp/Dialect/RP/ReductionOps.td"
+include "rp/Dialect/RP/AttentionOps.td"
 include "rp/Dialect/RP/CollectiveOps.td"
 include "rp/Dialect/RP/ControlFlowOps.td"
 

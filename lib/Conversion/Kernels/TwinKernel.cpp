@@ -88,6 +88,9 @@ bool Work::isEmpty() const {
 }
 
 Operation *Work::findPackedContraction(bool packsUnits) const {
+  // Packing would repeat a row's reduction for each of its elements.
+  if (llvm::any_of(work, [](Operation &op) { return isRowReduction(&op); }))
+    return nullptr;
   for (Operation &op : work)
     if (isPackedContraction(&op) && results().size() == 1 &&
         (packsUnits || !getTensorCore(&op)) && !op.use_empty() &&

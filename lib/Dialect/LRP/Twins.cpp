@@ -111,6 +111,9 @@ void buildTensorForm(TwinOp twin, Block &block) {
   } else if (auto gemm = dyn_cast<rp::GemmBiasOp>(op)) {
     rp::ReturnOp::create(builder, op->getLoc(), gemm.decompose(builder));
     op->erase();
+  } else if (auto attention = dyn_cast<rp::AttentionOp>(op)) {
+    rp::ReturnOp::create(builder, op->getLoc(), attention.decompose(builder));
+    op->erase();
   } else if (auto quantize = dyn_cast<rp::QuantizeOp>(op)) {
     rp::ReturnOp::create(builder, op->getLoc(), quantize.decompose(builder));
     op->erase();

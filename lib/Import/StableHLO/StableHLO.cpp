@@ -13,6 +13,7 @@
 #include "mlir/IR/Verifier.h"
 #include "rp/Dialect/RP/Building.h"
 #include "rp/Dialect/RP/Precision.h"
+#include "rp/Transforms/Rewrites.h"
 #include "rp/Transforms/Traced.h"
 
 using namespace mlir;
@@ -282,6 +283,7 @@ OwningOpRef<ModuleOp> importStableHLO(llvm::SourceMgr &source,
   if (failed(expandAlgorithms(*module)) ||
       failed(verifyAndNumberDevices(*module)))
     return nullptr;
+  decomposeAttention(*module);
   inlineLayers(*module);
 
   WalkResult walked = module->walk([&](Operation *op) -> WalkResult {

@@ -89,11 +89,12 @@ private:
           (isComplex(plan.sumType) ? 8 : 2) + (plan.accumulator || plan.unit);
       cost.flops = perProduct * std::ssize(plan.products()) *
                    countOf(op->getResult(0)) * MatrixSizes::of(op).depth;
-    } else if (auto gemm = dyn_cast<GemmBiasOp>(op)) {
+    } else if (isa<AttentionOp, GemmBiasOp>(op)) {
       Region separate;
       OpBuilder b(op->getContext());
       b.setInsertionPointToEnd(&separate.emplaceBlock());
-      gemm.decompose(b);
+      TypeSwitch<Operation *>(op).Case<AttentionOp, GemmBiasOp>(
+          [&](auto whole) { whole.decompose(b); });
       cost = annotate(separate).repeated(1);
     } else if (isPointwise(op) && !isa<CopyOp, BitcastConvertOp>(op)) {
       (op->hasTrait<trait::Transcendental>() ? cost.transcendentals

@@ -4,6 +4,7 @@
 #include "rp/Sites/Accumulators.h"
 #include "rp/Support/Diagnostics.h"
 #include "rp/Transforms/Passes.h"
+#include "rp/Transforms/Rewrites.h"
 
 using namespace mlir;
 
@@ -20,6 +21,7 @@ struct AccumulatePass : impl::AccumulatePassBase<AccumulatePass> {
     llvm::Expected<Accumulator> parsed = Accumulator::parse(format);
     if (failed(report(&getContext(), parsed.takeError())))
       return signalPassFailure();
+    decomposeAttention(getOperation());
     getOperation().walk([&](Operation *op) { accumulateIn(op, *parsed); });
   }
 };

@@ -87,6 +87,7 @@ struct RoundPass : impl::RoundPassBase<RoundPass> {
                 .moveInto(rules))) ||
         failed(markWeights(module, weightArgnums, weightArgnames)))
       return failure();
+    decomposeAttention(module);
     if (listSites) {
       OwningOpRef<ModuleOp> copy = module.clone();
       return failed(inlineAll(*copy))

@@ -24,7 +24,16 @@ struct InlinePass : impl::InlinePassBase<InlinePass> {
 
 } // namespace
 
+void decomposeAttention(ModuleOp module) {
+  module.walk([](AttentionOp op) {
+    OpBuilder builder(op);
+    op.replaceAllUsesWith(op.decompose(builder));
+    op.erase();
+  });
+}
+
 LogicalResult inlineCalls(ModuleOp module) {
+  decomposeAttention(module);
   CallGraph calls(module);
   for (auto function : module.getOps<func::FuncOp>())
     if (function.isPublic() && failed(calls.add(function)))
@@ -63,6 +72,7 @@ LogicalResult inlineIntoKernels(ModuleOp module) {
 }
 
 void dissolveFusions(ModuleOp module) {
+  decomposeAttention(module);
   module.walk([](Operation *op) {
     if (auto fusion = dyn_cast<FusionOp>(op)) {
       replaceWithBody(op, fusion.getBody().front());

@@ -20,6 +20,10 @@ bool isInBackwardPass(Operation *op) {
          hasMark(op->getParentOfType<ModuleOp>(), mark::backward);
 }
 
+bool hasProducts(Operation *op) {
+  return isContraction(op) || isa<AttentionOp>(op);
+}
+
 /// Adds the function's values that depend on those in `varying`.
 void spreadVarying(func::FuncOp function, DenseSet<Value> &varying) {
   auto pass = [](const DenseSet<Value> &known, ValueRange from, ValueRange to,
@@ -67,10 +71,12 @@ WeightedOps findWeightedOps(func::FuncOp function) {
   DenseSet<int64_t> mixed;
   for (Operation &op : function.getOps()) {
     std::optional<int64_t> number = userOpOf(&op);
-    if (!number || !isContraction(&op) || isInBackwardPass(&op))
+    if (!number || !hasProducts(&op) || isInBackwardPass(&op))
       continue;
     bool hasWeight = !varying.contains(op.getOperand(0)) ||
                      !varying.contains(op.getOperand(1));
+    if (isa<AttentionOp>(op) && hasWeight == varying.contains(op.getOperand(2)))
+      mixed.insert(*number);
     if (weighted.try_emplace(*number, hasWeight).first->second != hasWeight)
       mixed.insert(*number);
   }
@@ -83,7 +89,7 @@ void markBackwardContractions(func::FuncOp function,
                               const WeightedOps &forward) {
   for (Operation &op : function.getOps()) {
     std::optional<int64_t> number = userOpOf(&op);
-    if (!number || !isContraction(&op) || !isInBackwardPass(&op))
+    if (!number || !hasProducts(&op) || !isInBackwardPass(&op))
       continue;
     if (auto known = forward.find(*number); known != forward.end())
       setMark(&op, known->second ? mark::weighted : mark::attention);

@@ -1,6 +1,7 @@
 """Matrix products and attention. Narrow floats are summed in f32, and a bias joins the sum before it is rounded."""
 
 import math
+import struct
 from collections.abc import Sequence
 
 import torch
@@ -123,12 +124,17 @@ def _weights(call: Call, query: Value, key: Value, mask: Value | None) -> tuple[
 def attention(
     call: Call, query: Value, key: Value, value: Value, chance: float, _: bool, mask: Value | None, *__: object
 ) -> tuple[Value, Value]:
-    powers, scale, log_sum = _weights(call, query, key, mask)
-    value = _for_each_head(value, query)
-    if value.dtype == powers.dtype:
-        return dot(powers * scale, value), log_sum
-    # PyTorch's kernel narrows the weights before it scales them.
-    return dot(convert(powers, value.dtype), value) * scale, log_sum
+    operands = [query, key, value]
+    if mask is not None:
+        operands.append(reshape(mask, (1,) * (query.rank - mask.rank) + mask.shape))
+    bits = struct.pack(">d", _scale(call, query)).hex()
+    attributes = f"scale = 0x{bits} : f64" + ", causal" * bool(call.arguments["is_causal"])
+    text, shape = f"rp.attention {', '.join(map(str, operands))}", (*query.shape[:-1], value.shape[-1])
+    marks = current.get().contraction_marks(is_convolution=False)
+    # The second result is for PyTorch's own backward kernel, so it is usually dropped.
+    return emit(text, operands, shape, working_type(value.dtype), attributes, marks), _weights(call, query, key, mask)[
+        2
+    ]
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")
