@@ -1,12 +1,14 @@
 """`rp.explain` on two deployments of one model: the settings that differ, and their shares of the gap."""
 
+import runpy
+
 import numpy as np
 import pytest
 import torch
 
 import rp_mlir as rp
 from test_tensor_cores import product
-from tools import normal, relative_error
+from tools import ROOT, normal, relative_error
 from torch_models import language_model, tokens
 
 FP8 = "f8E4M3FN+scale=row"
@@ -61,6 +63,30 @@ def test_the_gap_is_put_on_the_accumulator_of_attention_and_on_its_layer():
     assert (first["setting"], first["place"], first["reference"]) == ("accumulator", "attention", ["a100"])
     assert first["share"] > 0.95 and first["layers"][0] == "model.layers.1.self_attn"
     assert (second["place"], second["model"], second["without"]) == ("layers with weights", ["h100"], first["alone"])
+
+
+def test_the_attention_kernel_is_a_setting():
+    model, x, recipe = language_model("Llama"), tokens(2, 24), {"attention": "f8E5M2"}
+    plain, tiled = (rp.jit(model, recipe=recipe, attention=each) for each in (None, "tiled+keys=4"))
+    server = rp.jit(model, recipe=recipe | {"weights": "bf16"}, attention="tiled+keys=4")
+    found = settings_of(rp.explain(server, x, reference=plain))
+    assert set(found) == {("kernel", "attention"), ("format", "weights")}
+    assert found["kernel", "attention"]["model"] == ["tiled+keys=4"]
+    assert found["kernel", "attention"]["alone"] == pytest.approx(divergence(tiled, plain, x), rel=1e-3)
+    [result] = rp.compare(plain, {"tiled": tiled}, batches=[x], metric="kl").data["recipes"]
+    assert result["metric"]["value"] == pytest.approx(divergence(tiled, plain, x), rel=1e-3)
+
+
+def test_the_example_finds_the_fault_of_long_contexts(tmp_path):
+    example, lengths = runpy.run_path(str(ROOT / "examples/long_context.py")), [512, 8192, 65536]
+    layer = example["make_layer"]()
+    errors = example["measure"](layer, lengths)
+    fast, promoted = errors["h100+fast"], errors["h100"]
+    assert 2 * fast[0] < fast[1] < fast[2] / 2 and max(promoted) < 1.5 * fast[0]
+    worst, *others = example["explain"](layer, lengths[-1]).data["settings"]
+    assert (worst["setting"], worst["place"]) == ("accumulator", "attention") and worst["share"] > 0.5 and others
+    example["plot"](lengths, errors, tmp_path / "plot.svg")
+    assert "h100+fast" in (tmp_path / "plot.svg").read_text()
 
 
 def test_a_precision_model_is_a_setting():
