@@ -65,6 +65,18 @@ def test_the_gap_is_put_on_the_accumulator_of_attention_and_on_its_layer():
     assert (second["place"], second["model"], second["without"]) == ("layers with weights", ["h100"], first["alone"])
 
 
+def test_a_format_is_not_blamed_for_the_unit_that_it_picks():
+    x, y = np.abs(normal(8, 8192)), np.abs(normal(8192, 8, seed=1))
+    model, reference = (
+        rp.jit(product, recipe={"contractions": each}, accumulate="h100+fast") for each in ("f8E4M3FN", "bf16")
+    )
+    unit, rounding = rp.explain(model, x, y, reference=reference).data["settings"]
+    assert (unit["reference"], unit["model"]) == (["h100+fast for bf16"], ["h100+fast for f8E4M3FN"])
+    short = rp.jit(product, recipe={"contractions": "bf16"}, accumulate="unit+terms=32+fraction=13+mantissa=13")
+    assert unit["alone"] == pytest.approx(relative_error(short(x, y), reference(x, y)), rel=1e-3)
+    assert unit["share"] > 0.9 and rounding["setting"] == "format"
+
+
 def test_the_attention_kernel_is_a_setting():
     model, x, recipe = language_model("Llama"), tokens(2, 24), {"attention": "f8E5M2"}
     plain, tiled = (rp.jit(model, recipe=recipe, attention=each) for each in (None, "tiled+keys=4"))
@@ -73,8 +85,8 @@ def test_the_attention_kernel_is_a_setting():
     assert set(found) == {("kernel", "attention"), ("format", "weights")}
     assert found["kernel", "attention"]["model"] == ["tiled+keys=4"]
     assert found["kernel", "attention"]["alone"] == pytest.approx(divergence(tiled, plain, x), rel=1e-3)
-    [result] = rp.compare(plain, {"tiled": tiled}, batches=[x], metric="kl").data["recipes"]
-    assert result["metric"]["value"] == pytest.approx(divergence(tiled, plain, x), rel=1e-3)
+    [result] = rp.compare(plain, {"tiled": tiled}, batches=[x], metric="kl").data["results"]
+    assert result["metric"] == pytest.approx(divergence(tiled, plain, x), rel=1e-3)
 
 
 def test_the_example_finds_the_fault_of_long_contexts(tmp_path):
@@ -84,7 +96,7 @@ def test_the_example_finds_the_fault_of_long_contexts(tmp_path):
     fast, promoted = errors["h100+fast"], errors["h100"]
     assert 2 * fast[0] < fast[1] < fast[2] / 2 and max(promoted) < 1.5 * fast[0]
     worst, *others = example["explain"](layer, lengths[-1]).data["settings"]
-    assert (worst["setting"], worst["place"]) == ("accumulator", "attention") and worst["share"] > 0.5 and others
+    assert (worst["setting"], worst["place"]) == ("accumulator", "attention") and worst["share"] > 0.9 and others
     example["plot"](lengths, errors, tmp_path / "plot.svg")
     assert "h100+fast" in (tmp_path / "plot.svg").read_text()
 

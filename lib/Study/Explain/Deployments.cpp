@@ -70,6 +70,40 @@ std::string describeSums(Operation *op, const Recipe::Sum &accumulator) {
   return parts.empty() ? nothing.str() : llvm::join(parts, " with ");
 }
 
+/// The formats in which a tensor core gets the op's operands under `plan`, if
+/// the plan's operand sites and the element types decide them.
+std::optional<std::array<Format, 2>>
+findOperandFormats(Operation *op, const RecipePlan &plan,
+                   const TensorCore &core) {
+  if (!isContraction(op) || hasScales(op))
+    return std::nullopt;
+  std::array<Recipe::Choice, 2> formats;
+  bool roundsValues = false;
+  for (auto [site, format] : llvm::zip_equal(plan.sites, plan.formats)) {
+    roundsValues |= site.kind != Site::Kind::Operand;
+    if (site.kind == Site::Kind::Operand && site.op == op && site.number < 2)
+      formats[site.number] = format.element();
+  }
+  auto formatOf = [&](unsigned side) {
+    Type type = elementOf(op->getOperand(side));
+    return formats[side].value_or(type.isF32() ? core.formatForF32()
+                                               : formatOfType(type));
+  };
+  if (roundsValues && !(formats[0] && formats[1]))
+    return std::nullopt;
+  return std::array{formatOf(0), formatOf(1)};
+}
+
+/// The device's unit for these formats, as a tensor core of its own.
+std::optional<TensorCore> isolateUnit(const TensorCore &core,
+                                      const std::array<Format, 2> &formats) {
+  std::optional<Unit> unit = core.unitFor(formats[0], formats[1]);
+  if (!unit || unit->method != Unit::Truncating || core.keepsF32)
+    return std::nullopt;
+  return TensorCore{"unit",         unit->terms,   unit->fraction,
+                    unit->mantissa, unit->promote, core.split};
+}
+
 void addOnce(std::vector<std::string> &list, const std::string &item) {
   if (!llvm::is_contained(list, item))
     list.push_back(item);
@@ -169,8 +203,9 @@ FailureOr<Deployments::Decisions> Deployments::decide(ModuleOp program) const {
             ? "attention"
             : "layers with weights";
     auto &both = decisions.emplace_back();
-    for (auto [own, plan, original] :
-         llvm::zip_equal(both, plans, std::array{ofReference, ofModel})) {
+    std::array<std::string, 2> operandNames;
+    for (auto [own, plan, original, operandName] : llvm::zip_equal(
+             both, plans, std::array{ofReference, ofModel}, operandNames)) {
       auto *found = plan.accumulators.find(op);
       Recipe::Sum sum =
           found == plan.accumulators.end() ? Recipe::Sum() : found->second;
@@ -182,7 +217,18 @@ FailureOr<Deployments::Decisions> Deployments::decide(ModuleOp program) const {
              op,
              sum,
              original};
+      if (auto formats = sum && sum->core()
+                             ? findOperandFormats(op, plan, *sum->core())
+                             : std::nullopt) {
+        own.unit = isolateUnit(*sum->core(), *formats);
+        operandName = formats->front().name;
+      }
     }
+    // One device may sum two formats in quite different ways.
+    if (both[0].name == both[1].name && both[0].unit && both[1].unit &&
+        both[0].unit->str() != both[1].unit->str())
+      for (auto [own, operandName] : llvm::zip_equal(both, operandNames))
+        own.name += " for " + operandName;
     if (!plans[0].kernels.contains(op) && !plans[1].kernels.contains(op))
       continue;
     for (auto [own, plan] : llvm::zip_equal(decisions.emplace_back(), plans)) {
@@ -203,9 +249,17 @@ Deployments::mix(function_ref<bool(const Key &)> takesModel) const {
   FailureOr<Decisions> decisions = decide(*program);
   if (failed(decisions))
     return nullptr;
+  // The ops that get an operand in another format than a side gives it.
+  std::array<DenseSet<Operation *>, 2> mixed;
+  for (const auto &[reference, model] : *decisions)
+    if (auto site = reference.site ? reference.site : model.site;
+        site && site->kind == Site::Kind::Operand &&
+        reference.name != model.name)
+      mixed[!takesModel(model.key)].insert(site->op);
   RecipePlan plan;
   for (const auto &both : *decisions) {
-    const Decision &chosen = both[takesModel(both[0].key)];
+    bool side = takesModel(both[0].key);
+    const Decision &chosen = both[side];
     if (chosen.site) {
       plan.sites.push_back(*chosen.site);
       plan.formats.push_back(*chosen.format);
@@ -219,8 +273,11 @@ Deployments::mix(function_ref<bool(const Key &)> takesModel) const {
     }
     if (!chosen.accumulator)
       continue;
-    // A mix may pair formats that neither side does.
-    Accumulator sum = *chosen.accumulator;
+    // A mix may pair formats that neither side does. They must not pick another
+    // unit, or the format would be blamed for what the unit does.
+    Accumulator sum = chosen.unit && mixed[side].contains(chosen.op)
+                          ? *chosen.unit
+                          : *chosen.accumulator;
     if (sum.core()) {
       TensorCore core = *sum.core();
       core.widens = true;

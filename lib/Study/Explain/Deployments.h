@@ -46,6 +46,9 @@ private:
     /// The op of the side's own program, which has its precision tags.
     Operation *original = nullptr;
     Recipe::Kernel kernel = std::nullopt;
+    /// The unit that the side's formats pick on its device, spelled so that it
+    /// takes any formats.
+    std::optional<TensorCore> unit = std::nullopt;
   };
   /// For each site or op at which either side decides, the reference's decision
   /// and the model's.

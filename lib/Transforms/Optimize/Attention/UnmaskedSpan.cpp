@@ -89,7 +89,8 @@ public:
   }
 
   Value number(double value) {
-    return b.splat(scalarOf(b.getF32Type()), b.getF32FloatAttr(value));
+    return b.splat(scalarOf(b.getF32Type()),
+                   b.getFloatAttr(b.getF32Type(), value));
   }
 
 private:
