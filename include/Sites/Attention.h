@@ -42,6 +42,8 @@ struct Attention {
   std::optional<Format> weightFormat;
   /// The ops whose results a kernel keeps in f32.
   DenseSet<Operation *> inner;
+  /// The values that lead from the exponential to the second dot.
+  SmallVector<Value> weights;
 };
 
 /// The kernel that is written on an attention's second dot, if any.

@@ -1,6 +1,7 @@
 // Number formats and their names.
 
 #include "rp/Formats/Format.h"
+#include "rp/Formats/AttentionKernel.h"
 
 #include "FormatOptions.h"
 
@@ -142,6 +143,8 @@ Error unknownName(StringRef name) {
       hint = ("did you mean " + listed + "?").str();
     }
   }
+  if (expectedToOptional(AttentionKernel::parse(name)))
+    hint = "that is a kernel, which the option 'attention' takes";
   return createStringError("unknown format '" + name + "'; " + hint);
 }
 

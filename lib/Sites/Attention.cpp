@@ -48,8 +48,36 @@ Value scalarIn(Value x) {
 bool isReduced(Value x) {
   return llvm::any_of(x.getUsers(), [](Operation *user) {
     return isa<ReduceOp>(user) ||
-           (passesThrough(user) && isReduced(user->getResult(0)));
+           ((passesThrough(user) || isa<SelectOp>(user)) &&
+            isReduced(user->getResult(0)));
   });
+}
+
+/// Whether `x` has the logarithm of a sum in it, as a `log_softmax` does.
+bool hasLogOfSum(Value x, int steps = 12) {
+  Operation *op = originOf(x).getDefiningOp();
+  if (isa_and_present<LogOp>(op))
+    return originOf(op->getOperand(0)).getDefiningOp<ReduceOp>() != nullptr;
+  return steps > 0 && op &&
+         (passesThrough(op) || isa<AddOp, SelectOp, SubtractOp>(op)) &&
+         llvm::any_of(op->getOperands(),
+                      [&](Value y) { return hasLogOfSum(y, steps - 1); });
+}
+
+/// The `select` that defines `x`, if it puts `fill` where its condition fails.
+SelectOp maskingOf(Value x, double fill) {
+  auto select = x.getDefiningOp<SelectOp>();
+  return select && numberIn(select->getOperand(2)) == fill ? select : nullptr;
+}
+
+/// Whether two conditions are one value, or the same broadcast of one.
+bool isSameMask(Value x, Value y) {
+  auto first = x.getDefiningOp<BroadcastInDimOp>(),
+       second = y.getDefiningOp<BroadcastInDimOp>();
+  return x == y ||
+         (first && second && x.getType() == y.getType() &&
+          first.getBroadcastDimensions() == second.getBroadcastDimensions() &&
+          isSameMask(first.getOperand(), second.getOperand()));
 }
 
 /// Walks back from the second dot to the first, and then forward again to learn
@@ -67,7 +95,7 @@ public:
 
   bool run() {
     return followWeights() && followScores() && layOut() && readSteps() &&
-           findResult();
+           findResult() && checkZeroings();
   }
 
   Attention found;
@@ -144,6 +172,11 @@ private:
         x = stepBack(x, 2);
         continue;
       }
+      if (SelectOp zeroing = norm ? nullptr : maskingOf(x, 0)) {
+        zeroings.push_back(zeroing);
+        x = stepBack(x, 1);
+        continue;
+      }
       if (passesThrough(op) && countOf(op->getOperand(0)) == countOf(x)) {
         if (norm)
           found.inner.insert(op);
@@ -153,12 +186,18 @@ private:
         continue;
       }
       if (norm || !isa_and_present<DivideOp, MultiplyOp>(op) || !isScores(x))
-        return refuseOp(x, "between its softmax and its second dot");
+        return refuseOp(
+            x, "between its softmax and its second dot" +
+                   Twine(isa_and_present<DivideOp, MultiplyOp, SelectOp>(op)
+                             ? ", as dropout does"
+                             : ""));
       unsigned side = isa<MultiplyOp>(op) && !isScores(op->getOperand(0));
       norm = &op->getOpOperand(1 - side);
       x = stepBack(x, side);
     }
     powers = x;
+    for (OpOperand *use : path)
+      found.weights.push_back(use->getOwner()->getResult(0));
     found.inner.insert(x.getDefiningOp());
     return true;
   }
@@ -230,6 +269,14 @@ private:
     for (Operation *op = x.getDefiningOp(); op; op = x.getDefiningOp()) {
       if (auto reduce = dyn_cast<ReduceOp>(op)) {
         Value source = reduce.getOperand(0);
+        // JAX masks the operand of each reduction anew.
+        if (SelectOp masking = maskingOf(source, isSum ? 0 : -HUGE_VAL);
+            masking && !laid.contains(source)) {
+          ops.push_back(masking);
+          source = masking->getOperand(1);
+          if (isSum)
+            zeroings.push_back(masking);
+        }
         for (; isa_and_present<ConvertOp>(source.getDefiningOp()) &&
                !laid.contains(source);
              source = source.getDefiningOp()->getOperand(0))
@@ -368,10 +415,26 @@ private:
         }
       }
     }
-    return refuse("it does not divide its weights by their sum");
+    return refuse(hasLogOfSum(powers.getDefiningOp()->getOperand(0))
+                      ? "it takes the exponential of a log_softmax; use softmax"
+                      : "it does not divide its weights by their sum");
+  }
+
+  /// Weights may be zeroed only where a mask of -inf has zeroed them already.
+  bool checkZeroings() {
+    auto isImplied = [&](SelectOp zeroing) {
+      return llvm::any_of(found.steps, [&](const Step &step) {
+        return step.kind == Step::Keep && numberIn(step.operand) == -HUGE_VAL &&
+               isSameMask(step.condition, zeroing->getOperand(0)) &&
+               step.digits == laid.lookup(zeroing->getOperand(1));
+      });
+    };
+    return llvm::all_of(zeroings, isImplied) ||
+           refuse("it zeroes some of its weights, as dropout does");
   }
 
   KeysAndValues uses;
+  SmallVector<SelectOp> zeroings;
   /// The results of the first dot and of the exponential.
   Value products, powers;
   /// With one key, a reduction may be missing.
@@ -395,7 +458,8 @@ bool Attention::endsIn(Operation *op) {
     return false;
   // A sigmoid has no sum, and a router weights other values for each token.
   MatrixSizes size = MatrixSizes::of(op);
-  return (size.depth == 1 || isReduced(uses->exponential->getResult(0))) &&
+  return (size.depth == 1 || isReduced(uses->exponential->getResult(0)) ||
+          hasLogOfSum(uses->exponential->getOperand(0))) &&
          size.batches <= MatrixSizes::of(uses->keys->getOwner()).batches;
 }
 

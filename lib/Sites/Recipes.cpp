@@ -188,12 +188,13 @@ private:
     if (isUsed || hasMark(catalog.module, mark::piece) ||
         hasMark(catalog.module, mark::backward))
       return llvm::Error::success();
-    return llvm::createStringError((rule.isDefault
-                                        ? "the program has"
-                                        : "the sites '" + rule.at + "' hold") +
-                                   " no attention for a kernel to compute: a "
-                                   "softmax of one dot that is an "
-                                   "operand of another");
+    return llvm::createStringError(
+        (rule.isDefault ? "the program has"
+                        : "the sites '" + rule.at + "' hold") +
+        " no attention for a kernel to compute: a "
+        "softmax of one dot that is an "
+        "operand of another" +
+        (rule.isDefault ? "" : "; select that second dot"));
   }
 
   /// A kernel keeps its scores and sums in f32, so they are no sites.

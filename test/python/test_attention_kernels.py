@@ -11,7 +11,7 @@ import torch
 
 import rp_mlir as rp
 from tiled_attention import tiled
-from tools import assert_same, normal, relative_error, run, tool
+from tools import NAMES, assert_same, normal, relative_error, run, tool
 from torch_models import error_of, language_model, same, tokens
 from units import BF16, E4M3, F16, F32, H100, H100_FAST, unit_dot
 
@@ -102,6 +102,14 @@ def test_a_presets_tiles_depend_on_the_head(kernel, channels, recipe, options):
     got = rp.jit(plain, attention=kernel, recipe=recipe)(*(x.astype(dtype) for x in (q, k, v)))
     wanted = tiled(q, k, v, 0.25, round=through(E4M3 if recipe else F16), **FLASH, **options)
     assert_agrees(got, through(dtype)(wanted), 1e-6 if recipe else 1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [(ml_dtypes.float8_e4m3fnuz, 128), (ml_dtypes.float8_e3m4, 8)])
+@pytest.mark.parametrize("role", ["kv", "attention"])
+def test_a_presets_weight_scale_fits_the_format(dtype, scale, role):
+    q, k, v = map(through(dtype), (Q, K, V))
+    got = rp.jit(plain, attention="flash3", recipe={role: NAMES[np.dtype(dtype)]})(q, k, v)
+    assert_agrees(got, tiled(q, k, v, 0.25, round=through(dtype), **FLASH, keys=160, weight_scale=scale), 1e-6)
 
 
 def on_unit(unit, dtype, promotes=False):
@@ -242,6 +250,12 @@ FORMS = {
     "jax with one key head": (in_jax(jax.nn.dot_product_attention), False, 1, {}),
     "flax": (in_jax(flax.linen.dot_product_attention, mask=CAUSAL), False, 4, {"bias": bias_of(CAUSAL)}),
     "transposed": (transposed, False, 4, {}),
+    "jax's where": (
+        lambda q, k, v: jax.nn.softmax(q @ k.mT / 4, where=NOTHING_FOR_SOME) @ v,
+        False,
+        4,
+        {"bias": bias_of(NOTHING_FOR_SOME)},
+    ),
     "divided last": (divided_last, False, 4, {"bias": SLOPES}),
 }
 
@@ -378,6 +392,11 @@ def with_sink(q, k, v):
             "cannot round its weights to 'mxfp4'",
         ),
         (lambda q, k, v: q @ k.mT @ v, {}, "the program has no attention for a kernel"),
+        (plain, {"recipe": {"attention": "f8E4M3FN"}, "attention": "flash3+weight_scale=512"}, "512' has a weight_"),
+        (plain, {"recipe": {"attention": "flash2"}}, "that is a kernel, which the option 'attention' takes"),
+        (lambda q, k, v: plain(q, k, v) + jnp.exp(jax.nn.log_softmax(q @ k.mT)) @ v, {}, "of a log_softmax"),
+        (lambda q, k, v: jnp.exp((s := q @ k.mT) - jax.nn.logsumexp(s, -1, keepdims=True)) @ v, {}, "of a log_softmax"),
+        (lambda q, k, v: jnp.where(CAUSAL, jax.nn.softmax(q @ k.mT), 0) @ v, {}, "zeroes some of its weights"),
         (with_sink, {}, "it has 'slice' between its softmax and its second dot"),
         (lambda q, k, v: jax.nn.softmax(q @ k.mT, 2) @ v, {}, "something other than their sum"),
         (lambda q, k, v: 1 / (1 + jnp.exp(q @ k.mT)) @ v, {}, "the program has no attention for a kernel"),

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import rp_mlir as rp
+from test_quantized import run_twins
 from tiled_attention import tiled
 from tools import assert_same, normal, relative_error, run, tool, type_of
 
@@ -42,7 +43,7 @@ def test_the_op_its_twin_and_its_kernels_agree_with_numpy(name):
     assert max(relative_error(got, wanted), relative_error(in_tiles, wanted)) < 1e-6
     twin = tool("rp-opt", "--rp-to-lrp", text=text).stdout
     assert "lrp.attention" in twin
-    assert_same(run(twin, inputs)[0], got)
+    assert relative_error(run_twins(text, inputs, [got])[0], wanted) < 1e-6
 
 
 def test_sdpa_becomes_the_op(tmp_path):

@@ -89,6 +89,39 @@ def test_the_attention_kernel_is_a_setting():
     assert result["metric"] == pytest.approx(divergence(tiled, plain, x), rel=1e-3)
 
 
+class Attend(torch.nn.Module):
+    """Its softmax is a layer of its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.project, self.softmax = torch.nn.Linear(16, 48), torch.nn.Softmax(-1)
+
+    def forward(self, x):
+        q, k, v = self.project(x).chunk(3, -1)
+        return self.softmax(q @ k.mT / 4) @ v
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+@pytest.mark.parametrize("is_llama", [False, True])
+def test_ranking_the_layers_keeps_a_kernel_whole(is_llama, is_swapped):
+    model = language_model("Llama") if is_llama else torch.nn.Sequential(Attend(), Attend())
+    x = tokens(1, 20) if is_llama else torch.from_numpy(normal(2, 20, 16))
+    sides = [rp.jit(model, round="bf16", attention=each) for each in (None, "flash2+keys=8")]
+    report = rp.explain(sides[not is_swapped], x, reference=sides[is_swapped])
+    assert ("kernel", "attention") in settings_of(report)
+    assert report.data["ranking"][0]["error"] > 0
+
+
+def test_a_seed_is_a_setting_and_a_split_does_not_reach_reductions():
+    model, x, recipe = language_model("Llama"), tokens(1, 20), {"weights": "f8E5M2+stochastic"}
+    first, second = (rp.jit(model, recipe=recipe, seed=seed, accumulate="f16") for seed in (1, 2))
+    split = rp.jit(model, recipe=recipe, seed=2, accumulate="f16+split=4")
+    found = settings_of(rp.explain(split, x, reference=first, rank_layers=False))
+    assert ("accumulator", "other values") not in found
+    assert found["seed", "stochastic rounding"]["share"] > 0.9
+    assert found["seed", "stochastic rounding"]["alone"] == pytest.approx(divergence(second, first, x), rel=1e-3)
+
+
 def test_the_example_finds_the_fault_of_long_contexts(tmp_path):
     example, lengths = runpy.run_path(str(ROOT / "examples/long_context.py")), [512, 8192, 65536]
     layer = example["make_layer"]()

@@ -17,6 +17,8 @@ namespace rp {
 namespace {
 
 constexpr StringLiteral nothing = "none";
+constexpr std::pair<StringRef, StringRef> seedKey{"seed",
+                                                  "stochastic rounding"};
 constexpr StringLiteral precisionNames[] = {
     precisionAttrName, algorithmAttrName, accumulateAttrName};
 
@@ -51,7 +53,7 @@ bool isSame(const ArrayView &first, const ArrayView &second) {
 std::string describeSums(Operation *op, const Recipe::Sum &accumulator) {
   if (!isContraction(op))
     return accumulator && takesAccumulator(op, *accumulator)
-               ? accumulator->str()
+               ? accumulator->format()->str()
                : nothing.str();
   OwningOpRef<Operation *> copy = op->clone();
   if (accumulator && !hasScales(op))
@@ -186,6 +188,9 @@ FailureOr<Deployments::Decisions> Deployments::decide(ModuleOp program) const {
                       std::nullopt};
         decisions.push_back({none, none});
       }
+      if (site.cacheDims)
+        for (Decision &each : decisions[entry->second])
+          each.key.second = placeOf(site);
       Decision &own = decisions[entry->second][number];
       own.name = format.str() +
                  (site.cacheDims && format.isBlock() ? " in the cache" : "");
@@ -240,6 +245,18 @@ FailureOr<Deployments::Decisions> Deployments::decide(ModuleOp program) const {
              .kernel = kernel};
     }
   }
+  // A seed matters only where both sides draw random bits.
+  auto draws = [](const Decision &own) {
+    const Format *format = own.format        ? &*own.format
+                           : own.accumulator ? own.accumulator->format()
+                                             : nullptr;
+    return format && format->isStochastic();
+  };
+  for (size_t i : llvm::seq(decisions.size()))
+    if (llvm::all_of(decisions[i], draws))
+      for (auto [own, side] : llvm::zip_equal(decisions.emplace_back(), sides))
+        own = {seedKey, decisions[i][0].layer,
+               std::to_string(side.settings->seed)};
   return decisions;
 }
 
@@ -330,8 +347,11 @@ LogicalResult Deployments::measure(Explanation &explanation,
     if (explanation.interrupted)
       return 0.0;
     OwningOpRef<ModuleOp> program = mix(takesModel);
+    PipelineOptions seeded = pipeline;
+    if (found.contains(seedKey))
+      seeded.seed = sides[takesModel(seedKey)].settings->seed;
     std::unique_ptr<Executable> executable =
-        program ? Executable::compile(*program, entry, pipeline) : nullptr;
+        program ? Executable::compile(*program, entry, seeded) : nullptr;
     FailureOr<SmallVector<Array>> outputs = allocateResults(function);
     if (!executable || failed(outputs))
       return failure();

@@ -26,8 +26,14 @@ LogicalResult infersStated(const Check &check, SmallVectorImpl<Type> &results,
 LogicalResult checkSliceSizes(const Check &check, ArrayRef<int64_t> sizes,
                               Value operand, DictionaryAttr attributes) {
   RP_REQUIRE(check.length("slice sizes", sizes.size(), rankOf(operand)));
+  // The order of two stand-ins says nothing about their sizes.
+  auto isSymbolic = [&](int64_t size) {
+    Region *region = operand.getParentRegion();
+    return statedShape(attributes) ||
+           (region && Sizes(region->getParentOp()).isSymbolic(size));
+  };
   for (auto [size, whole] : llvm::zip(sizes, shapeOf(operand)))
-    if (size < 0 || (size > whole && !statedShape(attributes)))
+    if (size < 0 || (size > whole && !isSymbolic(size)))
       return check.fail("has a slice of shape ", listed(sizes),
                         ", which does not fit the operand's ",
                         listed(shapeOf(operand)));

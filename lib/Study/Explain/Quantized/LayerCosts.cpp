@@ -6,6 +6,9 @@
 #include "../../Core/Programs/StagedProgram.h"
 #include "../Sorting.h"
 
+#include "mlir/Pass/PassManager.h"
+#include "rp/Pipelines/Pipelines.h"
+
 using namespace mlir;
 
 namespace rp {
@@ -70,6 +73,12 @@ LogicalResult LayerCosts::measure(Explanation &explanation,
   for (const Finding &fault : explanation.faults)
     swaps->join(fault.fused);
   OwningOpRef<ModuleOp> program = swaps->build();
+  // An attention kernel and a dot's formats depend on ops that may go to
+  // another stage.
+  PassManager passes(program->getContext());
+  addInliningAndNumerics(passes, pipeline);
+  if (failed(passes.run(*program)))
+    return failure();
   auto function = program->lookupSymbol<func::FuncOp>("main");
   FailureOr<SmallVector<Array>> exact = allocateResults(function),
                                 outputs = allocateResults(function);

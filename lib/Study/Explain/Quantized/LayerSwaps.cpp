@@ -6,6 +6,7 @@
 #include "../Widening.h"
 
 #include "rp/Dialect/RP/Precision.h"
+#include "rp/Sites/Attention.h"
 #include "rp/Transforms/Inputs.h"
 
 using namespace mlir;
@@ -66,6 +67,19 @@ llvm::StringMap<Crossings> crossingsOf(const ModelView &model) {
   return crossings;
 }
 
+/// The values that an attention kernel never stores, and so cannot exchange.
+DenseSet<Value> findInsidesOfKernels(const ModelView &model) {
+  DenseSet<Value> insides;
+  for (Operation &op : bodyOf(model))
+    if (op.hasAttr(kernelAttrName)) {
+      Attention attention = llvm::cantFail(Attention::of(&op));
+      for (Operation *inner : attention.inner)
+        insides.insert_range(inner->getResults());
+      insides.insert_range(attention.weights);
+    }
+  return insides;
+}
+
 bool areInterchangeable(Value x, Value y) {
   return shapeOf(x) == shapeOf(y) &&
          (elementOf(x) == elementOf(y) ||
@@ -94,6 +108,11 @@ void LayerSwaps::findAnchors(const WeightComparison &weights) {
         anchors.try_emplace(value, other);
   for (Value value : weights.rescaledValues(model))
     anchors.erase(value);
+  DenseSet<Value> insides = findInsidesOfKernels(model);
+  insides.insert_range(findInsidesOfKernels(reference));
+  for (auto [own, other] : llvm::make_early_inc_range(anchors))
+    if (insides.contains(own) || insides.contains(other))
+      anchors.erase(own);
   for (auto [own, other] : results)
     anchors[bodyOf(model).getTerminator()->getOperand(own)] =
         bodyOf(reference).getTerminator()->getOperand(other);

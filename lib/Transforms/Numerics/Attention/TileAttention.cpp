@@ -34,12 +34,13 @@ bool scalesWholeRows(const Format &format) {
 
 class AttentionTiler {
 public:
-  AttentionTiler(Attention attention, Sizes &sizes)
-      : attention(std::move(attention)), sizes(sizes),
+  AttentionTiler(Attention attention, const AttentionKernel &given,
+                 Sizes &sizes)
+      : attention(std::move(attention)), given(given), sizes(sizes),
         b(this->attention.result.value.getDefiningOp()),
         real(realTypeFor(elementOf(this->attention.result.value))) {}
 
-  LogicalResult run(const AttentionKernel &given) {
+  LogicalResult run() {
     using enum ScoreAxis;
     const auto &[result, digits] = attention.result;
     heads = {digits.extentOf(Heads), digits.extentOf(Groups)};
@@ -66,7 +67,8 @@ public:
       in.weightFormat = codes->format;
     kernel = given.resolve(shapeOf(in.queries)[3],
                            hasFp8Values && isFp8(in.weightFormat));
-    if (failed(scaleWeights()) || failed(checkAccumulators()))
+    if (failed(scaleWeights()) || failed(fitWeightScale()) ||
+        failed(checkAccumulators()))
       return failure();
     if (codes && in.weightFormat)
       in.weightType = real;
@@ -83,7 +85,7 @@ public:
 private:
   LogicalResult refuse(const Twine &why) const {
     return emitError(originLocOf(attention.valuesDot),
-                     "the attention kernel '" + kernel.str() + "' " + why);
+                     "the attention kernel '" + given.str() + "' " + why);
   }
 
   Value perHead(const Attention::Laid &x, ScoreAxis tokens) {
@@ -194,6 +196,20 @@ private:
     return success();
   }
 
+  /// The largest weight is the scale itself, so the format must hold that.
+  LogicalResult fitWeightScale() {
+    const Format format = in.weightFormat.value_or(formatOfType(in.weightType));
+    if (!kernel.weightScale || format.isBlock() ||
+        in.weightScale <= format.largest())
+      return success();
+    if (given.weightScale)
+      return refuse("has a weight_scale that is too large for its weights' "
+                    "format, '" +
+                    format.str() + "'");
+    in.weightScale = std::exp2(std::floor(std::log2(format.largest())));
+    return success();
+  }
+
   LogicalResult checkAccumulators() const {
     FormatAttr format = getAccumulator(attention.valuesDot);
     return format && format.getValue().isStochastic()
@@ -246,6 +262,7 @@ private:
   }
 
   Attention attention;
+  AttentionKernel given;
   Sizes &sizes;
   TensorBuilder b;
   FloatType real;
@@ -268,7 +285,7 @@ LogicalResult tile(Operation *op, const AttentionKernel &kernel, Sizes &sizes) {
       setMark(dot, mark::takesCodes);
       return tile(op, kernel, sizes);
     }
-  return AttentionTiler(std::move(*attention), sizes).run(kernel);
+  return AttentionTiler(std::move(*attention), kernel, sizes).run();
 }
 
 struct TileAttentionPass : impl::TileAttentionPassBase<TileAttentionPass> {
