@@ -37,6 +37,8 @@ struct Target {
   llvm::StringRef sleefExtension;
   /// Whether one instruction converts a vector to f16, and another back.
   bool convertsHalves = false;
+  /// Whether it has x86's `pmaddubsw` and `vpdpbusd` for whole vectors.
+  bool sumsTwoBytes = false, sumsFourBytes = false;
 };
 
 } // namespace rp

@@ -54,14 +54,15 @@ bool isReduced(Value x) {
 }
 
 /// Whether `x` has the logarithm of a sum in it, as a `log_softmax` does.
-bool hasLogOfSum(Value x, int steps = 12) {
+bool hasLogOfSum(Value x, bool isInLog = false, int steps = 12) {
   Operation *op = originOf(x).getDefiningOp();
-  if (isa_and_present<LogOp>(op))
-    return originOf(op->getOperand(0)).getDefiningOp<ReduceOp>() != nullptr;
-  return steps > 0 && op &&
-         (passesThrough(op) || isa<AddOp, SelectOp, SubtractOp>(op)) &&
-         llvm::any_of(op->getOperands(),
-                      [&](Value y) { return hasLogOfSum(y, steps - 1); });
+  if (!op || isa<ReduceOp>(op) || steps == 0)
+    return isInLog && isa_and_present<ReduceOp>(op);
+  return (passesThrough(op) ||
+          isa<AbsOp, AddOp, LogOp, SelectOp, SubtractOp>(op)) &&
+         llvm::any_of(op->getOperands(), [&](Value y) {
+           return hasLogOfSum(y, isInLog || isa<LogOp>(op), steps - 1);
+         });
 }
 
 /// The `select` that defines `x`, if it puts `fill` where its condition fails.

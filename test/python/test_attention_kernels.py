@@ -5,13 +5,14 @@ import functools
 import flax.linen
 import jax
 import jax.numpy as jnp
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
 
 import rp_mlir as rp
 from tiled_attention import tiled
-from tools import NAMES, assert_same, normal, relative_error, run, tool
+from tools import assert_same, normal, relative_error, run, tool
 from torch_models import error_of, language_model, same, tokens
 from units import BF16, E4M3, F16, F32, H100, H100_FAST, unit_dot
 
@@ -104,11 +105,13 @@ def test_a_presets_tiles_depend_on_the_head(kernel, channels, recipe, options):
     assert_agrees(got, through(dtype)(wanted), 1e-6 if recipe else 1e-4)
 
 
-@pytest.mark.parametrize(("dtype", "scale"), [(ml_dtypes.float8_e4m3fnuz, 128), (ml_dtypes.float8_e3m4, 8)])
+@pytest.mark.parametrize(
+    ("name", "dtype", "scale"), [("f8E4M3FNUZ", ml_dtypes.float8_e4m3fnuz, 128), ("f8E3M4", ml_dtypes.float8_e3m4, 8)]
+)
 @pytest.mark.parametrize("role", ["kv", "attention"])
-def test_a_presets_weight_scale_fits_the_format(dtype, scale, role):
+def test_a_presets_weight_scale_fits_the_format(name, dtype, scale, role):
     q, k, v = map(through(dtype), (Q, K, V))
-    got = rp.jit(plain, attention="flash3", recipe={role: NAMES[np.dtype(dtype)]})(q, k, v)
+    got = rp.jit(plain, attention="flash3", recipe={role: name})(q, k, v)
     assert_agrees(got, tiled(q, k, v, 0.25, round=through(dtype), **FLASH, keys=160, weight_scale=scale), 1e-6)
 
 

@@ -109,7 +109,7 @@ def test_ranking_the_layers_keeps_a_kernel_whole(is_llama, is_swapped):
     sides = [rp.jit(model, round="bf16", attention=each) for each in (None, "flash2+keys=8")]
     report = rp.explain(sides[not is_swapped], x, reference=sides[is_swapped])
     assert ("kernel", "attention") in settings_of(report)
-    assert report.data["ranking"][0]["error"] > 0
+    assert report.data["ranking"][0]["output_error"] > 0
 
 
 def test_a_seed_is_a_setting_and_a_split_does_not_reach_reductions():

@@ -47,6 +47,9 @@ Num addProduct(Num sum, Num a, Num b, const std::optional<Format> &accumulator,
 /// For vectors of i16: the sum of each two adjacent products, as an i32.
 Num addPairsOfProducts(Num a, Num b);
 
+/// Twice the f4E2M1FN with this bit pattern: 0, 1, 2, 3, 4, 6, 8 or 12, signed.
+Num doubledCode(Num pattern);
+
 /// A block's sum of codes, which is an i32 or an f32, times both its scales.
 /// `areDoubled` is as `multipliesDoubledCodes` gives it.
 Num scaleSum(Num sum, Num lhsScale, Num rhsScale, bool areDoubled);

@@ -144,6 +144,13 @@ Num addPairsOfProducts(Num a, Num b) {
   return first + products.shuffle(odd);
 }
 
+Num doubledCode(Num pattern) {
+  Num low = pattern & 7, zero = low.like(0);
+  Num magnitude = low + max(low - 4, zero);
+  magnitude = magnitude + (max(low - 6, zero) << 1);
+  return select(pattern > 7, -magnitude, magnitude);
+}
+
 Num scaleSum(Num sum, Num lhsScale, Num rhsScale, bool areDoubled) {
   if (!sum.isFloat())
     sum = sum.cast<arith::SIToFPOp>(lhsScale.elementType());

@@ -1,6 +1,7 @@
 // The evaluator's rules for ops that pack, unpack and dequantize codes.
 
 #include "rp/Codegen/Elements/Pointwise.h"
+#include "rp/Codegen/Elements/Products.h"
 #include "rp/Codegen/Evaluation/Evaluator.h"
 #include "rp/Dialect/RP/Quantization.h"
 
@@ -55,14 +56,6 @@ Num readCodes(Evaluator &values, Value bytes, const Index &bit, int64_t bits) {
         values.at(bytes, (bit + (bits - 1)).divide(b, 8).first).value.resize(32)
             << 8;
   return (windows >> offset.emit(b).resize(32)) & ((1 << bits) - 1);
-}
-
-/// Twice the f4E2M1FN with this bit pattern: 0, 1, 2, 3, 4, 6, 8 or 12, signed.
-Num doubledCode(Num pattern) {
-  Num low = pattern & 7, zero = low.like(0);
-  Num magnitude = low + max(low - 4, zero);
-  magnitude = magnitude + (max(low - 6, zero) << 1);
-  return select(pattern > 7, -magnitude, magnitude);
 }
 
 } // namespace

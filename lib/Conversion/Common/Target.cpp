@@ -71,6 +71,12 @@ Expected<Target> Target::get(StringRef cpu) {
       target.sleefExtension = "avx2";
   }
   target.convertsHalves = target.triple.isX86() && info->checkFeatures("+f16c");
+  if (target.triple.isX86()) {
+    bool isWide = target.vectorBits == 512;
+    target.sumsTwoBytes = info->checkFeatures(isWide ? "+avx512bw" : "+avx2");
+    target.sumsFourBytes =
+        info->checkFeatures(isWide ? "+avx512vnni" : "+avxvnni");
+  }
   target.threads = usableCores();
   target.l2CacheBytes =
       std::clamp<int64_t>(HostCpu::get().l2CacheBytes, 256 << 10, 1 << 20);

@@ -71,6 +71,10 @@ void forEachVector(Emitter &b, const Extent &count, int64_t lanes,
 /// A divisor of `run` that suits vectors: its static factor, if that is large.
 Extent runForVectors(const Extent &run, int64_t lanes);
 
+inline int64_t roundUp(int64_t value, int64_t multiple) {
+  return llvm::divideCeilSigned(value, multiple) * multiple;
+}
+
 inline Num divideUp(Num x, Num divisor) { return (x + divisor - 1) / divisor; }
 inline Num divideUp(Num x, int64_t divisor) {
   return (x + (divisor - 1)) / divisor;

@@ -94,6 +94,8 @@ private:
 // The kinds of kernel.
 void emitRowKernel(Kernel &kernel, int64_t rows);
 void emitContractionKernel(Kernel &kernel, Operation *contraction);
+/// Returns false, and emits nothing, unless this is a dot of integer codes.
+bool emitCodeKernel(Kernel &kernel, Operation *contraction);
 void emitScatterKernel(Kernel &kernel, ScatterOp op);
 void emitSelectAndScatterKernel(Kernel &kernel, SelectAndScatterOp op);
 void emitScanKernel(Kernel &kernel, ReduceWindowOp op);

@@ -1,10 +1,13 @@
-// A few rows times a matrix of floats that is stored along the depth.
+// A few rows times a matrix of floats that is stored along the depth, as in
+// generating a token. Each element of the matrix is used so few times that
+// packing it would be most of the work.
 //
 // Each sum is a chain in the order of its terms, so a vector must hold one term
 // of many columns. The kernel reads a square of the matrix along the depth,
 // transposes it in registers, and adds it to each row's sums.
 
-#include "FewRows.h"
+#include "../Helpers.h"
+#include "PackedPlan.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -19,49 +22,111 @@ constexpr int64_t mostStaticRows = 8, mostSymbolicRows = 20;
 /// So many rows' chains are interleaved, to hide a multiply-add's latency.
 constexpr int64_t rowsTogether = 4;
 
-class FloatRowsKernel : FewRows {
+/// The side with the fewer rows. A symbolic side may be short, unless the other
+/// is shorter in any case.
+int shorterSide(const Kernel &kernel, const Contraction &product) {
+  auto sizeOf = [&](int side) {
+    return kernel.extent(product.free[side].size()).constant().value_or(32);
+  };
+  return sizeOf(1) < sizeOf(0);
+}
+
+/// The width of the codes that `x` is unpacked from; else 8.
+int64_t packedBitsOf(Value x) {
+  for (Operation *op = x.getDefiningOp(); op && op->getNumOperands() > 0;
+       op = op->getOperand(0).getDefiningOp())
+    if (auto unpack = dyn_cast<UnpackOp>(op))
+      return unpack.getFormat().getValue().bits();
+  return 8;
+}
+
+class FloatRowsKernel {
 public:
-  explicit FloatRowsKernel(const FewRows &few)
-      : FewRows(few), element(product.plan.sumType),
-        side(kernel.backend.target.lanes(bitsOf(element))),
+  FloatRowsKernel(Kernel &kernel, Operation *op)
+      : kernel(kernel), product(op), rowSide(shorterSide(kernel, product)),
+        columnSide(1 - rowSide),
+        rows(kernel.extent(product.free[rowSide].size())),
+        depth(product.depth.size()), element(product.plan.sumType),
         mostFloatRows(rows.constant() ? mostStaticRows : mostSymbolicRows),
-        capacity(rows.constant().value_or(mostFloatRows)) {}
+        capacity(rows.constant().value_or(mostFloatRows)) {
+    if (isFloat(element))
+      side = kernel.backend.target.lanes(bitsOf(element));
+  }
 
   bool isSuitable() const {
-    return suits(mostFloatRows) && depth >= side && !product.plan.unit &&
-           !product.plan.accumulator && product.planes() == 1 &&
-           !product.scaleBlock &&
+    // Two symbolic sides are seldom short, so they are not worth a second
+    // kernel.
+    bool mayBeFew = rows.staticFactor() <= mostFloatRows &&
+                    (rows.constant() ||
+                     kernel.extent(product.free[columnSide].size()).constant());
+    return isFloat(element) && mayBeFew && !isa<ConvolutionOp>(product.op) &&
+           kernel.extent(depth).constant() && depth >= side &&
+           product.depth.innermost(columnSide) ==
+               std::pair(depth, contiguousStrideOf(
+                                    product.op->getOperand(columnSide))) &&
+           !product.plan.unit && !product.plan.accumulator &&
+           product.planes() == 1 && !product.scaleBlock &&
            product.plan.method != ContractionMethod::panels;
   }
 
-  /// Returns the most rows that it takes.
-  int64_t emit() {
-    Blocking columns = cutColumns(side);
-    int64_t width = roundUp(columns.capacity(), side);
-    addStep(mostFloatRows, columns,
-            [&](Task &task, const Blocking::Block &block) {
-              Emitter &b = task.b;
-              stageRows(task);
-              Value totals = task.allocate(element, capacity * width).memref;
-              partials = task.allocate(element, capacity * side).memref;
-              b.loop(b.integer(0), divideUp(columns.size(block), side),
-                     [&](Num square) {
-                       sumColumns(task, columns.start(block) + square * side,
-                                  totals, Index::variable(square, width) * side,
-                                  width);
-                     });
-              forEachRow(b, [&](const Index &row) {
-                columns.forEachVector(
-                    block, side, [&](const Index &column, const Index &local) {
-                      finish(task, row, column,
-                             loadLanes(b, totals, row * width + local));
-                    });
-              });
-            });
-    return mostFloatRows;
+  /// If the rows are symbolic, `otherwise` adds the steps for more of them.
+  void emit(function_ref<void()> otherwise) {
+    auto areFew = [&](Emitter &b) { return rows.emit(b) <= mostFloatRows; };
+    auto areMany = [&](Emitter &b) { return ~areFew(b); };
+    llvm::SaveAndRestore<Kernel::Count> only(
+        kernel.condition, rows.constant() ? nullptr : Kernel::Count(areFew));
+    Blocking columns = cutColumns();
+    kernel.addStep(
+        [&](Emitter &b) {
+          return b.size(product.batch.size()) * columns.count(b);
+        },
+        [&](Task &task) {
+          Num blocks = columns.count(task.b);
+          inBatch = Index::below(task.number / blocks, product.batch.size());
+          emitTask(task, columns, columns.block(task.number % blocks));
+        });
+    if (rows.constant())
+      return;
+    kernel.condition = areMany;
+    otherwise();
   }
 
 private:
+  /// Cuts the matrix's columns into a block for each task.
+  Blocking cutColumns() const {
+    constexpr int64_t mostColumns = 1024, usualRows = 4;
+    const Contraction::Axis &axis = product.free[columnSide];
+    int64_t width = plannedSize(kernel, axis.size()),
+            all = width * kernel.extent(product.batch.size()).staticFactor(),
+            tasks = kernel.tasksFor(all * depth *
+                                    rows.constant().value_or(usualRows) / 2);
+    return Blocking::consecutive(
+        kernel.extent(axis.size()), kernel.extent(axis.inResult().runLength()),
+        std::min(llvm::divideCeilSigned(all, tasks), mostColumns), side);
+  }
+
+  void emitTask(Task &task, const Blocking &columns,
+                const Blocking::Block &block) {
+    Emitter &b = task.b;
+    int64_t width = roundUp(columns.capacity(), side);
+    stageRows(task);
+    Value totals = task.allocate(element, capacity * width).memref;
+    partials = task.allocate(element, capacity * side).memref;
+    b.loop(b.integer(0), divideUp(columns.size(block), side), [&](Num square) {
+      sumColumns(task, columns.start(block) + square * side, totals,
+                 Index::variable(square, width) * side, width);
+    });
+    forEachRow(b, [&](const Index &row) {
+      columns.forEachVector(
+          block, side, [&](const Index &column, const Index &local) {
+            Index inFree[2];
+            inFree[rowSide] = row, inFree[columnSide] = column;
+            finishSums(kernel, task, product, inBatch, inFree,
+                       loadLanes(b, totals, row * width + local));
+          });
+    });
+  }
+
   void forEachRow(Emitter &b, function_ref<void(const Index &)> body) const {
     b.loop(b.integer(0), rows.emit(b),
            [&](Num row) { body(Index::variable(row, rows - 1)); });
@@ -134,9 +199,11 @@ private:
   void sumColumns(Task &task, Num firstColumn, Value totals, const Index &first,
                   int64_t stride) const {
     Emitter &b = task.b;
-    llvm::SaveAndRestore cached(task.values.cacheBytes);
-    llvm::SaveAndRestore ahead(task.values.prefetchDistance);
-    prefetchAhead(task, side);
+    // The hardware's prefetcher loses track of so many short lines.
+    llvm::SaveAndRestore cached(task.values.cacheBytes, int64_t{0});
+    llvm::SaveAndRestore<std::optional<int64_t>> ahead(
+        task.values.prefetchDistance,
+        side * depth * packedBitsOf(product.op->getOperand(columnSide)) / 8);
     int64_t squares = depth / side, each = sumBlockLength / side,
             blocks = llvm::divideCeilSigned(depth, sumBlockLength);
     Index lanes = Index::lanes(side);
@@ -165,17 +232,28 @@ private:
     });
   }
 
+  Kernel &kernel;
+  Contraction product;
+  int rowSide, columnSide;
+  Extent rows;
+  int64_t depth;
   Type element;
   /// The side of a square, and the most rows that there can be.
-  int64_t side, mostFloatRows, capacity;
+  int64_t side = 0, mostFloatRows, capacity;
+  /// These belong to the task that is being emitted.
+  Index inBatch;
   Value staged, partials;
 };
 
 } // namespace
 
-int64_t emitFloatRowsKernel(const FewRows &few) {
-  FloatRowsKernel kernel(few);
-  return kernel.isSuitable() ? kernel.emit() : 0;
+void emitFloatRowsKernel(Kernel &kernel, Operation *contraction,
+                         function_ref<void()> otherwise) {
+  FloatRowsKernel few(kernel, contraction);
+  if (few.isSuitable())
+    few.emit(otherwise);
+  else
+    otherwise();
 }
 
 } // namespace rp

@@ -2,45 +2,15 @@
 
 #include "MicroKernels.h"
 
+#include "../Helpers.h"
 #include "UnitSteps.h"
 
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
 namespace rp {
 namespace {
-
-/// Memrefs are passed as bare pointers, and so need a static size. A helper
-/// serves buffers of every size, so they are all cast to this one.
-constexpr int64_t anySize = int64_t{1} << 30;
-
-Index anywhere(Num position) { return Index::variable(position, anySize); }
-
-/// Calls the helper `name` on `buffers` and `numbers`.
-void callHelper(
-    Emitter &b, CpuBackend &backend, StringRef name, ArrayRef<Value> buffers,
-    ArrayRef<Num> numbers,
-    function_ref<void(Emitter &, ValueRange, ArrayRef<Num>)> build) {
-  SmallVector<Value> operands;
-  for (Value buffer : buffers)
-    operands.push_back(memref::ReinterpretCastOp::create(
-        b, MemRefType::get({anySize}, elementOf(buffer)), buffer, 0,
-        ArrayRef<int64_t>{anySize}, ArrayRef<int64_t>{1}));
-  for (Num number : numbers)
-    operands.push_back(number.value());
-  func::FuncOp helper = backend.getHelper(
-      name, ValueRange(operands).getTypes(), [&](Emitter &inner, Block &entry) {
-        Nums arguments;
-        for (Value argument : entry.getArguments().drop_front(buffers.size()))
-          arguments.push_back(inner.wrap(argument));
-        build(inner, entry.getArguments().take_front(buffers.size()),
-              arguments);
-        return Nums();
-      });
-  func::CallOp::create(b, helper, operands);
-}
 
 struct MultiplyArguments {
   Value packedA, packedB, sums;

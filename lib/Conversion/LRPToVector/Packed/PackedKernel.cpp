@@ -254,4 +254,12 @@ void PackedKernel::emitTask(Task &task) {
   });
 }
 
+void emitContractionKernel(Kernel &kernel, Operation *contraction) {
+  if (!emitCodeKernel(kernel, contraction))
+    emitFloatRowsKernel(kernel, contraction, [&] {
+      if (!emitPlainDotKernel(kernel))
+        PackedKernel(kernel, contraction).emit();
+    });
+}
+
 } // namespace rp

@@ -9,10 +9,6 @@
 
 namespace rp {
 
-inline int64_t roundUp(int64_t value, int64_t multiple) {
-  return llvm::divideCeilSigned(value, multiple) * multiple;
-}
-
 /// A is the operand whose free axis is the rows, and B is the operand whose
 /// free axis is the columns.
 struct PackedPlan {
@@ -78,6 +74,11 @@ private:
 /// `size` if it is static. For a symbolic one, a size at which blocks suit both
 /// short and long ones.
 int64_t plannedSize(const Kernel &kernel, int64_t size);
+
+/// The kernel for a few rows of floats. It calls `otherwise` to add the steps
+/// for what it does not take.
+void emitFloatRowsKernel(Kernel &kernel, Operation *contraction,
+                         function_ref<void()> otherwise);
 
 /// Returns false, and emits nothing, unless the host's built-in kernel can do
 /// all of the work.

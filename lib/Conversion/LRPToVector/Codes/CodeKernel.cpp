@@ -1,0 +1,365 @@
+// The kernel of a dot of integer codes, with any number of rows. Each task owns
+// a block of the result:
+//
+//   lay out the rows' records
+//   for each panel of columns:
+//     for each chunk of depth:
+//       unpack the columns         from where they are stored, if it can
+//       totals += rows * columns   in register tiles
+//     run the epilogue
+//
+// So with one row, it reads each byte of the matrix once, and nearly in order.
+
+#include "CodePlan.h"
+
+#include "../Helpers.h"
+#include "rp/Codegen/Elements/Pointwise.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+class CodeTask : CodePlan {
+public:
+  CodeTask(const CodePlan &plan, Task &task)
+      : CodePlan(plan), task(task), b(task.b) {}
+
+  void emit() {
+    Num across = countPanelShares(b), down = countRowShares(b),
+        each = divideUp(rows.emit(b), down * tile.rows) * tile.rows,
+        share = task.number % across, all = panels.count(b);
+    inBatch = Index::below(task.number / (down * across), product.batch.size());
+    firstRow = min(task.number / across % down * each, rows.emit(b));
+    rowCount = min(each, rows.emit(b) - firstRow);
+    allocate();
+    Num firstPanel = all * share / across;
+    if (stride)
+      prefetch(panels.block(firstPanel));
+    forEachRow([&](const Index &row, const Index &local) {
+      forEachPart(depth, tile.span, [&](const Index &span, int64_t terms) {
+        recordSpan(row, local, span, terms);
+      });
+    });
+    b.loop(firstPanel, all * (share + 1) / across,
+           [&](Num panel) { multiplyPanel(panels.block(panel)); });
+  }
+
+private:
+  using Panel = Blocking::Block;
+
+  Value words(int64_t count) const {
+    return task.allocate(b.getI32Type(), count).memref;
+  }
+
+  void clear(Value buffer, const Index &first, int64_t count) const {
+    forEachVector(b, count, tile.lanes, [&](const Index &offset) {
+      storeLanes(buffer, first + offset, b.integer(0, 32));
+    });
+  }
+
+  int64_t paddedSpans() const { return roundUp(spanCount(), pieceBytes / 4); }
+
+  /// A line for each span, with a word for each of a panel's columns.
+  Value allocateLines() const {
+    Value lines = words(paddedSpans() * tile.columns());
+    // The columns past the last are multiplied too, and stray subnormals would
+    // slow some CPUs a hundredfold.
+    if (!columns.isMultipleOf(tile.columns()))
+      clear(lines, 0, paddedSpans() * tile.columns());
+    return lines;
+  }
+
+  void allocate() {
+    buffers.factors = words(tile.firstStart() * tile.columns());
+    buffers.totals = words(capacity * tile.columns());
+    buffers.records = words(chunkCount() * capacity * tile.recordWords());
+    // The helper does not read a buffer that the tile has no use for.
+    buffers.scales = tile.scales ? allocateLines() : buffers.totals;
+    buffers.zeroPoints = tile.hasZeroPoints ? allocateLines() : buffers.totals;
+  }
+
+  /// Calls `body` with each row's position, in the dot and within the task.
+  void forEachRow(function_ref<void(const Index &, const Index &)> body) const {
+    b.loop(b.integer(0), rowCount, [&](Num row) {
+      body(Index::variable(firstRow + row, rows - 1),
+           Index::variable(row, capacity - 1));
+    });
+  }
+
+  /// Cuts `total` into parts of `length`, of which the last may be shorter.
+  /// Calls `body` with each one's number and length.
+  void forEachPart(int64_t total, int64_t length,
+                   function_ref<void(const Index &, int64_t)> body) const {
+    b.loop(total / length, [&](Num number) {
+      body(Index::variable(number, total / length - 1), length);
+    });
+    if (total % length != 0)
+      body(total / length, total % length);
+  }
+
+  Index positionOf(int side, const Index &inFree, const Index &term) const {
+    return product.positionOf(b, side, inBatch, inFree, term);
+  }
+
+  /// The order in which the tile takes `count` consecutive terms.
+  Dims orderOfTerms(int64_t count) const {
+    int64_t perWord = 32 / tile.encoding.bits;
+    Dims order;
+    for (int64_t first = 0; first < count; first += perWord)
+      for (int64_t phase = 0; phase < tile.phases(); ++phase)
+        for (int64_t term = phase; term < perWord; term += tile.phases())
+          order.push_back(first + term);
+    return order;
+  }
+
+  /// Writes one span of a row's record. Past its `terms` terms it has zeros, so
+  /// that the columns may hold anything there.
+  void recordSpan(const Index &row, const Index &local, const Index &span,
+                  int64_t terms) const {
+    int64_t bits = tile.factorBits(),
+            lanes = std::gcd(tile.span, 32 * tile.lanes / bits);
+    auto [chunk, within] = span.divide(b, tile.spans);
+    Index record = (chunk * capacity + local) * tile.recordWords(),
+          first = record + within * tile.stepsPerSpan();
+    if (terms < tile.span)
+      clear(buffers.records, first, tile.stepsPerSpan());
+    auto store = [&](const Index &part, int64_t count) {
+      Index term = span * tile.span + part * lanes + Index::lanes(count);
+      Num codes =
+          task.values
+              .codeAt(product.operands[rowSide], positionOf(rowSide, row, term),
+                      b.getIntegerType(bits))
+              .splat(count);
+      if (count < lanes)
+        codes = b.concatenate({codes, codes.like(0).splat(lanes - count)});
+      storeLanes(buffers.records,
+                 first + part * (lanes * bits / 32) +
+                     Index::lanes(lanes * bits / 32),
+                 codes.shuffle(orderOfTerms(lanes)).asLanesOf(32));
+      return sumOfLanes(codes);
+    };
+    Num sum = b.loop(
+        b.integer(0), b.integer(terms / lanes), b.integer(0, 32),
+        [&](Num part, ArrayRef<Num> before) {
+          return Nums{before[0] +
+                      store(Index::variable(part, terms / lanes - 1), lanes)};
+        })[0];
+    if (terms % lanes != 0)
+      sum = sum + store(terms / lanes, terms % lanes);
+    storeLanes(buffers.records, record + within + tile.firstStart(),
+               sum * (tile.hasZeroPoints ? -1 : -tile.encoding.bias));
+    if (tile.scales)
+      storeLanes(
+          buffers.records, record + within + tile.firstScale(),
+          product.scalesOf(task.values, rowSide, inBatch, row, span * tile.span)
+              .bits());
+  }
+
+  /// The sum of signed lanes, as an i32.
+  Num sumOfLanes(Num codes) const {
+    // One instruction adds up unsigned bytes.
+    int64_t bias = codes.width() == 8 ? 128 : 0;
+    Num wide = (codes ^ bias).resize(32, /*isSigned=*/bias == 0);
+    return b.make<vector::ReductionOp>(vector::CombiningKind::ADD,
+                                       wide.value()) -
+           bias * codes.lanes();
+  }
+
+  void
+  forEachColumn(const Panel &panel,
+                function_ref<void(const Index &, const Index &)> body) const {
+    b.loop(panel.begin, panel.end, [&](Num column) {
+      body(Index::variable(column, columns - 1),
+           Index::variable(column - panel.begin, tile.columns() - 1));
+    });
+  }
+
+  /// Fills `lines` with the word that `read` gives for each span of each
+  /// column. It takes a position among the codes, and reads `each`.
+  void fillLines(const Panel &panel, Value lines, Value each,
+                 function_ref<Num(const Index &)> read) const {
+    auto at = [&](const Index &column, const Index &span) {
+      return read(positionOf(columnSide, column, span * tile.span));
+    };
+    if (!alongDepth || !tile.scales)
+      return b.loop(spanCount(), [&](Num number) {
+        Index span = Index::variable(number, spanCount() - 1);
+        panels.forEachVector(panel, tile.lanes,
+                             [&](const Index &column, const Index &local) {
+                               storeLanes(lines, span * tile.columns() + local,
+                                          at(column, span));
+                             });
+      });
+    llvm::SaveAndRestore cached(task.values.cacheBytes, int64_t{0});
+    llvm::SaveAndRestore<std::optional<int64_t>> ahead(
+        task.values.prefetchDistance, tile.columns() * shapeOf(each).back());
+    Value staged = allocateLines();
+    forEachColumn(panel, [&](const Index &column, const Index &local) {
+      forEachVector(b, spanCount(), tile.lanes, [&](const Index &spans) {
+        storeLanes(staged, local * paddedSpans() + spans, at(column, spans));
+      });
+    });
+    callTransposeWords(kernel.backend, tile,
+                       {staged, b.integer(0), paddedSpans()},
+                       b.integer(paddedSpans() * 4 / pieceBytes), false, lines);
+  }
+
+  void fillScalesAndZeroPoints(const Panel &panel) const {
+    const Quantized &x = product.operands[columnSide];
+    if (tile.scales)
+      fillLines(panel, buffers.scales, x.scales, [&](const Index &position) {
+        return task.values.atGroups(x.scales, x, position).bits();
+      });
+    if (tile.hasZeroPoints)
+      fillLines(panel, buffers.zeroPoints, x.shifts,
+                [&](const Index &position) {
+                  return convert(task.values.atGroups(x.shifts, x, position),
+                                 elementOf(x.codes), b.getI32Type())
+                             .value +
+                         tile.encoding.bias;
+                });
+  }
+
+  /// The columns' codes, before their zero points are taken off.
+  Num codesAt(const Index &column, const Index &term, unsigned bits) const {
+    return task.values.codeAt({product.op->getOperand(columnSide)},
+                              positionOf(columnSide, column, term),
+                              b.getIntegerType(bits));
+  }
+
+  /// Where a column starts in `bytes`.
+  Index startOf(const Index &column) const {
+    return positionOf(columnSide, column, 0).divide(b, codesPerByte()).first;
+  }
+  Num startOf(const Panel &panel) const {
+    return startOf(Index::variable(panel.begin, columns - 1)).emit(b);
+  }
+
+  /// Asks for a panel's bytes in the order of their addresses, which memory
+  /// serves much faster than the order in which they are unpacked.
+  void prefetch(const Panel &panel) const {
+    if (*stride * codesPerByte() != depth)
+      return;
+    Buffer stored{task.values.memoryOf(bytes), b.getI8Type()};
+    Num first = startOf(panel);
+    b.loop(tile.columns() * *stride / cacheLine, [&](Num line) {
+      stored.prefetch(b, anywhere(first + line * cacheLine), 0);
+    });
+  }
+
+  void unpackInPlace(const Panel &panel, Num firstByte, Num pieces) const {
+    Num start = startOf(panel),
+        next = select(panel.end < columns.emit(b),
+                      start + tile.columns() * *stride, start);
+    callTransposeWords(
+        kernel.backend, tile,
+        {task.values.memoryOf(bytes), start + firstByte, *stride,
+         next + firstByte * tile.columns(),
+         columns.isMultipleOf(tile.columns()) ? Num() : panels.size(panel)},
+        pieces, true, buffers.factors);
+  }
+
+  /// For columns that are stored along the depth, but that must be computed.
+  void unpackStaged(const Panel &panel, Num chunk, Num pieces) const {
+    int64_t length = tile.termsPerChunk() / codesPerByte();
+    Value staged = task.allocate(b.getI8Type(), tile.columns() * length).memref;
+    Blocking chunks{1, depth / codesPerByte(), 1, length};
+    forEachColumn(panel, [&](const Index &column, const Index &local) {
+      chunks.forEachVector(
+          chunks.block(chunk), std::gcd(length, 4 * tile.lanes),
+          [&](const Index &byte, const Index &within) {
+            storeLanes(staged, local * length + within,
+                       bytes
+                           ? task.values.at(bytes, startOf(column) + byte).value
+                           : codesAt(column, byte, 8));
+          });
+    });
+    callTransposeWords(kernel.backend, tile, {staged, b.integer(0), length},
+                       pieces, true, buffers.factors);
+  }
+
+  /// For columns whose neighbours are stored beside them.
+  void unpackAcross(const Panel &panel, Num firstTerm, Num terms) const {
+    constexpr int64_t perWord = 4;
+    b.loop(b.integer(0), divideUp(terms, perWord), [&](Num number) {
+      panels.forEachVector(
+          panel, tile.lanes, [&](const Index &column, const Index &local) {
+            Num word = b.integer(0, 32);
+            for (int64_t byte = 0; byte < perWord; ++byte) {
+              Num term = min(firstTerm + number * perWord + byte,
+                             b.integer(depth - 1));
+              word =
+                  word |
+                  (codesAt(column, Index::variable(term, depth - 1), 32) & 0xff)
+                      << 8 * byte;
+            }
+            Index place =
+                anywhere(number) * (tile.phases() * tile.columns()) + local;
+            for (Num step : tile.unpack(word.splat(local.laneCount()))) {
+              storeLanes(buffers.factors, place, step);
+              place += tile.columns();
+            }
+          });
+    });
+  }
+
+  void multiplyPanel(const Panel &panel) const {
+    fillScalesAndZeroPoints(panel);
+    forEachRow([&](const Index &, const Index &row) {
+      clear(buffers.totals, row * tile.columns(), tile.columns());
+    });
+    b.loop(chunkCount(), [&](Num chunk) {
+      Num first = chunk * tile.termsPerChunk(),
+          terms = min(depth - first, b.integer(tile.termsPerChunk())),
+          pieces = divideUp(terms, pieceBytes * codesPerByte());
+      if (stride)
+        unpackInPlace(panel, first / codesPerByte(), pieces);
+      else if (alongDepth)
+        unpackStaged(panel, chunk, pieces);
+      else
+        unpackAcross(panel, first, terms);
+      callMultiplyCodes(kernel.backend, tile, buffers,
+                        chunk * (capacity * tile.recordWords()), rowCount,
+                        chunk * tile.spans, divideUp(terms, tile.span));
+    });
+    forEachRow([&](const Index &row, const Index &line) {
+      panels.forEachVector(
+          panel, tile.lanes, [&](const Index &column, const Index &local) {
+            Num sums =
+                loadLanes(b, buffers.totals, line * tile.columns() + local);
+            Index inFree[2];
+            inFree[rowSide] = row, inFree[columnSide] = column;
+            finishSums(kernel, task, product, inBatch, inFree,
+                       tile.scales ? sums.asFloat() : sums);
+          });
+    });
+  }
+
+  Task &task;
+  Emitter &b;
+  CodeBuffers buffers;
+  Index inBatch;
+  Num firstRow, rowCount;
+};
+
+} // namespace
+
+bool emitCodeKernel(Kernel &kernel, Operation *contraction) {
+  std::optional<CodePlan> plan = CodePlan::choose(kernel, contraction);
+  if (plan)
+    kernel.addStep(
+        [&](Emitter &b) {
+          return b.size(plan->product.batch.size()) * plan->countRowShares(b) *
+                 plan->countPanelShares(b);
+        },
+        [&](Task &task) { CodeTask(*plan, task).emit(); });
+  return plan.has_value();
+}
+
+} // namespace rp

@@ -1,0 +1,178 @@
+// Chooses the instructions, the tile and the blocks of a dot of integer codes.
+
+#include "CodePlan.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+using Method = CodeTile::Method;
+
+/// A piece of 4-bit codes has this many terms.
+constexpr int64_t mostTermsPerPiece = 2 * pieceBytes;
+
+Value withoutReshapes(Value x) {
+  while (auto reshape = x.getDefiningOp<ReshapeOp>())
+    x = reshape.getOperand();
+  return x;
+}
+
+/// The least and the greatest of an operand's codes, as `codeAt` gives them.
+std::pair<int64_t, int64_t> rangeOf(Value codes) {
+  constexpr int64_t mostDoubled = 12;
+  Type type = elementOf(codes);
+  if (isFloat(type))
+    return {-mostDoubled, mostDoubled};
+  int64_t bits = bitsOf(type);
+  bool isSigned = !type.isUnsignedInteger() && !isBool(type);
+  while (codes.getDefiningOp() && isView(codes.getDefiningOp()))
+    codes = codes.getDefiningOp()->getOperand(0);
+  if (auto unpack = codes.getDefiningOp<UnpackOp>())
+    if (const Format &format = unpack.getFormat().getValue(); format.integers)
+      bits = format.bits(), isSigned = format.integers->isSigned;
+  int64_t count = int64_t{1} << bits, least = isSigned ? -count / 2 : 0;
+  return {least, least + count - 1};
+}
+
+} // namespace
+
+CodePlan::CodePlan(Kernel &kernel, Operation *op)
+    : kernel(kernel), product(op), depth(product.depth.size()) {
+  // The epilogue's stores are contiguous along the second operand. So that one
+  // gives the columns, unless it would leave most of a vector empty.
+  constexpr int64_t fewColumns = 4;
+  auto sizeOf = [&](int side) {
+    return kernel.extent(product.free[side].size())
+        .constant()
+        .value_or(INT64_MAX);
+  };
+  if (sizeOf(1) <= fewColumns && sizeOf(1) < sizeOf(0))
+    std::swap(rowSide, columnSide);
+  rows = kernel.extent(product.free[rowSide].size());
+  columns = kernel.extent(product.free[columnSide].size());
+}
+
+std::optional<CodePlan> CodePlan::choose(Kernel &kernel, Operation *op) {
+  if (isa<ConvolutionOp>(op) || !multipliesBytes(op) || getInitial(op))
+    return std::nullopt;
+  CodePlan plan(kernel, op);
+  const Contraction &product = plan.product;
+  if (!product.plan.sumType.isInteger(32) ||
+      !kernel.extent(plan.depth).constant() ||
+      !plan.isAlongDepth(plan.rowSide) ||
+      (product.scalesBlocks() && product.scaleBlock % 8 != 0))
+    return std::nullopt;
+  plan.chooseSource();
+  plan.chooseTile();
+  return plan;
+}
+
+bool CodePlan::isAlongDepth(int side) const {
+  Strided along = product.depth.in(side);
+  return along.runLength() == depth &&
+         along.runStride() == contiguousStrideOf(product.op->getOperand(side));
+}
+
+void CodePlan::chooseSource() {
+  Value codes = withoutReshapes(product.op->getOperand(columnSide));
+  auto [least, most] = rangeOf(codes);
+  tile.encoding.bias = -least;
+  tile.encoding.most = most - least;
+  alongDepth = isAlongDepth(columnSide);
+  if (!alongDepth || product.depth.in(columnSide).runStride() != 1)
+    return;
+  if (auto unpack = codes.getDefiningOp<UnpackOp>()) {
+    const Format &format = unpack.getFormat().getValue();
+    Type type = elementOf(codes);
+    if (format.bits() != 4 || depth % 2 != 0 ||
+        kernel.extent(shapeOf(codes).back()).staticFactor() % 2 != 0 ||
+        !(isFloat(type) ? layoutOf(type) == format.layout
+                        : format.integers.has_value()))
+      return;
+    tile.encoding.bits = 4;
+    tile.encoding.isFloat = isFloat(type);
+    bytes = withoutReshapes(unpack.getOperand());
+  } else if (elementOf(codes).isInteger(8)) {
+    bytes = codes;
+  }
+  Strided across = product.free[columnSide].in(columnSide);
+  if (isa_and_present<BlockArgument>(bytes) &&
+      depth % (pieceBytes * codesPerByte()) == 0 &&
+      across.runLength() == product.free[columnSide].size() &&
+      kernel.extent(across.runStride()).constant())
+    stride = across.runStride() / codesPerByte();
+}
+
+void CodePlan::chooseTile() {
+  const Target &target = kernel.backend.target;
+  auto [least, most] = rangeOf(product.op->getOperand(rowSide));
+  bool rowsFitBytes =
+      most <= INT8_MAX && !product.operands[rowSide].zeroPoints();
+  int64_t narrowSteps =
+      INT16_MAX / (2 * tile.encoding.most * std::max(-least, most));
+  if (rowsFitBytes && target.sumsFourBytes)
+    tile.method = Method::bytes;
+  else if (rowsFitBytes && target.sumsTwoBytes && narrowSteps >= 2)
+    tile.method = Method::bytePairs;
+
+  // The sums leave registers for one step's columns, a row and a product.
+  bool isRoomy = target.vectorRegisters >= 32;
+  tile.lanes = target.lanes(32);
+  tile.vectors = std::min<int64_t>(
+      isRoomy ? 4 : 2, llvm::divideCeilSigned(
+                           columns.constant().value_or(INT32_MAX), tile.lanes));
+  tile.rows = isRoomy ? 6 : 4;
+  if (rows.constant().value_or(tile.rows) < tile.rows)
+    tile.rows = 1;
+  panels = {1, columns, 1, tile.columns()};
+
+  // A chunk of a panel stays in the L1 cache while all the rows pass it.
+  constexpr int64_t chunkBytes = 16 << 10, mostTerms = 512;
+  int64_t terms =
+      std::min(mostTerms, chunkBytes * 8 / tile.factorBits() / tile.columns() /
+                              mostTermsPerPiece * mostTermsPerPiece);
+  tile.scales = product.scalesBlocks();
+  tile.span = tile.scales ? product.scaleBlock
+                          : roundUp(evenPart(depth, terms), mostTermsPerPiece);
+  tile.spans =
+      roundUp(std::clamp<int64_t>(terms / tile.span, 1, spanCount()),
+              mostTermsPerPiece / std::gcd(mostTermsPerPiece, tile.span));
+  tile.stepsTogether = std::gcd(
+      tile.stepsPerSpan(),
+      tile.method == Method::bytePairs
+          ? llvm::bit_floor<uint64_t>(std::min<int64_t>(narrowSteps, 8))
+          : 4);
+  tile.hasZeroPoints = product.operands[columnSide].zeroPoints() != nullptr;
+  tile.areDoubled = multipliesDoubledCodes(product.op);
+
+  // With this many rows, unpacking the columns takes a few percent of the time.
+  constexpr int64_t usualRows = 96, mostRecordBytes = 4 << 20;
+  int64_t fitting = mostRecordBytes / (4 * tile.recordWords() * chunkCount());
+  capacity = roundUp(
+      std::clamp<int64_t>(
+          fitting, 1, std::min(rows.constant().value_or(usualRows), usualRows)),
+      tile.rows);
+}
+
+Num CodePlan::countRowShares(Emitter &b) const {
+  return divideUp(rows.emit(b), capacity);
+}
+
+Num CodePlan::countPanelShares(Emitter &b) const {
+  // With this many columns, laying out the rows takes a few percent too.
+  constexpr int64_t usualColumns = 512;
+  Extent batches = kernel.extent(product.batch.size());
+  Num one = b.integer(1),
+      others = max(batches.emit(b) * countRowShares(b), one),
+      wanted = kernel.tasksFor(b, batches * columns * (rows + 1) * depth),
+      threads = min(wanted, b.integer(kernel.backend.target.threads)),
+      shares = max(min(wanted / others, columns.emit(b) / usualColumns), one);
+  shares = select(others * shares % threads == 0 | others > threads * 8, shares,
+                  divideUp(shares, threads) * threads);
+  return min(shares, panels.count(b));
+}
+
+} // namespace rp

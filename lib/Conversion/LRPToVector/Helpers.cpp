@@ -1,0 +1,49 @@
+// What the kernels of contractions share.
+
+#include "Helpers.h"
+
+using namespace mlir;
+
+namespace rp {
+
+/// Memrefs are passed as bare pointers, and so need a static size. A helper
+/// serves buffers of every size, so they are all cast to this one.
+constexpr int64_t anySize = int64_t{1} << 30;
+
+Index anywhere(Num position) { return Index::variable(position, anySize); }
+
+void callHelper(
+    Emitter &b, CpuBackend &backend, StringRef name, ArrayRef<Value> buffers,
+    ArrayRef<Num> numbers,
+    function_ref<void(Emitter &, ValueRange, ArrayRef<Num>)> build) {
+  SmallVector<Value> operands;
+  for (Value buffer : buffers)
+    operands.push_back(memref::ReinterpretCastOp::create(
+        b, MemRefType::get({anySize}, elementOf(buffer)), buffer, 0,
+        ArrayRef<int64_t>{anySize}, ArrayRef<int64_t>{1}));
+  for (Num number : numbers)
+    operands.push_back(number.value());
+  func::FuncOp helper = backend.getHelper(
+      name, ValueRange(operands).getTypes(), [&](Emitter &inner, Block &entry) {
+        Nums arguments;
+        for (Value argument : entry.getArguments().drop_front(buffers.size()))
+          arguments.push_back(inner.wrap(argument));
+        build(inner, entry.getArguments().take_front(buffers.size()),
+              arguments);
+        return Nums();
+      });
+  func::CallOp::create(b, helper, operands);
+}
+
+void finishSums(Kernel &kernel, Task &task, const Contraction &product,
+                const Index &inBatch, const Index (&inFree)[2], Num sums) {
+  Index index = product.batch.inResult().at(task.b, inBatch);
+  for (int side : {0, 1})
+    index += product.free[side].inResult().at(task.b, inFree[side]);
+  task.values.remember(product.op->getResult(0), index,
+                       product.resultOf(task.values, sums, inBatch, inFree));
+  task.outputs.front().store(index,
+                             task.values.at(kernel.results().front(), index));
+}
+
+} // namespace rp

@@ -1,0 +1,26 @@
+// What the kernels of contractions share.
+
+#ifndef RP_LIB_CONVERSION_LRPTOVECTOR_HELPERS_H
+#define RP_LIB_CONVERSION_LRPTOVECTOR_HELPERS_H
+
+#include "Kernel.h"
+#include "rp/Codegen/Evaluation/Contraction.h"
+
+namespace rp {
+
+/// A position in one of a helper's buffers.
+Index anywhere(Num position);
+
+/// Calls the helper `name` on `buffers` and `numbers`. The first call in a
+/// module emits it with `build`.
+void callHelper(Emitter &b, CpuBackend &backend, StringRef name,
+                ArrayRef<Value> buffers, ArrayRef<Num> numbers,
+                function_ref<void(Emitter &, ValueRange, ArrayRef<Num>)> build);
+
+/// Runs the kernel's epilogue on finished sums, and stores its results.
+void finishSums(Kernel &kernel, Task &task, const Contraction &product,
+                const Index &inBatch, const Index (&inFree)[2], Num sums);
+
+} // namespace rp
+
+#endif // RP_LIB_CONVERSION_LRPTOVECTOR_HELPERS_H
