@@ -235,7 +235,9 @@ private:
 
   /// Where a column starts in `bytes`.
   Index startOf(const Index &column) const {
-    return positionOf(columnSide, column, 0).divide(b, codesPerByte()).first;
+    Index code = inBytes.batch.in(columnSide).at(b, inBatch);
+    code += inBytes.free.in(columnSide).at(b, column);
+    return code.divide(b, codesPerByte()).first;
   }
   Num startOf(const Panel &panel) const {
     return startOf(Index::variable(panel.begin, columns - 1)).emit(b);

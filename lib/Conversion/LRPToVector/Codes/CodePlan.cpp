@@ -77,12 +77,26 @@ bool CodePlan::isAlongDepth(int side) const {
 }
 
 void CodePlan::chooseSource() {
-  Value codes = withoutReshapes(product.op->getOperand(columnSide));
+  Value codes = product.op->getOperand(columnSide);
   auto [least, most] = rangeOf(codes);
   tile.encoding.bias = -least;
   tile.encoding.most = most - least;
   alongDepth = isAlongDepth(columnSide);
-  if (!alongDepth || product.depth.in(columnSide).runStride() != 1)
+  inBytes = {product.batch, product.free[columnSide], product.depth};
+  if (auto transpose = codes.getDefiningOp<TransposeOp>()) {
+    Dims after = stridesOf(shapeOf(codes)),
+         before = pick(stridesOf(shapeOf(transpose.getOperand())),
+                       transpose.getPermutation());
+    // Of the dimensions that have one stride, only the first has several
+    // elements.
+    for (Contraction::Axis *axis : {&inBytes.batch, &inBytes.free, &inBytes.depth})
+      for (int64_t &own : axis->strides[columnSide])
+        own = before[llvm::find(after, own) - after.begin()];
+    codes = transpose.getOperand();
+  }
+  codes = withoutReshapes(codes);
+  Strided along = inBytes.depth.in(columnSide);
+  if (!alongDepth || along.runLength() != depth || along.runStride() != 1)
     return;
   if (auto unpack = codes.getDefiningOp<UnpackOp>()) {
     const Format &format = unpack.getFormat().getValue();
@@ -98,7 +112,7 @@ void CodePlan::chooseSource() {
   } else if (elementOf(codes).isInteger(8)) {
     bytes = codes;
   }
-  Strided across = product.free[columnSide].in(columnSide);
+  Strided across = inBytes.free.in(columnSide);
   if (isa_and_present<BlockArgument>(bytes) &&
       depth % (pieceBytes * codesPerByte()) == 0 &&
       across.runLength() == product.free[columnSide].size() &&

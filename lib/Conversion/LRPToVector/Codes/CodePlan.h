@@ -37,6 +37,10 @@ struct CodePlan {
   bool alongDepth = false;
   /// The tensor of bytes that holds them in the tile's encoding, if any does.
   Value bytes;
+  /// The axes, with their strides among the codes of that tensor.
+  struct {
+    Contraction::Axis batch, free, depth;
+  } inBytes;
   /// If that is an input whose columns can be read in place, their distance.
   std::optional<int64_t> stride;
 
