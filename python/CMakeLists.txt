@@ -16,7 +16,7 @@ endif()
 # libraries in the process. nanobind's part that depends on Python's version is the package nanobind-backend, so one
 # module serves every version.
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend
-  Fit.cpp Native.cpp OlderSystems.c Ranks.cpp Session.cpp Studies.cpp TracedProgram.cpp)
+  Containers.cpp Fit.cpp Native.cpp OlderSystems.c Ranks.cpp Session.cpp Studies.cpp TracedProgram.cpp)
 get_property(tools GLOBAL PROPERTY RP_TOOL_CODE)
 target_link_libraries(_native PRIVATE ${tools} RPDistributed RPImport RPStudy)
 rp_link_mlir_statically(_native)

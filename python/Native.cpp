@@ -356,6 +356,7 @@ NB_MODULE(_native, m) {
       .def("list_sites", &Program::listSites)
       .def("release_arena", &Program::releaseArena)
       .def("heads_and_routers", &Program::headsAndRouters);
+  defineContainers(m);
   defineFit(m);
   defineRanks(m);
   defineStudies(m);

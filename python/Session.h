@@ -120,6 +120,8 @@ void defineRanks(nb::module_ &m);
 void defineStudies(nb::module_ &m);
 /// Adds `fit`, `check_methods` and `describe_format`.
 void defineFit(nb::module_ &m);
+/// Adds the comparisons of containers to the module.
+void defineContainers(nb::module_ &m);
 /// Adds `TracedProgram`.
 void defineTracedProgram(nb::module_ &m);
 

@@ -2,6 +2,8 @@
 
 #include "Helpers.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
 using namespace mlir;
 
 namespace rp {
@@ -33,6 +35,42 @@ void callHelper(
         return Nums();
       });
   func::CallOp::create(b, helper, operands);
+}
+
+Num callIntrinsic(StringRef name, Type result, ArrayRef<Num> operands) {
+  Emitter &b = operands.front().emitter();
+  auto values = llvm::map_to_vector(operands, [](Num x) { return x.value(); });
+  return b.wrap(
+      LLVM::CallIntrinsicOp::create(b, result, b.getStringAttr(name), values)
+          .getResult(0));
+}
+
+Num keepShuffle(Num x) {
+  if (x.width() < 32)
+    return x;
+  // The fence takes only floats, and becomes no instruction.
+  Num real = x.isFloat() ? x : x.asFloat(),
+      kept =
+          callIntrinsic("llvm.arithmetic.fence", real.value().getType(), real);
+  return x.isFloat() ? kept : kept.bits();
+}
+
+/// Swaps the off-diagonal blocks of each size in turn.
+void transposeSquare(Emitter &b, MutableArrayRef<Num> lines) {
+  int64_t width = std::ssize(lines);
+  for (int64_t size = width / 2; size > 0; size /= 2)
+    for (int64_t line = 0; line < width; ++line) {
+      if (line & size)
+        continue;
+      Dims upper, lower;
+      for (int64_t lane = 0; lane < width; ++lane) {
+        upper.push_back(lane & size ? width + lane - size : lane);
+        lower.push_back(upper.back() + size);
+      }
+      Num both = b.concatenate({lines[line], lines[line + size]});
+      lines[line] = keepShuffle(both.shuffle(upper));
+      lines[line + size] = keepShuffle(both.shuffle(lower));
+    }
 }
 
 void finishSums(Kernel &kernel, Task &task, const Contraction &product,

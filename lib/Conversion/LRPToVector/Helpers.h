@@ -17,6 +17,16 @@ void callHelper(Emitter &b, CpuBackend &backend, StringRef name,
                 ArrayRef<Value> buffers, ArrayRef<Num> numbers,
                 function_ref<void(Emitter &, ValueRange, ArrayRef<Num>)> build);
 
+/// Calls one of LLVM's intrinsics.
+Num callIntrinsic(StringRef name, Type result, ArrayRef<Num> operands);
+
+/// Keeps LLVM from merging a shuffle with those that read it. It would turn a
+/// transposition into several times as many instructions.
+Num keepShuffle(Num x);
+
+/// Transposes as many vectors as each has lanes, which is a power of two.
+void transposeSquare(Emitter &b, MutableArrayRef<Num> lines);
+
 /// Runs the kernel's epilogue on finished sums, and stores its results.
 void finishSums(Kernel &kernel, Task &task, const Contraction &product,
                 const Index &inBatch, const Index (&inFree)[2], Num sums);

@@ -55,8 +55,12 @@ def placeholder(parts: Sequence[torch.Tensor], decoder: str, like: torch.Tensor)
     return x
 
 
+def has_any() -> bool:
+    return bool(_codes.data)
+
+
 def is_placeholder(x: object) -> bool:
-    return bool(_codes) and isinstance(x, torch.Tensor) and x in _codes and _codes[x].version is None
+    return has_any() and isinstance(x, torch.Tensor) and x in _codes and _codes[x].version is None
 
 
 def revealed(x: torch.Tensor) -> torch.Tensor:

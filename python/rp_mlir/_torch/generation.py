@@ -34,12 +34,14 @@ class _OnlyOnRp(TorchFunctionMode):  # type: ignore[misc]
         self._names = {id(weight): name for name, weight in model.named_parameters()}
 
     def __torch_function__(self, function: Any, kinds: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        if (result := cache_codes.select(function, args, kwargs or {})) is not None:
-            return result
-        if name_of(function) not in _READS_NO_VALUES:
-            for x in find((args, kwargs), torch.Tensor):
-                cache_codes.revealed(x)
-        result = function(*args, **kwargs or {})
+        kwargs = kwargs or {}
+        if cache_codes.has_any():
+            if (result := cache_codes.select(function, args, kwargs)) is not None:
+                return result
+            if name_of(function) not in _READS_NO_VALUES:
+                for x in find((args, kwargs), torch.Tensor):
+                    cache_codes.revealed(x)
+        result = function(*args, **kwargs)
         if isinstance(result, torch.Tensor) and result.is_floating_point():
             for x in find((args, kwargs), torch.Tensor):
                 if id(x) in self._names:

@@ -52,9 +52,9 @@ class View(NamedTuple):
 
 
 def _span(tensor: torch.Tensor, name: str) -> tuple[int, int]:
-    if not tensor.is_cpu or (tensor.numel() and not tensor.data_ptr()):
+    if not tensor.is_cpu or not ((address := tensor.data_ptr()) or tensor.numel() == 0):
         raise Error(f"{name} must be a plain tensor on the CPU, but is a {type(tensor).__name__} on {tensor.device}")
-    return tensor.data_ptr(), tensor.nbytes
+    return address, tensor.nbytes
 
 
 def _find_views(

@@ -5,6 +5,7 @@ compiled for its shape.
 """
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -50,9 +51,16 @@ class _Family:
         return not (is_full or self.is_differentiated or self.is_hopeless or self.impure_calls > 1)
 
 
+@functools.lru_cache(maxsize=64)
+def _order_of(shape: torch.Size, strides: tuple[int, ...]) -> tuple[int, ...]:
+    """The tensors of a cache are many, and have one layout."""
+    return tuple(memory_order(torch.empty_strided(shape, strides, device="meta")) or ())
+
+
 def _family_key(call: Call) -> Hashable:
     tensors = (
-        (x.ndim, x.dtype, x.requires_grad, x.is_cpu, x.is_conj(), *(memory_order(x) or ())) for x in call.given.tensors
+        (x.ndim, x.dtype, x.requires_grad, x.is_cpu, x.is_conj(), _order_of(x.shape, x.stride()))
+        for x in call.given.tensors
     )
     return call.given.skeleton[:2], tuple(tensors), current_modes()
 

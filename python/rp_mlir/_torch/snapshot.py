@@ -13,12 +13,13 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Set
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from .. import _native
 from .private import MODULE_CALL_OVERRIDE, no_dispatch_modes, no_torch_function
 from .structures import SYMBOLIC_NUMBERS
 
@@ -106,7 +107,6 @@ class Snapshot:
         self._seen: dict[int, object] = {}
         self._containers: list[Any] = []
         self._lengths: list[int] = []
-        self._views: list[Iterable[Any]] = []
         self._items: list[Any] = []
         self._variables: list[_Variable] = []
         # Python modules and classes. Only the entries that some code mentions by name are tracked.
@@ -214,7 +214,6 @@ class Snapshot:
             items = list(chain.from_iterable(views))
             self._containers.append(value)
             self._lengths.append(len(value))
-            self._views += views
             self._items += items
             return items
         if issubclass(kind, tuple | frozenset):
@@ -257,14 +256,9 @@ class Snapshot:
 
     def is_unchanged(self) -> bool:
         return (
-            list(map(len, self._containers)) == self._lengths
-            and all(map(operator.is_, chain.from_iterable(self._views), self._items))
-            and all(
-                all(map(operator.is_, map(table.get, known, repeat(_MISSING)), known.values()))
-                for table, known in self._entries.values()
-                if known
-            )
-            and all(map(_Variable.is_unchanged, self._variables))
+            _native.hold_items(self._containers, self._lengths, self._items, _views_of)
+            and _native.hold_entries(self._entries.values(), _MISSING)
+            and all(is_same(read(), value) for read, _, value, is_same in self._variables)
         )
 
     def restore(self) -> None:

@@ -38,15 +38,12 @@ public:
     firstRow = min(task.number / across % down * each, rows.emit(b));
     rowCount = min(each, rows.emit(b) - firstRow);
     allocate();
-    Num firstPanel = all * share / across;
-    if (stride)
-      prefetch(panels.block(firstPanel));
     forEachRow([&](const Index &row, const Index &local) {
       forEachPart(depth, tile.span, [&](const Index &span, int64_t terms) {
         recordSpan(row, local, span, terms);
       });
     });
-    b.loop(firstPanel, all * (share + 1) / across,
+    b.loop(all * share / across, all * (share + 1) / across,
            [&](Num panel) { multiplyPanel(panels.block(panel)); });
   }
 
@@ -239,24 +236,11 @@ private:
     code += inBytes.free.in(columnSide).at(b, column);
     return code.divide(b, codesPerByte()).first;
   }
-  Num startOf(const Panel &panel) const {
-    return startOf(Index::variable(panel.begin, columns - 1)).emit(b);
-  }
 
-  /// Asks for a panel's bytes in the order of their addresses, which memory
-  /// serves much faster than the order in which they are unpacked.
-  void prefetch(const Panel &panel) const {
-    if (*stride * codesPerByte() != depth)
-      return;
-    Buffer stored{task.values.memoryOf(bytes), b.getI8Type()};
-    Num first = startOf(panel);
-    b.loop(tile.columns() * *stride / cacheLine, [&](Num line) {
-      stored.prefetch(b, anywhere(first + line * cacheLine), 0);
-    });
-  }
-
+  /// This also prefetches the next panel, in the order of its addresses. Memory
+  /// serves that much faster than the order in which it is unpacked.
   void unpackInPlace(const Panel &panel, Num firstByte, Num pieces) const {
-    Num start = startOf(panel),
+    Num start = startOf(Index::variable(panel.begin, columns - 1)).emit(b),
         next = select(panel.end < columns.emit(b),
                       start + tile.columns() * *stride, start);
     callTransposeWords(

@@ -89,7 +89,8 @@ void CodePlan::chooseSource() {
                        transpose.getPermutation());
     // Of the dimensions that have one stride, only the first has several
     // elements.
-    for (Contraction::Axis *axis : {&inBytes.batch, &inBytes.free, &inBytes.depth})
+    for (Contraction::Axis *axis :
+         {&inBytes.batch, &inBytes.free, &inBytes.depth})
       for (int64_t &own : axis->strides[columnSide])
         own = before[llvm::find(after, own) - after.begin()];
     codes = transpose.getOperand();
@@ -132,33 +133,28 @@ void CodePlan::chooseTile() {
   else if (rowsFitBytes && target.sumsTwoBytes && narrowSteps >= 2)
     tile.method = Method::bytePairs;
 
-  // The sums leave registers for one step's columns, a row and a product.
-  bool isRoomy = target.vectorRegisters >= 32;
+  // With 32 registers, the totals stay in them too.
   tile.lanes = target.lanes(32);
-  tile.vectors = std::min<int64_t>(
-      isRoomy ? 4 : 2, llvm::divideCeilSigned(
-                           columns.constant().value_or(INT32_MAX), tile.lanes));
-  tile.rows = isRoomy ? 6 : 4;
+  tile.vectors = columns.constant().value_or(INT64_MAX) > tile.lanes ? 2 : 1;
+  tile.rows = target.vectorRegisters >= 32 ? 6 : 4;
   if (rows.constant().value_or(tile.rows) < tile.rows)
     tile.rows = 1;
   panels = {1, columns, 1, tile.columns()};
 
-  // A chunk of a panel stays in the L1 cache while all the rows pass it.
-  constexpr int64_t chunkBytes = 16 << 10, mostTerms = 512;
-  int64_t terms =
-      std::min(mostTerms, chunkBytes * 8 / tile.factorBits() / tile.columns() /
-                              mostTermsPerPiece * mostTermsPerPiece);
+  // A chunk of a panel stays in the L1 cache while all the rows pass it. With
+  // one row, longer chunks would leave the memory idle between prefetches.
+  constexpr int64_t terms = 256;
   tile.scales = product.scalesBlocks();
   tile.span = tile.scales ? product.scaleBlock
                           : roundUp(evenPart(depth, terms), mostTermsPerPiece);
   tile.spans =
       roundUp(std::clamp<int64_t>(terms / tile.span, 1, spanCount()),
               mostTermsPerPiece / std::gcd(mostTermsPerPiece, tile.span));
-  tile.stepsTogether = std::gcd(
-      tile.stepsPerSpan(),
-      tile.method == Method::bytePairs
-          ? llvm::bit_floor<uint64_t>(std::min<int64_t>(narrowSteps, 8))
-          : 4);
+  uint64_t together = tile.method == Method::halves ? 2 : 8;
+  if (tile.method == Method::bytePairs)
+    together = llvm::bit_floor(std::min<uint64_t>(narrowSteps, together));
+  tile.stepsTogether =
+      std::gcd<int64_t>(tile.stepsPerSpan(), static_cast<int64_t>(together));
   tile.hasZeroPoints = product.operands[columnSide].zeroPoints() != nullptr;
   tile.areDoubled = multipliesDoubledCodes(product.op);
 

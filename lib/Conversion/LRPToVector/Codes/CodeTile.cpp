@@ -5,7 +5,6 @@
 #include "../Helpers.h"
 #include "rp/Codegen/Elements/Products.h"
 
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -14,14 +13,6 @@ namespace rp {
 namespace {
 
 using Method = CodeTile::Method;
-
-Num callIntrinsic(StringRef name, Type result, ArrayRef<Num> operands) {
-  Emitter &b = operands.front().emitter();
-  auto values = llvm::map_to_vector(operands, [](Num x) { return x.value(); });
-  return b.wrap(
-      LLVM::CallIntrinsicOp::create(b, result, b.getStringAttr(name), values)
-          .getResult(0));
-}
 
 /// Adds one step to `sum`, which is in i16s for `bytePairs`, and may be null.
 Num addStep(const CodeTile &tile, Num sum, Num row, Num columns) {
@@ -127,16 +118,23 @@ struct SpanOfTile {
   Index span, inDepth;
 };
 
-/// Transposes the 4 × 4 words in each 128 bits of four vectors. Shuffles are
-/// cheapest within that width.
-Nums transposePieces(ArrayRef<Num> lines) {
-  Emitter &b = lines.front().emitter();
-  int64_t lanes = lines.front().lanes();
+/// Turns four words of each column into four vectors with a word of each.
+Nums transposePieces(ArrayRef<Num> columns) {
+  Emitter &b = columns.front().emitter();
+  int64_t lanes = std::ssize(columns);
+  // Each 128 bits of the lines are a square, within which shuffles are cheap.
+  Nums lines;
+  for (int64_t line = 0; line < 4; ++line) {
+    Nums parts;
+    for (int64_t lane = line; lane < lanes; lane += 4)
+      parts.push_back(columns[lane]);
+    lines.push_back(keepShuffle(b.concatenate(parts)));
+  }
   auto pick = [&](Num x, Num y, std::array<int64_t, 4> pattern, int64_t half) {
     Dims positions;
     for (int64_t lane = 0; lane < lanes; ++lane)
       positions.push_back(lane / 4 * 4 + 2 * half + pattern[lane % 4]);
-    return b.concatenate({x, y}).shuffle(positions);
+    return keepShuffle(b.concatenate({x, y}).shuffle(positions));
   };
   Nums words;
   for (int64_t half : {0, 1}) {
@@ -219,7 +217,7 @@ void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
       areCodes ? nameOf(tile) : "words", tile.columns(), source.stride,
       source.end ? "_partly" : "", source.upcoming ? "_fetching" : "");
   auto build = [&](Emitter &b, ValueRange own, ArrayRef<Num> n) {
-    auto movePiece = [&](Num vector, Num piece) {
+    auto move = [&](Num vector, Num piece) {
       if (source.upcoming)
         Buffer{own[0], element}.prefetch(
             b,
@@ -228,19 +226,15 @@ void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
             0);
       Index first = anywhere(vector) * tile.lanes;
       Nums lines;
-      for (int64_t line = 0; line < 4; ++line) {
-        Nums parts;
-        for (int64_t lane = line; lane < tile.lanes; lane += 4) {
-          Index column = first + lane;
-          if (source.end)
-            column = anywhere(min(column.emit(b), n[3] - 1));
-          parts.push_back(loadLanes(b, own[0],
-                                    anywhere(n[0] + piece * length) +
-                                        column * source.stride +
-                                        Index::lanes(length))
-                              .asLanesOf(32));
-        }
-        lines.push_back(b.concatenate(parts));
+      for (int64_t lane = 0; lane < tile.lanes; ++lane) {
+        Index column = first + lane;
+        if (source.end)
+          column = anywhere(min(column.emit(b), n[3] - 1));
+        lines.push_back(loadLanes(b, own[0],
+                                  anywhere(n[0] + piece * length) +
+                                      column * source.stride +
+                                      Index::lanes(length))
+                            .asLanesOf(32));
       }
       Index place = anywhere(piece) * (4 * phases * tile.columns()) + first +
                     Index::lanes(tile.lanes);
@@ -251,7 +245,7 @@ void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
         }
     };
     b.loop(tile.vectors, [&](Num vector) {
-      b.loop(b.integer(0), n[1], [&](Num piece) { movePiece(vector, piece); });
+      b.loop(b.integer(0), n[1], [&](Num piece) { move(vector, piece); });
     });
   };
   auto orZero = [&](Num x) { return x ? x : caller.integer(0); };

@@ -142,24 +142,6 @@ void emitTile(Emitter &b, const Tile &tile, const MultiplyArguments &x,
 
 } // namespace
 
-/// Swaps the off-diagonal blocks of each size in turn.
-void transposeSquare(Emitter &b, MutableArrayRef<Num> lines) {
-  int64_t width = std::ssize(lines);
-  for (int64_t size = width / 2; size > 0; size /= 2)
-    for (int64_t line = 0; line < width; ++line) {
-      if (line & size)
-        continue;
-      Dims upper, lower;
-      for (int64_t lane = 0; lane < width; ++lane) {
-        upper.push_back(lane & size ? width + lane - size : lane);
-        lower.push_back(upper.back() + size);
-      }
-      Num both = b.concatenate({lines[line], lines[line + size]});
-      lines[line] = both.shuffle(upper);
-      lines[line + size] = both.shuffle(lower);
-    }
-}
-
 Num Tile::add(Num sum, Num a, Num b) const {
   if (!hasPairs)
     return addProduct(sum, a, b, accumulator);

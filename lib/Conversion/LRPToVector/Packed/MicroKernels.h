@@ -92,9 +92,6 @@ void callHostMultiply(Task &task, CpuBackend &backend, const Tile &tile,
                       Num rows, Num columns, const Chain &chain,
                       ArrayRef<UpcomingLines> upcoming);
 
-/// Transposes as many vectors as each has lanes, which is a power of two.
-void transposeSquare(Emitter &b, MutableArrayRef<Num> lines);
-
 /// The side of the squares that `callTranspose` moves.
 constexpr int64_t transposeWidth = 8;
 
