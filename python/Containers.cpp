@@ -11,15 +11,20 @@ namespace {
 /// `viewsOf` gives each one's: a dict's keys come before its values.
 bool holdItems(const nb::list &containers, const nb::list &lengths,
                const nb::list &items, const nb::callable &viewsOf) {
+  auto at = [](const nb::list &list, size_t place) {
+    return PyList_GetItem(list.ptr(), static_cast<Py_ssize_t>(place));
+  };
   size_t next = 0, count = items.size();
   auto isAt = [&](size_t place, PyObject *item) {
-    return place < count &&
-           PyList_GetItem(items.ptr(), static_cast<Py_ssize_t>(place)) == item;
+    return place < count && at(items, place) == item;
   };
-  auto lengthsAt = lengths.begin();
-  for (nb::handle container : containers) {
+  for (size_t number = 0, end = lengths.size(); number < end; ++number) {
+    // Most containers are empty, so the time goes on waiting for their sizes.
+    constexpr size_t ahead = 16;
+    __builtin_prefetch(at(containers, std::min(number + ahead, end - 1)) + 1);
+    nb::handle container = at(containers, number);
     size_t length = nb::len(container);
-    if (length != nb::cast<size_t>(*lengthsAt++))
+    if (length != PyLong_AsSize_t(at(lengths, number)))
       return false;
     if (length == 0)
       continue;

@@ -195,7 +195,9 @@ private:
       });
     llvm::SaveAndRestore cached(task.values.cacheBytes, int64_t{0});
     llvm::SaveAndRestore<std::optional<int64_t>> ahead(
-        task.values.prefetchDistance, tile.columns() * shapeOf(each).back());
+        task.values.prefetchDistance,
+        tile.columns() * countOf(each) /
+            (product.batch.size() * product.free[columnSide].size()));
     Value staged = allocateLines();
     forEachColumn(panel, [&](const Index &column, const Index &local) {
       forEachVector(b, spanCount(), tile.lanes, [&](const Index &spans) {

@@ -172,8 +172,9 @@ Num CodePlan::countRowShares(Emitter &b) const {
 }
 
 Num CodePlan::countPanelShares(Emitter &b) const {
-  // With this many columns, laying out the rows takes a few percent too.
-  constexpr int64_t usualColumns = 512;
+  // With this many columns, laying out the rows takes a few percent too. With
+  // one row that costs little, and small tasks even out the threads' speeds.
+  Num usualColumns = select(rows.emit(b) > 1, b.integer(512), b.integer(128));
   Extent batches = kernel.extent(product.batch.size());
   Num one = b.integer(1),
       others = max(batches.emit(b) * countRowShares(b), one),
