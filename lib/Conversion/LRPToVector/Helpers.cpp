@@ -55,10 +55,32 @@ Num keepShuffle(Num x) {
   return x.isFloat() ? kept : kept.bits();
 }
 
+void transposeQuads(MutableArrayRef<Num> lines) {
+  Emitter &b = lines.front().emitter();
+  int64_t lanes = lines.front().lanes();
+  auto pick = [&](Num x, Num y, std::array<int64_t, 4> pattern, int64_t half) {
+    Dims positions;
+    for (int64_t lane = 0; lane < lanes; ++lane)
+      positions.push_back(lane / 4 * 4 + 2 * half + pattern[lane % 4]);
+    return keepShuffle(b.concatenate({x, y}).shuffle(positions));
+  };
+  Nums given(lines);
+  for (int64_t half : {0, 1}) {
+    Num first = pick(given[0], given[1], {0, lanes, 1, lanes + 1}, half),
+        second = pick(given[2], given[3], {0, lanes, 1, lanes + 1}, half);
+    for (int64_t quarter : {0, 1})
+      lines[2 * half + quarter] =
+          pick(first, second, {0, 1, lanes, lanes + 1}, quarter);
+  }
+}
+
 /// Swaps the off-diagonal blocks of each size in turn.
 void transposeSquare(Emitter &b, MutableArrayRef<Num> lines) {
   int64_t width = std::ssize(lines);
-  for (int64_t size = width / 2; size > 0; size /= 2)
+  bool hasQuads = width >= 4 && lines.front().width() == 32;
+  for (int64_t line = 0; hasQuads && line < width; line += 4)
+    transposeQuads(lines.slice(line, 4));
+  for (int64_t size = hasQuads ? 4 : 1; size < width; size *= 2)
     for (int64_t line = 0; line < width; ++line) {
       if (line & size)
         continue;

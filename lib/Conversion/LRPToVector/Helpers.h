@@ -24,6 +24,9 @@ Num callIntrinsic(StringRef name, Type result, ArrayRef<Num> operands);
 /// transposition into several times as many instructions.
 Num keepShuffle(Num x);
 
+/// Transposes each 4 × 4 square of four vectors of 32-bit lanes. A square's
+/// rows take 128 bits, within which shuffles are cheapest.
+void transposeQuads(MutableArrayRef<Num> lines);
 /// Transposes as many vectors as each has lanes, which is a power of two.
 void transposeSquare(Emitter &b, MutableArrayRef<Num> lines);
 

@@ -121,29 +121,15 @@ struct SpanOfTile {
 /// Turns four words of each column into four vectors with a word of each.
 Nums transposePieces(ArrayRef<Num> columns) {
   Emitter &b = columns.front().emitter();
-  int64_t lanes = std::ssize(columns);
-  // Each 128 bits of the lines are a square, within which shuffles are cheap.
   Nums lines;
-  for (int64_t line = 0; line < 4; ++line) {
+  for (size_t line = 0; line < 4; ++line) {
     Nums parts;
-    for (int64_t lane = line; lane < lanes; lane += 4)
+    for (size_t lane = line; lane < columns.size(); lane += 4)
       parts.push_back(columns[lane]);
     lines.push_back(keepShuffle(b.concatenate(parts)));
   }
-  auto pick = [&](Num x, Num y, std::array<int64_t, 4> pattern, int64_t half) {
-    Dims positions;
-    for (int64_t lane = 0; lane < lanes; ++lane)
-      positions.push_back(lane / 4 * 4 + 2 * half + pattern[lane % 4]);
-    return keepShuffle(b.concatenate({x, y}).shuffle(positions));
-  };
-  Nums words;
-  for (int64_t half : {0, 1}) {
-    Num first = pick(lines[0], lines[1], {0, lanes, 1, lanes + 1}, half),
-        second = pick(lines[2], lines[3], {0, lanes, 1, lanes + 1}, half);
-    for (int64_t quarter : {0, 1})
-      words.push_back(pick(first, second, {0, 1, lanes, lanes + 1}, quarter));
-  }
-  return words;
+  transposeQuads(lines);
+  return lines;
 }
 
 std::string nameOf(const CodeTile &tile) {
