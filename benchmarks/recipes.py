@@ -16,10 +16,11 @@ from transformers import AutoTokenizer
 
 import rp_mlir as rp
 from models import MODELS, settled_ms
-from peers import ROUNDINGS, emulate, with_linear_layers
+from peers import emulate, with_linear_layers
 from timing import best_in_turns, meets
 
 TEXT = Path(__file__).parents[1] / "examples/models/gettysburg.txt"
+TIMED = "w8a8", "fp8", "w4a4_mxfp4"
 # torchao's fp8 product needs a GPU, so `emulate` stands in for that scheme.
 SCHEMES = {
     "w8a8": ao.Int8DynamicActivationInt8WeightConfig(set_inductor_config=False),
@@ -67,7 +68,7 @@ def main() -> int:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     passed = list(map(check_perplexity, SCHEMES))
-    passed += [each for tokens in lengths for recipe in ROUNDINGS for each in check_time(recipe, tokens)]
+    passed += [each for tokens in lengths for recipe in TIMED for each in check_time(recipe, tokens)]
     return int(not all(passed))
 
 
