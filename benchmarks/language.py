@@ -69,7 +69,7 @@ def race_llama(path: Path) -> bool:
 
     cores, tokens = len(os.sched_getaffinity(0)), torch.randint(1000, 20000, (1, PROMPT))
     peer = Llama(str(path), n_ctx=PROMPT + NEW_TOKENS, n_threads=cores, n_threads_batch=cores, verbose=False)
-    model = rp.jit(rp.load(path), recipe={"activations": "q8_0"})
+    model = rp.jit(rp.load(path))
 
     def evaluate(parts: Any) -> None:
         peer.reset()

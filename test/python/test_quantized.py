@@ -2,6 +2,7 @@
 
 import re
 
+import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
@@ -182,7 +183,7 @@ def scaled_dot(rows, depth, columns, blocks, kind, transposed=False, batch=()):
 
 
 DOTS = [
-    # A few rows, against codes that are stored along the depth.
+    # A few rows.
     (1, 256, 43, (32, 32), "int4"), (3, 512, 64, (128, 64), "uint4"), (1, 96, 9, (16, 16), "int6"),
     (2, 2048, 24, (2048, 2048), "int8"), (1, 256, 3000, (256, 32), "int5"), (40, 64, 1, (32, 32), "int4"),
     # Register tiles.
@@ -218,6 +219,53 @@ def test_each_lowering_of_a_dot_of_codes(case, way):
     else:
         (got,) = run(text, inputs, {"unoptimized": ["--optimize=false"], "sse": ["--cpu=x86-64"]}.get(way, []))
     assert_same(got, wanted)
+
+
+@pytest.mark.parametrize("cpu", [None, "x86-64-v3", "x86-64"])
+@pytest.mark.parametrize("seed", range(24))
+def test_dots_of_codes_of_any_shape_and_layout(seed, cpu):
+    random = np.random.default_rng(seed)
+    rows, columns = (int(random.choice(each)) for each in ([1, 2, 7, 13, 101], [3, 8, 17, 32, 70]))
+    depth = int(random.choice([24, 32, 96, 290, 576, 1030]))
+    block = min(depth, int(random.choice([8, 16, 32, 128, 512, depth])))
+    kind = ["int4", "uint4", "int8", "uint8", "int3", "f4E2M1FN"][seed % 6]
+    text, inputs, wanted = scaled_dot(rows, depth, columns, (block, block), kind, seed >= 18, (2,) * (seed % 5 == 0))
+    assert_same(rp.compile(text, cpu=cpu).run(inputs)[0], wanted)
+
+
+# Each takes a matrix of 40 x 320 from a stack of three.
+VIEWS = {
+    "an expert": lambda x: x[1],
+    "a transposed expert": lambda x: x[2].T,
+    "rows of two experts": lambda x: x.reshape(120, 320)[30:70],
+    "every third row": lambda x: x.reshape(120, 320)[1::3],
+    "part of each row": lambda x: x.reshape(60, 640)[:40, 3:323],
+    "reversed": lambda x: x[0, ::-1],
+}
+
+
+@pytest.mark.parametrize("cpu", [None, "x86-64-v3"])
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize(("left", "right"), [("int8", "int8"), ("uint8", "uint8"), ("int8", "int4"), ("int8", "uint4")])
+def test_byte_instructions_never_saturate(left, right, view, cpu):
+    random, (bits, table) = np.random.default_rng(0), values_of(right)
+    patterns = random.integers(0, 2**bits, (3, 40, 320))
+    a = random.choice(values_of(left)[1], (7, 320))
+    a[0], a[1], patterns[:, ::4], patterns[:, 1::4] = a.min(), a.max(), table.argmin(), table.argmax()
+    b, packed = table[patterns], pack_bits(patterns, bits)
+
+    def multiply(a, b):
+        matrix = VIEWS[view](b)
+        return lax.dot_general(a, matrix, (([1], [matrix.shape.index(320)]), ([], [])), preferred_element_type=np.int32)
+
+    wanted = np.asarray(multiply(a.astype(np.int32), b.astype(np.int32)))
+    callee = tool("rp-translate", "--import-stablehlo", text=jax.jit(multiply).lower(a, b).as_text()).stdout
+    body = f"""
+        %b = rp.unpack %1, format = "{right}" : ({type_of(packed)}) -> {type_of(b)}
+        %r0 = func.call @multiply(%0, %b) : ({type_of(a)}, {type_of(b)}) -> {type_of(wanted)}"""
+    main = function([a, packed], body, [type_of(wanted)])
+    text = callee.replace("func.func public @main", main + "\nfunc.func private @multiply")
+    assert_same(rp.compile(text, cpu=cpu).run([a, packed])[0], wanted)
 
 
 @pytest.mark.parametrize("rows", [1, 20])

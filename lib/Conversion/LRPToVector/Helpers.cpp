@@ -95,6 +95,14 @@ void transposeSquare(Emitter &b, MutableArrayRef<Num> lines) {
     }
 }
 
+int64_t packedBitsOf(Value x) {
+  for (Operation *op = x.getDefiningOp(); op && op->getNumOperands() > 0;
+       op = op->getOperand(0).getDefiningOp())
+    if (auto unpack = dyn_cast<UnpackOp>(op))
+      return unpack.getFormat().getValue().bits();
+  return 8;
+}
+
 void finishSums(Kernel &kernel, Task &task, const Contraction &product,
                 const Index &inBatch, const Index (&inFree)[2], Num sums) {
   Index index = product.batch.inResult().at(task.b, inBatch);

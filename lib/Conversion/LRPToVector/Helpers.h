@@ -30,6 +30,9 @@ void transposeQuads(MutableArrayRef<Num> lines);
 /// Transposes as many vectors as each has lanes, which is a power of two.
 void transposeSquare(Emitter &b, MutableArrayRef<Num> lines);
 
+/// The width of the codes that `x` is unpacked from; else 8.
+int64_t packedBitsOf(Value x);
+
 /// Runs the kernel's epilogue on finished sums, and stores its results.
 void finishSums(Kernel &kernel, Task &task, const Contraction &product,
                 const Index &inBatch, const Index (&inFree)[2], Num sums);

@@ -236,19 +236,19 @@ private:
   Index startOf(const Index &column) const {
     Index code = inBytes.batch.in(columnSide).at(b, inBatch);
     code += inBytes.free.in(columnSide).at(b, column);
-    return code.divide(b, codesPerByte()).first;
+    return code.divide(b, codesPerByte()).first + firstByte;
   }
 
   /// This also prefetches the next panel, in the order of its addresses. Memory
   /// serves that much faster than the order in which it is unpacked.
-  void unpackInPlace(const Panel &panel, Num firstByte, Num pieces) const {
+  void unpackInPlace(const Panel &panel, Num offset, Num pieces) const {
     Num start = startOf(Index::variable(panel.begin, columns - 1)).emit(b),
         next = select(panel.end < columns.emit(b),
                       start + tile.columns() * *stride, start);
     callTransposeWords(
         kernel.backend, tile,
-        {task.values.memoryOf(bytes), start + firstByte, *stride,
-         next + firstByte * tile.columns(),
+        {task.values.memoryOf(bytes), start + offset, *stride,
+         next + offset * tile.columns(),
          columns.isMultipleOf(tile.columns()) ? Num() : panels.size(panel)},
         pieces, true, buffers.factors);
   }
@@ -257,6 +257,11 @@ private:
   void unpackStaged(const Panel &panel, Num chunk, Num pieces) const {
     int64_t length = tile.termsPerChunk() / codesPerByte();
     Value staged = task.allocate(b.getI8Type(), tile.columns() * length).memref;
+    llvm::SaveAndRestore cached(task.values.cacheBytes, int64_t{0});
+    llvm::SaveAndRestore<std::optional<int64_t>> ahead(
+        task.values.prefetchDistance,
+        tile.columns() * depth *
+            packedBitsOf(product.op->getOperand(columnSide)) / 8);
     Blocking chunks{1, depth / codesPerByte(), 1, length};
     forEachColumn(panel, [&](const Index &column, const Index &local) {
       chunks.forEachVector(

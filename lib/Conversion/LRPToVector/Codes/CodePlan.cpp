@@ -14,10 +14,24 @@ using Method = CodeTile::Method;
 /// A piece of 4-bit codes has this many terms.
 constexpr int64_t mostTermsPerPiece = 2 * pieceBytes;
 
-Value withoutReshapes(Value x) {
-  while (auto reshape = x.getDefiningOp<ReshapeOp>())
-    x = reshape.getOperand();
-  return x;
+/// Goes back through reshapes, and through slices of whole rows that lie
+/// together, such as one of a stack of experts. Adds their starts to `first`.
+Value sourceOf(const Kernel &kernel, Value x, int64_t &first) {
+  if (auto reshape = x.getDefiningOp<ReshapeOp>())
+    return sourceOf(kernel, reshape.getOperand(), first);
+  auto slice = x.getDefiningOp<SliceOp>();
+  if (!slice)
+    return x;
+  Value whole = slice.getOperand();
+  if (!kernel.extent(countOf(whole)).constant() ||
+      !kernel.extent(countOf(x)).constant() || rankOf(x) < 2 ||
+      shapeOf(x).back() != shapeOf(whole).back() ||
+      walkOf(slice).runLength() != countOf(x) || walkOf(slice).runStride() != 1)
+    return x;
+  for (auto [start, stride] :
+       llvm::zip(slice.getStartIndices(), stridesOf(shapeOf(whole))))
+    first += start * stride;
+  return sourceOf(kernel, whole, first);
 }
 
 /// The least and the greatest of an operand's codes, as `codeAt` gives them.
@@ -95,24 +109,26 @@ void CodePlan::chooseSource() {
         own = before[llvm::find(after, own) - after.begin()];
     codes = transpose.getOperand();
   }
-  codes = withoutReshapes(codes);
+  int64_t firstCode = 0;
+  codes = sourceOf(kernel, codes, firstCode);
   Strided along = inBytes.depth.in(columnSide);
   if (!alongDepth || along.runLength() != depth || along.runStride() != 1)
     return;
   if (auto unpack = codes.getDefiningOp<UnpackOp>()) {
     const Format &format = unpack.getFormat().getValue();
     Type type = elementOf(codes);
-    if (format.bits() != 4 || depth % 2 != 0 ||
+    if (format.bits() != 4 || depth % 2 != 0 || firstCode % 2 != 0 ||
         kernel.extent(shapeOf(codes).back()).staticFactor() % 2 != 0 ||
         !(isFloat(type) ? layoutOf(type) == format.layout
                         : format.integers.has_value()))
       return;
     tile.encoding.bits = 4;
     tile.encoding.isFloat = isFloat(type);
-    bytes = withoutReshapes(unpack.getOperand());
+    bytes = sourceOf(kernel, unpack.getOperand(), firstByte);
   } else if (elementOf(codes).isInteger(8)) {
     bytes = codes;
   }
+  firstByte += firstCode / codesPerByte();
   Strided across = inBytes.free.in(columnSide);
   if (isa_and_present<BlockArgument>(bytes) &&
       depth % (pieceBytes * codesPerByte()) == 0 &&

@@ -37,6 +37,7 @@ struct CodePlan {
   bool alongDepth = false;
   /// The tensor of bytes that holds them in the tile's encoding, if any does.
   Value bytes;
+  int64_t firstByte = 0;
   /// The axes, with their strides among the codes of that tensor.
   struct {
     Contraction::Axis batch, free, depth;

@@ -20,9 +20,11 @@ Num addStep(const CodeTile &tile, Num sum, Num row, Num columns) {
   Num left = row.asLanesOf(bits), right = columns.asLanesOf(bits);
   bool isWide = tile.lanes == 16;
   if (tile.method == Method::bytes)
-    return callIntrinsic(isWide ? "llvm.x86.avx512.vpdpbusd.512"
-                                : "llvm.x86.avx512.vpdpbusd.256",
-                         sum.value().getType(), {sum, right, left});
+    return callIntrinsic(
+        isWide ? "llvm.x86.avx512.vpdpbusd.512"
+               : "llvm.x86.avx512.vpdpbusd.256",
+        row.value().getType(),
+        {sum ? sum : row.like(0).splat(tile.lanes), right, left});
   Num products =
       tile.method == Method::halves
           ? addPairsOfProducts(left, right)
@@ -59,8 +61,12 @@ struct SpanOfTile {
   }
 
   Nums addSteps(const Index &first, ArrayRef<Num> before) const {
-    bool areNarrow = tile.method == Method::bytePairs;
-    Nums sums = areNarrow ? Nums(before.size()) : Nums(before);
+    // One row has too few sums to hide their latency, unless each group of
+    // steps starts anew.
+    bool areNarrow = tile.method == Method::bytePairs,
+         startsAnew = areNarrow ||
+                      (rows == 1 && tile.stepsPerSpan() > tile.stepsTogether);
+    Nums sums = startsAnew ? Nums(before.size()) : Nums(before);
     for (int64_t step = 0; step < tile.stepsTogether; ++step) {
       Nums right;
       for (int64_t vector = 0; vector < tile.vectors; ++vector)
@@ -74,9 +80,12 @@ struct SpanOfTile {
         }
       }
     }
-    if (areNarrow)
+    if (startsAnew)
       for (auto [sum, wide] : llvm::zip(sums, before))
-        sum = wide + addPairsOfProducts(sum, sum.like(1).splat(sum.lanes()));
+        sum =
+            wide +
+            (areNarrow ? addPairsOfProducts(sum, sum.like(1).splat(sum.lanes()))
+                       : sum);
     return sums;
   }
 
@@ -203,12 +212,13 @@ void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
       areCodes ? nameOf(tile) : "words", tile.columns(), source.stride,
       source.end ? "_partly" : "", source.upcoming ? "_fetching" : "");
   auto build = [&](Emitter &b, ValueRange own, ArrayRef<Num> n) {
-    auto move = [&](Num vector, Num piece) {
+    // Moves one piece of each column, or as many as a vector holds.
+    auto move = [&](Num vector, Num piece, int64_t count) {
       if (source.upcoming)
         Buffer{own[0], element}.prefetch(
             b,
             anywhere(n[2] + (vector * n[1] + piece) * (tile.lanes * length)) +
-                Index::lanes(tile.lanes * length),
+                Index::lanes(count * tile.lanes * length),
             0);
       Index first = anywhere(vector) * tile.lanes;
       Nums lines;
@@ -219,19 +229,29 @@ void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
         lines.push_back(loadLanes(b, own[0],
                                   anywhere(n[0] + piece * length) +
                                       column * source.stride +
-                                      Index::lanes(length))
+                                      Index::lanes(count * length))
                             .asLanesOf(32));
       }
+      if (count == 1)
+        lines = transposePieces(lines);
+      else
+        transposeSquare(b, lines);
       Index place = anywhere(piece) * (4 * phases * tile.columns()) + first +
                     Index::lanes(tile.lanes);
-      for (Num words : transposePieces(lines))
+      for (Num words : lines)
         for (Num step : areCodes ? tile.unpack(words) : Nums{words}) {
           storeLanes(own[1], place, step);
           place += tile.columns();
         }
     };
+    // Columns a power of two apart evict each other from the L1 cache, so it
+    // pays to read whole lines.
+    int64_t most = tile.lanes / 4;
+    Num squares = n[1] / most;
     b.loop(tile.vectors, [&](Num vector) {
-      b.loop(b.integer(0), n[1], [&](Num piece) { move(vector, piece); });
+      b.loop(b.integer(0), squares,
+             [&](Num square) { move(vector, square * most, most); });
+      b.loop(squares * most, n[1], [&](Num piece) { move(vector, piece, 1); });
     });
   };
   auto orZero = [&](Num x) { return x ? x : caller.integer(0); };

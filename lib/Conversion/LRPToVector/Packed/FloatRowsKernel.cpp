@@ -31,15 +31,6 @@ int shorterSide(const Kernel &kernel, const Contraction &product) {
   return sizeOf(1) < sizeOf(0);
 }
 
-/// The width of the codes that `x` is unpacked from; else 8.
-int64_t packedBitsOf(Value x) {
-  for (Operation *op = x.getDefiningOp(); op && op->getNumOperands() > 0;
-       op = op->getOperand(0).getDefiningOp())
-    if (auto unpack = dyn_cast<UnpackOp>(op))
-      return unpack.getFormat().getValue().bits();
-  return 8;
-}
-
 class FloatRowsKernel {
 public:
   FloatRowsKernel(Kernel &kernel, Operation *op)
