@@ -239,18 +239,16 @@ private:
     return code.divide(b, codesPerByte()).first + firstByte;
   }
 
-  /// This also prefetches the next panel, in the order of its addresses. Memory
-  /// serves that much faster than the order in which it is unpacked.
-  void unpackInPlace(const Panel &panel, Num offset, Num pieces) const {
-    Num start = startOf(Index::variable(panel.begin, columns - 1)).emit(b),
+  /// A chunk's bytes in the input. Reading them also prefetches the next panel,
+  /// in the order of its addresses, which memory serves fastest.
+  StoredColumns inPlace(const Panel &panel, Num chunk, int64_t distance) const {
+    Num offset = chunk * (tile.termsPerChunk() / codesPerByte()),
+        start = startOf(Index::variable(panel.begin, columns - 1)).emit(b),
         next = select(panel.end < columns.emit(b),
-                      start + tile.columns() * *stride, start);
-    callTransposeWords(
-        kernel.backend, tile,
-        {task.values.memoryOf(bytes), start + offset, *stride,
-         next + offset * tile.columns(),
-         columns.isMultipleOf(tile.columns()) ? Num() : panels.size(panel)},
-        pieces, true, buffers.factors);
+                      start + tile.columns() * distance, start);
+    return {task.values.memoryOf(bytes), start + offset, distance,
+            next + offset * tile.columns(),
+            columns.isMultipleOf(tile.columns()) ? Num() : panels.size(panel)};
   }
 
   /// For columns that are stored along the depth, but that must be computed.
@@ -302,25 +300,41 @@ private:
     });
   }
 
+  void multiplyChunk(const Panel &panel, Num chunk) const {
+    Num first = chunk * tile.termsPerChunk(),
+        terms = min(depth - first, b.integer(tile.termsPerChunk())),
+        pieces = divideUp(terms, pieceBytes * codesPerByte()),
+        record = chunk * (capacity * tile.recordWords()),
+        firstSpan = chunk * tile.spans, spans = divideUp(terms, tile.span),
+        isAlone = b.boolean(false);
+    if (stride && depth % tile.span == 0 &&
+        tile.stepsPerSpan() % (tile.phases() * tile.lanes) == 0) {
+      isAlone = rows.emit(b) == 1;
+      b.when(isAlone, [&, distance = *stride] {
+        callMultiplyStored(kernel.backend, tile, buffers,
+                           inPlace(panel, chunk, distance), record, firstSpan,
+                           spans);
+      });
+    }
+    b.when(~isAlone, [&] {
+      if (stride)
+        callTransposeWords(kernel.backend, tile, inPlace(panel, chunk, *stride),
+                           pieces, true, buffers.factors);
+      else if (alongDepth)
+        unpackStaged(panel, chunk, pieces);
+      else
+        unpackAcross(panel, first, terms);
+      callMultiplyCodes(kernel.backend, tile, buffers, record, rowCount,
+                        firstSpan, spans);
+    });
+  }
+
   void multiplyPanel(const Panel &panel) const {
     fillScalesAndZeroPoints(panel);
     forEachRow([&](const Index &, const Index &row) {
       clear(buffers.totals, row * tile.columns(), tile.columns());
     });
-    b.loop(chunkCount(), [&](Num chunk) {
-      Num first = chunk * tile.termsPerChunk(),
-          terms = min(depth - first, b.integer(tile.termsPerChunk())),
-          pieces = divideUp(terms, pieceBytes * codesPerByte());
-      if (stride)
-        unpackInPlace(panel, first / codesPerByte(), pieces);
-      else if (alongDepth)
-        unpackStaged(panel, chunk, pieces);
-      else
-        unpackAcross(panel, first, terms);
-      callMultiplyCodes(kernel.backend, tile, buffers,
-                        chunk * (capacity * tile.recordWords()), rowCount,
-                        chunk * tile.spans, divideUp(terms, tile.span));
-    });
+    b.loop(chunkCount(), [&](Num chunk) { multiplyChunk(panel, chunk); });
     forEachRow([&](const Index &row, const Index &line) {
       panels.forEachVector(
           panel, tile.lanes, [&](const Index &column, const Index &local) {

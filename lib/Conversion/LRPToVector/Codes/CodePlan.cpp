@@ -117,12 +117,13 @@ void CodePlan::chooseSource() {
   if (auto unpack = codes.getDefiningOp<UnpackOp>()) {
     const Format &format = unpack.getFormat().getValue();
     Type type = elementOf(codes);
-    if (format.bits() != 4 || depth % 2 != 0 || firstCode % 2 != 0 ||
+    if ((format.bits() != 4 && format.bits() != 8) || depth % 2 != 0 ||
+        firstCode % 2 != 0 ||
         kernel.extent(shapeOf(codes).back()).staticFactor() % 2 != 0 ||
         !(isFloat(type) ? layoutOf(type) == format.layout
                         : format.integers.has_value()))
       return;
-    tile.encoding.bits = 4;
+    tile.encoding.bits = format.bits();
     tile.encoding.isFloat = isFloat(type);
     bytes = sourceOf(kernel, unpack.getOperand(), firstByte);
   } else if (elementOf(codes).isInteger(8)) {

@@ -36,6 +36,13 @@ Num addStep(const CodeTile &tile, Num sum, Num row, Num columns) {
   return sum ? sum + products : products;
 }
 
+/// Adds up pairs of i16s, and leaves i32s as they are.
+Num widen(Num sums) {
+  return sums.width() == 32
+             ? sums
+             : addPairsOfProducts(sums, sums.like(1).splat(sums.lanes()));
+}
+
 /// One span of one tile, whose vectors are in row-major order.
 struct SpanOfTile {
   Num ofRow(int64_t row, const Index &word) const {
@@ -82,10 +89,7 @@ struct SpanOfTile {
     }
     if (startsAnew)
       for (auto [sum, wide] : llvm::zip(sums, before))
-        sum =
-            wide +
-            (areNarrow ? addPairsOfProducts(sum, sum.like(1).splat(sum.lanes()))
-                       : sum);
+        sum = wide + widen(sum);
     return sums;
   }
 
@@ -118,6 +122,37 @@ struct SpanOfTile {
         }));
   }
 
+  /// For one row: the sums of a vector's columns, each along a vector of its
+  /// own. `wordsOf` takes the number of a column, and of a vector in the span.
+  Num sumAlongDepth(function_ref<Num(int64_t, Num)> wordsOf) const {
+    int64_t phases = tile.phases(), steps = phases * tile.lanes;
+    auto addVectors = [&](Num number, ArrayRef<Num> before) {
+      Nums left, after;
+      for (int64_t phase = 0; phase < phases; ++phase)
+        left.push_back(
+            ofRow(0, span * tile.stepsPerSpan() + anywhere(number) * steps +
+                         Index::lanes(steps))
+                .shuffle(llvm::map_to_vector(
+                    llvm::seq(tile.lanes),
+                    [&](int64_t lane) { return lane * phases + phase; })));
+      for (auto [column, wide] : llvm::enumerate(before)) {
+        Num sum = tile.method == Method::bytePairs ? Num() : wide;
+        for (auto [row, factors] : llvm::zip(
+                 left,
+                 tile.unpack(wordsOf(static_cast<int64_t>(column), number))))
+          sum = addStep(tile, sum, row, factors);
+        after.push_back(tile.method == Method::bytePairs ? wide + widen(sum)
+                                                         : sum);
+      }
+      return after;
+    };
+    Nums sums = b.loop(b.integer(0), b.integer(tile.stepsPerSpan() / steps),
+                       Nums(tile.lanes, b.integer(0, 32).splat(tile.lanes)),
+                       addVectors);
+    transposeSquare(b, sums);
+    return llvm::sum_of(llvm::drop_begin(sums), sums.front());
+  }
+
   Emitter &b;
   const CodeTile &tile;
   const CodeBuffers &buffers;
@@ -127,39 +162,34 @@ struct SpanOfTile {
   Index span, inDepth;
 };
 
-/// Turns four words of each column into four vectors with a word of each.
-Nums transposePieces(ArrayRef<Num> columns) {
-  Emitter &b = columns.front().emitter();
-  Nums lines;
-  for (size_t line = 0; line < 4; ++line) {
-    Nums parts;
-    for (size_t lane = line; lane < columns.size(); lane += 4)
-      parts.push_back(columns[lane]);
-    lines.push_back(keepShuffle(b.concatenate(parts)));
-  }
-  transposeQuads(lines);
-  return lines;
-}
-
-std::string nameOf(const CodeTile &tile) {
-  const Encoding &code = tile.encoding;
-  return llvm::formatv("{0}{1}_bias{2}_to{3}", code.isFloat ? "f" : "i",
-                       code.bits, code.bias, tile.factorBits());
+std::string nameOfSums(const CodeTile &tile) {
+  return llvm::formatv(
+      "{0}_{1}x{2}_{3}x{4}_{5}_{6}{7}{8}", static_cast<int>(tile.method),
+      tile.rows, tile.columns(), tile.spans, tile.span, tile.stepsTogether,
+      tile.scales ? "scaled" : "plain", tile.hasZeroPoints ? "_shifted" : "",
+      tile.areDoubled ? "_doubled" : "");
 }
 
 } // namespace
 
+std::string CodeTile::nameOfUnpacking() const {
+  return llvm::formatv("{0}{1}_bias{2}_to{3}", encoding.isFloat ? "f" : "i",
+                       encoding.bits, encoding.bias, factorBits());
+}
+
 Nums CodeTile::unpack(Num words) const {
-  int64_t mask = (1 << encoding.bits) - 1;
+  int64_t mask = (1 << encoding.bits) - 1, bias = encoding.bias;
+  // Adding half the range only flips each code's top bit.
+  if (!encoding.isFloat && 2 * bias == mask + 1)
+    words = words ^
+            static_cast<int32_t>(UINT32_MAX / mask * std::exchange(bias, 0));
   Nums steps;
   for (int64_t phase = 0; phase < phases(); ++phase) {
     Num codes = (words >> phase * encoding.bits).asLanesOf(factorBits());
     if (encoding.isFloat)
       codes = doubledCode(codes & mask) + encoding.bias;
-    else if (2 * encoding.bias == mask + 1)
-      codes = (codes ^ encoding.bias) & mask;
     else
-      codes = (codes + encoding.bias) & mask;
+      codes = (codes + bias) & mask;
     steps.push_back(codes.asLanesOf(32));
   }
   return steps;
@@ -168,13 +198,8 @@ Nums CodeTile::unpack(Num words) const {
 void callMultiplyCodes(CpuBackend &backend, const CodeTile &tile,
                        const CodeBuffers &buffers, Num firstRecord, Num rows,
                        Num firstSpan, Num spans) {
-  std::string name = llvm::formatv(
-      "multiply_codes{0}_{1}x{2}_{3}x{4}_{5}_{6}{7}{8}",
-      static_cast<int>(tile.method), tile.rows, tile.columns(), tile.spans,
-      tile.span, tile.stepsTogether, tile.scales ? "scaled" : "plain",
-      tile.hasZeroPoints ? "_shifted" : "", tile.areDoubled ? "_doubled" : "");
   callHelper(
-      rows.emitter(), backend, name,
+      rows.emitter(), backend, "multiply_codes" + nameOfSums(tile),
       {buffers.records, buffers.factors, buffers.scales, buffers.zeroPoints,
        buffers.totals},
       {firstRecord, rows, firstSpan, spans},
@@ -200,65 +225,45 @@ void callMultiplyCodes(CpuBackend &backend, const CodeTile &tile,
       });
 }
 
-void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
-                        const StoredColumns &source, Num pieces, bool areCodes,
-                        Value target) {
-  Emitter &caller = pieces.emitter();
-  Type element = elementOf(source.memory);
-  int64_t length = pieceBytes / bytesOf(element),
-          phases = areCodes ? tile.phases() : 1;
-  std::string name = llvm::formatv(
-      "transpose_{0}_{1}_{2}x{3}{4}{5}", element,
-      areCodes ? nameOf(tile) : "words", tile.columns(), source.stride,
-      source.end ? "_partly" : "", source.upcoming ? "_fetching" : "");
+void callMultiplyStored(CpuBackend &backend, const CodeTile &tile,
+                        const CodeBuffers &buffers, const StoredColumns &source,
+                        Num firstRecord, Num firstSpan, Num spans) {
+  int64_t length = 4 * tile.lanes,
+          spanBytes = tile.span * tile.encoding.bits / 8;
   auto build = [&](Emitter &b, ValueRange own, ArrayRef<Num> n) {
-    // Moves one piece of each column, or as many as a vector holds.
-    auto move = [&](Num vector, Num piece, int64_t count) {
-      if (source.upcoming)
-        Buffer{own[0], element}.prefetch(
-            b,
-            anywhere(n[2] + (vector * n[1] + piece) * (tile.lanes * length)) +
-                Index::lanes(count * tile.lanes * length),
-            0);
-      Index first = anywhere(vector) * tile.lanes;
-      Nums lines;
-      for (int64_t lane = 0; lane < tile.lanes; ++lane) {
-        Index column = first + lane;
-        if (source.end)
-          column = anywhere(min(column.emit(b), n[3] - 1));
-        lines.push_back(loadLanes(b, own[0],
-                                  anywhere(n[0] + piece * length) +
-                                      column * source.stride +
-                                      Index::lanes(count * length))
-                            .asLanesOf(32));
+    CodeBuffers inner{own[0], nullptr, own[1], own[2], own[3]};
+    b.loop(b.integer(0), n[2], [&](Num span) {
+      SpanOfTile one{b, tile,           inner,          1,
+                     0, anywhere(n[0]), anywhere(span), anywhere(n[1] + span)};
+      Nums sums = one.start();
+      for (auto [vector, sum] : llvm::enumerate(sums)) {
+        auto first = static_cast<int64_t>(vector) * tile.lanes;
+        sum = sum + one.sumAlongDepth([&](int64_t column, Num number) {
+          Index next =
+              anywhere(n[4] + (span * tile.columns() + first) * spanBytes +
+                       number * (tile.lanes * length));
+          if (column * length % cacheLine == 0)
+            Buffer{own[4], b.getI8Type()}.prefetch(b, next, column * length);
+          return loadLanes(b, own[4],
+                           anywhere(n[3] + span * spanBytes + number * length) +
+                               source.offsetOf(first + column, n[5]) +
+                               Index::lanes(length))
+              .asLanesOf(32);
+        });
       }
-      if (count == 1)
-        lines = transposePieces(lines);
-      else
-        transposeSquare(b, lines);
-      Index place = anywhere(piece) * (4 * phases * tile.columns()) + first +
-                    Index::lanes(tile.lanes);
-      for (Num words : lines)
-        for (Num step : areCodes ? tile.unpack(words) : Nums{words}) {
-          storeLanes(own[1], place, step);
-          place += tile.columns();
-        }
-    };
-    // Columns a power of two apart evict each other from the L1 cache, so it
-    // pays to read whole lines.
-    int64_t most = tile.lanes / 4;
-    Num squares = n[1] / most;
-    b.loop(tile.vectors, [&](Num vector) {
-      b.loop(b.integer(0), squares,
-             [&](Num square) { move(vector, square * most, most); });
-      b.loop(squares * most, n[1], [&](Num piece) { move(vector, piece, 1); });
+      one.addToTotals(sums);
     });
   };
-  auto orZero = [&](Num x) { return x ? x : caller.integer(0); };
-  callHelper(
-      caller, backend, name, {source.memory, target},
-      {source.first, pieces, orZero(source.upcoming), orZero(source.end)},
-      build);
+  Emitter &caller = spans.emitter();
+  callHelper(caller, backend,
+             llvm::formatv("multiply_stored{0}_{1}_{2}", nameOfSums(tile),
+                           tile.nameOfUnpacking(), source.name())
+                 .str(),
+             {buffers.records, buffers.scales, buffers.zeroPoints,
+              buffers.totals, source.memory},
+             {firstRecord, firstSpan, spans, source.first, source.upcoming,
+              source.end ? source.end : caller.integer(0)},
+             build);
 }
 
 } // namespace rp

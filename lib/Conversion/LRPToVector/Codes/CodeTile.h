@@ -50,6 +50,7 @@ struct CodeTile {
 
   /// The words of each phase, from a vector of words in `encoding`.
   Nums unpack(Num words) const;
+  std::string nameOfUnpacking() const;
 
   Method method = Method::halves;
   Encoding encoding;
@@ -89,6 +90,11 @@ constexpr int64_t pieceBytes = 16;
 
 /// Columns that are stored along the depth. Positions count elements.
 struct StoredColumns {
+  /// Where a column starts, in a helper that has `end` as `ownEnd`.
+  Index offsetOf(const Index &column, Num ownEnd) const;
+  /// What a helper's code depends on.
+  std::string name() const;
+
   Value memory;
   Num first;
   int64_t stride;
@@ -97,6 +103,12 @@ struct StoredColumns {
   /// If set, no column is read from this one on.
   Num end = {};
 };
+
+/// `callMultiplyCodes` for one row, on columns that are not unpacked first.
+/// Each span of a column must fill whole vectors.
+void callMultiplyStored(CpuBackend &backend, const CodeTile &tile,
+                        const CodeBuffers &buffers, const StoredColumns &source,
+                        Num firstRecord, Num firstSpan, Num spans);
 
 /// Stores the words of `pieces` pieces of each of the tile's columns in
 /// `target`, as [word][column]. If they `areCodes`, it unpacks them too.

@@ -1,0 +1,97 @@
+// Reads columns that are stored along the depth, and transposes their words.
+
+#include "CodeTile.h"
+
+#include "../Helpers.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+
+namespace rp {
+namespace {
+
+/// Turns four words of each column into four vectors with a word of each.
+Nums transposePieces(ArrayRef<Num> columns) {
+  Emitter &b = columns.front().emitter();
+  Nums lines;
+  for (size_t line = 0; line < 4; ++line) {
+    Nums parts;
+    for (size_t lane = line; lane < columns.size(); lane += 4)
+      parts.push_back(columns[lane]);
+    lines.push_back(keepShuffle(b.concatenate(parts)));
+  }
+  transposeQuads(lines);
+  return lines;
+}
+
+} // namespace
+
+Index StoredColumns::offsetOf(const Index &column, Num ownEnd) const {
+  return (end ? anywhere(min(column.emit(ownEnd.emitter()), ownEnd - 1))
+              : column) *
+         stride;
+}
+
+std::string StoredColumns::name() const {
+  return llvm::formatv("{0}x{1}{2}{3}", stride, elementOf(memory),
+                       end ? "_partly" : "", upcoming ? "_fetching" : "");
+}
+
+void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
+                        const StoredColumns &source, Num pieces, bool areCodes,
+                        Value target) {
+  Emitter &caller = pieces.emitter();
+  Type element = elementOf(source.memory);
+  int64_t length = pieceBytes / bytesOf(element),
+          phases = areCodes ? tile.phases() : 1;
+  std::string name = llvm::formatv("transpose_{0}_{1}x{2}",
+                                   areCodes ? tile.nameOfUnpacking() : "words",
+                                   tile.columns(), source.name());
+  auto build = [&](Emitter &b, ValueRange own, ArrayRef<Num> n) {
+    // Moves one piece of each column, or as many as a vector holds.
+    auto move = [&](Num vector, Num piece, int64_t count) {
+      if (source.upcoming)
+        Buffer{own[0], element}.prefetch(
+            b,
+            anywhere(n[2] + (vector * n[1] + piece) * (tile.lanes * length)) +
+                Index::lanes(count * tile.lanes * length),
+            0);
+      Index first = anywhere(vector) * tile.lanes;
+      Nums lines;
+      for (int64_t lane = 0; lane < tile.lanes; ++lane)
+        lines.push_back(loadLanes(b, own[0],
+                                  anywhere(n[0] + piece * length) +
+                                      source.offsetOf(first + lane, n[3]) +
+                                      Index::lanes(count * length))
+                            .asLanesOf(32));
+      if (count == 1)
+        lines = transposePieces(lines);
+      else
+        transposeSquare(b, lines);
+      Index place = anywhere(piece) * (4 * phases * tile.columns()) + first +
+                    Index::lanes(tile.lanes);
+      for (Num words : lines)
+        for (Num step : areCodes ? tile.unpack(words) : Nums{words}) {
+          storeLanes(own[1], place, step);
+          place += tile.columns();
+        }
+    };
+    // Columns a power of two apart evict each other from the L1 cache, so it
+    // pays to read whole lines.
+    int64_t most = tile.lanes / 4;
+    Num squares = n[1] / most;
+    b.loop(tile.vectors, [&](Num vector) {
+      b.loop(b.integer(0), squares,
+             [&](Num square) { move(vector, square * most, most); });
+      b.loop(squares * most, n[1], [&](Num piece) { move(vector, piece, 1); });
+    });
+  };
+  auto orZero = [&](Num x) { return x ? x : caller.integer(0); };
+  callHelper(
+      caller, backend, name, {source.memory, target},
+      {source.first, pieces, orZero(source.upcoming), orZero(source.end)},
+      build);
+}
+
+} // namespace rp
