@@ -116,8 +116,13 @@ Nums stepPairwise(const TileStep &step) {
 
 /// Shifts right with rounding down, by any number of places.
 Num shiftedDown(Num x, Num places) {
-  return apply<arith::ShRSIOp>(x, min(places, places.like(31)));
+  return apply<arith::ShRSIOp>(x,
+                               apply<arith::MinUIOp>(places, places.like(31)));
 }
+
+/// The two stages keep all exponents with f32's bias, which saves instructions.
+constexpr int floatBias = 127;
+Num storedExponentOf(Num x) { return abs(x).bits() >> 23; }
 
 /// Adds to `sum` an i32 of products, whose last place is `fraction` below
 /// `exponent`. `largest` is the greater of that and the sum's exponent.
@@ -128,24 +133,29 @@ Num addSecondStage(const Unit &unit, Num sum, Num products, Num exponent,
                    Num largest) {
   Emitter &b = sum.emitter();
   constexpr int held = 5, others = 3;
-  Num gap = largest - exponent, kept = min(gap, gap.like(held + others)),
-      inTotal = min(gap, gap.like(held));
+  Num gap = largest - exponent, inTotal = min(gap, gap.like(held)),
+      beyond = gap - inTotal;
   if (unit.method == Unit::Interleaved)
-    sum = select(TileStep::exponentOf(sum) < largest - (unit.fraction + 1),
+    sum = select(storedExponentOf(sum) < largest - (unit.fraction + 1),
                  sum.like(0.0), sum);
   Num ofSum =
-      apply<math::FloorOp>(sum * TileStep::powerOfTwo(unit.fraction - largest))
+      apply<math::FloorOp>(
+          sum * TileStep::powerOfTwo(unit.fraction + floatBias - largest))
           .cast<arith::FPToSIOp>(b.getI32Type());
-  products = shiftedDown(products, gap - kept);
-  Num total =
-          (ofSum << inTotal) + apply<arith::ShRSIOp>(products, kept - inTotal),
-      rest = (products << (others - (kept - inTotal))) & ((1 << others) - 1),
+  // Each product is below 4, so an i32 has room to shift the sum of a few.
+  bool hasRoom =
+      llvm::Log2_32_Ceil(unit.terms) + 2 + unit.fraction + others <= 31;
+  Num below =
+      hasRoom ? shiftedDown(products << others, beyond)
+              : shiftedDown(products, beyond - min(beyond, gap.like(others)))
+                    << (others - min(beyond, gap.like(others)));
+  Num total = (ofSum << inTotal) + shiftedDown(products, beyond),
+      rest = below & ((1 << others) - 1),
       // The total keeps 32 significant bits.
-      dropped = (total ^ apply<arith::ShRSIOp>(total, total.like(31))) >>
-                (UnitSum::wideFraction - others);
+      dropped = apply<math::AbsIOp>(total) >> (UnitSum::wideFraction - others);
   total = total | min(rest >> dropped, rest.like(1));
   return total.cast<arith::SIToFPOp>(b.getF32Type()) *
-         TileStep::powerOfTwo(largest - inTotal - unit.fraction);
+         TileStep::powerOfTwo(largest - inTotal - (unit.fraction + floatBias));
 }
 
 Nums stepInTwoStages(const TileStep &step) {
@@ -161,37 +171,43 @@ Nums stepInTwoStages(const TileStep &step) {
   };
   SmallVector<Nums> ofGroups;
   for (int group = 0; group < groups; ++group)
-    ofGroups.push_back(
-        inGroup(group, std::mem_fn(&TileStep::largestOfProducts)));
+    ofGroups.push_back(inGroup(group, std::mem_fn(&TileStep::largestInPairs)));
   // Within these exponents no scaled sum underflows, and no result is
   // subnormal.
   constexpr int lowest = -96, highest = 48, zeroed = TileStep::empty;
   Nums exponents, largest;
   Extremes ofSums;
-  Num least = b.integer(-1, 32), most = b.integer(0, 32);
+  Num least = b.integer(-1, 16), most = b.integer(0, 32);
+  // Products that are all 0 wrap around here, and then count as the lowest.
+  for (auto [even, odd] : llvm::zip_equal(ofGroups.front(), ofGroups.back()))
+    least = apply<arith::MinUIOp>(least, max(even, odd) - zeroed);
+  for (Nums &own : ofGroups) {
+    for (Num &pair : own)
+      pair = max(pair + (floatBias - 2 * TileStep::bias),
+                 pair.like(lowest + floatBias));
+    own = TileStep::unpair(own);
+  }
   for (auto [i, sum] : llvm::enumerate(step.sums)) {
-    // Products that are all 0 wrap around here, and then count as the lowest.
-    least = apply<arith::MinUIOp>(
-        least, max(ofGroups.front()[i], ofGroups.back()[i]) - zeroed);
-    for (Nums &own : ofGroups)
-      own[i] = max(own[i] - 2 * TileStep::bias, own[i].like(lowest));
     exponents.push_back(max(ofGroups.front()[i], ofGroups.back()[i]));
-    largest.push_back(max(exponents.back(), TileStep::exponentOf(sum)));
+    largest.push_back(max(exponents.back(), storedExponentOf(sum)));
     most = max(most, largest.back());
     ofSums.add(abs(sum).bits());
   }
-  Num isRare = compare(arith::CmpIPredicate::ult, least,
-                       least.like(lowest + 2 * TileStep::bias - zeroed)) |
-               (ofSums.least(23) < lowest + 127) | (most > highest);
+  Num isRare =
+      anyOf(compare(arith::CmpIPredicate::ult, least,
+                    least.like(lowest + 2 * TileStep::bias - zeroed))) |
+      anyOf((ofSums.least(23) < lowest + floatBias) |
+            (most > highest + floatBias));
   return b.branch(
-      anyOf(isRare), [&] { return step.runPlainly(); },
+      isRare, [&] { return step.runPlainly(); },
       [&] {
         Nums zeros(step.sums.size(), b.integer(0, 32).splat(step.lanes())),
             totals = zeros;
         for (int group = 0; group < groups; ++group) {
           Nums scales;
           for (Num exponent : ofGroups[group])
-            scales.push_back(TileStep::powerOfTwo(unit.fraction - exponent));
+            scales.push_back(
+                TileStep::powerOfTwo(unit.fraction + floatBias - exponent));
           Nums parts = inGroup(group, [&](const TileStep &own) {
             return own.addProducts(zeros, own.begin, own.end, scales);
           });

@@ -6,6 +6,23 @@
 using namespace mlir;
 
 namespace rp {
+namespace {
+
+/// A loop over terms, which is unrolled if it is short.
+Nums foldTerms(Num begin, Num end, ArrayRef<Num> state,
+               function_ref<Nums(Num, ArrayRef<Num>)> body) {
+  constexpr int64_t mostUnrolled = 4;
+  Emitter &b = begin.emitter();
+  std::optional<int64_t> first = begin.constant(), last = end.constant();
+  if (!first || !last || *last - *first > mostUnrolled)
+    return b.loop(begin, end, state, body);
+  Nums current(state);
+  for (int64_t term = *first; term < *last; ++term)
+    current = body(b.integer(term), current);
+  return current;
+}
+
+} // namespace
 
 Nums TileStep::runPlainly() const {
   Nums next;
@@ -20,10 +37,10 @@ Nums TileStep::runPlainly() const {
 
 /// Both halves of a word hold the exponent, so one vector of i16 covers two
 /// vectors of columns.
-Nums TileStep::largestOfProducts() const {
+Nums TileStep::largestInPairs() const {
   Emitter &b = emitter();
   Nums none(sums.size() / 2, b.integer(0, 16).splat(2 * lanes()));
-  Nums pairs = b.loop(begin, end, none, [&](Num term, ArrayRef<Num> state) {
+  return foldTerms(begin, end, none, [&](Num term, ArrayRef<Num> state) {
     auto [rows, columns] = read(term, 1);
     Nums both, next;
     for (size_t i = 0; i < columns.size(); i += 2)
@@ -32,10 +49,14 @@ Nums TileStep::largestOfProducts() const {
               .asLanesOf(16));
     for (Num row : rows)
       for (Num column : both)
-        next.push_back(max(state[next.size()],
-                           row.splat(lanes()).bits().asLanesOf(16) + column));
+        next.push_back(apply<arith::MaxUIOp>(
+            state[next.size()],
+            row.splat(lanes()).bits().asLanesOf(16) + column));
     return next;
   });
+}
+
+Nums TileStep::unpair(ArrayRef<Num> pairs) {
   Nums largest;
   for (Num pair : pairs)
     largest.append({pair.asLanesOf(32) & 0xFFFF, pair.asLanesOf(32) >> 16});
@@ -44,7 +65,7 @@ Nums TileStep::largestOfProducts() const {
 
 Nums TileStep::addProducts(ArrayRef<Num> start, Num first, Num last,
                            ArrayRef<Num> scales) const {
-  return emitter().loop(first, last, start, [&](Num term, ArrayRef<Num> state) {
+  return foldTerms(first, last, start, [&](Num term, ArrayRef<Num> state) {
     auto [rows, columns] = read(term, 0);
     Nums next;
     for (Num row : rows)

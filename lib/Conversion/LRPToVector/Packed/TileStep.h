@@ -29,7 +29,10 @@ struct TileStep {
   /// The same for any number of steps.
   Nums runEachPlainly() const;
   /// For each sum, the largest exponent of a product, with twice the bias.
-  Nums largestOfProducts() const;
+  Nums largestOfProducts() const { return unpair(largestInPairs()); }
+  /// The same as i16s, with two sums' in each vector.
+  Nums largestInPairs() const;
+  static Nums unpair(ArrayRef<Num> pairs);
   /// `x * scale`, truncated to an i32.
   Num cut(Num x, Num scale) const;
   /// Adds the products from `first` to `last` to `start`, each `cut`.
