@@ -105,11 +105,15 @@ class Attend(torch.nn.Module):
 @pytest.mark.parametrize("is_llama", [False, True])
 def test_ranking_the_layers_keeps_a_kernel_whole(is_llama, is_swapped):
     model = language_model("Llama") if is_llama else torch.nn.Sequential(Attend(), Attend())
+    if is_llama:
+        model.set_attn_implementation("eager")
     x = tokens(1, 20) if is_llama else torch.from_numpy(normal(2, 20, 16))
     sides = [rp.jit(model, round="bf16", attention=each) for each in (None, "flash2+keys=8")]
     report = rp.explain(sides[not is_swapped], x, reference=sides[is_swapped])
     assert ("kernel", "attention") in settings_of(report)
-    assert report.data["ranking"][0]["output_error"] > 0
+    worst = report.data["ranking"][0]
+    assert worst["output_error"] > 0
+    assert worst["layer"].endswith("self_attn") or not is_llama
 
 
 def test_a_seed_is_a_setting_and_a_split_does_not_reach_reductions():
