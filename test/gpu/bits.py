@@ -91,12 +91,25 @@ def normal(random, shape, dtype):
     return (random.standard_normal(shape) * (5 if np.dtype(dtype).kind == "i" else 1)).astype(dtype)
 
 
-def extreme(random, shape, dtype):
-    """Values of every magnitude, with both infinities, a NaN, a negative zero and a subnormal."""
-    x = random.standard_normal(shape) * 2.0 ** random.integers(-30, 20, shape)
+def with_specials(random, shape, dtype, scales=1):
+    """Has both infinities, a NaN, a negative zero and a subnormal."""
+    x = random.standard_normal(shape) * scales
     x.flat[random.choice(x.size, 5, replace=False)] = [np.inf, -np.inf, np.nan, -0.0, 1e-41]
     with np.errstate(over="ignore"):
         return x.astype(dtype)
+
+
+def extreme(random, shape, dtype):
+    return with_specials(random, shape, dtype, 2.0 ** random.integers(-30, 20, shape))
+
+
+def near(exponent):
+    """Values around 2 to this power, so that their products and sums overflow or become subnormal."""
+
+    def values(random, shape, dtype):
+        return (random.standard_normal(shape) * 2.0 ** (exponent + random.integers(-2, 3, (shape[0], 1)))).astype(dtype)
+
+    return values
 
 
 def compare(text, values=normal, **options):
@@ -134,6 +147,11 @@ def all_checks():
     for device, elements in (cores | {"h100+fast": "f8E4M3FN"}).items():
         for element in elements.split():
             yield check(f"cores/{device}/{element}", dot(20, 165, 21, element), accumulate=device)
+    for element in ("f16", "bf16", "f32", "f8E4M3FN", "f8E5M2"):
+        yield check(f"cores/h100/special/{element}", dot(40, 64, 40, element), with_specials, accumulate="h100")
+    for element in ("bf16", "f32"):
+        for name, exponent in {"overflow": 63, "subnormal": -67}.items():
+            yield check(f"cores/h100/{name}/{element}", dot(40, 64, 40, element), near(exponent), accumulate="h100")
     for element in ("bf16", "f8E4M3FN"):
         yield check(f"cores/h100/large/{element}", dot(1500, 40, 1408, element), accumulate="h100")
     yield check("convolution", CONVOLUTION)
