@@ -69,6 +69,10 @@ struct TensorCore {
                      mantissa = std::nullopt, promote = std::nullopt;
   /// Into how many parts each sum is cut. See `Accumulator::parts`.
   std::optional<int> split = std::nullopt;
+  /// A convolution sums this many input features over its whole window at a
+  /// time.
+  std::optional<int> features = std::nullopt;
+  static constexpr int usualFeatures = 32, mostFeatures = 1 << 16;
   static constexpr int mostParts = 64;
   /// The options `fast`, `no_tf32` and `widen`.
   bool isFast = false, keepsF32 = false, widens = false;

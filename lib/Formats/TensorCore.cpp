@@ -42,7 +42,8 @@ constexpr Number numbers[] = {
     {"fraction", &TensorCore::fraction, 0, Unit::maxFraction},
     {"mantissa", &TensorCore::mantissa, 0, Unit::maxMantissa},
     {"promote", &TensorCore::promote, 0, Unit::maxPromote},
-    {"split", &TensorCore::split, 1, TensorCore::mostParts}};
+    {"split", &TensorCore::split, 1, TensorCore::mostParts},
+    {"features", &TensorCore::features, 1, TensorCore::mostFeatures}};
 
 constexpr std::pair<StringLiteral, bool TensorCore::*> flags[] = {
     {"fast", &TensorCore::isFast},
@@ -94,7 +95,7 @@ std::string setOption(TensorCore &core, StringRef option) {
       return "";
     }
   return "is unknown; the options are fast, no_tf32, widen, terms=N, "
-         "fraction=N, mantissa=N, promote=N and split=N";
+         "fraction=N, mantissa=N, promote=N, split=N and features=N";
 }
 
 /// Returns why the options conflict, or an empty string if they do not.

@@ -39,7 +39,7 @@ void addLoweringToBuffers(OpPassManager &passes, const PipelineOptions &options,
   addInliningAndNumerics(passes, options);
   if (isForCpu && options.optimize)
     passes.addPass(createOutlineLayersPass());
-  addPlanningPasses(passes, /*kernelsTakeScales=*/isForCpu && options.optimize);
+  addPlanningPasses(passes, /*kernelsTakeScales=*/options.optimize);
   if (options.optimize) {
     passes.addPass(createSimplifyPass());
     passes.addPass(createFusePass({.fusesSleef = isForCpu}));

@@ -197,6 +197,26 @@ void addIntegers(Table &table) {
   addWrapping(table);
 }
 
+template <typename T>
+void addPairs(Table &table) {
+  static constexpr auto both = [](uint32_t a, uint32_t b, auto op) {
+    auto half = [&](int bit) -> uint32_t {
+      return static_cast<uint16_t>(
+                 op(valueOf<T>(a >> bit), valueOf<T>(b >> bit)))
+             << bit;
+    };
+    return half(0) | half(16);
+  };
+  table.add("add",
+            [](uint32_t a, uint32_t b) { return both(a, b, std::plus()); });
+  table.add("min", [](uint32_t a, uint32_t b) {
+    return both(a, b, std::ranges::min);
+  });
+  table.add("max", [](uint32_t a, uint32_t b) {
+    return both(a, b, std::ranges::max);
+  });
+}
+
 } // namespace
 
 Handler findArithmetic(const Instruction &instruction) {
@@ -217,6 +237,10 @@ Handler findArithmetic(const Instruction &instruction) {
     addFloats<float>(table, type);
   else if (type == "f64")
     addFloats<double>(table, type);
+  else if (type == "s16x2")
+    addPairs<int16_t>(table);
+  else if (type == "u16x2")
+    addPairs<uint16_t>(table);
   else if (type == "pred")
     addWrapping(table);
   else if (type == "b32")

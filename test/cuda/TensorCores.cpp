@@ -101,6 +101,29 @@ void multiplyInWarp(Warp &warp, const Instruction &instruction, Mask) {
                rows[lane / 4 + part / 2 * 8], columns[lane % 4 * 2 + part % 2]);
 }
 
+/// The operands are as above, but with half as many of A and B for 16 terms.
+void multiplyBytes(Warp &warp, const Instruction &instruction, Mask) {
+  int pieces = instruction.has("m16n8k32") ? 2 : 1;
+  std::array<Lanes, 4> sums{};
+  for (int lane = 0; lane < warpSize; ++lane)
+    for (int part = 0; part < 4; ++part) {
+      sums[part][lane] = warp(instruction, 4 + 3 * pieces + part)[lane];
+      for (int term = 0; term < 16 * pieces; ++term) {
+        auto byteOf = [&](int operand, int line) {
+          return valueOf<int8_t>(
+              warp(instruction, operand)[4 * line + term / 4 % 4] >>
+              term % 4 * 8);
+        };
+        int product =
+            byteOf(4 + term / 16 * 2 + part / 2, lane / 4) *
+            byteOf(4 + 2 * pieces + term / 16, lane % 4 * 2 + part % 2);
+        sums[part][lane] += product;
+      }
+    }
+  for (int part = 0; part < 4; ++part)
+    warp(instruction, part) = sums[part];
+}
+
 /// The operands are the sums, two descriptors without swizzling, and three
 /// ones.
 void multiplyInGroup(Warp &warp, const Instruction &instruction, Mask) {
@@ -131,6 +154,8 @@ void multiplyInGroup(Warp &warp, const Instruction &instruction, Mask) {
 
 Handler findMatrixProduct(const Instruction &instruction) {
   const std::string &name = instruction.parts.front();
+  if (name == "mma" && instruction.has("s8"))
+    return multiplyBytes;
   if (name == "mma" || instruction.has("mma_async"))
     return name == "mma" ? multiplyInWarp : multiplyInGroup;
   // Here nothing is asynchronous, so there is nothing to wait for.

@@ -120,6 +120,12 @@ def jax_study():
     study(lambda x: jax.device_put(x, jax.devices("gpu")[0]))
 
 
+def cupy_study():
+    import cupy
+
+    study(cupy.asarray)
+
+
 def cupy_stream():
     import cupy
 
@@ -145,6 +151,7 @@ CHECKS = {
     "jax/jit": jax_jit,
     "jax/study": jax_study,
     "cupy/stream": cupy_stream,
+    "cupy/study": cupy_study,
 }
 
 if __name__ == "__main__":

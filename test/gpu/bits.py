@@ -66,6 +66,17 @@ LOOP = """func.func @main(%x: tensor<64x64xf32>) -> tensor<64x64xf32> {
   return %0#1 : tensor<64x64xf32>
 }"""
 
+# The formats of activations and weights: blocks of each size beside a tile, on tensor cores and without them.
+CODES = {
+    "rows": ("int8+scale=row", "int8+scale=row"),
+    "8": ("int8+scale=row", "int4+scale=8"),
+    "16": ("nvfp4", "nvfp4"),
+    "32": ("mxfp4", "mxfp4"),
+    "256": ("int8+scale=row", "int4+scale=256"),
+    "zero_points": ("uint8+scale=row+zero_point", "uint4+scale=128+zero_point"),
+    "floats": ("mxfp8_e4m3", "mxfp4"),
+}
+
 
 def elementwise(op, element="f32"):
     text = ELEMENTWISE.replace("OPERANDS", "T, T" if "%y" in op else "T").replace("OP", op)
@@ -140,6 +151,10 @@ def all_checks():
         yield check(f"dot/{element}", dot(20, 300, 36, element, result))
     for recipe in ("fp8", "w8a8", "w4a16", "w4a4_mxfp4"):
         yield check(f"recipe/{recipe}", dot(20, 256, 32), recipe=recipe, weight_argnums=1)
+    for name, (activations, weights) in CODES.items():
+        recipe = {"activations": activations, "weights": weights}
+        for shape in [(1, 512, 70), (37, 1296, 45), (700, 512, 1500)]:
+            yield check(f"codes/{name}/{'x'.join(map(str, shape))}", dot(*shape), recipe=recipe, weight_argnums=1)
     for accumulator in ("bf16", "f16+down", "bf16+stochastic"):
         yield check(f"accumulate/{accumulator}", dot(20, 160, 32), accumulate=accumulator)
     # The GPU's own device runs on its tensor cores, and the others on ordinary instructions.
@@ -153,7 +168,7 @@ def all_checks():
         for name, exponent in {"overflow": 63, "subnormal": -67}.items():
             yield check(f"cores/h100/{name}/{element}", dot(40, 64, 40, element), near(exponent), accumulate="h100")
     for element in ("bf16", "f8E4M3FN"):
-        yield check(f"cores/h100/large/{element}", dot(1500, 40, 1408, element), accumulate="h100")
+        yield check(f"cores/h100/large/{element}", dot(1500, 300, 1408, element), accumulate="h100")
     yield check("convolution", CONVOLUTION)
     yield check("convolution/h100", CONVOLUTION, accumulate="h100")
     yield check("scatter", SCATTER_AND_GATHER)

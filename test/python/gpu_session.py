@@ -128,27 +128,18 @@ def a_framework_with_a_pool_gives_the_results():
     np.testing.assert_array_equal(room.numpy(), X)
 
 
-def pose_as_on_gpu(kind, address_of):
-    """The driver copies from anywhere, so a framework's own arrays can serve. Gives the addresses that they lend."""
-    lent, lend = [], kind.__dlpack__
-
-    def describe(self, stream):
-        lent.append(address_of(self))
-        return lend(self)
-
-    kind.__dlpack__, kind.__dlpack_device__ = describe, lambda _: (2, 0)
-    return lent
-
-
 def same(shape, element):
     type = f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
     return rp.compile(SAME.replace("tensor<6x50xf32>", type), device="cuda")
 
 
 def pytorchs_tensors_pass():
+    """The driver copies from anywhere, so arrays on the host can pose as a GPU's."""
     import torch
 
-    lent = pose_as_on_gpu(torch.Tensor, torch.Tensor.data_ptr)
+    lent, lend = [], torch.utils.dlpack.to_dlpack
+    torch.utils.dlpack.to_dlpack = lambda x: lent.append(x.data_ptr()) or lend(x)
+    torch.Tensor.is_cuda = True
     torch.cuda.current_stream = lambda _: SimpleNamespace(cuda_stream=0)
     types = {"i1": torch.bool, "bf16": torch.bfloat16, "f8E4M3FN": torch.float8_e4m3fn, "complex<f64>": torch.cdouble}
     for shape, element in itertools.product([(3, 5), (), (0, 2)], types):
@@ -161,7 +152,7 @@ def pytorchs_tensors_pass():
 
 
 def pose_jax_as_on_gpu():
-    """This JAX cannot take a GPU's memory, so results go to the host's."""
+    """Gives the addresses that JAX lends. This JAX cannot take a GPU's memory, so results go to the host's."""
     import jax
 
     def allocate(program):
@@ -169,7 +160,10 @@ def pose_jax_as_on_gpu():
 
     rp._native.Program.allocate_on_gpu = allocate
     kind = type(jax.numpy.zeros(1))
-    return pose_as_on_gpu(kind, kind.unsafe_buffer_pointer)
+    lent, lend = [], kind.__dlpack__
+    kind.__dlpack__ = lambda self, stream: lent.append(self.unsafe_buffer_pointer()) or lend(self)
+    kind.__dlpack_device__ = lambda _: (2, 0)
+    return lent
 
 
 def jaxs_arrays_pass():

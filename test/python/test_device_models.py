@@ -138,17 +138,18 @@ def test_scaled_mm(is_fast, unit, shapes):
     x, y, bias = X.astype(E4M3), np.asfortranarray(Y.astype(E4M3)), normal(48)
     s, t = (np.asarray(np.exp(normal(*shape))) for shape in shapes)
     arguments = list(map(tensor, (x, y, s, t, bias)))
+    sums = unit_dot(x, y, unit)
+    wanted = (sums * t * s if s.ndim else sums * (s * t)) + bias
     for each in (model, newer)[: 1 + hasattr(torch.nn.functional, "scaled_mm")]:
-        assert_same(rp.jit(each, precision_model="h100")(*arguments).numpy(), unit_dot(x, y, unit) * (s * t) + bias)
+        assert_same(rp.jit(each, precision_model="h100")(*arguments).numpy(), wanted)
     assert relative_error(rp.jit(model)(*arguments).numpy(), model(*arguments).numpy()) < 1e-6
 
 
 def test_scaled_mm_by_blocks():
     x, y, s, t = X.astype(E4M3), normal(320, 144, dtype=E4M3), np.exp(normal(16, 3)), np.exp(normal(3, 2))
-    model = rp.jit(lambda *given: torch._scaled_mm(*given, out_dtype=torch.bfloat16), precision_model="h100")
-    got = model(*map(tensor, (x, y, s, t)))
-    blocks = [slice(i * 128, (i + 1) * 128) for i in range(3)]
-    parts = (
-        unit_dot(x[:, k], y[k], H100_FP8) * np.outer(s[:, i], t[i].repeat(128)[:144]) for i, k in enumerate(blocks)
-    )
-    assert_same(got.float().numpy(), sum(parts).astype(BF16).astype(F32))
+    model = rp.jit(lambda *given: torch._scaled_mm(*given, out_dtype=torch.float32), precision_model="h100")
+    got, wanted = model(*map(tensor, (x, y, s, t))), 0
+    for i, k in enumerate(slice(first, first + 128) for first in (0, 128, 256)):
+        scales = np.outer(s[:, i], t[i].repeat(128)[:144])
+        wanted = F32(np.float64(unit_dot(x[:, k], y[k], H100_FP8)) * scales + wanted)
+    assert_same(got.numpy(), wanted)

@@ -1,6 +1,7 @@
 """A GPU's kernels give the CPU's bits."""
 
 import functools
+import json
 import os
 import re
 
@@ -126,6 +127,26 @@ def test_accumulators_and_recipes(flag):
         return jnp.dot(jax.nn.relu(x @ w), w.T, precision="highest")
 
     assert_same_on_gpu(layer, normal(20, 160), normal(160, 32), flags=[flag, "--weight-argnums=1"])
+
+
+@pytest.mark.parametrize(
+    ("activations", "weights", "device", "instruction"),
+    [
+        ("mxfp4", "mxfp4", "h100", "m16n8k32.row.col.s32"),
+        ("nvfp4", "nvfp4", "a100", "m16n8k16.row.col.s32"),
+        ("int8+scale=row", "int4+scale=256", "h100", "m16n8k32.row.col.s32"),
+        ("int8+scale=row", "int8+scale=row", "v100", None),
+        ("uint8+scale=row+zero_point", "int4+scale=32", "h100", None),
+        ("mxfp8_e4m3", "mxfp4", "h100", None),
+    ],
+)
+def test_a_tile_applies_the_scales_of_codes(tmp_path, activations, weights, device, instruction):
+    (tmp_path / "recipe.json").write_text(json.dumps({"activations": activations, "weights": weights}))
+    flags = [f"--recipe={tmp_path}/recipe.json", "--weight-argnums=1"]
+    trace = assert_same_on_gpu(lambda x, w: x @ w.T + 1, normal(19, 560), normal(21, 560), flags=flags, device=device)
+    if not IS_REAL:
+        assert instruction in trace.ptx if instruction else "mma" not in trace.ptx
+        assert len(trace.amounts("launch")) < 18
 
 
 @pytest.mark.parametrize("layout", [("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")])

@@ -152,8 +152,10 @@ def test_other_sums_and_other_types_are_left_alone():
 
 
 @pytest.mark.parametrize("layout", [("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")])
-@pytest.mark.parametrize(("features", "groups"), [(3, 1), (32, 1), (64, 1), (40, 2)])
-def test_a_convolution_takes_32_features_through_its_window(layout, features, groups):
+@pytest.mark.parametrize(
+    ("features", "groups", "at_once"), [(3, 1, 32), (32, 1, 32), (64, 1, 32), (40, 2, 32), (96, 1, 64)]
+)
+def test_a_convolution_takes_runs_of_features_through_its_window(layout, features, groups, at_once):
     x, w = normal(2, 7, 6, features * groups), normal(3, 2, features, 10 * groups)
     padded = np.pad(x, [(0, 0), (1, 1), (0, 1), (0, 0)])
     patches = np.stack([padded[:, i : i + 7 : 2, j : j + 6] for i in range(3) for j in range(2)], 3)
@@ -161,14 +163,15 @@ def test_a_convolution_takes_32_features_through_its_window(layout, features, gr
 
     def in_order(terms):
         """From (…, position, feature)."""
-        run = min(features, 32)
+        run = min(features, at_once)
         terms = np.pad(terms, [(0, 0), (0, 0), (0, -features % run)])
         return terms.reshape(len(terms), 6, -1, run).swapaxes(1, 2).reshape(len(terms), -1)
 
     kernels = w.reshape(6, features, groups, 10).transpose(2, 3, 0, 1)
     wanted = np.hstack([unit_dot(in_order(patches[:, :, g]), in_order(kernels[g]).T, H100_TF32) for g in range(groups)])
     convolve = functools.partial(lax.conv_general_dilated, dimension_numbers=layout, feature_group_count=groups)
-    got = rp.jit(lambda x, w: convolve(x, w, (2, 1), [(1, 1), (0, 1)]), accumulate="h100", verify_each=True)(
+    device = "h100" if at_once == 32 else f"h100+features={at_once}"
+    got = rp.jit(lambda x, w: convolve(x, w, (2, 1), [(1, 1), (0, 1)]), accumulate=device, verify_each=True)(
         np.einsum(f"NHWC->{layout[0]}", x), np.einsum(f"HWIO->{layout[1]}", w)
     )
     assert_same(np.einsum(f"{layout[2]}->NHWC", got).reshape(48, -1), wanted)

@@ -8,6 +8,10 @@
 
 namespace rp {
 
+/// The least and the greatest of the codes that `multipliesBytes` accepts, as
+/// integers.
+std::pair<int64_t, int64_t> rangeOfCodes(Value codes);
+
 /// A dot or a convolution as a batch of matrix products:
 ///   result[batch, free 0, free 1] = sum over depth of
 ///       operand 0[batch, free 0, depth] * operand 1[batch, free 1, depth]

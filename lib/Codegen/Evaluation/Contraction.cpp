@@ -7,6 +7,22 @@ using namespace mlir;
 
 namespace rp {
 
+std::pair<int64_t, int64_t> rangeOfCodes(Value codes) {
+  constexpr int64_t mostDoubled = 12;
+  Type type = elementOf(codes);
+  if (isFloat(type))
+    return {-mostDoubled, mostDoubled};
+  int64_t bits = bitsOf(type);
+  bool isSigned = !type.isUnsignedInteger() && !isBool(type);
+  while (codes.getDefiningOp() && isView(codes.getDefiningOp()))
+    codes = codes.getDefiningOp()->getOperand(0);
+  if (auto unpack = codes.getDefiningOp<UnpackOp>())
+    if (const Format &format = unpack.getFormat().getValue(); format.integers)
+      bits = format.bits(), isSigned = format.integers->isSigned;
+  int64_t count = int64_t{1} << bits, least = isSigned ? -count / 2 : 0;
+  return {least, least + count - 1};
+}
+
 std::pair<int64_t, int64_t> Contraction::Axis::innermost(int side) const {
   for (auto [size, stride] :
        llvm::zip(llvm::reverse(shape), llvm::reverse(strides[side])))

@@ -184,7 +184,7 @@ LogicalResult GpuKernel::emit(Operation *root, bool tilesUnits) {
   if (root)
     emitOwnKernel(root);
   else if (Operation *contraction = findPackedContraction(tilesUnits);
-           contraction && !hasScales(contraction) && !getInitial(contraction))
+           contraction && !getInitial(contraction))
     emitTiledKernel(*this, contraction);
   else if (int64_t rows = countRows(*this))
     emitRowKernel(*this, rows);

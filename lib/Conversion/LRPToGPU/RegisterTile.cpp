@@ -10,7 +10,7 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-constexpr int64_t threadsAcross = 16, usualDepth = 16;
+constexpr int64_t threadsAcross = 16, usualDepth = 16, mostSums = 8;
 
 class RegisterTile : public TileProduct {
 public:
@@ -20,7 +20,8 @@ public:
     // If each product takes many instructions, more sums per thread gain
     // nothing.
     int64_t most =
-        threadsAcross * (isPlain && bitsOf(plan.sumType) <= 32 ? 8 : 4);
+        threadsAcross *
+        (isPlain && bitsOf(plan.sumType) <= 32 ? mostSums : mostSums / 2);
     chooseSizes(product, {threadsAcross, threadsAcross},
                 {plan.unit ? most / 2 : most, most});
     int64_t step = plan.unit ? plan.unit->terms : 1,
@@ -30,6 +31,9 @@ public:
       depth = step;
     while (RegisterTile::sharedBytes() > mostSharedBytes)
       (plan.unit ? sizes[sizes[0] < sizes[1]] : depth) /= 2;
+    // With fewer registers, the assembler would delay the next tile's loads.
+    if (perThread(0) * perThread(1) == mostSums * mostSums)
+      residentBlocks = 1;
   }
 
   int64_t sharedBytes() const override {
@@ -49,8 +53,8 @@ public:
                 zeroElement(b, plan.sumType).value.splat(perThread(1)));
   }
 
-  Nums multiply(Thread &thread, Value shared, const Index &stage, int64_t terms,
-                ArrayRef<Num> sums) const override {
+  Nums multiply(Thread &thread, Value shared, const Index &stage, int64_t begin,
+                int64_t terms, ArrayRef<Num> sums) const override {
     Emitter &b = thread.b;
     Buffer room = roomOf(thread, shared);
     std::array lines{linesOf(thread, 0), linesOf(thread, 1)};
@@ -58,9 +62,10 @@ public:
       Nums parts;
       for (const Index &run : lines[side])
         parts.push_back(
-            room.load(b, placeOf(stage, side, Index::variable(term, depth - 1),
-                                 plane) +
-                             run)
+            room.load(b,
+                      placeOf(stage, side,
+                              Index::variable(term, terms - 1) + begin, plane) +
+                          run)
                 .value);
       return b.concatenate(parts);
     };
@@ -90,7 +95,7 @@ public:
       return b.loop(b.integer(0),
                     b.integer(llvm::divideCeilSigned(terms, plan.unit->terms)),
                     sums, addStep);
-    if (!isPlain || terms < depth)
+    if (!isPlain)
       return b.loop(b.integer(0), b.integer(terms), sums, addTerm);
     // Unrolled, so that the next tile's loads can overlap with the arithmetic.
     Nums now(sums);
@@ -99,16 +104,13 @@ public:
     return now;
   }
 
-  void spill(Thread &thread, ArrayRef<Num> sums,
-             function_ref<void(const Index &, const Index &, Num)> store)
-      const override {
-    SmallVector<Index> rows = linesOf(thread, 0), columns = linesOf(thread, 1);
-    int64_t height = rows.front().laneCount(),
-            width = columns.front().laneCount();
-    for (int64_t row = 0; row < std::ssize(sums); ++row)
-      for (int64_t run = 0; run < std::ssize(columns); ++run)
-        store(rows[row / height].first() + row % height, columns[run],
-              sums[row].slice(run * width, width));
+  std::vector<Place> placesOfSums(Thread &thread) const override {
+    SmallVector<Index, 2> columns(linesOf(thread, 1));
+    std::vector<Place> places;
+    for (const Index &run : linesOf(thread, 0))
+      for (int64_t row = 0; row < run.laneCount(); ++row)
+        places.push_back({run.first() + row, columns});
+    return places;
   }
 
 private:
@@ -129,11 +131,11 @@ private:
   /// The thread's lines, in runs that are adjacent to those of its neighbours.
   SmallVector<Index> linesOf(Thread &thread, int side) const {
     auto [down, across] = thread.number.divide(thread.b, threadsAcross);
-    int64_t lanes = std::min(perThread(side), threadLanes);
+    int64_t run = std::min(perThread(side), threadLanes);
     SmallVector<Index> runs;
-    for (int64_t first = 0; first < sizes[side]; first += lanes * threadsAcross)
-      runs.push_back((side == 0 ? down : across) * lanes + first +
-                     Index::lanes(lanes));
+    for (int64_t first = 0; first < sizes[side]; first += run * threadsAcross)
+      runs.push_back((side == 0 ? down : across) * run + first +
+                     Index::lanes(run));
     return runs;
   }
 

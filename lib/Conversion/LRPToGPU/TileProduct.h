@@ -14,8 +14,14 @@ namespace rp {
 /// while the other is multiplied.
 class TileProduct {
 public:
+  /// Where the lanes of one of a thread's sums lie in the tile.
+  struct Place {
+    Index row;
+    SmallVector<Index, 2> columns;
+  };
+
   /// Uses the GPU's tensor cores. Returns null unless their arithmetic is the
-  /// one that the contraction asks for.
+  /// one that the contraction asks for, or the sum is exact.
   static std::unique_ptr<TileProduct> onTensorCores(const Contraction &product,
                                                     unsigned chip);
   /// Uses ordinary instructions.
@@ -32,16 +38,19 @@ public:
   virtual void publish(Thread &thread) const { thread.synchronize(); }
 
   virtual Nums start(Emitter &b) const = 0;
-  /// Returns `sums` after adding the first `terms` terms of a stage.
+  /// Returns `sums` after adding `terms` terms of a stage, from `first` on.
   virtual Nums multiply(Thread &thread, Value shared, const Index &stage,
-                        int64_t terms, ArrayRef<Num> sums) const = 0;
-  /// Calls `store` with the row and the columns of each of the thread's sums.
-  virtual void
-  spill(Thread &thread, ArrayRef<Num> sums,
-        function_ref<void(const Index &, const Index &, Num)> store) const = 0;
+                        int64_t first, int64_t terms,
+                        ArrayRef<Num> sums) const = 0;
+  virtual std::vector<Place> placesOfSums(Thread &thread) const = 0;
 
   std::array<int64_t, 2> sizes{};
   int64_t depth = 0;
+  /// The most factors that `put` stores with one instruction.
+  int64_t lanes = threadLanes;
+  /// How many blocks must fit on a multiprocessor, which limits their
+  /// registers. With two, one multiplies while the other waits for its loads.
+  int32_t residentBlocks = 2;
 
 protected:
   /// Sets `sizes` to the largest powers of two within the bounds that still

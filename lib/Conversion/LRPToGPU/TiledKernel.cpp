@@ -2,6 +2,7 @@
 //
 // 1. It loads the operands' first terms, through their producers and roundings.
 // 2. It loads each further tile of terms while it multiplies the one before.
+//    If the operands have scales, it applies them after each block of terms.
 // 3. It passes the sums through shared memory to their consumers.
 
 #include "TileProduct.h"
@@ -18,6 +19,26 @@ namespace {
 /// This many rows of sums fit in shared memory at once.
 constexpr int64_t spilledRows = 64;
 
+/// Moves the ops from `first` to `last` to the builder's place, except for
+/// those that read memory and what they need. A thread then has all its loads
+/// in flight during the ops in between.
+void deferArithmetic(Emitter &b, Operation *first, Operation *last) {
+  Block *block = b.getInsertionBlock();
+  Block::iterator place = b.getInsertionPoint();
+  auto ops = llvm::to_vector(llvm::make_pointer_range(
+      llvm::make_range(first->getIterator(), std::next(last->getIterator()))));
+  DenseSet<Operation *> moved;
+  for (Operation *op : llvm::reverse(ops))
+    if (isMemoryEffectFree(op) &&
+        llvm::all_of(op->getUsers(), [&](Operation *user) {
+          return moved.contains(block->findAncestorOpInBlock(*user));
+        })) {
+      op->moveBefore(block, place);
+      place = op->getIterator();
+      moved.insert(op);
+    }
+}
+
 class Tiling {
 public:
   Tiling(GpuKernel &kernel, const Contraction &product, const TileProduct &tile,
@@ -25,13 +46,20 @@ public:
       : root(kernel.results().front()), product(product), tile(tile),
         thread(thread), b(thread.b),
         sumRows(std::min(tile.sizes[0], spilledRows)),
-        sumStride(tile.sizes[1] + threadLanes) {
+        sumStride(tile.sizes[1] + threadLanes),
+        blocksInTile(
+            product.scalesBlocks()
+                ? llvm::divideCeilSigned(tile.depth, product.scaleBlock)
+                : 0) {
+    int64_t scaleCount = 2 * blocksInTile * (tile.sizes[0] + tile.sizes[1]);
     shared = thread.share(
-        std::max(tile.sharedBytes(),
+        std::max(tile.sharedBytes() + scaleCount * bytesOf(b.getF32Type()),
                  sumRows * sumStride * bytesOf(product.plan.sumType)));
-    // Ask for two resident blocks, so that one multiplies while the other waits
-    // for its loads. The totals are then spilled from registers.
-    thread.function->setAttr("nvvm.minctasm", b.getI32IntegerAttr(2));
+    if (scaleCount)
+      scales =
+          thread.viewOf(shared, tile.sharedBytes(), b.getF32Type(), scaleCount);
+    thread.function->setAttr("nvvm.minctasm",
+                             b.getI32IntegerAttr(tile.residentBlocks));
     Coordinates place = delinearize(b, thread.block, gridOf(product, tile));
     inBatch = place[0];
     corner = {place[1] * tile.sizes[0], place[2] * tile.sizes[1]};
@@ -48,32 +76,29 @@ public:
             tiles = llvm::divideCeilSigned(terms, tile.depth),
             part = partLengthOf(product);
     Nums zeros = tile.start(b), state;
-    size_t count = zeros.size();
-    // If the sum is in parts, the state holds the sums and then their totals. A
-    // total starts at -0, which changes no value, but a tensor core's starts at
-    // +0.
+    // If the sum is in parts or has scales, the state holds the sums and then
+    // their totals. A plain total starts at -0, which changes no value.
     for (Num zero : zeros)
       state.push_back(part && !product.plan.unit
                           ? zero.like(-0.0).splat(zero.lanes())
                           : zero);
     if (part)
       state.append(Nums(state));
+    if (blocksInTile)
+      for (Num zero : zeros)
+        state.push_back(b.constant(b.getF32FloatAttr(0)).splat(zero.lanes()));
     auto totalsOf = [&](ArrayRef<Num> now) {
       Nums totals;
-      for (auto [sum, total] : llvm::zip(now, now.drop_front(count)))
+      for (auto [sum, total] : llvm::zip(now, now.drop_front(zeros.size())))
         totals.push_back(total + sum);
       return totals;
     };
-    auto multiply = [&](Num number, int64_t depth, Nums now) {
-      llvm::copy(tile.multiply(thread, shared, stageOf(number), depth,
-                               ArrayRef(now).take_front(count)),
-                 now.begin());
-      return now;
-    };
-
     auto addTile = [&](Num number, ArrayRef<Num> before) {
-      std::vector<Loaded> next = load(Index::variable(number, tiles - 2) + 1);
-      Nums after = multiply(number, tile.depth, Nums(before));
+      Loaded next = load(Index::variable(number, tiles - 2) + 1);
+      Operation *first = &b.getInsertionBlock()->front(),
+                *last = &*std::prev(b.getInsertionPoint());
+      Nums after = multiply(number, tile.depth, Nums(before), /*isLast=*/false);
+      deferArithmetic(b, first, last);
       keep(next, stageOf(number + 1));
       return after;
     };
@@ -91,16 +116,24 @@ public:
                  Num first = number * perPart;
                  return b.loop(first, min(first + perPart, last), now, addTile);
                });
-    state = multiply(last, terms - (tiles - 1) * tile.depth, state);
-    finish(part ? totalsOf(state) : state);
+    state = multiply(last, terms - (tiles - 1) * tile.depth, state,
+                     /*isLast=*/true);
+    if (part)
+      state = totalsOf(state);
+    finish(ArrayRef(state).take_back(zeros.size()));
   }
 
 private:
-  struct Loaded {
+  /// Values on their way to shared memory. `along` counts terms for factors,
+  /// and blocks for scales.
+  struct Share {
     int side;
-    Index line, term;
-    Nums factors;
+    Index line, along;
+    Nums values;
     Num isOwn;
+  };
+  struct Loaded {
+    std::vector<Share> factors, scales;
   };
 
   static Index stageOf(Num number) { return Index::variable(number & 1, 1); }
@@ -115,63 +148,147 @@ private:
            Index::lanes(lanes);
   }
 
+  /// Calls `use` with each of the thread's items in a grid of `count`, whose
+  /// rows have `length`. A thread without an item repeats the last one.
+  void forOwnItems(int64_t count, int64_t length,
+                   function_ref<void(Index, Index, Num)> use) {
+    for (int64_t first = 0; first < count; first += threadsPerBlock) {
+      Index item = thread.number + first;
+      auto [row, column] = clamped(item, count).divide(b, length);
+      use(row, column,
+          item.isWithin(count) ? b.boolean(true) : item.emit(b) < count);
+    }
+  }
+
   /// Loads the thread's share of both operands' terms in tile `number`.
-  std::vector<Loaded> load(const Index &number) {
-    std::vector<Loaded> all;
+  Loaded load(const Index &number) {
+    Loaded all;
     for (int side : {0, 1}) {
-      // Neighbouring threads read neighbouring elements.
-      Value operand = product.op->getOperand(side);
-      int64_t contiguous = std::max<int64_t>(contiguousStrideOf(operand), 1),
-              lines = tile.sizes[side];
-      bool isAlongDepth =
-          product.free[side].innermost(side).second != contiguous;
-      auto [run, stride] =
-          (isAlongDepth ? product.depth : product.free[side]).innermost(side);
-      int64_t length = isAlongDepth ? tile.depth : lines,
-              count = lines * tile.depth;
-      int64_t lanes = stride == 1 && !product.isPatches(side) &&
-                              count >= threadLanes * threadsPerBlock
-                          ? lanesForRun(std::gcd(std::gcd(run, length),
-                                                 runLengthOf(operand)))
-                          : 1;
-      for (int64_t first = 0; first < count / lanes; first += threadsPerBlock) {
-        Index item = thread.number + first;
-        Num isOwn = item.isWithin(count / lanes) ? b.boolean(true)
-                                                 : item.emit(b) < count / lanes;
-        auto [across, along] =
-            clamped(item, count / lanes).divide(b, length / lanes);
-        along = along * lanes + Index::lanes(lanes);
-        Index line = isAlongDepth ? across : along,
-              term = isAlongDepth ? along : across;
-        Index inDepth = number * tile.depth + term;
-        Index inFree = clamped(corner[side] + line, product.free[side].size());
-        Nums factors = product.factors(thread.values, side, inBatch, inFree,
-                                       clamped(inDepth, product.depth.size()));
-        if (!inDepth.isWithin(product.depth.size()))
-          for (Num &factor : factors)
-            factor = select(inDepth.first().emit(b) < product.depth.size(),
-                            factor, factor.like(0));
-        all.push_back({side, line, term, factors, isOwn});
-      }
+      loadFactors(side, number * tile.depth, all.factors);
+      if (blocksInTile)
+        loadScales(side, number * tile.depth, all.scales);
     }
     return all;
   }
 
-  void keep(ArrayRef<Loaded> all, const Index &stage) {
-    for (const Loaded &each : all)
+  Index inFree(int side, const Index &line) {
+    return clamped(corner[side] + line, product.free[side].size());
+  }
+
+  void loadFactors(int side, const Index &first, std::vector<Share> &all) {
+    // Neighbouring threads read neighbouring elements.
+    Value operand = product.op->getOperand(side);
+    int64_t contiguous = std::max<int64_t>(contiguousStrideOf(operand), 1),
+            lines = tile.sizes[side], terms = product.depth.size();
+    bool isAlongDepth = product.free[side].innermost(side).second != contiguous;
+    auto [run, stride] =
+        (isAlongDepth ? product.depth : product.free[side]).innermost(side);
+    int64_t length = isAlongDepth ? tile.depth : lines,
+            count = lines * tile.depth,
+            common = std::gcd(std::gcd(run, length), runLengthOf(operand)),
+            lanes = std::gcd(common, isAlongDepth ? tile.lanes : threadLanes);
+    while (lanes > 1 && count < lanes * threadsPerBlock)
+      lanes /= 2;
+    if (stride != 1 || product.isPatches(side) || lanes < threadLanes)
+      lanes = 1;
+    forOwnItems(count / lanes, length / lanes,
+                [&](Index across, Index along, Num isOwn) {
+                  along = along * lanes + Index::lanes(lanes);
+                  Index line = isAlongDepth ? across : along,
+                        term = isAlongDepth ? along : across,
+                        inDepth = first + term;
+                  Nums factors = product.factors(thread.values, side, inBatch,
+                                                 inFree(side, line),
+                                                 clamped(inDepth, terms));
+                  if (!inDepth.isWithin(terms))
+                    for (Num &factor : factors)
+                      factor = select(inDepth.first().emit(b) < terms, factor,
+                                      factor.like(0));
+                  all.push_back({side, line, term, factors, isOwn});
+                });
+  }
+
+  void loadScales(int side, const Index &first, std::vector<Share> &all) {
+    forOwnItems(
+        tile.sizes[side] * blocksInTile, blocksInTile,
+        [&](const Index &line, const Index &block, Num isOwn) {
+          Index inDepth =
+              clamped(first + block * product.scaleBlock, product.depth.size());
+          all.push_back({side,
+                         line,
+                         block,
+                         {product.scalesOf(thread.values, side, inBatch,
+                                           inFree(side, line), inDepth)},
+                         isOwn});
+        });
+  }
+
+  Index placeOfScale(const Index &stage, int side, const Index &line,
+                     const Index &block) const {
+    return (stage * blocksInTile + block) * (tile.sizes[0] + tile.sizes[1]) +
+           side * tile.sizes[0] + line;
+  }
+
+  void keep(const Loaded &all, const Index &stage) {
+    for (const Share &each : all.factors)
       b.when(each.isOwn, [&] {
-        tile.put(thread, shared, stage, each.side, each.line, each.term,
-                 each.factors);
+        tile.put(thread, shared, stage, each.side, each.line, each.along,
+                 each.values);
+      });
+    for (const Share &each : all.scales)
+      b.when(each.isOwn, [&] {
+        scales.store(placeOfScale(stage, each.side, each.line, each.along),
+                     each.values[0]);
       });
     tile.publish(thread);
+  }
+
+  /// Adds the first `terms` terms of tile `number` to the state.
+  Nums multiply(Num number, int64_t terms, Nums state, bool isLast) {
+    Index stage = stageOf(number);
+    size_t count = tile.start(b).size();
+    int64_t step = tile.depth / std::max<int64_t>(blocksInTile, 1);
+    for (int64_t first = 0; first < terms; first += step) {
+      llvm::copy(tile.multiply(thread, shared, stage, first,
+                               std::min(step, terms - first),
+                               ArrayRef(state).take_front(count)),
+                 state.begin());
+      if (!blocksInTile)
+        continue;
+      int64_t tilesInBlock = product.scaleBlock / step;
+      state = b.branch(
+          isLast || tilesInBlock == 1 ? b.boolean(true)
+                                      : (number + 1) % tilesInBlock == 0,
+          [&] { return endBlock(state, stage, first / step); },
+          [&] { return state; });
+    }
+    return state;
+  }
+
+  /// Adds the scaled sums to their totals, and restarts the sums.
+  Nums endBlock(ArrayRef<Num> state, const Index &stage, int64_t block) {
+    auto read = [&](int side, ArrayRef<Index> runs) {
+      return b.concatenate(llvm::map_to_vector(runs, [&](const Index &run) {
+        return scales.load(b, placeOfScale(stage, side, run, block)).value;
+      }));
+    };
+    Nums after = tile.start(b);
+    for (auto [place, sum, total] : llvm::zip(tile.placesOfSums(thread), state,
+                                              state.drop_front(after.size()))) {
+      Num left = read(0, place.row), right = read(1, place.columns);
+      after.push_back(total + scaleSum(sum, left, right,
+                                       multipliesDoubledCodes(product.op)));
+    }
+    return after;
   }
 
   /// Runs the epilogue. The sums pass through shared memory, so that the
   /// consumers' code is emitted only once and stores are coalesced.
   void finish(ArrayRef<Num> sums) {
     Value result = product.op->getResult(0);
-    Buffer room =
-        thread.viewOf(shared, 0, product.plan.sumType, sumRows * sumStride);
+    Buffer room = thread.viewOf(
+        shared, 0, blocksInTile ? b.getF32Type() : product.plan.sumType,
+        sumRows * sumStride);
     Strided columnsInResult = product.free[1].inResult();
     bool isAlongRow = columnsInResult.runStride() == 1;
     int64_t lanes = isAlongRow
@@ -181,12 +298,15 @@ private:
     int64_t rounds = tile.sizes[0] / sumRows, vectors = tile.sizes[1] / lanes;
     b.loop(rounds, [&](Num round) {
       thread.synchronize();
-      tile.spill(
-          thread, sums, [&](const Index &row, const Index &columns, Num sum) {
-            auto [own, within] = row.divide(b, sumRows);
-            b.when(own.emit(b) == round,
-                   [&] { room.store(within * sumStride + columns, sum); });
-          });
+      for (auto [place, sum] : llvm::zip(tile.placesOfSums(thread), sums)) {
+        auto [own, within] = place.row.divide(b, sumRows);
+        b.when(own.emit(b) == round, [&] {
+          for (auto [number, run] : llvm::enumerate(place.columns))
+            room.store(within * sumStride + run,
+                       sum.slice(static_cast<int64_t>(number) * run.laneCount(),
+                                 run.laneCount()));
+        });
+      }
       thread.synchronize();
       thread.forEach(sumRows * vectors, [&](const Index &item) {
         auto [row, vector] = item.divide(b, isAlongRow ? vectors : sumRows);
@@ -197,17 +317,17 @@ private:
         int64_t rows = product.free[0].size(),
                 columns = product.free[1].size() / lanes;
         b.when((down < rows) & (across < columns), [&] {
+          Index at[] = {Index::variable(down, rows - 1),
+                        Index::variable(across, columns - 1) * lanes +
+                            Index::lanes(lanes)};
           Index index = product.batch.inResult().at(b, inBatch);
-          index +=
-              product.free[0].inResult().at(b, Index::variable(down, rows - 1));
-          index += columnsInResult.at(b, Index::variable(across, columns - 1) *
-                                                 lanes +
-                                             Index::lanes(lanes));
+          index += product.free[0].inResult().at(b, at[0]);
+          index += columnsInResult.at(b, at[1]);
           Element sum = room.load(b, row * sumStride + vector * lanes +
                                          Index::lanes(lanes));
           thread.values.remember(
               result, index,
-              convert(sum, product.plan.sumType, elementOf(result)));
+              product.resultOf(thread.values, sum.value, inBatch, at));
           thread.outputs.front().store(index, thread.values.at(root, index));
         });
       });
@@ -220,7 +340,10 @@ private:
   Thread &thread;
   Emitter &b;
   int64_t sumRows, sumStride;
+  /// The blocks of terms with their own scales that one tile touches, or 0.
+  int64_t blocksInTile;
   Value shared;
+  Buffer scales;
   Index inBatch;
   std::array<Index, 2> corner;
 };
@@ -230,8 +353,9 @@ private:
 int64_t partLengthOf(const Contraction &product) {
   if (product.plan.unit)
     return product.plan.unit->promote;
-  return product.plan.isBlocked ? ContractionPlan::blockLength(product.planes())
-                                : 0;
+  return product.plan.isBlocked && !product.scaleBlock
+             ? ContractionPlan::blockLength(product.planes())
+             : 0;
 }
 
 void TileProduct::chooseSizes(const Contraction &product,

@@ -23,12 +23,9 @@ namespace {
 
 using Pair = std::array<Format, 2>;
 
-/// cuDNN sums this many input features over the whole window at a time.
-constexpr int64_t featuresAtATime = 32;
-
 /// Splits the input features into runs of `featuresAtATime`, and makes the runs
 /// the window's outermost dimension.
-Value inRunsOfFeatures(ConvolutionOp op) {
+Value inRunsOfFeatures(ConvolutionOp op, int64_t featuresAtATime) {
   ConvDimensionsAttr dims = op.getDimensionNumbers();
   int64_t features = shapeOf(op.getRhs())[dims.getKernel()[0]],
           rank = rankOf(op),
@@ -242,7 +239,10 @@ private:
                    TensorCoreAttr::get(op->getContext(), core.str(),
                                        taken[0].str(), taken[1].str()));
     auto convolution = dyn_cast<ConvolutionOp>(plain);
-    return convolution ? inRunsOfFeatures(convolution) : plain->getResult(0);
+    return convolution
+               ? inRunsOfFeatures(convolution, core.features.value_or(
+                                                   TensorCore::usualFeatures))
+               : plain->getResult(0);
   }
 
   LogicalResult replace(Value sum) {

@@ -68,10 +68,14 @@ class ArrayLibrary:
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
         """Returns an aligned, row-major array in the machine's byte order. It copies only if it must."""
-        result = np.asarray(array, order="C")
+        result = np.asarray(self.on_host(array), order="C")
         if result.dtype.isnative and result.flags.aligned:
             return result
         return result.astype(result.dtype.newbyteorder("="))
+
+    def on_host(self, array: Any) -> Any:
+        """Returns the array in a form that `np.asarray` accepts."""
+        return np.from_dlpack(array, device="cpu") if self.is_on_gpu(array) else array
 
     def from_bytes(self, buffers: Sequence[Bytes], types: Sequence[TensorType]) -> list[Any]:
         """Returns arrays of this library that share the memory of `buffers`."""
@@ -98,10 +102,12 @@ class ArrayLibrary:
         stream: int | None = getattr(array, "__cuda_array_interface__", {}).get("stream")
         return stream
 
-    def device_context(self, array: Any) -> contextlib.AbstractContextManager[object]:
-        """Makes the array's device the current one. Some libraries export an array by DLPack only then."""
+    def to_dlpack(self, array: Any, stream: int, like: Any) -> object:
+        """Lends a GPU array for work on `stream`, which is the current one of the array `like`."""
+        # Some libraries lend an array only if its device is the current one.
         device = getattr(array, "device", None)
-        return device if isinstance(device, contextlib.AbstractContextManager) else contextlib.nullcontext()
+        with device if isinstance(device, contextlib.AbstractContextManager) else contextlib.nullcontext():
+            return array.__dlpack__(stream=stream)
 
     def namespace_of(self, array: Any) -> Any:
         """Returns the module that has the library's dtypes and its `from_dlpack`."""

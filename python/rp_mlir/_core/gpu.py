@@ -34,12 +34,8 @@ def run(
     namespace, stream = library.namespace_of(like), library.current_stream(like) or _DEFAULT_STREAM
 
     def to_dlpack(array: Any) -> object:
-        """The array's library makes the stream wait until the array is ready."""
         owner = library_of(array)
-        if not owner.is_on_gpu(array):
-            return array
-        with owner.device_context(array):
-            return array.__dlpack__(stream=stream)
+        return owner.to_dlpack(array, stream, like) if owner.is_on_gpu(array) else array
 
     if (results := library.allocate_on_gpu(like, types)) is not None:
         program.run_on_gpu(list(map(to_dlpack, arguments)), list(map(to_dlpack, results)), stream)

@@ -14,6 +14,10 @@ class _JaxArrays(ArrayLibrary):
     def from_bytes(self, buffers: Sequence[Bytes], types: Sequence[TensorType]) -> list[Any]:
         return private.share_with_jax(super().from_bytes(buffers, types))
 
+    def on_host(self, array: Any) -> Any:
+        """JAX fetches its own arrays, also those of types that NumPy cannot take by DLPack."""
+        return array
+
     def is_on_gpu(self, array: Any) -> bool:
         return len(array.devices()) <= 1 and super().is_on_gpu(array)
 

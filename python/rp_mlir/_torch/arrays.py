@@ -1,6 +1,5 @@
 """Converts PyTorch's tensors."""
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,7 +33,7 @@ class _TorchArrays(ArrayLibrary):
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
         # `Tensor.numpy` refuses bfloat16 and float8, so the tensor is converted as bytes.
-        dense = array.detach().resolve_conj().resolve_neg().contiguous()
+        dense = array.detach().cpu().resolve_conj().resolve_neg().contiguous()
         # A tensor of one element counts as contiguous whatever its stride, but `view` needs a stride of 1.
         flat = dense.as_strided((dense.numel(),), (1,))
         data = flat.view(torch.uint8).numpy() if flat.numel() else np.empty(0, np.uint8)
@@ -46,14 +45,21 @@ class _TorchArrays(ArrayLibrary):
     def copy_for_pickle(self, array: Any) -> Any:
         return array.detach().clone() if array.untyped_storage().nbytes() > array.nbytes else None
 
+    def is_on_gpu(self, array: Any) -> bool:
+        return isinstance(array, torch.Tensor) and array.is_cuda
+
     def row_major_on_gpu(self, array: Any) -> Any:
         return array.detach().resolve_conj().resolve_neg().ravel()
 
     def current_stream(self, array: Any) -> int | None:
         return int(torch.cuda.current_stream(array.device).cuda_stream)
 
-    def device_context(self, array: Any) -> contextlib.AbstractContextManager[object]:
-        return torch.cuda.device(array.device) if array.is_cuda else contextlib.nullcontext()
+    def to_dlpack(self, array: Any, stream: int, like: Any) -> object:
+        # Work on the tensor's own stream has nothing to wait for, and `__dlpack__` takes as long as a small kernel.
+        if isinstance(like, torch.Tensor) and array.device == like.device:
+            return torch.utils.dlpack.to_dlpack(array)
+        with torch.cuda.device(array.device):
+            return array.__dlpack__(stream=stream)
 
     def namespace_of(self, array: Any) -> Any:
         return torch

@@ -34,23 +34,6 @@ Value sourceOf(const Kernel &kernel, Value x, int64_t &first) {
   return sourceOf(kernel, whole, first);
 }
 
-/// The least and the greatest of an operand's codes, as `codeAt` gives them.
-std::pair<int64_t, int64_t> rangeOf(Value codes) {
-  constexpr int64_t mostDoubled = 12;
-  Type type = elementOf(codes);
-  if (isFloat(type))
-    return {-mostDoubled, mostDoubled};
-  int64_t bits = bitsOf(type);
-  bool isSigned = !type.isUnsignedInteger() && !isBool(type);
-  while (codes.getDefiningOp() && isView(codes.getDefiningOp()))
-    codes = codes.getDefiningOp()->getOperand(0);
-  if (auto unpack = codes.getDefiningOp<UnpackOp>())
-    if (const Format &format = unpack.getFormat().getValue(); format.integers)
-      bits = format.bits(), isSigned = format.integers->isSigned;
-  int64_t count = int64_t{1} << bits, least = isSigned ? -count / 2 : 0;
-  return {least, least + count - 1};
-}
-
 } // namespace
 
 CodePlan::CodePlan(Kernel &kernel, Operation *op)
@@ -92,7 +75,7 @@ bool CodePlan::isAlongDepth(int side) const {
 
 void CodePlan::chooseSource() {
   Value codes = product.op->getOperand(columnSide);
-  auto [least, most] = rangeOf(codes);
+  auto [least, most] = rangeOfCodes(codes);
   tile.encoding.bias = -least;
   tile.encoding.most = most - least;
   alongDepth = isAlongDepth(columnSide);
@@ -140,7 +123,7 @@ void CodePlan::chooseSource() {
 
 void CodePlan::chooseTile() {
   const Target &target = kernel.backend.target;
-  auto [least, most] = rangeOf(product.op->getOperand(rowSide));
+  auto [least, most] = rangeOfCodes(product.op->getOperand(rowSide));
   bool rowsFitBytes =
       most <= INT8_MAX && !product.operands[rowSide].zeroPoints();
   int64_t narrowSteps =

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from ..shape_ops import repeat_each, reshape, slice_dim, transpose
-from ..values import Value, convert, full, type_of
+from ..values import Value, apply, convert, full, type_of
 from .contraction import dot
 from .table import Call, rule
 
@@ -30,14 +30,19 @@ def _product(call: Call, x: Value, y: Value, of_x: Value, of_y: Value, bias: Val
         f"allow_imprecise_accumulation = {str(bool(call.arguments['use_fast_accum'])).lower()}"
     )
     (rows, depth), columns, blocks = x.shape, y.shape[1], of_x.shape[1]
+    is_by_rows = blocks == 1 and of_y.shape[0] == columns and of_x.count + of_y.count > 2
     of_x, of_y = _for_each_row(of_x, rows), transpose(_for_each_row(of_y, columns), [1, 0])
-    parts = []
+    total = full(call.shape, 0, torch.float32)
+    # Each kind of scale is applied in the order that PyTorch's kernel was measured to use on an H100.
     for block in range(blocks):
         terms = range(depth) if blocks == 1 else range(block * _BLOCK, min((block + 1) * _BLOCK, depth))
         own = range(block, block + 1)
-        scales = slice_dim(of_x, 1, own) * slice_dim(of_y, 0, own)
-        parts.append(dot(slice_dim(x, 1, terms), slice_dim(y, 0, terms), algorithm=algorithm) * scales)
-    total = sum(parts[1:], parts[0]) if parts else full(call.shape, 0, torch.float32)
+        left, right = slice_dim(of_x, 1, own), slice_dim(of_y, 0, own)
+        part = dot(slice_dim(x, 1, terms), slice_dim(y, 0, terms), algorithm=algorithm)
+        if is_by_rows:
+            total = part * right * left
+        else:
+            total = apply("fma", part, left * right, total) if block else part * (left * right)
     return total if bias is None else total + reshape(convert(bias, torch.float32), (columns,))
 
 
