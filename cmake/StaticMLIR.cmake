@@ -1,10 +1,14 @@
-# rp_link_mlir_statically(NAME) gives a shared library a private copy of the parts of MLIR and LLVM that it uses.
+# rp_link_mlir_statically(NAME) gives a program or a shared library a private copy of the parts of MLIR and LLVM that it uses.
 
 # LLVM's backends for the machines that rp generates code for.
 set(RP_BACKENDS AArch64 NVPTX X86)
 
 # The archives are named as files, because their CMake targets bring in the shared LLVM and libraries such as z3.
 file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
+set(RP_HAS_ARCHIVES OFF)
+if(EXISTS ${LLVM_LIBRARY_DIR}/libMLIRIR.a AND EXISTS ${LLVM_LIBRARY_DIR}/libLLVMCore.a)
+  set(RP_HAS_ARCHIVES ON)
+endif()
 add_library(RPStaticMLIR INTERFACE)
 target_link_libraries(RPStaticMLIR INTERFACE -Wl,--start-group ${archives} -Wl,--end-group z zstd)
 # Every library of rp's depends on RPRuntimeOptions, so the archives come after them all.

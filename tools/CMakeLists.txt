@@ -10,6 +10,14 @@ rp_add_tool(rp-run rpRunMain RPDriver)
 rp_add_tool(rp-sweep rpSweepMain RPDriver RPStudy)
 rp_add_tool(rp-translate rpTranslateMain RPDriver)
 
+# Binding the shared libraries' symbols takes longer than compiling a small program.
+option(RP_STATIC_TOOLS "Link MLIR and LLVM into the tools that run programs" ${RP_HAS_ARCHIVES})
+if(RP_STATIC_TOOLS)
+  foreach(tool rp-explain rp-run rp-sweep)
+    rp_link_mlir_statically(${tool})
+  endforeach()
+endif()
+
 add_library(RPPlugin MODULE plugin/Plugin.cpp)
 set_target_properties(RPPlugin PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_link_libraries(RPPlugin PRIVATE RPPipelines)
