@@ -299,7 +299,9 @@ def FusePass : RP_Pass<"rp-fuse"> {
     twice. Ops that are not on tensors of static shape stay as they are.
   }];
   let options = [Option<"fusesSleef", "sleef", "bool", "true",
-                        "If false, ops that call SLEEF are not fused, so that they move no other work off a GPU">];
+                        "If false, ops that call SLEEF are not fused, so that they move no other work off a GPU">,
+    Option<"lanes", "lanes", "int64_t", "128",
+           "How many results keep the device busy. A long reduction with fewer keeps its stages apart">];
 }
 
 def CostPass : RP_Pass<"rp-cost"> {

@@ -42,7 +42,9 @@ void addLoweringToBuffers(OpPassManager &passes, const PipelineOptions &options,
   addPlanningPasses(passes, /*kernelsTakeScales=*/options.optimize);
   if (options.optimize) {
     passes.addPass(createSimplifyPass());
-    passes.addPass(createFusePass({.fusesSleef = isForCpu}));
+    passes.addPass(createFusePass(
+        isForCpu ? FusePassOptions()
+                 : FusePassOptions{.fusesSleef = false, .lanes = 1 << 16}));
   } else {
     passes.addPass(createSplitSumsPass());
   }

@@ -42,3 +42,15 @@ func.func @nothing_is_computed_twice(%v: tensor<32xf32>, %x: tensor<64x32xf32>) 
   %y = rp.add %b, %x : tensor<64x32xf32>
   return %y : tensor<64x32xf32>
 }
+
+// In one kernel, a single thread would add all the terms.
+// CHECK-LABEL: func @stages_of_a_long_sum
+// CHECK: %[[PARTS:.*]] = rp.fusion(%arg0)
+// CHECK: rp.fusion(%[[PARTS]])
+func.func @stages_of_a_long_sum(%x: tensor<64x256x32xf32>) -> tensor<f32> {
+  %zero = rp.constant dense<0.0> : tensor<f32>
+  %0 = rp.reduce(%x init: %zero) applies rp.add across dimensions = [1]
+    : (tensor<64x256x32xf32>, tensor<f32>) -> tensor<64x32xf32>
+  %1 = rp.reduce(%0 init: %zero) applies rp.add across dimensions = [0, 1] : (tensor<64x32xf32>, tensor<f32>) -> tensor<f32>
+  return %1 : tensor<f32>
+}

@@ -4,6 +4,7 @@ import importlib.util
 import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -88,13 +89,31 @@ def study(convert):
         assert got.data == wanted.data, f"{got}\n{wanted}"
 
 
+def rounding(convert):
+    x = convert(X)
+    got = rp.round(x, "mxfp4")
+    assert (type(got), got.device, got.tolist()) == (type(x), x.device, rp.round(X, "mxfp4").tolist())
+
+
+def in_jax(x):
+    import jax
+
+    return jax.device_put(x, jax.devices("gpu")[0])
+
+
+def in_cupy(x):
+    import cupy
+
+    return cupy.asarray(x)
+
+
 def jax_types():
     import jax
 
     for shape, element in itertools.product(SHAPES, ["i1", "bf16", "f8E5M2", "f64", "i64", "i4", "f4E2M1FN"]):
         program = identity(shape, element)
         with jax.enable_x64():
-            x = jax.device_put(np.resize([1, -2, 0, 3], shape).astype(program.inputs[0].dtype), jax.devices("gpu")[0])
+            x = in_jax(np.resize([1, -2, 0, 3], shape).astype(program.inputs[0].dtype))
         got = program(x)
         assert (got.device, got.dtype, got.shape, got.tolist()) == (x.device, x.dtype, shape, x.tolist()), element
 
@@ -105,25 +124,13 @@ def jax_jit():
     def model(weights, x, key):
         return jax.nn.softmax(x @ weights["w"].T) + jax.random.uniform(key)
 
-    arguments = jax.device_put(({"w": Y}, X, jax.random.key(0)), jax.devices("gpu")[0])
+    arguments = in_jax(({"w": Y}, X, jax.random.key(0)))
     wanted, got = (
         rp.jit(model, recipe="fp8", weight_argnums=0, frozen=True, device=device)(*arguments)
         for device in ("cpu", "cuda")
     )
     assert got.device == arguments[1].device
     return difference(np.asarray(got), np.asarray(wanted))
-
-
-def jax_study():
-    import jax
-
-    study(lambda x: jax.device_put(x, jax.devices("gpu")[0]))
-
-
-def cupy_study():
-    import cupy
-
-    study(cupy.asarray)
 
 
 def cupy_stream():
@@ -140,19 +147,18 @@ def cupy_stream():
 
 
 CHECKS = {
-    "numpy/study": lambda: study(np.asarray),
+    "numpy/study": partial(study, np.asarray),
     "torch/types": torch_types,
     "torch/views": torch_views,
     "torch/stream": torch_stream,
     "torch/threads": torch_threads,
     "torch/frozen": torch_frozen,
-    "torch/study": lambda: study(on_gpu),
     "jax/types": jax_types,
     "jax/jit": jax_jit,
-    "jax/study": jax_study,
     "cupy/stream": cupy_stream,
-    "cupy/study": cupy_study,
 }
+for name, convert in {"torch": on_gpu, "jax": in_jax, "cupy": in_cupy}.items():
+    CHECKS |= {f"{name}/study": partial(study, convert), f"{name}/round": partial(rounding, convert)}
 
 if __name__ == "__main__":
     main(__doc__, {name: check for name, check in CHECKS.items() if importlib.util.find_spec(name.split("/")[0])})

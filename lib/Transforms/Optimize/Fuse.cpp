@@ -32,6 +32,8 @@ constexpr size_t maxGroupSize = 192;
 constexpr int64_t maxChainLength = 128;
 /// With fewer rows than this, a large row kernel would leave threads idle.
 constexpr int64_t enoughRows = 8, smallTensor = 1 << 14;
+/// One thread takes long enough over this many terms to pay for more kernels.
+constexpr int64_t longSum = 1 << 18;
 
 struct Group {
   /// The root first, then its producers.
@@ -109,14 +111,14 @@ int64_t rowsKeptBy(BroadcastInDimOp op) {
 
 class BlockFuser {
 public:
-  BlockFuser(Block &block, bool fusesSleef)
-      : block(block), fusesSleef(fusesSleef) {}
+  BlockFuser(Block &block, const FusePassOptions &options)
+      : block(block), options(options) {}
 
   void run() {
     for (Operation &op : block)
       classify(&op);
     for (Operation &op : llvm::reverse(block))
-      if (isFusible(&op) && (fusesSleef || !needsSleef(&op)))
+      if (isFusible(&op) && (options.fusesSleef || !needsSleef(&op)))
         place(&op);
     // Consumers are outlined first, so the ops that a group replaces have no
     // other use left.
@@ -233,6 +235,10 @@ private:
       if (isRowReduction(op))
         return false;
     }
+    // The early stages of a long sum have more results for threads to share.
+    if (isa<ReduceOp>(op) && countOf(op->getOperand(0)) >= longSum &&
+        countOf(group.root()->getResult(0)) < std::min(count, options.lanes))
+      return false;
     if (!repeated && onePath)
       return true;
     bool staysInRows = group.rows && rows % group.rows == 0 &&
@@ -319,7 +325,7 @@ private:
   }
 
   Block &block;
-  bool fusesSleef;
+  FusePassOptions options;
   std::deque<Group> groups;
   DenseMap<Operation *, SmallVector<Access, 2>> accesses;
   DenseSet<Operation *> placed;
@@ -346,7 +352,7 @@ struct FusePass : impl::FusePassBase<FusePass> {
       return WalkResult::advance();
     });
     for (Block *block : blocks)
-      BlockFuser(*block, fusesSleef).run();
+      BlockFuser(*block, {fusesSleef, lanes}).run();
   }
 };
 

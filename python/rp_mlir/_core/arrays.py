@@ -56,6 +56,12 @@ def bytes_of(array: NDArray[Any]) -> Bytes:
     return array.ravel().view(_BYTE)
 
 
+def _current(array: Any) -> contextlib.AbstractContextManager[object]:
+    """Makes the array's device the current one. Some libraries work with an array only then."""
+    device = getattr(array, "device", None)
+    return device if isinstance(device, contextlib.AbstractContextManager) else contextlib.nullcontext()
+
+
 class ArrayLibrary:
     """Converts the arrays of one library.
 
@@ -76,6 +82,11 @@ class ArrayLibrary:
     def on_host(self, array: Any) -> Any:
         """Returns the array in a form that `np.asarray` accepts."""
         return np.from_dlpack(array, device="cpu") if self.is_on_gpu(array) else array
+
+    def beside(self, result: Any, like: Any) -> Any:
+        """Moves a result of `from_bytes` to the GPU on which `like` lies."""
+        with _current(like):
+            return self.namespace_of(like).asarray(result)
 
     def from_bytes(self, buffers: Sequence[Bytes], types: Sequence[TensorType]) -> list[Any]:
         """Returns arrays of this library that share the memory of `buffers`."""
@@ -104,9 +115,7 @@ class ArrayLibrary:
 
     def to_dlpack(self, array: Any, stream: int, like: Any) -> object:
         """Lends a GPU array for work on `stream`, which is the current one of the array `like`."""
-        # Some libraries lend an array only if its device is the current one.
-        device = getattr(array, "device", None)
-        with device if isinstance(device, contextlib.AbstractContextManager) else contextlib.nullcontext():
+        with _current(array):
             return array.__dlpack__(stream=stream)
 
     def namespace_of(self, array: Any) -> Any:

@@ -32,4 +32,5 @@ def round_array(x: Any, format: str, seed: int | None, library: ArrayLibrary) ->
     array = library.to_numpy(x)
     program = _rounding_program(TensorType(array.shape, array.dtype), format)
     results = program.run([bytes_of(array)], next(_next_seeds[format]) if seed is None else seed)
-    return library.from_bytes(results, program.results)[0]
+    (result,) = library.from_bytes(results, program.results)
+    return library.beside(result, x) if library.is_on_gpu(x) else result

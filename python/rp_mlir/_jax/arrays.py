@@ -18,6 +18,9 @@ class _JaxArrays(ArrayLibrary):
         """JAX fetches its own arrays, also those of types that NumPy cannot take by DLPack."""
         return array
 
+    def beside(self, result: Any, like: Any) -> Any:
+        return jax.device_put(result, like.device)
+
     def is_on_gpu(self, array: Any) -> bool:
         return len(array.devices()) <= 1 and super().is_on_gpu(array)
 

@@ -45,6 +45,9 @@ class _TorchArrays(ArrayLibrary):
     def copy_for_pickle(self, array: Any) -> Any:
         return array.detach().clone() if array.untyped_storage().nbytes() > array.nbytes else None
 
+    def beside(self, result: Any, like: Any) -> Any:
+        return result.to(like.device)
+
     def is_on_gpu(self, array: Any) -> bool:
         return isinstance(array, torch.Tensor) and array.is_cuda
 

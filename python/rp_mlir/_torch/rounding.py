@@ -13,7 +13,7 @@ torch.library.define("rp::round", "(Tensor x, str format, int? seed) -> Tensor",
 
 
 def _run(x: torch.Tensor, format: str, seed: int | None) -> torch.Tensor:
-    return round_array(x, format, seed and seed % 2**64, TORCH).to(x.device)
+    return round_array(x, format, seed and seed % 2**64, TORCH)
 
 
 def _fake(x: torch.Tensor, format: str, seed: int | None) -> torch.Tensor:
