@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times rounding 2^20 floats against copying them on the same threads, and against a round trip in ml_dtypes.
 
-Exits 1 when a deterministic scalar format takes over 2 copies' time, a scaled one over 3, or a stochastic one over 4.
+Exits 1 when a deterministic scalar format takes over 2 copies' time, or a scaled or stochastic one over 3.
 """
 
 import sys
@@ -48,7 +48,7 @@ def main() -> int:
         print(f"{name:30} {ms:.3f} ms, {ms / times['copy']:.2f} copies{peer}")
     passed = [
         meets("slowest deterministic scalar format", max(times[n] for n in SCALAR) / times["copy"], most=2),
-        meets("slowest stochastic format", max(times[n] for n in STOCHASTIC) / times["copy"], most=4),
+        meets("slowest stochastic format", max(times[n] for n in STOCHASTIC) / times["copy"], most=3),
         meets("slowest format with a scale", max(times[n] for n in SCALED) / times["copy"], most=3),
     ]
     return int(not all(passed))

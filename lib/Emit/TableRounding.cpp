@@ -39,13 +39,15 @@ double lastBelow(Threshold threshold) {
   return last;
 }
 
-/// For each lane, returns `values[first + 2 * position]`. With eight such
-/// entries, LLVM compiles this to one permute instruction.
-Num lookUp(ArrayRef<double> values, size_t first, Num position) {
+/// For each lane, returns `values[first + 2 * position]`, or the last value if
+/// that is past the end. With eight `pairs`, LLVM compiles this to one permute
+/// instruction.
+Num lookUp(ArrayRef<double> values, size_t pairs, size_t first, Num position) {
   Emitter &b = position.emitter();
   SmallVector<float> entries;
-  for (size_t i = first; i < values.size(); i += 2)
-    entries.push_back(static_cast<float>(values[i]));
+  for (size_t pair = 0; pair < pairs; ++pair)
+    entries.push_back(static_cast<float>(
+        values[std::min(first + 2 * pair, values.size() - 1)]));
   Num table = b.constant(DenseElementsAttr::get(
       VectorType::get(std::ssize(entries), b.getF32Type()), ArrayRef(entries)));
   Nums lanes;
@@ -59,14 +61,18 @@ Num lookUp(ArrayRef<double> values, size_t first, Num position) {
   return b.concatenate(lanes);
 }
 
-/// Treats the table as consecutive pairs. It finds the pair for `x` by counting
-/// the thresholds below `x`, and then chooses within that pair.
+/// Treats the table as consecutive pairs. It finds the pair for `x` by
+/// bisection, and then chooses within that pair.
 Num searchPairs(Num x, ArrayRef<double> table, ArrayRef<double> lasts) {
+  size_t pairs = llvm::PowerOf2Ceil(llvm::divideCeil(table.size(), 2));
   Num pair = x.bits().like(0);
-  for (size_t i = 1; i < lasts.size(); i += 2)
-    pair = pair - (x > lasts[i]).resize(32, /*isSigned=*/true);
-  return select(x > lookUp(lasts, 0, pair), lookUp(table, 1, pair),
-                lookUp(table, 0, pair));
+  for (size_t half = pairs / 2; half > 0; half /= 2) {
+    Num last = 2 * half == pairs ? x.like(lasts[2 * half - 1])
+                                 : lookUp(lasts, pairs, 2 * half - 1, pair);
+    pair = select(x > last, pair | static_cast<int64_t>(half), pair);
+  }
+  return select(x > lookUp(lasts, pairs, 0, pair),
+                lookUp(table, pairs, 1, pair), lookUp(table, pairs, 0, pair));
 }
 
 Num roundInMode(Num x, ArrayRef<double> table, RoundingMode mode) {
