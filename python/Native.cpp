@@ -129,8 +129,8 @@ public:
 
   /// Runs on memory that the caller keeps alive. The results must be aligned.
   void runAt(const std::vector<Span> &arguments,
-             const std::vector<Span> &results) {
-    runOnStream(arguments, results, 0);
+             const std::vector<Span> &results, bool trustsWeights) {
+    runOnStream(arguments, results, 0, trustsWeights);
   }
 
   /// Allocates GPU memory for each result.
@@ -204,12 +204,15 @@ private:
   }
 
   void runOnStream(const std::vector<Span> &arguments,
-                   const std::vector<Span> &results, uintptr_t stream) {
+                   const std::vector<Span> &results, uintptr_t stream,
+                   bool trustsWeights = false) {
     Signals signals;
     withoutGil([&] {
-      require(executable->runWatched(
-          view(type.getInputs(), arguments), view(type.getResults(), results),
-          {.isInterrupted = signals, .stream = std::bit_cast<void *>(stream)}));
+      require(executable->runWatched(view(type.getInputs(), arguments),
+                                     view(type.getResults(), results),
+                                     {.isInterrupted = signals,
+                                      .stream = std::bit_cast<void *>(stream),
+                                      .trustsWeights = trustsWeights}));
     });
     signals.rethrow();
   }
@@ -348,7 +351,8 @@ NB_MODULE(_native, m) {
       .def("set_sizes", &Program::setSizes, "sizes"_a)
       .def("set_shapes", &Program::setShapes, "shapes"_a)
       .def("run", &Program::run, "arguments"_a, "seed_offset"_a = nb::none())
-      .def("run_at", &Program::runAt, "arguments"_a, "results"_a)
+      .def("run_at", &Program::runAt, "arguments"_a, "results"_a,
+           "trusts_weights"_a)
       .def("allocate_on_gpu", &Program::allocateOnGpu)
       .def("run_on_gpu", &Program::runOnGpu, "arguments"_a, "results"_a,
            "stream"_a)

@@ -43,6 +43,8 @@ struct RunOptions {
   /// The `CUstream` on which a GPU works; by default the legacy stream. A run
   /// returns once its work on the stream is done.
   void *stream = nullptr;
+  /// Promises that no frozen weight has changed since the last run.
+  bool trustsWeights = false;
 };
 
 /// A function of `rp` ops, compiled into this process. Errors are diagnostics

@@ -333,7 +333,7 @@ FailureOr<RunOutcome> Executable::runWatched(ArrayRef<ArrayView> inputs,
       return LogicalResult(emitError(loc, "expected arrays of (")
                            << wanted << "), but found (" << found << ")");
   }
-  if (!watchedWeights.empty()) {
+  if (!watchedWeights.empty() && !options.trustsWeights) {
     SmallVector<StringRef> onHost;
     for (unsigned number : watchedWeights)
       if (!onGpu || !onGpu->gpu->holds(inputs[number]))

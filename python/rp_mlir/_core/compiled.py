@@ -92,14 +92,18 @@ class CompiledProgram:
             return self.run(buffers), types_of(self.native.results)
 
     def run_at(
-        self, arguments: Sequence[tuple[int, int]], results: Sequence[tuple[int, int]], sizes: Sequence[int] = ()
+        self,
+        arguments: Sequence[tuple[int, int]],
+        results: Sequence[tuple[int, int]],
+        sizes: Sequence[int] = (),
+        trusts_weights: bool = False,
     ) -> None:
         """Runs on memory that the caller owns. Each tensor is given as an address and a size in bytes."""
         with no_fork, self._sizing:
             if sizes and (why := self.native.set_sizes(sizes)):
                 raise OutOfRange(why)
             self._residents.use(self.native)
-            self.native.run_at(arguments, results)
+            self.native.run_at(arguments, results, trusts_weights)
 
     def run_on_gpu(self, arguments: Sequence[Any], library_of: LibraryOf) -> list[Any]:
         """At least one argument must be on the GPU. The results stay there, in the library of the first such one."""

@@ -56,7 +56,7 @@ def placeholder(parts: Sequence[torch.Tensor], decoder: str, like: torch.Tensor)
 
 
 def has_any() -> bool:
-    return bool(_codes.data)
+    return bool(_codes)
 
 
 def is_placeholder(x: object) -> bool:

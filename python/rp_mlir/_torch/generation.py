@@ -1,11 +1,12 @@
 """`generate` of a transformers model, with each of its forward passes on rp."""
 
 import functools
+import inspect
 import math
 import sys
 import types
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -16,9 +17,11 @@ from .._native import Error
 from . import cache_codes
 from .jit import Jitted
 from .private import without_function_mode, without_hooks
+from .snapshot import ATOMS
 from .stand_ins import cache_class
 from .steps import find
 from .tracer import name_of
+from .undisturbed import undisturbed
 
 _READS_NO_VALUES = {"__len__", "device", "dim", "dtype", "ndim", "numel", "shape", "size"}
 
@@ -96,6 +99,24 @@ def _plain_config(config: Any) -> Any:
     return type(config)(**{name: getattr(config, name) for name in kept})
 
 
+def _runs_only_transformers(model: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """Whether `generate` runs only the library's own code between two steps, which leaves the model alone."""
+    library = sys.modules["transformers.generation.utils"]
+    methods = {name: x for name, x in vars(library.GenerationMixin).items() if inspect.isfunction(x)}
+    plain = (torch.Tensor, library.GenerationConfig, sys.modules["transformers.cache_utils"].DynamicCache)
+
+    def is_data(x: object) -> bool:
+        if type(x) in (list, tuple, dict):
+            return all(map(is_data, x.values() if isinstance(x, dict) else cast(Sequence[object], x)))
+        return type(x) in plain or isinstance(x, ATOMS)
+
+    return (
+        all(inspect.getattr_static(model, name) is method for name, method in methods.items())
+        and keywords.keys().isdisjoint(("custom_generate", "trust_remote_code"))
+        and is_data([*arguments, *keywords.values()])
+    )
+
+
 def generator(model: Any, options: Options, residents: ResidentPrograms, is_plain: bool = False) -> Callable[..., Any]:
     """Returns the model's `generate`, on rp. With `is_plain`, the penalties in its configuration do not apply."""
     has_encoder = bool(model.config.is_encoder_decoder)
@@ -116,7 +137,7 @@ def generator(model: Any, options: Options, residents: ResidentPrograms, is_plai
         # rp has compiled the forward pass already.
         vars(twin)["get_compiled_call"] = lambda *_: twin.__call__
         try:
-            with _OnlyOnRp(model):
+            with _OnlyOnRp(model), undisturbed(_runs_only_transformers(model, arguments, keywords)):
                 return type(model).generate(twin, *arguments, **keywords)
         finally:
             cache_codes.reveal_all()

@@ -20,6 +20,7 @@ from .shape_ops import transpose
 from .sizes import Size, as_sizes, with_stand_ins
 from .steps import Branch
 from .symbols import Symbols
+from .undisturbed import Span
 
 _NONE: Mapping[Any, Any] = types.MappingProxyType({})
 
@@ -51,7 +52,7 @@ class View(NamedTuple):
     offset: int
 
 
-def _span(tensor: torch.Tensor, name: str) -> tuple[int, int]:
+def _span(tensor: torch.Tensor, name: str) -> Span:
     if not tensor.is_cpu or not ((address := tensor.data_ptr()) or tensor.numel() == 0):
         raise Error(f"{name} must be a plain tensor on the CPU, but is a {type(tensor).__name__} on {tensor.device}")
     return address, tensor.nbytes
@@ -201,11 +202,9 @@ def _in_layout(argument: ProgramArgument, x: torch.Tensor) -> torch.Tensor:
     return (x.permute(argument.order) if argument.order else x).contiguous()
 
 
-def tensors_for(
-    arguments: Sequence[ProgramArgument], values: Sequence[Any], ready: Mapping[int, torch.Tensor] = _NONE
-) -> list[torch.Tensor]:
+def tensors_for(arguments: Sequence[ProgramArgument], values: Sequence[Any]) -> list[torch.Tensor]:
     """Returns each argument's tensor in the layout that the program reads. Only one that is not dense is copied."""
-    return [ready[i] if i in ready else _in_layout(x, x.get(values)) for i, x in enumerate(arguments)]
+    return [_in_layout(x, x.get(values)) for x in arguments]
 
 
 class CompiledGraph:
@@ -234,20 +233,41 @@ class CompiledGraph:
         numbers = (number for layout in self.layouts.values() for number in (*layout.shape, *layout.strides))
         return [*self._sizes, *(number.expression for number in numbers if isinstance(number, Size))]
 
-    def __call__(self, values: Sequence[Any], sizes: Mapping[Any, int] = _NONE) -> list[Any]:
-        """Raises `OutOfRange`, and changes nothing, if the program cannot run at these sizes."""
+    def spans_among(self, values: Sequence[Any], held: Sequence[torch.Tensor]) -> dict[int, Span]:
+        """Returns the span of each argument that is one of the `held` tensors, and is read where it lies."""
+        ids, found = set(map(id, held)), ((argument, argument.get(values)) for argument in self.arguments)
+        return {
+            number: _span(x, argument.name)
+            for number, (argument, x) in enumerate(found)
+            if id(x) in ids and _in_layout(argument, x).data_ptr() == x.data_ptr()
+        }
+
+    def __call__(
+        self, values: Sequence[Any], sizes: Mapping[Any, int] = _NONE, held: Mapping[int, Span] | None = None
+    ) -> list[Any]:
+        """Raises `OutOfRange`, and changes nothing, if the program cannot run at these sizes.
+
+        `held` is what `spans_among` gave. It promises that no weight has changed since the last call.
+        """
         layouts = list(self.layouts.values())
         grown = self._caches.grow(lambda i: self.arguments[i].get(values), lambda i: _at(sizes, layouts[i].shape))
-        tensors = tensors_for(self.arguments, values, grown.arguments)
+        # A copy must outlive the run.
+        tensors = {
+            i: grown.arguments[i] if i in grown.arguments else _in_layout(x, x.get(values))
+            for i, x in enumerate(self.arguments)
+            if i not in (held or _NONE) or i in grown.arguments
+        }
+        spans = {**(held or _NONE), **{i: _span(x, self.arguments[i].name) for i, x in tensors.items()}}
         written = [grown.results[i] if i in grown.results else x.allocate(sizes) for i, x in enumerate(layouts)]
         results = {number: grown.outputs.get(i, written[i]) for i, number in enumerate(self.layouts)}
         status = [torch.zeros((), dtype=torch.int32, device="cpu")] if self.failures else []
         # A cache's further parts are both the last arguments and the last results.
-        parts = [(x.data_ptr(), x.nbytes) for i, x in sorted(grown.arguments.items()) if i >= len(tensors)]
+        parts = [(x.data_ptr(), x.nbytes) for i, x in sorted(grown.arguments.items()) if i >= len(spans)]
         self.program.run_at(
-            [*(_span(tensor, argument.name) for argument, tensor in zip(self.arguments, tensors, strict=True)), *parts],
+            [*map(spans.__getitem__, range(len(spans))), *parts],
             [*((tensor.data_ptr(), tensor.nbytes) for tensor in (*written, *status)), *parts],
             [*(sizes[expression] for expression in self._sizes), *grown.capacities],
+            trusts_weights=held is not None,
         )
         if status and (failed := int(status[0])):
             failure = self.failures[failed - 1]

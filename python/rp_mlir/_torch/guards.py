@@ -27,10 +27,16 @@ class Guards:
     def values(self, call: Call) -> list[torch.Tensor]:
         return [call.given.tensors[source] if isinstance(source, int) else source for source in self._sources]
 
+    def held(self) -> Sequence[torch.Tensor]:
+        return self._held
+
     def matches(self, call: Call) -> bool:
         return (
             self._snapshot.is_unchanged()
             and list(map(layout_of, self._held)) == self._layouts
             and all(torch.equal(now, before) for now, before in self._settings)
-            and (self._overlaps is None or self._overlaps == overlaps_of(self.values(call)))
+            and self.matches_arguments(call)
         )
+
+    def matches_arguments(self, call: Call) -> bool:
+        return self._overlaps is None or self._overlaps == overlaps_of(self.values(call))

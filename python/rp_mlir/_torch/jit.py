@@ -28,6 +28,7 @@ from .private import make_real, storage_key
 from .range_call import Setup
 from .ranges import Ranges
 from .steps import Branch, Slot, Step, expanded, inputs_of, key_of
+from .undisturbed import checked, undisturbed
 from .upcasts import UpcastMarker, Upcasts
 
 
@@ -72,10 +73,13 @@ class Jitted:
         key = call.key()
         cached = self._cached_calls.find(key)
         if cached and cached.guards.matches(call):
+            # Only a range is known to leave the model as it is.
+            checked().clear()
             return result_of(cached.skeleton, call, cached.piece(cached.guards.values(call)))
         if found := self._ranges.run(call):
             return found[0]
-        with exclusively():
+        checked().clear()
+        with exclusively(), undisturbed(False):
             # Tracing may read values.
             for x in call.given.tensors:
                 revealed(x)

@@ -22,6 +22,7 @@ from .sizes import Size, as_size
 from .steps import Branch, Slot, inputs_of, is_draw, sources_of
 from .symbols import Symbols
 from .tracer import LAYOUT_READERS
+from .undisturbed import checked, is_undisturbed
 from .upcasts import UpcastMarker, Upcasts
 
 
@@ -137,21 +138,24 @@ class RangeCall:
         self.is_differentiated = False
         self._for_backward = (graph, symbols, signature) if any(self._need_gradients) else None
         self._data = {number for number, slot in enumerate(inputs) if slot.input and not slot.input.is_weight}
+        self._takes_weights = any(slot.input and slot.input.is_weight for slot in capture.given)
         self._sources = sources_of(graph.steps, graph.outputs) if self._for_backward else ()
 
     def run(self, call: Call, numbers: tuple[int, ...]) -> tuple[Any] | None:
         """Returns the call's result in a tuple, or None if the call is not in the range."""
-        sizes = self._evaluate(numbers)
-        if sizes is None or not self.guards.matches(call):
+        sizes, held = self._evaluate(numbers), checked().get(self)
+        if sizes is None or not (self.guards.matches(call) if held is None else self.guards.matches_arguments(call)):
             return None
         values = self.guards.values(call)
         try:
             with torch.no_grad():
-                results: Sequence[torch.Tensor] = self._program(values, sizes)
+                results: Sequence[torch.Tensor] = self._program(values, sizes, held)
                 for number, new in zip(reversed(self._changed), reversed(results), strict=False):
                     values[number].copy_(new)
         except OutOfRange:
             return None
+        if held is None and is_undisturbed() and not self._takes_weights:
+            checked()[self] = self._program.spans_among(values, self.guards.held())
         if self._for_backward:
             repeat = functools.partial(self._repeat, numbers)
             results = with_backward_pass(results, self._need_gradients, repeat, values, self._data)
