@@ -95,6 +95,13 @@ void transposeSquare(Emitter &b, MutableArrayRef<Num> lines) {
     }
 }
 
+void clearLanes(Emitter &b, int64_t lanes, Value buffer, const Index &first,
+                int64_t count) {
+  forEachVector(b, count, lanes, [&](const Index &offset) {
+    storeLanes(buffer, first + offset, zeroElement(b, elementOf(buffer)).value);
+  });
+}
+
 int64_t packedBitsOf(Value x) {
   for (Operation *op = x.getDefiningOp(); op && op->getNumOperands() > 0;
        op = op->getOperand(0).getDefiningOp())

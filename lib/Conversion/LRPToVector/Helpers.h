@@ -30,6 +30,12 @@ void transposeQuads(MutableArrayRef<Num> lines);
 /// Transposes as many vectors as each has lanes, which is a power of two.
 void transposeSquare(Emitter &b, MutableArrayRef<Num> lines);
 
+/// Stores zeros in `count` elements of `buffer`, in vectors of `lanes`. A tile
+/// also multiplies its padding, where stray subnormals would slow some CPUs a
+/// hundredfold.
+void clearLanes(Emitter &b, int64_t lanes, Value buffer, const Index &first,
+                int64_t count);
+
 /// The width of the codes that `x` is unpacked from; else 8.
 int64_t packedBitsOf(Value x);
 

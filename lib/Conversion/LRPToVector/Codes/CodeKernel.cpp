@@ -54,21 +54,13 @@ private:
     return task.allocate(b.getI32Type(), count).memref;
   }
 
-  void clear(Value buffer, const Index &first, int64_t count) const {
-    forEachVector(b, count, tile.lanes, [&](const Index &offset) {
-      storeLanes(buffer, first + offset, b.integer(0, 32));
-    });
-  }
-
   int64_t paddedSpans() const { return roundUp(spanCount(), pieceBytes / 4); }
 
   /// A line for each span, with a word for each of a panel's columns.
   Value allocateLines() const {
     Value lines = words(paddedSpans() * tile.columns());
-    // The columns past the last are multiplied too, and stray subnormals would
-    // slow some CPUs a hundredfold.
     if (!columns.isMultipleOf(tile.columns()))
-      clear(lines, 0, paddedSpans() * tile.columns());
+      clearLanes(b, tile.lanes, lines, 0, paddedSpans() * tile.columns());
     return lines;
   }
 
@@ -125,7 +117,7 @@ private:
     Index record = (chunk * capacity + local) * tile.recordWords(),
           first = record + within * tile.stepsPerSpan();
     if (terms < tile.span)
-      clear(buffers.records, first, tile.stepsPerSpan());
+      clearLanes(b, tile.lanes, buffers.records, first, tile.stepsPerSpan());
     auto store = [&](const Index &part, int64_t count) {
       Index term = span * tile.span + part * lanes + Index::lanes(count);
       Num codes =
@@ -307,8 +299,10 @@ private:
         record = chunk * (capacity * tile.recordWords()),
         firstSpan = chunk * tile.spans, spans = divideUp(terms, tile.span),
         isAlone = b.boolean(false);
-    if (stride && depth % tile.span == 0 &&
-        tile.stepsPerSpan() % (tile.phases() * tile.lanes) == 0) {
+    if (int64_t together = tile.spansInVector();
+        stride && depth % (together * tile.span) == 0 &&
+        tile.spans % together == 0 &&
+        together * tile.spanBytes() % (4 * tile.lanes) == 0) {
       isAlone = rows.emit(b) == 1;
       b.when(isAlone, [&, distance = *stride] {
         callMultiplyStored(kernel.backend, tile, buffers,
@@ -332,7 +326,8 @@ private:
   void multiplyPanel(const Panel &panel) const {
     fillScalesAndZeroPoints(panel);
     forEachRow([&](const Index &, const Index &row) {
-      clear(buffers.totals, row * tile.columns(), tile.columns());
+      clearLanes(b, tile.lanes, buffers.totals, row * tile.columns(),
+                 tile.columns());
     });
     b.loop(chunkCount(), [&](Num chunk) { multiplyChunk(panel, chunk); });
     forEachRow([&](const Index &row, const Index &line) {

@@ -43,6 +43,35 @@ Num widen(Num sums) {
              : addPairsOfProducts(sums, sums.like(1).splat(sums.lanes()));
 }
 
+/// Each of `sums` is one column's vector, with `count` runs of lanes. Returns a
+/// vector for each run, with the total of that run for each column.
+Nums addRuns(Nums sums, size_t count) {
+  Emitter &b = sums.front().emitter();
+  auto everyOther = [&](ArrayRef<Num> all, int64_t first) {
+    Nums picked;
+    for (; !all.empty(); all = all.drop_front(2))
+      picked.push_back(
+          keepShuffle(b.concatenate(all.take_front(2))
+                          .shuffle(llvm::map_to_vector(
+                              llvm::seq(all[0].lanes()), [&](int64_t lane) {
+                                return 2 * lane + first;
+                              }))));
+    return picked;
+  };
+  while (sums.size() > count) {
+    Nums odd = everyOther(sums, 1);
+    sums = everyOther(sums, 0);
+    for (auto [sum, other] : llvm::zip(sums, odd))
+      sum = sum + other;
+  }
+  for (size_t apart = 1; apart < count; apart *= 2) {
+    Nums odd = everyOther(sums, 1);
+    sums = everyOther(sums, 0);
+    sums.append(odd);
+  }
+  return sums;
+}
+
 /// One span of one tile, whose vectors are in row-major order.
 struct SpanOfTile {
   Num ofRow(int64_t row, const Index &word) const {
@@ -122,9 +151,10 @@ struct SpanOfTile {
         }));
   }
 
-  /// For one row: the sums of a vector's columns, each along a vector of its
-  /// own. `wordsOf` takes the number of a column, and of a vector in the span.
-  Num sumAlongDepth(function_ref<Num(int64_t, Num)> wordsOf) const {
+  /// For one row: the sums of a vector's columns, for this span and any others
+  /// in its vector of codes. `wordsOf` takes the number of a column, and of a
+  /// vector in the span.
+  Nums sumAlongDepth(function_ref<Num(int64_t, Num)> wordsOf) const {
     int64_t phases = tile.phases(), steps = phases * tile.lanes;
     auto addVectors = [&](Num number, ArrayRef<Num> before) {
       Nums left, after;
@@ -146,11 +176,12 @@ struct SpanOfTile {
       }
       return after;
     };
-    Nums sums = b.loop(b.integer(0), b.integer(tile.stepsPerSpan() / steps),
-                       Nums(tile.lanes, b.integer(0, 32).splat(tile.lanes)),
-                       addVectors);
-    transposeSquare(b, sums);
-    return llvm::sum_of(llvm::drop_begin(sums), sums.front());
+    return addRuns(
+        b.loop(b.integer(0),
+               b.integer(llvm::divideCeilSigned(tile.stepsPerSpan(), steps)),
+               Nums(tile.lanes, b.integer(0, 32).splat(tile.lanes)),
+               addVectors),
+        tile.spansInVector());
   }
 
   Emitter &b;
@@ -228,20 +259,24 @@ void callMultiplyCodes(CpuBackend &backend, const CodeTile &tile,
 void callMultiplyStored(CpuBackend &backend, const CodeTile &tile,
                         const CodeBuffers &buffers, const StoredColumns &source,
                         Num firstRecord, Num firstSpan, Num spans) {
-  int64_t length = 4 * tile.lanes,
-          spanBytes = tile.span * tile.encoding.bits / 8;
+  int64_t length = 4 * tile.lanes, together = tile.spansInVector(),
+          spanBytes = tile.spanBytes();
   auto build = [&](Emitter &b, ValueRange own, ArrayRef<Num> n) {
     CodeBuffers inner{own[0], nullptr, own[1], own[2], own[3]};
-    b.loop(b.integer(0), n[2], [&](Num span) {
-      SpanOfTile one{b, tile,           inner,          1,
-                     0, anywhere(n[0]), anywhere(span), anywhere(n[1] + span)};
-      Nums sums = one.start();
-      for (auto [vector, sum] : llvm::enumerate(sums)) {
-        auto first = static_cast<int64_t>(vector) * tile.lanes;
-        sum = sum + one.sumAlongDepth([&](int64_t column, Num number) {
-          Index next =
-              anywhere(n[4] + (span * tile.columns() + first) * spanBytes +
-                       number * (tile.lanes * length));
+    auto spanAt = [&](Num span) {
+      return SpanOfTile{
+          b, tile,           inner,          1,
+          0, anywhere(n[0]), anywhere(span), anywhere(n[1] + span)};
+    };
+    b.loop(b.integer(0), n[2] / together, [&](Num group) {
+      Num span = group * together;
+      SmallVector<Nums> ofVectors;
+      for (int64_t first = 0; first < tile.columns(); first += tile.lanes)
+        ofVectors.push_back(spanAt(span).sumAlongDepth([&](int64_t column,
+                                                           Num number) {
+          Index next = anywhere(
+              n[4] + (span * tile.columns() + first * together) * spanBytes +
+              number * (tile.lanes * length));
           if (column * length % cacheLine == 0)
             Buffer{own[4], b.getI8Type()}.prefetch(b, next, column * length);
           return loadLanes(b, own[4],
@@ -249,9 +284,14 @@ void callMultiplyStored(CpuBackend &backend, const CodeTile &tile,
                                source.offsetOf(first + column, n[5]) +
                                Index::lanes(length))
               .asLanesOf(32);
-        });
+        }));
+      for (int64_t later = 0; later < together; ++later) {
+        SpanOfTile one = spanAt(span + later);
+        Nums sums = one.start();
+        for (auto [sum, ofSpans] : llvm::zip(sums, ofVectors))
+          sum = sum + ofSpans[later];
+        one.addToTotals(sums);
       }
-      one.addToTotals(sums);
     });
   };
   Emitter &caller = spans.emitter();

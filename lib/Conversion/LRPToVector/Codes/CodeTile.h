@@ -41,6 +41,11 @@ struct CodeTile {
   int64_t phases() const { return factorBits() / encoding.bits; }
   int64_t stepsPerSpan() const { return span * factorBits() / 32; }
   int64_t termsPerChunk() const { return spans * span; }
+  int64_t spanBytes() const { return span * encoding.bits / 8; }
+  /// How many spans a vector of one column's codes touches.
+  int64_t spansInVector() const {
+    return llvm::divideCeilSigned(4 * lanes, spanBytes());
+  }
 
   // A row's record for one chunk has a word for each step, then each span's
   // start or sum, and then each span's scale.
@@ -105,7 +110,7 @@ struct StoredColumns {
 };
 
 /// `callMultiplyCodes` for one row, on columns that are not unpacked first.
-/// Each span of a column must fill whole vectors.
+/// Each `spansInVector` spans of a column must fill whole vectors.
 void callMultiplyStored(CpuBackend &backend, const CodeTile &tile,
                         const CodeBuffers &buffers, const StoredColumns &source,
                         Num firstRecord, Num firstSpan, Num spans);

@@ -34,9 +34,10 @@ void PackedKernel::loadInitial(Task &task, Value sums, Num firstSum,
   Emitter &b = task.b;
   b.loop(b.integer(0), (strip.size() + (tile.rows - 1)) / tile.rows * tile.rows,
          [&](Num row) {
-           clear(b, sums,
-                 Index::variable(firstSum + row * sumStride(), countOf(sums)),
-                 sumStride());
+           clearLanes(
+               b, tile.lanes, sums,
+               Index::variable(firstSum + row * sumStride(), countOf(sums)),
+               sumStride());
          });
   forEachSum(sums, firstSum, inBatch, strip, wide,
              [&](const Index &index, const Index &place, const Index(&)[2]) {
@@ -48,16 +49,12 @@ void PackedKernel::loadInitial(Task &task, Value sums, Num firstSum,
 void PackedKernel::emitEpilogue(Task &task, Value sums, Num firstSum,
                                 const Index &inBatch, const Range &strip,
                                 const Range &wide) {
-  forEachSum(
-      sums, firstSum, inBatch, strip, wide,
-      [&](const Index &index, const Index &place, const Index(&inFree)[2]) {
-        Num sum = loadLanes(task.b, sums, place);
-        task.values.remember(
-            product.op->getResult(0), index,
-            product.resultOf(task.values, tile.scaleBlock ? sum.asFloat() : sum,
-                             inBatch, inFree));
-        task.outputs.front().store(index, task.values.at(root, index));
-      });
+  forEachSum(sums, firstSum, inBatch, strip, wide,
+             [&](const Index &, const Index &place, const Index(&inFree)[2]) {
+               Num sum = loadLanes(task.b, sums, place);
+               finishSums(kernel, task, product, inBatch, inFree,
+                          tile.scaleBlock ? sum.asFloat() : sum);
+             });
 }
 
 void PackedKernel::forEachChain(const Range &deep, Num totals, Num partials,
@@ -193,10 +190,10 @@ void PackedKernel::emitTask(Task &task) {
           Index::variable(wide.size() / tile.columns(), paddedColumns()) *
           layout.panel;
       b.loop(b.integer(0), deep.size(), [&](Num step) {
-        clear(b, packedB,
-              first + lastPanel +
-                  Index::variable(step, depthRows) * layout.step,
-              tile.planes * tile.columns());
+        clearLanes(b, tile.lanes, packedB,
+                   first + lastPanel +
+                       Index::variable(step, depthRows) * layout.step,
+                   tile.planes * tile.columns());
       });
     });
     pack(task, columnSide, packedB, first, inBatch, wide, deep);
@@ -211,9 +208,10 @@ void PackedKernel::emitTask(Task &task) {
       b.loop(strip.size(),
              (strip.size() + (tile.rows - 1)) / tile.rows * tile.rows,
              [&](Num row) {
-               clear(b, packedA,
-                     Index::variable(row, stripCapacity()) * tile.rowStride(),
-                     tile.rowStride());
+               clearLanes(b, tile.lanes, packedA,
+                          Index::variable(row, stripCapacity()) *
+                              tile.rowStride(),
+                          tile.rowStride());
              });
     Num firstSum = keptStrips > 1 ? (stripNumber - firstStrip) * sumsPerStrip
                                   : b.integer(0);

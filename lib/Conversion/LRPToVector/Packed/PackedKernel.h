@@ -14,14 +14,14 @@
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_PACKEDKERNEL_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_PACKEDKERNEL_H
 
+#include "../Helpers.h"
 #include "PackedPlan.h"
 
 namespace rp {
 
 class PackedKernel : PackedPlan {
 public:
-  PackedKernel(Kernel &kernel, Operation *op)
-      : PackedPlan(kernel, op), root(kernel.results().front()) {}
+  PackedKernel(Kernel &kernel, Operation *op) : PackedPlan(kernel, op) {}
 
   void emit() {
     kernel.addStep([&](Emitter &b) { return countTasks(b); },
@@ -84,10 +84,6 @@ private:
   void packScales(Task &task, PackedScales scales, const Index &inBatch,
                   const Range &strip, const Range &wide,
                   const Range &deep) const;
-  /// Zeroes the padding past a block's edge, which a tile also multiplies.
-  /// Those sums are discarded, but stray subnormals would slow some CPUs a
-  /// hundredfold.
-  void clear(Emitter &b, Value buffer, const Index &first, int64_t count) const;
 
   // The lines of memory that packing will read for this block, if they are
   // known and worth prefetching. This function and the next are defined in
@@ -100,8 +96,6 @@ private:
   SmallVector<UpcomingLines> findUpcoming(Task &task, const Share &share,
                                           Num stripNumber,
                                           Num depthNumber) const;
-
-  Value root;
 };
 
 } // namespace rp

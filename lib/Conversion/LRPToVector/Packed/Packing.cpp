@@ -100,7 +100,7 @@ void PackedKernel::pack(Task &task, int side, Value packed, const Index &start,
   Value staged = task.allocate(tile.element, tile.planes * planeStride).memref;
   if (!vectors.blocking.length.isMultipleOf(transposeWidth) ||
       !lines.blocking.length.isMultipleOf(transposeWidth))
-    clear(b, staged, 0, tile.planes * planeStride);
+    clearLanes(b, tile.lanes, staged, 0, tile.planes * planeStride);
   b.loop(
       b.integer(0), (lines.size() + (transposeWidth - 1)) / transposeWidth,
       [&](Num group) {
@@ -127,7 +127,7 @@ PackedScales PackedKernel::allocateScales(Task &task) const {
   auto allocate = [&](int64_t lines) {
     int64_t count = lines * Tile::mostBlocks;
     Value scales = task.allocate(task.b.getF32Type(), count).memref;
-    clear(task.b, scales, 0, count);
+    clearLanes(task.b, tile.lanes, scales, 0, count);
     return scales;
   };
   return {allocate(stripCapacity()), allocate(sumStride())};
@@ -157,13 +157,6 @@ void PackedKernel::packScales(Task &task, PackedScales scales,
                      product.scalesOf(task.values, columnSide, inBatch, column,
                                       first));
         });
-  });
-}
-
-void PackedKernel::clear(Emitter &b, Value buffer, const Index &first,
-                         int64_t count) const {
-  forEachVector(b, count, tile.lanes, [&](const Index &offset) {
-    storeLanes(buffer, first + offset, zeroElement(b, elementOf(buffer)).value);
   });
 }
 
