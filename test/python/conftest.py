@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -14,6 +15,13 @@ from tools import BIN
 
 sys.path.insert(0, str(BIN.parent / "python"))
 jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """The frameworks' imports leave a million objects, which each full collection would visit."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import functools
 import os
 import random
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -108,7 +109,8 @@ class Calls(torch.nn.Module):
 def samples_of(info, dtype):
     torch.manual_seed(0)
     has_gradients = short(info).startswith(WITH_GRADIENTS) and short(info) != "embedding_bag"
-    with warnings.catch_warnings(action="ignore"):
+    # PyTorch would search the stack for a test of its own, which takes longer than most samples.
+    with warnings.catch_warnings(action="ignore"), mock.patch("inspect.stack", list):
         samples = [(s.input, s.args, s.kwargs) for s in info.sample_inputs("cpu", dtype, requires_grad=has_gradients)]
     # The shape of what a mask picks depends on data.
     return [sample for sample in samples if info.name != "__getitem__" or "True" not in str(sample[1])]
