@@ -184,7 +184,8 @@ FailureOr<RunOutcome> BatchRun::runReference() {
 }
 
 FailureOr<RunOutcome> BatchRun::run(const Candidate &candidate,
-                                    bool keepsProgram, Totals &totals) {
+                                    bool keepsProgram, Share share,
+                                    Totals &totals) {
   if (const auto *model = std::get_if<Candidate::Model>(&candidate.rounding))
     return model->runner->run(number, variants.function, reference, loopLimits,
                               modelOutputs);
@@ -207,7 +208,7 @@ FailureOr<RunOutcome> BatchRun::run(const Candidate &candidate,
   if (ranges) {
     totals.ranges.resize(ranges->ids.size());
     return variants.profile(candidate, call, number > 0 && !carries, padding,
-                            totals.ranges);
+                            share, totals.ranges);
   }
   if (const auto *harms = std::get_if<Candidate::Harms>(&candidate.rounding)) {
     const Array &exact = unpaddedReference[harms->result];
@@ -317,7 +318,7 @@ LogicalResult BatchRun::compare(ArrayRef<Array> results, Totals &totals) {
 }
 
 BatchRun::Outcome BatchRun::measure(const Candidate &candidate,
-                                    bool keepsProgram) {
+                                    bool keepsProgram, Share share) {
   Totals totals{.nextBatch = number + 1, .batches = 1};
   bool isReference =
       std::holds_alternative<Candidate::Unrounded>(candidate.rounding);
@@ -325,7 +326,7 @@ BatchRun::Outcome BatchRun::measure(const Candidate &candidate,
   if (reference.empty())
     outcome = runReference();
   if (succeeded(outcome) && !outcome->wasInterrupted && !isReference)
-    outcome = run(candidate, keepsProgram, totals);
+    outcome = run(candidate, keepsProgram, share, totals);
   if (failed(outcome))
     return failure();
   if (outcome->wasInterrupted)

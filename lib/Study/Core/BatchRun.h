@@ -32,7 +32,9 @@ public:
   /// Checks the batch and finds its padding. It must be called first.
   LogicalResult open();
   /// With `keepsProgram`, the compiled candidate is kept for later batches.
-  Outcome measure(const Candidate &candidate, bool keepsProgram);
+  /// A `Candidate::Ranges` measures only the sites in `share`.
+  Outcome measure(const Candidate &candidate, bool keepsProgram,
+                  Share share = {});
   /// A digest of the weights, or of all other inputs.
   std::string digest(bool ofWeights) const;
 
@@ -49,7 +51,7 @@ private:
   LogicalResult checkReference();
   LogicalResult checkOrientation();
   FailureOr<RunOutcome> run(const Candidate &candidate, bool keepsProgram,
-                            Totals &totals);
+                            Share share, Totals &totals);
   /// `model` is the one that gave the results, or null for the study's own.
   FailureOr<std::vector<Score>> score(const Metric &metric,
                                       ScoredOutputs &results,

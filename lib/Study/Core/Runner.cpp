@@ -57,6 +57,17 @@ void setStatus(Difference &difference, const Totals &totals, double tolerance) {
     difference.batchesNeeded = batchesForConclusion(*metric, totals, tolerance);
 }
 
+/// Adds the sites of a range profile that another rank has measured.
+void addSites(std::map<std::string, Totals> &all, const std::string &key,
+              const Totals &more) {
+  auto own = all.find(key);
+  if (own == all.end())
+    return;
+  own->second.gaveUp |= more.gaveUp;
+  for (auto [site, other] : llvm::zip_equal(own->second.ranges, more.ranges))
+    site.add(other);
+}
+
 } // namespace
 
 InFlightDiagnostic Runner::fail() const {
@@ -289,9 +300,12 @@ LogicalResult Runner::measureBatch(ArrayRef<Candidate> candidates,
                                    int64_t batch, bool takesAllCandidates,
                                    const Progress &progress,
                                    RankReport &rankReport) {
+  // The ranks divide the candidates, but divide the sites of a range profile.
+  Share share = takesAllCandidates ? Share() : Share{world.rank, workers};
   SmallVector<int64_t> due;
   for (int64_t i = 0; i < std::ssize(candidates); ++i)
-    if ((takesAllCandidates || i % workers == world.rank) &&
+    if ((share.has(i) ||
+         std::holds_alternative<Candidate::Ranges>(candidates[i].rounding)) &&
         isDue(candidates[i], batch))
       due.push_back(i);
   if (due.empty() && batch < checkedBatches)
@@ -315,7 +329,7 @@ LogicalResult Runner::measureBatch(ArrayRef<Candidate> candidates,
     if (failed(continues))
       return failure();
     BatchRun::Outcome totals =
-        *continues ? current->measure(candidates[i], !hasOneBatch())
+        *continues ? current->measure(candidates[i], !hasOneBatch(), share)
                    : std::vector<Totals>();
     if (failed(totals))
       return failure();
@@ -398,8 +412,15 @@ LogicalResult Runner::runOverBatches(ArrayRef<Candidate> candidates,
         whole.status = other.status;
       // If one replica gave up on a run, the run has failed for all replicas.
       for (auto &[key, totals] : other.store.totals)
-        if (workers > 1 || totals.gaveUp)
+        if (workers > 1 && !totals.ranges.empty())
+          addSites(whole.store.totals, key, totals);
+        else if (workers > 1 || totals.gaveUp)
           whole.store.totals[key] = std::move(totals);
+      // A range profile counts only if every rank has finished its sites.
+      std::erase_if(whole.store.totals, [&](const auto &each) {
+        return workers > 1 && !each.second.ranges.empty() &&
+               !other.store.totals.contains(each.first);
+      });
     }
     for (const RankReport &rankReport : *rankReports) {
       if (failed(merge(rankReport, batch++)))

@@ -426,14 +426,14 @@ FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
 
 FailureOr<RunOutcome>
 ProgramVariants::profile(const Candidate &candidate, const Call &call,
-                         bool skipsWeights, const Padding &padding,
+                         bool skipsWeights, const Padding &padding, Share share,
                          MutableArrayRef<RangeProfile> ranges) {
   const auto &request = std::get<Candidate::Ranges>(candidate.rounding);
   const Format &format = request.format;
   std::vector<RangeProfile *> targets(sites.size());
   for (auto [id, range] : llvm::zip_equal(request.ids, ranges))
     if (auto found = numbers.find(id);
-        found != numbers.end() &&
+        found != numbers.end() && share.has(found->second) &&
         !(skipsWeights && sites[found->second].isWeight))
       targets[found->second] = &range;
   auto watched = [&]() -> OwningOpRef<ModuleOp> {
@@ -447,7 +447,7 @@ ProgramVariants::profile(const Candidate &candidate, const Call &call,
     for (Site &site : copies)
       site.cacheDims.reset();
     roundAt(copies, [&](TensorBuilder &b, size_t site, Value x) {
-      if (!isInScalarRegion(sites[site].site.op))
+      if (share.has(site) && !isInScalarRegion(sites[site].site.op))
         CustomCallOp::create(b, TypeRange(),
                              ValueRange{flow.blank(b, x, copies[site].value),
                                         b.round(x, format)},
@@ -457,7 +457,7 @@ ProgramVariants::profile(const Candidate &candidate, const Call &call,
     return withAccumulators(std::move(program));
   };
   Candidate own = candidate;
-  own.programKey += layoutOf(padding);
+  own.programKey += layoutOf(padding) + " of " + std::to_string(share.count);
   SmallVector<ArrayView> inputs = withPadding(call.inputs, padding);
   double limit = format.isBlock() ? HUGE_VAL : format.largest();
   return runCompiled(

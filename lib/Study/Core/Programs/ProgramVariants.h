@@ -15,6 +15,15 @@
 
 namespace rp {
 
+/// One rank's part of some numbered items, which `count` ranks divide.
+struct Share {
+  bool has(size_t item) const {
+    return static_cast<int64_t>(item) % count == rank;
+  }
+
+  int64_t rank = 0, count = 1;
+};
+
 /// All float formats without a scale share one compilation, which takes the
 /// formats as operands. Every other format, and every recipe, is compiled
 /// separately.
@@ -43,9 +52,10 @@ public:
   LogicalResult compileReference(World &builders);
   FailureOr<RunOutcome> run(const Candidate &candidate, const Call &call);
   /// Runs a `Candidate::Ranges`, and adds to `ranges`, which has an entry for
-  /// each of its ids.
+  /// each of its ids. It looks only at the sites in `share`.
   FailureOr<RunOutcome> profile(const Candidate &candidate, const Call &call,
                                 bool skipsWeights, const Padding &padding,
+                                Share share,
                                 MutableArrayRef<RangeProfile> ranges);
   /// Runs a `Candidate::Harms`, given the reference's result and its padding.
   /// If the program has no gradients, this sets `gaveUp`.
