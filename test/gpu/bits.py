@@ -66,6 +66,16 @@ LOOP = """func.func @main(%x: tensor<64x64xf32>) -> tensor<64x64xf32> {
   return %0#1 : tensor<64x64xf32>
 }"""
 
+SUM = """func.func @main(%x: T) -> tensor<f32> {
+  %zero = rp.constant dense<0.0> : tensor<f32>
+  %0 = rp.reduce(%x init: %zero) applies rp.add across dimensions = [0, 1] : (T, tensor<f32>) -> tensor<f32>
+  return %0 : tensor<f32>
+}""".replace("T", "tensor<999x1001xf32>")
+ATTENTION = """func.func @main(%q: T, %k: T, %v: T) -> T {
+  %0 = rp.attention %q, %k, %v : (T, T, T) -> T
+  return %0 : T
+}""".replace("T", "tensor<1x2x150x40xbf16>")
+ATTENTION_KERNELS = {"flash2": {}, "flash3": {"accumulate": "h100"}, "tiled+keys=64": {"accumulate": "f16"}}
 # The formats of activations and weights: blocks of each size beside a tile, on tensor cores and without them.
 CODES = {
     "rows": ("int8+scale=row", "int8+scale=row"),
@@ -171,6 +181,9 @@ def all_checks():
         yield check(f"cores/h100/large/{element}", dot(1500, 300, 1408, element), accumulate="h100")
     yield check("convolution", CONVOLUTION)
     yield check("convolution/h100", CONVOLUTION, accumulate="h100")
+    for kernel, options in ATTENTION_KERNELS.items():
+        yield check(f"attention/{kernel}", ATTENTION, attention=kernel, **options)
+    yield check("sum", SUM)
     yield check("scatter", SCATTER_AND_GATHER)
     yield check("sort", SORT)
     yield check("loop", LOOP)

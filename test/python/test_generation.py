@@ -28,6 +28,40 @@ def test_every_way_to_generate_gives_eagers_tokens_in_few_compilations():
         assert found[0].equal(found[1]), how
 
 
+def test_a_change_of_the_model_is_seen_whenever_the_users_code_can_make_one(monkeypatch):
+    from rp_mlir._torch.snapshot import Snapshot
+
+    model, prompt = language_model("Llama"), tokens(1, 5)
+    jitted, how = rp.jit(model, frozen=True, recipe="w8a8"), {"max_new_tokens": 6, "min_new_tokens": 6, **LOGITS}
+
+    def are_zero(**more):
+        return [not logits.any() for logits in jitted.generate(prompt, **how, **more).logits]
+
+    def clear_at_seven(text, scores=None):
+        if text.shape[1] == 7:
+            head[:] = 0
+        return scores
+
+    head = model.lm_head.weight.detach().numpy()
+    weights, checks, check = head.copy(), [], Snapshot.is_unchanged
+    assert are_zero() == [False] * 6
+    monkeypatch.setattr(Snapshot, "is_unchanged", lambda self: checks.append(self) or check(self))
+    assert are_zero() == [False] * 6 and len(checks) == 2
+    assert are_zero(logits_processor=[clear_at_seven]) == [False] * 3 + [True] * 3
+    head[:] = weights
+    assert are_zero() == [False] * 6
+
+    prepare = type(model).prepare_inputs_for_generation
+
+    @functools.wraps(prepare)
+    def own(self, text, **keywords):
+        clear_at_seven(text)
+        return prepare(self, text, **keywords)
+
+    monkeypatch.setattr(type(model), "prepare_inputs_for_generation", own)
+    assert are_zero() == [False] * 2 + [True] * 4
+
+
 def test_a_cache_that_was_returned_is_not_changed_by_going_on():
     jitted = rp.jit(language_model("Llama"), recipe="w8a8")
     first = jitted.generate(tokens(1, 5), max_new_tokens=4, min_new_tokens=4, **LOGITS)

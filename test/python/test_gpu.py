@@ -197,6 +197,12 @@ def test_tensor_cores_in_their_largest_tiles(dtype):
     assert_same_on_gpu(dot, x, y, flags=["--accumulate=h100"])
 
 
+@pytest.mark.parametrize(("accumulate", "dtype"), [("h100", BF16), ("f16", F32)])
+def test_attention_resumes_its_sums_in_a_tile(accumulate, dtype):
+    flags = ["--attention=tiled+keys=32", f"--accumulate={accumulate}"]
+    assert_same_on_gpu(lambda x: jax.nn.dot_product_attention(x, x, x), normal(1, 70, 2, 24, dtype=dtype), flags=flags)
+
+
 def test_scatters_keep_the_order_of_their_updates():
     def scatters(x, rows, updates):
         overlapping = lax.ScatterDimensionNumbers((1,), (), (0,))

@@ -183,8 +183,7 @@ LogicalResult GpuKernel::emit(Operation *root, bool tilesUnits) {
     return failure();
   if (root)
     emitOwnKernel(root);
-  else if (Operation *contraction = findPackedContraction(tilesUnits);
-           contraction && !getInitial(contraction))
+  else if (Operation *contraction = findPackedContraction(tilesUnits))
     emitTiledKernel(*this, contraction);
   else if (int64_t rows = countRows(*this))
     emitRowKernel(*this, rows);

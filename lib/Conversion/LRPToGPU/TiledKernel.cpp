@@ -82,6 +82,8 @@ public:
       state.push_back(part && !product.plan.unit
                           ? zero.like(-0.0).splat(zero.lanes())
                           : zero);
+    if (Value initial = getInitial(product.op))
+      state = loadSums(initial);
     if (part)
       state.append(Nums(state));
     if (blocksInTile)
@@ -221,6 +223,26 @@ private:
                                            inFree(side, line), inDepth)},
                          isOwn});
         });
+  }
+
+  /// The thread's elements of a tensor that has the result's shape.
+  Nums loadSums(Value tensor) {
+    Nums sums;
+    for (const TileProduct::Place &place : tile.placesOfSums(thread)) {
+      Index row = product.batch.inResult().at(b, inBatch);
+      row += product.free[0].inResult().at(b, inFree(0, place.row));
+      Nums lanes;
+      for (const Index &run : place.columns)
+        for (int64_t lane = 0; lane < run.laneCount(); ++lane) {
+          Index column = inFree(1, run.first() + lane);
+          lanes.push_back(
+              thread.values
+                  .at(tensor, row + product.free[1].inResult().at(b, column))
+                  .value);
+        }
+      sums.push_back(b.concatenate(lanes));
+    }
+    return sums;
   }
 
   Index placeOfScale(const Index &stage, int side, const Index &line,

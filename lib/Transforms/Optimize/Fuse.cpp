@@ -33,7 +33,7 @@ constexpr int64_t maxChainLength = 128;
 /// With fewer rows than this, a large row kernel would leave threads idle.
 constexpr int64_t enoughRows = 8, smallTensor = 1 << 14;
 /// One thread takes long enough over this many terms to pay for more kernels.
-constexpr int64_t longSum = 1 << 18;
+constexpr int64_t longSum = 1 << 15;
 
 struct Group {
   /// The root first, then its producers.
