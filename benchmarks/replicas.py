@@ -62,7 +62,7 @@ def main() -> int:
     passed = [
         meets("all_reduce's time over MPI_Allreduce's", sums["f32"] / sums["MPI_Allreduce"], most=1.5),
         meets("a rank's memory, 8 ranks over 2", many_mb / few_mb, most=1.1),
-        meets("a sweep's speed, two ranks over one", sweeps["one"] / sweeps["two"], least=1.7),
+        meets("a sweep's speed, two ranks over one", sweeps["one"] / sweeps["two"], least=1.8),
     ]
     return int(not all(passed))
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times rp-sweep's default grid on the transformer block against JAX compiling and running each format.
 
-Exits 1 unless rp takes a tenth of JAX's time or less, and no more memory for 168 formats than for 8.
+Exits 1 unless rp takes a 25th of JAX's time or less, and no more memory for 168 formats than for 8.
 """
 
 import itertools
@@ -41,7 +41,7 @@ def main() -> int:
 
     print(f"168 formats: rp-sweep {rp_s:.1f} s, JAX {jax_s:.1f} s; memory {all_mb:.0f} MB, and {few_mb:.0f} MB for 8")
     passed = [
-        meets("JAX's time over rp's", jax_s / rp_s, least=10),
+        meets("JAX's time over rp's", jax_s / rp_s, least=25),
         meets("memory, 168 formats over 8", all_mb / few_mb, most=1.05),
     ]
     return int(not all(passed))

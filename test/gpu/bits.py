@@ -148,7 +148,7 @@ def all_checks():
         for op in ("add", "multiply", "divide", "maximum"):
             yield check(f"{op}/{element}", elementwise(f"{op} %x, %y", element), extreme)
     # The sine runs on the host, between two copies.
-    for op in ("sqrt", "rsqrt", "exponential", "log", "tanh", "logistic", "erf", "erfc", "sine"):
+    for op in ("sqrt", "rsqrt", "exponential", "exp2", "log", "tanh", "logistic", "erf", "erfc", "sine"):
         yield check(f"{op}/f32", elementwise(f"{op} %x"), extreme)
     formats = ["bf16", "f16+stochastic", "f8E4M3FN", "e5m2+subnormals+odd", "mxfp4", "nvfp4", "int4+scale=row", "nf4"]
     for format in formats:

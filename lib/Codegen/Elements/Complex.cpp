@@ -177,7 +177,7 @@ Complex cbrt(Complex z) {
 }
 
 Complex exp2(Complex z) {
-  Num size = apply<math::Exp2Op>(z.re);
+  Num size = exp2(z.re);
   Complex turn = exp(Complex{size.like(0), z.im * std::numbers::ln2});
   return {size * turn.re, timesOrZero(size, turn.im)};
 }

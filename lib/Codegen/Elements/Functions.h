@@ -36,6 +36,7 @@ Num except(Num usual, Num isRare, function_ref<Num()> rare);
 // Functions of f32 or f64 over their whole range.
 
 Num exp(Num x);
+Num exp2(Num x);
 Num log(Num x);
 Num log1p(Num x);
 Num logistic(Num x);

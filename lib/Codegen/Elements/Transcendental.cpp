@@ -37,6 +37,13 @@ Num timesPowerOfTwo(Num x, Num exponent) {
   return (x.bits() + (exponent << 23)).asFloat();
 }
 
+/// `exponent` has twice f32's bias. This takes two steps, so that both factors
+/// are normal and a subnormal result rounds once.
+Num timesAnyPowerOfTwo(Num x, Num exponent) {
+  Num half = exponent >> 1;
+  return x * (half << 23).asFloat() * ((exponent - half) << 23).asFloat();
+}
+
 /// e^|x| / 2, which is sinh and cosh where e^|x| itself would overflow.
 Num halfExp(Num x) {
   // The shift is exact, and e^shift / 2 is known.
@@ -82,6 +89,21 @@ Num except(Num usual, Num isRare, function_ref<Num()> rare) {
   return usual.emitter().choose(
       anyOf(isRare), [&] { return select(isRare, rare(), usual); },
       [&] { return usual; });
+}
+
+Num exp2(Num x) {
+  if (x.width() == 64)
+    return apply<math::Exp2Op>(x);
+  // Past these bounds the result is zero or infinite. A NaN passes through.
+  x = min(x.like(129), max(x.like(-152), x));
+  // The low bits of this sum hold the nearest integer, plus twice f32's bias.
+  constexpr double shifter = 0x1.8p23 + 2 * 127;
+  Num shifted = x + shifter;
+  // The fit is that of SLEEF's `exp2f_u10`, whose bits this has for every f32.
+  Num value = polynomial(x - (shifted - shifter),
+                         {1, 0.6931471825, 0.2402264476, 0.05550347269,
+                          0.009618384764, 0.001339262701, 0.0001535920892});
+  return timesAnyPowerOfTwo(value, shifted.bits());
 }
 
 Num tanh(Num x) {
@@ -170,9 +192,7 @@ Num exp(Num x) {
   // Past these bounds the result is 0 or infinite. NaN passes through them.
   auto [value, exponent] =
       reducedExp(min(x.like(89), max(x.like(-104), x)), 2 * 127);
-  // In two steps, so that both factors are normal and a subnormal rounds once.
-  Num half = exponent >> 1;
-  return value * (half << 23).asFloat() * ((exponent - half) << 23).asFloat();
+  return timesAnyPowerOfTwo(value, exponent);
 }
 
 /// e ln 2 + 2 atanh((m - 1) / (m + 1)) for x = m 2^e, with the leading terms in
