@@ -301,6 +301,9 @@ NB_MODULE(_native, m) {
   m.def("is_block_format", [](const std::string &name) {
     return orThrow(Format::parse(name)).isBlock();
   });
+  m.def("is_stochastic_format", [](const std::string &name) {
+    return orThrow(Format::parse(name)).isStochastic();
+  });
   m.def("bytecode_as_text",
         [](const nb::bytes &data) -> std::optional<std::string> {
           StringRef bytes(data.c_str(), data.size());

@@ -82,6 +82,15 @@ def test_a_quantized_file_gives_the_model_with_rounded_weights(case, tmp_path):
     assert 1e-3 < relative_error(logits(rp.jit(rp.load(path))), wanted) < 0.1
 
 
+def test_a_quantized_file_generates_with_two_programs(tmp_path):
+    _, metadata, tensors = parts("llama", num_hidden_layers=1)
+    loaded = rp.load(tiny_gguf.write(tmp_path / "m.gguf", "llama", metadata, tiny_gguf.quantized(tensors, Type.Q4_0)))
+    jitted, how = rp.jit(loaded), {"min_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
+    found = jitted.generate(TOKENS[:1], max_new_tokens=4, **how)
+    assert jitted.compilations == 2
+    assert torch.equal(torch.stack(found.logits, 1), rp.jit(loaded)(found.sequences).logits[:, 11:-1])
+
+
 def test_the_cache_holds_f16_values(tmp_path):
     _, metadata, tensors = parts()
     path = tiny_gguf.write(tmp_path / "m.gguf", "llama", metadata, tensors)

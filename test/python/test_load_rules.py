@@ -97,6 +97,15 @@ def test_inputs(tmp_path, name):
     assert_rule(rp.load(tmp_path, activations=False).get_submodule(DOWN), lambda x: x, X)
 
 
+@pytest.mark.parametrize("name", INPUTS)
+def test_inputs_of_any_length_share_a_program(tmp_path, name):
+    layer = rp.load(q.compress(tmp_path, INPUTS[name][0])).get_submodule(DOWN)
+    jitted = rp.jit(layer)
+    for rows in (2, 5, 3, 4):
+        assert torch.equal(jitted(X[:rows]), layer(X[:rows]))
+    assert jitted.compilations == 2
+
+
 def test_experts_have_their_own_rule_for_mxfp4(tmp_path):
     def encoder(x):
         codes, exponents = torch.randint(256, (len(x), x.shape[1] // 2)), torch.full((len(x), x.shape[1] // 32), 122)

@@ -47,7 +47,7 @@ def _linear(
 ) -> torch.Tensor:
     rows = x.reshape(-1, x.shape[-1])
     rows = rows if order is None else rows.index_select(1, order)
-    rows = with_identity_gradient(inputs.apply, rows) if inputs and len(rows) else rows
+    rows = with_identity_gradient(inputs.apply, rows) if inputs and rows.shape[0] > 0 else rows
     return torch.ops.rp.linear(rows, values.decode(x.dtype), bias, bool(inputs)).view(*x.shape[:-1], values.shape[0])
 
 

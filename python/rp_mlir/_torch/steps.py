@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, cast
 
 import torch
 
+from .._native import is_stochastic_format
 from .builder import Input
 from .origins import Origin, moved, next_number
 from .private import expression_of, schema_of, set_grad_enabled_op
@@ -109,13 +110,14 @@ def expanded(steps: Iterable[Step]) -> list[Step]:
 
 
 def is_draw(op: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
-    """Whether this call of the op draws random numbers. Attention does so only with dropout."""
+    """Whether this call of the op draws random numbers. For attention and `rp.round`, that depends on an argument."""
     if torch.Tag.nondeterministic_seeded not in getattr(op, "tags", ()):
         return False
     names = [parameter.name for parameter in schema_of(op).arguments]
-    return "dropout_p" not in names or bool(
-        (dict(zip(names, arguments, strict=False)) | dict(keywords)).get("dropout_p")
-    )
+    given = dict(zip(names, arguments, strict=False)) | dict(keywords)
+    if str(op) == "rp.round.default":
+        return is_stochastic_format(given["format"])
+    return "dropout_p" not in names or bool(given.get("dropout_p"))
 
 
 def replace(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
