@@ -24,6 +24,11 @@ def short_collections():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    # Libraries would report the frozen objects as leaks.
+    gc.unfreeze()
+
+
 @pytest.fixture
 def ctrl_c():
     """Has SIGINT raise KeyboardInterrupt, even in a background job, which starts with it ignored."""
