@@ -3,10 +3,11 @@
 
 // 4-bit codes are read where they are stored, and are multiplied as bytes. Only a block's sums become floats.
 // CHECK-LABEL: func.func @row
-// CHECK: call @transpose_i4_bias8_to8_16x64xi8_fetching
+// CHECK-NOT: call @transpose_i4
+// CHECK: call @multiply_stored{{.*}}_i4_bias8_to8_64xi8_fetching
 // CHECK-NOT: arith.sitofp
-// CHECK-COUNT-16: llvm.x86.avx2.pmadd.ub.sw
-// CHECK-COUNT-2: arith.sitofp {{.*}} vector<8xi32> to vector<8xf32>
+// CHECK-COUNT-32: llvm.x86.avx2.pmadd.ub.sw
+// CHECK-COUNT-4: arith.sitofp {{.*}} vector<8xi32> to vector<8xf32>
 // CHECK-NOT: arith.sitofp
 // VNNI-LABEL: func.func @row
 // VNNI: llvm.x86.avx512.vpdpbusd.512
