@@ -194,7 +194,7 @@ private:
     if (stride != 1 || product.isPatches(side) || lanes < threadLanes)
       lanes = 1;
     forOwnItems(count / lanes, length / lanes,
-                [&](Index across, Index along, Num isOwn) {
+                [&](const Index &across, Index along, Num isOwn) {
                   along = along * lanes + Index::lanes(lanes);
                   Index line = isAlongDepth ? across : along,
                         term = isAlongDepth ? along : across,
