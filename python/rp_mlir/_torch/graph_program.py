@@ -251,20 +251,21 @@ class CompiledGraph:
         """
         layouts = list(self.layouts.values())
         grown = self._caches.grow(lambda i: self.arguments[i].get(values), lambda i: _at(sizes, layouts[i].shape))
+        unchanged = held or _NONE
         # A copy must outlive the run.
         tensors = {
             i: grown.arguments[i] if i in grown.arguments else _in_layout(x, x.get(values))
             for i, x in enumerate(self.arguments)
-            if i not in (held or _NONE) or i in grown.arguments
+            if i in grown.arguments or i not in unchanged
         }
-        spans = {**(held or _NONE), **{i: _span(x, self.arguments[i].name) for i, x in tensors.items()}}
+        spans = [_span(tensors[i], x.name) if i in tensors else unchanged[i] for i, x in enumerate(self.arguments)]
         written = [grown.results[i] if i in grown.results else x.allocate(sizes) for i, x in enumerate(layouts)]
         results = {number: grown.outputs.get(i, written[i]) for i, number in enumerate(self.layouts)}
         status = [torch.zeros((), dtype=torch.int32, device="cpu")] if self.failures else []
         # A cache's further parts are both the last arguments and the last results.
         parts = [(x.data_ptr(), x.nbytes) for i, x in sorted(grown.arguments.items()) if i >= len(spans)]
         self.program.run_at(
-            [*map(spans.__getitem__, range(len(spans))), *parts],
+            [*spans, *parts],
             [*((tensor.data_ptr(), tensor.nbytes) for tensor in (*written, *status)), *parts],
             [*(sizes[expression] for expression in self._sizes), *grown.capacities],
             trusts_weights=held is not None,
