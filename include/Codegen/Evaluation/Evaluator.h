@@ -47,6 +47,8 @@ public:
   Num codeAt(const Quantized &x, const Index &index, Type type);
   /// The elements of `each` for the groups of `x` that `index` lies in.
   Num atGroups(Value each, const Quantized &x, const Index &index);
+  /// The position in `each` of the group of `x` that `place` lies in.
+  Index groupAt(Value each, const Quantized &x, Coordinates place);
 
   /// Runs a region of scalar ops on all lanes at once. `step` identifies this
   /// run of the region, for stochastic roundings.

@@ -60,15 +60,20 @@ Num readCodes(Evaluator &values, Value bytes, const Index &bit, int64_t bits) {
 
 } // namespace
 
+Index Evaluator::groupAt(Value each, const Quantized &x, Coordinates place) {
+  for (auto [coordinate, group, size] :
+       llvm::zip(place, x.groups, shapeOf(x.codes)))
+    coordinate =
+        group == size ? Index() : coordinate.divide(b, extent(group)).first;
+  return linearize(b, place, shapeOf(each));
+}
+
 Num Evaluator::atGroups(Value each, const Quantized &x, const Index &index) {
   constexpr int64_t leastPiece = 4;
   ArrayRef<int64_t> shape = shapeOf(x.codes);
   Coordinates place = delinearize(b, index, shape);
-  auto read = [&](Coordinates at) {
-    for (auto [coordinate, group, size] : llvm::zip(at, x.groups, shape))
-      coordinate =
-          group == size ? Index() : coordinate.divide(b, extent(group)).first;
-    return this->at(each, linearize(b, at, shapeOf(each))).value;
+  auto read = [&](const Coordinates &code) {
+    return at(each, groupAt(each, x, code)).value;
   };
   // A vector that spans a few groups is read in pieces, instead of gathered.
   auto varies = [](const Index &coordinate) { return !coordinate.isUniform(); };

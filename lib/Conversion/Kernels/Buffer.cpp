@@ -2,6 +2,7 @@
 
 #include "Buffer.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -168,6 +169,9 @@ void Buffer::prefetch(Emitter &b, const Index &index, int64_t distance) const {
                                               (isComplex(element) ? 2 : 1)),
                                /*isWrite=*/false,
                                /*localityHint=*/2, /*isDataCache=*/true);
+  // This fence becomes no instruction. Without it, LLVM moves a loop's
+  // prefetches into one burst, during which the loop's own loads stall.
+  LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst, "singlethread");
 }
 
 void Buffer::store(const Index &index, const Element &value) const {

@@ -102,6 +102,18 @@ void clearLanes(Emitter &b, int64_t lanes, Value buffer, const Index &first,
   });
 }
 
+std::optional<InputElement> findInput(Emitter &b, Value tensor,
+                                      const Index &position) {
+  for (Value source : sourcesOf(tensor)) {
+    if (isa<BlockArgument>(source))
+      return InputElement{source, position};
+    if (Operation *op = source.getDefiningOp(); isa<TransposeOp, SliceOp>(op))
+      return findInput(b, op->getOperand(0),
+                       walkOf(op).at(b, position) + startOfView(b, op));
+  }
+  return std::nullopt;
+}
+
 int64_t packedBitsOf(Value x) {
   for (Operation *op = x.getDefiningOp(); op && op->getNumOperands() > 0;
        op = op->getOperand(0).getDefiningOp())

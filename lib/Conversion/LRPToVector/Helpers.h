@@ -17,6 +17,9 @@ void callHelper(Emitter &b, CpuBackend &backend, StringRef name,
                 ArrayRef<Value> buffers, ArrayRef<Num> numbers,
                 function_ref<void(Emitter &, ValueRange, ArrayRef<Num>)> build);
 
+/// For a number that the helper reads only if it is set.
+inline Num orZero(Emitter &b, Num x) { return x ? x : b.integer(0); }
+
 /// Calls one of LLVM's intrinsics.
 Num callIntrinsic(StringRef name, Type result, ArrayRef<Num> operands);
 
@@ -35,6 +38,16 @@ void transposeSquare(Emitter &b, MutableArrayRef<Num> lines);
 /// hundredfold.
 void clearLanes(Emitter &b, int64_t lanes, Value buffer, const Index &first,
                 int64_t count);
+
+struct InputElement {
+  Value input;
+  Index position;
+};
+
+/// The element of a kernel's input from which `tensor` at `position` is
+/// computed, if there is an obvious one.
+std::optional<InputElement> findInput(Emitter &b, Value tensor,
+                                      const Index &position);
 
 /// The width of the codes that `x` is unpacked from; else 8.
 int64_t packedBitsOf(Value x);

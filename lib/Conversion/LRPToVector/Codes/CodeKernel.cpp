@@ -243,6 +243,18 @@ private:
             columns.isMultipleOf(tile.columns()) ? Num() : panels.size(panel)};
   }
 
+  /// Where the panel's scales are stored, if each span has its own.
+  std::optional<InputElement> firstScaleOf(const Panel &panel) const {
+    const Quantized &x = product.operands[columnSide];
+    if (!tile.scales || countOf(x.scales) * tile.span != countOf(x.codes))
+      return std::nullopt;
+    Index first =
+        positionOf(columnSide, Index::variable(panel.begin, columns - 1), 0);
+    return findInput(b, x.scales,
+                     task.values.groupAt(
+                         x.scales, x, delinearize(b, first, shapeOf(x.codes))));
+  }
+
   /// For columns that are stored along the depth, but that must be computed.
   void unpackStaged(const Panel &panel, Num chunk, Num pieces) const {
     int64_t length = tile.termsPerChunk() / codesPerByte();
@@ -305,9 +317,16 @@ private:
         together * tile.spanBytes() % (4 * tile.lanes) == 0) {
       isAlone = rows.emit(b) == 1;
       b.when(isAlone, [&, distance = *stride] {
-        callMultiplyStored(kernel.backend, tile, buffers,
-                           inPlace(panel, chunk, distance), record, firstSpan,
-                           spans);
+        StoredColumns source = inPlace(panel, chunk, distance);
+        if (std::optional<InputElement> scale = firstScaleOf(panel)) {
+          // The next panel's scales are read before its codes, so these are
+          // the scales of the panel after that.
+          source.scales = task.values.memoryOf(scale->input);
+          source.upcomingScale = scale->position.emit(b) +
+                                 (firstSpan + 2 * spanCount()) * tile.columns();
+        }
+        callMultiplyStored(kernel.backend, tile, buffers, source, record,
+                           firstSpan, spans);
       });
     }
     b.when(~isAlone, [&] {

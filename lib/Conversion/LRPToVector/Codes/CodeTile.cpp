@@ -279,6 +279,12 @@ void callMultiplyStored(CpuBackend &backend, const CodeTile &tile,
               number * (tile.lanes * length));
           if (column * length % cacheLine == 0)
             Buffer{own[4], b.getI8Type()}.prefetch(b, next, column * length);
+          if (Type scale = elementOf(own[5]);
+              source.scales &&
+              column * together * bytesOf(scale) % cacheLine == 0)
+            Buffer{own[5], scale}.prefetch(
+                b, anywhere(n[6] + span * tile.columns()),
+                (first + column) * together);
           return loadLanes(b, own[4],
                            anywhere(n[3] + span * spanBytes + number * length) +
                                source.offsetOf(first + column, n[5]) +
@@ -300,9 +306,10 @@ void callMultiplyStored(CpuBackend &backend, const CodeTile &tile,
                            tile.nameOfUnpacking(), source.name())
                  .str(),
              {buffers.records, buffers.scales, buffers.zeroPoints,
-              buffers.totals, source.memory},
+              buffers.totals, source.memory,
+              source.scales ? source.scales : source.memory},
              {firstRecord, firstSpan, spans, source.first, source.upcoming,
-              source.end ? source.end : caller.integer(0)},
+              orZero(caller, source.end), orZero(caller, source.upcomingScale)},
              build);
 }
 

@@ -107,6 +107,10 @@ struct StoredColumns {
   Num upcoming = {};
   /// If set, no column is read from this one on.
   Num end = {};
+  /// If set, `callMultiplyStored` also prefetches a scale for each span of each
+  /// column from this memory, starting at `upcomingScale`.
+  Value scales = {};
+  Num upcomingScale = {};
 };
 
 /// `callMultiplyCodes` for one row, on columns that are not unpacked first.

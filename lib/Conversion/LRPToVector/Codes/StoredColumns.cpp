@@ -34,8 +34,12 @@ Index StoredColumns::offsetOf(const Index &column, Num ownEnd) const {
 }
 
 std::string StoredColumns::name() const {
-  return llvm::formatv("{0}x{1}{2}{3}", stride, elementOf(memory),
-                       end ? "_partly" : "", upcoming ? "_fetching" : "");
+  std::string own =
+      llvm::formatv("{0}x{1}{2}{3}", stride, elementOf(memory),
+                    end ? "_partly" : "", upcoming ? "_fetching" : "");
+  if (scales)
+    own += llvm::formatv("_{0}", elementOf(scales));
+  return own;
 }
 
 void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
@@ -51,20 +55,20 @@ void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
   auto build = [&](Emitter &b, ValueRange own, ArrayRef<Num> n) {
     // Moves one piece of each column, or as many as a vector holds.
     auto move = [&](Num vector, Num piece, int64_t count) {
-      if (source.upcoming)
-        Buffer{own[0], element}.prefetch(
-            b,
-            anywhere(n[2] + (vector * n[1] + piece) * (tile.lanes * length)) +
-                Index::lanes(count * tile.lanes * length),
-            0);
       Index first = anywhere(vector) * tile.lanes;
       Nums lines;
-      for (int64_t lane = 0; lane < tile.lanes; ++lane)
+      for (int64_t lane = 0; lane < tile.lanes; ++lane) {
+        if (source.upcoming && lane * count * pieceBytes % cacheLine == 0)
+          Buffer{own[0], element}.prefetch(
+              b,
+              anywhere(n[2] + (vector * n[1] + piece) * (tile.lanes * length)),
+              lane * count * length);
         lines.push_back(loadLanes(b, own[0],
                                   anywhere(n[0] + piece * length) +
                                       source.offsetOf(first + lane, n[3]) +
                                       Index::lanes(count * length))
                             .asLanesOf(32));
+      }
       if (count == 1)
         lines = transposePieces(lines);
       else
@@ -87,11 +91,10 @@ void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
       b.loop(squares * most, n[1], [&](Num piece) { move(vector, piece, 1); });
     });
   };
-  auto orZero = [&](Num x) { return x ? x : caller.integer(0); };
-  callHelper(
-      caller, backend, name, {source.memory, target},
-      {source.first, pieces, orZero(source.upcoming), orZero(source.end)},
-      build);
+  callHelper(caller, backend, name, {source.memory, target},
+             {source.first, pieces, orZero(caller, source.upcoming),
+              orZero(caller, source.end)},
+             build);
 }
 
 } // namespace rp

@@ -2,31 +2,11 @@
 
 #include "PackedKernel.h"
 
+#include "../Helpers.h"
+
 using namespace mlir;
 
 namespace rp {
-namespace {
-
-/// The address and byte size of the input element from which `tensor` at
-/// `position` is computed, if there is an obvious one.
-std::optional<std::pair<Num, int64_t>> findAddress(Task &task, Value tensor,
-                                                   const Index &position) {
-  for (Value source : sourcesOf(tensor)) {
-    if (auto input = dyn_cast<BlockArgument>(source)) {
-      int64_t bytes = bytesOf(elementOf(input));
-      return std::pair(addressOf(task.b, task.values.memoryOf(input)) +
-                           position.emit(task.b) * bytes,
-                       bytes);
-    }
-    if (Operation *op = source.getDefiningOp(); isa<TransposeOp, SliceOp>(op))
-      return findAddress(task, op->getOperand(0),
-                         walkOf(op).at(task.b, position) +
-                             startOfView(task.b, op));
-  }
-  return std::nullopt;
-}
-
-} // namespace
 
 std::optional<UpcomingLines> PackedKernel::linesOf(Task &task, int side,
                                                    const Index &inBatch,
@@ -45,20 +25,23 @@ std::optional<UpcomingLines> PackedKernel::linesOf(Task &task, int side,
                          free.size() / tile.columns(),
                          b.integer(layout.panel * bytes),
                          deep.size() * (layout.step * bytes)};
-  auto addressOfLine = [&](int64_t line) {
+  auto startOfLine = [&](int64_t line) {
     Num zero = b.integer(0), other = min(b.integer(line), lines.size() - 1);
-    return findAddress(
-        task, operand,
+    return findInput(
+        b, operand,
         product.positionOf(b, side, inBatch,
                            free.at(alongDepth[side] ? other : zero),
                            deep.at(alongDepth[side] ? zero : other)));
   };
-  auto first = addressOfLine(0);
+  std::optional<InputElement> first = startOfLine(0);
   if (!first || vectors.blocking.runsPerBlock > 1)
     return std::nullopt;
-  return UpcomingLines{first->first, lines.size(),
-                       addressOfLine(1)->first - first->first,
-                       vectors.size() * first->second};
+  int64_t width = bytesOf(elementOf(first->input));
+  Num start = first->position.emit(b);
+  return UpcomingLines{
+      addressOf(b, task.values.memoryOf(first->input)) + start * width,
+      lines.size(), (startOfLine(1)->position.emit(b) - start) * width,
+      vectors.size() * width};
 }
 
 SmallVector<UpcomingLines> PackedKernel::findUpcoming(Task &task,
