@@ -1,45 +1,64 @@
 """Keeps room after a language model's keys and values, so that a program can append to them in place."""
 
+import functools
+import operator
+import weakref
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from .._core.compiled import CompiledProgram
 from . import cache_codes
+from .undisturbed import Span
 
 _LEAST_ROOM = 256
-# For each tensor that is the filled part of a buffer, that buffer. Only the longest such tensor is listed.
-_buffers = WeakIdKeyDictionary()
 
 
-def _make_room(
-    caches: Sequence[tuple[torch.Tensor, int]], length: int
-) -> tuple[int, list[tuple[torch.Tensor, torch.Tensor]]]:
-    """Lets each tensor grow to `length` along its dimension. A tensor is copied only if it has no room.
+class _Room:
+    """Buffers that each hold one tensor, and have space for it to grow along one dimension."""
 
-    Returns the buffers' common length, and for each tensor its buffer and the part of it that will be filled.
-    """
-    buffers = [_buffers.pop(x, None) for x, _ in caches]
-    lengths = {0 if buffer is None else buffer.shape[dim] for buffer, (_, dim) in zip(buffers, caches, strict=True)}
-    if len(lengths) > 1 or (capacity := lengths.pop()) < length:
-        capacity = length + max(length // 2, _LEAST_ROOM)
-        buffers = [x.new_empty((*x.shape[:dim], capacity, *x.shape[dim + 1 :])) for x, dim in caches]
-        for buffer, (x, dim) in zip(buffers, caches, strict=True):
-            buffer.narrow(dim, 0, x.shape[dim]).copy_(x)
-    rooms = [(buffer, buffer.narrow(dim, 0, length)) for buffer, (_, dim) in zip(buffers, caches, strict=True)]
-    for buffer, view in rooms:
-        _buffers[view] = buffer
-    return capacity, rooms
+    # The rooms whose tensors may grow, by the `id` of the first. Each is listed only under its longest tensors.
+    _open: ClassVar[dict[int, "_Room"]] = {}
+
+    def __init__(self, tensors: Sequence[torch.Tensor], dims: Sequence[int], capacity: int) -> None:
+        self.capacity, self._dims = capacity, dims
+        self._buffers = []
+        for x, dim in zip(tensors, dims, strict=True):
+            self._buffers.append(x.new_empty((*x.shape[:dim], capacity, *x.shape[dim + 1 :])))
+            self._buffers[-1].narrow(dim, 0, x.shape[dim]).copy_(x)
+        self.spans = [(x.data_ptr(), x.nbytes) for x in self._buffers]
+        # The first tensor is held weakly, and the room is dropped with it.
+        self._first: object = None
+        self._others: Sequence[torch.Tensor] = ()
+
+    @classmethod
+    def of(cls, tensors: Sequence[torch.Tensor], dims: Sequence[int], length: int) -> "_Room":
+        """Returns a room in which the tensors can grow to `length`. They are copied only if they have none."""
+        room = cls._open.pop(id(tensors[0]), None)
+        if (
+            room
+            and room.capacity >= length
+            and room._dims == dims
+            and all(map(operator.is_, tensors[1:], room._others))
+        ):
+            return room
+        return cls(tensors, dims, length + max(length // 2, _LEAST_ROOM))
+
+    def fill_to(self, length: int) -> list[torch.Tensor]:
+        """Returns the tensors as they will be at this length."""
+        views = [x.narrow(dim, 0, length) for x, dim in zip(self._buffers, self._dims, strict=True)]
+        self._first, self._others = weakref.ref(views[0], functools.partial(self._open.pop, id(views[0]))), views[1:]
+        self._open[id(views[0])] = self
+        return views
 
 
 class Grown(NamedTuple):
     """What one call needs for its caches. The keys are the numbers of the program's arguments and results."""
 
     capacities: list[int]
-    arguments: dict[int, torch.Tensor]
-    results: dict[int, torch.Tensor]
+    arguments: dict[int, Span]
+    results: dict[int, Span]
     # The results as the model sees them.
     outputs: dict[int, torch.Tensor]
 
@@ -49,10 +68,11 @@ class GrowingCaches:
 
     def __init__(self, program: CompiledProgram) -> None:
         growing, self._encoded = program.caches
-        # The argument, the result and the dimension of each buffer, in a group for each capacity.
-        self._groups: dict[int, list[tuple[int, int, int]]] = {}
+        groups: dict[int, list[tuple[int, int, int]]] = {}
         for argument, result, dim, capacity in growing:
-            self._groups.setdefault(capacity, []).append((argument, result, dim))
+            groups.setdefault(capacity, []).append((argument, result, dim))
+        # For each capacity: the arguments, the results and the dimensions of its buffers.
+        self._groups = [tuple(zip(*group, strict=True)) for group in groups.values()]
 
     def grow(self, argument_at: Callable[[int], torch.Tensor], shape_of: Callable[[int], Sequence[int]]) -> Grown:
         """`shape_of` gives the shape of a result."""
@@ -61,13 +81,16 @@ class GrowingCaches:
             arguments, results = zip(*places, strict=True)
             parts |= zip(arguments, cache_codes.parts_of(argument_at(arguments[0]), encoder, decoder), strict=True)
             owners |= dict.fromkeys(results, results[0])
-        for group in self._groups.values():
-            olds = [(parts[i] if i in parts else cache_codes.revealed(argument_at(i)), dim) for i, _, dim in group]
-            _, first, dim = group[0]
-            capacity, rooms = _make_room(olds, shape_of(owners.get(first, first))[dim])
-            grown.capacities.append(capacity)
-            for (argument, result, _), (buffer, view) in zip(group, rooms, strict=True):
-                grown.arguments[argument], grown.results[result], grown.outputs[result] = buffer, buffer, view
+        for arguments, results, dims in self._groups:
+            olds = [parts[i] if i in parts else argument_at(i) for i in arguments]
+            if cache_codes.has_any():
+                olds = list(map(cache_codes.revealed, olds))
+            length = shape_of(owners.get(results[0], results[0]))[dims[0]]
+            room = _Room.of(olds, dims, length)
+            grown.capacities.append(room.capacity)
+            grown.arguments.update(zip(arguments, room.spans, strict=True))
+            grown.results.update(zip(results, room.spans, strict=True))
+            grown.outputs.update(zip(results, room.fill_to(length), strict=True))
         for places, _, decoder in self._encoded:
             views, (argument, result) = [grown.outputs.pop(result) for _, result in places], places[0]
             grown.outputs[result] = cache_codes.placeholder(views, decoder, argument_at(argument))

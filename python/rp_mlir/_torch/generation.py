@@ -1,5 +1,6 @@
 """`generate` of a transformers model, with each of its forward passes on rp."""
 
+import contextlib
 import functools
 import inspect
 import math
@@ -15,13 +16,15 @@ from .._core.compiled import ResidentPrograms
 from .._core.options import Options
 from .._native import Error
 from . import cache_codes
+from .decoding import Steps
 from .jit import Jitted
+from .least_length import cheaper_form_of
 from .private import without_function_mode, without_hooks
 from .snapshot import ATOMS
 from .stand_ins import cache_class
 from .steps import find
 from .tracer import name_of
-from .undisturbed import undisturbed
+from .undisturbed import is_undisturbed, undisturbed
 
 _READS_NO_VALUES = {"__len__", "device", "dim", "dtype", "ndim", "numel", "shape", "size"}
 
@@ -79,13 +82,13 @@ def _call_encoder(model: Any, *arguments: Any, **keywords: Any) -> Any:
     return model.get_encoder()(*arguments, **keywords)
 
 
-def _with_forward(module: torch.nn.Module, jitted: Jitted) -> Any:
-    """Returns a module that looks like this one, but runs `jitted`. That runs the hooks too."""
+def _with_forward(module: torch.nn.Module, run: Callable[[Sequence[Any], Mapping[str, Any]], Any]) -> Any:
+    """Returns a module that looks like this one, but whose forward pass is `run`. That runs the hooks too."""
 
     @functools.wraps(module.forward)
     def forward(*arguments: Any, **keywords: Any) -> Any:
         with without_function_mode(_OnlyOnRp):
-            return jitted(arguments, keywords)
+            return run(arguments, keywords)
 
     twin = without_hooks(module)
     vars(twin)["forward"] = forward
@@ -117,6 +120,21 @@ def _runs_only_transformers(model: Any, arguments: Sequence[Any], keywords: Mapp
     )
 
 
+def _lighten_loop(twin: Any, stop_watching: Callable[[], None]) -> None:
+    """Cuts the work between two steps. transformers asks for its logits processors just before its loop starts."""
+    library, make_processors = sys.modules["transformers.generation.utils"], twin._get_logits_processor
+
+    def make(generation_config: Any, **keywords: Any) -> Any:
+        processors = make_processors(generation_config, **keywords)
+        if generation_config.get_generation_mode() not in ("greedy_search", "sample"):
+            return processors
+        # This loop reads neither the weights nor the cache's values, so `_OnlyOnRp` has nothing left to do.
+        stop_watching()
+        return library.LogitsProcessorList(map(cheaper_form_of, processors))
+
+    vars(twin)["_get_logits_processor"] = make
+
+
 def generator(model: Any, options: Options, residents: ResidentPrograms, is_plain: bool = False) -> Callable[..., Any]:
     """Returns the model's `generate`, on rp. With `is_plain`, the penalties in its configuration do not apply."""
     has_encoder = bool(model.config.is_encoder_decoder)
@@ -125,7 +143,7 @@ def generator(model: Any, options: Options, residents: ResidentPrograms, is_plai
     encoder = Jitted(types.MethodType(_call_encoder, model), options, residents, is_generating=True, is_part=True)
 
     def generate(*arguments: Any, **keywords: Any) -> Any:
-        twin = _with_forward(model, whole)
+        twin = _with_forward(model, Steps(whole))
         if is_plain:
             vars(twin)["generation_config"] = _plain_config(model.generation_config)
         if not any(isinstance(x, cache_class()) for x in keywords.values()):
@@ -137,7 +155,10 @@ def generator(model: Any, options: Options, residents: ResidentPrograms, is_plai
         # rp has compiled the forward pass already.
         vars(twin)["get_compiled_call"] = lambda *_: twin.__call__
         try:
-            with _OnlyOnRp(model), undisturbed(_runs_only_transformers(model, arguments, keywords)):
+            with undisturbed(_runs_only_transformers(model, arguments, keywords)), contextlib.ExitStack() as watch:
+                watch.enter_context(_OnlyOnRp(model))
+                if is_undisturbed():
+                    _lighten_loop(twin, watch.close)
                 return type(model).generate(twin, *arguments, **keywords)
         finally:
             cache_codes.reveal_all()

@@ -233,17 +233,16 @@ class CompiledGraph:
         numbers = (number for layout in self.layouts.values() for number in (*layout.shape, *layout.strides))
         return [*self._sizes, *(number.expression for number in numbers if isinstance(number, Size))]
 
-    def spans_among(self, values: Sequence[Any], held: Sequence[torch.Tensor]) -> dict[int, Span]:
-        """Returns the span of each argument that is one of the `held` tensors, and is read where it lies."""
+    def spans_among(self, values: Sequence[Any], held: Sequence[torch.Tensor]) -> list[Span | None]:
+        """Returns the span of each argument that is one of the `held` tensors and is read where it lies, or None."""
         ids, found = set(map(id, held)), ((argument, argument.get(values)) for argument in self.arguments)
-        return {
-            number: _span(x, argument.name)
-            for number, (argument, x) in enumerate(found)
-            if id(x) in ids and _in_layout(argument, x).data_ptr() == x.data_ptr()
-        }
+        return [
+            _span(x, argument.name) if id(x) in ids and _in_layout(argument, x).data_ptr() == x.data_ptr() else None
+            for argument, x in found
+        ]
 
     def __call__(
-        self, values: Sequence[Any], sizes: Mapping[Any, int] = _NONE, held: Mapping[int, Span] | None = None
+        self, values: Sequence[Any], sizes: Mapping[Any, int] = _NONE, held: Sequence[Span | None] | None = None
     ) -> list[Any]:
         """Raises `OutOfRange`, and changes nothing, if the program cannot run at these sizes.
 
@@ -251,22 +250,30 @@ class CompiledGraph:
         """
         layouts = list(self.layouts.values())
         grown = self._caches.grow(lambda i: self.arguments[i].get(values), lambda i: _at(sizes, layouts[i].shape))
-        unchanged = held or _NONE
+        spans: list[Any] = list(held or [None] * len(self.arguments))
         # A copy must outlive the run.
         tensors = {
-            i: grown.arguments[i] if i in grown.arguments else _in_layout(x, x.get(values))
-            for i, x in enumerate(self.arguments)
-            if i in grown.arguments or i not in unchanged
+            i: _in_layout(self.arguments[i], self.arguments[i].get(values))
+            for i, span in enumerate(spans)
+            if span is None and i not in grown.arguments
         }
-        spans = [_span(tensors[i], x.name) if i in tensors else unchanged[i] for i, x in enumerate(self.arguments)]
-        written = [grown.results[i] if i in grown.results else x.allocate(sizes) for i, x in enumerate(layouts)]
-        results = {number: grown.outputs.get(i, written[i]) for i, number in enumerate(self.layouts)}
-        status = [torch.zeros((), dtype=torch.int32, device="cpu")] if self.failures else []
+        for i, x in tensors.items():
+            spans[i] = _span(x, self.arguments[i].name)
         # A cache's further parts are both the last arguments and the last results.
-        parts = [(x.data_ptr(), x.nbytes) for i, x in sorted(grown.arguments.items()) if i >= len(spans)]
+        parts = []
+        for i, span in sorted(grown.arguments.items()):
+            if i < len(spans):
+                spans[i] = span
+            else:
+                parts.append(span)
+        outputs = [grown.outputs[i] if i in grown.results else x.allocate(sizes) for i, x in enumerate(layouts)]
+        results = dict(zip(self.layouts, outputs, strict=True))
+        status = [torch.zeros((), dtype=torch.int32, device="cpu")] if self.failures else []
         self.program.run_at(
-            [*spans, *parts],
-            [*((tensor.data_ptr(), tensor.nbytes) for tensor in (*written, *status)), *parts],
+            spans + parts,
+            [grown.results.get(i) or (x.data_ptr(), x.nbytes) for i, x in enumerate(outputs)]
+            + [(x.data_ptr(), x.nbytes) for x in status]
+            + parts,
             [*(sizes[expression] for expression in self._sizes), *grown.capacities],
             trusts_weights=held is not None,
         )

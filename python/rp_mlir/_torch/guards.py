@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .capture import Capture
-from .models import Call, layout_of, overlaps_of
+from .models import layout_of, overlaps_of
 from .steps import Slot
 
 
@@ -17,26 +17,31 @@ class Guards:
         recorder = capture.recorder
         self._snapshot = capture.snapshot
         numbers = {slot: number for number, slot in enumerate(capture.given)}
-        # Each input is either the number of one of the call's tensors, or a tensor that the model holds.
-        self._sources: list[Any] = [numbers.get(slot, slot.value) for slot in inputs]
+        # The inputs that the model holds, with a gap for each of the call's tensors.
+        self._inputs: list[Any] = [None if slot in numbers else slot.value for slot in inputs]
+        self._gaps = [(place, numbers[slot]) for place, slot in enumerate(inputs) if slot in numbers]
         self._held: list[Any] = [slot.value for slot in recorder.held_slots.values()]
         self._layouts = list(map(layout_of, self._held))
         self._settings = recorder.settings if recorder.has_read_settings else []
-        self._overlaps = overlaps_of(self.values(capture.call)) if recorder.written else None
+        self._overlaps = overlaps_of(self.values(capture.call.given.tensors)) if recorder.written else None
 
-    def values(self, call: Call) -> list[torch.Tensor]:
-        return [call.given.tensors[source] if isinstance(source, int) else source for source in self._sources]
+    def values(self, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """`given` has the tensors of a call, here and below."""
+        values = self._inputs.copy()
+        for place, number in self._gaps:
+            values[place] = given[number]
+        return values
 
     def held(self) -> Sequence[torch.Tensor]:
         return self._held
 
-    def matches(self, call: Call) -> bool:
+    def matches(self, given: Sequence[torch.Tensor]) -> bool:
         return (
             self._snapshot.is_unchanged()
             and list(map(layout_of, self._held)) == self._layouts
             and all(torch.equal(now, before) for now, before in self._settings)
-            and self.matches_arguments(call)
+            and self.matches_arguments(given)
         )
 
-    def matches_arguments(self, call: Call) -> bool:
-        return self._overlaps is None or self._overlaps == overlaps_of(self.values(call))
+    def matches_arguments(self, given: Sequence[torch.Tensor]) -> bool:
+        return self._overlaps is None or self._overlaps == overlaps_of(self.values(given))

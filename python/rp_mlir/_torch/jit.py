@@ -6,7 +6,7 @@ A call of the first kind that comes at a second size is compiled for a range of 
 """
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -25,8 +25,8 @@ from .guards import Guards
 from .models import Call, layout_of, overlaps_of
 from .pieces import Piece, compile_piece
 from .private import make_real, storage_key
-from .range_call import Setup
-from .ranges import Ranges
+from .range_call import RangeResult, Setup
+from .ranges import Ranges, family_key
 from .steps import Branch, Slot, Step, expanded, inputs_of, key_of
 from .undisturbed import checked, undisturbed
 from .upcasts import UpcastMarker, Upcasts
@@ -66,18 +66,27 @@ class Jitted:
         self._cached_calls: LruCache[_CachedCall] = LruCache(KEPT_PROGRAMS)
         self._upcasts: LruCache[Upcasts] = LruCache(KEPT_PROGRAMS)
 
-    def __call__(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def __call__(
+        self,
+        arguments: Sequence[Any],
+        keywords: Mapping[str, Any],
+        on_range: Callable[[Call, Hashable, RangeResult], None] | None = None,
+    ) -> Any:
+        """`on_range` is told if a range that was already compiled serves the call. It also gets the call's family."""
         if outer := active():
             return outer.call_nested_jit(self, arguments, keywords)
         call = Call(self.model, arguments, keywords)
         key = call.key()
         cached = self._cached_calls.find(key)
-        if cached and cached.guards.matches(call):
+        if cached and cached.guards.matches(call.given.tensors):
             # Only a range is known to leave the model as it is.
             checked().clear()
-            return result_of(cached.skeleton, call, cached.piece(cached.guards.values(call)))
-        if found := self._ranges.run(call):
-            return found[0]
+            return result_of(cached.skeleton, call, cached.piece(cached.guards.values(call.given.tensors)))
+        family = family_key(call)
+        if found := self._ranges.run(call, family):
+            if on_range:
+                on_range(call, family, found)
+            return found.value
         checked().clear()
         with exclusively(), undisturbed(False):
             # Tracing may read values.
@@ -85,7 +94,8 @@ class Jitted:
                 revealed(x)
             compiled = self.residents.compilations
             upcasts = functools.cache(lambda: self._find_upcasts(call, key, is_changed=cached is not None))
-            (result,) = self._ranges.compile_and_run(call, upcasts) or (self._record(call, key, upcasts()),)
+            found = self._ranges.compile_and_run(call, upcasts)
+            result = found.value if found else self._record(call, key, upcasts())
         if self.residents.compilations > compiled:
             # What tracing and compiling have freed can be a fifth of a small quantized model's memory.
             _native.release_free_memory()

@@ -112,6 +112,11 @@ def overlaps_of(tensors: Sequence[torch.Tensor]) -> tuple[tuple[tuple[int, int],
     return tuple(tuple(group) for group in sharers.values() if len(group) > 1)
 
 
+def numbers_of(tensors: Sequence[torch.Tensor], integers: Sequence[int]) -> tuple[int, ...]:
+    """Returns the sizes of all a call's tensors, and then its integers."""
+    return *itertools.chain.from_iterable([x.shape for x in tensors]), *integers
+
+
 def current_modes() -> Hashable:
     """Returns PyTorch's global settings that change what a model computes."""
     autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
@@ -237,8 +242,7 @@ class Call:
         return self.given.skeleton, tuple(map(layout_of, self.given.tensors)), current_modes()
 
     def numbers(self) -> tuple[int, ...]:
-        """Returns the sizes of all the call's tensors, and then its integers."""
-        return *itertools.chain.from_iterable(x.shape for x in self.given.tensors), *self.given.skeleton.integers
+        return numbers_of(self.given.tensors, self.given.skeleton.integers)
 
     def named_arguments(self) -> dict[str, Any]:
         try:

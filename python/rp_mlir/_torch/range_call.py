@@ -1,7 +1,7 @@
 """Compiles a call for a range of sizes, and runs other calls in that range."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -125,7 +125,7 @@ class RangeCall:
         if symbols and symbols.evaluator(())(call.numbers()) is None:
             raise Error("the trace holds only for other sizes")
         self.is_single = symbols is not None and not any(map(symbols.is_free, varying))
-        self._skeleton = capture.skeleton._replace(integers=integers)
+        self.skeleton = capture.skeleton._replace(integers=integers)
         options = without_weights(setup.options)
         self._program = CompiledGraph(lowered, call.name, options, setup.residents, grows_caches=setup.is_generating)
         if any(self._need_gradients) and self._program.program.native.is_random:
@@ -141,12 +141,22 @@ class RangeCall:
         self._takes_weights = any(slot.input and slot.input.is_weight for slot in capture.given)
         self._sources = sources_of(graph.steps, graph.outputs) if self._for_backward else ()
 
-    def run(self, call: Call, numbers: tuple[int, ...]) -> tuple[Any] | None:
-        """Returns the call's result in a tuple, or None if the call is not in the range."""
-        sizes, held = self._evaluate(numbers), checked().get(self)
-        if sizes is None or not (self.guards.matches(call) if held is None else self.guards.matches_arguments(call)):
+    def run(self, call: Call, numbers: tuple[int, ...]) -> "RangeResult | None":
+        """Returns None if the call is not in the range."""
+        if not (computed := self.compute(call.given.tensors, numbers)):
             return None
-        values = self.guards.values(call)
+        results, sizes = computed
+        integers = tuple(sizes[x.expression] if isinstance(x, Size) else x for x in self.skeleton.integers)
+        return RangeResult(result_of(self.skeleton._replace(integers=integers), call, results), self, results)
+
+    def compute(
+        self, given: Sequence[torch.Tensor], numbers: tuple[int, ...]
+    ) -> tuple[Sequence[torch.Tensor], Mapping[Any, int]] | None:
+        """The part of `run` that works on tensors. Returns the tensors for `skeleton`, and the values of its sizes."""
+        sizes, held = self._evaluate(numbers), checked().get(self)
+        if sizes is None or not (self.guards.matches(given) if held is None else self.guards.matches_arguments(given)):
+            return None
+        values = self.guards.values(given)
         try:
             with torch.no_grad():
                 results: Sequence[torch.Tensor] = self._program(values, sizes, held)
@@ -161,8 +171,7 @@ class RangeCall:
             results = with_backward_pass(results, self._need_gradients, repeat, values, self._data)
             autograd_nodes.refuse_second_derivative(values, results)
             results = autograd_nodes.refuse_source_gradients(results, self._sources)
-        integers = tuple(sizes[x.expression] if isinstance(x, Size) else x for x in self._skeleton.integers)
-        return (result_of(self._skeleton._replace(integers=integers), call, results),)
+        return results, sizes
 
     def _repeat(self, numbers: Sequence[int], values: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         assert self._for_backward
@@ -172,3 +181,11 @@ class RangeCall:
         with exclusively():
             piece = compile_piece(compiler, graph._replace(steps=at_sizes(graph.steps, symbols, numbers)), values, True)
         return piece(values)
+
+
+class RangeResult(NamedTuple):
+    """What the model returned, the range that ran, and that range's own results."""
+
+    value: Any
+    source: RangeCall
+    tensors: Sequence[torch.Tensor]

@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
 
 import torch
 
@@ -17,7 +16,7 @@ from .._core.cache import LruCache
 from .layers import is_layer
 from .lowering import memory_order
 from .models import Call, current_modes
-from .range_call import RangeCall, Setup, trace
+from .range_call import RangeCall, RangeResult, Setup, trace
 from .symbols import Symbols
 from .upcasts import Upcasts
 
@@ -57,12 +56,13 @@ def _order_of(shape: torch.Size, strides: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(memory_order(torch.empty_strided(shape, strides, device="meta")) or ())
 
 
-def _family_key(call: Call) -> Hashable:
-    tensors = (
-        (x.ndim, x.dtype, x.requires_grad, x.is_cpu, x.is_conj(), _order_of(x.shape, x.stride()))
-        for x in call.given.tensors
-    )
-    return call.given.skeleton[:2], tuple(tensors), current_modes()
+def kind_of(x: torch.Tensor) -> Hashable:
+    """All that a range assumes about a tensor, apart from its sizes."""
+    return x.ndim, x.dtype, x.requires_grad, x.is_cpu, x.is_conj(), _order_of(x.shape, x.stride())
+
+
+def family_key(call: Call) -> Hashable:
+    return call.given.skeleton[:2], tuple(map(kind_of, call.given.tensors)), current_modes()
 
 
 def _may_need_no_backward(call: Call) -> bool:
@@ -104,32 +104,33 @@ def _choices(call: Call, varied: set[int], weights: Sequence[bool]) -> Iterator[
 
 
 class Ranges:
-    """One model's programs for ranges of sizes. Both ways to run a call give its result in a tuple, or else None."""
+    """One model's programs for ranges of sizes. Both ways to run a call give None if no range serves it."""
 
     def __init__(self, setup: Setup, is_wanted: bool) -> None:
         self._setup, self._is_wanted = setup, is_wanted and not gpu.is_chosen(setup.options)
         self._families: LruCache[_Family] = LruCache()
 
-    def run(self, call: Call) -> tuple[Any] | None:
-        family = self._families.find(_family_key(call))
+    def run(self, call: Call, key: Hashable) -> RangeResult | None:
+        """`key` is the call's `family_key`."""
+        family = self._families.find(key)
         if not family or family.is_differentiated:
             return None
         numbers = call.numbers()
         return next(filter(None, (each.run(call, numbers) for each in family.ranges)), None)
 
     def note_exact_call(self, call: Call, is_pure: bool) -> None:
-        family = self._families.get(_family_key(call), _Family)
+        family = self._families.get(family_key(call), _Family)
         family.impure_calls = 0 if is_pure else family.impure_calls + 1
         # A model's first call may fill its caches, and so have effects that the next will not have.
         family.is_hopeless |= is_pure and family.has_failed
         family.has_failed = False
 
-    def compile_and_run(self, call: Call, find_upcasts: Callable[[], Upcasts]) -> tuple[Any] | None:
-        family, numbers, setup = self._families.get(_family_key(call), _Family), call.numbers(), self._setup
+    def compile_and_run(self, call: Call, find_upcasts: Callable[[], Upcasts]) -> RangeResult | None:
+        family, numbers, setup = self._families.get(family_key(call), _Family), call.numbers(), self._setup
         last, family.last = family.last or numbers, numbers
         family.varied |= {position for position, number in enumerate(numbers) if number != last[position]}
         if not family.is_differentiated:
-            family.ranges = [each for each in family.ranges if each.guards.matches(call)]
+            family.ranges = [each for each in family.ranges if each.guards.matches(call.given.tensors)]
         has_symbols = bool(family.varied) or setup.is_generating
         is_wanted = self._is_wanted and (has_symbols or _may_need_no_backward(call))
         if not (is_wanted and family.may_get_range() and all(x.numel() for x in call.given.tensors)):

@@ -6,7 +6,7 @@ It uses pickle, because pytrees cannot look inside unregistered classes. The pic
 import io
 import pickle
 import types
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -72,17 +72,22 @@ class Flattened(pickle.Pickler):
         return self._places.get(id(value))
 
 
+def table_of(container: Any) -> Any:
+    """Returns the list or the dict that holds a container's entries."""
+    return container if isinstance(container, list | dict) else vars(container)
+
+
+def entries_of(table: Any) -> Iterable[tuple[Any, Any]]:
+    return enumerate(table) if isinstance(table, list) else table.items()
+
+
 def contents(container: Any) -> Any:
-    return list(container) if isinstance(container, list) else dict(_items(container))
-
-
-def _items(container: Any) -> dict[Any, Any]:
-    return container if isinstance(container, dict) else vars(container)
+    return list(container) if isinstance(container, list) else dict(table_of(container))
 
 
 def has_changed(container: Any, before: Any) -> bool:
     def identities(held: Any) -> list[tuple[Any, int]]:
-        return [(key, id(value)) for key, value in (enumerate(held) if isinstance(held, list) else held.items())]
+        return [(key, id(value)) for key, value in entries_of(held)]
 
     return identities(contents(container)) != identities(before)
 
@@ -91,5 +96,5 @@ def refill(container: Any, new: Any) -> None:
     if isinstance(container, list):
         container[:] = new
     else:
-        _items(container).clear()
-        _items(container).update(new)
+        table_of(container).clear()
+        table_of(container).update(new)

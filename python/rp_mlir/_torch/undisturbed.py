@@ -6,12 +6,12 @@ small model, that takes a third as long as its program.
 
 import contextlib
 import contextvars
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 # The address and the size in bytes of a tensor.
 Span = tuple[int, int]
-# For each program that has passed its checks, the spans of the arguments that are the model's own tensors.
-Checked = dict[object, Mapping[int, Span]]
+# For each program that has passed its checks, the span of each argument that is one of the model's own tensors.
+Checked = dict[object, Sequence[Span | None]]
 
 _checked = contextvars.ContextVar[Checked | None]("checked", default=None)
 

@@ -102,7 +102,13 @@ class _Program:
             graphs.append(graph_module)
             return graph_module
 
-        split(graph_of(*graph, has_gradients=False), [x.detach() for x in self.guards.values(call)], False, keep, None)
+        split(
+            graph_of(*graph, has_gradients=False),
+            [x.detach() for x in self.guards.values(call.given.tensors)],
+            False,
+            keep,
+            None,
+        )
         self._numbers = [number for number in aot_inputs(graphs[0]) if number is not None]
         inputs = signature.inputs_of(graphs[0])
         if len(self._numbers) < len(inputs):
@@ -125,7 +131,7 @@ class _Program:
         self.text = lowered.text(with_results=True, kept=self._arguments)[0] if lowered.failures else self.checked_text
 
     def _values(self, call: Call) -> list[torch.Tensor]:
-        given = self.guards.values(call)
+        given = self.guards.values(call.given.tensors)
         return [given[number] for number in self._numbers]
 
     def lowered(self, call: Call) -> Lowered:
@@ -180,7 +186,7 @@ class TorchLowerer:
         call = Call(self.model, arguments, keywords)
         key = call.key()
         known = self._known.find(key)
-        if not known or not known.guards.matches(call):
+        if not known or not known.guards.matches(call.given.tensors):
             with exclusively():
                 known = self._known.put(key, _Program(call, self.options, self.is_measured))
         with torch.no_grad():
