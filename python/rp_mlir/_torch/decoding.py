@@ -20,6 +20,7 @@ from .ranges import family_key, kind_of
 from .sizes import Size
 from .snapshot import ATOMS
 from .structures import entries_of, table_of
+from .undisturbed import is_undisturbed
 
 
 class _Unrepeatable(Exception):
@@ -86,7 +87,7 @@ class _NextStep:
             )
             and len(items) == len(self._items)
             and all(map(operator.is_, items, self._items))
-            and current_modes() == self._modes
+            and (is_undisturbed() or current_modes() == self._modes)
         )
 
     def run(self, keywords: Mapping[str, Any]) -> Any:

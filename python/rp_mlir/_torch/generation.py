@@ -18,8 +18,8 @@ from .._native import Error
 from . import cache_codes
 from .decoding import Steps
 from .jit import Jitted
-from .least_length import cheaper_form_of
 from .private import without_function_mode, without_hooks
+from .processors import joined
 from .snapshot import ATOMS
 from .stand_ins import cache_class
 from .steps import find
@@ -122,7 +122,7 @@ def _runs_only_transformers(model: Any, arguments: Sequence[Any], keywords: Mapp
 
 def _lighten_loop(twin: Any, stop_watching: Callable[[], None]) -> None:
     """Cuts the work between two steps. transformers asks for its logits processors just before its loop starts."""
-    library, make_processors = sys.modules["transformers.generation.utils"], twin._get_logits_processor
+    make_processors = twin._get_logits_processor
 
     def make(generation_config: Any, **keywords: Any) -> Any:
         processors = make_processors(generation_config, **keywords)
@@ -130,7 +130,7 @@ def _lighten_loop(twin: Any, stop_watching: Callable[[], None]) -> None:
             return processors
         # This loop reads neither the weights nor the cache's values, so `_OnlyOnRp` has nothing left to do.
         stop_watching()
-        return library.LogitsProcessorList(map(cheaper_form_of, processors))
+        return joined(processors)
 
     vars(twin)["_get_logits_processor"] = make
 
