@@ -46,8 +46,9 @@ private:
 
   llvm::function_ref<bool()> isInterrupted;
   std::thread::id caller;
-  Clock::time_point nextPoll;
   std::atomic<bool> interrupted = false;
+  /// All threads read the fields above, while the caller writes those below.
+  alignas(64) Clock::time_point nextPoll;
   LoopCounts iterations{}, limits{};
 };
 

@@ -26,46 +26,64 @@ constexpr int mostThreads = 1024;
 /// framework's own threads.
 constexpr std::chrono::microseconds spinTime(150);
 
-/// Wakes one thread. `std::atomic::wait` would yield first, and so give a busy
-/// process a whole time slice.
-class alignas(64) Bell {
+/// Leaves the core to its other hardware thread for a moment.
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
+/// Spins until `isOver`, or for `spinTime`. Returns whether it is over.
+bool spinUntil(llvm::function_ref<bool()> isOver) {
+  constexpr int spinsPerReading = 32;
+  for (std::optional<std::chrono::steady_clock::time_point> end;;) {
+    for (int spin = 0; spin < spinsPerReading; ++spin, relax())
+      if (isOver())
+        return true;
+    auto now = std::chrono::steady_clock::now();
+    if (!end)
+      end = now + spinTime;
+    else if (now >= *end)
+      return false;
+  }
+}
+
+/// Lets one thread wait for a condition that others bring about. While that
+/// thread spins, they need not write to the bell. `std::atomic::wait` would
+/// yield first, and so give a busy process a whole time slice.
+class Bell {
 public:
+  /// Call this after making the condition true.
   void ring() {
-    if (state.exchange(Rung) == Asleep)
-      syscall(SYS_futex, &state, FUTEX_WAKE_PRIVATE, 1);
+    if (isAsleep && isAsleep.exchange(false))
+      syscall(SYS_futex, &isAsleep, FUTEX_WAKE_PRIVATE, 1);
   }
 
-  void await() {
-    auto end = std::chrono::steady_clock::now() + spinTime;
-    while (state.load(std::memory_order_relaxed) != Rung &&
-           std::chrono::steady_clock::now() < end)
-      for (int spin = 0; spin < 8; ++spin)
-        relax();
-    if (int32_t before = Silent; state.compare_exchange_strong(before, Asleep))
-      while (state == Asleep)
-        syscall(SYS_futex, &state, FUTEX_WAIT_PRIVATE, Asleep, nullptr);
-    state.exchange(Silent);
+  void await(llvm::function_ref<bool()> condition) {
+    if (spinUntil(condition))
+      return;
+    for (isAsleep = true; !condition(); isAsleep = true)
+      syscall(SYS_futex, &isAsleep, FUTEX_WAIT_PRIVATE, true, nullptr);
+    isAsleep = false;
   }
 
 private:
-  enum : int8_t { Silent, Asleep, Rung };
-
-  /// Leaves the core to its other hardware thread for a moment.
-  static void relax() {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#endif
-  }
-
-  std::atomic<int32_t> state = Silent;
+  std::atomic<int32_t> isAsleep = false;
 };
 
 /// The range of tasks assigned to one thread, whose cache holds their data.
-/// Threads that have run out of tasks steal from the end of the range.
-class alignas(64) Share {
+/// Threads that have run out of tasks steal from the end of the range. All that
+/// a thread needs to start is in this one cache line, because each line that
+/// moves between cores takes as long as a small task.
+class alignas(64) TaskRange {
 public:
   void assign(int64_t begin, int64_t end) {
     range = {static_cast<int32_t>(begin), static_cast<int32_t>(end)};
+  }
+
+  int64_t size() const {
+    Range seen = range;
+    return seen.end - seen.begin;
   }
 
   std::optional<int64_t> take(bool isOwn) {
@@ -76,6 +94,12 @@ public:
         return isOwn ? seen.begin : seen.end - 1;
     return std::nullopt;
   }
+
+  /// It may be read only by a thread that has taken a task and not reported it.
+  llvm::function_ref<void(int64_t)> task;
+  /// How many threads the run has, and where the first is running.
+  std::atomic<int32_t> threads = 0, callersCore = -1;
+  Bell bell;
 
 private:
   struct alignas(8) Range {
@@ -104,31 +128,34 @@ thread_local bool isInTask = false;
 /// A pool of threads, in which thread 0 is the caller.
 class Team {
 public:
-  explicit Team(int size) : bells(size), shares(size) {}
+  explicit Team(int size) : ranges(size) {}
   Team(const Team &) = delete;
   ~Team() {
     isOver = true;
-    for (Bell &bell : bells)
-      bell.ring();
+    for (TaskRange &range : ranges)
+      range.bell.ring();
     for (pthread_t helper : helpers)
       pthread_join(helper, nullptr);
   }
 
-  int64_t size() const { return std::ssize(shares); }
+  int64_t size() const { return std::ssize(ranges); }
 
   void run(int64_t count, llvm::function_ref<void(int64_t)> each) {
     int64_t threads = std::min(count, size());
     hire(threads - 1);
-    task = each;
-    callersCore = sched_getcpu();
-    unfinished = count;
-    active = threads;
-    for (int64_t i = 0; i < threads; ++i)
-      shares[i].assign(count * i / threads, count * (i + 1) / threads);
-    for (int64_t i = 1; i < threads; ++i)
-      bells[i].ring();
-    if (!work(0))
-      bells[0].await();
+    int core = sched_getcpu();
+    unfinished.store(count, std::memory_order_relaxed);
+    for (int64_t i = threads - 1; i >= 0; --i) {
+      TaskRange &range = ranges[i];
+      range.task = each;
+      range.threads.store(static_cast<int32_t>(threads),
+                          std::memory_order_relaxed);
+      range.callersCore.store(core, std::memory_order_relaxed);
+      range.assign(count * i / threads, count * (i + 1) / threads);
+      range.bell.ring();
+    }
+    work(0);
+    finished.await([&] { return unfinished == 0; });
   }
 
 private:
@@ -155,35 +182,36 @@ private:
     int64_t self = ++team.started;
     ScopedFloatEnvironment arithmetic;
     isInTask = true;
-    for (team.bells[self].await(); !team.isOver; team.bells[self].await()) {
-      leaveCore(team.callersCore);
-      if (team.work(self))
-        team.bells[0].ring();
+    TaskRange &own = team.ranges[self];
+    auto isWanted = [&] { return own.size() > 0 || team.isOver; };
+    for (own.bell.await(isWanted); !team.isOver; own.bell.await(isWanted)) {
+      leaveCore(own.callersCore);
+      team.work(self);
     }
     return nullptr;
   }
 
-  /// Runs tasks, and returns whether this thread finished the last one. A late
-  /// thread may safely join the next run, because `task` is read only after a
-  /// task of that run has been taken.
-  bool work(int64_t self) {
-    int64_t threads = active, done = 0;
-    for (int64_t i = 0; i < threads; ++i)
-      while (std::optional<int64_t> number =
-                 shares[(self + i) % threads].take(/*isOwn=*/i == 0)) {
-        task(*number);
-        ++done;
-      }
-    return done > 0 && (unfinished -= done) == 0;
+  /// Runs this thread's tasks, and then any that are left. A late thread may
+  /// safely join the next run, because each range has its own `task`.
+  void work(int64_t self) {
+    int64_t threads = ranges[self].threads;
+    for (int64_t i = 0; i < threads; ++i) {
+      TaskRange &range = ranges[(self + i) % threads];
+      int64_t done = 0;
+      for (; std::optional<int64_t> number = range.take(/*isOwn=*/i == 0);
+           ++done)
+        range.task(*number);
+      if (done > 0 && (unfinished -= done) == 0)
+        return finished.ring();
+    }
   }
 
-  std::vector<Bell> bells;
-  std::vector<Share> shares;
+  std::vector<TaskRange> ranges;
   std::vector<pthread_t> helpers;
-  llvm::function_ref<void(int64_t)> task;
-  std::atomic<int64_t> started = 0, active = 0, unfinished = 0;
-  std::atomic<int> callersCore = -1;
+  std::atomic<int64_t> started = 0;
   std::atomic<bool> isOver = false;
+  alignas(64) std::atomic<int64_t> unfinished = 0;
+  Bell finished;
 };
 
 thread_local std::unique_ptr<Team> team;
@@ -202,7 +230,9 @@ void runTasks(int64_t count, llvm::function_ref<void(int64_t)> task) {
   if (!team || team->size() != getThreadCount())
     team = std::make_unique<Team>(getThreadCount());
   llvm::SaveAndRestore running(isInTask, true);
-  for (int64_t first = 0; first < count; first += INT32_MAX)
+  // The helpers would have to fetch a wrapper of `task` from this core.
+  team->run(std::min<int64_t>(count, INT32_MAX), task);
+  for (int64_t first = INT32_MAX; first < count; first += INT32_MAX)
     team->run(std::min<int64_t>(count - first, INT32_MAX),
               [&](int64_t number) { task(first + number); });
 }

@@ -38,7 +38,7 @@ int32_t Watchdog::proceed(Watchdog *self, LoopKind kind) {
 
 void Watchdog::dispatch(Watchdog *self, TaskCaller call, void *task,
                         const int64_t *arguments, int64_t count) {
-  runTasks(count, [&](int64_t number) {
+  runTasks(count, [=](int64_t number) {
     if (self->allowsTask())
       call(task, arguments, number);
   });
