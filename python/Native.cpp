@@ -9,6 +9,7 @@
 #include "rp/Dialect/RP/RPOps.h"
 #include "rp/Execution/Gpu.h"
 #include "rp/Pipelines/Pipelines.h"
+#include "rp/Runtime/Cpu/Machine.h"
 #include "rp/Sites/Sites.h"
 #include "rp/Transforms/Rewrites.h"
 
@@ -363,6 +364,9 @@ NB_MODULE(_native, m) {
       .def("list_sites", &Program::listSites)
       .def("release_arena", &Program::releaseArena)
       .def("heads_and_routers", &Program::headsAndRouters);
+  m.def("prefer_huge_pages", [](uintptr_t address, size_t bytes) {
+    preferHugePages(std::bit_cast<void *>(address), bytes);
+  });
   defineContainers(m);
   defineFit(m);
   defineRanks(m);

@@ -7,7 +7,6 @@
 #include "llvm/Support/FormatVariadic.h"
 
 #include <charconv>
-#include <sys/mman.h>
 
 using namespace mlir;
 
@@ -107,8 +106,6 @@ viewBytes(TypeRange types, ArrayRef<MutableArrayRef<char>> buffers) {
 }
 
 llvm::Expected<Array> Array::allocate(RankedTensorType type) {
-  // Huge pages avoid most of a large array's page faults and TLB misses.
-  constexpr uint64_t hugePage = 2 << 20;
   Array array;
   array.type = type;
   uint64_t bytes = std::max<int64_t>(array.bytes(), 1);
@@ -121,8 +118,7 @@ llvm::Expected<Array> Array::allocate(RankedTensorType type) {
     return llvm::createStringError(
         llvm::formatv("cannot allocate {0:N} bytes for a {1}", bytes, type));
   array.storage.reset(array.data, std::free);
-  if (alignment == hugePage)
-    madvise(array.data, bytes, MADV_HUGEPAGE);
+  preferHugePages(array.data, llvm::alignTo(bytes, alignment));
   return array;
 }
 

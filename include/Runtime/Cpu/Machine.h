@@ -40,6 +40,11 @@ uint64_t usableBytes();
 uint64_t availableBytes();
 /// Returns an error if `bytes` exceeds `usableBytes()`.
 llvm::Error checkMemory(uint64_t bytes);
+
+constexpr uint64_t hugePage = 2 << 20;
+/// Asks for huge pages wherever they fit in this new memory. They avoid most of
+/// a large array's page faults and TLB misses.
+void preferHugePages(void *memory, size_t bytes);
 /// The number of cores that the process may run on, within its cgroup quota.
 int usableCores();
 /// The text of a file in `/proc` or `/sys`, or nothing if it cannot be read.

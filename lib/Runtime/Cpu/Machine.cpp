@@ -9,6 +9,7 @@
 #include "llvm/Support/Threading.h"
 #include "llvm/TargetParser/Host.h"
 
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -81,6 +82,11 @@ Error checkMemory(uint64_t bytes) {
         "{0:N} bytes of memory are needed, but this process can have {1:N}",
         bytes, limit));
   return Error::success();
+}
+
+void preferHugePages(void *memory, size_t bytes) {
+  if (std::align(hugePage, hugePage, memory, bytes))
+    madvise(memory, alignDown(bytes, hugePage), MADV_HUGEPAGE);
 }
 
 const HostCpu &HostCpu::get() {

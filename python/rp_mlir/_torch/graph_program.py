@@ -10,7 +10,7 @@ import torch
 
 from .._core.compiled import CompiledProgram, ResidentPrograms
 from .._core.options import Options
-from .._native import Error, TracedProgram
+from .._native import Error, TracedProgram, prefer_huge_pages
 from .builder import Builder, ForwardFacts, Input, Output, current
 from .cache_codes import revealed
 from .caches import GrowingCaches
@@ -92,7 +92,9 @@ class Layout(NamedTuple):
 
     def allocate(self, sizes: Mapping[Any, int]) -> torch.Tensor:
         shape, strides = (_at(sizes, self.shape), _at(sizes, self.strides)) if sizes else self[:2]
-        return torch.empty_strided(shape, strides, dtype=self.dtype, device="cpu")
+        x = torch.empty_strided(shape, strides, dtype=self.dtype, device="cpu")
+        prefer_huge_pages(x.data_ptr(), x.nbytes)
+        return x
 
 
 def _at(sizes: Mapping[Any, int], numbers: Sequence[Any]) -> list[int]:
