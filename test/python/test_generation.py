@@ -11,6 +11,10 @@ from torch_models import language_model, same, tokens, transformer
 LOGITS = {"output_logits": True, "return_dict_in_generate": True}
 
 
+def tiny_t5():
+    return transformer("T5ForConditionalGeneration", d_ff=64, d_kv=8, num_decoder_layers=1, decoder_start_token_id=0)
+
+
 def test_every_way_to_generate_gives_eagers_tokens_in_few_compilations():
     model = language_model("Llama")
     jitted, prompts = rp.jit(model), tokens(2, 9)
@@ -60,6 +64,80 @@ def test_a_change_of_the_model_is_seen_whenever_the_users_code_can_make_one(monk
 
     monkeypatch.setattr(type(model), "prepare_inputs_for_generation", own)
     assert are_zero() == [False] * 2 + [True] * 4
+
+
+@pytest.mark.parametrize("name", ["Llama", "GPT2", "T5"])
+def test_later_steps_do_not_take_the_cache_apart(name, monkeypatch):
+    from rp_mlir._torch.structures import Flattened
+
+    model, prompts = tiny_t5() if name == "T5" else language_model(name), tokens(2, 5)
+    jitted, counts, flatten = rp.jit(model), [], Flattened.__init__
+    mask = (torch.arange(5) >= torch.tensor([[2], [0]])).long()
+
+    def generate(each, count):
+        counts.append(0)
+        return each.generate(prompts, attention_mask=mask, min_new_tokens=count, max_new_tokens=count, **LOGITS)
+
+    def counting(self, *arguments):
+        counts[-1] += 1
+        flatten(self, *arguments)
+
+    generate(jitted, 8)
+    monkeypatch.setattr(Flattened, "__init__", counting)
+    short, long, eager = generate(jitted, 8), generate(jitted, 20), generate(model, 20)
+    assert counts[1] == counts[2]
+    same(torch.stack(long.logits[:8]), torch.stack(short.logits))
+    torch.testing.assert_close(long.logits, eager.logits, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("change", ["replace", "write", "swap", "setting"])
+def test_a_change_between_two_steps_is_seen(change):
+    from transformers import DynamicCache
+
+    model, prompt = language_model("Llama"), tokens(1, 5)
+
+    def generate(each):
+        cache = DynamicCache()
+
+        def interfere(text, scores):
+            first = cache.layers[0]
+            if text.shape[1] == 10 and change == "replace":
+                first.values = first.values * 30
+            elif text.shape[1] == 10 and change == "write":
+                first.values.mul_(30)
+            elif text.shape[1] == 10 and change == "swap":
+                cache.layers.reverse()
+            elif change == "setting":
+                model.model.norm.variance_epsilon = 1e-6 if text.shape[1] != 10 else 1.0
+            return scores
+
+        how = {"max_new_tokens": 10, "min_new_tokens": 10, "logits_processor": [interfere], **LOGITS}
+        return each.generate(prompt, cache=cache, **how).logits
+
+    jitted = rp.jit(model)
+    for _ in range(2):
+        torch.testing.assert_close(generate(jitted), generate(model), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"min_new_tokens": 3},
+        {"min_length": 7, "repetition_penalty": 1.3},
+        {"min_new_tokens": 4, "do_sample": True, "top_k": 5},
+        {"min_new_tokens": 2, "suppress_tokens": [9], "renormalize_logits": True},
+    ],
+)
+def test_scores_are_those_of_transformers_own_processors(how):
+    jitted, found = rp.jit(language_model("Llama")), []
+    how = how | {"max_new_tokens": 6, "eos_token_id": [3, 7, 10**6], "pad_token_id": 0, "output_scores": True}
+    # With a processor of the user's, transformers applies them all itself.
+    for own in ({}, {"logits_processor": [lambda text, scores: scores]}):
+        torch.manual_seed(0)
+        found.append(jitted.generate(tokens(2, 5), **how, **own, **LOGITS))
+    assert found[0].scores[0][:, [3, 7]].isneginf().all() and torch.stack(found[0].logits).isfinite().all()
+    same(torch.stack(found[0].scores), torch.stack(found[1].scores))
+    assert found[0].sequences.equal(found[1].sequences)
 
 
 def test_a_cache_that_was_returned_is_not_changed_by_going_on():
@@ -118,7 +196,7 @@ def test_a_sliding_window_keeps_the_bits_of_a_prompt():
 
 
 def test_an_encoder_is_rounded_too():
-    model = transformer("T5ForConditionalGeneration", d_ff=64, d_kv=8, num_decoder_layers=1, decoder_start_token_id=0)
+    model = tiny_t5()
     wanted = model.generate(tokens(1, 6), max_new_tokens=3, min_new_tokens=3, **LOGITS)
     jitted = rp.jit(model, recipe={"weights & in:encoder": "int4+scale=row"})
     found = jitted.generate(tokens(1, 6), max_new_tokens=3, min_new_tokens=3, **LOGITS)

@@ -125,8 +125,10 @@ class Steps:
         return self._jitted(arguments, keywords, self._prepare if self._may_prepare and not arguments else None)
 
     def _prepare(self, call: Call, family: Hashable, last: RangeResult) -> None:
-        after = Call(call.model, (), call.keywords)
         # A prompt's cache starts empty, so the steps after it are of another family.
+        if len(call.given.tensors) <= sum(map(torch.is_tensor, call.keywords.values())):
+            return
+        after = Call(call.model, (), call.keywords)
         if family_key(after) != family:
             return
         self._may_prepare = False

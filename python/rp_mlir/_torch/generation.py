@@ -37,7 +37,11 @@ class _OnlyOnRp(TorchFunctionMode):  # type: ignore[misc]
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
-        self._names = {id(weight): name for name, weight in model.named_parameters()}
+        self._model = model
+
+    @functools.cached_property
+    def _names(self) -> dict[int, str]:
+        return {id(weight): name for name, weight in self._model.named_parameters()}
 
     def __torch_function__(self, function: Any, kinds: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -114,7 +118,7 @@ def _runs_only_transformers(model: Any, arguments: Sequence[Any], keywords: Mapp
         return type(x) in plain or isinstance(x, ATOMS)
 
     return (
-        all(inspect.getattr_static(model, name) is method for name, method in methods.items())
+        all(getattr(type(model), name) is method and name not in vars(model) for name, method in methods.items())
         and keywords.keys().isdisjoint(("custom_generate", "trust_remote_code"))
         and is_data([*arguments, *keywords.values()])
     )
