@@ -43,7 +43,8 @@ struct RunOptions {
   /// The `CUstream` on which a GPU works; by default the legacy stream. A run
   /// returns once its work on the stream is done.
   void *stream = nullptr;
-  /// Promises that no frozen weight has changed since the last run.
+  /// Promises that no frozen weight has changed since the last run, or that
+  /// `thaw` has been called since.
   bool trustsWeights = false;
 };
 
@@ -95,9 +96,6 @@ public:
   /// next call recomputes it. A call also recomputes it if a weight has a new
   /// address, or if a weight in host memory has changed.
   void thaw();
-  /// Stops each call from checking the weights. The caller must then call
-  /// `thaw` whenever they change.
-  void trustWeights() { watchedWeights.clear(); }
   /// Frees the working memory until the next call.
   void releaseArena() { arena = {}; }
 

@@ -90,6 +90,13 @@ Dims joined(ArrayRef<int64_t> first, ArrayRef<int64_t> second,
   return all;
 }
 
+Dims everyOther(int64_t count, int64_t first) {
+  Dims positions = sequence(count);
+  for (int64_t &position : positions)
+    position = 2 * position + first;
+  return positions;
+}
+
 Dims sequence(int64_t count, int64_t first) {
   Dims dims(count);
   std::iota(dims.begin(), dims.end(), first);

@@ -55,6 +55,8 @@ public:
   /// The position of an element in operand `side`, which must not be patches.
   Index positionOf(Emitter &b, int side, const Index &inBatch,
                    const Index &inFree, const Index &inDepth) const;
+  Index positionInResult(Emitter &b, const Index &inBatch,
+                         const Index (&inFree)[2]) const;
 
   /// The results at `index`, each summed in its own lane, without packing.
   Element sumDirectly(Evaluator &values, const Index &index) const;

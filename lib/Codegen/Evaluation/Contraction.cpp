@@ -226,6 +226,14 @@ Element Contraction::read(Evaluator &values, int side, const Index &inBatch,
                    positionOf(values.b, side, inBatch, inFree, inDepth));
 }
 
+Index Contraction::positionInResult(Emitter &b, const Index &inBatch,
+                                    const Index (&inFree)[2]) const {
+  Index index = batch.inResult().at(b, inBatch);
+  for (int side : {0, 1})
+    index += free[side].inResult().at(b, inFree[side]);
+  return index;
+}
+
 Index Contraction::positionOf(Emitter &b, int side, const Index &inBatch,
                               const Index &inFree, const Index &inDepth) const {
   Index position = batch.in(side).at(b, inBatch) + kernelStart;

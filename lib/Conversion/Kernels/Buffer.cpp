@@ -22,13 +22,6 @@ bool isStoredAsItself(Type element) {
   return isa<Float32Type, Float64Type>(element);
 }
 
-Dims everyOther(int64_t count, int64_t first) {
-  Dims positions = sequence(count);
-  for (int64_t &position : positions)
-    position = 2 * position + first;
-  return positions;
-}
-
 } // namespace
 
 MemRefType storageFor(Type element, int64_t count) {

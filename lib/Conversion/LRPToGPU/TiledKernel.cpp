@@ -5,7 +5,7 @@
 //    If the operands have scales, it applies them after each block of terms.
 // 3. It passes the sums through shared memory to their consumers.
 
-#include "TileProduct.h"
+#include "TileReader.h"
 
 #include "rp/Codegen/Elements/Pointwise.h"
 
@@ -39,18 +39,13 @@ void deferArithmetic(Emitter &b, Operation *first, Operation *last) {
     }
 }
 
-class Tiling {
+class Tiling : TileReader {
 public:
   Tiling(GpuKernel &kernel, const Contraction &product, const TileProduct &tile,
          Thread &thread)
-      : root(kernel.results().front()), product(product), tile(tile),
-        thread(thread), b(thread.b),
+      : TileReader(product, tile, thread), root(kernel.results().front()),
         sumRows(std::min(tile.sizes[0], spilledRows)),
-        sumStride(tile.sizes[1] + threadLanes),
-        blocksInTile(
-            product.scalesBlocks()
-                ? llvm::divideCeilSigned(tile.depth, product.scaleBlock)
-                : 0) {
+        sumStride(tile.sizes[1] + threadLanes) {
     int64_t scaleCount = 2 * blocksInTile * (tile.sizes[0] + tile.sizes[1]);
     shared = thread.share(
         std::max(tile.sharedBytes() + scaleCount * bytesOf(b.getF32Type()),
@@ -126,124 +121,7 @@ public:
   }
 
 private:
-  /// Values on their way to shared memory. `along` counts terms for factors,
-  /// and blocks for scales.
-  struct Share {
-    int side;
-    Index line, along;
-    Nums values;
-    Num isOwn;
-  };
-  struct Loaded {
-    std::vector<Share> factors, scales;
-  };
-
   static Index stageOf(Num number) { return Index::variable(number & 1, 1); }
-
-  /// Returns `index`, or the last vector within `size` if `index` is past it.
-  Index clamped(const Index &index, int64_t size) {
-    if (index.isWithin(size))
-      return index;
-    int64_t lanes = index.laneCount(), last = size / lanes - 1;
-    Num vector = index.first().divide(b, lanes).first.emit(b);
-    return Index::variable(min(vector, vector.like(last)), last) * lanes +
-           Index::lanes(lanes);
-  }
-
-  /// Calls `use` with each of the thread's items in a grid of `count`, whose
-  /// rows have `length`. A thread without an item repeats the last one.
-  void forOwnItems(int64_t count, int64_t length,
-                   function_ref<void(Index, Index, Num)> use) {
-    for (int64_t first = 0; first < count; first += threadsPerBlock) {
-      Index item = thread.number + first;
-      auto [row, column] = clamped(item, count).divide(b, length);
-      use(row, column,
-          item.isWithin(count) ? b.boolean(true) : item.emit(b) < count);
-    }
-  }
-
-  /// Loads the thread's share of both operands' terms in tile `number`.
-  Loaded load(const Index &number) {
-    Loaded all;
-    for (int side : {0, 1}) {
-      loadFactors(side, number * tile.depth, all.factors);
-      if (blocksInTile)
-        loadScales(side, number * tile.depth, all.scales);
-    }
-    return all;
-  }
-
-  Index inFree(int side, const Index &line) {
-    return clamped(corner[side] + line, product.free[side].size());
-  }
-
-  void loadFactors(int side, const Index &first, std::vector<Share> &all) {
-    // Neighbouring threads read neighbouring elements.
-    Value operand = product.op->getOperand(side);
-    int64_t contiguous = std::max<int64_t>(contiguousStrideOf(operand), 1),
-            lines = tile.sizes[side], terms = product.depth.size();
-    bool isAlongDepth = product.free[side].innermost(side).second != contiguous;
-    auto [run, stride] =
-        (isAlongDepth ? product.depth : product.free[side]).innermost(side);
-    int64_t length = isAlongDepth ? tile.depth : lines,
-            count = lines * tile.depth,
-            common = std::gcd(std::gcd(run, length), runLengthOf(operand)),
-            lanes = std::gcd(common, isAlongDepth ? tile.lanes : threadLanes);
-    while (lanes > 1 && count < lanes * threadsPerBlock)
-      lanes /= 2;
-    if (stride != 1 || product.isPatches(side) || lanes < threadLanes)
-      lanes = 1;
-    forOwnItems(count / lanes, length / lanes,
-                [&](const Index &across, Index along, Num isOwn) {
-                  along = along * lanes + Index::lanes(lanes);
-                  Index line = isAlongDepth ? across : along,
-                        term = isAlongDepth ? along : across,
-                        inDepth = first + term;
-                  Nums factors = product.factors(thread.values, side, inBatch,
-                                                 inFree(side, line),
-                                                 clamped(inDepth, terms));
-                  if (!inDepth.isWithin(terms))
-                    for (Num &factor : factors)
-                      factor = select(inDepth.first().emit(b) < terms, factor,
-                                      factor.like(0));
-                  all.push_back({side, line, term, factors, isOwn});
-                });
-  }
-
-  void loadScales(int side, const Index &first, std::vector<Share> &all) {
-    forOwnItems(
-        tile.sizes[side] * blocksInTile, blocksInTile,
-        [&](const Index &line, const Index &block, Num isOwn) {
-          Index inDepth =
-              clamped(first + block * product.scaleBlock, product.depth.size());
-          all.push_back({side,
-                         line,
-                         block,
-                         {product.scalesOf(thread.values, side, inBatch,
-                                           inFree(side, line), inDepth)},
-                         isOwn});
-        });
-  }
-
-  /// The thread's elements of a tensor that has the result's shape.
-  Nums loadSums(Value tensor) {
-    Nums sums;
-    for (const TileProduct::Place &place : tile.placesOfSums(thread)) {
-      Index row = product.batch.inResult().at(b, inBatch);
-      row += product.free[0].inResult().at(b, inFree(0, place.row));
-      Nums lanes;
-      for (const Index &run : place.columns)
-        for (int64_t lane = 0; lane < run.laneCount(); ++lane) {
-          Index column = inFree(1, run.first() + lane);
-          lanes.push_back(
-              thread.values
-                  .at(tensor, row + product.free[1].inResult().at(b, column))
-                  .value);
-        }
-      sums.push_back(b.concatenate(lanes));
-    }
-    return sums;
-  }
 
   Index placeOfScale(const Index &stage, int side, const Index &line,
                      const Index &block) const {
@@ -252,12 +130,12 @@ private:
   }
 
   void keep(const Loaded &all, const Index &stage) {
-    for (const Share &each : all.factors)
+    for (const Piece &each : all.factors)
       b.when(each.isOwn, [&] {
         tile.put(thread, shared, stage, each.side, each.line, each.along,
                  each.values);
       });
-    for (const Share &each : all.scales)
+    for (const Piece &each : all.scales)
       b.when(each.isOwn, [&] {
         scales.store(placeOfScale(stage, each.side, each.line, each.along),
                      each.values[0]);
@@ -342,9 +220,7 @@ private:
           Index at[] = {Index::variable(down, rows - 1),
                         Index::variable(across, columns - 1) * lanes +
                             Index::lanes(lanes)};
-          Index index = product.batch.inResult().at(b, inBatch);
-          index += product.free[0].inResult().at(b, at[0]);
-          index += columnsInResult.at(b, at[1]);
+          Index index = product.positionInResult(b, inBatch, at);
           Element sum = room.load(b, row * sumStride + vector * lanes +
                                          Index::lanes(lanes));
           thread.values.remember(
@@ -357,17 +233,9 @@ private:
   }
 
   Value root;
-  const Contraction &product;
-  const TileProduct &tile;
-  Thread &thread;
-  Emitter &b;
   int64_t sumRows, sumStride;
-  /// The blocks of terms with their own scales that one tile touches, or 0.
-  int64_t blocksInTile;
   Value shared;
   Buffer scales;
-  Index inBatch;
-  std::array<Index, 2> corner;
 };
 
 } // namespace

@@ -124,9 +124,7 @@ int64_t packedBitsOf(Value x) {
 
 void finishSums(Kernel &kernel, Task &task, const Contraction &product,
                 const Index &inBatch, const Index (&inFree)[2], Num sums) {
-  Index index = product.batch.inResult().at(task.b, inBatch);
-  for (int side : {0, 1})
-    index += product.free[side].inResult().at(task.b, inFree[side]);
+  Index index = product.positionInResult(task.b, inBatch, inFree);
   task.values.remember(product.op->getResult(0), index,
                        product.resultOf(task.values, sums, inBatch, inFree));
   task.outputs.front().store(index,

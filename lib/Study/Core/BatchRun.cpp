@@ -184,7 +184,7 @@ FailureOr<RunOutcome> BatchRun::runReference() {
 }
 
 FailureOr<RunOutcome> BatchRun::run(const Candidate &candidate,
-                                    bool keepsProgram, Share share,
+                                    bool keepsProgram, RankShare share,
                                     Totals &totals) {
   if (const auto *model = std::get_if<Candidate::Model>(&candidate.rounding))
     return model->runner->run(number, variants.function, reference, loopLimits,
@@ -318,7 +318,7 @@ LogicalResult BatchRun::compare(ArrayRef<Array> results, Totals &totals) {
 }
 
 BatchRun::Outcome BatchRun::measure(const Candidate &candidate,
-                                    bool keepsProgram, Share share) {
+                                    bool keepsProgram, RankShare share) {
   Totals totals{.nextBatch = number + 1, .batches = 1};
   bool isReference =
       std::holds_alternative<Candidate::Unrounded>(candidate.rounding);

@@ -34,7 +34,7 @@ public:
   /// With `keepsProgram`, the compiled candidate is kept for later batches.
   /// A `Candidate::Ranges` measures only the sites in `share`.
   Outcome measure(const Candidate &candidate, bool keepsProgram,
-                  Share share = {});
+                  RankShare share = {});
   /// A digest of the weights, or of all other inputs.
   std::string digest(bool ofWeights) const;
 
@@ -51,7 +51,7 @@ private:
   LogicalResult checkReference();
   LogicalResult checkOrientation();
   FailureOr<RunOutcome> run(const Candidate &candidate, bool keepsProgram,
-                            Share share, Totals &totals);
+                            RankShare share, Totals &totals);
   /// `model` is the one that gave the results, or null for the study's own.
   FailureOr<std::vector<Score>> score(const Metric &metric,
                                       ScoredOutputs &results,

@@ -301,7 +301,8 @@ LogicalResult Runner::measureBatch(ArrayRef<Candidate> candidates,
                                    const Progress &progress,
                                    RankReport &rankReport) {
   // The ranks divide the candidates, but divide the sites of a range profile.
-  Share share = takesAllCandidates ? Share() : Share{world.rank, workers};
+  RankShare share =
+      takesAllCandidates ? RankShare() : RankShare{world.rank, workers};
   SmallVector<int64_t> due;
   for (int64_t i = 0; i < std::ssize(candidates); ++i)
     if ((share.has(i) ||
@@ -359,6 +360,23 @@ FailureOr<std::vector<Runner::RankReport>> Runner::exchange(RankReport mine) {
   return rankReports;
 }
 
+void Runner::joinReports(RankReport &whole, const RankReport &other) const {
+  if (other.status != RankReport::Done &&
+      whole.status != RankReport::Interrupted)
+    whole.status = other.status;
+  // If one replica gave up on a run, the run has failed for all replicas.
+  for (const auto &[key, totals] : other.store.totals)
+    if (workers > 1 && !totals.ranges.empty())
+      addSites(whole.store.totals, key, totals);
+    else if (workers > 1 || totals.gaveUp)
+      whole.store.totals[key] = totals;
+  // A range profile counts only if every rank has finished its sites.
+  std::erase_if(whole.store.totals, [&](const auto &each) {
+    return workers > 1 && !each.second.ranges.empty() &&
+           !other.store.totals.contains(each.first);
+  });
+}
+
 LogicalResult Runner::merge(const RankReport &rankReport, int64_t batch) {
   if (rankReport.status == RankReport::NoBatch) {
     count = batch;
@@ -403,25 +421,8 @@ LogicalResult Runner::runOverBatches(ArrayRef<Candidate> candidates,
     FailureOr<std::vector<RankReport>> rankReports = exchange(std::move(mine));
     if (failed(rankReports))
       return failure();
-    while (!splitsByBatch && rankReports->size() > 1) {
-      RankReport other = std::move(rankReports->back()),
-                 &whole = rankReports->front();
-      rankReports->pop_back();
-      if (other.status != RankReport::Done &&
-          whole.status != RankReport::Interrupted)
-        whole.status = other.status;
-      // If one replica gave up on a run, the run has failed for all replicas.
-      for (auto &[key, totals] : other.store.totals)
-        if (workers > 1 && !totals.ranges.empty())
-          addSites(whole.store.totals, key, totals);
-        else if (workers > 1 || totals.gaveUp)
-          whole.store.totals[key] = std::move(totals);
-      // A range profile counts only if every rank has finished its sites.
-      std::erase_if(whole.store.totals, [&](const auto &each) {
-        return workers > 1 && !each.second.ranges.empty() &&
-               !other.store.totals.contains(each.first);
-      });
-    }
+    for (; !splitsByBatch && rankReports->size() > 1; rankReports->pop_back())
+      joinReports(rankReports->front(), rankReports->back());
     for (const RankReport &rankReport : *rankReports) {
       if (failed(merge(rankReport, batch++)))
         return failure();

@@ -74,6 +74,8 @@ private:
                              bool takesAllCandidates, const Progress &progress,
                              RankReport &rankReport);
   FailureOr<std::vector<RankReport>> exchange(RankReport mine);
+  /// Adds what another rank has measured on the same batch.
+  void joinReports(RankReport &whole, const RankReport &other) const;
   LogicalResult merge(const RankReport &rankReport, int64_t batch);
   LogicalResult runOverBatches(ArrayRef<Candidate> candidates,
                                const Progress &progress);

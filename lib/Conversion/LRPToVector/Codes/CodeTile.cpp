@@ -47,26 +47,23 @@ Num widen(Num sums) {
 /// vector for each run, with the total of that run for each column.
 Nums addRuns(Nums sums, size_t count) {
   Emitter &b = sums.front().emitter();
-  auto everyOther = [&](ArrayRef<Num> all, int64_t first) {
+  auto alternateLanes = [&](ArrayRef<Num> all, int64_t first) {
     Nums picked;
     for (; !all.empty(); all = all.drop_front(2))
       picked.push_back(
           keepShuffle(b.concatenate(all.take_front(2))
-                          .shuffle(llvm::map_to_vector(
-                              llvm::seq(all[0].lanes()), [&](int64_t lane) {
-                                return 2 * lane + first;
-                              }))));
+                          .shuffle(everyOther(all[0].lanes(), first))));
     return picked;
   };
   while (sums.size() > count) {
-    Nums odd = everyOther(sums, 1);
-    sums = everyOther(sums, 0);
+    Nums odd = alternateLanes(sums, 1);
+    sums = alternateLanes(sums, 0);
     for (auto [sum, other] : llvm::zip(sums, odd))
       sum = sum + other;
   }
   for (size_t apart = 1; apart < count; apart *= 2) {
-    Nums odd = everyOther(sums, 1);
-    sums = everyOther(sums, 0);
+    Nums odd = alternateLanes(sums, 1);
+    sums = alternateLanes(sums, 0);
     sums.append(odd);
   }
   return sums;

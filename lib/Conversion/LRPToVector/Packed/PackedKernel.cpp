@@ -8,23 +8,19 @@ using namespace mlir;
 
 namespace rp {
 
-void PackedKernel::forEachSum(Value sums, Num firstSum, const Index &inBatch,
-                              const Range &strip, const Range &wide,
-                              SumVisitor visit) const {
+void PackedKernel::forEachSum(Value sums, Num firstSum, const Range &strip,
+                              const Range &wide, SumVisitor visit) const {
   Emitter &b = firstSum.emitter();
   b.loop(b.integer(0), strip.size(), [&](Num row) {
     Index inFree[2];
     inFree[rowSide] = strip.at(row);
-    Index first = product.batch.inResult().at(b, inBatch) +
-                  product.free[rowSide].inResult().at(b, inFree[rowSide]);
     Index rowOfSums =
         Index::variable(firstSum + row * sumStride(), countOf(sums));
-    columns.forEachVector(
-        wide.block, lanes, [&](const Index &column, const Index &local) {
-          inFree[columnSide] = column;
-          visit(first + product.free[columnSide].inResult().at(b, column),
-                rowOfSums + local, inFree);
-        });
+    columns.forEachVector(wide.block, lanes,
+                          [&](const Index &column, const Index &local) {
+                            inFree[columnSide] = column;
+                            visit(rowOfSums + local, inFree);
+                          });
   });
 }
 
@@ -39,8 +35,9 @@ void PackedKernel::loadInitial(Task &task, Value sums, Num firstSum,
                Index::variable(firstSum + row * sumStride(), countOf(sums)),
                sumStride());
          });
-  forEachSum(sums, firstSum, inBatch, strip, wide,
-             [&](const Index &index, const Index &place, const Index(&)[2]) {
+  forEachSum(sums, firstSum, strip, wide,
+             [&](const Index &place, const Index(&inFree)[2]) {
+               Index index = product.positionInResult(task.b, inBatch, inFree);
                storeLanes(sums, place,
                           task.values.at(getInitial(product.op), index).value);
              });
@@ -49,8 +46,8 @@ void PackedKernel::loadInitial(Task &task, Value sums, Num firstSum,
 void PackedKernel::emitEpilogue(Task &task, Value sums, Num firstSum,
                                 const Index &inBatch, const Range &strip,
                                 const Range &wide) {
-  forEachSum(sums, firstSum, inBatch, strip, wide,
-             [&](const Index &, const Index &place, const Index(&inFree)[2]) {
+  forEachSum(sums, firstSum, strip, wide,
+             [&](const Index &place, const Index(&inFree)[2]) {
                Num sum = loadLanes(task.b, sums, place);
                finishSums(kernel, task, product, inBatch, inFree,
                           tile.scaleBlock ? sum.asFloat() : sum);

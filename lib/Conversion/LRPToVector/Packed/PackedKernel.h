@@ -48,13 +48,10 @@ private:
     Range wide;
   };
 
-  /// Takes a vector's position in the result, in the sums, and along each
-  /// operand's free axis.
-  using SumVisitor =
-      function_ref<void(const Index &, const Index &, const Index (&)[2])>;
-  void forEachSum(Value sums, Num firstSum, const Index &inBatch,
-                  const Range &strip, const Range &wide,
-                  SumVisitor visit) const;
+  /// Takes a vector's position in the sums, and along each operand's free axis.
+  using SumVisitor = function_ref<void(const Index &, const Index (&)[2])>;
+  void forEachSum(Value sums, Num firstSum, const Range &strip,
+                  const Range &wide, SumVisitor visit) const;
   void loadInitial(Task &task, Value sums, Num firstSum, const Index &inBatch,
                    const Range &strip, const Range &wide) const;
   void emitEpilogue(Task &task, Value sums, Num firstSum, const Index &inBatch,

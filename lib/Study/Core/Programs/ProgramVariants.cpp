@@ -284,8 +284,6 @@ LogicalResult ProgramVariants::compileWithRuntimeFormats(World &builders) {
                        formats);
   withRuntimeFormats = Executable::compile(*program, options.entry, pipeline,
                                            *replicas, builders);
-  if (withRuntimeFormats)
-    withRuntimeFormats->trustWeights();
   return success(withRuntimeFormats != nullptr);
 }
 
@@ -310,8 +308,10 @@ FailureOr<RunOutcome> ProgramVariants::run(Executable &executable,
                                            const Call &call,
                                            Observer observer) {
   executable.reseed(call.earlierCalls * seedOffsetStep);
-  return executable.runWatched(call.inputs, viewsOf(call.outputs),
-                               runOptions(call, observer));
+  RunOptions own = runOptions(call, observer);
+  // `releaseBatch` drops the work that this program keeps.
+  own.trustsWeights = &executable == withRuntimeFormats.get();
+  return executable.runWatched(call.inputs, viewsOf(call.outputs), own);
 }
 
 FailureOr<RunOutcome>
@@ -426,14 +426,15 @@ FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
 
 FailureOr<RunOutcome>
 ProgramVariants::profile(const Candidate &candidate, const Call &call,
-                         bool skipsWeights, const Padding &padding, Share share,
+                         bool skipsWeights, const Padding &padding,
+                         RankShare share,
                          MutableArrayRef<RangeProfile> ranges) {
   const auto &request = std::get<Candidate::Ranges>(candidate.rounding);
   const Format &format = request.format;
   std::vector<RangeProfile *> targets(sites.size());
   for (auto [id, range] : llvm::zip_equal(request.ids, ranges))
     if (auto found = numbers.find(id);
-        found != numbers.end() && share.has(found->second) &&
+        found != numbers.end() &&
         !(skipsWeights && sites[found->second].isWeight))
       targets[found->second] = &range;
   auto watched = [&]() -> OwningOpRef<ModuleOp> {

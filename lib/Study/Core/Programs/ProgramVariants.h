@@ -16,7 +16,7 @@
 namespace rp {
 
 /// One rank's part of some numbered items, which `count` ranks divide.
-struct Share {
+struct RankShare {
   bool has(size_t item) const {
     return static_cast<int64_t>(item) % count == rank;
   }
@@ -55,7 +55,7 @@ public:
   /// each of its ids. It looks only at the sites in `share`.
   FailureOr<RunOutcome> profile(const Candidate &candidate, const Call &call,
                                 bool skipsWeights, const Padding &padding,
-                                Share share,
+                                RankShare share,
                                 MutableArrayRef<RangeProfile> ranges);
   /// Runs a `Candidate::Harms`, given the reference's result and its padding.
   /// If the program has no gradients, this sets `gaveUp`.
