@@ -47,13 +47,20 @@ llvm::Error readFormats(const Settings &settings, StudyOptions &options) {
   return llvm::Error::success();
 }
 
+llvm::Error readFormat(StringRef option, StringRef text, Format &format) {
+  if (llvm::Error error = Format::parse(text).moveInto(format))
+    return createStringError("the option '" + option + "' takes a format: " +
+                             llvm::toString(std::move(error)));
+  return llvm::Error::success();
+}
+
 /// A format can fail for its range, so a study that tries formats records the
 /// ranges unasked. Without `--profile`, they are checked against the format of
 /// `--sensitivity`, or else against the default.
 llvm::Error readAnalyses(const Settings &settings, StudyOptions &options) {
   if (settings.isGiven("sensitivity"))
-    if (llvm::Error error = Format::parse(settings.sensitivity)
-                                .moveInto(options.sensitivity.emplace().format))
+    if (llvm::Error error = readFormat("sensitivity", settings.sensitivity,
+                                       options.sensitivity.emplace().format))
       return error;
   const FormatSweep &formats = options.formatSweep;
   bool isAsked = settings.isGiven("profile") || options.sensitivity;
@@ -61,10 +68,11 @@ llvm::Error readAnalyses(const Settings &settings, StudyOptions &options) {
     return llvm::Error::success();
   RangeAnalysis &ranges = options.ranges.emplace();
   if (llvm::Error error =
-          Format::parse(options.sensitivity && !settings.isGiven("profile")
-                            ? settings.sensitivity
-                            : settings.profile)
-              .moveInto(ranges.format))
+          readFormat("profile",
+                     options.sensitivity && !settings.isGiven("profile")
+                         ? settings.sensitivity
+                         : settings.profile,
+                     ranges.format))
     return error;
   ranges.showsLosses = isAsked || formats.gridSize() > 0 ||
                        llvm::is_contained(formats.named, ranges.format);

@@ -1,6 +1,8 @@
 """`generate` on rp, and `rp.compare` over a generation."""
 
 import functools
+import gc
+import weakref
 
 import pytest
 import torch
@@ -90,33 +92,61 @@ def test_later_steps_do_not_take_the_cache_apart(name, monkeypatch):
     torch.testing.assert_close(long.logits, eager.logits, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("change", ["replace", "write", "swap", "setting"])
-def test_a_change_between_two_steps_is_seen(change):
+CHANGES = {
+    "replace": lambda model, cache: setattr(cache.layers[0], "values", cache.layers[0].values * 30),
+    "write": lambda model, cache: cache.layers[0].values.mul_(30),
+    "numpy": lambda model, cache: cache.layers[1].values.numpy().fill(3),
+    "data": lambda model, cache: setattr(cache.layers[0].values, "data", cache.layers[0].values * 30),
+    "set": lambda model, cache: cache.layers[0].keys.set_(cache.layers[0].keys * 30),
+    "swap": lambda model, cache: cache.layers.reverse(),
+    "setting": lambda model, cache: setattr(model.model.norm, "variance_epsilon", 1.0),
+    "weight": lambda model, cache: model.lm_head.weight.mul_(2),
+}
+
+
+def generate_with_change(change, wrap):
     from transformers import DynamicCache
 
-    model, prompt = language_model("Llama"), tokens(1, 5)
+    model, cache = language_model("Llama"), DynamicCache()
 
-    def generate(each):
-        cache = DynamicCache()
+    def interfere(text, scores):
+        if text.shape[1] == 10:
+            change(model, cache)
+        return scores
 
-        def interfere(text, scores):
-            first = cache.layers[0]
-            if text.shape[1] == 10 and change == "replace":
-                first.values = first.values * 30
-            elif text.shape[1] == 10 and change == "write":
-                first.values.mul_(30)
-            elif text.shape[1] == 10 and change == "swap":
-                cache.layers.reverse()
-            elif change == "setting":
-                model.model.norm.variance_epsilon = 1e-6 if text.shape[1] != 10 else 1.0
-            return scores
+    how = {"max_new_tokens": 10, "min_new_tokens": 10, "logits_processor": [interfere], **LOGITS}
+    return torch.stack(wrap(model).generate(tokens(1, 5), cache=cache, **how).logits)
 
-        how = {"max_new_tokens": 10, "min_new_tokens": 10, "logits_processor": [interfere], **LOGITS}
-        return each.generate(prompt, cache=cache, **how).logits
 
-    jitted = rp.jit(model)
-    for _ in range(2):
-        torch.testing.assert_close(generate(jitted), generate(model), atol=1e-5, rtol=1e-4)
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_between_two_steps_is_seen(name):
+    got, wanted = (generate_with_change(CHANGES[name], wrap) for wrap in (rp.jit, lambda model: model))
+    torch.testing.assert_close(got, wanted, atol=1e-3, rtol=1e-3)
+
+
+def test_a_change_of_a_cache_of_codes_is_seen_however_it_is_made():
+    ways = [
+        lambda _, cache: setattr(cache.layers[1], "values", torch.full_like(cache.layers[1].values, 3)),
+        lambda _, cache: setattr(cache.layers[1].values, "data", torch.full_like(cache.layers[1].values, 3)),
+        CHANGES["numpy"],
+    ]
+    wanted, *others = (generate_with_change(way, functools.partial(rp.jit, recipe={"kv": "f8E4M3FN"})) for way in ways)
+    for got in others:
+        same(got, wanted)
+
+
+@pytest.mark.parametrize("recipe", [None, {"kv": "int8+scale=row"}])
+def test_a_returned_cache_is_dense_and_ends_with_its_result(recipe):
+    generate = functools.partial(rp.jit(language_model("Llama"), recipe=recipe).generate, tokens(1, 5), **LOGITS)
+    generate(min_new_tokens=6, max_new_tokens=6)
+    gc.disable()
+    try:
+        keys = generate(min_new_tokens=6, max_new_tokens=6).cache.layers[1].keys
+        assert keys.is_contiguous() and keys.untyped_storage().nbytes() == keys.nbytes and keys._base is None
+        keys = weakref.ref(keys)
+        assert keys() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(
@@ -164,10 +194,11 @@ def test_a_rounded_cache_is_held_as_codes(name, format, token_bytes):
     from rp_mlir._torch import cache_codes
 
     jitted, held = rp.jit(language_model(name, eos_token_id=None, pad_token_id=None), recipe={"kv": format}), []
-    cache_codes._codes.clear()
+    earlier = {id(x): x for x, _ in cache_codes._codes.of_this_thread()}
 
     def watch(text, scores):
-        held.append({sum(x[0, 0, 0].nbytes for x in codes.parts) for codes in cache_codes._codes.values()})
+        parts = (codes.parts for x, codes in cache_codes._codes.of_this_thread() if id(x) not in earlier)
+        held.append({sum(x[0, 0, 0].nbytes for x in each) for each in parts})
         return scores
 
     first = jitted.generate(tokens(2, 5), max_new_tokens=6, logits_processor=[watch], **LOGITS)

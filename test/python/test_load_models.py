@@ -144,6 +144,16 @@ def test_the_cache_is_quantized_as_by_compressed_tensors(tmp_path, strategy):
     assert not torch.allclose(rp.load(tmp_path, activations=False)(TOKENS).logits, expected.logits, atol=1e-3)
 
 
+@pytest.mark.parametrize("use_cache", [True, False])
+def test_layers_that_quantize_their_cache_share_a_recording_but_not_their_scales(tmp_path, caplog, use_cache):
+    q.compress(tmp_path, W4A16, model=q.tiny(num_hidden_layers=3), kv_cache_scheme=FP8_CACHE | {"strategy": "tensor"})
+    q.edit_tensors(tmp_path, {"model.layers.1.self_attn.v_scale": torch.tensor([2.0**-13])})
+    expected = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)(TOKENS).logits
+    with caplog.at_level("INFO", "rp_mlir"), torch.no_grad():
+        assert_close(rp.jit(rp.load(tmp_path))(TOKENS, use_cache=use_cache).logits, expected)
+    assert "2 of 3 layers took the recording" in caplog.text
+
+
 def test_modelopt_keeps_its_cache_scales_in_the_projections(tmp_path):
     q.encode(
         tmp_path, {"quant_method": "modelopt", "quant_algo": "NVFP4", "kv_cache_scheme": FP8_CACHE}, q.modelopt_nvfp4

@@ -7,7 +7,9 @@ import torch
 from compressed_tensors.modeling.cache_kwargs import get_kv_cache_kwarg_name
 from torch.overrides import handle_torch_function, has_torch_function
 
+from .._torch.private import add_keyword_hook
 from .._torch.quantization import on_rp, with_identity_gradient
+from .._torch.stand_ins import CacheWrapper
 from .._torch.stored import StoredTensors
 from .inputs import FP8
 
@@ -45,18 +47,14 @@ class StoredCache(StoredTensors):
             self.register_buffer(name, scales[name].float().reshape(1, -1, 1, 1) if scales else None)
 
 
-class _QuantizingCache:
-    """Stands before the model's cache, if the call has one."""
-
+class _QuantizingCache(CacheWrapper):
     def __init__(self, scales: StoredCache, cache: Any) -> None:
-        self._scales, self._cache = scales, cache
+        super().__init__(cache)
+        self._scales = scales
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *rest: Any, **keywords: Any) -> Any:
         rounded = _round_as_one_op(keys, self._scales.k_scale), _round_as_one_op(values, self._scales.v_scale)
-        return rounded if self._cache is None else self._cache.update(*rounded, *rest, **keywords)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._cache, name)
+        return rounded if self.wrapped is None else self.wrapped.update(*rounded, *rest, **keywords)
 
 
 def _wrap_cache(attention: Any, arguments: Any, keywords: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -66,7 +64,7 @@ def _wrap_cache(attention: Any, arguments: Any, keywords: Mapping[str, Any]) -> 
 
 def _attach(attention: torch.nn.Module, scales: Mapping[str, torch.Tensor], dtype: torch.dtype) -> None:
     attention.stored_cache = StoredCache(scales, get_kv_cache_kwarg_name(attention), dtype)
-    attention.register_forward_pre_hook(_wrap_cache, with_kwargs=True)
+    add_keyword_hook(attention, _wrap_cache)
 
 
 def quantize_cache(

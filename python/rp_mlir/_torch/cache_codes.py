@@ -6,18 +6,16 @@ transformers needs a tensor of the usual shape and type. So it gets a placeholde
 
 import functools
 import math
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from .._core.arrays import TensorType, bytes_of
 from .._core.compiled import CompiledProgram
 from .arrays import TORCH
-from .private import version_of
+from .attached import Attached
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -26,13 +24,11 @@ class _Codes(NamedTuple):
     parts: Sequence[torch.Tensor]
     # The text of the program that gives their values.
     decoder: str
-    # The thread whose `generate` made them.
-    thread: int
-    # The tensor's version when it was given those values, or None while it is a placeholder.
-    version: int | None = None
+    # Whether the tensor has been given those values.
+    is_revealed: bool = False
 
 
-_codes = WeakIdKeyDictionary()
+_codes = Attached[_Codes]()
 
 
 @functools.lru_cache
@@ -51,7 +47,7 @@ def placeholder(parts: Sequence[torch.Tensor], decoder: str, like: torch.Tensor)
     with torch.inference_mode(False):
         x = torch.empty_strided((*parts[0].shape[:-1], like.shape[-1]), [0] * like.ndim, dtype=like.dtype)
         x.as_strided((), ()).fill_(math.nan)
-    _codes[x] = _Codes(parts, decoder, threading.get_ident())
+    _codes[x] = _Codes(parts, decoder)
     return x
 
 
@@ -59,29 +55,39 @@ def has_any() -> bool:
     return bool(_codes)
 
 
+def _hidden_codes(x: object) -> _Codes | None:
+    known = _codes.get(x)
+    return known if known and not known.is_revealed else None
+
+
 def is_placeholder(x: object) -> bool:
-    return has_any() and isinstance(x, torch.Tensor) and x in _codes and _codes[x].version is None
+    return _hidden_codes(x) is not None
 
 
 def revealed(x: torch.Tensor) -> torch.Tensor:
     """Gives a placeholder its values, in place. It keeps its codes, because rounding again could change them."""
-    if is_placeholder(x):
+    if known := _hidden_codes(x):
         with torch.inference_mode(False):
-            x.set_(_run(_codes[x].decoder, _codes[x].parts)[0])
-        _codes[x] = _codes[x]._replace(version=version_of(x))
+            x.set_(_run(known.decoder, known.parts)[0])
+        _codes[x] = known._replace(is_revealed=True)
     return x
 
 
 def reveal_all() -> None:
-    for x in list(_codes):
-        if _codes[x].thread == threading.get_ident():
-            revealed(x)
+    for x, _ in _codes.of_this_thread():
+        revealed(x)
+
+
+def _has_values_of(x: torch.Tensor, codes: _Codes) -> bool:
+    bits = _BITS[x.itemsize]
+    return not codes.is_revealed or torch.equal(x.view(bits), _run(codes.decoder, codes.parts)[0].view(bits))
 
 
 def parts_of(x: torch.Tensor, encoder: str, decoder: str) -> Sequence[torch.Tensor]:
     known = _codes.get(x)
-    is_current = known and known.decoder == decoder and known.version in (None, version_of(x))
-    return known.parts if is_current else _run(encoder, [revealed(x)])
+    if known and known.decoder == decoder and _has_values_of(x, known):
+        return known.parts
+    return _run(encoder, [revealed(x)])
 
 
 def _keeps_last_dim(name: str, rank: int, rest: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
@@ -98,11 +104,11 @@ def _keeps_last_dim(name: str, rank: int, rest: Sequence[Any], keywords: Mapping
 
 def select(function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> torch.Tensor | None:
     """If a function picks whole tokens of a placeholder, applies it to the codes. Otherwise it returns None."""
-    if not (arguments and is_placeholder(arguments[0])):
+    if not (arguments and (known := _hidden_codes(arguments[0]))):
         return None
     x, *rest = arguments
     if not _keeps_last_dim(getattr(function, "__name__", ""), x.ndim, rest, keywords):
         return None
     # Not every function takes every narrow type.
-    parts = [function(part.view(_BITS[part.itemsize]), *rest, **keywords).view(part.dtype) for part in _codes[x].parts]
-    return placeholder(parts, _codes[x].decoder, x)
+    parts = [function(part.view(_BITS[part.itemsize]), *rest, **keywords).view(part.dtype) for part in known.parts]
+    return placeholder(parts, known.decoder, x)

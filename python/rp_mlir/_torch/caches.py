@@ -1,15 +1,14 @@
 """Keeps room after a language model's keys and values, so that a program can append to them in place."""
 
-import functools
 import operator
-import weakref
-from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import torch
 
 from .._core.compiled import CompiledProgram
 from . import cache_codes
+from .attached import Attached
 from .undisturbed import Span
 
 _LEAST_ROOM = 256
@@ -18,9 +17,6 @@ _LEAST_ROOM = 256
 class _Room:
     """Buffers that each hold one tensor, and have space for it to grow along one dimension."""
 
-    # The rooms whose tensors may grow, by the `id` of the first. Each is listed only under its longest tensors.
-    _open: ClassVar[dict[int, "_Room"]] = {}
-
     def __init__(self, tensors: Sequence[torch.Tensor], dims: Sequence[int], capacity: int) -> None:
         self.capacity, self._dims = capacity, dims
         self._buffers = []
@@ -28,29 +24,44 @@ class _Room:
             self._buffers.append(x.new_empty((*x.shape[:dim], capacity, *x.shape[dim + 1 :])))
             self._buffers[-1].narrow(dim, 0, x.shape[dim]).copy_(x)
         self.spans = [(x.data_ptr(), x.nbytes) for x in self._buffers]
-        # The first tensor is held weakly, and the room is dropped with it.
-        self._first: object = None
-        self._others: Sequence[torch.Tensor] = ()
+        self._places = _places_of(self._buffers)
+        # The tensors that `fill_to` gave last, but for the first, with which the room ends.
+        self.others: Sequence[torch.Tensor] = ()
 
-    @classmethod
-    def of(cls, tensors: Sequence[torch.Tensor], dims: Sequence[int], length: int) -> "_Room":
-        """Returns a room in which the tensors can grow to `length`. They are copied only if they have none."""
-        room = cls._open.pop(id(tensors[0]), None)
-        if (
-            room
-            and room.capacity >= length
-            and room._dims == dims
-            and all(map(operator.is_, tensors[1:], room._others))
-        ):
-            return room
-        return cls(tensors, dims, length + max(length // 2, _LEAST_ROOM))
+    def can_grow(self, tensors: Sequence[torch.Tensor], dims: Sequence[int], length: int) -> bool:
+        # `set_` gives a tensor other memory.
+        is_in_place = _places_of(tensors) == self._places and all(map(operator.is_, tensors[1:], self.others))
+        return is_in_place and self._dims == dims and length <= self.capacity
 
     def fill_to(self, length: int) -> list[torch.Tensor]:
         """Returns the tensors as they will be at this length."""
-        views = [x.narrow(dim, 0, length) for x, dim in zip(self._buffers, self._dims, strict=True)]
-        self._first, self._others = weakref.ref(views[0], functools.partial(self._open.pop, id(views[0]))), views[1:]
-        self._open[id(views[0])] = self
+        views = [x.narrow(dim, 0, length).detach() for x, dim in zip(self._buffers, self._dims, strict=True)]
+        _rooms[views[0]], self.others = self, views[1:]
         return views
+
+
+# Each room is listed only under its longest tensors, so that no shorter ones can overwrite their ends.
+_rooms = Attached[_Room]()
+
+
+def _places_of(tensors: Sequence[torch.Tensor]) -> list[Hashable]:
+    return [(x.data_ptr(), x.stride()) for x in tensors]
+
+
+def _room_for(tensors: Sequence[torch.Tensor], dims: Sequence[int], length: int) -> _Room:
+    """Returns a room in which the tensors can grow to `length`. They are copied only if they have none."""
+    room = _rooms.pop(tensors[0])
+    if room and room.can_grow(tensors, dims, length):
+        return room
+    return _Room(tensors, dims, length + max(length // 2, _LEAST_ROOM))
+
+
+def release_rooms() -> None:
+    """Gives each tensor that this thread has grown a dense memory of its own, as it has in eager mode."""
+    for first, room in _rooms.of_this_thread():
+        _rooms.pop(first)
+        for x in (first, *room.others):
+            x.set_(x.clone(memory_format=torch.contiguous_format))
 
 
 class Grown(NamedTuple):
@@ -86,7 +97,7 @@ class GrowingCaches:
             if cache_codes.has_any():
                 olds = list(map(cache_codes.revealed, olds))
             length = shape_of(owners.get(results[0], results[0]))[dims[0]]
-            room = _Room.of(olds, dims, length)
+            room = _room_for(olds, dims, length)
             grown.capacities.append(room.capacity)
             grown.arguments.update(zip(arguments, room.spans, strict=True))
             grown.results.update(zip(results, room.spans, strict=True))

@@ -16,6 +16,7 @@ from .._core.compiled import ResidentPrograms
 from .._core.options import Options
 from .._native import Error
 from . import cache_codes
+from .caches import release_rooms
 from .decoding import Steps
 from .jit import Jitted
 from .private import without_function_mode, without_hooks
@@ -54,7 +55,8 @@ class _OnlyOnRp(TorchFunctionMode):  # type: ignore[misc]
         result = function(*args, **kwargs)
         if isinstance(result, torch.Tensor) and result.is_floating_point():
             for x in find((args, kwargs), torch.Tensor):
-                if id(x) in self._names:
+                # Writing to a weight computes nothing with it.
+                if id(x) in self._names and x is not result:
                     raise Error(
                         f"generate computes with {self._names[id(x)]} outside the model's forward pass, where rp "
                         "cannot round it; compute that part with rp.jit, and pass its result to generate"
@@ -165,7 +167,10 @@ def generator(model: Any, options: Options, residents: ResidentPrograms, is_plai
                     _lighten_loop(twin, watch.close)
                 return type(model).generate(twin, *arguments, **keywords)
         finally:
+            # The twin is in cycles, which would keep the cache alive until the garbage collector runs.
+            vars(twin).clear()
             cache_codes.reveal_all()
+            release_rooms()
 
     return generate
 

@@ -207,6 +207,12 @@ def without_hooks(module: Any) -> Any:
     return twin
 
 
+def add_keyword_hook(module: Any, hook: Any) -> None:
+    """Adds a forward pre-hook that takes keywords, under one key in all modules, so that equal layers stay equal."""
+    module._forward_pre_hooks[hook.__qualname__] = hook
+    module._forward_pre_hooks_with_kwargs[hook.__qualname__] = True
+
+
 def parameters_of(module: Any) -> dict[str, Any]:
     """Returns the module's own table of parameters. Unlike `named_parameters`, it keeps tied ones."""
     table: dict[str, Any] = module._parameters

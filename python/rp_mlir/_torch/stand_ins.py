@@ -68,6 +68,22 @@ def _add_operators() -> None:
 _add_operators()
 
 
+class CacheWrapper:
+    """Stands before a cache, or before None. Its `update` may use a layer's number only to hand it to that cache's."""
+
+    def __init__(self, wrapped: Any) -> None:
+        self.wrapped = wrapped
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.wrapped, name)
+
+
+def _takes_stand_in(cache: object) -> bool:
+    if isinstance(cache, CacheWrapper):
+        return cache.wrapped is None or type(cache.wrapped) is StandIn
+    return type(cache) is StandIn
+
+
 class _NumberAttribute:
     """A class attribute of all modules. No stand-in passes for an `int` everywhere, so only a cache is given one."""
 
@@ -81,7 +97,7 @@ class _NumberAttribute:
             raise AttributeError(LAYER_INDEX)
         number, frame = vars(module)[LAYER_INDEX], sys._getframe(1)
         name = updated_at(frame.f_code, frame.f_lasti) if threading.get_ident() == self._thread else None
-        if name and type(frame.f_locals.get(name)) is StandIn and type(number) is int:
+        if name and _takes_stand_in(frame.f_locals.get(name)) and type(number) is int:
             return StandIn(number, self._on_use, _rp_owner=module)
         self._on_use()
         return number
