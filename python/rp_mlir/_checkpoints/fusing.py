@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .._torch.quantization import on_rp
+from .._torch.stored import Label
 from .architecture import Place
 from .inputs import FP8, MXFP4_EXPERT_INPUTS, MXFP4_INPUTS, InputRule, Nvfp4, Static
 from .tensors import Encoded
@@ -87,7 +88,7 @@ def fuse(weights: Mapping[str, Weight], places: Mapping[str, Place], is_reciproc
     for group in groups:
         values = _share_weight_scale([weights[x] for x in group], bool(places[group[0]].joined), is_reciprocal)
         for layer, each in zip(group, values, strict=True):
-            fused[layer] = weights[layer]._replace(values=each, fused=tuple(places[x].layer for x in group))
+            fused[layer] = weights[layer]._replace(values=each, fused=tuple(Label(places[x].layer) for x in group))
     # All the experts of a mixture share the scales of their inputs.
     experts = collections.defaultdict(list)
     for layer in weights:
