@@ -20,18 +20,26 @@ import torchao.quantization as ao
 import rp_mlir as rp
 from fitting import SMOLLM, load
 from peers import ROUNDINGS, emulate
-from timing import best_in_turns, median_ms, meets
+from timing import best_in_turns, limit_ms, median_ms, meets
 
 PROMPT, NEW_TOKENS, BATCHES = 512, 32, 8
 
 
-def race_w8a8() -> bool:
+def print_share_of_limit(tools: Path, work: str, ms: float, model: torch.nn.Module, tokens: int) -> None:
+    """Counts only the products of `model`'s linear layers, at the rate of f32. Integer products can beat that."""
+    layers = [x for x in model.modules() if isinstance(x, torch.nn.Linear)]
+    flops = 2 * tokens * sum(x.in_features * x.out_features for x in layers)
+    print(f"{work} runs at {limit_ms(tools, flops, 1 << 20) / ms:.0%} of the machine's limit")
+
+
+def race_w8a8(tools: Path) -> bool:
     model, tokens = load(SMOLLM), torch.randint(1000, 20000, (1, PROMPT))
     peer = copy.deepcopy(model)
     ao.quantize_(peer.model, ao.Int8DynamicActivationInt8WeightConfig(set_inductor_config=False))
     ways = {"unrounded": rp.jit(model, frozen=True), "w8a8": rp.jit(model, recipe="w8a8", frozen=True), "torchao": peer}
     times = best_in_turns({way: partial(median_ms, partial(run, tokens), 3) for way, run in ways.items()}, rounds=3)
     print(*(f"{way} {ms:.0f} ms" for way, ms in times.items()), sep=", ")
+    print_share_of_limit(tools, "w8a8", times["w8a8"], model, PROMPT)
     return all(
         [
             meets(f"{way}'s time over w8a8's", times[way] / times["w8a8"], least)
@@ -51,7 +59,7 @@ def study_eagerly(model: Any, batches: list[Any]) -> dict[str, float]:
     return {recipe: total / sum(x.numel() for x in batches) for recipe, total in sums.items()}
 
 
-def race_study() -> bool:
+def race_study(tools: Path) -> bool:
     model, batches = load(SMOLLM), [torch.randint(1000, 20000, (1, 256)) for _ in range(BATCHES)]
     start = time.perf_counter()
     results = rp.sweep(model, batches=batches, recipes=list(ROUNDINGS), metric="kl").data["results"]
@@ -61,15 +69,18 @@ def race_study() -> bool:
     for result in results:
         print(f"{result['name']}: KL {result['metric']:.4f}, and {theirs[result['name']]:.4f} in eager mode")
     print(f"rp {ours:.1f} s, eager {eager:.1f} s")
+    runs = 1 + len(ROUNDINGS)
+    print_share_of_limit(tools, "the study", ours * 1e3, model, runs * sum(x.numel() for x in batches))
     return meets("eager time over rp's", eager / ours, least=3)
 
 
-def race_llama(path: Path) -> bool:
+def race_llama(tools: Path, path: Path) -> bool:
     from llama_cpp import Llama
 
     cores, tokens = len(os.sched_getaffinity(0)), torch.randint(1000, 20000, (1, PROMPT))
     peer = Llama(str(path), n_ctx=PROMPT + NEW_TOKENS, n_threads=cores, n_threads_batch=cores, verbose=False)
-    model = rp.jit(rp.load(path))
+    loaded = rp.load(path)
+    model = rp.jit(loaded)
 
     def evaluate(parts: Any) -> None:
         peer.reset()
@@ -86,7 +97,9 @@ def race_llama(path: Path) -> bool:
     times = best_in_turns({name: partial(median_ms, call, 3) for name, call in calls.items()}, rounds=3)
     print(*(f"{name} {ms:.0f} ms" for name, ms in times.items()), sep=", ")
     floor = NEW_TOKENS * median_ms(torch.ones(path.stat().st_size // 4).sum)
-    print(f"reading the file's bytes once for each token takes {floor:.0f} ms")
+    print_share_of_limit(tools, "the prompt", times["rp's prompt"], loaded.base_model, PROMPT)
+    share = floor / times["rp's generation"]
+    print(f"generation runs at {share:.0%} of the speed of reading the file's bytes once for each token")
     return all(
         [
             meets(f"{work}, llama.cpp's time over rp's", times[f"llama.cpp's {work}"] / times[f"rp's {work}"], least)
@@ -97,12 +110,13 @@ def race_llama(path: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tools", type=Path, default=Path("build/bin"), help="the folder that has rp-probe")
     races = parser.add_subparsers(required=True)
-    races.add_parser("w8a8").set_defaults(race=lambda _: race_w8a8())
-    races.add_parser("study").set_defaults(race=lambda _: race_study())
+    races.add_parser("w8a8").set_defaults(race=lambda given: race_w8a8(given.tools))
+    races.add_parser("study").set_defaults(race=lambda given: race_study(given.tools))
     llama = races.add_parser("llama")
     llama.add_argument("file", type=Path, help="a model in Q4_0")
-    llama.set_defaults(race=lambda given: race_llama(given.file))
+    llama.set_defaults(race=lambda given: race_llama(given.tools, given.file))
     arguments = parser.parse_args()
     torch.manual_seed(0)
     torch.set_grad_enabled(False)

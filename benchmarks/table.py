@@ -7,7 +7,6 @@ flops at the multiply-add peak, and copying as many bytes as its inputs and resu
 
 import importlib.util
 import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,12 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from compare import CALLS, ROUNDS, agree, export, keep_freed_memory, time_rp, time_xla
-from timing import Array, median_ms, parse_rp_run
+from timing import Array, limit_ms, median_ms, output_of, parse_rp_run
 from workloads import WORKLOADS
-
-
-def output_of(*command: object, text: str | None = None) -> str:
-    return subprocess.run(list(map(str, command)), input=text, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def share_of_limit(tools: Path, program: Path, arrays: list[Array], run_ms: float) -> str:
@@ -31,8 +26,7 @@ def share_of_limit(tools: Path, program: Path, arrays: list[Array], run_ms: floa
     if "rp.while" in costs:
         return "loop"
     flops = int(re.findall(r"flops = (\d+)", costs)[0])
-    peak, copy_ms = map(float, output_of(tools / "rp-probe", sum(array.nbytes for array in arrays)).split())
-    return f"{max(flops / peak, copy_ms) / run_ms:.0%}"
+    return f"{limit_ms(tools, flops, sum(array.nbytes for array in arrays)) / run_ms:.0%}"
 
 
 def on_iree(program: Path, inputs: list[Array], want: list[Array], tolerance: float) -> str:

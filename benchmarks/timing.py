@@ -44,6 +44,16 @@ def save_program(folder: Path, text: str, inputs: Sequence[Array]) -> list[str]:
     return [str(folder / "program.mlir"), *(f"--input={folder}/in{i}.npy" for i in range(len(inputs)))]
 
 
+def output_of(*command: object, text: str | None = None) -> str:
+    return subprocess.run(list(map(str, command)), input=text, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def limit_ms(tools: Path, flops: int, size: int) -> float:
+    """The longer of doing the flops at the peak rate of f32 multiply-adds, and a copy that moves `size` bytes."""
+    peak, copy_ms = map(float, output_of(tools / "rp-probe", size).split())
+    return max(flops / peak, copy_ms)
+
+
 def run_process(command: Sequence[str]) -> tuple[bytes, float]:
     """Returns the command's output, and its peak memory in MB."""
     # GNU time forks from a small process, so this one's memory is not counted.

@@ -96,6 +96,8 @@ public:
   /// next call recomputes it. A call also recomputes it if a weight has a new
   /// address, or if a weight in host memory has changed.
   void thaw();
+  /// The bytes that a frozen program keeps between calls.
+  int64_t frozenBytes() const;
   /// Frees the working memory until the next call.
   void releaseArena() { arena = {}; }
 

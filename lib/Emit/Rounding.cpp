@@ -48,6 +48,16 @@ public:
         });
   }
 
+  /// For an integer format with this `unit`, and a value within its range. The
+  /// mode must not be nearest even.
+  Num emitInUnits(double unit) {
+    if (grid[Grid::Unscalable].constant() != 0)
+      return emit(nullptr);
+    drawNoise();
+    Num magnitude = roundInUnits(bits & magnitudeMask, x.like(unit).bits());
+    return select(isNan(x), bits, withSign(magnitude)).asFloat();
+  }
+
 private:
   Num field(Grid::Field which) const { return grid[which].resize(width); }
   Num isMode(RoundingMode mode) const {
@@ -174,13 +184,17 @@ private:
         [&] { return dropBits(magnitude, field(Grid::Dropped), nearestEven); });
   }
 
-  Num roundAs(bool nearestEven) {
-    if (!nearestEven && random)
+  void drawNoise() {
+    if (random)
       noise = b.choose(
           isMode(RoundingMode::Stochastic),
           [&] { return random().resize(width) << (width - 32); },
           [&] { return bits.like(0); });
+  }
 
+  Num roundAs(bool nearestEven) {
+    if (!nearestEven)
+      drawNoise();
     if (hasCarriersRange())
       return dropBits(bits, field(Grid::Dropped), nearestEven);
     Num magnitude = bits & magnitudeMask;
@@ -219,18 +233,22 @@ private:
         grid[Grid::Unscalable] == 0,
         [&] {
           if (!nearestEven)
-            return roundInUnits(magnitude);
+            return roundInUnits(magnitude, lastPlaceOf(magnitude));
           return withNormal(roundBeside(
               field(Grid::QuantumExponent) << mantissaBits, magnitude));
         },
         [&] { return withNormal(roundSignificand(magnitude, nearestEven)); });
   }
 
-  /// Scales the value to a count of units in the last kept place, which is
-  /// exact, and rounds that count to an integer.
-  Num roundInUnits(Num magnitude) {
+  /// The bit pattern of the unit in the last kept place.
+  Num lastPlaceOf(Num magnitude) const {
     Num kept = (mantissaBits - field(Grid::Dropped)) << mantissaBits;
-    Num unit = max(magnitude & infinity, field(Grid::TinyBelow)) - kept;
+    return max(magnitude & infinity, field(Grid::TinyBelow)) - kept;
+  }
+
+  /// Scales the value to a count of units, which is exact, and rounds that
+  /// count to an integer. `unit` is the bit pattern of a power of two.
+  Num roundInUnits(Num magnitude, Num unit) {
     // The bit patterns of a power of two and of its reciprocal add up to twice
     // the pattern of 1.0.
     Num reciprocal = (x.like(1).bits() * 2 - unit).asFloat(),
@@ -340,7 +358,7 @@ Num roundToIntegers(Num x, const FloatLayout &type, const Format &format,
     x = apply<math::RoundEvenOp>(x * (1 / unit)) * unit;
   } else {
     Nums grid = constantGrid(x.emitter(), format, carrierOf(type));
-    x = Rounder(x, grid, random).emit(nullptr);
+    x = Rounder(x, grid, random).emitInUnits(unit);
   }
   return select(x == 0, x.like(0), x);
 }

@@ -305,6 +305,10 @@ FailureOr<SmallVector<Array>> Executable::allocateResultsOnDevice() const {
       type, [&](RankedTensorType result) { return allocateOnDevice(result); });
 }
 
+int64_t Executable::frozenBytes() const {
+  return frozen ? frozen->countBytes() : 0;
+}
+
 void Executable::thaw() {
   if (onGpu)
     onGpu->forgetWeights();

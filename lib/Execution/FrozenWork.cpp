@@ -31,6 +31,13 @@ FrozenWork::takeFrom(ModuleOp module, StringRef entry, PipelineOptions options,
   return frozen;
 }
 
+int64_t FrozenWork::countBytes() const {
+  int64_t bytes = 0;
+  for (Type result : work->getType().getResults())
+    bytes += totalBytes(cast<RankedTensorType>(result));
+  return bytes;
+}
+
 FailureOr<RunOutcome> FrozenWork::update(ArrayRef<ArrayView> inputs,
                                          const RunOptions &options) {
   auto given = llvm::map_to_vector(

@@ -17,6 +17,7 @@ public:
            const Target &target);
 
   size_t countResults() const { return work->getType().getNumResults(); }
+  int64_t countBytes() const;
   /// Does the work, unless it was last done for weights at the same addresses.
   FailureOr<RunOutcome> update(ArrayRef<ArrayView> inputs,
                                const RunOptions &options);

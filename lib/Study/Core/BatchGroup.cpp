@@ -3,36 +3,15 @@
 
 #include "BatchGroup.h"
 
-#include "rp/Runtime/Cpu/Machine.h"
-#include "rp/Sites/Weights.h"
-
 using namespace mlir;
 
 namespace rp {
 namespace {
 
-constexpr int64_t mostLayerStages = 256;
 /// A group ends once its runs hold this much between two stages.
 constexpr int64_t mostHeldBytes = 1 << 30;
 
 } // namespace
-
-FailureOr<int64_t> BatchGroup::countStages(func::FuncOp function) {
-  uint64_t room = availableBytes() / 2, weights = 0;
-  if (StringRef given = std::getenv("RP_WEIGHT_MEMORY");
-      !given.empty() && (given.getAsInteger(10, room) || room == 0))
-    return LogicalResult(emitError(UnknownLoc::get(function.getContext()),
-                                   "RP_WEIGHT_MEMORY is '")
-                         << given << "', but must be a number of bytes");
-  for (BlockArgument argument : function.getArguments())
-    if (isWeightArgument(argument))
-      weights += totalBytes(typeOf(argument));
-  // The candidates' stages need not end at the same layer.
-  return weights <= room ? 1
-                         : static_cast<int64_t>(std::min<uint64_t>(
-                               2 * weights / std::max<uint64_t>(room, 1) + 1,
-                               mostLayerStages));
-}
 
 BatchGroup::~BatchGroup() {
   for (Batches *holder : holders)

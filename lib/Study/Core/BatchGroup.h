@@ -10,10 +10,6 @@ namespace rp {
 
 class BatchGroup {
 public:
-  /// Returns into how many stages to cut a program, so that the weights of two
-  /// stages stay in memory. It is 1 if all the weights do.
-  static FailureOr<int64_t> countStages(func::FuncOp function);
-
   BatchGroup(Batches &batches, ProgramCache &programs, int64_t stageCount)
       : batches(batches), programs(programs), stageCount(stageCount) {}
   BatchGroup(const BatchGroup &) = delete;

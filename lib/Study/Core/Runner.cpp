@@ -6,6 +6,7 @@
 #include "Digest.h"
 #include "Programs/Preparation.h"
 #include "Programs/SiteLocations.h"
+#include "WeightMemory.h"
 
 #include "rp/Sites/Names.h"
 #include "rp/Sites/Weights.h"
@@ -23,6 +24,9 @@ constexpr size_t mostStates = 4;
 /// results, at which checkpoints are written.
 constexpr size_t runsPerExchange = 64;
 constexpr int64_t heldOutEvery = 4;
+/// Rounding the weights only once takes a second compilation, which pays from
+/// this many batches on.
+constexpr int64_t leastBatchesToFreeze = 4;
 /// Outside training, an output counts as an update of an argument only if it
 /// differs from it by less than this fraction.
 constexpr double smallStep = 0.1;
@@ -120,12 +124,16 @@ LogicalResult Runner::start() {
   workers = firstProgram->isReplicated() ? 1 : world.size;
   firstProgram->function.walk(
       [&](Operation *op) { hasBackwardPass |= Scope::of(op).isBackward; });
-  if (world.size > 1 || !setup.data.carry.empty() || !batches.canHoldInputs() ||
-      setup.program.pipeline.device != "cpu")
+  if (!setup.data.carry.empty() || setup.program.pipeline.device != "cpu")
     return success();
-  FailureOr<int64_t> stages = BatchGroup::countStages(firstProgram->function);
-  stageCount = stages.value_or(1);
-  return stages;
+  FailureOr<WeightMemory> memory = WeightMemory::of(firstProgram->function);
+  if (failed(memory))
+    return failure();
+  if (world.size == 1 && batches.canHoldInputs())
+    stageCount = memory->countStages();
+  if (count.value_or(INT64_MAX) >= leastBatchesToFreeze * workers)
+    firstProgram->bytesForFrozen = memory->bytesForCopies(world.size);
+  return success();
 }
 
 LogicalResult Runner::prepare() {

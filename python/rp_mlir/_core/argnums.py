@@ -14,6 +14,13 @@ def _listed(given: Any) -> tuple[Any, ...]:
     return (given,) if isinstance(given, str) or not hasattr(given, "__iter__") else tuple(given)
 
 
+def signature_of(function: Any) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # PyTorch's own functions have no signature.
+        return []
+
+
 class ArgumentSelection(NamedTuple):
     numbers: tuple[int, ...]
     names: tuple[str, ...]
@@ -23,7 +30,7 @@ class ArgumentSelection(NamedTuple):
         """As in JAX, if only one list is given, the other is inferred from the function's signature."""
         by_number, by_name = _listed(numbers), _listed(names)
         if (numbers is None) != (names is None):
-            for number, parameter in enumerate(inspect.signature(function).parameters.values()):
+            for number, parameter in enumerate(signature_of(function)):
                 if parameter.kind == parameter.POSITIONAL_OR_KEYWORD:
                     by_number += (number,) if numbers is None and parameter.name in by_name else ()
                     by_name += (parameter.name,) if names is None and number in by_number else ()

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from .._core.argnums import weight_arguments
+from .._core.argnums import signature_of, weight_arguments
 from .._native import Error
 from .builder import allows_tf32
 from .private import buffers_of, has_python_dispatch, parameters_of
@@ -245,10 +245,7 @@ class Call:
         return numbers_of(self.given.tensors, self.given.skeleton.integers)
 
     def named_arguments(self) -> dict[str, Any]:
-        try:
-            parameters = inspect.signature(getattr(self.model, "forward", self.model)).parameters.values()
-        except ValueError:  # PyTorch's own functions have no signature.
-            parameters = inspect.Signature().parameters.values()
+        parameters = signature_of(getattr(self.model, "forward", self.model))
         names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         named = {names[i] if i < len(names) else f"arg{i}": x for i, x in enumerate(self.arguments)}
         return {**named, **self.keywords}

@@ -29,6 +29,15 @@ bool isInAllReduce(const Site &site) {
   return site.op && site.op->getParentOfType<AllReduceOp>();
 }
 
+/// Whether a rounding could keep one of the loops from ending.
+bool hasOpenLoop(Operation *root) {
+  return root
+      ->walk([](WhileOp loop) {
+        return WalkResult(success(hasMark(loop, mark::bounded)));
+      })
+      .wasInterrupted();
+}
+
 bool readsFormats(ModuleOp module, const ProgramOptions &options) {
   bool found = TensorCore::isNamedBy(options.accumulate);
   module.walk([&](Operation *op) {
@@ -210,11 +219,7 @@ ProgramVariants::layerwise(const Candidate &candidate, int64_t stageCount) {
     return known->second.get();
   // Only the reference's whole run can say when a rounded loop has run too
   // long.
-  if (function
-          .walk([](WhileOp loop) {
-            return WalkResult(success(hasMark(loop, mark::bounded)));
-          })
-          .wasInterrupted())
+  if (hasOpenLoop(function))
     return nullptr;
   OwningOpRef<ModuleOp> program;
   const auto *format = std::get_if<Format>(&candidate.rounding);
@@ -240,6 +245,24 @@ std::unique_ptr<Executable> ProgramVariants::compile(ModuleOp program,
   return program ? Executable::compile(program, options.entry, options.pipeline,
                                        *replicas, builders)
                  : nullptr;
+}
+
+std::unique_ptr<Executable> ProgramVariants::compileToKeep(ModuleOp program) {
+  // Frozen work does not take a run's limit on loops.
+  if (!program || frozenBytes >= bytesForFrozen || isReplicated() ||
+      hasOpenLoop(program))
+    return compile(program, *replicas);
+  PipelineOptions pipeline = options.pipeline;
+  pipeline.frozen = true;
+  OwningOpRef<ModuleOp> copy = program.clone();
+  std::unique_ptr<Executable> frozen =
+      Executable::compile(*copy, options.entry, pipeline);
+  if (!frozen)
+    return nullptr;
+  // Once one candidate does not fit, no later one is compiled twice.
+  frozenBytes += frozen->frozenBytes();
+  return frozenBytes <= bytesForFrozen ? std::move(frozen)
+                                       : compile(program, *replicas);
 }
 
 LogicalResult ProgramVariants::compileWithRuntimeFormats(World &builders) {
@@ -322,7 +345,9 @@ ProgramVariants::runCompiled(const Candidate &candidate, const Call &call,
   std::unique_ptr<Executable> &executable =
       call.keepsProgram ? kept[candidate.programKey] : once;
   if (!executable)
-    executable = compile(program().get(), *replicas);
+    executable = call.keepsProgram && !observer
+                     ? compileToKeep(program().get())
+                     : compile(program().get(), *replicas);
   if (!executable)
     return failure();
   return run(*executable, call, observer);

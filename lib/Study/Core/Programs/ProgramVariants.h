@@ -76,6 +76,7 @@ public:
   void releaseBatch();
   void releaseCandidates() {
     kept.clear();
+    frozenBytes = 0;
     inLayers.clear();
     harms.reset();
   }
@@ -94,6 +95,9 @@ public:
   std::optional<Scorer> scorer;
   InputChecks inputChecks;
   ResultPadding resultPadding;
+  /// How much memory the candidates that are kept for later batches may spend
+  /// together on rounded weights.
+  int64_t bytesForFrozen = 0;
 
 private:
   ProgramVariants(const StudySetup &setup, CandidateTraits traits, Array &arena)
@@ -114,6 +118,9 @@ private:
   RunOptions runOptions(const Call &call, Observer observer = nullptr) const;
   LogicalResult compileWithRuntimeFormats(World &builders);
   std::unique_ptr<Executable> compile(ModuleOp program, World &builders) const;
+  /// Compiles a candidate that will run on many batches, with its weights
+  /// frozen if there is room for them.
+  std::unique_ptr<Executable> compileToKeep(ModuleOp program);
 
   FailureOr<RunOutcome> run(Executable &executable, const Call &call,
                             Observer observer = nullptr);
@@ -133,6 +140,7 @@ private:
   llvm::StringMap<size_t> numbers;
   std::unique_ptr<Executable> withRuntimeFormats, plain;
   std::map<std::string, std::unique_ptr<Executable>> kept;
+  int64_t frozenBytes = 0;
   std::map<std::string, std::unique_ptr<LayerwiseProgram>> inLayers;
   std::unique_ptr<HarmProgram> harms;
   std::map<const std::vector<Recipe> *, std::unique_ptr<StagedProgram>> staged;
