@@ -201,7 +201,7 @@ private:
       for (; std::optional<int64_t> number = range.take(/*isOwn=*/i == 0);
            ++done)
         range.task(*number);
-      if (done > 0 && (unfinished -= done) == 0)
+      if (done > 0 && unfinished.fetch_sub(done) == done)
         return finished.ring();
     }
   }

@@ -19,7 +19,7 @@ from . import cache_codes
 from .caches import release_rooms
 from .decoding import Steps
 from .jit import Jitted
-from .private import without_function_mode, without_hooks
+from .private import intercept_logits_processors, without_function_mode, without_hooks
 from .processors import joined
 from .snapshot import ATOMS
 from .stand_ins import cache_class
@@ -126,19 +126,13 @@ def _runs_only_transformers(model: Any, arguments: Sequence[Any], keywords: Mapp
     )
 
 
-def _lighten_loop(twin: Any, stop_watching: Callable[[], None]) -> None:
-    """Cuts the work between two steps. transformers asks for its logits processors just before its loop starts."""
-    make_processors = twin._get_logits_processor
-
-    def make(generation_config: Any, **keywords: Any) -> Any:
-        processors = make_processors(generation_config, **keywords)
-        if generation_config.get_generation_mode() not in ("greedy_search", "sample"):
-            return processors
-        # This loop reads neither the weights nor the cache's values, so `_OnlyOnRp` has nothing left to do.
-        stop_watching()
-        return joined(processors)
-
-    vars(twin)["_get_logits_processor"] = make
+def _lighten_loop(stop_watching: Callable[[], None], config: Any, processors: Any) -> Any:
+    """Cuts the work between two steps of greedy search or sampling. Returns the logits processors to use."""
+    if config.get_generation_mode() not in ("greedy_search", "sample"):
+        return processors
+    # This loop reads neither the weights nor the cache's values, so `_OnlyOnRp` has nothing left to do.
+    stop_watching()
+    return joined(processors)
 
 
 def generator(model: Any, options: Options, residents: ResidentPrograms, is_plain: bool = False) -> Callable[..., Any]:
@@ -164,7 +158,7 @@ def generator(model: Any, options: Options, residents: ResidentPrograms, is_plai
             with undisturbed(_runs_only_transformers(model, arguments, keywords)), contextlib.ExitStack() as watch:
                 watch.enter_context(_OnlyOnRp(model))
                 if is_undisturbed():
-                    _lighten_loop(twin, watch.close)
+                    intercept_logits_processors(twin, functools.partial(_lighten_loop, watch.close))
                 return type(model).generate(twin, *arguments, **keywords)
         finally:
             # The twin is in cycles, which would keep the cache alive until the garbage collector runs.

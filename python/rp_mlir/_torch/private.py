@@ -1,9 +1,9 @@
-"""The only file that uses PyTorch's private interfaces. scripts/check-releases tests it on several releases."""
+"""The front end's uses of private interfaces. scripts/check-releases tests them on several releases of PyTorch."""
 
 import contextlib
 import copy
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -211,6 +211,14 @@ def add_keyword_hook(module: Any, hook: Any) -> None:
     """Adds a forward pre-hook that takes keywords, under one key in all modules, so that equal layers stay equal."""
     module._forward_pre_hooks[hook.__qualname__] = hook
     module._forward_pre_hooks_with_kwargs[hook.__qualname__] = True
+
+
+def intercept_logits_processors(model: Any, replace: Callable[[Any, Any], Any]) -> None:
+    """`replace` gets the configuration and the processors of transformers' `generate`, just before its loop starts."""
+    make = model._get_logits_processor
+    vars(model)["_get_logits_processor"] = lambda generation_config, **keywords: replace(
+        generation_config, make(generation_config, **keywords)
+    )
 
 
 def parameters_of(module: Any) -> dict[str, Any]:
