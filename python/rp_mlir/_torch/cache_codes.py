@@ -60,10 +60,6 @@ def _hidden_codes(x: object) -> _Codes | None:
     return known if known and not known.is_revealed else None
 
 
-def is_placeholder(x: object) -> bool:
-    return _hidden_codes(x) is not None
-
-
 def revealed(x: torch.Tensor) -> torch.Tensor:
     """Gives a placeholder its values, in place. It keeps its codes, because rounding again could change them."""
     if known := _hidden_codes(x):
