@@ -4,11 +4,11 @@
 // 4-bit codes are read where they are stored, and are multiplied as bytes. Only a block's sums become floats.
 // CHECK-LABEL: func.func @row
 // CHECK-NOT: call @transpose_i4
-// CHECK: call @multiply_stored{{.*}}_i4_bias8_to8_64xi8_fetching
 // CHECK-NOT: arith.sitofp
-// CHECK-COUNT-32: llvm.x86.avx2.pmadd.ub.sw
-// CHECK-COUNT-4: arith.sitofp {{.*}} vector<8xi32> to vector<8xf32>
+// CHECK-COUNT-4: llvm.x86.avx2.pmadd.ub.sw
+// CHECK: arith.sitofp {{.*}} vector<4xi32> to vector<4xf32>
 // CHECK-NOT: arith.sitofp
+// CHECK-NOT: call @transpose_i4
 // VNNI-LABEL: func.func @row
 // VNNI: llvm.x86.avx512.vpdpbusd.512
 func.func @row(%x: tensor<128xi8>, %bytes: tensor<64x64xui8>, %xs: tensor<4xf32>, %ws: tensor<64x4xf32>)

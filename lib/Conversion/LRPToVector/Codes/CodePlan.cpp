@@ -67,6 +67,18 @@ std::optional<CodePlan> CodePlan::choose(Kernel &kernel, Operation *op) {
   return plan;
 }
 
+std::optional<CodePlan> CodePlan::forOneRow() const {
+  CodePlan plan = *this;
+  plan.rows = 1;
+  int64_t length = tile.termsPerVector(), &span = plan.tile.span;
+  if (!tile.scales)
+    span = roundUp(depth, length);
+  if (rows.staticFactor() != 1 || !alongDepth ||
+      std::max(span, length) % std::min(span, length) != 0)
+    return std::nullopt;
+  return plan;
+}
+
 bool CodePlan::isAlongDepth(int side) const {
   Strided along = product.depth.in(side);
   return along.runLength() == depth &&
@@ -141,8 +153,7 @@ void CodePlan::chooseTile() {
     tile.rows = 1;
   panels = {1, columns, 1, tile.columns()};
 
-  // A chunk of a panel stays in the L1 cache while all the rows pass it. With
-  // one row, longer chunks would leave the memory idle between prefetches.
+  // A chunk of a panel stays in the L1 cache while all the rows pass it.
   constexpr int64_t terms = 256;
   tile.scales = product.scalesBlocks();
   tile.span = tile.scales ? product.scaleBlock

@@ -11,6 +11,9 @@ namespace rp {
 struct CodePlan {
   /// Returns nullopt for a contraction that the kernel does not take.
   static std::optional<CodePlan> choose(Kernel &kernel, Operation *op);
+  /// The plan for when there is just one row. Returns nullopt if that cannot
+  /// happen, or if such a dot needs tiles like any other.
+  std::optional<CodePlan> forOneRow() const;
 
   int64_t spanCount() const { return llvm::divideCeilSigned(depth, tile.span); }
   int64_t chunkCount() const {

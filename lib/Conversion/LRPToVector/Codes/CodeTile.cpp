@@ -14,61 +14,6 @@ namespace {
 
 using Method = CodeTile::Method;
 
-/// Adds one step to `sum`, which is in i16s for `bytePairs`, and may be null.
-Num addStep(const CodeTile &tile, Num sum, Num row, Num columns) {
-  auto bits = static_cast<unsigned>(tile.factorBits());
-  Num left = row.asLanesOf(bits), right = columns.asLanesOf(bits);
-  bool isWide = tile.lanes == 16;
-  if (tile.method == Method::bytes)
-    return callIntrinsic(
-        isWide ? "llvm.x86.avx512.vpdpbusd.512"
-               : "llvm.x86.avx512.vpdpbusd.256",
-        row.value().getType(),
-        {sum ? sum : row.like(0).splat(tile.lanes), right, left});
-  Num products =
-      tile.method == Method::halves
-          ? addPairsOfProducts(left, right)
-          : callIntrinsic(
-                isWide ? "llvm.x86.avx512.pmaddubs.w.512"
-                       : "llvm.x86.avx2.pmadd.ub.sw",
-                VectorType::get(2 * tile.lanes, row.emitter().getI16Type()),
-                {right, left});
-  return sum ? sum + products : products;
-}
-
-/// Adds up pairs of i16s, and leaves i32s as they are.
-Num widen(Num sums) {
-  return sums.width() == 32
-             ? sums
-             : addPairsOfProducts(sums, sums.like(1).splat(sums.lanes()));
-}
-
-/// Each of `sums` is one column's vector, with `count` runs of lanes. Returns a
-/// vector for each run, with the total of that run for each column.
-Nums addRuns(Nums sums, size_t count) {
-  Emitter &b = sums.front().emitter();
-  auto alternateLanes = [&](ArrayRef<Num> all, int64_t first) {
-    Nums picked;
-    for (; !all.empty(); all = all.drop_front(2))
-      picked.push_back(
-          keepShuffle(b.concatenate(all.take_front(2))
-                          .shuffle(everyOther(all[0].lanes(), first))));
-    return picked;
-  };
-  while (sums.size() > count) {
-    Nums odd = alternateLanes(sums, 1);
-    sums = alternateLanes(sums, 0);
-    for (auto [sum, other] : llvm::zip(sums, odd))
-      sum = sum + other;
-  }
-  for (size_t apart = 1; apart < count; apart *= 2) {
-    Nums odd = alternateLanes(sums, 1);
-    sums = alternateLanes(sums, 0);
-    sums.append(odd);
-  }
-  return sums;
-}
-
 /// One span of one tile, whose vectors are in row-major order.
 struct SpanOfTile {
   Num ofRow(int64_t row, const Index &word) const {
@@ -109,13 +54,13 @@ struct SpanOfTile {
         Num left = ofRow(row, first + step).splat(tile.lanes);
         for (auto [vector, factors] : llvm::enumerate(right)) {
           Num &sum = sums[row * tile.vectors + vector];
-          sum = addStep(tile, sum, left, factors);
+          sum = tile.addStep(sum, left, factors);
         }
       }
     }
     if (startsAnew)
       for (auto [sum, wide] : llvm::zip(sums, before))
-        sum = wide + widen(sum);
+        sum = wide + widenSums(sum);
     return sums;
   }
 
@@ -128,12 +73,11 @@ struct SpanOfTile {
       Num scale = ofRow(row, span + tile.firstScale()).asFloat();
       for (int64_t vector = 0; vector < tile.vectors; ++vector) {
         Index place = placeOf(firstRow + row, vector);
-        Num sum = sums[row * tile.vectors + vector],
-            total = loadLanes(b, buffers.totals, place);
+        Num sum = sums[row * tile.vectors + vector];
         if (tile.scales)
-          sum = scaleSum(sum, scale, scales[vector], tile.areDoubled);
+          sum = scaleSum(sum, scale, scales[vector], tile.areDoubled).bits();
         storeLanes(buffers.totals, place,
-                   tile.scales ? (total.asFloat() + sum).bits() : total + sum);
+                   tile.addToTotal(loadLanes(b, buffers.totals, place), sum));
       }
     }
   }
@@ -146,39 +90,6 @@ struct SpanOfTile {
                               anywhere(group) * tile.stepsTogether,
                           sums);
         }));
-  }
-
-  /// For one row: the sums of a vector's columns, for this span and any others
-  /// in its vector of codes. `wordsOf` takes the number of a column, and of a
-  /// vector in the span.
-  Nums sumAlongDepth(function_ref<Num(int64_t, Num)> wordsOf) const {
-    int64_t phases = tile.phases(), steps = phases * tile.lanes;
-    auto addVectors = [&](Num number, ArrayRef<Num> before) {
-      Nums left, after;
-      for (int64_t phase = 0; phase < phases; ++phase)
-        left.push_back(
-            ofRow(0, span * tile.stepsPerSpan() + anywhere(number) * steps +
-                         Index::lanes(steps))
-                .shuffle(llvm::map_to_vector(
-                    llvm::seq(tile.lanes),
-                    [&](int64_t lane) { return lane * phases + phase; })));
-      for (auto [column, wide] : llvm::enumerate(before)) {
-        Num sum = tile.method == Method::bytePairs ? Num() : wide;
-        for (auto [row, factors] : llvm::zip(
-                 left,
-                 tile.unpack(wordsOf(static_cast<int64_t>(column), number))))
-          sum = addStep(tile, sum, row, factors);
-        after.push_back(tile.method == Method::bytePairs ? wide + widen(sum)
-                                                         : sum);
-      }
-      return after;
-    };
-    return addRuns(
-        b.loop(b.integer(0),
-               b.integer(llvm::divideCeilSigned(tile.stepsPerSpan(), steps)),
-               Nums(tile.lanes, b.integer(0, 32).splat(tile.lanes)),
-               addVectors),
-        tile.spansInVector());
   }
 
   Emitter &b;
@@ -199,6 +110,31 @@ std::string nameOfSums(const CodeTile &tile) {
 }
 
 } // namespace
+
+Num CodeTile::addStep(Num sum, Num row, Num columns) const {
+  auto bits = static_cast<unsigned>(factorBits());
+  Num left = row.asLanesOf(bits), right = columns.asLanesOf(bits);
+  bool isWide = lanes == 16;
+  if (method == Method::bytes)
+    return callIntrinsic(isWide ? "llvm.x86.avx512.vpdpbusd.512"
+                                : "llvm.x86.avx512.vpdpbusd.256",
+                         row.value().getType(),
+                         {sum ? sum : row.like(0).splat(lanes), right, left});
+  Num products = method == Method::halves
+                     ? addPairsOfProducts(left, right)
+                     : callIntrinsic(isWide ? "llvm.x86.avx512.pmaddubs.w.512"
+                                            : "llvm.x86.avx2.pmadd.ub.sw",
+                                     VectorType::get(
+                                         2 * lanes, row.emitter().getI16Type()),
+                                     {right, left});
+  return sum ? sum + products : products;
+}
+
+Num widenSums(Num sums) {
+  return sums.width() == 32
+             ? sums
+             : addPairsOfProducts(sums, sums.like(1).splat(sums.lanes()));
+}
 
 std::string CodeTile::nameOfUnpacking() const {
   return llvm::formatv("{0}{1}_bias{2}_to{3}", encoding.isFloat ? "f" : "i",
@@ -251,63 +187,6 @@ void callMultiplyCodes(CpuBackend &backend, const CodeTile &tile,
                [&](Num number) { multiply(number * tile.rows, tile.rows); });
         b.loop(whole * tile.rows, n[1], [&](Num row) { multiply(row, 1); });
       });
-}
-
-void callMultiplyStored(CpuBackend &backend, const CodeTile &tile,
-                        const CodeBuffers &buffers, const StoredColumns &source,
-                        Num firstRecord, Num firstSpan, Num spans) {
-  int64_t length = 4 * tile.lanes, together = tile.spansInVector(),
-          spanBytes = tile.spanBytes();
-  auto build = [&](Emitter &b, ValueRange own, ArrayRef<Num> n) {
-    CodeBuffers inner{own[0], nullptr, own[1], own[2], own[3]};
-    auto spanAt = [&](Num span) {
-      return SpanOfTile{
-          b, tile,           inner,          1,
-          0, anywhere(n[0]), anywhere(span), anywhere(n[1] + span)};
-    };
-    b.loop(b.integer(0), n[2] / together, [&](Num group) {
-      Num span = group * together;
-      SmallVector<Nums> ofVectors;
-      for (int64_t first = 0; first < tile.columns(); first += tile.lanes)
-        ofVectors.push_back(spanAt(span).sumAlongDepth([&](int64_t column,
-                                                           Num number) {
-          Index next = anywhere(
-              n[4] + (span * tile.columns() + first * together) * spanBytes +
-              number * (tile.lanes * length));
-          if (column * length % cacheLine == 0)
-            Buffer{own[4], b.getI8Type()}.prefetch(b, next, column * length);
-          if (Type scale = elementOf(own[5]);
-              source.scales &&
-              column * together * bytesOf(scale) % cacheLine == 0)
-            Buffer{own[5], scale}.prefetch(
-                b, anywhere(n[6] + span * tile.columns()),
-                (first + column) * together);
-          return loadLanes(b, own[4],
-                           anywhere(n[3] + span * spanBytes + number * length) +
-                               source.offsetOf(first + column, n[5]) +
-                               Index::lanes(length))
-              .asLanesOf(32);
-        }));
-      for (int64_t later = 0; later < together; ++later) {
-        SpanOfTile one = spanAt(span + later);
-        Nums sums = one.start();
-        for (auto [sum, ofSpans] : llvm::zip(sums, ofVectors))
-          sum = sum + ofSpans[later];
-        one.addToTotals(sums);
-      }
-    });
-  };
-  Emitter &caller = spans.emitter();
-  callHelper(caller, backend,
-             llvm::formatv("multiply_stored{0}_{1}_{2}", nameOfSums(tile),
-                           tile.nameOfUnpacking(), source.name())
-                 .str(),
-             {buffers.records, buffers.scales, buffers.zeroPoints,
-              buffers.totals, source.memory,
-              source.scales ? source.scales : source.memory},
-             {firstRecord, firstSpan, spans, source.first, source.upcoming,
-              orZero(caller, source.end), orZero(caller, source.upcomingScale)},
-             build);
 }
 
 } // namespace rp

@@ -41,11 +41,8 @@ struct CodeTile {
   int64_t phases() const { return factorBits() / encoding.bits; }
   int64_t stepsPerSpan() const { return span * factorBits() / 32; }
   int64_t termsPerChunk() const { return spans * span; }
-  int64_t spanBytes() const { return span * encoding.bits / 8; }
-  /// How many spans a vector of one column's codes touches.
-  int64_t spansInVector() const {
-    return llvm::divideCeilSigned(4 * lanes, spanBytes());
-  }
+  /// How many of one column's codes fill a vector.
+  int64_t termsPerVector() const { return 32 * lanes / encoding.bits; }
 
   // A row's record for one chunk has a word for each step, then each span's
   // start or sum, and then each span's scale.
@@ -53,6 +50,15 @@ struct CodeTile {
   int64_t firstScale() const { return firstStart() + spans; }
   int64_t recordWords() const { return firstScale() + spans; }
 
+  /// What a span's sum of factors is multiplied by, for its record.
+  int64_t startPerSum() const { return hasZeroPoints ? -1 : -encoding.bias; }
+
+  /// Adds one step to `sum`, which is in i16s for `bytePairs`, and may be null.
+  Num addStep(Num sum, Num row, Num columns) const;
+  /// Both are i32s, which hold the bits of f32s if the tile `scales`.
+  Num addToTotal(Num total, Num sum) const {
+    return scales ? (total.asFloat() + sum.asFloat()).bits() : total + sum;
+  }
   /// The words of each phase, from a vector of words in `encoding`.
   Nums unpack(Num words) const;
   std::string nameOfUnpacking() const;
@@ -73,7 +79,10 @@ struct CodeTile {
   bool areDoubled = false;
 };
 
-/// A task's buffers, all of i32.
+/// Adds up pairs of i16s, and leaves i32s as they are.
+Num widenSums(Num sums);
+
+/// A tiled task's buffers, all of i32.
 struct CodeBuffers {
   /// The rows' records, as [chunk][row][word].
   Value records;
@@ -95,11 +104,6 @@ constexpr int64_t pieceBytes = 16;
 
 /// Columns that are stored along the depth. Positions count elements.
 struct StoredColumns {
-  /// Where a column starts, in a helper that has `end` as `ownEnd`.
-  Index offsetOf(const Index &column, Num ownEnd) const;
-  /// What a helper's code depends on.
-  std::string name() const;
-
   Value memory;
   Num first;
   int64_t stride;
@@ -107,17 +111,7 @@ struct StoredColumns {
   Num upcoming = {};
   /// If set, no column is read from this one on.
   Num end = {};
-  /// If set, `callMultiplyStored` also prefetches a scale for each span of each
-  /// column from this memory, starting at `upcomingScale`.
-  Value scales = {};
-  Num upcomingScale = {};
 };
-
-/// `callMultiplyCodes` for one row, on columns that are not unpacked first.
-/// Each `spansInVector` spans of a column must fill whole vectors.
-void callMultiplyStored(CpuBackend &backend, const CodeTile &tile,
-                        const CodeBuffers &buffers, const StoredColumns &source,
-                        Num firstRecord, Num firstSpan, Num spans);
 
 /// Stores the words of `pieces` pieces of each of the tile's columns in
 /// `target`, as [word][column]. If they `areCodes`, it unpacks them too.

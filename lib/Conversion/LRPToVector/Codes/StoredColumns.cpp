@@ -27,21 +27,6 @@ Nums transposePieces(ArrayRef<Num> columns) {
 
 } // namespace
 
-Index StoredColumns::offsetOf(const Index &column, Num ownEnd) const {
-  return (end ? anywhere(min(column.emit(ownEnd.emitter()), ownEnd - 1))
-              : column) *
-         stride;
-}
-
-std::string StoredColumns::name() const {
-  std::string own =
-      llvm::formatv("{0}x{1}{2}{3}", stride, elementOf(memory),
-                    end ? "_partly" : "", upcoming ? "_fetching" : "");
-  if (scales)
-    own += llvm::formatv("_{0}", elementOf(scales));
-  return own;
-}
-
 void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
                         const StoredColumns &source, Num pieces, bool areCodes,
                         Value target) {
@@ -49,9 +34,11 @@ void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
   Type element = elementOf(source.memory);
   int64_t length = pieceBytes / bytesOf(element),
           phases = areCodes ? tile.phases() : 1;
-  std::string name = llvm::formatv("transpose_{0}_{1}x{2}",
-                                   areCodes ? tile.nameOfUnpacking() : "words",
-                                   tile.columns(), source.name());
+  std::string name =
+      llvm::formatv("transpose_{0}_{1}x{2}x{3}{4}{5}",
+                    areCodes ? tile.nameOfUnpacking() : "words", tile.columns(),
+                    source.stride, element, source.end ? "_partly" : "",
+                    source.upcoming ? "_fetching" : "");
   auto build = [&](Emitter &b, ValueRange own, ArrayRef<Num> n) {
     // Moves one piece of each column, or as many as a vector holds.
     auto move = [&](Num vector, Num piece, int64_t count) {
@@ -63,9 +50,12 @@ void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
               b,
               anywhere(n[2] + (vector * n[1] + piece) * (tile.lanes * length)),
               lane * count * length);
+        Index column = first + lane;
+        if (source.end)
+          column = anywhere(min(column.emit(b), n[3] - 1));
         lines.push_back(loadLanes(b, own[0],
                                   anywhere(n[0] + piece * length) +
-                                      source.offsetOf(first + lane, n[3]) +
+                                      column * source.stride +
                                       Index::lanes(count * length))
                             .asLanesOf(32));
       }

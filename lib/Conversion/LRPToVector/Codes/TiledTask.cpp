@@ -1,5 +1,4 @@
-// The kernel of a dot of integer codes, with any number of rows. Each task owns
-// a block of the result:
+// A task of a dot of integer codes, with any number of rows:
 //
 //   lay out the rows' records
 //   for each panel of columns:
@@ -7,13 +6,10 @@
 //       unpack the columns         from where they are stored, if it can
 //       totals += rows * columns   in register tiles
 //     run the epilogue
-//
-// So with one row, it reads each byte of the matrix once, and nearly in order.
 
-#include "CodePlan.h"
+#include "CodeTask.h"
 
 #include "../Helpers.h"
-#include "rp/Codegen/Elements/Pointwise.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -25,45 +21,21 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-class CodeTask : CodePlan {
+class TiledTask : CodeTask {
 public:
-  CodeTask(const CodePlan &plan, Task &task)
-      : CodePlan(plan), task(task), b(task.b) {}
+  TiledTask(const CodePlan &plan, Task &task) : CodeTask(plan, task) {}
 
   void emit() {
-    Num across = countPanelShares(b), down = countRowShares(b),
-        each = divideUp(rows.emit(b), down * tile.rows) * tile.rows,
-        share = task.number % across, all = panels.count(b);
-    inBatch = Index::below(task.number / (down * across), product.batch.size());
-    firstRow = min(task.number / across % down * each, rows.emit(b));
-    rowCount = min(each, rows.emit(b) - firstRow);
     allocate();
     forEachRow([&](const Index &row, const Index &local) {
       forEachPart(depth, tile.span, [&](const Index &span, int64_t terms) {
         recordSpan(row, local, span, terms);
       });
     });
-    b.loop(all * share / across, all * (share + 1) / across,
-           [&](Num panel) { multiplyPanel(panels.block(panel)); });
+    forEachPanel([&](const Panel &panel) { multiplyPanel(panel); });
   }
 
 private:
-  using Panel = Blocking::Block;
-
-  Value words(int64_t count) const {
-    return task.allocate(b.getI32Type(), count).memref;
-  }
-
-  int64_t paddedSpans() const { return roundUp(spanCount(), pieceBytes / 4); }
-
-  /// A line for each span, with a word for each of a panel's columns.
-  Value allocateLines() const {
-    Value lines = words(paddedSpans() * tile.columns());
-    if (!columns.isMultipleOf(tile.columns()))
-      clearLanes(b, tile.lanes, lines, 0, paddedSpans() * tile.columns());
-    return lines;
-  }
-
   void allocate() {
     buffers.factors = words(tile.firstStart() * tile.columns());
     buffers.totals = words(capacity * tile.columns());
@@ -81,21 +53,6 @@ private:
     });
   }
 
-  /// Cuts `total` into parts of `length`, of which the last may be shorter.
-  /// Calls `body` with each one's number and length.
-  void forEachPart(int64_t total, int64_t length,
-                   function_ref<void(const Index &, int64_t)> body) const {
-    b.loop(total / length, [&](Num number) {
-      body(Index::variable(number, total / length - 1), length);
-    });
-    if (total % length != 0)
-      body(total / length, total % length);
-  }
-
-  Index positionOf(int side, const Index &inFree, const Index &term) const {
-    return product.positionOf(b, side, inBatch, inFree, term);
-  }
-
   /// The order in which the tile takes `count` consecutive terms.
   Dims orderOfTerms(int64_t count) const {
     int64_t perWord = 32 / tile.encoding.bits;
@@ -107,8 +64,7 @@ private:
     return order;
   }
 
-  /// Writes one span of a row's record. Past its `terms` terms it has zeros, so
-  /// that the columns may hold anything there.
+  /// Writes one span of a row's record, with zeros past its `terms` terms.
   void recordSpan(const Index &row, const Index &local, const Index &span,
                   int64_t terms) const {
     int64_t bits = tile.factorBits(),
@@ -119,14 +75,8 @@ private:
     if (terms < tile.span)
       clearLanes(b, tile.lanes, buffers.records, first, tile.stepsPerSpan());
     auto store = [&](const Index &part, int64_t count) {
-      Index term = span * tile.span + part * lanes + Index::lanes(count);
-      Num codes =
-          task.values
-              .codeAt(product.operands[rowSide], positionOf(rowSide, row, term),
-                      b.getIntegerType(bits))
-              .splat(count);
-      if (count < lanes)
-        codes = b.concatenate({codes, codes.like(0).splat(lanes - count)});
+      Num codes = factorsAt(
+          row, span * tile.span + part * lanes + Index::lanes(count), lanes);
       storeLanes(buffers.records,
                  first + part * (lanes * bits / 32) +
                      Index::lanes(lanes * bits / 32),
@@ -142,7 +92,7 @@ private:
     if (terms % lanes != 0)
       sum = sum + store(terms / lanes, terms % lanes);
     storeLanes(buffers.records, record + within + tile.firstStart(),
-               sum * (tile.hasZeroPoints ? -1 : -tile.encoding.bias));
+               sum * tile.startPerSum());
     if (tile.scales)
       storeLanes(
           buffers.records, record + within + tile.firstScale(),
@@ -160,22 +110,10 @@ private:
            bias * codes.lanes();
   }
 
-  void
-  forEachColumn(const Panel &panel,
-                function_ref<void(const Index &, const Index &)> body) const {
-    b.loop(panel.begin, panel.end, [&](Num column) {
-      body(Index::variable(column, columns - 1),
-           Index::variable(column - panel.begin, tile.columns() - 1));
-    });
-  }
-
-  /// Fills `lines` with the word that `read` gives for each span of each
-  /// column. It takes a position among the codes, and reads `each`.
+  /// Fills `lines` with the word that `at` gives for each span of each
+  /// column. It reads `each`.
   void fillLines(const Panel &panel, Value lines, Value each,
-                 function_ref<Num(const Index &)> read) const {
-    auto at = [&](const Index &column, const Index &span) {
-      return read(positionOf(columnSide, column, span * tile.span));
-    };
+                 function_ref<Num(const Index &, const Index &)> at) const {
     if (!alongDepth || !tile.scales)
       return b.loop(spanCount(), [&](Num number) {
         Index span = Index::variable(number, spanCount() - 1);
@@ -196,39 +134,7 @@ private:
         storeLanes(staged, local * paddedSpans() + spans, at(column, spans));
       });
     });
-    callTransposeWords(kernel.backend, tile,
-                       {staged, b.integer(0), paddedSpans()},
-                       b.integer(paddedSpans() * 4 / pieceBytes), false, lines);
-  }
-
-  void fillScalesAndZeroPoints(const Panel &panel) const {
-    const Quantized &x = product.operands[columnSide];
-    if (tile.scales)
-      fillLines(panel, buffers.scales, x.scales, [&](const Index &position) {
-        return task.values.atGroups(x.scales, x, position).bits();
-      });
-    if (tile.hasZeroPoints)
-      fillLines(panel, buffers.zeroPoints, x.shifts,
-                [&](const Index &position) {
-                  return convert(task.values.atGroups(x.shifts, x, position),
-                                 elementOf(x.codes), b.getI32Type())
-                             .value +
-                         tile.encoding.bias;
-                });
-  }
-
-  /// The columns' codes, before their zero points are taken off.
-  Num codesAt(const Index &column, const Index &term, unsigned bits) const {
-    return task.values.codeAt({product.op->getOperand(columnSide)},
-                              positionOf(columnSide, column, term),
-                              b.getIntegerType(bits));
-  }
-
-  /// Where a column starts in `bytes`.
-  Index startOf(const Index &column) const {
-    Index code = inBytes.batch.in(columnSide).at(b, inBatch);
-    code += inBytes.free.in(columnSide).at(b, column);
-    return code.divide(b, codesPerByte()).first + firstByte;
+    transposeLines(staged, lines);
   }
 
   /// A chunk's bytes in the input. Reading them also prefetches the next panel,
@@ -241,18 +147,6 @@ private:
     return {task.values.memoryOf(bytes), start + offset, distance,
             next + offset * tile.columns(),
             columns.isMultipleOf(tile.columns()) ? Num() : panels.size(panel)};
-  }
-
-  /// Where the panel's scales are stored, if each span has its own.
-  std::optional<InputElement> firstScaleOf(const Panel &panel) const {
-    const Quantized &x = product.operands[columnSide];
-    if (!tile.scales || countOf(x.scales) * tile.span != countOf(x.codes))
-      return std::nullopt;
-    Index first =
-        positionOf(columnSide, Index::variable(panel.begin, columns - 1), 0);
-    return findInput(b, x.scales,
-                     task.values.groupAt(
-                         x.scales, x, delinearize(b, first, shapeOf(x.codes))));
   }
 
   /// For columns that are stored along the depth, but that must be computed.
@@ -269,10 +163,7 @@ private:
       chunks.forEachVector(
           chunks.block(chunk), std::gcd(length, 4 * tile.lanes),
           [&](const Index &byte, const Index &within) {
-            storeLanes(staged, local * length + within,
-                       bytes
-                           ? task.values.at(bytes, startOf(column) + byte).value
-                           : codesAt(column, byte, 8));
+            storeLanes(staged, local * length + within, bytesAt(column, byte));
           });
     });
     callTransposeWords(kernel.backend, tile, {staged, b.integer(0), length},
@@ -307,80 +198,44 @@ private:
   void multiplyChunk(const Panel &panel, Num chunk) const {
     Num first = chunk * tile.termsPerChunk(),
         terms = min(depth - first, b.integer(tile.termsPerChunk())),
-        pieces = divideUp(terms, pieceBytes * codesPerByte()),
-        record = chunk * (capacity * tile.recordWords()),
-        firstSpan = chunk * tile.spans, spans = divideUp(terms, tile.span),
-        isAlone = b.boolean(false);
-    if (int64_t together = tile.spansInVector();
-        stride && depth % (together * tile.span) == 0 &&
-        tile.spans % together == 0 &&
-        together * tile.spanBytes() % (4 * tile.lanes) == 0) {
-      isAlone = rows.emit(b) == 1;
-      b.when(isAlone, [&, distance = *stride] {
-        StoredColumns source = inPlace(panel, chunk, distance);
-        if (std::optional<InputElement> scale = firstScaleOf(panel)) {
-          // The next panel's scales are read before its codes, so these are
-          // the scales of the panel after that.
-          source.scales = task.values.memoryOf(scale->input);
-          source.upcomingScale = scale->position.emit(b) +
-                                 (firstSpan + 2 * spanCount()) * tile.columns();
-        }
-        callMultiplyStored(kernel.backend, tile, buffers, source, record,
-                           firstSpan, spans);
-      });
-    }
-    b.when(~isAlone, [&] {
-      if (stride)
-        callTransposeWords(kernel.backend, tile, inPlace(panel, chunk, *stride),
-                           pieces, true, buffers.factors);
-      else if (alongDepth)
-        unpackStaged(panel, chunk, pieces);
-      else
-        unpackAcross(panel, first, terms);
-      callMultiplyCodes(kernel.backend, tile, buffers, record, rowCount,
-                        firstSpan, spans);
-    });
+        pieces = divideUp(terms, pieceBytes * codesPerByte());
+    if (stride)
+      callTransposeWords(kernel.backend, tile, inPlace(panel, chunk, *stride),
+                         pieces, true, buffers.factors);
+    else if (alongDepth)
+      unpackStaged(panel, chunk, pieces);
+    else
+      unpackAcross(panel, first, terms);
+    callMultiplyCodes(kernel.backend, tile, buffers,
+                      chunk * (capacity * tile.recordWords()), rowCount,
+                      chunk * tile.spans, divideUp(terms, tile.span));
   }
 
   void multiplyPanel(const Panel &panel) const {
-    fillScalesAndZeroPoints(panel);
+    const Quantized &x = product.operands[columnSide];
+    if (tile.scales)
+      fillLines(panel, buffers.scales, x.scales,
+                [&](auto &...place) { return scalesAt(place...); });
+    if (tile.hasZeroPoints)
+      fillLines(panel, buffers.zeroPoints, x.shifts,
+                [&](auto &...place) { return zeroPointsAt(place...); });
     forEachRow([&](const Index &, const Index &row) {
       clearLanes(b, tile.lanes, buffers.totals, row * tile.columns(),
                  tile.columns());
     });
     b.loop(chunkCount(), [&](Num chunk) { multiplyChunk(panel, chunk); });
     forEachRow([&](const Index &row, const Index &line) {
-      panels.forEachVector(
-          panel, tile.lanes, [&](const Index &column, const Index &local) {
-            Num sums =
-                loadLanes(b, buffers.totals, line * tile.columns() + local);
-            Index inFree[2];
-            inFree[rowSide] = row, inFree[columnSide] = column;
-            finishSums(kernel, task, product, inBatch, inFree,
-                       tile.scales ? sums.asFloat() : sums);
-          });
+      finishRow(panel, row, buffers.totals, line * tile.columns());
     });
   }
 
-  Task &task;
-  Emitter &b;
   CodeBuffers buffers;
-  Index inBatch;
-  Num firstRow, rowCount;
 };
 
 } // namespace
 
-bool emitCodeKernel(Kernel &kernel, Operation *contraction) {
-  std::optional<CodePlan> plan = CodePlan::choose(kernel, contraction);
-  if (plan)
-    kernel.addStep(
-        [&](Emitter &b) {
-          return b.size(plan->product.batch.size()) * plan->countRowShares(b) *
-                 plan->countPanelShares(b);
-        },
-        [&](Task &task) { CodeTask(*plan, task).emit(); });
-  return plan.has_value();
+void emitTiledTask(const CodePlan &plan, Task &task) {
+  TiledTask(plan, task).emit();
 }
 
 } // namespace rp
