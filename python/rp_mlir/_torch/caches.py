@@ -9,7 +9,7 @@ import torch
 from .._core.compiled import CompiledProgram
 from . import cache_codes
 from .attached import Attached
-from .undisturbed import Span
+from .undisturbed import Span, is_undisturbed
 
 _LEAST_ROOM = 256
 
@@ -25,19 +25,30 @@ class _Room:
             self._buffers[-1].narrow(dim, 0, x.shape[dim]).copy_(x)
         self.spans = [(x.data_ptr(), x.nbytes) for x in self._buffers]
         self._places = _places_of(self._buffers)
+        self._layouts = [
+            ((*x.shape[:dim],), (*x.shape[dim + 1 :],), x.stride()) for x, dim in zip(self._buffers, dims, strict=True)
+        ]
         # The tensors that `fill_to` gave last, but for the first, with which the room ends.
         self.others: Sequence[torch.Tensor] = ()
+        # Whether only transformers' own code has had those tensors. It neither keeps nor changes them.
+        self._is_private = False
 
     def can_grow(self, tensors: Sequence[torch.Tensor], dims: Sequence[int], length: int) -> bool:
+        self._is_private &= is_undisturbed()
         # `set_` gives a tensor other memory.
-        is_in_place = _places_of(tensors) == self._places and all(map(operator.is_, tensors[1:], self.others))
-        return is_in_place and self._dims == dims and length <= self.capacity
+        is_in_place = self._is_private or _places_of(tensors) == self._places
+        is_same = all(map(operator.is_, tensors[1:], self.others)) and self._dims == dims
+        return is_in_place and is_same and length <= self.capacity
 
-    def fill_to(self, length: int) -> list[torch.Tensor]:
-        """Returns the tensors as they will be at this length."""
-        views = [x.narrow(dim, 0, length).detach() for x, dim in zip(self._buffers, self._dims, strict=True)]
-        _rooms[views[0]], self.others = self, views[1:]
-        return views
+    def fill_to(self, length: int, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        """Returns the tensors at their new length. Private ones are resized, which takes less time than new views."""
+        if self._is_private:
+            for x, (before, after, strides) in zip(tensors, self._layouts, strict=True):
+                x.as_strided_((*before, length, *after), strides)
+        else:
+            tensors = [x.narrow(dim, 0, length).detach() for x, dim in zip(self._buffers, self._dims, strict=True)]
+        _rooms[tensors[0]], self.others, self._is_private = self, tensors[1:], is_undisturbed()
+        return tensors
 
 
 # Each room is listed only under its longest tensors, so that no shorter ones can overwrite their ends.
@@ -64,18 +75,20 @@ def release_rooms() -> None:
             x.set_(x.clone(memory_format=torch.contiguous_format))
 
 
-class Grown(NamedTuple):
-    """What one call needs for its caches. The keys are the numbers of the program's arguments and results."""
+class Growth(NamedTuple):
+    """Tensors that one call will lengthen, and the numbers of the results that they become."""
 
-    capacities: list[int]
-    arguments: dict[int, Span]
-    results: dict[int, Span]
-    # The results as the model sees them.
-    outputs: dict[int, torch.Tensor]
+    room: _Room
+    tensors: Sequence[torch.Tensor]
+    length: int
+    results: Sequence[int]
 
 
 class GrowingCaches:
-    """The caches that a program appends to. It may hold a cache as several parts, such as codes and scales."""
+    """The caches that a program appends to. It may hold a cache as several parts, such as codes and scales.
+
+    A cache's `further_parts` are both the program's last arguments and its last results.
+    """
 
     def __init__(self, program: CompiledProgram) -> None:
         growing, self._encoded = program.caches
@@ -84,25 +97,40 @@ class GrowingCaches:
             groups.setdefault(capacity, []).append((argument, result, dim))
         # For each capacity: the arguments, the results and the dimensions of its buffers.
         self._groups = [tuple(zip(*group, strict=True)) for group in groups.values()]
+        self.results = {result for _, result, _, _ in growing}
+        self.further_parts = sum(len(places) - 1 for places, _, _ in self._encoded)
+        self._owners = {result: places[0][1] for places, _, _ in self._encoded for _, result in places}
 
-    def grow(self, argument_at: Callable[[int], torch.Tensor], shape_of: Callable[[int], Sequence[int]]) -> Grown:
-        """`shape_of` gives the shape of a result."""
-        grown, parts, owners = Grown([], {}, {}, {}), dict[int, torch.Tensor](), dict[int, int]()
+    def reserve(
+        self,
+        argument_at: Callable[[int], torch.Tensor],
+        size_of: Callable[[int, int], int],
+        argument_spans: list[Span | None],
+        result_spans: list[Span | None],
+    ) -> list[Growth]:
+        """Finds room for each capacity, and fills in its spans. `size_of` takes a result and a dimension."""
+        parts: dict[int, torch.Tensor] = {}
         for places, encoder, decoder in self._encoded:
-            arguments, results = zip(*places, strict=True)
-            parts |= zip(arguments, cache_codes.parts_of(argument_at(arguments[0]), encoder, decoder), strict=True)
-            owners |= dict.fromkeys(results, results[0])
+            codes = cache_codes.parts_of(argument_at(places[0][0]), encoder, decoder)
+            parts |= zip((argument for argument, _ in places), codes, strict=True)
+        growths = []
         for arguments, results, dims in self._groups:
             olds = [parts[i] if i in parts else argument_at(i) for i in arguments]
             if cache_codes.has_any():
                 olds = list(map(cache_codes.revealed, olds))
-            length = shape_of(owners.get(results[0], results[0]))[dims[0]]
+            length = size_of(self._owners.get(results[0], results[0]), dims[0])
             room = _room_for(olds, dims, length)
-            grown.capacities.append(room.capacity)
-            grown.arguments.update(zip(arguments, room.spans, strict=True))
-            grown.results.update(zip(results, room.spans, strict=True))
-            grown.outputs.update(zip(results, room.fill_to(length), strict=True))
+            for argument, result, span in zip(arguments, results, room.spans, strict=True):
+                argument_spans[argument] = result_spans[result] = span
+            growths.append(Growth(room, olds, length, results))
+        return growths
+
+    def finish(self, argument_at: Callable[[int], torch.Tensor], growths: Sequence[Growth]) -> dict[int, torch.Tensor]:
+        """Call this once the program has run. Returns the caches as the model sees them, by their results' numbers."""
+        outputs: dict[int, torch.Tensor] = {}
+        for room, tensors, length, results in growths:
+            outputs.update(zip(results, room.fill_to(length, tensors), strict=True))
         for places, _, decoder in self._encoded:
-            views, (argument, result) = [grown.outputs.pop(result) for _, result in places], places[0]
-            grown.outputs[result] = cache_codes.placeholder(views, decoder, argument_at(argument))
-        return grown
+            views, (argument, result) = [outputs.pop(result) for _, result in places], places[0]
+            outputs[result] = cache_codes.placeholder(views, decoder, argument_at(argument))
+        return outputs

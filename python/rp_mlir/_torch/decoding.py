@@ -6,13 +6,13 @@ old ones were. Once one such step has run, the next ones read and write just tho
 
 import contextlib
 import dataclasses
-import itertools
-import operator
+import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
+from .contents import Contents
 from .jit import Jitted
 from .models import Call, current_modes, numbers_of
 from .range_call import RangeResult
@@ -28,7 +28,8 @@ class _Unrepeatable(Exception):
 
 
 def _is_same(old: object, new: object) -> bool:
-    return old is new or (type(old) is type(new) and isinstance(old, ATOMS) and bool(old == new))
+    # Unlike `==`, the text tells 0.0 from -0.0.
+    return old is new or (type(old) is type(new) and isinstance(old, ATOMS) and repr(old) == repr(new))
 
 
 def _replacements(container: Any, new: Any, numbers: Mapping[int, int]) -> Iterator[tuple[Any, Any, int]]:
@@ -59,24 +60,19 @@ class _NextStep:
         containers = call.given.containers
         self._result, changed = self._range.skeleton.fill(last.tensors, containers)
         self._writes = [each for i, new in changed.items() for each in _replacements(containers[i], new, numbers)]
-        tables = {id(table): table for table in map(table_of, containers[1:])}.values()
-        self._views = [*tables, *(table.values() for table in tables if isinstance(table, dict))]
-        self._items = self._list_items()
+        self._tables = list(map(table_of, containers[1:]))
+        self._contents = Contents(self._tables)
 
         given = {id(self._keywords[name]) for name in self._given}
-        is_shared = len(given) < len(self._given) or not given.isdisjoint(map(id, self._items))
-        if is_shared or 0 in changed or not dataclasses.is_dataclass(self._result):
+        is_shared = len(given) < len(self._given) or not given.isdisjoint(map(id, self._contents.items))
+        if is_shared or 0 in changed or not isinstance(self._result, sys.modules["transformers.utils"].ModelOutput):
             raise _Unrepeatable
         fields, known = vars(self._result), {*numbers, *map(id, containers), id(None)}
         if fields.keys() != {x.name for x in dataclasses.fields(self._result)} or {*map(id, fields.values())} - known:
             raise _Unrepeatable
         self._returned = {name: numbers[id(x)] for name, x in fields.items() if id(x) in numbers}
 
-    def _list_items(self) -> list[Any]:
-        return list(itertools.chain.from_iterable(self._views))
-
     def _takes(self, keywords: Mapping[str, Any]) -> bool:
-        items = self._list_items()
         return (
             list(keywords) == list(self._keywords)
             and all(
@@ -85,8 +81,7 @@ class _NextStep:
                 else _is_same(self._keywords[name], x)
                 for name, x in keywords.items()
             )
-            and len(items) == len(self._items)
-            and all(map(operator.is_, items, self._items))
+            and self._contents.is_unchanged()
             and (is_undisturbed() or current_modes() == self._modes)
         )
 
@@ -102,10 +97,15 @@ class _NextStep:
         results, _ = computed
         for place, number in self._carried:
             tensors[place] = results[number]
-        for table, key, number in self._writes:
-            table[key] = results[number]
-        self._items = self._list_items()
-        return dataclasses.replace(self._result, **{name: results[number] for name, number in self._returned.items()})
+        if any(table[key] is not results[number] for table, key, number in self._writes):
+            for table, key, number in self._writes:
+                table[key] = results[number]
+            self._contents = Contents(self._tables)
+        # transformers' own code is done with a step's result before it takes the next step.
+        result = self._result if is_undisturbed() else dataclasses.replace(self._result)
+        for name, number in self._returned.items():
+            result[name] = results[number]
+        return result
 
 
 class Steps:

@@ -19,7 +19,7 @@ from . import cache_codes
 from .caches import release_rooms
 from .decoding import Steps
 from .jit import Jitted
-from .private import intercept_logits_processors, without_function_mode, without_hooks
+from .private import call_without_function_mode, intercept_logits_processors, without_hooks
 from .processors import joined
 from .snapshot import ATOMS
 from .stand_ins import cache_class
@@ -74,7 +74,7 @@ def _keep_whole_caches(twin: Any) -> None:
     @functools.wraps(forward)
     def keeping(*arguments: Any, **keywords: Any) -> Any:
         for cache in keywords.values():
-            if isinstance(cache, caches.DynamicCache):
+            if isinstance(cache, caches.DynamicCache) and caches.DynamicSlidingWindowLayer in map(type, cache.layers):
                 cache.layers[:] = [
                     caches.DynamicLayer() if type(x) is caches.DynamicSlidingWindowLayer and not x.is_initialized else x
                     for x in cache.layers
@@ -93,8 +93,7 @@ def _with_forward(module: torch.nn.Module, run: Callable[[Sequence[Any], Mapping
 
     @functools.wraps(module.forward)
     def forward(*arguments: Any, **keywords: Any) -> Any:
-        with without_function_mode(_OnlyOnRp):
-            return run(arguments, keywords)
+        return call_without_function_mode(_OnlyOnRp, run, arguments, keywords)
 
     twin = without_hooks(module)
     vars(twin)["forward"] = forward

@@ -229,6 +229,9 @@ class CompiledGraph:
         self.constants, self.views, self.failures = lowered.constants, lowered.views, lowered.failures
         self.layouts, self._sizes = lowered.layouts if with_results else {}, lowered.sizes
         self._caches = GrowingCaches(self.program)
+        # The program's results are the outputs that have layouts, and then its status if it has checks.
+        self._results = [*self.layouts.values(), *[Layout((), (), torch.int32)] * bool(self.failures)]
+        self._allocated = [(i, x) for i, x in enumerate(self._results) if i not in self._caches.results]
 
     def expressions(self) -> list[Any]:
         """Returns the expressions whose values a call needs."""
@@ -250,38 +253,31 @@ class CompiledGraph:
 
         `held` is what `spans_among` gave. It promises that no weight has changed since the last call.
         """
-        layouts = list(self.layouts.values())
-        grown = self._caches.grow(lambda i: self.arguments[i].get(values), lambda i: _at(sizes, layouts[i].shape))
-        spans: list[Any] = list(held or [None] * len(self.arguments))
+
+        def argument_at(number: int) -> torch.Tensor:
+            return self.arguments[number].get(values)
+
+        def size_of(number: int, dim: int) -> int:
+            return _at(sizes, [self._results[number].shape[dim]])[0]
+
+        parts: list[Any] = [None] * self._caches.further_parts
+        spans: list[Any] = [*(held or [None] * len(self.arguments)), *parts]
+        result_spans: list[Any] = [None] * len(self._results) + parts
+        growths = self._caches.reserve(argument_at, size_of, spans, result_spans)
         # A copy must outlive the run.
-        tensors = {
-            i: _in_layout(self.arguments[i], self.arguments[i].get(values))
-            for i, span in enumerate(spans)
-            if span is None and i not in grown.arguments
-        }
+        tensors = {i: _in_layout(self.arguments[i], argument_at(i)) for i, span in enumerate(spans) if span is None}
         for i, x in tensors.items():
             spans[i] = _span(x, self.arguments[i].name)
-        # A cache's further parts are both the last arguments and the last results.
-        parts = []
-        for i, span in sorted(grown.arguments.items()):
-            if i < len(spans):
-                spans[i] = span
-            else:
-                parts.append(span)
-        outputs = [grown.outputs[i] if i in grown.results else x.allocate(sizes) for i, x in enumerate(layouts)]
-        results = dict(zip(self.layouts, outputs, strict=True))
-        status = [torch.zeros((), dtype=torch.int32, device="cpu")] if self.failures else []
-        self.program.run_at(
-            spans + parts,
-            [grown.results.get(i) or (x.data_ptr(), x.nbytes) for i, x in enumerate(outputs)]
-            + [(x.data_ptr(), x.nbytes) for x in status]
-            + parts,
-            [*(sizes[expression] for expression in self._sizes), *grown.capacities],
-            trusts_weights=held is not None,
-        )
-        if status and (failed := int(status[0])):
+        outputs = {i: layout.allocate(sizes) for i, layout in self._allocated}
+        for i, x in outputs.items():
+            result_spans[i] = x.data_ptr(), x.nbytes
+        numbers = [*(sizes[expression] for expression in self._sizes), *(x.room.capacity for x in growths)]
+        self.program.run_at(spans, result_spans, numbers, trusts_weights=held is not None)
+        if self.failures and (failed := int(outputs[len(self.layouts)])):
             failure = self.failures[failed - 1]
             raise type(failure)(*failure.args)
+        outputs |= self._caches.finish(argument_at, growths)
+        results = {number: outputs[i] for i, number in enumerate(self.layouts)}
         for number, (place, shape, strides, offset) in self.views.items():
             base = values[place] if place < len(values) else results[place - len(values)]
             results[number] = base.as_strided(shape, strides, base.storage_offset() + offset)

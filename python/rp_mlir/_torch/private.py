@@ -157,13 +157,15 @@ def plain_dispatch(keys: tuple[Any, Any]) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def without_function_mode(kind: type) -> Iterator[None]:
-    """Suspends the innermost `TorchFunctionMode`, if it is of this kind."""
-    with contextlib.ExitStack() as stack:
-        if isinstance(torch.overrides._get_current_function_mode(), kind):
-            stack.callback(torch._C._push_on_torch_function_stack, torch._C._pop_torch_function_stack())
-        yield
+def call_without_function_mode(kind: type, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Suspends the innermost `TorchFunctionMode` during the call, if it is of this kind."""
+    if not isinstance(torch.overrides._get_current_function_mode(), kind):
+        return function(*arguments)
+    mode = torch._C._pop_torch_function_stack()
+    try:
+        return function(*arguments)
+    finally:
+        torch._C._push_on_torch_function_stack(mode)
 
 
 # It has the function `associative_scan`.

@@ -20,6 +20,7 @@ import numpy as np
 import torch
 
 from .. import _native
+from .contents import Contents
 from .private import MODULE_CALL_OVERRIDE, no_dispatch_modes, no_torch_function
 from .structures import SYMBOLIC_NUMBERS
 
@@ -75,26 +76,6 @@ def _assign(holder: object, name: str, value: object) -> None:
         delattr(holder, name)
 
 
-def _refill(container: Any, items: list[Any]) -> None:
-    # A subclass may refuse changes.
-    kind: Any = next(
-        x for x in (collections.OrderedDict, dict, list, set, collections.deque) if isinstance(container, x)
-    )
-    kind.clear(container)
-    if isinstance(container, dict):
-        for key, value in zip(items[: len(items) // 2], items[len(items) // 2 :], strict=True):
-            kind.__setitem__(container, key, value)
-    else:
-        (kind.update if kind is set else kind.extend)(container, items)
-
-
-def _views_of(container: Any) -> tuple[Iterable[Any], ...]:
-    if not isinstance(container, dict):
-        return (container,)
-    kind: Any = collections.OrderedDict if isinstance(container, collections.OrderedDict) else dict
-    return kind.keys(container), kind.values(container)
-
-
 class Snapshot:
     """All the state that can be reached from some objects, and from the globals of the code that has run.
 
@@ -105,9 +86,7 @@ class Snapshot:
         # An iterator's position can be neither compared nor restored.
         self.has_iterator = False
         self._seen: dict[int, object] = {}
-        self._containers: list[Any] = []
-        self._lengths: list[int] = []
-        self._items: list[Any] = []
+        self._contents = Contents()
         self._variables: list[_Variable] = []
         # Python modules and classes. Only the entries that some code mentions by name are tracked.
         self._namespaces: list[Any] = []
@@ -140,8 +119,7 @@ class Snapshot:
             if kind in _PLAIN_CONTAINERS and not value:
                 # Most objects are a module's empty tables of hooks.
                 seen[id(value)] = value
-                self._containers.append(value)
-                self._lengths.append(0)
+                self._contents.add(value)
             elif not issubclass(kind, ATOMS):
                 seen[id(value)] = value
                 pending += self._contents_of(value) if kind in _PLAIN_CONTAINERS else self._children_of(value)
@@ -152,7 +130,7 @@ class Snapshot:
     def can_identify(self, values: Iterable[object]) -> bool:
         """Whether the state holds one of these objects, or its `id`."""
         ids = set(map(id, values))
-        entries = chain(self._items, *(known.values() for _, known in self._entries.values()))
+        entries = chain(self._contents.items, *(known.values() for _, known in self._entries.values()))
         return not (self._seen.keys().isdisjoint(ids) and ids.isdisjoint(x for x in entries if type(x) is int))
 
     def _note(self, owner: Any, table: Any, names: Iterable[str]) -> list[Any]:
@@ -210,12 +188,7 @@ class Snapshot:
     def _contents_of(self, value: Any) -> Iterable[Any]:
         kind = type(value)
         if issubclass(kind, dict | list | set | collections.deque):
-            views = _views_of(value) if len(value) else ()
-            items = list(chain.from_iterable(views))
-            self._containers.append(value)
-            self._lengths.append(len(value))
-            self._items += items
-            return items
+            return self._contents.add(value)
         if issubclass(kind, tuple | frozenset):
             return tuple(value)
         if issubclass(kind, np.ndarray | bytearray) and not getattr(getattr(value, "dtype", None), "hasobject", False):
@@ -256,7 +229,7 @@ class Snapshot:
 
     def is_unchanged(self) -> bool:
         return (
-            _native.hold_items(self._containers, self._lengths, self._items, _views_of)
+            self._contents.is_unchanged()
             and _native.hold_entries(self._entries.values(), _MISSING)
             and all(is_same(read(), value) for read, _, value, is_same in self._variables)
         )
@@ -264,11 +237,7 @@ class Snapshot:
     def restore(self) -> None:
         if self.is_unchanged():
             return
-        items = iter(self._items)
-        for container, length in zip(self._containers, self._lengths, strict=True):
-            old = [next(items) for _ in range(length * len(_views_of(container)))]
-            if len(container) != length or not all(map(operator.is_, chain.from_iterable(_views_of(container)), old)):
-                _refill(container, old)
+        self._contents.restore()
         for owner, (table, known) in self._entries.items():
             for name, old in known.items():
                 if table.get(name, _MISSING) is old:
