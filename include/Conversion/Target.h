@@ -3,6 +3,7 @@
 #ifndef RP_CONVERSION_TARGET_H
 #define RP_CONVERSION_TARGET_H
 
+#include "rp/Emit/CpuHints.h"
 #include "rp/Runtime/CallingConvention.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Target/TargetMachine.h"
@@ -27,7 +28,9 @@ struct Target {
   int64_t panelColumns() const { return 2 * lanes(32); }
 
   llvm::Triple triple;
+  /// `features` lists how the host differs from LLVM's model of `cpu`.
   std::string cpu, features;
+  bool isHost = false;
   int64_t vectorBits = 128, vectorRegisters = 16;
   /// These describe the host, even for another target CPU. They affect the
   /// sizes of tasks and tiles, but never results.
@@ -35,8 +38,7 @@ struct Target {
   /// SLEEF's name for the instruction set; empty if SLEEF has no functions with
   /// fused multiply-adds for it.
   llvm::StringRef sleefExtension;
-  /// Whether one instruction converts a vector to f16, and another back.
-  bool convertsHalves = false;
+  CpuHints hints;
   /// Whether it has x86's `pmaddubsw` and `vpdpbusd` for whole vectors.
   bool sumsTwoBytes = false, sumsFourBytes = false;
 };

@@ -3,6 +3,7 @@
 #ifndef RP_EMIT_EMITTER_H
 #define RP_EMIT_EMITTER_H
 
+#include "rp/Emit/CpuHints.h"
 #include "rp/Support/LLVM.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -156,9 +157,7 @@ public:
     loop(integer(0), integer(count), body);
   }
 
-  /// Whether the target has fast conversions to and from f16. This affects only
-  /// speed, not results.
-  bool convertsHalves = false;
+  CpuHints hints;
   /// The stand-in of each of the module's symbolic sizes, or 0 if it has none.
   ArrayRef<int64_t> standIns;
 

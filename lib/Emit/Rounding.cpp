@@ -83,7 +83,7 @@ private:
   /// Whether the format is f16, with subnormals or without, and the target can
   /// convert to that.
   bool isHalfPrecision() const {
-    if (!b.convertsHalves || width != 32 || x.lanes() < 4 ||
+    if (!b.hints.convertsHalves || width != 32 || x.lanes() < 4 ||
         matchPattern(x.value(), m_Constant()))
       return false;
     auto isGridOf = [&](const Format &format) {

@@ -4,6 +4,7 @@
 
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
+#include "llvm/TargetParser/Host.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -29,7 +30,10 @@ llvm::sys::DynamicLibrary ownLibrary() {
 llvm::Expected<std::unique_ptr<llvm::orc::LLJIT>>
 linkIntoProcess(Objects objects, const Symbols &symbols) {
   using namespace llvm::orc;
+  // The JIT only links, so it need not ask the CPU for its features.
   auto jit = LLJITBuilder()
+                 .setJITTargetMachineBuilder(JITTargetMachineBuilder(
+                     llvm::Triple(llvm::sys::getProcessTriple())))
                  .setPlatformSetUp(setUpInactivePlatform)
                  .setLinkProcessSymbolsByDefault(false)
                  .create();

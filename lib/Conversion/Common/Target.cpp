@@ -33,31 +33,29 @@ const llvm::Target *backendFor(const Triple &triple) {
   return TargetRegistry::lookupTarget(triple, error);
 }
 
-} // namespace
+/// Lists only those of the host's features that its name does not imply. LLVM
+/// parses the list several times for each module, and a full one is slow.
+std::string featuresOfHost(const Triple &triple, StringRef cpu) {
+  std::unique_ptr<MCSubtargetInfo> model(
+      backendFor(triple)->createMCSubtargetInfo(triple, cpu, ""));
+  const StringMap<bool> &host = HostCpu::get().features;
+  SubtargetFeatures differing;
+  for (const SubtargetFeatureKV &feature : model->getAllProcessorFeatures())
+    if (auto own = host.find(feature.Key);
+        own != host.end() && own->second != model->hasFeature(feature.Value))
+      differing.AddFeature(feature.Key, own->second);
+  return differing.getString();
+}
 
-Expected<Target> Target::get(StringRef cpu) {
+Target describe(const Triple &triple, StringRef cpu, bool isHost) {
   Target target;
-  target.triple = Triple(sys::getProcessTriple());
+  target.triple = triple;
   target.cpu = cpu;
-  if (cpu.empty()) {
-    target.cpu = HostCpu::get().name;
-    SubtargetFeatures features;
-    for (const auto &feature : HostCpu::get().features)
-      features.AddFeature(feature.first(), feature.second);
-    target.features = features.getString();
-  } else if (X86::parseArchX86(cpu, /*Only64Bit=*/true) != X86::CK_None) {
-    target.triple.setArch(Triple::x86_64);
-  } else if (AArch64::parseCpu(cpu)) {
-    target.triple.setArch(Triple::aarch64);
-  } else {
-    return createStringError("unknown CPU '" + cpu +
-                             "'; use one of LLVM's names, such as "
-                             "x86-64-v3, skylake-avx512 or neoverse-n1");
-  }
-
+  target.isHost = isHost;
+  if (isHost)
+    target.features = featuresOfHost(triple, cpu);
   std::unique_ptr<MCSubtargetInfo> info(
-      backendFor(target.triple)
-          ->createMCSubtargetInfo(target.triple, target.cpu, target.features));
+      backendFor(triple)->createMCSubtargetInfo(triple, cpu, target.features));
   if (!target.triple.isX86()) {
     target.sleefExtension = "advsimd";
     target.vectorRegisters = 32;
@@ -70,16 +68,40 @@ Expected<Target> Target::get(StringRef cpu) {
     if (info->checkFeatures("+avx2,+fma"))
       target.sleefExtension = "avx2";
   }
-  target.convertsHalves = target.triple.isX86() && info->checkFeatures("+f16c");
   if (target.triple.isX86()) {
+    target.hints.convertsHalves = info->checkFeatures("+f16c");
+    // Only AMD's CPUs have SSE4a.
+    target.hints.prefetchesIntoL1 = info->checkFeatures("+sse4a");
     bool isWide = target.vectorBits == 512;
     target.sumsTwoBytes = info->checkFeatures(isWide ? "+avx512bw" : "+avx2");
     target.sumsFourBytes =
         info->checkFeatures(isWide ? "+avx512vnni" : "+avxvnni");
   }
-  target.threads = usableCores();
   target.l2CacheBytes =
       std::clamp<int64_t>(HostCpu::get().l2CacheBytes, 256 << 10, 1 << 20);
+  return target;
+}
+
+} // namespace
+
+Expected<Target> Target::get(StringRef cpu) {
+  Triple triple(sys::getProcessTriple());
+  Target target;
+  if (cpu.empty()) {
+    static const Target host = describe(triple, HostCpu::get().name, true);
+    target = host;
+  } else {
+    if (X86::parseArchX86(cpu, /*Only64Bit=*/true) != X86::CK_None)
+      triple.setArch(Triple::x86_64);
+    else if (AArch64::parseCpu(cpu))
+      triple.setArch(Triple::aarch64);
+    else
+      return createStringError("unknown CPU '" + cpu +
+                               "'; use one of LLVM's names, such as "
+                               "x86-64-v3, skylake-avx512 or neoverse-n1");
+    target = describe(triple, cpu, false);
+  }
+  target.threads = usableCores();
   return target;
 }
 
@@ -94,7 +116,7 @@ std::unique_ptr<TargetMachine> Target::createMachine(bool optimize) const {
 bool Target::runsOnHost() const {
   if (triple.getArch() != Triple(sys::getProcessTriple()).getArch())
     return false;
-  if (!features.empty() || !triple.isX86())
+  if (isHost || !triple.isX86())
     return true;
   SmallVector<StringRef> needed;
   X86::getFeaturesForCPU(cpu, needed);

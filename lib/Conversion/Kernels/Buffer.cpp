@@ -161,7 +161,9 @@ void Buffer::prefetch(Emitter &b, const Index &index, int64_t distance) const {
                                address(b, (index.first() + (distance + lane)) *
                                               (isComplex(element) ? 2 : 1)),
                                /*isWrite=*/false,
-                               /*localityHint=*/2, /*isDataCache=*/true);
+                               /*localityHint=*/b.hints.prefetchesIntoL1 ? 3
+                                                                         : 2,
+                               /*isDataCache=*/true);
   // This fence becomes no instruction. Without it, LLVM moves a loop's
   // prefetches into one burst, during which the loop's own loads stall.
   LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst, "singlethread");

@@ -34,7 +34,7 @@ func::FuncOp Library::getHelper(StringRef name, TypeRange arguments,
     helper =
         addFunction(UnknownLoc::get(module->getContext()), name, arguments);
     Emitter b(helper.getLoc(), helper.front());
-    b.convertsHalves = convertsHalves;
+    b.hints = hints;
     auto results = llvm::map_to_vector(
         build(b, helper.front()), [](Num result) { return result.value(); });
     func::ReturnOp::create(b, results);

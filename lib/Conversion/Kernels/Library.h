@@ -38,8 +38,8 @@ public:
   Buffer getConstant(Emitter &b, DenseElementsAttr values,
                      bool isOnGpu = false);
 
-  /// The value of `Emitter::convertsHalves` for the library's functions.
-  bool convertsHalves = false;
+  /// For the emitters of the library's functions.
+  CpuHints hints;
   const Sizes sizes;
 
 private:

@@ -101,7 +101,7 @@ Operation *Work::findPackedContraction(bool packsUnits) const {
 
 Worker::Worker(TwinKernel &kernel, Library &library, Block &entry)
     : b(entry.getParentOp()->getLoc(), entry), values(b, library) {
-  b.convertsHalves = library.convertsHalves;
+  b.hints = library.hints;
   b.standIns = library.sizes.getStandIns();
   ArrayRef<unsigned> slots = kernel.slots;
   for (Value input : kernel.work.getArguments())

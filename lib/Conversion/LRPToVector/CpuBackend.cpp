@@ -15,7 +15,7 @@ namespace rp {
 CpuBackend::CpuBackend(ModuleOp module, Target target, bool packsUnits)
     : Library(module), target(std::move(target)), packsUnits(packsUnits),
       callsPlainDots(module->hasAttr(takesPlainDotsAttrName)) {
-  convertsHalves = this->target.convertsHalves;
+  hints = this->target.hints;
   if (auto types = module->getAttrOfType<ArrayAttr>(multipliesAttrName))
     llvm::append_range(hostMultiplies, types.getAsValueRange<TypeAttr>());
 }
