@@ -2,6 +2,8 @@
 
 #include "Helpers.h"
 
+#include "Stages.h"
+
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 using namespace mlir;
@@ -123,12 +125,24 @@ int64_t packedBitsOf(Value x) {
 }
 
 void finishSums(Kernel &kernel, Task &task, const Contraction &product,
-                const Index &inBatch, const Index (&inFree)[2], Num sums) {
-  Index index = product.positionInResult(task.b, inBatch, inFree);
-  task.values.remember(product.op->getResult(0), index,
-                       product.resultOf(task.values, sums, inBatch, inFree));
-  task.outputs.front().store(index,
-                             task.values.at(kernel.results().front(), index));
+                const Index &inBatch, int64_t capacity,
+                function_ref<void(SumsVisitor)> forEach) {
+  Value result = kernel.results().front();
+  Stages(kernel, result)
+      .emit(
+          task, capacity,
+          [&](Stages::Visitor visit) {
+            forEach([&](const Index(&inFree)[2], const Index &local, Num sums) {
+              Index index = product.positionInResult(task.b, inBatch, inFree);
+              task.values.remember(
+                  product.op->getResult(0), index,
+                  product.resultOf(task.values, sums, inBatch, inFree));
+              visit(index, local);
+            });
+          },
+          [&](const Index &index) {
+            task.outputs.front().store(index, task.values.at(result, index));
+          });
 }
 
 } // namespace rp

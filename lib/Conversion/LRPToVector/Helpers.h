@@ -52,9 +52,15 @@ std::optional<InputElement> findInput(Emitter &b, Value tensor,
 /// The width of the codes that `x` is unpacked from; else 8.
 int64_t packedBitsOf(Value x);
 
-/// Runs the kernel's epilogue on finished sums, and stores its results.
+/// Takes a vector's position along each operand's free axis, its position in a
+/// block, and its sums.
+using SumsVisitor = function_ref<void(const Index (&)[2], const Index &, Num)>;
+
+/// Runs the kernel's epilogue on a block of at most `capacity` finished sums,
+/// and stores its results. `forEach` emits a loop over the block.
 void finishSums(Kernel &kernel, Task &task, const Contraction &product,
-                const Index &inBatch, const Index (&inFree)[2], Num sums);
+                const Index &inBatch, int64_t capacity,
+                function_ref<void(SumsVisitor)> forEach);
 
 } // namespace rp
 

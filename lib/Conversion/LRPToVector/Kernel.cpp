@@ -3,6 +3,7 @@
 #include "Kernel.h"
 
 #include "../Kernels/Rows.h"
+#include "Stages.h"
 
 #include "rp/Dialect/LRP/LRPOps.h"
 #include "rp/Dialect/RP/Precision.h"
@@ -211,11 +212,38 @@ void Kernel::addLoop(ValueRange tensors, LoopBody body, int64_t run) {
     return;
   for (Value tensor : tensors)
     run = std::gcd(run, runLengthOf(tensor));
-  if (!addTransposingLoop(tensors, body, run))
-    addVectors(extent(count), extent(run), lanes(),
-               estimateOperations() > 2 * count ? operations()
-                                                : extent(2 * count),
-               body);
+  if (addTransposingLoop(tensors, body, run))
+    return;
+  Stages stages(*this, tensors);
+  if (stages.areSeveral())
+    return addStagedLoop(stages, extent(count), extent(run), body);
+  addVectors(extent(count), extent(run), lanes(),
+             estimateOperations() > 2 * count ? operations()
+                                              : extent(2 * count),
+             body);
+}
+
+void Kernel::addStagedLoop(const Stages &stages, const Extent &count,
+                           const Extent &run, LoopBody body) {
+  int64_t width = lanes();
+  Blocking blocks = Blocking::consecutive(count, runForVectors(run, width),
+                                          Stages::usualBlock, width);
+  addStep(
+      [&](Emitter &b) {
+        return min(blocks.count(b), tasksFor(b, operations()));
+      },
+      [&](Task &task) {
+        auto [begin, end] = task.shareOf(blocks.count(task.b));
+        task.b.loop(begin, end, [&](Num number) {
+          Blocking::Block block = blocks.block(number);
+          stages.emit(
+              task, blocks.capacity(),
+              [&](Stages::Visitor visit) {
+                blocks.forEachVector(block, width, visit);
+              },
+              [&](const Index &index) { body(task, index); });
+        });
+      });
 }
 
 int64_t Kernel::lanes() const {

@@ -11,6 +11,7 @@
 namespace rp {
 
 class Kernel;
+class Stages;
 
 struct Task : Worker {
   Task(Kernel &kernel, func::FuncOp function);
@@ -89,6 +90,8 @@ private:
   /// `addLoop` for tensors that read large transposes. Returns false, and adds
   /// nothing, for other tensors.
   bool addTransposingLoop(ValueRange tensors, LoopBody body, int64_t run);
+  void addStagedLoop(const Stages &stages, const Extent &count,
+                     const Extent &run, LoopBody body);
 };
 
 // The kinds of kernel.

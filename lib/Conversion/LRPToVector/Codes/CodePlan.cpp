@@ -69,7 +69,7 @@ std::optional<CodePlan> CodePlan::choose(Kernel &kernel, Operation *op) {
 
 std::optional<CodePlan> CodePlan::forOneRow() const {
   CodePlan plan = *this;
-  plan.rows = 1;
+  plan.rows = 1, plan.capacity = 1;
   int64_t length = tile.termsPerVector(), &span = plan.tile.span;
   if (!tile.scales)
     span = roundUp(depth, length);

@@ -18,6 +18,8 @@ CodeTask::CodeTask(const CodePlan &plan, Task &task)
   inBatch = Index::below(task.number / (down * across), product.batch.size());
   firstRow = min(task.number / across % down * each, rows.emit(b));
   rowCount = min(each, rows.emit(b) - firstRow);
+  if (rows == 1)
+    firstRow = b.integer(0), rowCount = b.integer(1);
 }
 
 void CodeTask::forEachPanel(function_ref<void(const Panel &)> body) const {
@@ -116,16 +118,28 @@ Num CodeTask::zeroPointsAt(const Index &column, const Index &span) const {
          tile.encoding.bias;
 }
 
-void CodeTask::finishRow(const Panel &panel, const Index &row, Value totals,
-                         const Index &first) const {
-  panels.forEachVector(panel, tile.lanes,
-                       [&](const Index &column, const Index &local) {
-                         Num sums = loadLanes(b, totals, first + local);
-                         Index inFree[2];
-                         inFree[rowSide] = row, inFree[columnSide] = column;
-                         finishSums(kernel, task, product, inBatch, inFree,
-                                    tile.scales ? sums.asFloat() : sums);
-                       });
+void CodeTask::forEachRow(
+    function_ref<void(const Index &, const Index &)> body) const {
+  b.loop(b.integer(0), rowCount, [&](Num row) {
+    body(Index::variable(firstRow + row, rows - 1),
+         Index::variable(row, capacity - 1));
+  });
+}
+
+void CodeTask::finishPanel(const Panel &panel, Value totals) const {
+  finishSums(
+      kernel, task, product, inBatch, capacity * tile.columns(),
+      [&](SumsVisitor visit) {
+        forEachRow([&](const Index &row, const Index &line) {
+          panels.forEachVector(
+              panel, tile.lanes, [&](const Index &column, const Index &local) {
+                Index inFree[2], place = line * tile.columns() + local;
+                inFree[rowSide] = row, inFree[columnSide] = column;
+                Num sums = loadLanes(b, totals, place);
+                visit(inFree, place, tile.scales ? sums.asFloat() : sums);
+              });
+        });
+      });
 }
 
 Num withZeros(Num x, int64_t lanes) {

@@ -46,9 +46,10 @@ protected:
   Num scalesAt(const Index &column, const Index &span) const;
   Num zeroPointsAt(const Index &column, const Index &span) const;
 
-  /// Runs the epilogue on a row's totals, which start at `first`.
-  void finishRow(const Panel &panel, const Index &row, Value totals,
-                 const Index &first) const;
+  /// Calls `body` with each row's position, in the dot and within the task.
+  void forEachRow(function_ref<void(const Index &, const Index &)> body) const;
+  /// Runs the epilogue on a panel's totals, which are [row][column].
+  void finishPanel(const Panel &panel, Value totals) const;
 
   Task &task;
   Emitter &b;

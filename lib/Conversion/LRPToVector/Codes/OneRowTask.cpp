@@ -49,7 +49,7 @@ public:
       });
       transposeLines(sums, lines);
       addLines();
-      finishRow(panel, 0, lines, 0);
+      finishPanel(panel, lines);
     });
   }
 

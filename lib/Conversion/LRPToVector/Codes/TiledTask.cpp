@@ -45,14 +45,6 @@ private:
     buffers.zeroPoints = tile.hasZeroPoints ? allocateLines() : buffers.totals;
   }
 
-  /// Calls `body` with each row's position, in the dot and within the task.
-  void forEachRow(function_ref<void(const Index &, const Index &)> body) const {
-    b.loop(b.integer(0), rowCount, [&](Num row) {
-      body(Index::variable(firstRow + row, rows - 1),
-           Index::variable(row, capacity - 1));
-    });
-  }
-
   /// The order in which the tile takes `count` consecutive terms.
   Dims orderOfTerms(int64_t count) const {
     int64_t perWord = 32 / tile.encoding.bits;
@@ -224,9 +216,7 @@ private:
                  tile.columns());
     });
     b.loop(chunkCount(), [&](Num chunk) { multiplyChunk(panel, chunk); });
-    forEachRow([&](const Index &row, const Index &line) {
-      finishRow(panel, row, buffers.totals, line * tile.columns());
-    });
+    finishPanel(panel, buffers.totals);
   }
 
   CodeBuffers buffers;

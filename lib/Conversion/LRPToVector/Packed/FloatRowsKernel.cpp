@@ -108,13 +108,14 @@ private:
                  Index::variable(square, width) * side, width);
     });
     forEachRow(b, [&](const Index &row) {
-      columns.forEachVector(
-          block, side, [&](const Index &column, const Index &local) {
-            Index inFree[2];
-            inFree[rowSide] = row, inFree[columnSide] = column;
-            finishSums(kernel, task, product, inBatch, inFree,
-                       loadLanes(b, totals, row * width + local));
-          });
+      finishSums(kernel, task, product, inBatch, width, [&](SumsVisitor visit) {
+        columns.forEachVector(
+            block, side, [&](const Index &column, const Index &local) {
+              Index inFree[2];
+              inFree[rowSide] = row, inFree[columnSide] = column;
+              visit(inFree, local, loadLanes(b, totals, row * width + local));
+            });
+      });
     });
   }
 

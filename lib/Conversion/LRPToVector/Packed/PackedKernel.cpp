@@ -2,20 +2,21 @@
 
 #include "PackedKernel.h"
 
+#include "../Stages.h"
+
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 
 namespace rp {
 
-void PackedKernel::forEachSum(Value sums, Num firstSum, const Range &strip,
+void PackedKernel::forEachSum(Num firstRow, Num endRow, const Range &strip,
                               const Range &wide, SumVisitor visit) const {
-  Emitter &b = firstSum.emitter();
-  b.loop(b.integer(0), strip.size(), [&](Num row) {
+  firstRow.emitter().loop(firstRow, endRow, [&](Num row) {
     Index inFree[2];
     inFree[rowSide] = strip.at(row);
     Index rowOfSums =
-        Index::variable(firstSum + row * sumStride(), countOf(sums));
+        Index::variable(row - firstRow, stripCapacity() - 1) * sumStride();
     columns.forEachVector(wide.block, lanes,
                           [&](const Index &column, const Index &local) {
                             inFree[columnSide] = column;
@@ -35,10 +36,11 @@ void PackedKernel::loadInitial(Task &task, Value sums, Num firstSum,
                Index::variable(firstSum + row * sumStride(), countOf(sums)),
                sumStride());
          });
-  forEachSum(sums, firstSum, strip, wide,
+  forEachSum(b.integer(0), strip.size(), strip, wide,
              [&](const Index &place, const Index(&inFree)[2]) {
                Index index = product.positionInResult(task.b, inBatch, inFree);
-               storeLanes(sums, place,
+               storeLanes(sums,
+                          Index::variable(firstSum, countOf(sums)) + place,
                           task.values.at(getInitial(product.op), index).value);
              });
 }
@@ -46,12 +48,22 @@ void PackedKernel::loadInitial(Task &task, Value sums, Num firstSum,
 void PackedKernel::emitEpilogue(Task &task, Value sums, Num firstSum,
                                 const Index &inBatch, const Range &strip,
                                 const Range &wide) {
-  forEachSum(sums, firstSum, strip, wide,
-             [&](const Index &place, const Index(&inFree)[2]) {
-               Num sum = loadLanes(task.b, sums, place);
-               finishSums(kernel, task, product, inBatch, inFree,
-                          tile.scaleBlock ? sum.asFloat() : sum);
-             });
+  Emitter &b = task.b;
+  int64_t together = std::max<int64_t>(Stages::usualBlock / paddedColumns(), 1);
+  b.loop(b.integer(0), divideUp(strip.size(), together), [&](Num group) {
+    Num first = group * together, end = min(first + together, strip.size());
+    Index start =
+        Index::variable(firstSum + first * sumStride(), countOf(sums));
+    finishSums(kernel, task, product, inBatch, together * sumStride(),
+               [&](SumsVisitor visit) {
+                 forEachSum(first, end, strip, wide,
+                            [&](const Index &place, const Index(&inFree)[2]) {
+                              Num sum = loadLanes(b, sums, start + place);
+                              visit(inFree, place,
+                                    tile.scaleBlock ? sum.asFloat() : sum);
+                            });
+               });
+  });
 }
 
 void PackedKernel::forEachChain(const Range &deep, Num totals, Num partials,

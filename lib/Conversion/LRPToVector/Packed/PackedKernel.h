@@ -48,9 +48,10 @@ private:
     Range wide;
   };
 
-  /// Takes a vector's position in the sums, and along each operand's free axis.
+  /// Takes a vector's position in the sums, counted from the first row that is
+  /// visited, and along each operand's free axis.
   using SumVisitor = function_ref<void(const Index &, const Index (&)[2])>;
-  void forEachSum(Value sums, Num firstSum, const Range &strip,
+  void forEachSum(Num firstRow, Num endRow, const Range &strip,
                   const Range &wide, SumVisitor visit) const;
   void loadInitial(Task &task, Value sums, Num firstSum, const Index &inBatch,
                    const Range &strip, const Range &wide) const;
