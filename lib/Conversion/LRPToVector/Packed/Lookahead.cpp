@@ -4,6 +4,8 @@
 
 #include "../Helpers.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 using namespace mlir;
 
 namespace rp {
@@ -42,6 +44,33 @@ std::optional<UpcomingLines> PackedKernel::linesOf(Task &task, int side,
       addressOf(b, task.values.memoryOf(first->input)) + start * width,
       lines.size(), (startOfLine(1)->position.emit(b) - start) * width,
       vectors.size() * width};
+}
+
+int64_t PackedKernel::distanceToLinesAhead() const {
+  // Go 16 lines ahead, or more if they are short.
+  int64_t lineStep = product.depth.innermost(columnSide).second;
+  return std::max<int64_t>(16,
+                           8192 / std::max<int64_t>(std::abs(lineStep), 1)) *
+         lineStep;
+}
+
+void PackedKernel::prefetchInOrder(Task &task, const Index &inBatch,
+                                   const Range &wide, const Range &deep,
+                                   Num number) const {
+  llvm::SaveAndRestore<std::optional<int64_t>> ahead(
+      task.values.prefetchDistance,
+      depth.capacity() * product.depth.innermost(columnSide).second);
+  Num each = !columns.evenly && columns.length.isMultipleOf(columns.chunk)
+                 ? task.b.integer(columns.chunk / lanes)
+                 : wide.size() / lanes;
+  Index column =
+      Index::variable(wide.block.begin / lanes + number % each,
+                      columns.length.divideDown(lanes) - 1) *
+          lanes +
+      Index::variable(wide.block.firstRun, columns.runs - 1) * columns.length;
+  // The factors are not used, so only their prefetches remain.
+  product.factors(task.values, columnSide, inBatch,
+                  column + Index::lanes(lanes), deep.at(number / each));
 }
 
 SmallVector<UpcomingLines> PackedKernel::findUpcoming(Task &task,

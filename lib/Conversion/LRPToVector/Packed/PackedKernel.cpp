@@ -99,12 +99,11 @@ void PackedKernel::multiplyUnpacked(Task &task, Value packedA, Value sums,
                                     const Index &inBatch, const Range &wide,
                                     const Range &deep, const Chain &chain) {
   Emitter &b = task.b;
-  // Prefetch whole lines ahead: 16 of them, or more if they are short.
-  int64_t lineStep = product.depth.innermost(columnSide).second;
+  bool isOrdered = streams && columns.runsPerBlock == 1 &&
+                   columns.chunk % lanes == 0 &&
+                   columns.length.isMultipleOf(lanes);
   llvm::SaveAndRestore<std::optional<int64_t>> prefetching(
-      task.values.prefetchDistance,
-      std::max<int64_t>(16, 8192 / std::max<int64_t>(std::abs(lineStep), 1)) *
-          lineStep);
+      task.values.prefetchDistance, isOrdered ? 0 : distanceToLinesAhead());
   columns.forEachVector(
       wide.block, lanes, [&](const Index &column, const Index &local) {
         auto placesFrom = [&](Num offset) {
@@ -115,6 +114,9 @@ void PackedKernel::multiplyUnpacked(Task &task, Value packedA, Value sums,
           return places;
         };
         auto addStep = [&](Num step, ArrayRef<Num> before) {
+          if (isOrdered)
+            prefetchInOrder(task, inBatch, wide, deep,
+                            local.first().emit(b) / lanes * deep.size() + step);
           Nums after(before),
               factors = product.factors(task.values, columnSide, inBatch,
                                         column, deep.at(step));

@@ -84,11 +84,17 @@ private:
                   const Range &deep) const;
 
   // The lines of memory that packing will read for this block, if they are
-  // known and worth prefetching. This function and the next are defined in
+  // known and worth prefetching. This function and the rest are defined in
   // Lookahead.cpp.
   std::optional<UpcomingLines> linesOf(Task &task, int side,
                                        const Index &inBatch, const Range &free,
                                        const Range &deep) const;
+  /// How far ahead to prefetch B, if each load prefetches its own columns.
+  int64_t distanceToLinesAhead() const;
+  /// Prefetches a vector of the next block of B. The vectors are numbered in
+  /// the order of their addresses, which memory serves fastest.
+  void prefetchInOrder(Task &task, const Index &inBatch, const Range &wide,
+                       const Range &deep, Num number) const;
   /// Each strip prefetches the next strip, and its share of the next block of
   /// B. After its last block, a thread usually goes on to the next task.
   SmallVector<UpcomingLines> findUpcoming(Task &task, const Share &share,
