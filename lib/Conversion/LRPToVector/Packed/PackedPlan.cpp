@@ -242,8 +242,10 @@ void PackedPlan::chooseBlocks() {
                   *depth.staticCount() * depth.capacity() * tile.planes *
                           paddedColumns() * bytes <=
                       maxPackedBytes);
-  int64_t stripRows =
-      std::max(target.l2CacheBytes / 4 / (tile.rowStride() * bytes), tile.rows);
+  // Packed A takes a little over a quarter of the L2 cache, so that a power of
+  // two of its padded rows fits.
+  int64_t stripRows = std::max(
+      target.l2CacheBytes * 5 / 16 / (tile.rowStride() * bytes), tile.rows);
   if (streamsRows)
     stripRows = tile.rows;
   stripRows = evenPart(allRows.constant() ? llvm::divideCeilSigned(height, down)
@@ -282,7 +284,7 @@ std::pair<int64_t, int64_t> cutResult(const Kernel &kernel,
                                       const MatrixSizes &size, int64_t mostRows,
                                       int64_t mostColumns) {
   // A smaller block would spend too much of its time packing.
-  constexpr int64_t leastSplitBlock = int64_t{256} * 384;
+  constexpr int64_t leastSplitBlock = int64_t{512} * 768;
   int64_t down = llvm::divideCeilSigned(size.rows, mostRows),
           across = llvm::divideCeilSigned(size.columns, mostColumns);
   auto tasks = [&] { return size.batches * down * across; };
