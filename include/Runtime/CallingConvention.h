@@ -143,7 +143,7 @@ struct PackedProduct {
   /// Whether the sums are added to the floats at `target`, or replace them.
   int64_t adds;
   /// Memory to prefetch between the multiply-adds.
-  std::array<Upcoming, 2> upcoming;
+  std::array<Upcoming, 3> upcoming;
   /// 0, unless reading `upcoming` is most of the work. Otherwise the lines are
   /// prefetched into the L2 cache, at this many times the usual rate.
   int64_t haste = 0;

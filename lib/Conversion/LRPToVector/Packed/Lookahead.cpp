@@ -10,6 +10,28 @@ using namespace mlir;
 
 namespace rp {
 
+std::optional<UpcomingLines>
+PackedKernel::linesOfResult(Task &task, const Share &share,
+                            const Range &strip) const {
+  Emitter &b = task.b;
+  Value result = kernel.results().front();
+  int64_t width = bytesOf(elementOf(result));
+  if (totalBytes(typeOf(result)) <= target.l2CacheBytes / 2 ||
+      product.free[columnSide].inResult().runStride() != 1 ||
+      columns.runsPerBlock > 1)
+    return std::nullopt;
+  auto startOfRow = [&](int64_t row) {
+    Index inFree[2];
+    inFree[rowSide] = strip.at(min(b.integer(row), strip.size() - 1));
+    inFree[columnSide] = share.wide.at(b.integer(0));
+    return product.positionInResult(b, share.inBatch, inFree).emit(b) * width;
+  };
+  Num start = startOfRow(0);
+  return UpcomingLines{addressOf(b, task.outputs.front().memref) + start,
+                       strip.size(), startOfRow(1) - start,
+                       share.wide.size() * width};
+}
+
 std::optional<UpcomingLines> PackedKernel::linesOf(Task &task, int side,
                                                    const Index &inBatch,
                                                    const Range &free,
@@ -115,6 +137,12 @@ SmallVector<UpcomingLines> PackedKernel::findUpcoming(Task &task,
     upcoming.push_back({lines->first + before * lines->stride,
                         lines->lines * (done + 1) / all - before, lines->stride,
                         lines->length});
+  }
+
+  if (auto lines =
+          linesOfResult(task, share, {strips, strips.block(stripNumber)})) {
+    lines->lines = select(endsDepth, lines->lines, b.integer(0));
+    upcoming.push_back(*lines);
   }
   return upcoming;
 }

@@ -89,14 +89,18 @@ private:
   std::optional<UpcomingLines> linesOf(Task &task, int side,
                                        const Index &inBatch, const Range &free,
                                        const Range &deep) const;
+  /// The lines that a strip's epilogue will write.
+  std::optional<UpcomingLines> linesOfResult(Task &task, const Share &share,
+                                             const Range &strip) const;
   /// How far ahead to prefetch B, if each load prefetches its own columns.
   int64_t distanceToLinesAhead() const;
   /// Prefetches a vector of the next block of B. The vectors are numbered in
   /// the order of their addresses, which memory serves fastest.
   void prefetchInOrder(Task &task, const Index &inBatch, const Range &wide,
                        const Range &deep, Num number) const;
-  /// Each strip prefetches the next strip, and its share of the next block of
-  /// B. After its last block, a thread usually goes on to the next task.
+  /// Each strip prefetches the next strip, its share of the next block of
+  /// B, and its own results. After its last block, a thread usually goes on to
+  /// the next task.
   SmallVector<UpcomingLines> findUpcoming(Task &task, const Share &share,
                                           Num stripNumber,
                                           Num depthNumber) const;
