@@ -111,3 +111,55 @@ def test_random_updates_and_branches(seed):
 
     for got, wanted in zip(run_jax(function, *state), jax.jit(function)(*state), strict=True):
         assert_same(got, wanted)
+
+
+def smoothed(u):
+    return 0.25 * ((u[:-2, 1:-1] + u[2:, 1:-1]) + (u[1:-1, :-2] + u[1:-1, 2:]))
+
+
+def inside(u, interior):
+    return lax.dynamic_update_slice(u, interior, (1, 1))
+
+
+STENCILS = {
+    "one field": lambda i, u, v: (inside(u, smoothed(u)), v),
+    "indexed": lambda i, u, v: (u.at[1:-1, 1:-1].set(smoothed(u)), v),
+    "two fields": lambda i, u, v: (inside(u, smoothed(u) - smoothed(v)), inside(v, smoothed(u + v))),
+    "the counter": lambda i, u, v: (inside(u, smoothed(u) + i), v),
+    "old and new": lambda i, u, v: (new := inside(u, smoothed(u)), jnp.maximum(v, abs(new - u))),
+    "wave": lambda i, u, v: (inside(u, smoothed(u) - v[1:-1, 1:-1]), u),
+    "a moving window": lambda i, u, v: (lax.dynamic_update_slice(u, smoothed(u), (i % 3, 1)), v),
+}
+
+
+def stencil_loop(name, first, end):
+    return lambda u, v: lax.fori_loop(first, end, lambda i, state: STENCILS[name](i, *state), (u, v))
+
+
+@pytest.mark.parametrize("steps", [(0, 8), (-2, 9), (9, 0)], ids=str)
+@pytest.mark.parametrize("name", STENCILS)
+def test_a_stencil_takes_each_step_once(name, steps):
+    function, state = stencil_loop(name, *steps), normal(2, 70, 67)
+    with jax.disable_jit():
+        wanted = function(*map(jnp.asarray, state))
+    for got, each in zip(run_jax(function, *state), wanted, strict=True):
+        assert_same(got, each)
+
+
+@pytest.mark.parametrize("name", ["one field", "indexed", "two fields"])
+def test_a_stencil_is_not_stored_and_then_copied(name):
+    text = jax.jit(stencil_loop(name, 0, 8)).lower(*normal(2, 70, 67)).as_text()
+    text = tool("rp-translate", "--import-stablehlo", text=text).stdout
+    text = tool("rp-opt", "--rp-inline", "--rp-simplify", "--rp-fuse", "--rp-to-lrp", text=text).stdout
+    assert "memref<68x65xf32>" not in text
+
+
+@pytest.mark.parametrize("start", [(0, 0), (2, 1), (3, 3), (4, 0), (0, 4), (-1, 0)], ids=str)
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8])
+def test_a_fixed_window_that_does_not_fit_is_dropped(start, dtype):
+    def function(x, row):
+        dims = lax.ScatterDimensionNumbers((0,), (0,), (0, 1))
+        return lax.scatter(x, np.array(start).astype(dtype), row, dims, mode="drop")
+
+    inputs = normal(4, 6), normal(3)
+    assert_same(run_jax(function, *inputs)[0], jax.jit(function)(*inputs))

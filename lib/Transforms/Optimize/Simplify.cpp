@@ -3,9 +3,11 @@
 #include "Attention/ScoreLoops.h"
 #include "LoopUpdates.h"
 #include "SelectedRows.h"
-#include "rp/Dialect/RP/ContractionPlan.h"
-#include "rp/Dialect/RP/Sizes.h"
+#include "Stencils.h"
 
+#include "rp/Dialect/RP/ContractionPlan.h"
+#include "rp/Dialect/RP/Indexing.h"
+#include "rp/Dialect/RP/Sizes.h"
 #include "rp/Emit/Emitter.h"
 #include "rp/Transforms/Passes.h"
 
@@ -69,6 +71,53 @@ LogicalResult splitWideConcatenation(ConcatenateOp op,
   return success();
 }
 
+/// Appends the elements of a constant, or of a concatenation of constants. The
+/// tensor must have at most one dimension that is not 1.
+bool appendConstants(Value x, SmallVectorImpl<APSInt> &numbers) {
+  if (auto joined = x.getDefiningOp<ConcatenateOp>())
+    return llvm::all_of(joined->getOperands(), [&](Value part) {
+      return appendConstants(part, numbers);
+    });
+  DenseIntElementsAttr values;
+  if (!matchPattern(x, m_Constant(&values)))
+    return false;
+  for (const APInt &value : values)
+    numbers.emplace_back(value, !isSigned(elementOf(x)));
+  return true;
+}
+
+/// Turns a scatter that replaces one fixed window into an update of a slice.
+/// JAX writes `x.at[1:-1].set(y)` as such a scatter.
+LogicalResult updateFixedWindow(ScatterOp op, PatternRewriter &rewriter) {
+  Value x = op.getInputs().front(), update = op.getUpdates().front();
+  Indexing indexing(op.getScatterDimensionNumbers(), x, op.getScatterIndices());
+  SmallVector<APSInt> given;
+  if (op->getNumResults() != 1 || !isStatic(op) || Sizes(op).isUsedBy(op) ||
+      returnedBy(op.getBody()).front() != op.getBody().getArgument(1) ||
+      elementOf(update) != elementOf(x) ||
+      op->getResult(0).getType() != x.getType() ||
+      product(pick(shapeOf(indexing.indices), indexing.indexDims())) != 1 ||
+      !appendConstants(indexing.indices, given))
+    return failure();
+  Dims sizes(rankOf(x), 1), starts(rankOf(x), 0);
+  for (auto [dim, own] :
+       llvm::zip_equal(indexing.operandWindowDims(), indexing.windowDims))
+    sizes[dim] = shapeOf(update)[own];
+  for (auto [dim, start] : llvm::zip_equal(indexing.startDims, given)) {
+    if (start < 0 || start > shapeOf(x)[dim] - sizes[dim])
+      return failure();
+    starts[dim] = start.getExtValue();
+  }
+  TensorBuilder b(op);
+  b.setListener(rewriter.getListener());
+  auto places = llvm::map_to_vector(starts, [&](int64_t start) {
+    return b.splat(scalarOf(b.getI64Type()), b.getI64IntegerAttr(start));
+  });
+  rewriter.replaceOp(op, b.make<DynamicUpdateSliceOp>(
+                             x.getType(), x, b.reshape(update, sizes), places));
+  return success();
+}
+
 struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
   void runOnOperation() override {
     reduceScoresByRows(getOperation());
@@ -77,7 +126,9 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
     for (RegisteredOperationName name : getContext().getRegisteredOperations())
       if (isa<RPDialect>(name.getDialect()))
         name.getCanonicalizationPatterns(patterns, &getContext());
-    patterns.add(swapTransposedDot).add(splitWideConcatenation);
+    patterns.add(swapTransposedDot)
+        .add(splitWideConcatenation)
+        .add(updateFixedWindow);
     GreedyRewriteConfig config;
     config.setUseTopDownTraversal().setRegionSimplificationLevel(
         GreedySimplifyRegionLevel::Disabled);
@@ -89,6 +140,7 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
     IRRewriter rewriter(&getContext());
     DominanceInfo dominance;
     eliminateCommonSubExpressions(rewriter, dominance, getOperation());
+    alternateBuffers(getOperation());
     bool hasSelectedRows = computeSelectedRows(getOperation());
     bool hasScoreLoops = buildScoreLoops(getOperation());
     if (hasScoreLoops || hasSelectedRows)
