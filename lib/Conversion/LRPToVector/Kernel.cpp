@@ -225,7 +225,8 @@ void Kernel::addLoop(ValueRange tensors, LoopBody body, int64_t run) {
 
 void Kernel::addStagedLoop(const Stages &stages, const Extent &count,
                            const Extent &run, LoopBody body) {
-  int64_t width = lanes();
+  // Short stages overlap without more vectors in each iteration.
+  int64_t width = (hasDirectSums() ? 4 : 2) * lanesInRegister();
   Blocking blocks = Blocking::consecutive(count, runForVectors(run, width),
                                           Stages::usualBlock, width);
   addStep(
@@ -246,29 +247,34 @@ void Kernel::addStagedLoop(const Stages &stages, const Extent &count,
       });
 }
 
-int64_t Kernel::lanes() const {
-  int64_t widest = 32, registers = 2;
-  for (Operation &op : work) {
+int64_t Kernel::lanesInRegister() const {
+  int64_t widest = 32;
+  for (Operation &op : work)
     for (Value result : op.getResults())
       if (countOf(result) > 1)
         widest = std::max(widest, isComplex(elementOf(result))
                                       ? 128
                                       : bitsOf(elementOf(result)));
-    // A sum is a chain of dependent additions, so more sums must run at once to
-    // hide the latency.
-    if (isContraction(&op) && !isPackedContraction(&op))
-      registers = 4;
-  }
-  // The same holds for a long run of costly ops, if there is enough work to
-  // justify the larger code.
+  return backend.target.lanes(widest);
+}
+
+bool Kernel::hasDirectSums() const {
+  return llvm::any_of(work, [](Operation &op) {
+    return isContraction(&op) && !isPackedContraction(&op);
+  });
+}
+
+int64_t Kernel::lanes() const {
+  // A sum is a chain of dependent additions, so more sums must run at once to
+  // hide the latency. The same holds for a long run of costly ops, if there is
+  // enough work to justify the larger code.
   int64_t count = countOf(results().front()), operations = estimateOperations();
   bool isLong =
       operations > 40 * count || llvm::any_of(work, [](Operation &op) {
         return op.hasTrait<trait::Transcendental>();
       });
-  if (isLong && this->operations().constant() > 64 * operationsPerTask)
-    registers = 4;
-  return registers * backend.target.lanes(widest);
+  bool isLarge = this->operations().constant() > 64 * operationsPerTask;
+  return (hasDirectSums() || (isLong && isLarge) ? 4 : 2) * lanesInRegister();
 }
 
 int64_t Kernel::tasksFor(int64_t operations) const {

@@ -87,6 +87,11 @@ public:
   Count condition;
 
 private:
+  /// How many of the kernel's widest elements fill a register.
+  int64_t lanesInRegister() const;
+  /// Whether a contraction is summed within the kernel's loop.
+  bool hasDirectSums() const;
+
   /// `addLoop` for tensors that read large transposes. Returns false, and adds
   /// nothing, for other tensors.
   bool addTransposingLoop(ValueRange tensors, LoopBody body, int64_t run);
