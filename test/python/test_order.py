@@ -250,7 +250,9 @@ def test_random_float_programs(seed):
     in_every_way(program, x, ways=WAYS[:3])
 
 
-@pytest.mark.parametrize("shape", [(2, 600, 70), (8, 513, 131), (13, 1000, 210), (16, 257, 300)])
+@pytest.mark.parametrize(
+    "shape", [(2, 600, 70), (8, 513, 131), (13, 1000, 210), (16, 257, 300), (1, 2048, 67), (5, 1536, 130), (8, 512, 96)]
+)
 def test_a_few_rows_by_a_transpose_are_blocks_of_256_too(shape):
     rows, depth, columns = shape
     a, w = normal(rows, depth), normal(columns, depth)

@@ -223,8 +223,10 @@ def test_each_lowering_of_a_dot_of_codes(case, way):
 
 @pytest.mark.parametrize("cpu", [None, "x86-64-v3", "x86-64"])
 @pytest.mark.parametrize("kind", ["int4", "uint4", "int8", "uint8", "f4E2M1FN"])
-@pytest.mark.parametrize(("depth", "block"), [(576, 576), (640, 128), (1024, 512), (384, 32), (256, 8), (592, 32), (330, 256)])
-def test_one_row_times_blocks_that_fill_vectors(depth, block, kind, cpu):
+@pytest.mark.parametrize(
+    ("depth", "block"), [(576, 576), (640, 128), (1024, 512), (384, 32), (256, 8), (592, 32), (330, 256)]
+)
+def test_one_row_times_blocks_that_fit_vectors(depth, block, kind, cpu):
     text, inputs, wanted = scaled_dot(1, depth, 70, (block, block), kind)
     assert_same(rp.compile(text, cpu=cpu).run(inputs)[0], wanted)
 

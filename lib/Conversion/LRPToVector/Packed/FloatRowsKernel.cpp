@@ -5,11 +5,17 @@
 // Each sum is a chain in the order of its terms, so a vector must hold one term
 // of many columns. The kernel reads a square of the matrix along the depth,
 // transposes it in registers, and adds it to each row's sums.
+//
+// The blocks of a sum are separate chains too. So where it can, a square takes
+// a few blocks of fewer columns. Its lines are then closer together, and fall
+// into more sets of the cache.
 
 #include "../Helpers.h"
 #include "PackedPlan.h"
 
 #include "llvm/Support/SaveAndRestore.h"
+
+#include <numeric>
 
 using namespace mlir;
 
@@ -21,6 +27,8 @@ namespace {
 constexpr int64_t mostStaticRows = 8, mostSymbolicRows = 20;
 /// So many rows' chains are interleaved, to hide a multiply-add's latency.
 constexpr int64_t rowsTogether = 4;
+/// One instruction loads and repeats this many floats.
+constexpr int64_t mostBlocksTogether = 4;
 
 /// The side with the fewer rows. A symbolic side may be short, unless the other
 /// is shorter in any case.
@@ -42,6 +50,9 @@ public:
         capacity(rows.constant().value_or(mostFloatRows)) {
     if (isFloat(element))
       side = kernel.backend.target.lanes(bitsOf(element));
+    if (side >= 4 && depth % sumBlockLength == 0)
+      blocks = std::gcd(depth / sumBlockLength,
+                        std::min<int64_t>(side / 2, mostBlocksTogether));
   }
 
   bool isSuitable() const {
@@ -103,9 +114,10 @@ private:
     stageRows(task);
     Value totals = task.allocate(element, capacity * width).memref;
     partials = task.allocate(element, capacity * side).memref;
-    b.loop(b.integer(0), divideUp(columns.size(block), side), [&](Num square) {
-      sumColumns(task, columns.start(block) + square * side, totals,
-                 Index::variable(square, width) * side, width);
+    int64_t each = columnsInSquare();
+    b.loop(b.integer(0), divideUp(columns.size(block), each), [&](Num square) {
+      sumColumns(task, columns.start(block) + square * each, totals,
+                 Index::variable(square, width) * each, width);
     });
     forEachRow(b, [&](const Index &row) {
       finishSums(kernel, task, product, inBatch, width, [&](SumsVisitor visit) {
@@ -124,46 +136,83 @@ private:
            [&](Num row) { body(Index::variable(row, rows - 1)); });
   }
 
+  int64_t columnsInSquare() const { return side / blocks; }
+
+  /// Stores the rows, with the blocks of each group interleaved.
   void stageRows(Task &task) {
+    Emitter &b = task.b;
     staged = task.allocate(element, capacity * depth).memref;
-    forEachRow(task.b, [&](const Index &row) {
-      forEachVector(task.b, depth, side, [&](const Index &terms) {
-        storeLanes(
-            staged, row * depth + terms,
-            product.factors(task.values, rowSide, inBatch, row, terms).front());
-      });
+    forEachRow(b, [&](const Index &row) {
+      forEachVector(
+          b, depth / blocks, side,
+          [&](const Index &steps) {
+            int64_t count = steps.laneCount();
+            Nums parts;
+            for (int64_t block = 0; block < blocks; ++block)
+              parts.push_back(product
+                                  .factors(task.values, rowSide, inBatch, row,
+                                           termsAt(b, steps, block))
+                                  .front()
+                                  .splat(count));
+            auto order =
+                llvm::map_to_vector(llvm::seq(count * blocks), [&](int64_t i) {
+                  return i % blocks * count + i / blocks;
+                });
+            storeLanes(staged,
+                       row * depth + steps.first() * blocks +
+                           Index::lanes(count * blocks),
+                       b.concatenate(parts).shuffle(order));
+          },
+          blocks == 1 ? 0 : sumBlockLength);
     });
   }
 
-  /// Adds `count` terms, from `first` on, to each row's partial sums.
+  /// A step adds one term of each block in a group. Returns the terms that
+  /// `steps` add to one of those blocks.
+  Index termsAt(Emitter &b, const Index &steps, int64_t block) const {
+    if (blocks == 1)
+      return steps;
+    auto [group, within] = steps.divide(b, sumBlockLength);
+    return (group * blocks + block) * sumBlockLength + within;
+  }
+
+  /// Adds `count` steps, from `first` on, to each row's partial sums.
   void addSquare(Task &task, Num firstColumn, const Index &first,
                  int64_t count) const {
     Emitter &b = task.b;
     Extent width = kernel.extent(product.free[columnSide].size());
-    bool isWhole = width.isMultipleOf(side) &&
-                   product.free[columnSide].inResult().runLength() % side == 0;
+    int64_t each = columnsInSquare();
+    bool isWhole = width.isMultipleOf(each) &&
+                   product.free[columnSide].inResult().runLength() % each == 0;
     Nums lines;
     for (int64_t line = 0; line < side; ++line) {
       // Past the last column, any column will do.
-      Index column =
-          isWhole
-              ? Index::variable(firstColumn / side,
-                                width.wholeTimes(side) - 1) *
-                        side +
-                    line
-              : Index::variable(min(firstColumn + line, (width - 1).emit(b)),
-                                width - 1);
-      Num terms = product
-                      .factors(task.values, columnSide, inBatch, column,
-                               first + Index::lanes(count))
-                      .front()
-                      .splat(count);
+      Index column = isWhole ? Index::variable(firstColumn / each,
+                                               width.wholeTimes(each) - 1) *
+                                       each +
+                                   line / blocks
+                             : Index::variable(min(firstColumn + line / blocks,
+                                                   (width - 1).emit(b)),
+                                               width - 1);
+      Num terms =
+          product
+              .factors(task.values, columnSide, inBatch, column,
+                       termsAt(b, first + Index::lanes(count), line % blocks))
+              .front()
+              .splat(count);
       lines.push_back(
           count == side
               ? terms
               : b.concatenate({terms, terms.like(0).splat(side - count)}));
     }
     transposeSquare(b, lines);
+    auto repeating = llvm::map_to_vector(
+        llvm::seq(side), [&](int64_t lane) { return lane % blocks; });
+    auto factorsOf = [&](const Index &row, const Index &step) {
+      Num factors = loadLanes(
+          b, staged, row * depth + step * blocks + Index::lanes(blocks));
+      return blocks == 1 ? factors : factors.shuffle(repeating);
+    };
     auto addTo = [&](Num firstRow, int64_t together) {
       Index row = Index::variable(firstRow, rows - together);
       auto placeOf = [&](int64_t i) {
@@ -174,8 +223,7 @@ private:
         sums.push_back(loadLanes(b, partials, placeOf(i)));
       for (int64_t term = 0; term < count; ++term)
         for (int64_t i = 0; i < together; ++i)
-          sums[i] = fma(loadLanes(b, staged, (row + i) * depth + first + term),
-                        lines[term], sums[i]);
+          sums[i] = fma(factorsOf(row + i, first + term), lines[term], sums[i]);
       for (int64_t i = 0; i < together; ++i)
         storeLanes(partials, placeOf(i), sums[i]);
     };
@@ -187,7 +235,24 @@ private:
            [&](Num row) { addTo(row, 1); });
   }
 
-  /// Stores the sums of a square's width of columns in `totals`.
+  /// Adds a row's partial sums to its totals at `place`, block by block.
+  void addToTotals(Num sums, Num isFirst, Value totals,
+                   const Index &place) const {
+    Emitter &b = sums.emitter();
+    auto ofBlock = [&](int64_t block) {
+      return sums.shuffle(llvm::map_to_vector(
+          llvm::seq(columnsInSquare()),
+          [&](int64_t column) { return column * blocks + block; }));
+    };
+    Num total = b.choose(
+        isFirst, [&] { return ofBlock(0); },
+        [&] { return loadLanes(b, totals, place) + ofBlock(0); });
+    for (int64_t block = 1; block < blocks; ++block)
+      total = total + ofBlock(block);
+    storeLanes(totals, place, total);
+  }
+
+  /// Stores the sums of a square's columns in `totals`.
   void sumColumns(Task &task, Num firstColumn, Value totals, const Index &first,
                   int64_t stride) const {
     Emitter &b = task.b;
@@ -195,31 +260,36 @@ private:
     llvm::SaveAndRestore cached(task.values.cacheBytes, int64_t{0});
     llvm::SaveAndRestore<std::optional<int64_t>> ahead(
         task.values.prefetchDistance,
-        side * depth * packedBitsOf(product.op->getOperand(columnSide)) / 8);
-    int64_t squares = depth / side, each = sumBlockLength / side,
-            blocks = llvm::divideCeilSigned(depth, sumBlockLength);
+        columnsInSquare() * depth *
+            packedBitsOf(product.op->getOperand(columnSide)) / 8);
+    int64_t steps = depth / blocks, squares = steps / side,
+            each = sumBlockLength / side,
+            groups = llvm::divideCeilSigned(steps, sumBlockLength);
     Index lanes = Index::lanes(side);
     Num zero = zeroElement(b, element).value;
-    b.loop(blocks, [&](Num block) {
+    b.loop(groups, [&](Num group) {
       forEachRow(b, [&](const Index &row) {
         storeLanes(partials, row * side + lanes, zero);
       });
-      b.loop(block * each, min((block + 1) * each, b.integer(squares)),
+      b.loop(b.integer(0), min(squares - group * each, b.integer(each)),
              [&](Num square) {
-               addSquare(task, firstColumn,
-                         Index::variable(square, squares - 1) * side, side);
+               addSquare(
+                   task, firstColumn,
+                   blocks == 1
+                       ? Index::variable(group * each + square, squares - 1) *
+                             side
+                       : Index::variable(group, groups - 1) * sumBlockLength +
+                             Index::variable(square, each - 1) * side,
+                   side);
              });
-      if (depth % side != 0)
-        b.when(block == blocks - 1, [&] {
-          addSquare(task, firstColumn, squares * side, depth % side);
+      if (steps % side != 0)
+        b.when(group == groups - 1, [&] {
+          addSquare(task, firstColumn, squares * side, steps % side);
         });
       forEachRow(b, [&](const Index &row) {
-        Index place = row * stride + first + lanes;
-        Num sums = loadLanes(b, partials, row * side + lanes);
-        storeLanes(totals, place,
-                   b.choose(
-                       block == 0, [&] { return sums; },
-                       [&] { return loadLanes(b, totals, place) + sums; }));
+        addToTotals(loadLanes(b, partials, row * side + lanes), group == 0,
+                    totals,
+                    row * stride + first + Index::lanes(columnsInSquare()));
       });
     });
   }
@@ -232,6 +302,8 @@ private:
   Type element;
   /// The side of a square, and the most rows that there can be.
   int64_t side = 0, mostFloatRows, capacity;
+  /// How many blocks of each column a square takes.
+  int64_t blocks = 1;
   /// These belong to the task that is being emitted.
   Index inBatch;
   Value staged, partials;
