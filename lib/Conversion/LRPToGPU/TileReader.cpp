@@ -8,6 +8,23 @@ using namespace mlir;
 
 namespace rp {
 
+Dims TileReader::gridOf(const Contraction &product, const TileProduct &tile) {
+  return {product.batch.size(),
+          llvm::divideCeilSigned(product.free[0].size(), tile.sizes[0]),
+          llvm::divideCeilSigned(product.free[1].size(), tile.sizes[1])};
+}
+
+TileReader::TileReader(const Contraction &product, const TileProduct &tile,
+                       Thread &thread)
+    : blocksInTile(product.scalesBlocks()
+                       ? llvm::divideCeilSigned(tile.depth, product.scaleBlock)
+                       : 0),
+      product(product), tile(tile), thread(thread), b(thread.b) {
+  Coordinates place = delinearize(b, thread.block, gridOf(product, tile));
+  inBatch = place[0];
+  corner = {place[1] * tile.sizes[0], place[2] * tile.sizes[1]};
+}
+
 Index TileReader::clamped(const Index &index, int64_t size) const {
   if (index.isWithin(size))
     return index;

@@ -22,24 +22,17 @@ public:
     std::vector<Piece> factors, scales;
   };
 
+  /// Each block of threads has a tile in a grid of batches, rows and columns.
+  static Dims gridOf(const Contraction &product, const TileProduct &tile);
+
   TileReader(const Contraction &product, const TileProduct &tile,
-             Thread &thread)
-      : product(product), tile(tile), thread(thread), b(thread.b),
-        blocksInTile(
-            product.scalesBlocks()
-                ? llvm::divideCeilSigned(tile.depth, product.scaleBlock)
-                : 0) {}
+             Thread &thread);
 
   /// Loads the thread's share of both operands' terms in tile `number`.
   Loaded load(const Index &number) const;
   /// The thread's elements of a tensor that has the result's shape.
   Nums loadSums(Value tensor) const;
 
-protected:
-  const Contraction &product;
-  const TileProduct &tile;
-  Thread &thread;
-  Emitter &b;
   /// The blocks of terms with their own scales that one tile touches, or 0.
   int64_t blocksInTile;
   /// Where the tile is in the result.
@@ -56,6 +49,11 @@ private:
   Index inFree(int side, const Index &line) const;
   void loadFactors(int side, const Index &first, std::vector<Piece> &all) const;
   void loadScales(int side, const Index &first, std::vector<Piece> &all) const;
+
+  const Contraction &product;
+  const TileProduct &tile;
+  Thread &thread;
+  Emitter &b;
 };
 
 } // namespace rp

@@ -39,14 +39,16 @@ void deferArithmetic(Emitter &b, Operation *first, Operation *last) {
     }
 }
 
-class Tiling : TileReader {
+class Tiling {
 public:
   Tiling(GpuKernel &kernel, const Contraction &product, const TileProduct &tile,
          Thread &thread)
-      : TileReader(product, tile, thread), root(kernel.results().front()),
+      : product(product), tile(tile), thread(thread), b(thread.b),
+        reader(product, tile, thread), root(kernel.results().front()),
         sumRows(std::min(tile.sizes[0], spilledRows)),
         sumStride(tile.sizes[1] + threadLanes) {
-    int64_t scaleCount = 2 * blocksInTile * (tile.sizes[0] + tile.sizes[1]);
+    int64_t scaleCount =
+        2 * reader.blocksInTile * (tile.sizes[0] + tile.sizes[1]);
     shared = thread.share(
         std::max(tile.sharedBytes() + scaleCount * bytesOf(b.getF32Type()),
                  sumRows * sumStride * bytesOf(product.plan.sumType)));
@@ -55,15 +57,6 @@ public:
           thread.viewOf(shared, tile.sharedBytes(), b.getF32Type(), scaleCount);
     thread.function->setAttr("nvvm.minctasm",
                              b.getI32IntegerAttr(tile.residentBlocks));
-    Coordinates place = delinearize(b, thread.block, gridOf(product, tile));
-    inBatch = place[0];
-    corner = {place[1] * tile.sizes[0], place[2] * tile.sizes[1]};
-  }
-
-  static Dims gridOf(const Contraction &product, const TileProduct &tile) {
-    return {product.batch.size(),
-            llvm::divideCeilSigned(product.free[0].size(), tile.sizes[0]),
-            llvm::divideCeilSigned(product.free[1].size(), tile.sizes[1])};
   }
 
   void emit() {
@@ -78,10 +71,10 @@ public:
                           ? zero.like(-0.0).splat(zero.lanes())
                           : zero);
     if (Value initial = getInitial(product.op))
-      state = loadSums(initial);
+      state = reader.loadSums(initial);
     if (part)
       state.append(Nums(state));
-    if (blocksInTile)
+    if (reader.blocksInTile)
       for (Num zero : zeros)
         state.push_back(b.constant(b.getF32FloatAttr(0)).splat(zero.lanes()));
     auto totalsOf = [&](ArrayRef<Num> now) {
@@ -91,7 +84,8 @@ public:
       return totals;
     };
     auto addTile = [&](Num number, ArrayRef<Num> before) {
-      Loaded next = load(Index::variable(number, tiles - 2) + 1);
+      TileReader::Loaded next =
+          reader.load(Index::variable(number, tiles - 2) + 1);
       Operation *first = &b.getInsertionBlock()->front(),
                 *last = &*std::prev(b.getInsertionPoint());
       Nums after = multiply(number, tile.depth, Nums(before), /*isLast=*/false);
@@ -100,7 +94,7 @@ public:
       return after;
     };
 
-    keep(load(0), 0);
+    keep(reader.load(0), 0);
     int64_t perPart = part ? part / tile.depth : tiles;
     Num last = b.integer(tiles - 1);
     state =
@@ -125,17 +119,18 @@ private:
 
   Index placeOfScale(const Index &stage, int side, const Index &line,
                      const Index &block) const {
-    return (stage * blocksInTile + block) * (tile.sizes[0] + tile.sizes[1]) +
+    return (stage * reader.blocksInTile + block) *
+               (tile.sizes[0] + tile.sizes[1]) +
            side * tile.sizes[0] + line;
   }
 
-  void keep(const Loaded &all, const Index &stage) {
-    for (const Piece &each : all.factors)
+  void keep(const TileReader::Loaded &all, const Index &stage) {
+    for (const TileReader::Piece &each : all.factors)
       b.when(each.isOwn, [&] {
         tile.put(thread, shared, stage, each.side, each.line, each.along,
                  each.values);
       });
-    for (const Piece &each : all.scales)
+    for (const TileReader::Piece &each : all.scales)
       b.when(each.isOwn, [&] {
         scales.store(placeOfScale(stage, each.side, each.line, each.along),
                      each.values[0]);
@@ -147,13 +142,13 @@ private:
   Nums multiply(Num number, int64_t terms, Nums state, bool isLast) {
     Index stage = stageOf(number);
     size_t count = tile.start(b).size();
-    int64_t step = tile.depth / std::max<int64_t>(blocksInTile, 1);
+    int64_t step = tile.depth / std::max<int64_t>(reader.blocksInTile, 1);
     for (int64_t first = 0; first < terms; first += step) {
       llvm::copy(tile.multiply(thread, shared, stage, first,
                                std::min(step, terms - first),
                                ArrayRef(state).take_front(count)),
                  state.begin());
-      if (!blocksInTile)
+      if (!reader.blocksInTile)
         continue;
       int64_t tilesInBlock = product.scaleBlock / step;
       state = b.branch(
@@ -187,7 +182,7 @@ private:
   void finish(ArrayRef<Num> sums) {
     Value result = product.op->getResult(0);
     Buffer room = thread.viewOf(
-        shared, 0, blocksInTile ? b.getF32Type() : product.plan.sumType,
+        shared, 0, reader.blocksInTile ? b.getF32Type() : product.plan.sumType,
         sumRows * sumStride);
     Strided columnsInResult = product.free[1].inResult();
     bool isAlongRow = columnsInResult.runStride() == 1;
@@ -212,26 +207,31 @@ private:
         auto [row, vector] = item.divide(b, isAlongRow ? vectors : sumRows);
         if (!isAlongRow)
           std::swap(row, vector);
-        Num down = (corner[0] + row).emit(b) + round * sumRows,
-            across = (corner[1].divide(b, lanes).first + vector).emit(b);
+        Num down = (reader.corner[0] + row).emit(b) + round * sumRows,
+            across = (reader.corner[1].divide(b, lanes).first + vector).emit(b);
         int64_t rows = product.free[0].size(),
                 columns = product.free[1].size() / lanes;
         b.when((down < rows) & (across < columns), [&] {
           Index at[] = {Index::variable(down, rows - 1),
                         Index::variable(across, columns - 1) * lanes +
                             Index::lanes(lanes)};
-          Index index = product.positionInResult(b, inBatch, at);
+          Index index = product.positionInResult(b, reader.inBatch, at);
           Element sum = room.load(b, row * sumStride + vector * lanes +
                                          Index::lanes(lanes));
           thread.values.remember(
               result, index,
-              product.resultOf(thread.values, sum.value, inBatch, at));
+              product.resultOf(thread.values, sum.value, reader.inBatch, at));
           thread.outputs.front().store(index, thread.values.at(root, index));
         });
       });
     });
   }
 
+  const Contraction &product;
+  const TileProduct &tile;
+  Thread &thread;
+  Emitter &b;
+  TileReader reader;
   Value root;
   int64_t sumRows, sumStride;
   Value shared;
@@ -256,7 +256,7 @@ void TileProduct::chooseSizes(const Contraction &product,
         std::clamp(int64_t{1} << llvm::Log2_64_Ceil(product.free[side].size()),
                    least[side], most[side]);
   while (sizes != least &&
-         rp::product(Tiling::gridOf(product, *this)) < enoughBlocks)
+         rp::product(TileReader::gridOf(product, *this)) < enoughBlocks)
     sizes[sizes[0] / least[0] < sizes[1] / least[1]] /= 2;
 }
 
@@ -266,7 +266,7 @@ void emitTiledKernel(GpuKernel &kernel, Operation *contraction) {
       TileProduct::onTensorCores(sum, kernel.chip);
   if (!tile)
     tile = TileProduct::inRegisters(sum);
-  kernel.addStep(product(Tiling::gridOf(sum, *tile)), [&](Thread &thread) {
+  kernel.addStep(product(TileReader::gridOf(sum, *tile)), [&](Thread &thread) {
     Tiling(kernel, sum, *tile, thread).emit();
   });
 }
