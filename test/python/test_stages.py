@@ -19,6 +19,11 @@ def chain(x):
     return jnp.where(is_large, third * first, jnp.tanh(third + x)) + steps.astype(x.dtype)
 
 
+def depthwise(x, y):
+    layout = "NHWC", "HWIO", "NHWC"
+    return lax.conv_general_dilated(x, y, (1, 1), "SAME", dimension_numbers=layout, feature_group_count=x.shape[-1])
+
+
 PROGRAMS = {
     "a loop": (chain, [(131, 259)]),
     "short rows": (lambda x, y: chain(x[:, 1:-1] + y), [(2000, 13), (11,)]),
@@ -26,6 +31,8 @@ PROGRAMS = {
     "an update": (lambda x, y: lax.dynamic_update_slice(x, chain(y), (2, 1)), [(150, 150), (140, 141)]),
     "an epilogue": (lambda x, y: chain(x @ y), [(77, 300), (300, 613)]),
     "a narrow epilogue": (lambda x, y: chain(x @ y), [(3, 301, 40), (3, 40, 21)]),
+    "a sum in the loop": (lambda x, y: chain((x[:, :, None] * y).sum(1)), [(150, 3), (3, 141)]),
+    "a depthwise convolution": (lambda x, y: chain(depthwise(x, y)), [(1, 30, 30, 24), (3, 3, 1, 24)]),
     "a few rows": (lambda x, y: chain(x @ y.T), [(3, 64), (7001, 64)]),
     "one row": (lambda x, y: chain(x @ y.T), [(1, 128), (17001, 128)]),
 }
@@ -59,8 +66,21 @@ def test_a_dot_of_codes(name):
     )
 
 
+def kernels_of(function, *shapes):
+    text = jax.jit(function).lower(*(normal(*shape) for shape in shapes)).as_text()
+    text = tool("rp-translate", "--import-stablehlo", text=text).stdout
+    passes = "--rp-inline", "--rp-fuse", "--rp-to-lrp", "--lrp-assign-buffers", "--lrp-to-vector"
+    return tool("rp-opt", *passes, text=text).stdout
+
+
 @pytest.mark.parametrize(("shape", "is_cut"), [((256, 256), True), ((16, 16), False)])
 def test_only_a_large_tensor_is_cut(shape, is_cut):
-    text = tool("rp-translate", "--import-stablehlo", text=jax.jit(chain).lower(normal(*shape)).as_text()).stdout
-    passes = "--rp-inline", "--rp-fuse", "--rp-to-lrp", "--lrp-assign-buffers", "--lrp-to-vector"
-    assert ("memref.alloca" in tool("rp-opt", *passes, text=text).stdout) == is_cut
+    assert ("memref.alloca" in kernels_of(chain, shape)) == is_cut
+
+
+def test_a_sum_that_two_stages_read_is_computed_once():
+    shapes = (1, 32, 32, 64), (3, 3, 1, 64)
+    once = kernels_of(lambda x, y: jnp.tanh(depthwise(x, y)) + 1, *shapes)
+    twice = kernels_of(lambda x, y: jnp.tanh(z := depthwise(x, y)) * z, *shapes)
+    # Only the sum's loops carry values.
+    assert twice.count("iter_args") == once.count("iter_args") > 0

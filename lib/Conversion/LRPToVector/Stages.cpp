@@ -14,13 +14,23 @@ namespace {
 constexpr int64_t mostInStage = 12, leastToCut = 16, leastToKeep = 3;
 constexpr int64_t leastElements = 1 << 14;
 
-bool isInChain(Operation *op) { return isPointwise(op) || isa<ReshapeOp>(op); }
+bool keepsPosition(Operation *op) {
+  return isPointwise(op) || isa<ReshapeOp>(op);
+}
+
+/// Whether reading the op's result is little more than a load. A packed
+/// contraction's sums are in memory by the time of its epilogue.
+bool isLoaded(Operation *op) {
+  return !op || isa<BroadcastInDimOp, ConstantOp>(op) || isSource(op) ||
+         isPackedContraction(op) ||
+         (isView(op) && isLoaded(op->getOperand(0).getDefiningOp()));
+}
 
 /// About how many instructions in a row the op takes.
 int64_t lengthOf(Operation *op) {
   if (op->hasTrait<trait::Transcendental>())
     return 30;
-  if (isa<ReshapeOp>(op))
+  if (isa<ReshapeOp>(op) || isLoaded(op))
     return 0;
   bool rounds = isa<RoundingOpInterface>(op) ||
                 (isFloat(elementOf(op->getResult(0))) &&
@@ -63,11 +73,11 @@ Stages::Stages(const Kernel &kernel, ValueRange tensors) {
   DenseSet<Value> wanted(tensors.begin(), tensors.end());
   SmallVector<Operation *> chain;
   for (Operation &op : llvm::reverse(kernel.work))
-    if (isInChain(&op) && op.getNumResults() == 1 &&
-        wanted.contains(op.getResult(0)) &&
+    if (op.getNumResults() == 1 && wanted.contains(op.getResult(0)) &&
         countOf(op.getResult(0)) == countOf(tensors.front())) {
       chain.push_back(&op);
-      wanted.insert_range(op.getOperands());
+      if (keepsPosition(&op))
+        wanted.insert_range(op.getOperands());
     }
 
   DenseMap<Operation *, Link> links;
