@@ -101,6 +101,8 @@ CHANGES = {
     "swap": lambda model, cache: cache.layers.reverse(),
     "setting": lambda model, cache: setattr(model.model.norm, "variance_epsilon", 1.0),
     "weight": lambda model, cache: model.lm_head.weight.mul_(2),
+    "a weight's data": lambda model, cache: model.lm_head.weight.data.mul_(2),
+    "part of a weight": lambda model, cache: model.lm_head.weight.detach()[:20].neg_(),
 }
 
 
@@ -122,6 +124,14 @@ def generate_with_change(change, wrap):
 def test_a_change_between_two_steps_is_seen(name):
     got, wanted = (generate_with_change(CHANGES[name], wrap) for wrap in (rp.jit, lambda model: model))
     torch.testing.assert_close(got, wanted, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "view", [lambda w: w, lambda w: w.data, lambda w: w.detach()[:3].T], ids=["whole", "data", "part"]
+)
+def test_a_callback_may_not_compute_with_a_weight(view):
+    with pytest.raises(rp.Error, match=r"generate computes with lm_head\.weight outside"):
+        generate_with_change(lambda model, cache: view(model.lm_head.weight) * 2, rp.jit)
 
 
 def test_a_change_of_a_cache_of_codes_is_seen_however_it_is_made():

@@ -16,10 +16,11 @@ from .._core.compiled import ResidentPrograms
 from .._core.options import Options
 from .._native import Error
 from . import cache_codes
+from .attached import Attached
 from .caches import release_rooms
 from .decoding import Steps
 from .jit import Jitted
-from .private import call_without_function_mode, intercept_logits_processors, without_hooks
+from .private import call_without_function_mode, intercept_logits_processors, storage_key, without_hooks
 from .processors import joined
 from .snapshot import ATOMS
 from .stand_ins import cache_class
@@ -38,11 +39,22 @@ class _OnlyOnRp(TorchFunctionMode):  # type: ignore[misc]
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
-        self._model = model
+        self._model, self._views = model, Attached[str]()
 
     @functools.cached_property
     def _names(self) -> dict[int, str]:
         return {id(weight): name for name, weight in self._model.named_parameters()}
+
+    def _check_use(self, x: torch.Tensor, result: torch.Tensor) -> None:
+        if (name := self._names.get(id(x)) or self._views.get(x)) is None:
+            return
+        # Writing to a weight computes nothing with it, and nor does taking a view of it.
+        if result.layout != torch.strided or storage_key(result) != storage_key(x):
+            raise Error(
+                f"generate computes with {name} outside the model's forward pass, where rp cannot round it; "
+                "compute that part with rp.jit, and pass its result to generate"
+            )
+        self._views[result] = name
 
     def __torch_function__(self, function: Any, kinds: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -55,12 +67,7 @@ class _OnlyOnRp(TorchFunctionMode):  # type: ignore[misc]
         result = function(*args, **kwargs)
         if isinstance(result, torch.Tensor) and result.is_floating_point():
             for x in find((args, kwargs), torch.Tensor):
-                # Writing to a weight computes nothing with it.
-                if id(x) in self._names and x is not result:
-                    raise Error(
-                        f"generate computes with {self._names[id(x)]} outside the model's forward pass, where rp "
-                        "cannot round it; compute that part with rp.jit, and pass its result to generate"
-                    )
+                self._check_use(x, result)
         return result
 
 
