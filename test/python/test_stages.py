@@ -80,7 +80,7 @@ def test_only_a_large_tensor_is_cut(shape, is_cut):
 
 def test_a_sum_that_two_stages_read_is_computed_once():
     shapes = (1, 32, 32, 64), (3, 3, 1, 64)
-    once = kernels_of(lambda x, y: jnp.tanh(depthwise(x, y)) + 1, *shapes)
-    twice = kernels_of(lambda x, y: jnp.tanh(z := depthwise(x, y)) * z, *shapes)
+    once = kernels_of(lambda x, y: jnp.exp(jnp.tanh(depthwise(x, y))) + 1, *shapes)
+    twice = kernels_of(lambda x, y: jnp.exp(jnp.tanh(z := depthwise(x, y))) * z, *shapes)
     # Only the sum's loops carry values.
     assert twice.count("iter_args") == once.count("iter_args") > 0

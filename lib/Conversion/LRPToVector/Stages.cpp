@@ -85,7 +85,9 @@ Stages::Stages(const Kernel &kernel, ValueRange tensors) {
   for (Operation *op : llvm::reverse(chain)) {
     Link link = linkAfter(op, links);
     links[op] = link;
-    last = std::max(last, link.stage);
+    // An op or two at the end are not worth a loop of their own.
+    if (link.inStage >= leastToKeep)
+      last = std::max(last, link.stage);
     longest = std::max(longest, link.length);
   }
   if (longest < leastToCut)
