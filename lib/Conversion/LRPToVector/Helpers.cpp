@@ -57,6 +57,12 @@ Num keepShuffle(Num x) {
   return x.isFloat() ? kept : kept.bits();
 }
 
+Num withZeros(Num x, int64_t lanes) {
+  return x.lanes() == lanes
+             ? x
+             : x.emitter().concatenate({x, x.like(0).splat(lanes - x.lanes())});
+}
+
 void transposeQuads(MutableArrayRef<Num> lines) {
   Emitter &b = lines.front().emitter();
   int64_t lanes = lines.front().lanes();

@@ -27,6 +27,9 @@ Num callIntrinsic(StringRef name, Type result, ArrayRef<Num> operands);
 /// transposition into several times as many instructions.
 Num keepShuffle(Num x);
 
+/// `x`, and then zeros up to `lanes` lanes.
+Num withZeros(Num x, int64_t lanes);
+
 /// Transposes each 4 × 4 square of four vectors of 32-bit lanes. A square's
 /// rows take 128 bits, within which shuffles are cheapest.
 void transposeQuads(MutableArrayRef<Num> lines);

@@ -142,12 +142,6 @@ void CodeTask::finishPanel(const Panel &panel, Value totals) const {
       });
 }
 
-Num withZeros(Num x, int64_t lanes) {
-  return x.lanes() == lanes
-             ? x
-             : x.emitter().concatenate({x, x.like(0).splat(lanes - x.lanes())});
-}
-
 bool emitCodeKernel(Kernel &kernel, Operation *contraction) {
   std::optional<CodePlan> plan = CodePlan::choose(kernel, contraction);
   if (!plan)

@@ -57,9 +57,6 @@ protected:
   Num firstRow, rowCount;
 };
 
-/// `x`, and then zeros up to `lanes` lanes.
-Num withZeros(Num x, int64_t lanes);
-
 /// For any number of rows.
 void emitTiledTask(const CodePlan &plan, Task &task);
 /// For one row, with a plan from `CodePlan::forOneRow`.

@@ -200,10 +200,7 @@ private:
                        termsAt(b, first + Index::lanes(count), line % blocks))
               .front()
               .splat(count);
-      lines.push_back(
-          count == side
-              ? terms
-              : b.concatenate({terms, terms.like(0).splat(side - count)}));
+      lines.push_back(withZeros(terms, side));
     }
     transposeSquare(b, lines);
     auto repeating = llvm::map_to_vector(
