@@ -418,6 +418,6 @@ def test_a_call_whose_compilation_was_interrupted_can_be_repeated(monkeypatch, h
 
     jitted, x = rp.jit(lambda x: x * 2), torch.ones(3, requires_grad=has_gradients)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("rp_mlir._torch.graph_program.CompiledProgram", interrupt)
+        patch.setattr("rp_mlir._torch.compiled_graph.CompiledProgram", interrupt)
         jitted(x)
     assert jitted(x).tolist() == [2, 2, 2]

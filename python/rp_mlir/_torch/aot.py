@@ -13,7 +13,8 @@ from .._core.options import Options
 from .._native import Error
 from .builder import ForwardFacts, Input, allows_tf32
 from .capture import exclusively
-from .graph_program import CompiledGraph, Graph, LoweredGraph
+from .compiled_graph import CompiledGraph
+from .graph_program import Graph, LoweredGraph
 from .private import (
     AotOutput,
     aot_autograd,

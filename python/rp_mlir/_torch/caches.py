@@ -1,8 +1,8 @@
 """Keeps room after a language model's keys and values, so that a program can append to them in place."""
 
+import dataclasses
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
 
 import torch
 
@@ -75,12 +75,14 @@ def release_rooms() -> None:
             x.set_(x.clone(memory_format=torch.contiguous_format))
 
 
-class Growth(NamedTuple):
-    """Tensors that one call will lengthen, and the numbers of the results that they become."""
+@dataclasses.dataclass
+class Growth:
+    """Tensors that a call will lengthen, and the numbers of the results that they become."""
 
     room: _Room
     tensors: Sequence[torch.Tensor]
-    length: int
+    # A result and a dimension of it, whose size is the new length.
+    measure: tuple[int, int]
     results: Sequence[int]
 
 
@@ -97,9 +99,12 @@ class GrowingCaches:
             groups.setdefault(capacity, []).append((argument, result, dim))
         # For each capacity: the arguments, the results and the dimensions of its buffers.
         self._groups = [tuple(zip(*group, strict=True)) for group in groups.values()]
-        self.results = {result for _, result, _, _ in growing}
         self.further_parts = sum(len(places) - 1 for places, _, _ in self._encoded)
         self._owners = {result: places[0][1] for places, _, _ in self._encoded for _, result in places}
+        # The argument of each result that the model sees.
+        self.sources = {
+            result: argument for argument, result, _, _ in growing if self._owners.get(result, result) == result
+        }
 
     def reserve(
         self,
@@ -118,18 +123,21 @@ class GrowingCaches:
             olds = [parts[i] if i in parts else argument_at(i) for i in arguments]
             if cache_codes.has_any():
                 olds = list(map(cache_codes.revealed, olds))
-            length = size_of(self._owners.get(results[0], results[0]), dims[0])
-            room = _room_for(olds, dims, length)
+            measure = self._owners.get(results[0], results[0]), dims[0]
+            room = _room_for(olds, dims, size_of(*measure))
             for argument, result, span in zip(arguments, results, room.spans, strict=True):
                 argument_spans[argument] = result_spans[result] = span
-            growths.append(Growth(room, olds, length, results))
+            growths.append(Growth(room, olds, measure, results))
         return growths
 
-    def finish(self, argument_at: Callable[[int], torch.Tensor], growths: Sequence[Growth]) -> dict[int, torch.Tensor]:
+    def finish(
+        self, argument_at: Callable[[int], torch.Tensor], size_of: Callable[[int, int], int], growths: Sequence[Growth]
+    ) -> dict[int, torch.Tensor]:
         """Call this once the program has run. Returns the caches as the model sees them, by their results' numbers."""
         outputs: dict[int, torch.Tensor] = {}
-        for room, tensors, length, results in growths:
-            outputs.update(zip(results, room.fill_to(length, tensors), strict=True))
+        for growth in growths:
+            growth.tensors = growth.room.fill_to(size_of(*growth.measure), growth.tensors)
+            outputs.update(zip(growth.results, growth.tensors, strict=True))
         for places, _, decoder in self._encoded:
             views, (argument, result) = [outputs.pop(result) for _, result in places], places[0]
             outputs[result] = cache_codes.placeholder(views, decoder, argument_at(argument))

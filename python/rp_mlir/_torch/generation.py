@@ -20,11 +20,12 @@ from .attached import Attached
 from .caches import release_rooms
 from .decoding import Steps
 from .jit import Jitted
-from .private import call_without_function_mode, intercept_logits_processors, storage_key, without_hooks
-from .processors import joined
+from .private import call_without_function_mode, intercept_loop, storage_key, without_hooks
+from .processors import Joined
 from .snapshot import ATOMS
 from .stand_ins import cache_class
 from .steps import find
+from .token_loop import TokenLoop
 from .tracer import name_of
 from .undisturbed import is_undisturbed, undisturbed
 
@@ -132,13 +133,14 @@ def _runs_only_transformers(model: Any, arguments: Sequence[Any], keywords: Mapp
     )
 
 
-def _lighten_loop(stop_watching: Callable[[], None], config: Any, processors: Any) -> Any:
-    """Cuts the work between two steps of greedy search or sampling. Returns the logits processors to use."""
-    if config.get_generation_mode() not in ("greedy_search", "sample"):
-        return processors
-    # This loop reads neither the weights nor the cache's values, so `_OnlyOnRp` has nothing left to do.
-    stop_watching()
-    return joined(processors)
+def _loop_for(steps: Steps, config: Any, processors: list[Any], criteria: list[Any]) -> TokenLoop | None:
+    """Changes the lists for less work between two steps, and returns a loop that will take over, if one can."""
+    processors[:] = [Joined(processors)]
+    loop = TokenLoop(steps, config, processors[0], list(criteria))
+    if not loop.is_possible():
+        return None
+    criteria.append(loop.takes_over)
+    return loop
 
 
 def generator(model: Any, options: Options, residents: ResidentPrograms, is_plain: bool = False) -> Callable[..., Any]:
@@ -149,7 +151,16 @@ def generator(model: Any, options: Options, residents: ResidentPrograms, is_plai
     encoder = Jitted(types.MethodType(_call_encoder, model), options, residents, is_generating=True, is_part=True)
 
     def generate(*arguments: Any, **keywords: Any) -> Any:
-        twin = _with_forward(model, Steps(whole))
+        steps, loop, watch = Steps(whole), None, contextlib.ExitStack()
+
+        def lighten(config: Any, processors: list[Any], criteria: list[Any]) -> None:
+            nonlocal loop
+            if config.get_generation_mode() in ("greedy_search", "sample"):
+                # These loops read neither the weights nor the cache's values, so `_OnlyOnRp` has nothing left to do.
+                watch.close()
+                loop = _loop_for(steps, config, processors, criteria)
+
+        twin = _with_forward(model, steps)
         if is_plain:
             vars(twin)["generation_config"] = _plain_config(model.generation_config)
         if not any(isinstance(x, cache_class()) for x in keywords.values()):
@@ -161,11 +172,12 @@ def generator(model: Any, options: Options, residents: ResidentPrograms, is_plai
         # rp has compiled the forward pass already.
         vars(twin)["get_compiled_call"] = lambda *_: twin.__call__
         try:
-            with undisturbed(_runs_only_transformers(model, arguments, keywords)), contextlib.ExitStack() as watch:
+            with undisturbed(_runs_only_transformers(model, arguments, keywords)), watch:
                 watch.enter_context(_OnlyOnRp(model))
                 if is_undisturbed():
-                    intercept_logits_processors(twin, functools.partial(_lighten_loop, watch.close))
-                return type(model).generate(twin, *arguments, **keywords)
+                    intercept_loop(twin, lighten)
+                begun = type(model).generate(twin, *arguments, **keywords)
+                return loop.complete(begun) if loop else begun
         finally:
             # The twin is in cycles, which would keep the cache alive until the garbage collector runs.
             vars(twin).clear()

@@ -1,28 +1,20 @@
-"""Turns one forward or backward graph into a program, for inputs of given shapes, and runs that program."""
+"""Turns one forward or backward graph into a program, for inputs of given shapes."""
 
 import contextlib
 import functools
-import types
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from .._core.compiled import CompiledProgram, ResidentPrograms
-from .._core.options import Options
-from .._native import Error, TracedProgram, prefer_huge_pages
+from .._native import TracedProgram, prefer_huge_pages
 from .builder import Builder, ForwardFacts, Input, Output, current
-from .cache_codes import revealed
-from .caches import GrowingCaches
 from .lowering import Lowering, ProgramArgument, memory_order
 from .private import enable_python_dispatcher, is_dense, storage_key
 from .shape_ops import transpose
 from .sizes import Size, as_sizes, with_stand_ins
 from .steps import Branch
 from .symbols import Symbols
-from .undisturbed import Span
-
-_NONE: Mapping[Any, Any] = types.MappingProxyType({})
 
 
 class Graph(NamedTuple):
@@ -50,12 +42,6 @@ class View(NamedTuple):
     shape: Sequence[int]
     strides: Sequence[int]
     offset: int
-
-
-def _span(tensor: torch.Tensor, name: str) -> Span:
-    if not tensor.is_cpu or not ((address := tensor.data_ptr()) or tensor.numel() == 0):
-        raise Error(f"{name} must be a plain tensor on the CPU, but is a {type(tensor).__name__} on {tensor.device}")
-    return address, tensor.nbytes
 
 
 def _find_views(
@@ -91,13 +77,13 @@ class Layout(NamedTuple):
         return Layout(as_sizes(x.shape), as_sizes(strides), x.dtype)
 
     def allocate(self, sizes: Mapping[Any, int]) -> torch.Tensor:
-        shape, strides = (_at(sizes, self.shape), _at(sizes, self.strides)) if sizes else self[:2]
+        shape, strides = (values_at(sizes, self.shape), values_at(sizes, self.strides)) if sizes else self[:2]
         x = torch.empty_strided(shape, strides, dtype=self.dtype, device="cpu")
         prefer_huge_pages(x.data_ptr(), x.nbytes)
         return x
 
 
-def _at(sizes: Mapping[Any, int], numbers: Sequence[Any]) -> list[int]:
+def values_at(sizes: Mapping[Any, int], numbers: Sequence[Any]) -> list[int]:
     return [sizes[number.expression] if isinstance(number, Size) else number for number in numbers]
 
 
@@ -195,90 +181,3 @@ class LoweredGraph:
         kept_numbers = tuple(number for number, argument in enumerate(self._arguments) if argument.name in names)
         text, numbers = self._extract(results, with_checks, kept_numbers)
         return text, [self._arguments[number] for number in numbers]
-
-
-def _in_layout(argument: ProgramArgument, x: torch.Tensor) -> torch.Tensor:
-    if argument.order is None and x.is_contiguous() and not (x.is_conj() or x.is_neg()):
-        return x
-    x = revealed(x).resolve_conj().resolve_neg()
-    return (x.permute(argument.order) if argument.order else x).contiguous()
-
-
-def tensors_for(arguments: Sequence[ProgramArgument], values: Sequence[Any]) -> list[torch.Tensor]:
-    """Returns each argument's tensor in the layout that the program reads. Only one that is not dense is copied."""
-    return [_in_layout(x, x.get(values)) for x in arguments]
-
-
-class CompiledGraph:
-    """Takes a graph's inputs and returns its outputs. Without `with_results`, it only runs the checks.
-
-    With `grows_caches`, an output that is a cache with more tokens may share the memory of the old one.
-    """
-
-    def __init__(
-        self,
-        lowered: LoweredGraph,
-        name: str,
-        options: Options,
-        residents: ResidentPrograms | None = None,
-        with_results: bool = True,
-        grows_caches: bool = False,
-    ) -> None:
-        text, self.arguments = lowered.text(with_results, with_status=True)
-        self.program = CompiledProgram(text, name, options, residents, grows_caches=grows_caches)
-        self.constants, self.views, self.failures = lowered.constants, lowered.views, lowered.failures
-        self.layouts, self._sizes = lowered.layouts if with_results else {}, lowered.sizes
-        self._caches = GrowingCaches(self.program)
-        # The program's results are the outputs that have layouts, and then its status if it has checks.
-        self._results = [*self.layouts.values(), *[Layout((), (), torch.int32)] * bool(self.failures)]
-        self._allocated = [(i, x) for i, x in enumerate(self._results) if i not in self._caches.results]
-
-    def expressions(self) -> list[Any]:
-        """Returns the expressions whose values a call needs."""
-        numbers = (number for layout in self.layouts.values() for number in (*layout.shape, *layout.strides))
-        return [*self._sizes, *(number.expression for number in numbers if isinstance(number, Size))]
-
-    def spans_among(self, values: Sequence[Any], held: Sequence[torch.Tensor]) -> list[Span | None]:
-        """Returns the span of each argument that is one of the `held` tensors and is read where it lies, or None."""
-        ids, found = set(map(id, held)), ((argument, argument.get(values)) for argument in self.arguments)
-        return [
-            _span(x, argument.name) if id(x) in ids and _in_layout(argument, x).data_ptr() == x.data_ptr() else None
-            for argument, x in found
-        ]
-
-    def __call__(
-        self, values: Sequence[Any], sizes: Mapping[Any, int] = _NONE, held: Sequence[Span | None] | None = None
-    ) -> list[Any]:
-        """Raises `OutOfRange`, and changes nothing, if the program cannot run at these sizes.
-
-        `held` is what `spans_among` gave. It promises that no weight has changed since the last call.
-        """
-
-        def argument_at(number: int) -> torch.Tensor:
-            return self.arguments[number].get(values)
-
-        def size_of(number: int, dim: int) -> int:
-            return _at(sizes, [self._results[number].shape[dim]])[0]
-
-        parts: list[Any] = [None] * self._caches.further_parts
-        spans: list[Any] = [*(held or [None] * len(self.arguments)), *parts]
-        result_spans: list[Any] = [None] * len(self._results) + parts
-        growths = self._caches.reserve(argument_at, size_of, spans, result_spans)
-        # A copy must outlive the run.
-        tensors = {i: _in_layout(self.arguments[i], argument_at(i)) for i, span in enumerate(spans) if span is None}
-        for i, x in tensors.items():
-            spans[i] = _span(x, self.arguments[i].name)
-        outputs = {i: layout.allocate(sizes) for i, layout in self._allocated}
-        for i, x in outputs.items():
-            result_spans[i] = x.data_ptr(), x.nbytes
-        numbers = [*(sizes[expression] for expression in self._sizes), *(x.room.capacity for x in growths)]
-        self.program.run_at(spans, result_spans, numbers, trusts_weights=held is not None)
-        if self.failures and (failed := int(outputs[len(self.layouts)])):
-            failure = self.failures[failed - 1]
-            raise type(failure)(*failure.args)
-        outputs |= self._caches.finish(argument_at, growths)
-        results = {number: outputs[i] for i, number in enumerate(self.layouts)}
-        for number, (place, shape, strides, offset) in self.views.items():
-            base = values[place] if place < len(values) else results[place - len(values)]
-            results[number] = base.as_strided(shape, strides, base.storage_offset() + offset)
-        return [results.get(number, known) for number, known in enumerate(self.constants)]

@@ -215,12 +215,28 @@ def add_keyword_hook(module: Any, hook: Any) -> None:
     module._forward_pre_hooks_with_kwargs[hook.__qualname__] = True
 
 
-def intercept_logits_processors(model: Any, replace: Callable[[Any, Any], Any]) -> None:
-    """`replace` gets the configuration and the processors of transformers' `generate`, just before its loop starts."""
-    make = model._get_logits_processor
-    vars(model)["_get_logits_processor"] = lambda generation_config, **keywords: replace(
-        generation_config, make(generation_config, **keywords)
-    )
+def intercept_loop(model: Any, replace: Callable[[Any, Any, Any], None]) -> None:
+    """Calls `replace` just before the loop of transformers' `generate` starts.
+
+    It gets the configuration, and the lists of logits processors and of stopping criteria, which it may change.
+    """
+    make_processors, make_criteria, made = model._get_logits_processor, model._get_stopping_criteria, []
+
+    def processors(**keywords: Any) -> Any:
+        made.append(make_processors(**keywords))
+        return made[-1]
+
+    def criteria(generation_config: Any, **keywords: Any) -> Any:
+        found = make_criteria(generation_config, **keywords)
+        replace(generation_config, made.pop(), found)
+        return found
+
+    vars(model).update(_get_logits_processor=processors, _get_stopping_criteria=criteria)
+
+
+def padding_token_of(generation_config: Any) -> int:
+    """Returns the token that `generate` writes after a text has ended."""
+    return int(generation_config._pad_token_tensor)
 
 
 def parameters_of(module: Any) -> dict[str, Any]:

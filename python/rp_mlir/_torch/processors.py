@@ -3,17 +3,21 @@
 import functools
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
+import numpy as np
 import torch
 
 Processor = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
-def _forbid_ends(length: int, ends: torch.Tensor, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+def _forbid_ends(length: int, ends: np.ndarray, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
     # The result is always a copy, because a later processor may change it, and `output_logits` keeps the original.
-    return scores.index_fill(-1, ends, -math.inf) if tokens.shape[-1] < length else scores.clone()
+    copy = scores.numpy().copy()
+    if tokens.shape[-1] < length:
+        copy[:, ends] = -math.inf
+    return torch.from_numpy(copy)
 
 
 def _cheaper(processor: Any, vocabulary: int) -> Processor:
@@ -26,16 +30,17 @@ def _cheaper(processor: Any, vocabulary: int) -> Processor:
     else:
         return cast(Processor, processor)
     ends = processor.eos_token_id
-    return functools.partial(_forbid_ends, length, ends[(ends >= 0) & (ends < vocabulary)])
+    return functools.partial(_forbid_ends, length, ends[(ends >= 0) & (ends < vocabulary)].numpy())
 
 
-def joined(processors: Sequence[Any]) -> Processor:
-    """Returns a function that gives the scores that a `LogitsProcessorList` of these would."""
-    for_vocabulary = functools.cache(lambda size: [_cheaper(processor, size) for processor in processors])
+class Joined:
+    """Gives the scores that a `LogitsProcessorList` of these would."""
 
-    def apply(tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        for processor in for_vocabulary(scores.shape[-1]):
+    def __init__(self, processors: Iterable[Any]) -> None:
+        given = list(processors)
+        self._for_vocabulary = functools.cache(lambda size: [_cheaper(processor, size) for processor in given])
+
+    def __call__(self, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        for processor in self._for_vocabulary(scores.shape[-1]):
             scores = processor(tokens, scores)
         return scores
-
-    return apply

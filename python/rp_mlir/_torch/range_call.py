@@ -1,7 +1,7 @@
 """Compiles a call for a range of sizes, and runs other calls in that range."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -12,9 +12,10 @@ from .._native import Error
 from . import autograd_nodes
 from .aot import GraphSignature, PieceCompiler
 from .capture import Capture, at_sizes, exclusively, on_trial, result_of, skipping_layers
+from .compiled_graph import CompiledGraph, GraphRun
 from .deferred import with_backward_pass
 from .functional import as_plain_graph
-from .graph_program import CompiledGraph, Graph, LoweredGraph
+from .graph_program import Graph, LoweredGraph
 from .guards import Guards
 from .models import Call, overlaps_of
 from .pieces import compile_piece
@@ -145,21 +146,22 @@ class RangeCall:
         """Returns None if the call is not in the range."""
         if not (computed := self.compute(call.given.tensors, numbers)):
             return None
-        results, sizes = computed
-        integers = tuple(sizes[x.expression] if isinstance(x, Size) else x for x in self.skeleton.integers)
+        results, run = computed
+        integers = tuple(run.sizes[x.expression] if isinstance(x, Size) else x for x in self.skeleton.integers)
         return RangeResult(result_of(self.skeleton._replace(integers=integers), call, results), self, results)
 
     def compute(
         self, given: Sequence[torch.Tensor], numbers: tuple[int, ...]
-    ) -> tuple[Sequence[torch.Tensor], Mapping[Any, int]] | None:
-        """The part of `run` that works on tensors. Returns the tensors for `skeleton`, and the values of its sizes."""
+    ) -> tuple[Sequence[torch.Tensor], GraphRun] | None:
+        """The part of `run` that works on tensors. Returns the tensors for `skeleton`, and the run that gave them."""
         sizes, held = self._evaluate(numbers), checked().get(self)
         if sizes is None or not (self.guards.matches(given) if held is None else self.guards.matches_arguments(given)):
             return None
         values = self.guards.values(given)
         try:
             with torch.no_grad():
-                results: Sequence[torch.Tensor] = self._program(values, sizes, held)
+                run = GraphRun(self._program, values, sizes, held)
+                results: Sequence[torch.Tensor] = run.outputs()
                 for number, new in zip(reversed(self._changed), reversed(results), strict=False):
                     values[number].copy_(new)
         except OutOfRange:
@@ -171,7 +173,16 @@ class RangeCall:
             results = with_backward_pass(results, self._need_gradients, repeat, values, self._data)
             autograd_nodes.refuse_second_derivative(values, results)
             results = autograd_nodes.refuse_source_gradients(results, self._sources)
-        return results, sizes
+        return results, run
+
+    def go_on(self, run: GraphRun, given: Sequence[torch.Tensor], numbers: tuple[int, ...]) -> bool:
+        """Tries `GraphRun.go_on`, without the guards. Only rp and transformers may have run since `compute`."""
+        if not run.trusts_weights or self._changed or self._for_backward or (sizes := self._evaluate(numbers)) is None:
+            return False
+        try:
+            return run.go_on(self.guards.values(given), sizes)
+        except OutOfRange:
+            return False
 
     def _repeat(self, numbers: Sequence[int], values: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         assert self._for_backward

@@ -15,9 +15,10 @@ from . import structures
 from .aot import GraphSignature, results_in, split
 from .arrays import TORCH
 from .capture import Capture, exclusively, find_upcasts
+from .compiled_graph import CompiledGraph, tensors_for
 from .exported import callable_of
 from .functional import as_plain_graph
-from .graph_program import CompiledGraph, Graph, LoweredGraph, tensors_for
+from .graph_program import Graph, LoweredGraph
 from .guards import Guards
 from .models import Call, checkpoint_layout
 from .private import aot_inputs, storage_key
