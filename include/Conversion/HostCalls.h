@@ -25,7 +25,8 @@ constexpr llvm::StringLiteral dynamicTasksAttrName = "rp.dealt";
 
 /// The host sets this if it has a `PlainDotKernel`.
 constexpr llvm::StringLiteral takesPlainDotsAttrName = "rp.takes_plain_dots";
-/// The host lists here the sum types for which it has a `MultiplyKernel`.
+/// The host lists here the sum types for which it has a `MultiplyKernel`, and
+/// bf16 if it has one for pairs of those.
 constexpr llvm::StringLiteral multipliesAttrName = "rp.multiplies";
 
 struct CollectiveCall {

@@ -152,6 +152,9 @@ struct PackedProduct {
 using MultiplyKernel = void (*)(const PackedProduct *product);
 constexpr llvm::StringLiteral multiplyFloatsName = "rp_multiply_f32",
                               multiplyIntegersName = "rp_multiply_i32";
+/// Each float of A and B is two bf16 terms, of which the upper is the first.
+/// The depth counts those pairs, and A's rows have room for a block of them.
+constexpr llvm::StringLiteral multiplyPairsName = "rp_multiply_bf16";
 
 } // namespace rp
 

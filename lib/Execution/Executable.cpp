@@ -71,6 +71,8 @@ void offerBuiltinKernels(const BuiltinKernels &kernels, ModuleOp module,
     sums.push_back(b.getF32Type());
   if (offer(multiplyIntegersName, kernels.multiplyIntegers))
     sums.push_back(b.getI32Type());
+  if (offer(multiplyPairsName, kernels.multiplyPairs))
+    sums.push_back(b.getBF16Type());
   module->setAttr(multipliesAttrName, b.getTypeArrayAttr(sums));
 }
 

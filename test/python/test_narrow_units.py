@@ -105,3 +105,46 @@ def test_rounded_convolutions(format, features):
         )
 
     assert_plain_bits(convolve, normal(2, 9, 11, features), normal(3, 3, features, 40))
+
+
+def as_known(function, way):
+    """The same function, with operands that the compiler can see to be bf16 values."""
+    narrow = {
+        "rounded": lambda x: lax.reduce_precision(x, 8, 7),
+        "widened": lambda x: x.astype(jnp.bfloat16).astype(np.float32),
+        "fp8": lambda x: rp.round(x, "f8E5M2"),
+    }[way]
+    return lambda *operands: function(*map(narrow, operands))
+
+
+@pytest.mark.parametrize("way", ["rounded", "widened", "fp8"])
+def test_known_bf16_operands(way):
+    function = as_known(products, way)
+    for rows, depth, columns in [(45, 514, 77), (133, 6, 33), (300, 40, 530), (20, 602, 1100), (37, 131, 48)]:
+        a, b = normal(rows, depth), normal(depth, columns, seed=1)
+        assert_plain_bits(function, a, b, a.T.copy(), b.T.copy())
+
+
+def test_known_bf16_operands_with_unusual_values():
+    function, random = as_known(products, "rounded"), np.random.default_rng(0)
+    a, b = normal(40, 300), normal(300, 70, seed=1)
+    cases = [(np.ldexp(a, left), np.ldexp(b, right)) for left in (-130, -66, -51, 0, 120) for right in (-126, -60, 50)]
+    # Dropping the lower half of the first two NaNs would make them infinite.
+    for odd in (0x7F800001, 0xFF808000, 0x7FC00000, 0x7F800000, 0x80000000, 0x00010000):
+        for side in (0, 1, 0, 1):
+            cases.append([a.copy(), b.copy()])
+            cases[-1][side].view(np.uint32).flat[random.integers(a.size)] = odd
+    for x, y in cases:
+        assert_plain_bits(function, x, y, x.T.copy(), y.T.copy())
+
+
+@pytest.mark.parametrize("features", [4, 10, 48])
+def test_convolutions_of_known_bf16_operands(features):
+    def convolve(x, w):
+        layout = {"dimension_numbers": ("NHWC", "HWIO", "NHWC")}
+        return (
+            lax.conv_general_dilated(x, w, (2, 1), ((2, 0), (1, 3)), (1, 2), (2, 1), **layout),
+            lax.conv_general_dilated(jnp.tile(x, 2), w, (1, 1), "SAME", feature_group_count=2, **layout),
+        )
+
+    assert_plain_bits(as_known(convolve, "rounded"), normal(2, 9, 11, features), normal(3, 3, features, 80))

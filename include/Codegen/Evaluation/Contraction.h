@@ -40,6 +40,9 @@ public:
   /// Makes each step along `depth` a pair of terms, if the operands are bytes.
   /// A factor is then an i32 that holds two i16s, for `addPairsOfProducts`.
   void pairTerms();
+  /// Does the same if the factors are bf16 values. A factor is then an f32
+  /// whose upper half is the first term.
+  void pairBf16Terms();
 
   /// An operand's scales for these elements, in f32.
   Num scalesOf(Evaluator &values, int side, const Index &inBatch,
@@ -78,6 +81,10 @@ public:
 
 private:
   void describeDot();
+  /// Returns false, and changes nothing, if the terms do not come in pairs.
+  bool halveDepth();
+  Num bf16PairsAt(Evaluator &values, int side, const Index &inBatch,
+                  const Index &inFree, const Index &inDepth) const;
   Num pairsAt(Evaluator &values, int side, const Index &position) const;
   Element sumBlocks(Evaluator &values, const Index &inBatch,
                     const Index (&inFree)[2], int64_t lanes) const;
@@ -97,6 +104,8 @@ private:
   /// as in `ConvDimensionsAttr`, and the start offset of a reversed kernel.
   Dims freeRoles, depthRoles;
   int64_t kernelStart = 0;
+  /// This contraction as it was before `pairBf16Terms`.
+  std::shared_ptr<const Contraction> unpaired;
 };
 
 } // namespace rp

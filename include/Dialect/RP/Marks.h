@@ -65,6 +65,9 @@ constexpr StringLiteral takesCodes = "rp.takes_codes";
 constexpr StringLiteral resumes = "rp.resumes";
 /// The framework would not let a GPU compute this op's f32 operands as tf32.
 constexpr StringLiteral noTF32 = "rp.no_tf32";
+/// Each factor of this contraction is a bf16 value or a NaN. `--rp-fuse` sets
+/// it.
+constexpr StringLiteral bf16Factors = "rp.bf16_factors";
 
 // Marks on an argument.
 

@@ -12,7 +12,8 @@ struct BuiltinKernels {
   static const BuiltinKernels &forHost();
 
   PlainDotKernel plainDot = nullptr;
-  MultiplyKernel multiplyFloats = nullptr, multiplyIntegers = nullptr;
+  MultiplyKernel multiplyFloats = nullptr, multiplyIntegers = nullptr,
+                 multiplyPairs = nullptr;
 };
 
 } // namespace rp

@@ -2,6 +2,7 @@
 
 #include "rp/Codegen/Evaluation/Contraction.h"
 #include "rp/Codegen/Elements/Pointwise.h"
+#include "rp/Dialect/RP/Marks.h"
 
 using namespace mlir;
 
@@ -43,19 +44,30 @@ Contraction::Contraction(Operation *op) : ProductSum(op) {
     scaleBlock = scaleBlockOf(op).value_or(0);
 }
 
-void Contraction::pairTerms() {
-  auto isShort = [](Value x) { return elementOf(x).isSignlessInteger(16); };
-  bool fitHalves = multipliesBytes(op) ||
-                   (!hasScales(op) && llvm::all_of(op->getOperands(), isShort));
-  if (isa<ConvolutionOp>(op) || !fitHalves || !plan.sumType.isInteger(32) ||
-      depth.shape.empty() || depth.shape.back() % 2 != 0 ||
+bool Contraction::halveDepth() {
+  if (depth.shape.empty() || depth.shape.back() % 2 != 0 ||
       depth.shape.back() == 2)
-    return;
+    return false;
   termsPerStep = 2;
   scaleBlock /= 2;
   depth.shape.back() /= 2;
   for (Dims &strides : depth.strides)
     strides.back() *= 2;
+  return true;
+}
+
+void Contraction::pairTerms() {
+  auto isShort = [](Value x) { return elementOf(x).isSignlessInteger(16); };
+  bool fitHalves = multipliesBytes(op) ||
+                   (!hasScales(op) && llvm::all_of(op->getOperands(), isShort));
+  if (!isa<ConvolutionOp>(op) && fitHalves && plan.sumType.isInteger(32))
+    halveDepth();
+}
+
+void Contraction::pairBf16Terms() {
+  auto before = std::make_shared<Contraction>(*this);
+  if (hasMark(op, mark::bf16Factors) && lineOfPatch() == 0 && halveDepth())
+    unpaired = std::move(before);
 }
 
 void Contraction::describeDot() {
@@ -162,7 +174,7 @@ Element Contraction::readPatches(Evaluator &values, const Index &group,
 int64_t Contraction::lineOfPatch() const {
   constexpr int64_t mostFeatures = 7;
   auto convolution = dyn_cast<ConvolutionOp>(op);
-  if (!convolution || batch.size() > 1 || depthRoles.size() < 2 ||
+  if (!convolution || unpaired || batch.size() > 1 || depthRoles.size() < 2 ||
       depthRoles.back() != 0)
     return 0;
   ArrayRef<int64_t> dims = convolution.getDimensionNumbers().getInput();
@@ -243,6 +255,8 @@ Index Contraction::positionOf(Emitter &b, int side, const Index &inBatch,
 
 Nums Contraction::factors(Evaluator &values, int side, const Index &inBatch,
                           const Index &inFree, const Index &inDepth) const {
+  if (unpaired)
+    return {bf16PairsAt(values, side, inBatch, inFree, inDepth)};
   if (termsPerStep == 1 && !scaleBlock)
     return factorsOf(read(values, side, inBatch, inFree, inDepth), side);
   Index position = positionOf(values.b, side, inBatch, inFree, inDepth);
@@ -264,6 +278,31 @@ Num Contraction::pairsAt(Evaluator &values, int side,
         .asLanesOf(32);
   Num first = halvesAt(position).resize(32);
   return first | halvesAt(position + next).resize(32) << 16;
+}
+
+Num Contraction::bf16PairsAt(Evaluator &values, int side, const Index &inBatch,
+                             const Index &inFree, const Index &inDepth) const {
+  auto bitsAt = [&](const Index &term, int64_t lanes) {
+    Num x =
+        unpaired->factors(values, side, inBatch, inFree, term)[0].splat(lanes);
+    // The payload of an f32's NaN may lie in the half that is dropped.
+    if (elementOf(op->getOperand(side)).isF32())
+      x = select(isNan(x), x.like(std::numeric_limits<double>::quiet_NaN()), x);
+    return x.bits();
+  };
+  int64_t lanes = std::max(inFree.laneCount(), inDepth.laneCount());
+  if (inDepth.laneCount() == 1)
+    return (bitsAt(inDepth * 2, lanes) | bitsAt(inDepth * 2 + 1, lanes) >> 16)
+        .asFloat();
+  assert(inDepth.stride() == 1);
+  Dims upperHalves;
+  for (int64_t lane = 0; lane < lanes; ++lane)
+    upperHalves.append({4 * lane + 3, 4 * lane + 1});
+  return bitsAt(inDepth.first() * 2 + Index::lanes(2 * lanes), 2 * lanes)
+      .asLanesOf(16)
+      .shuffle(upperHalves)
+      .asLanesOf(32)
+      .asFloat();
 }
 
 Num Contraction::scalesOf(Evaluator &values, int side, const Index &inBatch,

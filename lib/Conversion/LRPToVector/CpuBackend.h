@@ -20,7 +20,7 @@ public:
 
   const Target target;
   const bool packsUnits, callsPlainDots;
-  /// The types of the sums that the host has kernels for.
+  /// The types in `multipliesAttrName`.
   SmallVector<Type> hostMultiplies;
 
 private:

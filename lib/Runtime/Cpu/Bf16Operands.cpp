@@ -23,6 +23,49 @@ struct Bf16Instruction : Instruction<16, 2> {
   }
 };
 
+/// The same two multiply-adds, in f32, which keeps subnormals.
+struct WidenedInstruction : Instruction<16, 2> {
+  static constexpr int rowsFor(int) { return 8; }
+
+  static void add(Words &sum, const Words &a, const Words &b) {
+    constexpr uint32_t upper = 0xFFFF0000;
+    sum = _mm512_fmadd_ps((Words)((Bits)a & upper), (Words)((Bits)b & upper),
+                          sum);
+    sum = _mm512_fmadd_ps((Words)((Bits)a << 16), (Words)((Bits)b << 16), sum);
+  }
+};
+
+/// Finds the smallest nonzero value among pairs of bf16.
+class Least {
+public:
+  void see(__m512i pairs) {
+    // Doubling drops the sign, and subtracting 1 wraps a zero to the maximum.
+    least =
+        _mm512_min_epu16(least, (__m512i)((__v32hu)pairs + (__v32hu)pairs - 1));
+  }
+
+  void seeLines(const float *words, int64_t lines, int64_t stride,
+                int64_t length) {
+    constexpr int64_t lanes = Bf16Instruction::lanes;
+    int64_t whole = length & -lanes;
+    for (; lines > 0; --lines, words += stride) {
+      for (int64_t i = 0; i < whole; i += lanes)
+        see(_mm512_loadu_si512(words + i));
+      if (whole < length)
+        see(_mm512_maskz_loadu_epi32((1U << (length - whole)) - 1,
+                                     words + whole));
+    }
+  }
+
+  /// Its biased exponent; 256 if there is no such value.
+  int exponent() const {
+    return (__builtin_reduce_min((__v32hu)least) + 1) >> 8;
+  }
+
+private:
+  __m512i least = ~__m512i{};
+};
+
 /// Packs floats into pairs of bf16, and tracks whether using those is exact.
 class Pairing {
 public:
@@ -68,21 +111,16 @@ public:
     return _mm512_test_epi32_mask(anyBits, _mm512_set1_epi32(0xFFFF)) == 0;
   }
 
-  /// The biased exponent of the smallest nonzero value; 256 if there is none.
-  int leastExponent() const {
-    return (__builtin_reduce_min((__v32hu)least) + 1) >> 8;
-  }
+  Least least;
 
 private:
   void put(float *place, __m512i pairs, __m512i bits) {
     _mm512_store_si512(place, pairs);
     anyBits |= bits;
-    // Doubling drops the sign, and subtracting 1 wraps a zero to the maximum.
-    least =
-        _mm512_min_epu16(least, (__m512i)((__v32hu)pairs + (__v32hu)pairs - 1));
+    least.see(pairs);
   }
 
-  __m512i anyBits{}, least = ~__m512i{};
+  __m512i anyBits{};
 };
 
 /// Whether each initial sum of the panel is +0 or has no bit below the smallest
@@ -104,13 +142,44 @@ bool startsCoarsely(const PackedProduct &panel) {
   return fine == 0;
 }
 
-} // namespace
-
-int64_t multiplyAsBf16(const PackedProduct &product) {
-  using Op = Bf16Instruction;
+/// Whether no subnormal arises, given each operand's least exponent.
+bool staysNormal(const PackedProduct &panel, int inA, int inB) {
   // A product's lowest bit is 7 + 7 places below the product of its operands'
   // leading bits.
   constexpr int leastExponentSum = 2 * 127 + 14 - 126;
+  return std::min(inA, inB) > 0 && inA + inB >= leastExponentSum &&
+         (!panel.source || startsCoarsely(panel));
+}
+
+/// Both kernels share this one copy of the tiles.
+[[gnu::noinline]] void multiplyPanel(const PackedProduct &panel,
+                                     Fetcher &shared) {
+  Fetcher fetcher = shared;
+  multiplyColumns(Bf16Instruction(), panel, fetcher);
+  shared = fetcher;
+}
+
+} // namespace
+
+void multiplyPairs(const PackedProduct *product) {
+  using Op = Bf16Instruction;
+  Least inA;
+  inA.seeLines(product->a, product->rows, Op::rowStride, product->depth);
+  int leastInA = inA.exponent();
+  Fetcher fetcher(*product);
+  for (int64_t left = 0; left < product->columns; left += Op::columns) {
+    PackedProduct panel = columnsOf<Op>(*product, left);
+    Least inB;
+    inB.seeLines(panel.b, panel.depth, panel.step, Op::columns);
+    if (staysNormal(panel, leastInA, inB.exponent()))
+      multiplyPanel(panel, fetcher);
+    else
+      multiplyColumns(WidenedInstruction(), panel, fetcher);
+  }
+}
+
+int64_t multiplyAsBf16(const PackedProduct &product) {
+  using Op = Bf16Instruction;
   // A small sample rejects most operands that do not fit.
   alignas(64) float sample[Op::columns];
   Pairing inA, first;
@@ -126,7 +195,7 @@ int64_t multiplyAsBf16(const PackedProduct &product) {
     if (!inA.fits())
       return 0;
   }
-  int leastInA = inA.leastExponent();
+  int leastInA = inA.least.exponent();
 
   int64_t left = 0;
   Fetcher fetcher(product);
@@ -134,12 +203,9 @@ int64_t multiplyAsBf16(const PackedProduct &product) {
     PackedProduct panel = columnsOf<Op>(product, left);
     Pairing inB;
     inB.pairPanel(copies.b, panel.b, panel.step, panel.depth);
-    int leastInB = inB.leastExponent();
-    if (!inB.fits() || std::min(leastInA, leastInB) == 0 ||
-        leastInA + leastInB < leastExponentSum ||
-        (panel.source && !startsCoarsely(panel)))
+    if (!inB.fits() || !staysNormal(panel, leastInA, inB.least.exponent()))
       break;
-    multiplyColumns(Op(), copies.inPlaceOf(panel), fetcher);
+    multiplyPanel(copies.inPlaceOf(panel), fetcher);
   }
   return left;
 }

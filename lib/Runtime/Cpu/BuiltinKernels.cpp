@@ -18,7 +18,7 @@ const BuiltinKernels &BuiltinKernels::forHost() {
                          bytes && cpu.has("avx512bf16") && cpu.has("sse4a")};
     if (cpu.has("avx2") && cpu.has("fma"))
       return {plainDotKernelFor(sets), floatKernelFor(sets),
-              integerKernelFor(sets)};
+              integerKernelFor(sets), pairKernelFor(sets)};
 #endif
     return {};
   }();

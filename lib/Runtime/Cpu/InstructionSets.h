@@ -20,6 +20,8 @@ PlainDotKernel plainDotKernelFor(InstructionSets sets);
 MultiplyKernel floatKernelFor(InstructionSets sets);
 /// Returns null unless `sets.bytes` is true.
 MultiplyKernel integerKernelFor(InstructionSets sets);
+/// Returns null unless `sets.fastBf16` is true.
+MultiplyKernel pairKernelFor(InstructionSets sets);
 
 } // namespace rp
 

@@ -63,5 +63,9 @@ MultiplyKernel integerKernelFor(InstructionSets sets) {
   return sets.bytes ? multiplyIntegers : nullptr;
 }
 
+MultiplyKernel pairKernelFor(InstructionSets sets) {
+  return sets.fastBf16 ? multiplyPairs : nullptr;
+}
+
 } // namespace rp
 #endif

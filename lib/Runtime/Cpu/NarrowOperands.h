@@ -15,6 +15,9 @@ namespace rp {
 int64_t multiplyAsBytes(const PackedProduct &product);
 int64_t multiplyAsBf16(const PackedProduct &product);
 
+/// The kernel of `multiplyPairsName`.
+void multiplyPairs(const PackedProduct *product);
+
 /// Buffers for all of A and one panel of B, in the operand layout of `Op`. The
 /// panel is filled just before its use, and so is in the L1 cache.
 template <typename Op>

@@ -5,6 +5,7 @@
 // elements twice. To tell, each use carries an `Access`: how the group's kernel
 // will read the value.
 
+#include "Bf16Factors.h"
 #include "LoopUpdates.h"
 #include "rp/Codegen/Elements/Pointwise.h"
 #include "rp/Codegen/Evaluation/Evaluator.h"
@@ -341,6 +342,7 @@ struct FusePass : impl::FusePassBase<FusePass> {
   using FusePassBase::FusePassBase;
 
   void runOnOperation() override {
+    markBf16Factors(getOperation());
     sinkConstants(getOperation());
     keepUpdatesInPlace(getOperation());
     SmallVector<Block *> blocks;

@@ -62,10 +62,13 @@ std::optional<UpcomingLines> PackedKernel::linesOf(Task &task, int side,
     return std::nullopt;
   int64_t width = bytesOf(elementOf(first->input));
   Num start = first->position.emit(b);
+  // A step of several terms is longer, or has several lines.
+  int64_t across = alongDepth[side] ? 1 : product.termsPerStep;
   return UpcomingLines{
       addressOf(b, task.values.memoryOf(first->input)) + start * width,
-      lines.size(), (startOfLine(1)->position.emit(b) - start) * width,
-      vectors.size() * width};
+      lines.size() * across,
+      (startOfLine(1)->position.emit(b) - start) * width / across,
+      vectors.size() * (product.termsPerStep / across * width)};
 }
 
 int64_t PackedKernel::distanceToLinesAhead() const {

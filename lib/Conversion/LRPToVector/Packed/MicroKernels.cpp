@@ -210,8 +210,10 @@ void callHostMultiply(Task &task, CpuBackend &backend, const Tile &tile,
     storeLanes(product, static_cast<int64_t>(number), field);
   func::CallOp::create(
       b,
-      backend.getHostFunction(
-          tile.element.isF32() ? multiplyFloatsName : multiplyIntegersName, 1),
+      backend.getHostFunction(tile.hasBf16Pairs()    ? multiplyPairsName
+                              : tile.element.isF32() ? multiplyFloatsName
+                                                     : multiplyIntegersName,
+                              1),
       addressOf(b, product).value());
 }
 

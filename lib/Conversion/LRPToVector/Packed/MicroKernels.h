@@ -19,7 +19,8 @@ struct Tile {
   std::optional<Format> accumulator;
   /// With a tensor core, the two planes are the factors and their exponents.
   std::optional<UnitSum> core = std::nullopt;
-  /// Whether each packed element is two i16s, so that a step adds two terms.
+  /// Whether a step adds two terms. Each packed i32 is then two i16s, and each
+  /// f32 is two bf16s, which only the host's kernel takes.
   bool hasPairs = false;
   /// If nonzero, each block of this many steps is summed from zero, scaled, and
   /// added to an f32 total.
@@ -35,9 +36,12 @@ struct Tile {
   /// `sum` after one step.
   Num add(Num sum, Num a, Num b) const;
 
+  bool hasBf16Pairs() const { return hasPairs && element.isF32(); }
   int64_t columns() const { return vectors * lanes; }
   /// The maximum depth of one call, so that a panel of B stays in the L1 cache.
-  int64_t maxDepth() const { return ContractionPlan::blockLength(planes); }
+  int64_t maxDepth() const {
+    return ContractionPlan::blockLength(planes) / (hasBf16Pairs() ? 2 : 1);
+  }
   /// Packed A is [row][plane][depth].
   int64_t planeStride() const { return maxDepth() + packedRowSlack; }
   int64_t rowStride() const { return planes * planeStride(); }

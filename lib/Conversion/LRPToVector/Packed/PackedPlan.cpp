@@ -109,7 +109,6 @@ void PackedPlan::chooseTile() {
     tile.core.emplace(product.plan);
     tile.planes = 2;
   }
-  tile.hasPairs = product.termsPerStep == 2;
   if (product.scalesBlocks()) {
     tile.scaleBlock = product.scaleBlock;
     tile.areDoubled = multipliesDoubledCodes(product.op);
@@ -118,6 +117,11 @@ void PackedPlan::chooseTile() {
   callsHost = !skipsPacking && !tile.scaleBlock && tile.vectors == 2 &&
               tile.planes == 1 && !tile.accumulator &&
               llvm::is_contained(kernel.backend.hostMultiplies, tile.element);
+  if (callsHost && !panels &&
+      llvm::is_contained(kernel.backend.hostMultiplies,
+                         BFloat16Type::get(tile.element.getContext())))
+    product.pairBf16Terms();
+  tile.hasPairs = product.termsPerStep == 2;
   lanes = skipsPacking ? tile.columns() : 2 * tile.lanes;
 }
 

@@ -32,10 +32,11 @@ void PackedKernel::pack(Task &task, int side, Value packed, const Index &start,
                          .innermost(side)
                          .second;
   llvm::SaveAndRestore<std::optional<int64_t>> prefetching(
-      task.values.prefetchDistance, product.isPatches(side) ? 0
-                                    : streamsRows && side == rowSide
-                                        ? depth.capacity()
-                                        : linesAhead * lineStep);
+      task.values.prefetchDistance,
+      product.isPatches(side)          ? 0
+      : streamsRows && side == rowSide ? depth.capacity() * product.termsPerStep
+                                       : linesAhead * lineStep);
+  int64_t atOnce = tile.hasBf16Pairs() ? tile.lanes : lanes;
   auto evaluate = [&](const Index &line, const Index &index) {
     Nums factors =
         alongDepth[side]
@@ -49,7 +50,7 @@ void PackedKernel::pack(Task &task, int side, Value packed, const Index &start,
       [&](Num line, function_ref<void(const Index &, int64_t, Num)> store) {
         Index position = lines.at(line);
         vectors.blocking.forEachVector(
-            vectors.block, std::min(lanes, vectors.blocking.chunk),
+            vectors.block, std::min(atOnce, vectors.blocking.chunk),
             [&](const Index &index, const Index &local) {
               Nums factors = evaluate(position, index);
               for (int64_t plane = 0; plane < tile.planes; ++plane)
@@ -74,7 +75,7 @@ void PackedKernel::pack(Task &task, int side, Value packed, const Index &start,
              Num first = group * together,
                  end = min(first + together, lines.size());
              vectors.blocking.forEachVector(
-                 vectors.block, lanes,
+                 vectors.block, atOnce,
                  [&](const Index &index, const Index &local) {
                    b.loop(first, end, [&](Num line) {
                      Nums factors = evaluate(lines.at(line), index);

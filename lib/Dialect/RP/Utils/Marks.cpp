@@ -64,6 +64,7 @@ constexpr MarkRow markRows[] = {
     {mark::takesCodes, OfOp},
     {mark::resumes, OfOp},
     {mark::noTF32, OfOp, true},
+    {mark::bf16Factors, OfOp},
     {mark::weight, OfArgument},
     {mark::transposed, OfArgument},
     {mark::cache, OfResult},
