@@ -18,6 +18,8 @@ from jax import lax
 import workloads
 from timing import meets, normal, parse_rp_run, run_process, save_program
 
+RUNS = 10
+
 
 def main() -> int:
     rp_sweep = str(Path(parse_rp_run(__doc__)).with_name("rp-sweep"))
@@ -26,9 +28,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         files = save_program(Path(folder), jax.jit(workload.function).lower(*inputs).as_text(), inputs)
         _, few_mb = run_process([rp_sweep, *files, "--round-at=existing", "--exponent=8", "--mantissa=0:7"])
+        # One run is so short that the machine's noise would decide its time.
         start = time.perf_counter()
-        _, all_mb = run_process([rp_sweep, *files, "--round-at=existing"])
-        rp_s = time.perf_counter() - start
+        all_mb = max(run_process([rp_sweep, *files, "--round-at=existing"])[1] for _ in range(RUNS))
+        rp_s = (time.perf_counter() - start) / RUNS
 
     arguments = jax.device_put(inputs)
     start = time.perf_counter()

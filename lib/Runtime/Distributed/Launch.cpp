@@ -63,6 +63,19 @@ Error refuse(const Launch &launch, const Twine &why) {
       "; for separate runs, unset " + launch.variable);
 }
 
+/// Ranks on one host need only shared memory. Unless it is told so, Open MPI
+/// spends a quarter of a second looking for network cards.
+std::unique_ptr<World> connectRanks(const OpenMpi &mpi, const Launch &launch) {
+  const char *layer = "OMPI_MCA_pml";
+  if (std::getenv(layer) ||
+      numberIn("OMPI_COMM_WORLD_LOCAL_SIZE") != launch.leastSize)
+    return createMpiWorld(mpi);
+  setenv(layer, "ob1", /*overwrite=*/0);
+  std::unique_ptr<World> world = createMpiWorld(mpi);
+  unsetenv(layer);
+  return world;
+}
+
 /// Where a rank may run.
 struct Placement {
   std::array<char, 256> host;
@@ -102,7 +115,7 @@ Expected<std::unique_ptr<World>> joinWorld() {
                                  toString(mpi.takeError()) +
                                  "); install Open MPI 3 to 5, and add its lib "
                                  "folder to LD_LIBRARY_PATH");
-    world = createMpiWorld(*mpi);
+    world = connectRanks(*mpi, *launch);
   }
   if (launch) {
     if (world->size < launch->leastSize)
