@@ -9,8 +9,8 @@ namespace rp {
 struct CpuHints {
   /// Whether one instruction converts a vector to f16, and another back.
   bool convertsHalves = false;
-  /// Whether a stream of data is best prefetched into the L1 cache, and not
-  /// into the L2.
+  /// Whether data that will be read soon is best prefetched into the L1 cache,
+  /// and not into the L2.
   bool prefetchesIntoL1 = false;
 };
 
