@@ -9,6 +9,8 @@ namespace rp {
 struct CpuHints {
   /// Whether one instruction converts a vector to f16, and another back.
   bool convertsHalves = false;
+  /// Whether one instruction can permute 16 words of 32 bits.
+  bool permutes16Words = false;
   /// Whether data that will be read soon is best prefetched into the L1 cache,
   /// and not into the L2.
   bool prefetchesIntoL1 = false;

@@ -215,6 +215,9 @@ inline Num copySign(Num magnitude, Num sign) {
 }
 /// Whether any lane is true.
 Num anyOf(Num conditions);
+/// Returns `rare()` in the lanes where `isRare` holds, and `usual` in the
+/// others. `rare` runs only if some lane needs it.
+Num except(Num usual, Num isRare, function_ref<Num()> rare);
 Num isNan(Num x);
 inline Num isFinite(Num x) { return abs(x) < HUGE_VAL; }
 inline Num isInfinite(Num x) { return abs(x) == HUGE_VAL; }

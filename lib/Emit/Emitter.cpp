@@ -217,6 +217,12 @@ Num anyOf(Num conditions) {
              : conditions;
 }
 
+Num except(Num usual, Num isRare, function_ref<Num()> rare) {
+  return usual.emitter().choose(
+      anyOf(isRare), [&] { return select(isRare, rare(), usual); },
+      [&] { return usual; });
+}
+
 Num isNan(Num x) {
   return compareWith<arith::CmpFPredicate, arith::CmpFOp>(
       arith::CmpFPredicate::UNO, x, x);

@@ -40,11 +40,12 @@ public:
         [&] {
           if (otherFormats)
             return otherFormats();
-          Num rounded = b.choose(
-              isMode(RoundingMode::NearestEven),
-              [&] { return roundAs(/*nearestEven=*/true); },
-              [&] { return roundAs(/*nearestEven=*/false); });
-          return select(isNan(x), bits, rounded).asFloat();
+          return b
+              .choose(
+                  isMode(RoundingMode::NearestEven),
+                  [&] { return roundAs(/*nearestEven=*/true); },
+                  [&] { return roundAs(/*nearestEven=*/false); })
+              .asFloat();
         });
   }
 
@@ -55,7 +56,7 @@ public:
       return emit(nullptr);
     drawNoise();
     Num magnitude = roundInUnits(bits & magnitudeMask, x.like(unit).bits());
-    return select(isNan(x), bits, withSign(magnitude)).asFloat();
+    return keepingNans(withSign(magnitude)).asFloat();
   }
 
 private:
@@ -80,11 +81,14 @@ private:
     return same.constant().value_or(0);
   }
 
+  bool isWideVariable() const {
+    return x.lanes() >= 4 && !matchPattern(x.value(), m_Constant());
+  }
+
   /// Whether the format is f16, with subnormals or without, and the target can
   /// convert to that.
   bool isHalfPrecision() const {
-    if (!b.hints.convertsHalves || width != 32 || x.lanes() < 4 ||
-        matchPattern(x.value(), m_Constant()))
+    if (!b.hints.convertsHalves || width != 32 || !isWideVariable())
       return false;
     auto isGridOf = [&](const Format &format) {
       return llvm::equal(
@@ -196,10 +200,19 @@ private:
     if (!nearestEven)
       drawNoise();
     if (hasCarriersRange())
-      return dropBits(bits, field(Grid::Dropped), nearestEven);
-    Num magnitude = bits & magnitudeMask;
-    return withSign(
-        limitRange(roundMagnitude(magnitude, nearestEven), nearestEven));
+      return keepingNans(dropBits(bits, field(Grid::Dropped), nearestEven));
+    Num magnitude = bits & magnitudeMask,
+        rounded = roundMagnitude(magnitude, nearestEven);
+    auto finish = [&] {
+      return keepingNans(withSign(limitRange(rounded, nearestEven)));
+    };
+    // Only a value past the largest needs the finishing steps. Unless the
+    // format saturates, such values are rare in a program that works.
+    Num skips = (grid[Grid::FlushBelow] == 0) &
+                (grid[Grid::Overflow] != grid[Grid::Largest]);
+    if (!skips.constant().value_or(0) || !isWideVariable())
+      return finish();
+    return except(withSign(rounded), magnitude > field(Grid::Largest), finish);
   }
 
   /// Rounds `value` so that its lowest `count` bits are zero.
@@ -269,7 +282,7 @@ private:
         return whole;
       Num chance = emitChance(noise, x);
       Num up = isMode(RoundingMode::Stochastic) & (size - whole > chance);
-      return whole + select(up, x.like(1), x.like(0));
+      return select(up, whole + 1, whole);
     };
     // For x between two integers, floor(x / 2) + ceil(x / 2) is the odd one.
     auto odd = [&] {
@@ -331,6 +344,8 @@ private:
                   unbounded.constant().value_or(0) ? rounded
                                                    : min(rounded, largest));
   }
+
+  Num keepingNans(Num rounded) const { return select(isNan(x), bits, rounded); }
 
   Num withSign(Num magnitude) {
     Num isSigned = (grid[Grid::SignedZero] == 1) | (magnitude != 0);

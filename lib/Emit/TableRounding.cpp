@@ -39,15 +39,15 @@ double lastBelow(Threshold threshold) {
   return last;
 }
 
-/// For each lane, returns `values[first + 2 * position]`, or the last value if
-/// that is past the end. With eight `pairs`, LLVM compiles this to one permute
-/// instruction.
-Num lookUp(ArrayRef<double> values, size_t pairs, size_t first, Num position) {
+/// For each lane, returns `values[first + step * position]`, or the last value
+/// if that is past the end. LLVM compiles this to one permute instruction, if
+/// those values fill a register.
+Num lookUp(ArrayRef<double> values, size_t first, size_t step, Num position) {
   Emitter &b = position.emitter();
   SmallVector<float> entries;
-  for (size_t pair = 0; pair < pairs; ++pair)
-    entries.push_back(static_cast<float>(
-        values[std::min(first + 2 * pair, values.size() - 1)]));
+  for (size_t i = 0; i < llvm::PowerOf2Ceil(values.size()); i += step)
+    entries.push_back(
+        static_cast<float>(values[std::min(first + i, values.size() - 1)]));
   Num table = b.constant(DenseElementsAttr::get(
       VectorType::get(std::ssize(entries), b.getF32Type()), ArrayRef(entries)));
   Nums lanes;
@@ -61,18 +61,49 @@ Num lookUp(ArrayRef<double> values, size_t pairs, size_t first, Num position) {
   return b.concatenate(lanes);
 }
 
-/// Treats the table as consecutive pairs. It finds the pair for `x` by
-/// bisection, and then chooses within that pair.
-Num searchPairs(Num x, ArrayRef<double> table, ArrayRef<double> lasts) {
-  size_t pairs = llvm::PowerOf2Ceil(llvm::divideCeil(table.size(), 2));
-  Num pair = x.bits().like(0);
-  for (size_t half = pairs / 2; half > 0; half /= 2) {
-    Num last = 2 * half == pairs ? x.like(lasts[2 * half - 1])
-                                 : lookUp(lasts, pairs, 2 * half - 1, pair);
-    pair = select(x > last, pair | static_cast<int64_t>(half), pair);
+/// For an `x` between two of the ascending `points`, the position of either
+/// one. That is the whole part of a line, which is fitted so that it gives each
+/// point its own position. The result is null if no line does that.
+Num guessNeighbour(Num x, ArrayRef<double> points) {
+  constexpr int slopes = 32;
+  // This leaves room for the rounding errors of f32.
+  constexpr double margin = 0x1p-10;
+  int64_t last = std::ssize(points) - 1;
+  double chord = static_cast<double>(last) / (points.back() - points.front());
+  for (int i = 0; i < slopes; ++i) {
+    double slope = chord * (slopes + i) / slopes, least = -HUGE_VAL,
+           most = HUGE_VAL;
+    for (int64_t position = 1; position <= last; ++position) {
+      auto boundary = static_cast<double>(position);
+      least = std::max(least, boundary - slope * points[position]);
+      most = std::min(most, boundary - slope * points[position - 1]);
+    }
+    if (most - least < margin)
+      continue;
+    Num line = fma(x, x.like(slope), x.like((least + most) / 2));
+    return min(max(line, x.like(0)), x.like(last))
+        .cast<arith::FPToSIOp>(x.emitter().getI32Type());
   }
-  return select(x > lookUp(lasts, pairs, 0, pair),
-                lookUp(table, pairs, 1, pair), lookUp(table, pairs, 0, pair));
+  return {};
+}
+
+/// Rounds with a few permutes, each of which reads every `step`-th value. With
+/// a step of 2, it first finds the pair of values for `x`. The result is null
+/// if the values are spaced too unevenly.
+Num roundByPermuting(Num x, ArrayRef<double> table, ArrayRef<double> lasts,
+                     size_t step) {
+  SmallVector<double> points;
+  for (size_t i = step - 1; i < lasts.size(); i += step)
+    points.push_back(lasts[i]);
+  Num position = guessNeighbour(x, points);
+  if (!position)
+    return {};
+  if (step == 2)
+    position =
+        select(x > lookUp(lasts, 1, step, position), position + 1, position);
+  return select(x > lookUp(lasts, 0, step, position),
+                lookUp(table, 1, step, position),
+                lookUp(table, 0, step, position));
 }
 
 Num roundInMode(Num x, ArrayRef<double> table, RoundingMode mode) {
@@ -83,7 +114,9 @@ Num roundInMode(Num x, ArrayRef<double> table, RoundingMode mode) {
                                     : lastBelow<float>(threshold));
   }
   if (x.isVector() && x.width() == 32 && !matchPattern(x.value(), m_Constant()))
-    return select(isNan(x), x, searchPairs(x, table, lasts));
+    for (size_t step = x.emitter().hints.permutes16Words ? 1 : 2; step <= 2; ++step)
+      if (Num rounded = roundByPermuting(x, table, lasts, step))
+        return select(isNan(x), x, rounded);
   Num rounded = x.like(table.front());
   for (auto [last, value] : llvm::zip(lasts, table.drop_front()))
     rounded = select(x > last, x.like(value), rounded);

@@ -29,9 +29,6 @@ Num fusedMultiplyAdd(Num a, Num b, Num c, Type type);
 
 /// The coefficients run from the constant term up.
 Num polynomial(Num x, ArrayRef<double> coefficients);
-/// Returns `rare()` in the lanes where `isRare` holds, and `usual` in the
-/// others. `rare` runs only if some lane needs it.
-Num except(Num usual, Num isRare, function_ref<Num()> rare);
 
 // Functions of f32 or f64 over their whole range.
 

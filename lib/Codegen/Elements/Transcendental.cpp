@@ -85,12 +85,6 @@ Num polynomial(Num x, ArrayRef<double> coefficients) {
   return sum;
 }
 
-Num except(Num usual, Num isRare, function_ref<Num()> rare) {
-  return usual.emitter().choose(
-      anyOf(isRare), [&] { return select(isRare, rare(), usual); },
-      [&] { return usual; });
-}
-
 Num exp2(Num x) {
   if (x.width() == 64)
     return apply<math::Exp2Op>(x);

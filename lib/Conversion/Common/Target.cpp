@@ -73,6 +73,7 @@ Target describe(const Triple &triple, StringRef cpu, bool isHost) {
     // Only AMD's CPUs have SSE4a.
     target.hints.prefetchesIntoL1 = info->checkFeatures("+sse4a");
     bool isWide = target.vectorBits == 512;
+    target.hints.permutes16Words = isWide;
     target.sumsTwoBytes = info->checkFeatures(isWide ? "+avx512bw" : "+avx2");
     target.sumsFourBytes =
         info->checkFeatures(isWide ? "+avx512vnni" : "+avxvnni");
