@@ -70,8 +70,8 @@ Dims joined(ArrayRef<int64_t> first, ArrayRef<int64_t> second,
             ArrayRef<int64_t> third = {});
 /// 0, 1, ..., count - 1, each plus `first`.
 Dims sequence(int64_t count, int64_t first = 0);
-/// `count` numbers: `first`, `first` + 2, and so on.
-Dims everyOther(int64_t count, int64_t first);
+/// `count` numbers: `first`, `first` + `step`, and so on.
+Dims everyNth(int64_t step, int64_t count, int64_t first);
 
 } // namespace rp
 

@@ -90,10 +90,10 @@ Dims joined(ArrayRef<int64_t> first, ArrayRef<int64_t> second,
   return all;
 }
 
-Dims everyOther(int64_t count, int64_t first) {
+Dims everyNth(int64_t step, int64_t count, int64_t first) {
   Dims positions = sequence(count);
   for (int64_t &position : positions)
-    position = 2 * position + first;
+    position = step * position + first;
   return positions;
 }
 

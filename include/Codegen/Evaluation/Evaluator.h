@@ -47,8 +47,6 @@ public:
   Num codeAt(const Quantized &x, const Index &index, Type type);
   /// The elements of `each` for the groups of `x` that `index` lies in.
   Num atGroups(Value each, const Quantized &x, const Index &index);
-  /// The position in `each` of the group of `x` that `place` lies in.
-  Index groupAt(Value each, const Quantized &x, Coordinates place);
 
   /// Runs a region of scalar ops on all lanes at once. `step` identifies this
   /// run of the region, for stochastic roundings.
@@ -133,6 +131,8 @@ private:
 
   /// A number from a shape.
   Extent extent(int64_t number) const { return Extent::of(b, number); }
+  /// The position in `each` of the group of `x` that `place` lies in.
+  Index groupAt(Value each, const Quantized &x, Coordinates place);
 
   Element compute(RoundOp op, const Index &index);
   Element compute(ContractionOpInterface op, const Index &index);

@@ -144,8 +144,8 @@ Element Buffer::load(Emitter &b, const Index &index) const {
               loadLanes(b, memref, index * 2 + 1)};
     Num pairs =
         loadLanes(b, memref, index.first() * 2 + Index::lanes(2 * lanes));
-    return {pairs.shuffle(everyOther(lanes, 0)),
-            pairs.shuffle(everyOther(lanes, 1))};
+    return {pairs.shuffle(everyNth(2, lanes, 0)),
+            pairs.shuffle(everyNth(2, lanes, 1))};
   }
   Num stored = loadLanes(b, memref, index);
   if (isStoredAsItself(element))

@@ -188,21 +188,24 @@ void Kernel::addVectors(const Extent &count, const Extent &run, int64_t lanes,
       known ? llvm::divideCeilSigned(*known, tasksFor(operations.asNumber()))
             : smallBlock,
       lanes);
+  auto visit = [&](Task &task, Num number) {
+    blocks.forEachVector(
+        blocks.block(number), lanes,
+        [&](const Index &index, const Index &) { body(task, index); });
+  };
+  if (!known)
+    return shareBlocks(blocks, operations, visit);
+  addStep([&](Emitter &b) { return blocks.count(b); },
+          [&](Task &task) { visit(task, task.number); });
+}
+
+void Kernel::shareBlocks(const Blocking &blocks, const Extent &operations,
+                         function_ref<void(Task &, Num)> body) {
   addStep(
-      [&](Emitter &b) {
-        return known ? blocks.count(b)
-                     : min(blocks.count(b), tasksFor(b, operations));
-      },
+      [&](Emitter &b) { return min(blocks.count(b), tasksFor(b, operations)); },
       [&](Task &task) {
-        auto visit = [&](Num number) {
-          blocks.forEachVector(
-              blocks.block(number), lanes,
-              [&](const Index &index, const Index &) { body(task, index); });
-        };
-        if (known)
-          return visit(task.number);
         auto [begin, end] = task.shareOf(blocks.count(task.b));
-        task.b.loop(begin, end, visit);
+        task.b.loop(begin, end, [&](Num number) { body(task, number); });
       });
 }
 
@@ -229,22 +232,13 @@ void Kernel::addStagedLoop(const Stages &stages, const Extent &count,
   int64_t width = (hasDirectSums() ? 4 : 2) * lanesInRegister();
   Blocking blocks = Blocking::consecutive(count, runForVectors(run, width),
                                           Stages::usualBlock, width);
-  addStep(
-      [&](Emitter &b) {
-        return min(blocks.count(b), tasksFor(b, operations()));
-      },
-      [&](Task &task) {
-        auto [begin, end] = task.shareOf(blocks.count(task.b));
-        task.b.loop(begin, end, [&](Num number) {
-          Blocking::Block block = blocks.block(number);
-          stages.emit(
-              task, blocks.capacity(),
-              [&](Stages::Visitor visit) {
-                blocks.forEachVector(block, width, visit);
-              },
-              [&](const Index &index) { body(task, index); });
-        });
-      });
+  shareBlocks(blocks, operations(), [&](Task &task, Num number) {
+    Blocking::Block block = blocks.block(number);
+    stages.emit(
+        task, blocks.capacity(),
+        [&](Stages::Visitor visit) { blocks.forEachVector(block, width, visit); },
+        [&](const Index &index) { body(task, index); });
+  });
 }
 
 int64_t Kernel::lanesInRegister() const {

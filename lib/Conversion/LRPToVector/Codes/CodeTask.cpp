@@ -1,11 +1,9 @@
-// Adds the steps of a dot of integer codes, and reads its operands for them.
+// How a task of a dot of integer codes finds its share and reads its operands.
 
 #include "CodeTask.h"
 
 #include "../Helpers.h"
 #include "rp/Codegen/Elements/Pointwise.h"
-
-#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 
@@ -13,13 +11,15 @@ namespace rp {
 
 CodeTask::CodeTask(const CodePlan &plan, Task &task)
     : CodePlan(plan), task(task), b(task.b) {
-  Num across = countPanelShares(b), down = countRowShares(b),
-      each = divideUp(rows.emit(b), down * tile.rows) * tile.rows;
+  Num across = countPanelShares(b), down = countRowShares(b);
   inBatch = Index::below(task.number / (down * across), product.batch.size());
+  if (rows == 1) {
+    firstRow = b.integer(0), rowCount = b.integer(1);
+    return;
+  }
+  Num each = divideUp(rows.emit(b), down * tile.rows) * tile.rows;
   firstRow = min(task.number / across % down * each, rows.emit(b));
   rowCount = min(each, rows.emit(b) - firstRow);
-  if (rows == 1)
-    firstRow = b.integer(0), rowCount = b.integer(1);
 }
 
 void CodeTask::forEachPanel(function_ref<void(const Panel &)> body) const {
@@ -140,34 +140,6 @@ void CodeTask::finishPanel(const Panel &panel, Value totals) const {
               });
         });
       });
-}
-
-bool emitCodeKernel(Kernel &kernel, Operation *contraction) {
-  std::optional<CodePlan> plan = CodePlan::choose(kernel, contraction);
-  if (!plan)
-    return false;
-  auto addStep = [&](const CodePlan &own, auto emitTask,
-                     Kernel::Count condition) {
-    llvm::SaveAndRestore only(kernel.condition, condition);
-    kernel.addStep(
-        [&](Emitter &b) {
-          return b.size(own.product.batch.size()) * own.countRowShares(b) *
-                 own.countPanelShares(b);
-        },
-        [&](Task &task) { emitTask(own, task); });
-  };
-  std::optional<CodePlan> oneRow = plan->forOneRow();
-  if (!oneRow) {
-    addStep(*plan, emitTiledTask, nullptr);
-  } else if (plan->rows.constant()) {
-    addStep(*oneRow, emitOneRowTask, nullptr);
-  } else {
-    addStep(*oneRow, emitOneRowTask,
-            [&](Emitter &b) { return plan->rows.emit(b) == 1; });
-    addStep(*plan, emitTiledTask,
-            [&](Emitter &b) { return plan->rows.emit(b) != 1; });
-  }
-  return true;
 }
 
 } // namespace rp

@@ -27,8 +27,8 @@ namespace {
 /// The sums of neighbouring lanes of `first`, and then those of `second`.
 Num addNeighbours(Num first, Num second) {
   Num both = first.emitter().concatenate({first, second});
-  Num even = keepShuffle(both.shuffle(everyOther(first.lanes(), 0)));
-  return even + keepShuffle(both.shuffle(everyOther(first.lanes(), 1)));
+  Num even = keepShuffle(both.shuffle(everyNth(2, first.lanes(), 0)));
+  return even + keepShuffle(both.shuffle(everyNth(2, first.lanes(), 1)));
 }
 
 class OneRowTask : CodeTask {
@@ -69,9 +69,7 @@ private:
     for (int64_t phase = 0; phase < phases; ++phase)
       storeLanes(factors, lanesOf(vector * phases + phase),
                  codes
-                     .shuffle(llvm::map_to_vector(
-                         llvm::seq(length / phases),
-                         [&](int64_t lane) { return lane * phases + phase; }))
+                     .shuffle(everyNth(phases, length / phases, phase))
                      .asLanesOf(32));
   }
 

@@ -237,9 +237,7 @@ private:
                    const Index &place) const {
     Emitter &b = sums.emitter();
     auto ofBlock = [&](int64_t block) {
-      return sums.shuffle(llvm::map_to_vector(
-          llvm::seq(columnsInSquare()),
-          [&](int64_t column) { return column * blocks + block; }));
+      return sums.shuffle(everyNth(blocks, columnsInSquare(), block));
     };
     Num total = b.choose(
         isFirst, [&] { return ofBlock(0); },
