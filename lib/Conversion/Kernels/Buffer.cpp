@@ -157,12 +157,16 @@ Element Buffer::load(Emitter &b, const Index &index) const {
 void Buffer::prefetch(Emitter &b, const Index &index, int64_t distance) const {
   // Lines that wait longer in the L1 cache push out those that are in use.
   constexpr int64_t mostBytesAheadInL1 = 8192;
-  bool intoL1 = b.hints.prefetchesIntoL1 &&
-                distance * bytesOf(element) <= mostBytesAheadInL1;
+  prefetchAt(b, index + distance,
+             b.hints.prefetchesIntoL1 &&
+                 distance * bytesOf(element) <= mostBytesAheadInL1);
+}
+
+void Buffer::prefetchAt(Emitter &b, const Index &index, bool intoL1) const {
   for (int64_t lane = 0; lane < index.laneCount();
        lane += cacheLine / bytesOf(element))
     memref::PrefetchOp::create(b, memref,
-                               address(b, (index.first() + (distance + lane)) *
+                               address(b, (index.first() + lane) *
                                               (isComplex(element) ? 2 : 1)),
                                /*isWrite=*/false,
                                /*localityHint=*/intoL1 ? 3 : 2,
