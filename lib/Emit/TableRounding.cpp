@@ -114,7 +114,8 @@ Num roundInMode(Num x, ArrayRef<double> table, RoundingMode mode) {
                                     : lastBelow<float>(threshold));
   }
   if (x.isVector() && x.width() == 32 && !matchPattern(x.value(), m_Constant()))
-    for (size_t step = x.emitter().hints.permutes16Words ? 1 : 2; step <= 2; ++step)
+    for (size_t step = x.emitter().hints.permutes16Words ? 1 : 2; step <= 2;
+         ++step)
       if (Num rounded = roundByPermuting(x, table, lasts, step))
         return select(isNan(x), x, rounded);
   Num rounded = x.like(table.front());

@@ -236,7 +236,9 @@ void Kernel::addStagedLoop(const Stages &stages, const Extent &count,
     Blocking::Block block = blocks.block(number);
     stages.emit(
         task, blocks.capacity(),
-        [&](Stages::Visitor visit) { blocks.forEachVector(block, width, visit); },
+        [&](Stages::Visitor visit) {
+          blocks.forEachVector(block, width, visit);
+        },
         [&](const Index &index) { body(task, index); });
   });
 }

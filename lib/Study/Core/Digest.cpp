@@ -25,4 +25,8 @@ std::string digestOfProgram(ModuleOp original) {
   return digestOf(text);
 }
 
+std::string joinDigests(const std::string &digest, StringRef more) {
+  return more.empty() ? digest : digest + ":" + digestOf(more);
+}
+
 } // namespace rp

@@ -21,6 +21,10 @@ inline std::string digestOf(const ArrayView &array) {
 /// The digest does not depend on source locations.
 std::string digestOfProgram(ModuleOp original);
 
+/// Appends a digest of `more`, which version 1 of the state did not cover, to
+/// the digest that it stored.
+std::string joinDigests(const std::string &digest, StringRef more);
+
 } // namespace rp
 
 #endif // RP_LIB_STUDY_CORE_DIGEST_H

@@ -4,13 +4,10 @@
 
 #include "BatchGroup.h"
 #include "Digest.h"
-#include "Programs/Preparation.h"
 #include "Programs/SiteLocations.h"
 #include "WeightMemory.h"
 
 #include "rp/Sites/Names.h"
-#include "rp/Sites/Weights.h"
-#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -27,39 +24,7 @@ constexpr int64_t heldOutEvery = 4;
 /// Rounding the weights only once takes a second compilation, which pays from
 /// this many batches on.
 constexpr int64_t leastBatchesToFreeze = 4;
-/// Outside training, an output counts as an update of an argument only if it
-/// differs from it by less than this fraction.
-constexpr double smallStep = 0.1;
 constexpr std::chrono::minutes checkpointInterval(1);
-
-/// Appends a digest of `more`, which version 1 of the state did not cover, to
-/// the digest that it stored.
-std::string joinDigests(const std::string &digest, StringRef more) {
-  return more.empty() ? digest : digest + ":" + digestOf(more);
-}
-
-/// Whether the results in a state of version 1 are those that this version of
-/// rp would compute. They may differ for PyTorch models, for programs that
-/// update their arguments, and for roundings of the KV cache.
-bool isVersion1Reusable(const ProgramVariants &variants,
-                        const StudySetup &setup, CandidateTraits traits) {
-  return !hasMark(*variants.module, mark::pytorch) &&
-         setup.data.carry.empty() && !traits.mentionsKvCache &&
-         llvm::all_of(variants.updates,
-                      [](const auto &each) { return each.empty(); });
-}
-
-void setStatus(Difference &difference, const Totals &totals, double tolerance) {
-  const MetricResult *metric = difference.metric();
-  double estimate = difference.objectiveError(),
-         least = metric ? metric->leastDistance : estimate,
-         greatest = metric ? metric->greatestDistance : estimate;
-  difference.status = greatest <= tolerance ? ToleranceStatus::Within
-                      : least <= tolerance  ? ToleranceStatus::Inconclusive
-                                            : ToleranceStatus::Beyond;
-  if (difference.status == ToleranceStatus::Inconclusive)
-    difference.batchesNeeded = batchesForConclusion(*metric, totals, tolerance);
-}
 
 /// Adds the sites of a range profile that another rank has measured.
 void addSites(std::map<std::string, Totals> &all, const std::string &key,
@@ -133,121 +98,6 @@ LogicalResult Runner::start() {
     stageCount = memory->countStages();
   if (count.value_or(INT64_MAX) >= leastBatchesToFreeze * workers)
     firstProgram->bytesForFrozen = memory->bytesForCopies(world.size);
-  return success();
-}
-
-LogicalResult Runner::prepare() {
-  FailureOr<std::vector<std::string>> texts = allGather(setup.control.resume);
-  if (failed(texts))
-    return failure();
-  if (!texts->front().empty())
-    if (llvm::Error error =
-            ResultStore::fromReport(texts->front()).moveInto(store))
-      return fail() << "the study cannot be resumed: "
-                    << llvm::toString(std::move(error));
-
-  std::string study = llvm::formatv(
-      "{0} {1} {2} {3} {4} {5} {6:$[,]}",
-      digestOfProgram(*firstProgram->module),
-      current->digest(/*ofWeights=*/true), current->digest(/*ofWeights=*/false),
-      setup.program.sites, setup.program.accumulate,
-      setup.program.pipeline.seed, llvm::iterator_range(setup.data.carry));
-  std::string more = current->extraDigest;
-  if (workers < world.size) {
-    texts = allGather(more);
-    if (failed(texts))
-      return failure();
-    more = texts->front();
-  }
-  texts = allGather(study);
-  if (failed(texts))
-    return failure();
-  if (workers > 1 && !llvm::all_equal(*texts))
-    return fail() << "the ranks share one study, so each needs the same "
-                     "model, options and batches";
-  if (failed(firstProgram->compileReference(world)))
-    return failure();
-  study = texts->front();
-  FailureOr<std::string> values = customValuesOfReference();
-  if (failed(values))
-    return failure();
-  study += *values;
-  if (isInterrupted)
-    return success();
-  if (store.hasVersion1Digests) {
-    // The text of a PyTorch model has changed since version 1, so its digest
-    // cannot be compared.
-    if (!hasMark(*firstProgram->module, mark::pytorch) &&
-        failed(checkDigest(0, digestOf(study))))
-      return failure();
-    if (!more.empty() || !isVersion1Reusable(*firstProgram, setup, traits)) {
-      emitWarning(UnknownLoc::get(batches.context),
-                  "the study was saved by rp 0.2, which may have computed "
-                  "other figures for it, so all its runs are repeated");
-      store = {};
-    }
-    store.hasVersion1Digests = false;
-  }
-  if (failed(checkDigest(0, joinDigests(digestOf(study), more))))
-    return failure();
-  return checkMetricState();
-}
-
-/// A custom metric is also identified by its value for the reference, on the
-/// first batch.
-FailureOr<std::string> Runner::customValuesOfReference() {
-  std::vector<Metric> custom = setup.objective.metrics;
-  llvm::erase_if(
-      custom, [](const Metric &each) { return each.kind != Metric::Custom; });
-  if (custom.empty())
-    return std::string();
-  BatchRun::Outcome totals =
-      current->measure(Candidate(Candidate::Unrounded(), custom), false);
-  if (failed(totals) && !wasInterrupted())
-    return failure();
-  SmallVector<std::string> values;
-  for (const Totals &each : totals.value_or(std::vector<Totals>()))
-    values.push_back(numberText(each.scores.sum));
-  FailureOr<std::vector<std::string>> texts =
-      allGather(llvm::join(values, " "));
-  if (failed(texts))
-    return failure();
-  isInterrupted = llvm::is_contained(*texts, "");
-  return texts->front();
-}
-
-LogicalResult Runner::checkMetricState() {
-  FailureOr<std::vector<std::string>> ofRanks =
-      allGather(setup.objective.customMetricState);
-  if (failed(ofRanks))
-    return failure();
-  const std::string &state = ofRanks->front();
-  if (!store.metricState.empty() && store.metricState != state)
-    return fail() << "the study cannot be resumed: a list, dict or object that "
-                     "the metric reads is not as it was when the study began. "
-                     "Restore it, or start a new study";
-  if (store.metricState.empty() && !state.empty() && !store.totals.empty()) {
-    emitWarning(
-        UnknownLoc::get(batches.context),
-        "the saved study does not record the lists, dicts and objects that the "
-        "metric reads, so all its runs are repeated. A study records them if "
-        "resume is given from its start");
-    store.totals.clear();
-  }
-  store.metricState = state;
-  return success();
-}
-
-LogicalResult Runner::checkDigest(size_t place, const std::string &digest) {
-  if (place >= store.digests.size())
-    store.digests.push_back(digest);
-  else if (store.digests[place] != digest && place == 0)
-    return fail() << "the study cannot be resumed: it was saved with another "
-                     "model, first "
-                     "batch, metric or options";
-  else if (store.digests[place] != digest)
-    return fail() << "batch " << place - 1
-                  << " has changed since this study first read it";
   return success();
 }
 
@@ -476,60 +326,6 @@ LogicalResult Runner::run(StringRef stage, ArrayRef<Candidate> candidates,
     programs.releaseCandidates();
   }
   return success();
-}
-
-std::optional<Difference> Runner::differenceOf(const Candidate &candidate,
-                                               bool worstOutputOnly) const {
-  const Totals *totals = store.find(candidate.key());
-  if (!totals)
-    return std::nullopt;
-  Difference difference{HUGE_VAL, HUGE_VAL, 0, std::nullopt, totals->gaveUp};
-  difference.status = ToleranceStatus::Beyond;
-  bool isExact = llvm::all_of(totals->outputs, [](const OutputTotals &output) {
-    return output.distance.largest == 0;
-  });
-  // A study that was resumed with another list of metrics, and interrupted, may
-  // have measured them on different batches. Those figures do not belong
-  // together.
-  for (auto [metric, key] : llvm::zip(candidate.metrics, candidate.keys))
-    if (const Totals *own = store.find(key);
-        own && own->nextBatch == totals->nextBatch)
-      difference.metrics.push_back(summarize(metric, *own, isExact));
-  if (totals->gaveUp)
-    return difference;
-
-  bool isTraining = hasBackwardPass || !setup.data.carry.empty();
-  Distance whole;
-  func::FuncOp function = firstProgram->function;
-  for (auto [number, output] : llvm::enumerate(totals->outputs)) {
-    whole.add(output.distance);
-    if (number >= function.getNumResults() || !isMeasured(function, number))
-      continue;
-    bool isUpdate =
-        output.argument >= 0 && output.argument < function.getNumArguments() &&
-        output.change > 0 &&
-        output.change <=
-            output.distance.referenceNorm *
-                (isTraining ||
-                         isWeightArgument(function.getArgument(output.argument))
-                     ? 1
-                     : smallStep);
-    difference.outputs.push_back(
-        {static_cast<int64_t>(number), firstProgram->resultNames[number],
-         output.distance.relativeTo(isUpdate ? output.change
-                                             : output.distance.referenceNorm),
-         isUpdate ? std::optional(output.argument) : std::nullopt});
-  }
-  if (worstOutputOnly && difference.worstOutput())
-    difference.outputs = std::vector{*difference.worstOutput()};
-  difference.error = whole.relative();
-  difference.largestError = whole.largest;
-  difference.nonFinite = whole.nonFinite;
-  if (totals->rows > 0)
-    difference.topAgreement = static_cast<double>(totals->agreeingRows) /
-                              static_cast<double>(totals->rows);
-  setStatus(difference, *totals, setup.objective.tolerance);
-  return difference;
 }
 
 } // namespace rp

@@ -68,8 +68,7 @@ private:
     Num codes = factorsAt(0, vector * length + Index::lanes(terms), length);
     for (int64_t phase = 0; phase < phases; ++phase)
       storeLanes(factors, lanesOf(vector * phases + phase),
-                 codes
-                     .shuffle(everyNth(phases, length / phases, phase))
+                 codes.shuffle(everyNth(phases, length / phases, phase))
                      .asLanesOf(32));
   }
 

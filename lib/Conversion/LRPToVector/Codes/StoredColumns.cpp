@@ -49,7 +49,8 @@ void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
           Buffer{own[0], element}.prefetchAt(
               b,
               anywhere(n[2] + (vector * n[1] + piece) * (tile.lanes * length)) +
-              lane * count * length, /*intoL1=*/false);
+                  lane * count * length,
+              /*intoL1=*/false);
         Index column = first + lane;
         if (source.end)
           column = anywhere(min(column.emit(b), n[3] - 1));
