@@ -11,8 +11,8 @@ struct CpuHints {
   bool convertsHalves = false;
   /// Whether one instruction can permute 16 words of 32 bits.
   bool permutes16Words = false;
-  /// Whether data that will be read soon is best prefetched into the L1 cache,
-  /// and not into the L2.
+  /// Whether a stream of data is best prefetched into the L1 cache, and not
+  /// into the L2.
   bool prefetchesIntoL1 = false;
 };
 

@@ -70,8 +70,9 @@ Target describe(const Triple &triple, StringRef cpu, bool isHost) {
   }
   if (target.triple.isX86()) {
     target.hints.convertsHalves = info->checkFeatures("+f16c");
-    // Only AMD's CPUs have SSE4a.
-    target.hints.prefetchesIntoL1 = info->checkFeatures("+sse4a");
+    // Only AMD's CPUs from Zen 5 on have both features. On a Zen 4, a matrix
+    // takes up to twice as long to read if it is prefetched into the L1 cache.
+    target.hints.prefetchesIntoL1 = info->checkFeatures("+sse4a,+avxvnni");
     bool isWide = target.vectorBits == 512;
     target.hints.permutes16Words = isWide;
     target.sumsTwoBytes = info->checkFeatures(isWide ? "+avx512bw" : "+avx2");

@@ -155,22 +155,15 @@ Element Buffer::load(Emitter &b, const Index &index) const {
 }
 
 void Buffer::prefetch(Emitter &b, const Index &index, int64_t distance) const {
-  // Lines that wait longer in the L1 cache push out those that are in use.
-  constexpr int64_t mostBytesAheadInL1 = 8192;
-  prefetchAt(b, index + distance,
-             b.hints.prefetchesIntoL1 &&
-                 distance * bytesOf(element) <= mostBytesAheadInL1);
-}
-
-void Buffer::prefetchAt(Emitter &b, const Index &index, bool intoL1) const {
   for (int64_t lane = 0; lane < index.laneCount();
        lane += cacheLine / bytesOf(element))
-    memref::PrefetchOp::create(
-        b, memref,
-        address(b, (index.first() + lane) * (isComplex(element) ? 2 : 1)),
-        /*isWrite=*/false,
-        /*localityHint=*/intoL1 ? 3 : 2,
-        /*isDataCache=*/true);
+    memref::PrefetchOp::create(b, memref,
+                               address(b, (index.first() + (distance + lane)) *
+                                              (isComplex(element) ? 2 : 1)),
+                               /*isWrite=*/false,
+                               /*localityHint=*/b.hints.prefetchesIntoL1 ? 3
+                                                                         : 2,
+                               /*isDataCache=*/true);
   // This fence becomes no instruction. Without it, LLVM moves a loop's
   // prefetches into one burst, during which the loop's own loads stall.
   LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst, "singlethread");

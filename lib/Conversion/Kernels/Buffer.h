@@ -38,8 +38,6 @@ struct Buffer {
   /// Prefetches the elements `distance` after the consecutive positions
   /// `index`. They need not be within the buffer.
   void prefetch(Emitter &b, const Index &index, int64_t distance) const;
-  /// Prefetches the positions themselves, into the L1 or the L2 cache.
-  void prefetchAt(Emitter &b, const Index &index, bool intoL1) const;
 
   Value memref;
   Type element;

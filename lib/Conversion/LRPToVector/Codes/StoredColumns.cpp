@@ -46,11 +46,10 @@ void callTransposeWords(CpuBackend &backend, const CodeTile &tile,
       Nums lines;
       for (int64_t lane = 0; lane < tile.lanes; ++lane) {
         if (source.upcoming && lane * count * pieceBytes % cacheLine == 0)
-          Buffer{own[0], element}.prefetchAt(
+          Buffer{own[0], element}.prefetch(
               b,
-              anywhere(n[2] + (vector * n[1] + piece) * (tile.lanes * length)) +
-                  lane * count * length,
-              /*intoL1=*/false);
+              anywhere(n[2] + (vector * n[1] + piece) * (tile.lanes * length)),
+              lane * count * length);
         Index column = first + lane;
         if (source.end)
           column = anywhere(min(column.emit(b), n[3] - 1));
