@@ -144,8 +144,8 @@ struct PackedProduct {
   int64_t adds;
   /// Memory to prefetch between the multiply-adds.
   std::array<Upcoming, 3> upcoming;
-  /// 0, unless reading `upcoming` is most of the work. Otherwise the lines are
-  /// prefetched into the L2 cache, at this many times the usual rate.
+  /// `upcoming` is prefetched at 1 + `haste` times the usual rate. This is 0
+  /// unless reading it is most of the work.
   int64_t haste = 0;
 };
 

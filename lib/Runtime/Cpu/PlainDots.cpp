@@ -215,7 +215,6 @@ private:
                       packedB.data + first / block * perBlock);
         product.upcoming[0] =
             a.linesOf(top + together, together, first, product.depth);
-        product.haste = 1;
         multiply(product);
       }
   }
@@ -239,7 +238,7 @@ private:
       part.sumStride = (whole + Lanes) * floatBytes;
       part.columns = whole;
       part.adds = false;
-      part.haste = llvm::divideCeilSigned(Tile::mostVectors * Lanes / 8, tiles);
+      part.haste = (Tile::mostVectors * Lanes / 8 - 1) / tiles;
       for (int64_t step = 0; step < all.depth;
            step += together, part.a += together) {
         part.b = reinterpret_cast<const float *>(b.at(0, first + step));

@@ -101,15 +101,18 @@ public:
   [[gnu::always_inline]] void fetchSome() {
     if (next >= end && !startLine())
       return;
-    for (int i = 0; i < 2 && haste == 0; ++i, next += cacheLine)
-      __builtin_prefetch(next);
+    fetchTwoLines();
 #pragma nounroll
     for (int64_t left = haste; left > 0; --left)
-      for (int i = 0; i < 2; ++i, next += cacheLine)
-        __builtin_prefetch(next, /*rw=*/0, /*locality: the L2 cache*/ 2);
+      fetchTwoLines();
   }
 
 private:
+  [[gnu::always_inline]] void fetchTwoLines() {
+    for (int i = 0; i < 2; ++i, next += cacheLine)
+      __builtin_prefetch(next, /*rw=*/0, /*locality: the L2 cache*/ 2);
+  }
+
   [[gnu::always_inline]] bool startLine() {
     if (region == last)
       return false;
