@@ -39,15 +39,15 @@ def largest(name):
     return FLOATS[name].max if name in FLOATS else 1.0 if name == "nf4" else limits(name)[1] * limits(name)[2]
 
 
-def normal_float(x, mode):
-    x = np.clip(x, -1, 1)
-    lower = np.clip(np.searchsorted(NF4, x, "right") - 1, 0, 14)
-    low, high = NF4[lower], NF4[lower + 1]
+def table_value(x, table, mode):
+    x = np.clip(x, table[0], table[-1])
+    lower = np.clip(np.searchsorted(table, x, "right") - 1, 0, len(table) - 2)
+    low, high = table[lower], table[lower + 1]
     middle = (low + high) / 2
     goes_up = {
         "nearest_even": (x > middle) | (x == middle) & (lower % 2 == 1),
         "nearest_away": (x > middle) | (x == middle) & (x > 0),
-        "toward_zero": np.where(x < 0, x > low, x == high),
+        "toward_zero": np.where(middle < 0, x > low, x == high),
         "up": x > low,
         "down": x == high,
     }[mode]
@@ -58,7 +58,7 @@ def elements(x, name, mode="nearest_even"):
     """Saturating."""
     wide = x.astype(np.float64)
     if name == "nf4":
-        return normal_float(wide, mode).astype(x.dtype)
+        return table_value(wide, NF4, mode).astype(x.dtype)
     if name in FLOATS:
         modes = {"nearest_even": "TiesToEven", "up": "TowardPositive", "toward_zero": "TowardZero"}
         wide = np.clip(wide, -largest(name), largest(name))

@@ -8,6 +8,9 @@ import pytest
 from gfloat import formats
 from jax import lax
 
+import rp_mlir as rp
+from ggml_formats import IQ4
+from scales import NF4, table_value
 from tools import apply, assert_same, normal, relative_error, run_jax, tool
 
 MX = {
@@ -104,6 +107,30 @@ def test_bias_and_subnormals_agree_with_gfloat(exponent, mantissa, bias, mode):
     modes = {"nearest_even": "TiesToEven", "toward_zero": "TowardZero", "up": "TowardPositive"}
     wanted = gfloat.round_ndarray(info, x.astype(np.float64), gfloat.RoundMode[modes[mode]])
     np.testing.assert_array_equal(rounded(x, f"e{exponent}m{mantissa}+subnormals+bias={bias}+{mode}"), wanted)
+
+
+@pytest.mark.parametrize("cpu", [None, "x86-64-v3"])
+@pytest.mark.parametrize("mode", ["nearest_even", "nearest_away", "toward_zero", "up", "down"])
+@pytest.mark.parametrize(("name", "table"), [("nf4", NF4), ("iq4", IQ4.astype(np.float64))])
+def test_a_table_on_each_side_of_each_boundary(name, table, mode, cpu):
+    points = np.float32([*table, *(table[1:] + table[:-1]) / 2, -0.0, 3e38, -3e38, np.inf, -np.inf, np.nan])
+    between = np.linspace(2 * table[0], 2 * table[-1], 4001, dtype=np.float32)
+    x = np.concatenate([points, np.nextafter(points, -np.inf), np.nextafter(points, np.inf), between])
+    got = rp.jit(lambda x: rp.round(x, f"{name}+{mode}"), cpu=cpu)(x)
+    assert_same(np.asarray(got), table_value(x.astype(np.float64), table, mode).astype(np.float32))
+
+
+@pytest.mark.parametrize("cpu", [None, "x86-64-v3"])
+@pytest.mark.parametrize(("name", "largest"), [("f8E4M3FN", 448), ("f8E5M2FNUZ", 57344), ("f16", 65504)])
+def test_one_value_out_of_range_among_others(name, largest, cpu):
+    """A vector skips the range's limits unless one of its lanes needs them. Code without vectors never does."""
+    outliers = np.float32([largest, np.nextafter(np.float32(largest), np.inf), 1.1 * largest, 3e38, np.inf, np.nan])
+    x = normal(32 * 12, 97) * np.float32(2) ** np.linspace(-28, 4, 97, dtype=np.float32)
+    x[:, 40] = np.concatenate([outliers, -outliers]).repeat(32)
+    modes = ("nearest_away", "toward_zero", "up", "down", "odd")
+    together = rp.jit(lambda x: [rp.round(x, f"{name}+{mode}") for mode in modes], cpu=cpu)(x)
+    singly = rp.jit(lambda x: lax.map(lambda y: [rp.round(y, f"{name}+{mode}") for mode in modes], x))(x.ravel())
+    np.testing.assert_array_equal(np.stack(together).ravel().view(np.uint32), np.stack(singly).ravel().view(np.uint32))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
