@@ -239,9 +239,9 @@ LogicalResult Runner::merge(const RankReport &rankReport, int64_t batch) {
   if (rankReport.status == RankReport::NoBatch) {
     count = batch;
     if (std::ssize(store.digests) > batch + 1)
-      return fail() << "there are " << batch
-                    << " batches, but this study has read "
-                    << store.digests.size() - 1 << " before";
+      return fail() << "the number of batches is " << batch
+                    << ", but this study has read " << store.digests.size() - 1
+                    << " before";
     return success();
   }
   isInterrupted = rankReport.status == RankReport::Interrupted;
