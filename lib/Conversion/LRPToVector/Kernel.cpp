@@ -166,16 +166,21 @@ void Kernel::addStep(Count tasks, function_ref<void(Task &)> body,
   alone.finish();
 }
 
+void Kernel::shareItems(Count count, const Extent &operations,
+                        function_ref<void(Task &, Num)> body) {
+  addStep([&](Emitter &b) { return min(count(b), tasksFor(b, operations)); },
+          [&](Task &task) {
+            auto [begin, end] = task.shareOf(count(task.b));
+            task.b.loop(begin, end, [&](Num item) { body(task, item); });
+          });
+}
+
 void Kernel::addShares(const Extent &count, const Extent &operations,
                        function_ref<void(Task &, const Index &)> body) {
-  addStep(
-      [&](Emitter &b) { return min(count.emit(b), tasksFor(b, operations)); },
-      [&](Task &task) {
-        auto [begin, end] = task.shareOf(count.emit(task.b));
-        task.b.loop(begin, end, [&](Num item) {
-          body(task, Index::variable(item, count - 1));
-        });
-      });
+  shareItems([&](Emitter &b) { return count.emit(b); }, operations,
+             [&](Task &task, Num item) {
+               body(task, Index::variable(item, count - 1));
+             });
 }
 
 void Kernel::addVectors(const Extent &count, const Extent &run, int64_t lanes,
@@ -188,25 +193,15 @@ void Kernel::addVectors(const Extent &count, const Extent &run, int64_t lanes,
       known ? llvm::divideCeilSigned(*known, tasksFor(operations.asNumber()))
             : smallBlock,
       lanes);
+  auto countBlocks = [&](Emitter &b) { return blocks.count(b); };
   auto visit = [&](Task &task, Num number) {
     blocks.forEachVector(
         blocks.block(number), lanes,
         [&](const Index &index, const Index &) { body(task, index); });
   };
   if (!known)
-    return shareBlocks(blocks, operations, visit);
-  addStep([&](Emitter &b) { return blocks.count(b); },
-          [&](Task &task) { visit(task, task.number); });
-}
-
-void Kernel::shareBlocks(const Blocking &blocks, const Extent &operations,
-                         function_ref<void(Task &, Num)> body) {
-  addStep(
-      [&](Emitter &b) { return min(blocks.count(b), tasksFor(b, operations)); },
-      [&](Task &task) {
-        auto [begin, end] = task.shareOf(blocks.count(task.b));
-        task.b.loop(begin, end, [&](Num number) { body(task, number); });
-      });
+    return shareItems(countBlocks, operations, visit);
+  addStep(countBlocks, [&](Task &task) { visit(task, task.number); });
 }
 
 void Kernel::addLoop(ValueRange tensors, LoopBody body, int64_t run) {
@@ -232,7 +227,8 @@ void Kernel::addStagedLoop(const Stages &stages, const Extent &count,
   int64_t width = (hasDirectSums() ? 4 : 2) * lanesInRegister();
   Blocking blocks = Blocking::consecutive(count, runForVectors(run, width),
                                           Stages::usualBlock, width);
-  shareBlocks(blocks, operations(), [&](Task &task, Num number) {
+  auto countBlocks = [&](Emitter &b) { return blocks.count(b); };
+  shareItems(countBlocks, operations(), [&](Task &task, Num number) {
     Blocking::Block block = blocks.block(number);
     stages.emit(
         task, blocks.capacity(),

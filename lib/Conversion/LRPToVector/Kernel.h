@@ -92,10 +92,10 @@ private:
   /// Whether a contraction is summed within the kernel's loop.
   bool hasDirectSums() const;
 
-  /// Adds a step that calls `body` with the number of each block. A task takes
+  /// Adds a step that calls `body` with each number below `count`. A task takes
   /// several consecutive ones.
-  void shareBlocks(const Blocking &blocks, const Extent &operations,
-                   function_ref<void(Task &, Num)> body);
+  void shareItems(Count count, const Extent &operations,
+                  function_ref<void(Task &, Num)> body);
   /// `addLoop` for tensors that read large transposes. Returns false, and adds
   /// nothing, for other tensors.
   bool addTransposingLoop(ValueRange tensors, LoopBody body, int64_t run);
