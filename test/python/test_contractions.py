@@ -228,6 +228,29 @@ def test_infinities_and_nans_are_those_of_f32(op, tags, form):
     np.testing.assert_array_equal(run_jax(op(tags), *operands, flags=TPU, form=form)[0], plain)
 
 
+@pytest.mark.parametrize("shape", [(150, 700, 70), (3, 600, 300), (40, 600, 9)])
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_blocks_of_zeros_give_what_their_multiply_adds_give(shape, is_fused):
+    rows, depth, columns = shape
+    a, b = normal(5, rows, depth), normal(5, depth, columns, seed=1)
+    a[0] *= 0
+    b[1] *= 0
+    a[2, :, 256:512] *= 0
+    b[3, :256] *= 0
+    # These products underflow to a sum of -0, which a later block of zeros makes +0.
+    a[4], b[4] = -1e-30, 1e-30
+    b[4, 256:] = 0
+    b[0, 5, 1] = b[2, 300, -1] = a[1, 1, -1] = np.inf
+    a[3, -1, 255] = np.nan
+    # One value that is not zero is enough to need the multiply-adds.
+    a[0, -1, -1] = b[1, 511, -1] = 1
+    function = (lambda a, b: -(a @ b)) if is_fused else jnp.matmul
+    (got,) = run_jax(function, a, b)
+    assert_same(got, run_jax(function, a, b, flags=["--optimize=false"])[0])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(np.isnan(got), np.isnan(np.einsum("bik,bkj->bij", a, b)))
+
+
 def sequential_sum(terms, dtype=np.float16):
     total = np.float32(0)
     for term in terms:

@@ -2,6 +2,7 @@
 
 #include "InstructionSets.h"
 #include "NarrowOperands.h"
+#include "ZeroOperands.h"
 
 #if defined(__x86_64__)
 namespace rp {
@@ -33,7 +34,8 @@ template <typename Op>
 }
 
 [[gnu::target("avx2,fma")]] void multiplyInAvx2(const PackedProduct *product) {
-  multiplyFrom<FloatInstruction<8>>(*product, 0);
+  if (!ZeroProduct<8>(*product).run())
+    multiplyFrom<FloatInstruction<8>>(*product, 0);
 }
 
 [[gnu::target("avx512f"), clang::min_vector_width(512), gnu::noinline]] void
@@ -42,8 +44,10 @@ multiplyInAvx512(const PackedProduct &product, int64_t left) {
 }
 
 template <bool HasBf16>
-void multiplyNarrowestFirst(const PackedProduct *product) {
-  multiplyInAvx512(*product, HasBf16 ? multiplyAsBf16(*product) : 0);
+[[gnu::target("avx512f"), clang::min_vector_width(512)]] void
+multiplyNarrowestFirst(const PackedProduct *product) {
+  if (!ZeroProduct<16>(*product).run())
+    multiplyInAvx512(*product, HasBf16 ? multiplyAsBf16(*product) : 0);
 }
 
 [[gnu::target("avx512f"), clang::min_vector_width(512)]] void

@@ -1,0 +1,113 @@
+// Products in which one operand is all zeros, as after a format has flushed it,
+// or where a mask has hidden it. They take no multiply-adds: each sum is +0, or
+// NaN if the other operand has an infinity or a NaN among that sum's terms.
+
+#ifndef RP_LIB_RUNTIME_CPU_ZEROOPERANDS_H
+#define RP_LIB_RUNTIME_CPU_ZEROOPERANDS_H
+
+#include "Tiles.h"
+
+#include <cmath>
+
+namespace rp {
+
+template <int Lanes>
+class ZeroProduct {
+public:
+  explicit ZeroProduct(const PackedProduct &product) : p(product) {}
+
+  /// Computes the product and returns true, if an operand is all zeros.
+  [[gnu::always_inline]] bool run() const {
+    if (p.source || !(isZeroA() || isZeroB()))
+      return false;
+    Floats ofColumns(p.columns + Lanes);
+    for (int64_t left = 0; left < p.columns; left += Lanes) {
+      Words sum{}, x;
+      for (int64_t step = 0; step < p.depth; ++step) {
+        loadB(x, step, left);
+        addTimesZero(sum, x);
+      }
+      std::memcpy(ofColumns.data + left, &sum, sizeof(sum));
+    }
+    for (int64_t row = 0; row < p.rows; ++row) {
+      Words sum{}, x;
+      for (int64_t step = 0; step < p.depth; step += Lanes) {
+        loadA(x, row, step);
+        addTimesZero(sum, x);
+      }
+      writeRow(row, isZero(sum) ? 0 : NAN, ofColumns.data);
+    }
+    return true;
+  }
+
+private:
+  using Op = Instruction<Lanes, 1>;
+  using Words = typename Op::Words;
+  using Bits = typename Op::Bits;
+
+  [[gnu::always_inline]] static bool isZero(const Words &x) {
+    return __builtin_reduce_or((Bits)x << 1) == 0;
+  }
+  /// Like `sum += x * 0` for a sum that is +0 or NaN, without its latency.
+  [[gnu::always_inline]] static void addTimesZero(Words &sum, const Words &x) {
+    sum = (Words)((Bits)sum | ((Bits)(x * 0) & INT32_MAX));
+  }
+
+  [[gnu::always_inline]] void loadA(Words &x, int64_t row, int64_t step) const {
+    Op::load(x, reinterpret_cast<const char *>(p.a + row * p.rowStride + step),
+             p.depth - step);
+  }
+  [[gnu::always_inline]] void loadB(Words &x, int64_t step,
+                                    int64_t left) const {
+    std::memcpy(&x,
+                static_cast<const void *>(p.b + left / Op::columns * p.panel +
+                                          step * p.step + left % Op::columns),
+                sizeof(x));
+  }
+
+  [[gnu::always_inline]] bool isZeroA() const {
+    for (int64_t row = 0; row < p.rows; ++row) {
+      Words any{}, x;
+      for (int64_t step = 0; step < p.depth; step += Lanes) {
+        loadA(x, row, step);
+        any = (Words)((Bits)any | (Bits)x);
+      }
+      if (!isZero(any))
+        return false;
+    }
+    return true;
+  }
+  [[gnu::always_inline]] bool isZeroB() const {
+    for (int64_t step = 0; step < p.depth; ++step) {
+      Words any{}, x;
+      for (int64_t left = 0; left < p.columns; left += Lanes) {
+        loadB(x, step, left);
+        any = (Words)((Bits)any | (Bits)x);
+      }
+      if (!isZero(any))
+        return false;
+    }
+    return true;
+  }
+
+  [[gnu::always_inline]] void writeRow(int64_t row, float ofRow,
+                                       const float *ofColumns) const {
+    for (int64_t left = 0; left < p.columns; left += Lanes) {
+      char *place = p.target + row * p.sumStride + left * sizeof(float);
+      Words sum, before;
+      std::memcpy(&sum, ofColumns + left, sizeof(sum));
+      sum += ofRow;
+      if (p.adds) {
+        Op::load(before, place, p.columns - left);
+        sum += before;
+      }
+      Op::store(sum, place, p.columns - left);
+    }
+  }
+
+  const PackedProduct &p;
+};
+
+} // namespace rp
+
+#endif // RP_LIB_RUNTIME_CPU_ZEROOPERANDS_H
