@@ -56,6 +56,11 @@ private:
     Extent scale, most;
   };
 
+  /// A part that all lanes share, and a unit that divides both it and
+  /// `divisor`, such that the rest stays within one unit. The lanes then have
+  /// one quotient. Without such a part, returns this whole index and 1.
+  std::pair<Index, Extent> findCoarsePart(const Extent &divisor) const;
+
   Extent offset, laneStride;
   SmallVector<Term, 2> terms;
   int64_t strided = 1;

@@ -89,6 +89,27 @@ std::optional<int64_t> Index::stride() const {
 
 Index Index::first() const { return *this - lanes(strided) * laneStride; }
 
+std::pair<Index, Extent> Index::findCoarsePart(const Extent &divisor) const {
+  Index coarse;
+  llvm::copy_if(terms, std::back_inserter(coarse.terms),
+                [](const Term &term) { return !term.variable.isVector(); });
+  for (;;) {
+    Extent unit = divisor;
+    for (const Term &term : coarse.terms)
+      unit = term.scale.commonFactor(unit);
+    coarse.offset = offset.divideDown(unit) * unit;
+    if ((*this - coarse).isWithin(unit))
+      return {coarse, unit};
+    if (coarse.terms.size() <= 1)
+      return {*this, 1};
+    // The term with the shortest steps may run along a row, with the lanes.
+    coarse.terms.erase(
+        llvm::min_element(coarse.terms, [](const Term &x, const Term &y) {
+          return std::abs(x.scale.asNumber()) < std::abs(y.scale.asNumber());
+        }));
+  }
+}
+
 std::pair<Index, Index> Index::divide(Emitter &b, const Extent &divisor) const {
   // Multiples of the divisor go straight to the quotient.
   Index quotient, rest(offset);
@@ -108,21 +129,8 @@ std::pair<Index, Index> Index::divide(Emitter &b, const Extent &divisor) const {
   if (divisor.isAtLeast(rest.highest() + 1))
     return {quotient, rest};
 
-  // If the lanes stay within an aligned unit, they all have one quotient.
-  Index coarse, fine = rest;
-  Extent unit = divisor;
-  for (const Term &term : rest.terms)
-    if (!term.variable.isVector()) {
-      coarse.terms.push_back(term);
-      unit = term.scale.commonFactor(unit);
-    }
-  coarse.offset = rest.offset.divideDown(unit) * unit;
-  fine = rest - coarse;
-  if (!fine.isWithin(unit)) {
-    coarse = rest;
-    fine = 0;
-    unit = 1;
-  }
+  auto [coarse, unit] = rest.findCoarsePart(divisor);
+  Index fine = rest - coarse;
   coarse.offset = coarse.offset.wholeTimes(unit);
   for (Term &term : coarse.terms)
     term.scale = term.scale.wholeTimes(unit);
