@@ -150,6 +150,27 @@ def test_long_attention_goes_by_blocks(name):
     assert_same_as_unoptimized(function, inputs)
 
 
+SHORT = inputs_of(500, 520, heads=9, shared=9)
+# Each says whether its blocks skip.
+SHORT_CASES = {
+    "causal": (CAUSAL, True),
+    "a window": (WINDOW, True),
+    "a constant mask": (masked(lambda i, j: np.tri(500, 520, dtype=bool)), True),
+    "rows that show nothing": (masked(lambda i, j: (j <= i) & (j > 300)), True),
+    "padding": (masked(lambda i, j: (i >= 0) & (j < 400)), False),
+    "no mask": (attention(jax.nn.softmax), False),
+    "gradients": (gradients(CAUSAL), False),
+}
+
+
+@pytest.mark.parametrize("name", SHORT_CASES)
+def test_shorter_attention_goes_by_blocks_only_to_skip_what_differs_between_queries(name):
+    function, skips = SHORT_CASES[name]
+    text = simplified(jax.jit(function).lower(*SHORT).as_text())
+    assert text.count("rp.set_size") == text.count("rp.while") / 2 == skips
+    assert_same_as_unoptimized(function, SHORT)
+
+
 @pytest.mark.parametrize("function", [added, gradients(added)])
 @pytest.mark.parametrize(("which", "value"), [(1, np.inf), (1, 3e38), (2, np.nan), (2, np.inf)])
 def test_a_hidden_value_that_is_not_finite_is_not_skipped(function, which, value):
@@ -159,6 +180,7 @@ def test_a_hidden_value_that_is_not_finite_is_not_skipped(function, which, value
     assert_same_as_unoptimized(function, inputs)
 
 
+@pytest.mark.parametrize("size", [(LONG, LONG, 2), (384, 384, 16)])
 @pytest.mark.parametrize(
     ("dtype", "options"),
     [
@@ -173,8 +195,8 @@ def test_a_hidden_value_that_is_not_finite_is_not_skipped(function, which, value
         (torch.float32, {"recipe": {"kv": "int4+scale=row"}}),
     ],
 )
-def test_blocks_keep_the_bits_of_any_arithmetic(dtype, options):
-    inputs = [torch.from_numpy(x).to(dtype) for x in inputs_of(shared=1)]
+def test_blocks_keep_the_bits_of_any_arithmetic(dtype, options, size):
+    inputs = [torch.from_numpy(x).to(dtype) for x in inputs_of(*size, shared=1)]
     assert_same_as_unoptimized(lambda *xs: sdpa(*xs, is_causal=True, enable_gqa=True), inputs, **options)
 
 

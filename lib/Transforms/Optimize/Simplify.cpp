@@ -142,10 +142,10 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
     eliminateCommonSubExpressions(rewriter, dominance, getOperation());
     alternateBuffers(getOperation());
     bool hasSelectedRows = computeSelectedRows(getOperation());
-    bool hasScoreLoops = buildScoreLoops(getOperation());
-    if (hasScoreLoops || hasSelectedRows)
+    bool hasScores = buildScoreLoops(getOperation());
+    if (hasScores || hasSelectedRows)
       eraseUnused(*getOperation().getBody());
-    if (hasScoreLoops)
+    if (hasScores)
       splitSums(getOperation());
   }
 };

@@ -20,6 +20,8 @@ namespace {
 
 using enum ScoreAxis;
 
+/// Smaller scores fit in the cache.
+constexpr int64_t leastLargeBytes = 16 << 20;
 /// A smaller head would not keep the threads busy.
 constexpr int64_t leastHeadBytes = 1 << 20;
 /// A head of this size is cut into blocks. It must be twice as large if that
@@ -27,11 +29,15 @@ constexpr int64_t leastHeadBytes = 1 << 20;
 constexpr int64_t leastBlockedBytes = 4 << 20;
 /// A block of this many rows pays for packing the other operand of each dot.
 constexpr int64_t blockRows = 256;
+/// With up to `mostShortRows` queries, such blocks would skip too little of a
+/// causal mask. A block is then thinner, and has all the heads.
+constexpr int64_t thinRows = 64, mostShortRows = 1024;
 
 /// The axes that a loop goes along.
 struct LoopAxes {
   bool hasHeads;
   std::optional<ScoreAxis> blocked;
+  bool isThin = false;
 };
 
 class ScoreLoops {
@@ -39,22 +45,33 @@ public:
   ScoreLoops(Scores &scores, Sizes &sizes, DenseMap<int64_t, int64_t> &spans)
       : scores(scores), sizes(sizes), spanSizes(spans), pending(scores.sinks) {}
 
-  bool run() {
+  void run() {
+    if (buildThinLoop())
+      return;
+    if (totalBytes() < leastLargeBytes && !isSymbolic())
+      return;
     bool hasHeads = scores.extentOf(Heads) > 1 && allKeep({Heads}) &&
-                    scores.headBytes >= leastHeadBytes,
-         hasBuilt = false;
+                    scores.headBytes >= leastHeadBytes;
     if (isWorthBlocking()) {
       // The softmax's own axis goes first, since the other needs its sums.
       ScoreAxis first = scores.keeps(pending.front(), Rows) ? Rows : Columns;
       for (ScoreAxis axis : {first, first == Rows ? Columns : Rows})
-        hasBuilt |= buildLoops({hasHeads, axis});
+        buildLoops({hasHeads, axis});
     }
     if (hasHeads)
-      hasBuilt |= buildLoops({hasHeads, std::nullopt});
-    return hasBuilt;
+      buildLoops({hasHeads, std::nullopt});
   }
 
 private:
+  int64_t totalBytes() const {
+    return scores.headBytes * sizes.typical(scores.extentOf(Heads));
+  }
+
+  bool isSymbolic() const {
+    return sizes.isSymbolic(scores.extentOf(Rows)) &&
+           sizes.isSymbolic(scores.extentOf(Columns));
+  }
+
   /// Whether each sink keeps one of these axes whole.
   bool allKeep(ArrayRef<ScoreAxis> axes) const {
     return llvm::all_of(scores.sinks, [&](Operation *sink) {
@@ -67,9 +84,8 @@ private:
     int64_t rows = scores.extentOf(Rows), columns = scores.extentOf(Columns),
             loops = allKeep({Rows}) || allKeep({Columns}) ? 1 : 2;
     return allKeep({Rows, Columns}) &&
-           ((sizes.isSymbolic(rows) && sizes.isSymbolic(columns)) ||
-            (std::min(rows, columns) >= 2 * blockRows &&
-             scores.headBytes >= loops * leastBlockedBytes));
+           (isSymbolic() || (std::min(rows, columns) >= 2 * blockRows &&
+                             scores.headBytes >= loops * leastBlockedBytes));
   }
 
   bool suits(Operation *sink, const LoopAxes &axes) const {
@@ -124,8 +140,26 @@ private:
     return group;
   }
 
-  bool buildLoops(const LoopAxes &axes) {
-    bool hasBuilt = false;
+  /// Builds one loop for all the sinks, if they suit thin blocks.
+  bool buildThinLoop() {
+    LoopAxes axes{/*hasHeads=*/false,
+                  scores.keeps(pending.front(), Rows) ? Rows : Columns,
+                  /*isThin=*/true};
+    int64_t rows = scores.extentOf(*axes.blocked),
+            heads = scores.extentOf(Heads);
+    if (sizes.isSymbolic(scores.extentOf(Rows) * scores.extentOf(Columns)) ||
+        sizes.isSymbolic(heads) || !allKeep({*axes.blocked}) ||
+        rows < blockRows || rows > mostShortRows ||
+        heads * thinRows < blockRows ||
+        totalBytes() / rows * thinRows > leastLargeBytes ||
+        !scores.hasMaskOfPairs())
+      return false;
+    SinkGroup group = groupFrom(pending.front(), axes);
+    return group.sinks.size() == pending.size() &&
+           buildLoop(group, axes, /*skips=*/true);
+  }
+
+  void buildLoops(const LoopAxes &axes) {
     for (Operation *first : scores.sinks) {
       if (!suits(first, axes))
         continue;
@@ -136,9 +170,7 @@ private:
       llvm::erase_if(pending, [&](Operation *sink) {
         return llvm::is_contained(group.sinks, sink);
       });
-      hasBuilt = true;
     }
-    return hasBuilt;
   }
 
   /// The results of the group's sinks that something outside the loop reads.
@@ -165,8 +197,9 @@ private:
     TensorBuilder b(last);
     b.setInsertionPointAfter(last);
     int64_t heads = axes.hasHeads ? scores.extentOf(Heads) : 1;
-    AxisBlocks blocks = AxisBlocks::of(
-        sizes, axes.blocked ? scores.extentOf(*axes.blocked) : 1, blockRows);
+    AxisBlocks blocks =
+        AxisBlocks::of(sizes, axes.blocked ? scores.extentOf(*axes.blocked) : 1,
+                       axes.isThin ? thinRows : blockRows);
     std::optional<UnmaskedSpans> unmasked;
     if (skips && axes.blocked &&
         hasMark(last->getParentOfType<ModuleOp>(), takesSizesAttrName))
@@ -257,11 +290,12 @@ void reduceScoresByRows(ModuleOp module) {
 bool buildScoreLoops(ModuleOp module) {
   Sizes sizes(module);
   DenseMap<int64_t, int64_t> spanSizes;
-  bool hasBuilt = false;
+  bool hasScores = false;
   Scores::forEach(module, sizes, [&](Scores &scores) {
-    hasBuilt |= ScoreLoops(scores, sizes, spanSizes).run();
+    ScoreLoops(scores, sizes, spanSizes).run();
+    hasScores = true;
   });
-  return hasBuilt;
+  return hasScores;
 }
 
 } // namespace rp

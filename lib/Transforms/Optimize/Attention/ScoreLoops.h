@@ -12,7 +12,7 @@ namespace rp {
 /// maxima of the rows and their maximum. `splitSums` would mix the rows.
 void reduceScoresByRows(mlir::ModuleOp module);
 
-/// Returns whether it built any loop. It leaves unused ops behind.
+/// Returns whether it found any scores. If so, it may leave unused ops behind.
 bool buildScoreLoops(mlir::ModuleOp module);
 
 } // namespace rp

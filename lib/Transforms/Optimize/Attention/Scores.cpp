@@ -8,8 +8,8 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Smaller scores fit in the cache.
-constexpr int64_t leastScoreBytes = 16 << 20;
+/// Smaller scores would not repay the time to compile a loop.
+constexpr int64_t leastScoreBytes = 8 << 20;
 /// With longer sums, computing the scores again costs more than storing them.
 constexpr int64_t mostChannels = 512;
 constexpr size_t mostScoreOps = 512;
@@ -111,7 +111,49 @@ private:
   DenseSet<Value> unrelated;
 };
 
+/// Looks for a condition that has at least `area` independent elements.
+struct ConditionFinder {
+  /// How many elements `x` has at most, apart from those that repeat others.
+  int64_t visit(Value x) {
+    if (auto known = counts.find(x); known != counts.end())
+      return known->second;
+    Operation *op = x.getDefiningOp();
+    int64_t count = countOf(x);
+    bool isDerived =
+        op && (isPointwise(op) ||
+               isa<BroadcastInDimOp, ReshapeOp, SliceOp, TransposeOp>(op));
+    if (getSplatElement(x)) {
+      count = 1;
+    } else if (auto iota = dyn_cast_if_present<IotaOp>(op)) {
+      count = shapeOf(x)[iota.getIotaDimension()];
+    } else if (isDerived) {
+      uint64_t combined = 1;
+      for (Value operand : op->getOperands())
+        combined = llvm::SaturatingMultiply<uint64_t>(combined, visit(operand));
+      count = static_cast<int64_t>(std::min<uint64_t>(combined, count));
+    }
+    isFound |= count >= area &&
+               (isDerived ? isa<CompareOp>(op) : elementOf(x).isInteger(1));
+    return counts[x] = count;
+  }
+
+  int64_t area;
+  bool isFound = false;
+  DenseMap<Value, int64_t> counts = DenseMap<Value, int64_t>();
+};
+
 } // namespace
+
+bool Scores::hasMaskOfPairs() const {
+  ConditionFinder finder{extentOf(ScoreAxis::Rows) *
+                         extentOf(ScoreAxis::Columns)};
+  for (Value x : llvm::make_first_range(digits))
+    if (isa<AddOp, SelectOp>(x.getDefiningOp()))
+      for (Value operand : x.getDefiningOp()->getOperands())
+        if (!contains(operand))
+          finder.visit(operand);
+  return finder.isFound;
+}
 
 OpOperand &Scores::reducedBy(Operation *sink) const {
   return sink->getOpOperand(contains(sink->getOperand(0)) ? 0 : 1);

@@ -26,6 +26,9 @@ struct Scores {
   bool keeps(Operation *sink, ScoreAxis axis) const {
     return digitsAfter(sink).extentOf(axis) == extentOf(axis);
   }
+  /// Whether a mask has a condition of its own for each query and key, as a
+  /// causal mask does and padding does not.
+  bool hasMaskOfPairs() const;
 
   Digits ofFirstDot;
   /// The bytes of each head's scores, at the typical sizes.
