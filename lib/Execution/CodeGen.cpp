@@ -3,6 +3,7 @@
 #include "CodeGen.h"
 
 #include "CodeCache.h"
+#include "OddVectors.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Threading.h"
@@ -24,8 +25,9 @@ namespace rp {
 namespace {
 
 /// The code is already vectorized and tiled, so LLVM only has to clean it up.
-constexpr StringLiteral llvmPasses = "function(early-cse,simplifycfg,loop-mssa("
-                                     "loop-rotate,licm),early-cse,adce)";
+constexpr StringLiteral llvmPasses =
+    "function(early-cse,simplifycfg,loop-mssa("
+    "loop-rotate,licm),early-cse,adce,pad-odd-vectors)";
 
 /// A share smaller than this many ops does not pay for a thread.
 constexpr int64_t leastOpsPerShare = 100;
@@ -127,6 +129,13 @@ void optimize(llvm::Module &module, llvm::TargetMachine &machine,
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, callGraph, modules);
+  builder.registerPipelineParsingCallback(
+      [](StringRef name, llvm::FunctionPassManager &passes, auto) {
+        if (name != "pad-odd-vectors")
+          return false;
+        passes.addPass(PadOddVectorsPass());
+        return true;
+      });
   llvm::ModulePassManager passes;
   llvm::cantFail(builder.parsePassPipeline(passes, pipeline));
   passes.run(module, modules);

@@ -8,6 +8,7 @@ using namespace mlir;
 
 namespace rp {
 namespace {
+constexpr int64_t mostShuffledStride = 4;
 
 /// Converts an index of any integer type to i64, saturating if it is too large.
 Num asPosition(Num index, Type type) {
@@ -113,6 +114,7 @@ Element Evaluator::atOrFill(Value tensor, Coordinates coordinates,
   // A branch skips the read when no lane is inside, and a select masks the
   // rest.
   Num anyInside = b.boolean(true), inside = anyInside, shift;
+  Dims wanted;
   auto require = [&](Num test) {
     Num &all = test.isVector() ? inside : anyInside;
     all = all & test;
@@ -134,17 +136,20 @@ Element Evaluator::atOrFill(Value tensor, Coordinates coordinates,
       position = position.resize(64, /*isSigned=*/true);
     Num end = b.size(size).resize(position.width());
     require(compare(arith::CmpIPredicate::ult, position, end));
-    int64_t lanes = coordinate.laneCount();
+    int64_t lanes = coordinate.laneCount(),
+            stride = coordinate.stride().value_or(0),
+            reach = stride * (lanes - 1) + 1;
     if (lanes == 1) {
       coordinate = Index::below(position, size);
-    } else if (oneDimVaries && coordinate.stride() == 1 && isStatic &&
-               lanes <= size && !regionStep) {
+    } else if (oneDimVaries && stride >= 1 && stride <= mostShuffledStride &&
+               isStatic && reach <= size && !regionStep) {
       // Read the nearest lanes that are all inside, and move them into place.
       Num first = coordinate.first().emit(b),
-          nearest = clamp(first, 0, size - lanes);
-      require((first > -lanes) & (first < size));
+          nearest = clamp(first, 0, size - reach);
+      require((first > -reach) & (first < size));
       shift = first - nearest;
-      coordinate = Index::variable(nearest, size - lanes) + Index::lanes(lanes);
+      coordinate = Index::variable(nearest, size - reach) + Index::lanes(reach);
+      wanted = everyNth(stride, lanes, 0);
     } else {
       coordinate = Index::below(min(end - 1, max(end.like(0), position)), size);
     }
@@ -156,11 +161,13 @@ Element Evaluator::atOrFill(Value tensor, Coordinates coordinates,
         if (shift && value.value.isVector()) {
           Element unmoved = value.splat(value.value.lanes());
           value = guarded(
-              shift != 0,
-              [&] {
-                return unmoved.map([&](Num x) { return shiftLanes(x, shift); });
-              },
-              unmoved);
+                      shift != 0,
+                      [&] {
+                        return unmoved.map(
+                            [&](Num x) { return shiftLanes(x, shift); });
+                      },
+                      unmoved)
+                      .map([&](Num x) { return x.shuffle(wanted); });
         }
         return select(inside, value, fill);
       },
