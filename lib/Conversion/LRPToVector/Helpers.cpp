@@ -1,10 +1,11 @@
-// What the kernels of contractions share.
+// What the kernels of contractions and transposes share.
 
 #include "Helpers.h"
 
 #include "Stages.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -101,6 +102,33 @@ void transposeSquare(Emitter &b, MutableArrayRef<Num> lines) {
       lines[line] = keepShuffle(both.shuffle(upper));
       lines[line + size] = keepShuffle(both.shuffle(lower));
     }
+}
+
+void callTranspose(Emitter &caller, CpuBackend &backend, Value source,
+                   Num firstSource, int64_t sourceStride, Value target,
+                   Num firstTarget, int64_t targetStride, Num length) {
+  callHelper(
+      caller, backend, llvm::formatv("transpose_{0}", elementOf(source)).str(),
+      {source, target},
+      {firstSource, caller.integer(sourceStride), firstTarget,
+       caller.integer(targetStride), length},
+      [&](Emitter &b, ValueRange buffers, ArrayRef<Num> n) {
+        Index lanes = Index::lanes(transposeWidth);
+        b.loop(b.integer(0), (n[4] + (transposeWidth - 1)) / transposeWidth,
+               [&](Num square) {
+                 Num first = square * transposeWidth;
+                 Nums lines;
+                 for (int64_t line = 0; line < transposeWidth; ++line)
+                   lines.push_back(
+                       loadLanes(b, buffers[0],
+                                 anywhere(n[0] + n[1] * line + first) + lanes));
+                 transposeSquare(b, lines);
+                 for (int64_t line = 0; line < transposeWidth; ++line)
+                   storeLanes(buffers[1],
+                              anywhere(n[2] + (first + line) * n[3]) + lanes,
+                              lines[line]);
+               });
+      });
 }
 
 void clearLanes(Emitter &b, int64_t lanes, Value buffer, const Index &first,

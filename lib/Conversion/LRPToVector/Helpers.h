@@ -1,4 +1,4 @@
-// What the kernels of contractions share.
+// What the kernels of contractions and transposes share.
 
 #ifndef RP_LIB_CONVERSION_LRPTOVECTOR_HELPERS_H
 #define RP_LIB_CONVERSION_LRPTOVECTOR_HELPERS_H
@@ -35,6 +35,14 @@ Num withZeros(Num x, int64_t lanes);
 void transposeQuads(MutableArrayRef<Num> lines);
 /// Transposes as many vectors as each has lanes, which is a power of two.
 void transposeSquare(Emitter &b, MutableArrayRef<Num> lines);
+
+/// The side of the squares that `callTranspose` moves.
+constexpr int64_t transposeWidth = 8;
+
+/// Writes `transposeWidth` lines of `length` elements, rounded up, as columns.
+void callTranspose(Emitter &b, CpuBackend &backend, Value source,
+                   Num firstSource, int64_t sourceStride, Value target,
+                   Num firstTarget, int64_t targetStride, Num length);
 
 /// Stores zeros in `count` elements of `buffer`, in vectors of `lanes`. A tile
 /// also multiplies its padding, where stray subnormals would slow some CPUs a

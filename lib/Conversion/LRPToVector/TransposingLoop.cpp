@@ -3,7 +3,7 @@
 // This loop works in squares, and first copies each such source's square to the
 // stack, reading it in its own memory order.
 
-#include "Kernel.h"
+#include "Helpers.h"
 
 using namespace mlir;
 
@@ -20,6 +20,19 @@ int64_t sizeAtStride(Value tensor, int64_t stride) {
     if (own == stride && size > 1)
       return size;
   return 0;
+}
+
+/// A copy of the first `length` elements of each line of a square, as columns.
+Buffer transposed(Task &task, CpuBackend &backend, const Buffer &square,
+                  int64_t length) {
+  Emitter &b = task.b;
+  Buffer turned = task.allocate(square.element, side * side);
+  b.loop(side / transposeWidth, [&](Num group) {
+    Num first = group * transposeWidth;
+    callTranspose(b, backend, square.memref, first * side, side, turned.memref,
+                  first, side, b.integer(length));
+  });
+  return turned;
 }
 
 } // namespace
@@ -90,11 +103,16 @@ bool Kernel::addTransposingLoop(ValueRange tensors, LoopBody body,
                 column * side + rows,
                 task.values.at(source, corner + rows * stride + column));
         });
+        for (Buffer &buffer : staged)
+          if (!isComplex(buffer.element))
+            buffer = transposed(task, backend, buffer, tall);
         forEachLine(tall, side, [&](const Index &row, const Index &columns) {
           Index index = corner + row * stride + columns;
           for (auto [source, buffer] : llvm::zip(sources, staged))
             task.values.remember(source, index,
-                                 buffer.load(b, columns * side + row));
+                                 buffer.load(b, isComplex(buffer.element)
+                                                    ? columns * side + row
+                                                    : row * side + columns));
           body(task, index);
         });
       });

@@ -270,31 +270,4 @@ void callMultiply(Emitter &caller, CpuBackend &backend, const Tile &tile,
              });
 }
 
-void callTranspose(Emitter &caller, CpuBackend &backend, Value source,
-                   Num firstSource, int64_t sourceStride, Value target,
-                   Num firstTarget, int64_t targetStride, Num length) {
-  callHelper(
-      caller, backend, llvm::formatv("transpose_{0}", elementOf(source)).str(),
-      {source, target},
-      {firstSource, caller.integer(sourceStride), firstTarget,
-       caller.integer(targetStride), length},
-      [&](Emitter &b, ValueRange buffers, ArrayRef<Num> n) {
-        Index lanes = Index::lanes(transposeWidth);
-        b.loop(b.integer(0), (n[4] + (transposeWidth - 1)) / transposeWidth,
-               [&](Num square) {
-                 Num first = square * transposeWidth;
-                 Nums lines;
-                 for (int64_t line = 0; line < transposeWidth; ++line)
-                   lines.push_back(
-                       loadLanes(b, buffers[0],
-                                 anywhere(n[0] + n[1] * line + first) + lanes));
-                 transposeSquare(b, lines);
-                 for (int64_t line = 0; line < transposeWidth; ++line)
-                   storeLanes(buffers[1],
-                              anywhere(n[2] + (first + line) * n[3]) + lanes,
-                              lines[line]);
-               });
-      });
-}
-
 } // namespace rp

@@ -96,14 +96,6 @@ void callHostMultiply(Task &task, CpuBackend &backend, const Tile &tile,
                       Num rows, Num columns, const Chain &chain,
                       ArrayRef<UpcomingLines> upcoming);
 
-/// The side of the squares that `callTranspose` moves.
-constexpr int64_t transposeWidth = 8;
-
-/// Writes `transposeWidth` lines of `length` elements, rounded up, as columns.
-void callTranspose(Emitter &b, CpuBackend &backend, Value source,
-                   Num firstSource, int64_t sourceStride, Value target,
-                   Num firstTarget, int64_t targetStride, Num length);
-
 } // namespace rp
 
 #endif // RP_LIB_CONVERSION_LRPTOVECTOR_PACKED_MICROKERNELS_H

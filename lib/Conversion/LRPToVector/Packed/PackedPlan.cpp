@@ -2,6 +2,8 @@
 
 #include "PackedPlan.h"
 
+#include "../Helpers.h"
+
 #include <numeric>
 
 using namespace mlir;
