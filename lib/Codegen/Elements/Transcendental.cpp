@@ -196,11 +196,25 @@ Num log(Num x) {
   if (x.width() == 64)
     return apply<math::LogOp>(x);
   constexpr auto ln2High = static_cast<double>(static_cast<float>(ln2));
-  Num isTiny = x < 0x1p-126, normal = select(isTiny, x * 0x1p64, x);
-  Num power = ((normal * (1 / 0.75)).bits() >> 23) - 127;
-  Num m = timesPowerOfTwo(normal, -power);
-  Num e =
-      select(isTiny, power - 64, power).cast<arith::SIToFPOp>(x.elementType());
+  auto split = [](Num normal) {
+    Num power = ((normal * (1 / 0.75)).bits() >> 23) - 127;
+    return Nums{timesPowerOfTwo(normal, -power), power};
+  };
+  // One unsigned comparison finds all but the positive normal floats.
+  constexpr int64_t leastNormal = 1 << 23, infinity = 255 << 23;
+  Num isRare = compare(arith::CmpIPredicate::uge, x.bits() - leastNormal,
+                       x.bits().like(infinity - leastNormal));
+  Emitter &b = x.emitter();
+  Num anyIsRare = anyOf(isRare);
+  Nums parts = b.branch(
+      anyIsRare,
+      [&] {
+        Num isTiny = x < 0x1p-126;
+        Nums scaled = split(select(isTiny, x * 0x1p64, x));
+        return Nums{scaled[0], select(isTiny, scaled[1] - 64, scaled[1])};
+      },
+      [&] { return split(x); });
+  Num m = parts[0], e = parts[1].cast<arith::SIToFPOp>(x.elementType());
 
   Num above = m - 1, below = m + 1, belowRest = m - (below - 1);
   Num inverse = 1 / below, ratio = above * inverse;
@@ -215,9 +229,12 @@ Num log(Num x) {
   rest = fma(ratioRest, x.like(2), ((whole - sum) + twice) + rest);
   Num total = sum + tail;
   Num usual = total + (((sum - total) + tail) + rest);
-  Num edge =
-      select(x == 0, x.like(-HUGE_VAL), select(x > 0, x, x.like(double{NAN})));
-  return select((x > 0) & (x < HUGE_VAL), usual, edge);
+  auto withEdges = [&] {
+    Num edge = select(x == 0, x.like(-HUGE_VAL),
+                      select(x > 0, x, x.like(double{NAN})));
+    return select((x > 0) & (x < HUGE_VAL), usual, edge);
+  };
+  return b.choose(anyIsRare, withEdges, [&] { return usual; });
 }
 
 Num log1p(Num x) {
