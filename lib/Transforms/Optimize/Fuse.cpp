@@ -188,7 +188,7 @@ private:
         join(op, read);
       if (!isStored)
         return;
-    } else if (!isStored && mayJoin(op, reads)) {
+    } else if (!isStored && (mayJoin(op, reads) || isWorthCopying(op, reads))) {
       for (const Access &read : reads)
         join(op, read);
       return;
@@ -246,6 +246,27 @@ private:
                        (!repeated || count == group.rows);
     return isPointwise(op) &&
            (staysInRows || (count == 1 && isCheap(op) && onePath));
+  }
+
+  /// Whether each consumer should compute `op` for itself, as with `x - mean`.
+  /// It then reads `x`, which is stored in any case, in place of the result.
+  static bool isWorthCopying(Operation *op, ArrayRef<Access> reads) {
+    if (!isa<AddOp, SubtractOp, MultiplyOp>(op) ||
+        countOf(op->getResult(0)) <= smallTensor)
+      return false;
+    Value x = op->getOperand(0);
+    bool isStored = isa<BlockArgument>(x) ||
+                    llvm::any_of(x.getUsers(), [](Operation *user) {
+                      return isa<ReduceOp>(user) && !isRowReduction(user);
+                    });
+    auto other = op->getOperand(1).getDefiningOp<BroadcastInDimOp>();
+    return isStored && other && countOf(other.getOperand()) < countOf(x) &&
+           llvm::all_of(
+               reads,
+               [](const Access &read) {
+                 return read.admits == Access::Anything && !read.repeated &&
+                        read.group->ops.size() < maxGroupSize;
+               });
   }
 
   void join(Operation *op, Access read) {
