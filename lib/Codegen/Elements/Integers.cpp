@@ -2,6 +2,8 @@
 
 #include "Functions.h"
 
+#include "mlir/IR/Matchers.h"
+
 using namespace mlir;
 
 namespace rp {
@@ -15,6 +17,25 @@ Num safeDivisor(Num x, Num y, bool isSigned) {
     traps = traps | ((y == -1) &
                      (x == APInt::getSignedMinValue(x.width()).getSExtValue()));
   return select(traps, y.like(1), y);
+}
+
+/// CPUs cannot divide vectors of integers. The quotient of two 32-bit integers
+/// in f64 is too accurate to be rounded across a whole number. LLVM has a
+/// faster way for a constant divisor.
+bool dividesInFloats(Num x, Num y) {
+  return x.width() <= 32 && commonLanes({x, y}) >= 4 &&
+         !matchPattern(y.value(), m_Constant());
+}
+
+Num quotientInFloats(Num x, Num y, bool isSigned) {
+  Emitter &b = x.emitter();
+  auto widen = [&](Num z) {
+    return isSigned ? z.cast<arith::SIToFPOp>(b.getF64Type())
+                    : z.cast<arith::UIToFPOp>(b.getF64Type());
+  };
+  Num quotient = widen(x) / widen(y);
+  return isSigned ? quotient.cast<arith::FPToSIOp>(x.elementType())
+                  : quotient.cast<arith::FPToUIOp>(x.elementType());
 }
 
 Num atMost(Num amount, unsigned most) {
@@ -38,13 +59,18 @@ Num unsignedLess(Num lhs, Num rhs) {
 Num integerQuotient(Num x, Num y, bool isSigned) {
   Num divisor = safeDivisor(x, y, isSigned);
   return select(y == 0, x.like(-1),
-                isSigned ? apply<arith::DivSIOp>(x, divisor) : x / divisor);
+                dividesInFloats(x, y) ? quotientInFloats(x, divisor, isSigned)
+                : isSigned            ? apply<arith::DivSIOp>(x, divisor)
+                                      : x / divisor);
 }
 
 Num integerRemainder(Num x, Num y, bool isSigned) {
   Num divisor = safeDivisor(x, y, isSigned);
   return select(y == 0, x,
-                isSigned ? apply<arith::RemSIOp>(x, divisor) : x % divisor);
+                dividesInFloats(x, y)
+                    ? x - quotientInFloats(x, divisor, isSigned) * divisor
+                : isSigned ? apply<arith::RemSIOp>(x, divisor)
+                           : x % divisor);
 }
 
 Num integerPower(Num base, Num exponent, bool isSigned) {
