@@ -4,6 +4,7 @@
 #include "LoopUpdates.h"
 #include "SelectedRows.h"
 #include "Stencils.h"
+#include "Unrolling.h"
 
 #include "rp/Dialect/RP/ContractionPlan.h"
 #include "rp/Dialect/RP/Indexing.h"
@@ -120,6 +121,7 @@ LogicalResult updateFixedWindow(ScatterOp op, PatternRewriter &rewriter) {
 
 struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
   void runOnOperation() override {
+    unrollHashLoops(getOperation());
     reduceScoresByRows(getOperation());
     splitSums(getOperation());
     RewritePatternSet patterns(&getContext());

@@ -2,43 +2,16 @@
 
 #include "Stencils.h"
 
-#include "rp/Dialect/RP/Building.h"
+#include "Unrolling.h"
 
-#include "mlir/IR/IRMapping.h"
-#include "llvm/Support/CheckedArithmetic.h"
+#include "rp/Dialect/RP/Building.h"
 
 using namespace mlir;
 
 namespace rp {
 namespace {
 
-/// The body is copied, which must cost less than the copies of the state.
-constexpr size_t mostOps = 200;
 constexpr int64_t leastSteps = 8, leastElements = 1 << 12;
-
-std::optional<int64_t> constantOf(Value x) {
-  auto number = dyn_cast_if_present<IntegerAttr>(getSplatElement(x));
-  if (!number || !isSigned(elementOf(x)))
-    return std::nullopt;
-  return number.getValue().getSExtValue();
-}
-
-/// Recognizes a counter that goes up by one, between two constants.
-std::optional<int64_t> countSteps(WhileOp loop) {
-  auto test = returnedBy(loop.getCond()).front().getDefiningOp<CompareOp>();
-  auto counter = test ? dyn_cast<BlockArgument>(test.getLhs()) : nullptr;
-  if (!counter || counter.getParentRegion() != &loop.getCond() ||
-      test.getComparisonDirection() != Direction::LT)
-    return std::nullopt;
-  unsigned number = counter.getArgNumber();
-  auto step = returnedBy(loop.getBody())[number].getDefiningOp<AddOp>();
-  std::optional<int64_t> first = constantOf(loop.getInputs()[number]),
-                         end = constantOf(test.getRhs());
-  if (!step || step.getLhs() != loop.getBody().getArgument(number) ||
-      constantOf(step.getRhs()) != 1 || !first || !end)
-    return std::nullopt;
-  return llvm::checkedSub(*end, *first);
-}
 
 /// Whether a step overwrites a fixed window that is most of this state, and
 /// also reads the state.
@@ -53,28 +26,11 @@ bool isStencil(BlockArgument state) {
              std::max(leastElements, countOf(state) / 2);
 }
 
-bool mayCopyBody(WhileOp loop) {
-  return loop.getBody().front().getOperations().size() <= mostOps &&
-         !loop->walk([&](Operation *op) {
-                return WalkResult(
-                    success(op == loop ||
-                            (isMemoryEffectFree(op) && !isa<WhileOp>(op))));
-              })
-              .wasInterrupted();
-}
-
 void alternate(WhileOp loop, int64_t steps, ArrayRef<unsigned> stencils) {
   TensorBuilder b(loop);
-  Block &body = loop.getBody().front();
   // Each stencil is written into its part of `targets`.
   auto takeStep = [&](ValueRange state, ValueRange targets) {
-    IRMapping copies;
-    copies.map(body.getArguments(), state);
-    for (Operation &op : body.without_terminator())
-      b.clone(op, copies);
-    auto next = llvm::map_to_vector(returnedBy(loop.getBody()), [&](Value x) {
-      return copies.lookupOrDefault(x);
-    });
+    SmallVector<Value> next = copyStep(b, loop, state);
     for (auto [number, target] : llvm::zip(stencils, targets))
       next[number].getDefiningOp()->setOperand(0, target);
     return next;
