@@ -176,9 +176,10 @@ private:
     return (group * blocks + block) * sumBlockLength + within;
   }
 
-  /// Adds `count` steps, from `first` on, to each row's partial sums.
-  void addSquare(Task &task, Num firstColumn, const Index &first,
-                 int64_t count) const {
+  /// Adds `count` steps, from `first` on, to each row's partial sums. If those
+  /// are `held` in registers, it returns them.
+  Nums addSquare(Task &task, Num firstColumn, const Index &first, int64_t count,
+                 ArrayRef<Num> held) const {
     Emitter &b = task.b;
     Extent width = kernel.extent(product.free[columnSide].size());
     int64_t each = columnsInSquare();
@@ -210,26 +211,38 @@ private:
           b, staged, row * depth + step * blocks + Index::lanes(blocks));
       return blocks == 1 ? factors : factors.shuffle(repeating);
     };
-    auto addTo = [&](Num firstRow, int64_t together) {
+    auto addTo = [&](const Index &row, Nums sums) {
+      for (int64_t term = 0; term < count; ++term)
+        for (int64_t i = 0; i < std::ssize(sums); ++i)
+          sums[i] = fma(factorsOf(row + i, first + term), lines[term], sums[i]);
+      return sums;
+    };
+    if (!held.empty())
+      return addTo(0, Nums(held));
+    auto addInMemory = [&](Num firstRow, int64_t together) {
       Index row = Index::variable(firstRow, rows - together);
-      auto placeOf = [&](int64_t i) {
-        return (row + i) * side + Index::lanes(side);
-      };
       Nums sums;
       for (int64_t i = 0; i < together; ++i)
-        sums.push_back(loadLanes(b, partials, placeOf(i)));
-      for (int64_t term = 0; term < count; ++term)
-        for (int64_t i = 0; i < together; ++i)
-          sums[i] = fma(factorsOf(row + i, first + term), lines[term], sums[i]);
-      for (int64_t i = 0; i < together; ++i)
-        storeLanes(partials, placeOf(i), sums[i]);
+        sums.push_back(loadLanes(b, partials, placeOfPartials(row + i)));
+      storePartials(row, addTo(row, sums));
     };
     Num groups = rows.emit(b) / rowsTogether;
-    if (capacity >= rowsTogether)
-      b.loop(b.integer(0), groups,
-             [&](Num group) { addTo(group * rowsTogether, rowsTogether); });
+    b.loop(b.integer(0), groups,
+           [&](Num group) { addInMemory(group * rowsTogether, rowsTogether); });
     b.loop(groups * rowsTogether, rows.emit(b),
-           [&](Num row) { addTo(row, 1); });
+           [&](Num row) { addInMemory(row, 1); });
+    return {};
+  }
+
+  Index placeOfPartials(const Index &row) const {
+    return row * side + Index::lanes(side);
+  }
+
+  void storePartials(Index row, ArrayRef<Num> sums) const {
+    for (Num sum : sums) {
+      storeLanes(partials, placeOfPartials(row), sum);
+      row += 1;
+    }
   }
 
   /// Adds a row's partial sums to its totals at `place`, block by block.
@@ -260,29 +273,34 @@ private:
     int64_t steps = depth / blocks, squares = steps / side,
             each = sumBlockLength / side,
             groups = llvm::divideCeilSigned(steps, sumBlockLength);
-    Index lanes = Index::lanes(side);
-    Num zero = zeroElement(b, element).value;
+    Num zero = zeroElement(b, element).value.splat(side);
+    // With so few rows, a trip through memory would lengthen the chains.
+    Nums zeros(capacity <= rowsTogether ? capacity : 0, zero);
     b.loop(groups, [&](Num group) {
-      forEachRow(b, [&](const Index &row) {
-        storeLanes(partials, row * side + lanes, zero);
-      });
-      b.loop(b.integer(0), min(squares - group * each, b.integer(each)),
-             [&](Num square) {
-               addSquare(
-                   task, firstColumn,
-                   blocks == 1
-                       ? Index::variable(group * each + square, squares - 1) *
-                             side
-                       : Index::variable(group, groups - 1) * sumBlockLength +
-                             Index::variable(square, each - 1) * side,
-                   side);
-             });
+      if (zeros.empty())
+        forEachRow(b, [&](const Index &row) { storePartials(row, zero); });
+      Nums held = b.loop(
+          b.integer(0), min(squares - group * each, b.integer(each)), zeros,
+          [&](Num square, ArrayRef<Num> before) {
+            return addSquare(
+                task, firstColumn,
+                blocks == 1
+                    ? Index::variable(group * each + square, squares - 1) * side
+                    : Index::variable(group, groups - 1) * sumBlockLength +
+                          Index::variable(square, each - 1) * side,
+                side, before);
+          });
       if (steps % side != 0)
-        b.when(group == groups - 1, [&] {
-          addSquare(task, firstColumn, squares * side, steps % side);
-        });
+        held = b.branch(
+            group == groups - 1,
+            [&] {
+              return addSquare(task, firstColumn, squares * side, steps % side,
+                               held);
+            },
+            [&] { return held; });
+      storePartials(0, held);
       forEachRow(b, [&](const Index &row) {
-        addToTotals(loadLanes(b, partials, row * side + lanes), group == 0,
+        addToTotals(loadLanes(b, partials, placeOfPartials(row)), group == 0,
                     totals,
                     row * stride + first + Index::lanes(columnsInSquare()));
       });
