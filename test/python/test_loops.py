@@ -154,6 +154,33 @@ def test_a_stencil_is_not_stored_and_then_copied(name):
     assert "memref<68x65xf32>" not in text
 
 
+def mixing_loop(first, end):
+    def step(i, state):
+        x, y, keys = state
+        return y ^ (x << 3) + keys[0], x * 77 + i.astype(x.dtype), keys[::-1]
+
+    return lambda *state: lax.fori_loop(first, end, step, state)
+
+
+@pytest.mark.parametrize(("steps", "is_unrolled"), [((0, 1), True), ((-3, 5), True), ((0, 9), False), ((4, 2), False)])
+def test_a_short_loop_over_integers_is_unrolled(steps, is_unrolled):
+    function = mixing_loop(*map(np.int32, steps))
+    state = *normal(2, 5000).view(np.uint32), np.array([5, 11], np.uint32)
+    lowered = jax.jit(function).lower(*state)
+    text = tool("rp-translate", "--import-stablehlo", text=lowered.as_text()).stdout
+    if steps[0] < steps[1]:
+        assert ("rp.while" in tool("rp-opt", "--rp-inline", "--rp-simplify", text=text).stdout) != is_unrolled
+    for got, wanted in zip(run_jax(function, *state), lowered.compile()(*state), strict=True):
+        assert_same(got, wanted)
+
+
+def test_random_bits_are_those_of_jax():
+    def function(seed):
+        return jax.random.bits(jax.random.key(seed), (77, 301), np.uint32)
+
+    assert_same(run_jax(function, np.int32(7))[0], function(np.int32(7)))
+
+
 @pytest.mark.parametrize("start", [(0, 0), (2, 1), (3, 3), (4, 0), (0, 4), (-1, 0)], ids=str)
 @pytest.mark.parametrize("dtype", [np.int32, np.uint8])
 def test_a_fixed_window_that_does_not_fit_is_dropped(start, dtype):

@@ -304,6 +304,20 @@ def test_exact_ops_on_edge_values(dtype):
         assert_same(got, wanted)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+@pytest.mark.parametrize("flags", [[], ["--cpu=x86-64-v3"]])
+def test_integer_quotients_next_to_whole_numbers(dtype, flags):
+    random = np.random.default_rng(0)
+    y = (random.integers(1 << 32, size=30000).astype(dtype) >> random.integers(32, size=30000).astype(dtype)) | 1
+    x = random.integers(1 << 32, size=30000).astype(dtype) // y * y + random.integers(-1, 2, 30000).astype(dtype)
+
+    def function(x, y):
+        return lax.div(x, y), lax.rem(x, y), lax.div(x, y[0])
+
+    for got, wanted in zip(run_jax(function, x, y, flags=flags), function(x, y), strict=True):
+        assert_same(got, wanted)
+
+
 def test_wide_integers_round_once():
     x = np.array([(257 << 54) + 1, 257 << 54, -(257 << 54) - 1], np.int64)
     (got,) = run_jax(lambda x: x.astype(ml_dtypes.bfloat16), x)

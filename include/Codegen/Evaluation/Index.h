@@ -8,6 +8,9 @@
 
 namespace rp {
 
+/// Up to this stride, one wide load and a shuffle beat a load for each lane.
+constexpr int64_t mostShuffledStride = 4;
+
 /// A position for each lane of a vector, kept symbolic:
 ///   offset + sum of scale * variable + laneStride * lane
 /// Every variable has a known range. So the divisions by which reshapes,

@@ -8,7 +8,6 @@ using namespace mlir;
 
 namespace rp {
 namespace {
-constexpr int64_t mostShuffledStride = 4;
 
 /// Converts an index of any integer type to i64, saturating if it is too large.
 Num asPosition(Num index, Type type) {
@@ -33,6 +32,21 @@ Num shiftLanes(Num x, Num shift) {
   for (int64_t step = 1; step < padded; step *= 2)
     x = select((shift & step) != 0, rotated(step, padded), x);
   return x.slice(0, lanes);
+}
+
+/// Lane i gets lane `positions[i]` + `shift`, or an undefined value if there is
+/// no such lane. The positions rise.
+Num pickLanes(Num x, Num shift, ArrayRef<int64_t> positions) {
+  if (!x.isVector())
+    return x;
+  Dims widened = sequence(positions.back() + 1);
+  for (int64_t &lane : widened)
+    lane = std::min(lane, x.lanes() - 1);
+  if (std::ssize(widened) > x.lanes())
+    x = x.shuffle(widened);
+  x = x.emitter().choose(
+      shift != 0, [&] { return shiftLanes(x, shift); }, [&] { return x; });
+  return std::ssize(positions) == x.lanes() ? x : x.shuffle(positions);
 }
 
 /// Clamps a start index so that `size` elements from it lie within `whole`.
@@ -142,13 +156,14 @@ Element Evaluator::atOrFill(Value tensor, Coordinates coordinates,
     if (lanes == 1) {
       coordinate = Index::below(position, size);
     } else if (oneDimVaries && stride >= 1 && stride <= mostShuffledStride &&
-               isStatic && reach <= size && !regionStep) {
+               isStatic && !regionStep) {
       // Read the nearest lanes that are all inside, and move them into place.
+      int64_t read = std::min(reach, size);
       Num first = coordinate.first().emit(b),
-          nearest = clamp(first, 0, size - reach);
+          nearest = clamp(first, 0, size - read);
       require((first > -reach) & (first < size));
       shift = first - nearest;
-      coordinate = Index::variable(nearest, size - reach) + Index::lanes(reach);
+      coordinate = Index::variable(nearest, size - read) + Index::lanes(read);
       wanted = everyNth(stride, lanes, 0);
     } else {
       coordinate = Index::below(min(end - 1, max(end.like(0), position)), size);
@@ -158,17 +173,8 @@ Element Evaluator::atOrFill(Value tensor, Coordinates coordinates,
       anyInside,
       [&] {
         Element value = at(tensor, linearize(b, coordinates, shape));
-        if (shift && value.value.isVector()) {
-          Element unmoved = value.splat(value.value.lanes());
-          value = guarded(
-                      shift != 0,
-                      [&] {
-                        return unmoved.map(
-                            [&](Num x) { return shiftLanes(x, shift); });
-                      },
-                      unmoved)
-                      .map([&](Num x) { return x.shuffle(wanted); });
-        }
+        if (shift)
+          value = value.map([&](Num x) { return pickLanes(x, shift, wanted); });
         return select(inside, value, fill);
       },
       fill);

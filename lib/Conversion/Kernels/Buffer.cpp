@@ -11,9 +11,6 @@ using namespace mlir;
 namespace rp {
 namespace {
 
-/// Up to this stride, one wide load and a shuffle beat a load for each lane.
-constexpr int64_t maxShuffledStride = 4;
-
 Value address(Emitter &b, const Index &index) {
   return arith::IndexCastOp::create(b, b.getIndexType(), index.emit(b).value());
 }
@@ -90,7 +87,7 @@ Num loadLanes(Emitter &b, Value memref, const Index &index) {
     return b.wrap(
         vector::LoadOp::create(b, type, memref, address(b, index.first())));
 
-  if (std::abs(*stride) <= maxShuffledStride) {
+  if (std::abs(*stride) <= mostShuffledStride) {
     int64_t reach = *stride * (lanes - 1), back = std::min<int64_t>(reach, 0);
     Dims positions = sequence(lanes);
     for (int64_t &position : positions)
