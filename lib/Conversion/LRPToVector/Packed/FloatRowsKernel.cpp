@@ -53,6 +53,9 @@ public:
     if (side >= 4 && depth % sumBlockLength == 0)
       blocks = std::gcd(depth / sumBlockLength,
                         std::min<int64_t>(side / 2, mostBlocksTogether));
+    // A small square is transposed in less time than one chain takes to add it.
+    if (capacity == 1 && kernel.backend.target.vectorBits < 512)
+      abreast = 2;
   }
 
   bool isSuitable() const {
@@ -104,17 +107,18 @@ private:
                                     rows.constant().value_or(usualRows) / 2);
     return Blocking::consecutive(
         kernel.extent(axis.size()), kernel.extent(axis.inResult().runLength()),
-        std::min(llvm::divideCeilSigned(all, tasks), mostColumns), side);
+        std::min(llvm::divideCeilSigned(all, tasks), mostColumns),
+        abreast * side);
   }
 
   void emitTask(Task &task, const Blocking &columns,
                 const Blocking::Block &block) {
     Emitter &b = task.b;
-    int64_t width = roundUp(columns.capacity(), side);
+    int64_t width = roundUp(columns.capacity(), abreast * side);
     stageRows(task);
     Value totals = task.allocate(element, capacity * width).memref;
-    partials = task.allocate(element, capacity * side).memref;
-    int64_t each = columnsInSquare();
+    partials = task.allocate(element, abreast * capacity * side).memref;
+    int64_t each = abreast * columnsInSquare();
     b.loop(b.integer(0), divideUp(columns.size(block), each), [&](Num square) {
       sumColumns(task, columns.start(block) + square * each, totals,
                  Index::variable(square, width) * each, width);
@@ -183,8 +187,9 @@ private:
     Emitter &b = task.b;
     Extent width = kernel.extent(product.free[columnSide].size());
     int64_t each = columnsInSquare();
-    bool isWhole = width.isMultipleOf(each) &&
-                   product.free[columnSide].inResult().runLength() % each == 0;
+    bool isWhole =
+        width.isMultipleOf(abreast * each) &&
+        product.free[columnSide].inResult().runLength() % (abreast * each) == 0;
     Nums lines;
     for (int64_t line = 0; line < side; ++line) {
       // Past the last column, any column will do.
@@ -260,7 +265,7 @@ private:
     storeLanes(totals, place, total);
   }
 
-  /// Stores the sums of a square's columns in `totals`.
+  /// Stores the sums of the columns of `abreast` squares in `totals`.
   void sumColumns(Task &task, Num firstColumn, Value totals, const Index &first,
                   int64_t stride) const {
     Emitter &b = task.b;
@@ -268,22 +273,30 @@ private:
     llvm::SaveAndRestore cached(task.values.cacheBytes, int64_t{0});
     llvm::SaveAndRestore<std::optional<int64_t>> ahead(
         task.values.prefetchDistance,
-        columnsInSquare() * depth *
+        abreast * columnsInSquare() * depth *
             packedBitsOf(product.op->getOperand(columnSide)) / 8);
     int64_t steps = depth / blocks, squares = steps / side,
             each = sumBlockLength / side,
             groups = llvm::divideCeilSigned(steps, sumBlockLength);
     Num zero = zeroElement(b, element).value.splat(side);
     // With so few rows, a trip through memory would lengthen the chains.
-    Nums zeros(capacity <= rowsTogether ? capacity : 0, zero);
+    Nums zeros(capacity <= rowsTogether ? abreast * capacity : 0, zero);
+    auto addSquares = [&](const Index &step, int64_t count,
+                          ArrayRef<Num> held) {
+      Nums after;
+      for (int64_t i = 0; i < abreast; ++i)
+        after.append(addSquare(task, firstColumn + i * columnsInSquare(), step,
+                               count,
+                               held.drop_front(i).drop_back(abreast - 1 - i)));
+      return after;
+    };
     b.loop(groups, [&](Num group) {
       if (zeros.empty())
         forEachRow(b, [&](const Index &row) { storePartials(row, zero); });
       Nums held = b.loop(
           b.integer(0), min(squares - group * each, b.integer(each)), zeros,
           [&](Num square, ArrayRef<Num> before) {
-            return addSquare(
-                task, firstColumn,
+            return addSquares(
                 blocks == 1
                     ? Index::variable(group * each + square, squares - 1) * side
                     : Index::variable(group, groups - 1) * sumBlockLength +
@@ -293,16 +306,15 @@ private:
       if (steps % side != 0)
         held = b.branch(
             group == groups - 1,
-            [&] {
-              return addSquare(task, firstColumn, squares * side, steps % side,
-                               held);
-            },
+            [&] { return addSquares(squares * side, steps % side, held); },
             [&] { return held; });
       storePartials(0, held);
       forEachRow(b, [&](const Index &row) {
-        addToTotals(loadLanes(b, partials, placeOfPartials(row)), group == 0,
-                    totals,
-                    row * stride + first + Index::lanes(columnsInSquare()));
+        for (int64_t i = 0; i < abreast; ++i)
+          addToTotals(loadLanes(b, partials, placeOfPartials(row + i)),
+                      group == 0, totals,
+                      row * stride + first + i * columnsInSquare() +
+                          Index::lanes(columnsInSquare()));
       });
     });
   }
@@ -317,6 +329,9 @@ private:
   int64_t side = 0, mostFloatRows, capacity;
   /// How many blocks of each column a square takes.
   int64_t blocks = 1;
+  /// How many squares of neighbouring columns take turns. It is 1 unless there
+  /// is a single row.
+  int64_t abreast = 1;
   /// These belong to the task that is being emitted.
   Index inBatch;
   Value staged, partials;
