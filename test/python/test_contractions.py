@@ -228,7 +228,7 @@ def test_infinities_and_nans_are_those_of_f32(op, tags, form):
     np.testing.assert_array_equal(run_jax(op(tags), *operands, flags=TPU, form=form)[0], plain)
 
 
-@pytest.mark.parametrize("shape", [(150, 700, 70), (3, 600, 300), (40, 600, 9)])
+@pytest.mark.parametrize("shape", [(150, 700, 70), (3, 600, 2500), (40, 600, 9)])
 @pytest.mark.parametrize("is_fused", [False, True])
 def test_blocks_of_zeros_give_what_their_multiply_adds_give(shape, is_fused):
     rows, depth, columns = shape

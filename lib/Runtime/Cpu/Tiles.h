@@ -7,10 +7,11 @@
 
 #include "rp/Runtime/CallingConvention.h"
 
+#include "llvm/Support/Alignment.h"
 #include "llvm/Support/MathExtras.h"
-#include "llvm/Support/MemAlloc.h"
 
 #include <cstring>
+#include <memory>
 
 namespace rp {
 
@@ -24,20 +25,17 @@ constexpr int mostUnrolled = 1;
 constexpr int mostUnrolled = 16;
 #endif
 
-/// An owned buffer of floats that is aligned for vectors.
+/// An owned buffer of floats that is aligned for vectors. An aligned `new`
+/// would cut small pieces off the heap's large blocks, which fragments it.
 class Floats {
+  std::unique_ptr<char[]> room;
+
 public:
   explicit Floats(int64_t count)
-      : bytes(count * sizeof(float)),
-        data(count > 0 ? static_cast<float *>(llvm::allocate_buffer(bytes, 64))
-                       : nullptr) {}
-  Floats(const Floats &) = delete;
-  ~Floats() {
-    if (data)
-      llvm::deallocate_buffer(data, bytes, 64);
-  }
+      : room(count > 0 ? new char[count * sizeof(float) + cacheLine] : nullptr),
+        data(reinterpret_cast<float *>(
+            llvm::alignAddr(room.get(), llvm::Align(cacheLine)))) {}
 
-  const size_t bytes;
   float *const data;
 };
 

@@ -20,23 +20,8 @@ public:
   [[gnu::always_inline]] bool run() const {
     if (p.source || !(isZeroA() || isZeroB()))
       return false;
-    Floats ofColumns(p.columns + Lanes);
-    for (int64_t left = 0; left < p.columns; left += Lanes) {
-      Words sum{}, x;
-      for (int64_t step = 0; step < p.depth; ++step) {
-        loadB(x, step, left);
-        addTimesZero(sum, x);
-      }
-      std::memcpy(ofColumns.data + left, &sum, sizeof(sum));
-    }
-    for (int64_t row = 0; row < p.rows; ++row) {
-      Words sum{}, x;
-      for (int64_t step = 0; step < p.depth; step += Lanes) {
-        loadA(x, row, step);
-        addTimesZero(sum, x);
-      }
-      writeRow(row, isZero(sum) ? 0 : NAN, ofColumns.data);
-    }
+    for (int64_t first = 0; first < p.columns; first += mostColumns)
+      writeColumns(first, std::min(first + mostColumns, p.columns));
     return true;
   }
 
@@ -44,6 +29,7 @@ private:
   using Op = Instruction<Lanes, 1>;
   using Words = typename Op::Words;
   using Bits = typename Op::Bits;
+  static constexpr int64_t mostColumns = 1024;
 
   [[gnu::always_inline]] static bool isZero(const Words &x) {
     return __builtin_reduce_or((Bits)x << 1) == 0;
@@ -90,18 +76,32 @@ private:
     return true;
   }
 
-  [[gnu::always_inline]] void writeRow(int64_t row, float ofRow,
-                                       const float *ofColumns) const {
-    for (int64_t left = 0; left < p.columns; left += Lanes) {
-      char *place = p.target + row * p.sumStride + left * sizeof(float);
-      Words sum, before;
-      std::memcpy(&sum, ofColumns + left, sizeof(sum));
-      sum += ofRow;
-      if (p.adds) {
-        Op::load(before, place, p.columns - left);
-        sum += before;
+  [[gnu::always_inline]] void writeColumns(int64_t first, int64_t end) const {
+    Words ofColumns[mostColumns / Lanes], x;
+    for (int64_t left = first; left < end; left += Lanes) {
+      Words sum{};
+      for (int64_t step = 0; step < p.depth; ++step) {
+        loadB(x, step, left);
+        addTimesZero(sum, x);
       }
-      Op::store(sum, place, p.columns - left);
+      ofColumns[(left - first) / Lanes] = sum;
+    }
+    for (int64_t row = 0; row < p.rows; ++row) {
+      Words lanes{};
+      for (int64_t step = 0; step < p.depth; step += Lanes) {
+        loadA(x, row, step);
+        addTimesZero(lanes, x);
+      }
+      float ofRow = isZero(lanes) ? 0 : NAN;
+      for (int64_t left = first; left < end; left += Lanes) {
+        char *place = p.target + row * p.sumStride + left * sizeof(float);
+        Words sum = ofColumns[(left - first) / Lanes] + ofRow;
+        if (p.adds) {
+          Op::load(x, place, end - left);
+          sum += x;
+        }
+        Op::store(sum, place, end - left);
+      }
     }
   }
 
