@@ -22,6 +22,9 @@ Num emitRounding(Num x, FloatType type, ArrayRef<Num> grid,
                  RandomBits random = nullptr,
                  function_ref<Num()> otherFormats = nullptr);
 
+/// `emitRounding` for f32 or f64, if the fields are known to be plain.
+Num emitPlainRounding(Num x, ArrayRef<Num> grid);
+
 /// The fields of a format's grid for `type`, as constants.
 Nums constantGrid(Emitter &b, const Format &format, const FloatLayout &type);
 

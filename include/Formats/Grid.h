@@ -43,8 +43,21 @@ struct Grid {
 
   static Grid resolve(const Format &format, const FloatLayout &type);
 
+  /// Whether these fields round to nearest even, have no subnormals of their
+  /// own and overflow to `infinity`, as a plain `eXmY` does. Sweeps try such
+  /// formats most often. `Number` is an integer, or code that computes one.
+  template <typename Number>
+  static auto arePlain(llvm::ArrayRef<Number> f, int64_t infinity) {
+    return (f[Mode] == static_cast<int>(RoundingMode::NearestEven)) &
+           (f[Largest] > f[FlushBelow]) & (f[TinyBelow] == 0) &
+           (f[SignedZero] == 1) & (f[Overflow] == infinity);
+  }
+
   std::array<int64_t, NumFields> fields;
 };
+
+/// Whether the format `fitsOperand`, and has a plain grid for f32 and for f64.
+bool isPlainFormat(const Format &format);
 
 /// The greatest value of `type` that is no larger than `magnitude`.
 double truncateTo(const FloatLayout &type, double magnitude);

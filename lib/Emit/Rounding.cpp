@@ -28,13 +28,10 @@ public:
     Num isPlain = isMode(RoundingMode::NearestEven) &
                   (largest > grid[Grid::TinyBelow]) &
                   (largest > grid[Grid::FlushBelow]);
-    // With a run-time format, a single branch selects a fast path for the plain
-    // `eXmY` formats that sweeps try most often.
+    // With a run-time format, a single branch selects the fast path.
     bool isStatic = isPlain.constant().has_value();
-    isPlain = isPlain & (isStatic ? b.boolean(!hasCarriersRange())
-                                  : (grid[Grid::TinyBelow] == 0) &
-                                        (grid[Grid::SignedZero] == 1) &
-                                        (grid[Grid::Overflow] == infinity));
+    isPlain = isStatic ? isPlain & b.boolean(!hasCarriersRange())
+                       : Grid::arePlain(grid, infinity);
     return b.choose(
         isPlain, [&] { return roundPlainly(isStatic).asFloat(); },
         [&] {
@@ -48,6 +45,8 @@ public:
               .asFloat();
         });
   }
+
+  Num emitPlain() { return roundPlainly(/*isStatic=*/false).asFloat(); }
 
   /// For an integer format with this `unit`, and a value within its range. The
   /// mode must not be nearest even.
@@ -415,6 +414,10 @@ Num emitRounding(Num x, FloatType type, ArrayRef<Num> grid, RandomBits random,
   return type.getWidth() < 16
              ? select(isNan(x), x, emitConversion(rounded, type))
              : rounded;
+}
+
+Num emitPlainRounding(Num x, ArrayRef<Num> grid) {
+  return Rounder(x, grid, nullptr).emitPlain();
 }
 
 Num emitRounding(Num x, FloatType type, const Format &format,

@@ -102,6 +102,15 @@ Grid Grid::resolve(const Format &format, const FloatLayout &type) {
   return grid;
 }
 
+bool isPlainFormat(const Format &format) {
+  return format.fitsOperand() &&
+         all_of(operandTypes(), [&](const FloatLayout &type) {
+           return type.width() < 32 ||
+                  Grid::arePlain<int64_t>(Grid::resolve(format, type).fields,
+                                          patternOf(INFINITY, type));
+         });
+}
+
 std::vector<int64_t> encodeFormatOperand(const Format &format) {
   std::vector<int64_t> table;
   for (const FloatLayout &type : operandTypes())

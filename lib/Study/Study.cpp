@@ -9,6 +9,7 @@
 #include "Sweep/Sweeps.h"
 #include "Sweep/Verdict.h"
 
+#include "rp/Formats/Grid.h"
 #include "rp/Transforms/Rewrites.h"
 
 using namespace mlir;
@@ -39,6 +40,10 @@ CandidateTraits traitsOf(const StudyOptions &options) {
   traits.hasRuntimeFormats =
       formats.gridSize() > 0 ||
       llvm::any_of(formats.named, std::mem_fn(&Format::fitsOperand));
+  traits.hasPlainFormats =
+      llvm::all_of(formats.named, [](const Format &format) {
+        return !format.fitsOperand() || isPlainFormat(format);
+      });
   for (const Recipe &choice : options.layerChoices())
     for (const Recipe::Rule &rule : choice.rules)
       if (Recipe::Sum sum = rule.accumulate.value_or(std::nullopt))

@@ -98,6 +98,19 @@ def test_each_cell_is_what_rp_run_gives(tmp_path, flags):
         assert cell["top1_agreement"] == (got.argmax(1) == reference.argmax(1)).mean()
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("mantissa", ["0:4", "21:25"])
+def test_a_grid_of_plain_formats_gives_the_same_cells_with_other_formats_or_without(tmp_path, dtype, mantissa):
+    grid = ["--exponent=3:9", f"--mantissa={mantissa}"]
+    with jax.enable_x64():
+        alone, among_others = (
+            sweep(tmp_path, layers, X.astype(dtype), W.astype(dtype), flags=[*grid, *others])["results"]
+            for others in ([], ["--formats=f8E4M3FN+up"])
+        )
+    assert len(alone) == 35
+    assert alone == among_others[:35]
+
+
 def test_search_writes_a_cheaper_program_within_the_tolerance(tmp_path):
     report = sweep(tmp_path, fails_at_one_op, X, W, flags=["--search=0.02", f"--output={tmp_path}/mixed.mlir"])
     uniform = next(cell["bits"] for cell in report["results"] if cell["format"] == report["verdict"]["narrowest"])

@@ -68,6 +68,9 @@ constexpr StringLiteral noTF32 = "rp.no_tf32";
 /// Each factor of this contraction is a bf16 value or a NaN. `--rp-fuse` sets
 /// it.
 constexpr StringLiteral bf16Factors = "rp.bf16_factors";
+/// The run-time format of this rounding of f32 or f64 always `isPlainFormat`. A
+/// study sets it.
+constexpr StringLiteral plainFormat = "rp.plain_format";
 
 // Marks on an argument.
 

@@ -2,6 +2,7 @@
 
 #include "rp/Codegen/Evaluation/Evaluator.h"
 
+#include "rp/Dialect/RP/Marks.h"
 #include "rp/Dialect/RP/Precision.h"
 
 #include "rp/Codegen/Elements/Exact.h"
@@ -144,7 +145,12 @@ Num Evaluator::round(RoundOp op, ArrayRef<Num> inputs, const Index &index) {
   Nums grid;
   for (int64_t field = 0; field < Grid::NumFields; ++field)
     grid.push_back(at(op.getFormatOperand(), row + field).value);
+  bool isPlain = hasMark(op.getOperation(), mark::plainFormat);
+  if (isPlain)
+    grid[Grid::Mode] = b.integer(static_cast<int>(RoundingMode::NearestEven));
   auto plainly = [&](Num x) {
+    if (isPlain)
+      return emitPlainRounding(x, grid);
     return emitRounding(x, type, grid, random,
                         [&] { return roundToAnyFormat(x, grid, random); });
   };

@@ -92,6 +92,8 @@ struct CandidateTraits {
   /// Whether a swept format can be passed at run time. The reference then
   /// shares that compilation.
   bool hasRuntimeFormats = false;
+  /// Whether each such format is expected to be plain, which takes less code.
+  bool hasPlainFormats = false;
   /// Whether a search may give some layer a tensor core.
   bool hasTensorCores = false;
   /// Whether a selection of sites mentions the KV cache.

@@ -65,6 +65,7 @@ constexpr MarkRow markRows[] = {
     {mark::resumes, OfOp},
     {mark::noTF32, OfOp, true},
     {mark::bf16Factors, OfOp},
+    {mark::plainFormat, OfOp},
     {mark::weight, OfArgument},
     {mark::transposed, OfArgument},
     {mark::cache, OfResult},
@@ -262,9 +263,10 @@ void dropOrigins(ModuleOp module) {
   module.getBodyRegion().walk([](Operation *op) {
     for (NamedAttribute attribute : op->getRawDictionaryAttrs())
       if (findMarkRow(attribute.getName()) &&
-          !llvm::is_contained<StringRef>(
-              {mark::bounded, mark::takesCodes, mark::resumes, kernelAttrName},
-              attribute.getName().getValue()))
+          !llvm::is_contained<StringRef>({mark::bounded, mark::takesCodes,
+                                          mark::resumes, mark::plainFormat,
+                                          kernelAttrName},
+                                         attribute.getName().getValue()))
         op->removeDiscardableAttr(attribute.getName());
     if (auto function = dyn_cast<FunctionOpInterface>(op);
         function && function.getAllArgAttrs()) {

@@ -71,6 +71,8 @@ LogicalResult ProgramVariants::compileWithRuntimeFormats(World &builders) {
                                      IntegerAttr(), IntegerAttr());
         if (sites[site].site.roundsOnce())
           makeExact(round);
+        if (traits.hasPlainFormats && bitsOf(elementOf(x)) >= 32)
+          setMark(round.getOperation(), mark::plainFormat);
         return Value(round);
       });
   // A fusion cannot use the format operands from outside, so fusions are
@@ -105,13 +107,16 @@ FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
   };
   if (needsStaticFormats)
     return runStatic();
-  bool isStochastic = false;
+  bool isStochastic = false, isPlain = true;
   for (auto [site, format] : llvm::zip_equal(sites, formats)) {
     if (format && (candidate.hasStaticFormats || !format->fitsOperand() ||
                    isInAllReduce(site.site)))
       return runStatic();
     isStochastic |= format && format->isStochastic();
+    isPlain &= !format || isPlainFormat(*format);
   }
+  if (!isPlain && std::exchange(traits.hasPlainFormats, false))
+    withRuntimeFormats.reset();
   if (!withRuntimeFormats && failed(compileWithRuntimeFormats(*replicas)))
     return failure();
   // Stochastic ops are seeded in program order, so new ones would change the
@@ -119,10 +124,13 @@ FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
   if (isStochastic && hasOwnStochasticOps)
     return runStatic();
 
-  Format unrounded = Format::reducePrecision(11, 52);
   std::vector<std::vector<int64_t>> tables;
   SmallVector<ArrayView> arguments(call.inputs);
-  for (const Format *format : formats) {
+  for (auto [site, format] : llvm::zip_equal(sites, formats)) {
+    // Each of these is plain for its type, and changes no value.
+    Format unrounded = elementOf(site.site.value).isF32()
+                           ? Format::reducePrecision(8, 23)
+                           : Format::reducePrecision(11, 52);
     tables.push_back(encodeFormatOperand(format ? *format : unrounded));
     arguments.push_back({cast<RankedTensorType>(
                              withRuntimeFormats->getType().getInputs().back()),
