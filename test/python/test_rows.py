@@ -26,22 +26,25 @@ def assert_same_as_xla(function, *inputs, flags=()):
             assert_same(*pair)
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(45))
 def test_padded_windows_along_a_row(seed):
     random = np.random.default_rng(seed)
     length = random.choice([2, 5, 7, 14, 21, 28, 55, 56, 97, 150])
     stride, size, dilation = random.integers(1, 6), random.integers(1, 6), random.integers(1, 3)
     padding = [(1, 1), (int(random.integers(40)), int(random.integers(9, 40)))]
+    gap = seed % 5
     x, kernel = whole(2, 3, 4, length), whole(3, 1, 2, size)
 
     def function(x, kernel):
-        padded = lax.pad(x, np.float32(9), [(0, 0, 0)] * 3 + [(*padding[1], 0)])
+        padded = lax.pad(x, np.float32(9), [(0, 0, 0)] * 3 + [(*padding[1], gap)])
         window = (1, 1, 2, size), (1, 1, 1, stride), [(0, 0), (0, 0), *padding], None, (1, 1, 1, dilation)
         return (
             lax.reduce_window(x, -np.inf, lax.max, *window),
             lax.conv_general_dilated(x, kernel, (1, stride), padding, None, (1, dilation), feature_group_count=3),
             lax.conv_general_dilated(x, jnp.tile(kernel, (6, 3, 1, 1)), (1, stride), padding),
+            lax.conv_general_dilated(x, jnp.tile(kernel, (6, 3, 1, 1)), (1, stride), padding, (1, gap + 1)),
             padded[..., ::stride],
+            lax.pad(x, np.float32(9), [(0, 0, 0)] * 3 + [(-1, 0, gap)]),
         )
 
     assert_same_as_xla(function, x, kernel, flags=FLAGS[seed % 3])

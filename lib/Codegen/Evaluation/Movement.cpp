@@ -34,20 +34,54 @@ Num shiftLanes(Num x, Num shift) {
   return x.slice(0, lanes);
 }
 
-/// Lane i gets lane `positions[i]` + `shift`, or an undefined value if there is
-/// no such lane. The positions rise.
-Num pickLanes(Num x, Num shift, ArrayRef<int64_t> positions) {
-  if (!x.isVector())
-    return x;
-  Dims widened = sequence(positions.back() + 1);
-  for (int64_t &lane : widened)
-    lane = std::min(lane, x.lanes() - 1);
-  if (std::ssize(widened) > x.lanes())
-    x = x.shuffle(widened);
-  x = x.emitter().choose(
-      shift != 0, [&] { return shiftLanes(x, shift); }, [&] { return x; });
-  return std::ssize(positions) == x.lanes() ? x : x.shuffle(positions);
-}
+/// Evenly spaced lanes along a padded line. They are read as the nearest
+/// consecutive elements that are all inside, and then moved into place.
+class NearestElements {
+public:
+  static bool suit(const Index &coordinate) {
+    int64_t stride = coordinate.stride().value_or(0);
+    return coordinate.laneCount() > 1 && stride >= 1 &&
+           stride <= mostShuffledStride;
+  }
+
+  /// The line has `size` elements, which lie `dilation` positions apart.
+  NearestElements(Emitter &b, const Index &coordinate, int64_t size,
+                  int64_t dilation)
+      : dilation(dilation), lanes(everyNth(coordinate.stride().value_or(1),
+                                           coordinate.laneCount(), 0)) {
+    int64_t reach = lanes.back() + 1,
+            count =
+                std::min(llvm::divideCeilSigned(reach - 1, dilation) + 1, size);
+    Num first = coordinate.first().emit(b),
+        nearest = clamp(first, 0, (size - count) * dilation) / dilation;
+    meetsLine = (first > -reach) & (first < size * dilation);
+    shift = first - nearest * dilation;
+    elements = Index::variable(nearest, size - count) + Index::lanes(count);
+  }
+
+  /// A lane that falls on no element gets an undefined value.
+  Num place(Num read) const {
+    if (!read.isVector())
+      return read;
+    Dims spread =
+        sequence(std::max(lanes.back(), (read.lanes() - 1) * dilation) + 1);
+    for (int64_t &lane : spread)
+      lane = std::min(lane / dilation, read.lanes() - 1);
+    Num x = std::ssize(spread) > read.lanes() ? read.shuffle(spread) : read;
+    x = x.emitter().choose(
+        shift != 0, [&] { return shiftLanes(x, shift); }, [&] { return x; });
+    return std::ssize(lanes) == x.lanes() ? x : x.shuffle(lanes);
+  }
+
+  Index elements;
+  /// Whether any lane lies between the line's ends.
+  Num meetsLine;
+
+private:
+  int64_t dilation;
+  Dims lanes;
+  Num shift;
+};
 
 /// Clamps a start index so that `size` elements from it lie within `whole`.
 Index clampToFit(Num start, int64_t size, int64_t whole) {
@@ -127,8 +161,8 @@ Element Evaluator::atOrFill(Value tensor, Coordinates coordinates,
     return fill;
   // A branch skips the read when no lane is inside, and a select masks the
   // rest.
-  Num anyInside = b.boolean(true), inside = anyInside, shift;
-  Dims wanted;
+  Num anyInside = b.boolean(true), inside = anyInside;
+  std::optional<NearestElements> nearest;
   auto require = [&](Num test) {
     Num &all = test.isVector() ? inside : anyInside;
     all = all & test;
@@ -137,44 +171,40 @@ Element Evaluator::atOrFill(Value tensor, Coordinates coordinates,
   bool oneDimVaries = llvm::count_if(coordinates, varies) == 1;
   for (auto [coordinate, size, dilation] :
        llvm::zip_equal(coordinates, shape, dilations)) {
+    Index dilated = coordinate;
     if (dilation > 1) {
       auto [quotient, remainder] = coordinate.divide(b, dilation);
       require(remainder.emit(b) == 0);
       coordinate = quotient;
     }
-    if (coordinate.isWithin(extent(size)))
+    bool isStatic = extent(size).constant().has_value(),
+         isWithin = coordinate.isWithin(extent(size));
+    if (isWithin && coordinate.stride())
       continue;
-    bool isStatic = extent(size).constant().has_value();
     Num position = coordinate.emit(b);
     if (!isStatic)
       position = position.resize(64, /*isSigned=*/true);
     Num end = b.size(size).resize(position.width());
-    require(compare(arith::CmpIPredicate::ult, position, end));
-    int64_t lanes = coordinate.laneCount(),
-            stride = coordinate.stride().value_or(0),
-            reach = stride * (lanes - 1) + 1;
-    if (lanes == 1) {
-      coordinate = Index::below(position, size);
-    } else if (oneDimVaries && stride >= 1 && stride <= mostShuffledStride &&
-               isStatic && !regionStep) {
-      // Read the nearest lanes that are all inside, and move them into place.
-      int64_t read = std::min(reach, size);
-      Num first = coordinate.first().emit(b),
-          nearest = clamp(first, 0, size - read);
-      require((first > -reach) & (first < size));
-      shift = first - nearest;
-      coordinate = Index::variable(nearest, size - read) + Index::lanes(read);
-      wanted = everyNth(stride, lanes, 0);
-    } else {
-      coordinate = Index::below(min(end - 1, max(end.like(0), position)), size);
+    if (!isWithin)
+      require(compare(arith::CmpIPredicate::ult, position, end));
+    if (oneDimVaries && isStatic && !regionStep &&
+        dilation <= mostShuffledStride && NearestElements::suit(dilated)) {
+      nearest.emplace(b, dilated, size, dilation);
+      require(nearest->meetsLine);
+      coordinate = nearest->elements;
+    } else if (!isWithin) {
+      coordinate = Index::below(position.isVector()
+                                    ? min(end - 1, max(end.like(0), position))
+                                    : position,
+                                size);
     }
   }
   return guarded(
       anyInside,
       [&] {
         Element value = at(tensor, linearize(b, coordinates, shape));
-        if (shift)
-          value = value.map([&](Num x) { return pickLanes(x, shift, wanted); });
+        if (nearest)
+          value = value.map([&](Num x) { return nearest->place(x); });
         return select(inside, value, fill);
       },
       fill);
