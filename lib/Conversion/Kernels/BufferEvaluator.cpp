@@ -15,7 +15,8 @@ void BufferEvaluator::prefetch(Value tensor, const Buffer &buffer,
   int64_t bytes = totalBytes(typeOf(tensor)),
           width = bytesOf(elementOf(tensor));
   int64_t distance = prefetchDistance.value_or(
-      bytes >= leastStreamedBytes ? bytesAhead / width : 0);
+      bytes >= leastStreamedBytes ? std::max(bytesAhead / width, leastAhead)
+                                  : 0);
   if (distance == 0 || !isa<BlockArgument>(tensor) || bytes <= cacheBytes)
     return;
   buffer.prefetch(b, read, distance);

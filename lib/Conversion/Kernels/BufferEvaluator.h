@@ -29,6 +29,8 @@ public:
   /// If nonzero, reading a large input also prefetches this many elements
   /// ahead. By default, an input is assumed to be read from start to end.
   std::optional<int64_t> prefetchDistance;
+  /// Otherwise, a large input is prefetched at least this many elements ahead.
+  int64_t leastAhead = 0;
   /// An input of at most this many bytes is never prefetched.
   int64_t cacheBytes = INT64_MAX;
   /// How many bits of a row are combined at once.

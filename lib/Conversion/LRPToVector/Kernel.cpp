@@ -6,6 +6,7 @@
 #include "Stages.h"
 
 #include "rp/Dialect/LRP/LRPOps.h"
+#include "rp/Dialect/RP/Order.h"
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Transforms/KernelKinds.h"
 
@@ -34,6 +35,7 @@ constexpr int64_t mostOperationsPerTask = 1 << 28;
 constexpr int64_t usualTasksEach = 24;
 /// Callers' threads may have small stacks.
 constexpr int64_t maxStackBytes = 32 << 10;
+
 LogicalResult emitOwnKernel(Kernel &kernel, Operation *root) {
   auto with = [&]<typename Op>(void (*emit)(Kernel &, Op)) {
     return [&kernel, emit](Op op) {
@@ -55,12 +57,32 @@ LogicalResult emitOwnKernel(Kernel &kernel, Operation *root) {
       .Default([](Operation *op) { return op->emitOpError("has no kernel"); });
 }
 
+/// A reduction of long columns goes down a narrow strip, so what it reads soon
+/// is some rows ahead. Returns that distance, or 0 without such a reduction.
+int64_t distanceDownColumns(const Kernel &kernel) {
+  constexpr int64_t rowsAhead = 16;
+  for (ReduceOp op : kernel.work.getOps<ReduceOp>()) {
+    ArrayRef<int64_t> shape = shapeOf(op.getOperand(0));
+    if (op.getDimensions().empty() || reducesLastDims(op))
+      continue;
+    int64_t dim = *llvm::max_element(op.getDimensions()),
+            row = kernel.backend.sizes.typical(
+                product(shape.drop_front(dim + 1)));
+    if (kernel.backend.sizes.typical(shape[dim]) >= rowsAhead &&
+        kernel.backend.sizes.typical(product(shape.take_front(dim + 1))) >=
+            8 * rowsAhead)
+      return rowsAhead * row;
+  }
+  return 0;
+}
+
 } // namespace
 
 Task::Task(Kernel &kernel, func::FuncOp function)
     : Worker(kernel, kernel.backend, function.front()),
       entry(function.front()) {
   values.cacheBytes = kernel.backend.target.l2CacheBytes;
+  values.leastAhead = distanceDownColumns(kernel);
   // Two registers of running values hide the latency of combining.
   values.rowBits = 2 * kernel.backend.target.vectorBits;
 }
