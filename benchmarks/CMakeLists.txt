@@ -2,6 +2,11 @@ add_executable(rp-probe probe.cpp)
 target_compile_options(rp-probe PRIVATE -O3 -march=native -fopenmp)
 target_link_libraries(rp-probe PRIVATE ${RP_OPENMP_LIBRARY})
 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_library(rp-hide-avx512 MODULE hide_avx512.cpp)
+  target_link_libraries(rp-hide-avx512 PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
 find_package(MPI COMPONENTS C)
 if(MPI_C_FOUND)
   add_executable(rp-bare-allreduce allreduce.cpp)

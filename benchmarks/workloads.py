@@ -101,6 +101,24 @@ def narrow_accumulator_dot(a: jax.Array, b: jax.Array) -> jax.Array:
     return lax.scan(step, jnp.zeros((a.shape[0], b.shape[1])), (bf16(a).T, bf16(b)))[0]
 
 
+def depthwise(x: jax.Array, w: jax.Array) -> jax.Array:
+    return lax.conv_general_dilated(x, w, (1, 1), "SAME", feature_group_count=len(w))
+
+
+def strided_pool(x: jax.Array) -> jax.Array:
+    total: jax.Array = lax.reduce_window(x, 0.0, lax.add, (1, 1, 3, 3), (1, 1, 2, 2), "SAME")
+    return total / 9
+
+
+def power_iteration(matrix: jax.Array, start: jax.Array) -> jax.Array:
+    def step(_: int, x: jax.Array) -> jax.Array:
+        y = matrix @ x
+        return y * lax.rsqrt((y * y).sum())
+
+    last: jax.Array = lax.fori_loop(0, 20, step, start)
+    return last
+
+
 WORKLOADS = {
     "round_1m": Workload("elementwise", e5m2, ((1 << 20,),), 0),
     "round_32m": Workload("elementwise", e5m2, ((1 << 25,),), 0),
@@ -131,4 +149,15 @@ OTHERS = {
         "others", lambda x, w: lax.conv(x, w, (1, 1), "SAME"), ((8, 64, 56, 56), (64, 64, 3, 3)), 1e-5
     ),
     "attention": Workload("others", jax.nn.dot_product_attention, ((1, 1024, 12, 64),) * 3, 1e-5),
+    "depthwise_nchw": Workload("others", depthwise, ((4, 144, 56, 56), (144, 1, 3, 3)), 1e-5),
+    "pool_nchw": Workload("others", strided_pool, ((8, 64, 56, 56),), 1e-5),
+    "batch_norm": Workload(
+        "others", lambda x: jax.nn.standardize(x, (0, 1, 2), algorithm="stable"), ((16, 28, 28, 256),), 1e-5
+    ),
+    "column_statistics": Workload("others", lambda x: (x.mean(0), x.std(0), x.max(0)), ((8192, 1000),), 1e-5),
+    "dropout": Workload(
+        "others", lambda x: x * jax.random.bernoulli(jax.random.key(0), 0.9, x.shape), ((1 << 21,),), 0
+    ),
+    "power_iteration": Workload("others", power_iteration, ((1000, 1000), (1000,)), 1e-3),
+    "fft_rows": Workload("others", lambda x: abs(jnp.fft.rfft(x)), ((512, 1024),), 1e-5),
 }
