@@ -296,7 +296,9 @@ def FusePass : RP_Pass<"rp-fuse"> {
   let summary = "Group ops into `rp.fusion`s, each of which becomes one kernel";
   let description = [{
     A producer joins its consumers if none of its elements is then computed
-    twice. Ops that are not on tensors of static shape stay as they are.
+    twice. The exception is a sum, difference or product of a stored tensor and
+    a broadcast, such as `x - mean`, which each consumer computes for itself.
+    Ops that are not on tensors of static shape stay as they are.
   }];
   let options = [Option<"fusesSleef", "sleef", "bool", "true",
                         "If false, ops that call SLEEF are not fused, so that they move no other work off a GPU">,

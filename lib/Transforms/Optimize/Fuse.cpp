@@ -2,7 +2,7 @@
 //
 // Fusion walks each block backward. Every op that is stored starts a group, and
 // each producer joins its consumers' group if that computes none of its
-// elements twice. To tell, each use carries an `Access`: how the group's kernel
+// elements twice, or if storing it would cost more. To tell, each use carries an `Access`: how the group's kernel
 // will read the value.
 
 #include "Bf16Factors.h"
