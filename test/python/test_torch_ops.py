@@ -73,6 +73,7 @@ WITH_GRADIENTS = (
     "group_norm",
     "max_pool",
     "native_layer",
+    "pad",
     "scaled",
     "unfold",
 )

@@ -6,7 +6,7 @@ import torch
 
 from ..private import schema_of
 from ..region_ops import cumulate, neutral, put, reduce
-from ..shape_ops import Span, along, at_least_1d, dim_of, flatten, reshape, slice_dim, take
+from ..shape_ops import Span, along, at_least_1d, dim_of, flatten, replaced, reshape, slice_dim, take
 from ..sizes import is_symbolic
 from ..values import Number, Value, aligned, apply, broadcast, convert, full, iota, select, wide, widen
 from .reduction import norm
@@ -175,3 +175,18 @@ def histogram(call: Call, x: Value, bins: int, low: float, high: float) -> Value
     numbers = apply("minimum", convert((x - first) * bins / (last - first), torch.int64), bins - 1)
     numbers = select((x >= first) & (x <= last), numbers, -1)
     return put(full((bins,), 0, torch.int64), [0], [numbers], full((), 1, torch.int64), "add")
+
+
+@rule("reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward")
+@rule("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
+def padding_backward(call: Call, gradient: Value, x: Value, widths: list[int]) -> Value:
+    """Adds each element of the gradient to the element that the padding copied."""
+    gradient = wide(gradient)
+    for dim, before in zip(reversed(range(x.rank)), widths[::2], strict=False):
+        places, last = iota((gradient.shape[dim],)) - before, x.shape[dim] - 1
+        reflects = "reflection" in schema_of(call.op).name
+        places = select(places < 0, -places if reflects else 0, places)
+        places = select(places > last, 2 * last - places if reflects else last, places)
+        zeros = full(replaced(gradient.shape, dim, x.shape[dim]), 0, gradient.dtype)
+        gradient = put(zeros, [dim], [places], gradient, "add", place=dim)
+    return gradient
