@@ -110,6 +110,11 @@ def strided_pool(x: jax.Array) -> jax.Array:
     return total / 9
 
 
+def batch_norm(x: jax.Array) -> jax.Array:
+    centered = x - x.mean((0, 1, 2))
+    return centered * lax.rsqrt((centered * centered).mean((0, 1, 2)) + 1e-5)
+
+
 def power_iteration(matrix: jax.Array, start: jax.Array) -> jax.Array:
     def step(_: int, x: jax.Array) -> jax.Array:
         y = matrix @ x
@@ -151,9 +156,7 @@ OTHERS = {
     "attention": Workload("others", jax.nn.dot_product_attention, ((1, 1024, 12, 64),) * 3, 1e-5),
     "depthwise_nchw": Workload("others", depthwise, ((4, 144, 56, 56), (144, 1, 3, 3)), 1e-5),
     "pool_nchw": Workload("others", strided_pool, ((8, 64, 56, 56),), 1e-5),
-    "batch_norm": Workload(
-        "others", lambda x: jax.nn.standardize(x, (0, 1, 2), algorithm="stable"), ((16, 28, 28, 256),), 1e-5
-    ),
+    "batch_norm": Workload("others", batch_norm, ((16, 28, 28, 256),), 1e-5),
     "column_statistics": Workload("others", lambda x: (x.mean(0), x.std(0), x.max(0)), ((8192, 1000),), 1e-5),
     "dropout": Workload(
         "others", lambda x: x * jax.random.bernoulli(jax.random.key(0), 0.9, x.shape), ((1 << 21,),), 0

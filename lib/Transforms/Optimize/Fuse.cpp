@@ -2,8 +2,8 @@
 //
 // Fusion walks each block backward. Every op that is stored starts a group, and
 // each producer joins its consumers' group if that computes none of its
-// elements twice, or if storing it would cost more. To tell, each use carries an `Access`: how the group's kernel
-// will read the value.
+// elements twice, or if storing it would cost more. To tell, each use carries
+// an `Access`: how the group's kernel will read the value.
 
 #include "Bf16Factors.h"
 #include "LoopUpdates.h"
