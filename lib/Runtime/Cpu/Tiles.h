@@ -34,7 +34,8 @@ public:
   explicit Floats(int64_t count)
       : room(count > 0 ? new char[count * sizeof(float) + cacheLine] : nullptr),
         data(reinterpret_cast<float *>(
-            llvm::alignAddr(room.get(), llvm::Align(cacheLine)))) {}
+            room.get() +
+            llvm::offsetToAlignedAddr(room.get(), llvm::Align(cacheLine)))) {}
 
   float *const data;
 };
