@@ -52,7 +52,7 @@ FailureOr<bool> BatchGroup::add(int64_t batch,
     if (model && failed(hold(*model->runner->model.batches)))
       return failure();
     FailureOr<ProgramCache::BatchProgram> call =
-        model ? model->runner->open(batch, own->variants->function) : own;
+        model ? model->runner->open(batch, *own->variants) : own;
     if (failed(call) ||
         failed(add(batch, model ? unrounded : *candidate, *call)))
       return failure();
@@ -74,7 +74,7 @@ LogicalResult BatchGroup::run(const RunControl &control) {
       if (program->stagesLeft(batch) == 1)
         continue;
       FailureOr<RunOutcome> outcome =
-          program->runNext(batch, call.inputs, {}, options);
+          program->runNext(batch, call.inputs, {}, nullptr, options);
       if (failed(outcome) || outcome->wasInterrupted)
         return outcome;
     }

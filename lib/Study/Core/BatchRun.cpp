@@ -1,4 +1,4 @@
-// Measures candidates on one batch.
+// Runs the reference and the candidates on one batch.
 
 #include "BatchRun.h"
 
@@ -7,8 +7,6 @@
 
 #include "rp/Sites/Weights.h"
 #include "llvm/Support/FormatVariadic.h"
-
-#include <deque>
 
 using namespace mlir;
 
@@ -42,87 +40,6 @@ LogicalResult BatchRun::open() {
   return success();
 }
 
-/// Refuses a reference with a NaN or `+inf`, since no error could be measured
-/// against it. Masks and logarithms produce `-inf`, so that is allowed unless
-/// it fills an output.
-LogicalResult BatchRun::checkReference() {
-  for (auto [result, array] : llvm::enumerate(unpaddedReference)) {
-    if (!isMeasured(variants.function, result))
-      continue;
-    int64_t parts = array.size() * array.partsPerElement(),
-            count = distanceOf(array, array).nonFinite;
-    for (int64_t i = 0; count > 0 && i < parts; ++i)
-      if (double value = array.valueAt(i);
-          !(value < HUGE_VAL) || count == parts)
-        return emitError(UnknownLoc::get(batches.context),
-                         "with no rounding at all, ")
-               << variants.resultNames[result] << " has "
-               << (std::isnan(value) ? "a NaN" : "an infinity")
-               << " at element " << i / array.partsPerElement() << " of batch "
-               << number
-               << ", so no error can be measured; use explain to find the op "
-                  "that causes it";
-  }
-  return success();
-}
-
-/// Perplexity assumes tokens of shape [batch, length]. To detect a model that
-/// takes [length, batch], this changes the first row of tokens, and then the
-/// first column, and checks which outputs change.
-LogicalResult BatchRun::checkOrientation() {
-  func::FuncOp function = variants.function;
-  std::optional<size_t> result = variants.scorer->resultFor(Metric::Perplexity);
-  if (!setup.objective.measures(Metric::Perplexity) || number > 0 || !result ||
-      !setup.data.carry.empty() || reference[*result].type.getRank() != 3 ||
-      function->getParentOp()->hasAttr(labelsAttrName))
-    return success();
-  const Array &scores = reference[*result];
-  ArrayRef<int64_t> shape = scores.type.getShape();
-  FailureOr<Targets> targets = arrays->findTargets(shape.drop_back(), shape[2]);
-  if (failed(targets) || !targets->isShifted || shape[0] < 2 || shape[1] < 2)
-    return targets;
-  for (int64_t axis : {0, 1}) {
-    auto isFirst = [&](int64_t token) {
-      return (axis == 0 ? token / shape[1] : token % shape[1]) == 0;
-    };
-    SmallVector<ArrayView> inputs(batchInputs);
-    std::deque<std::string> changed;
-    for (auto [argument, array] : llvm::zip(function.getArguments(), inputs)) {
-      if (isWeightArgument(argument) || !isInteger(array.partType()) ||
-          array.type.getShape() != shape.drop_back())
-        continue;
-      array.data = changed.emplace_back(array.data, array.bytes()).data();
-      int64_t width = bytesOf(array.partType()),
-              next = axis == 0 ? shape[1] : 1;
-      for (int64_t token :
-           llvm::make_filter_range(llvm::seq(array.size()), isFirst))
-        std::memcpy(array.data + token * width,
-                    array.data + (token + next) * width, width);
-    }
-    FailureOr<SmallVector<Array>> results = allocateResults(function);
-    FailureOr<RunOutcome> outcome =
-        failed(results) ? FailureOr<RunOutcome>()
-                        : variants.run(Candidate(Candidate::Unrounded()),
-                                       {inputs, *results, loopLimits, 0});
-    if (failed(outcome) || outcome->wasInterrupted)
-      return outcome;
-    int64_t row = shape[2] * bytesOf(scores.partType());
-    bool reachesOthers =
-        llvm::any_of(llvm::seq(shape[0] * shape[1]), [&](int64_t token) {
-          return !isFirst(token) &&
-                 std::memcmp(scores.data + token * row,
-                             (*results)[*result].data + token * row, row) != 0;
-        });
-    if (reachesOthers != (axis == 0))
-      return success();
-  }
-  return emitError(
-      UnknownLoc::get(batches.context),
-      "the model takes its tokens as [length, batch], but the metric "
-      "'perplexity' assumes [batch, length]; give each position its own "
-      "target, or wrap the model to take [batch, length]");
-}
-
 SmallVector<ArrayView> BatchRun::inputsFrom(ArrayRef<Array> state) const {
   SmallVector<ArrayView> inputs = deviceInputs;
   for (auto [argument, array] : llvm::zip(setup.data.carry, state))
@@ -135,226 +52,157 @@ SmallVector<Array> BatchRun::stateOf(ArrayRef<Array> results) const {
                              [&](int64_t result) { return results[result]; });
 }
 
+int64_t BatchRun::countTiles(size_t result) const {
+  return result == variants.tiledResult
+             ? RowTiles(reference.arrays[result].type.getShape()).count()
+             : 1;
+}
+
+FailureOr<ScoredRows> BatchRun::tileOf(RunOutputs &outputs, size_t result,
+                                       int64_t tile,
+                                       TiledResult::Room &room) const {
+  const Array &whole = outputs.arrays[result];
+  if (result != variants.tiledResult)
+    return ScoredRows{whole};
+  FailureOr<Array> rows = outputs.tiled->tile(tile, room);
+  if (failed(rows))
+    return failure();
+  return ScoredRows{*rows, RowTiles(whole.type.getShape())[tile].first};
+}
+
 FailureOr<RunOutcome> BatchRun::runReference() {
   Candidate candidate{Candidate::Unrounded()};
-  FailureOr<SmallVector<Array>> results = allocateResults(variants.function);
+  FailureOr<SmallVector<Array>> results =
+      allocateResults(variants.function, variants.tiledResult);
   FailureOr<SmallVector<ArrayView>> inputs = deviceArrays.place(batchInputs);
   if (failed(results) || failed(inputs))
     return failure();
   deviceInputs = std::move(*inputs);
   SmallVector<Array> &state = states[""];
-  FailureOr<RunOutcome> outcome =
-      variants.run(candidate, {inputsFrom(state), *results, loopLimits,
-                               setup.data.carry.empty() ? 0 : number,
-                               /*keepsProgram=*/false, number});
+  FailureOr<RunOutcome> outcome = variants.run(
+      candidate,
+      {inputsFrom(state), *results, &reference.tiled.emplace(batchInputs),
+       loopLimits, setup.data.carry.empty() ? 0 : number,
+       /*keepsProgram=*/false, number});
   if (failed(outcome) || outcome->wasInterrupted)
     return outcome;
-  reference = std::move(*results);
-  scoredReference = {reference};
-  referenceState = std::exchange(state, stateOf(reference));
+  reference.arrays = std::move(*results);
+  for (const Array &output : reference.arrays)
+    referenceRows.push_back({output});
+  referenceState = std::exchange(state, stateOf(reference.arrays));
   loopLimits = loopLimitsAfter(*outcome);
   FailureOr<std::vector<PaddedElements>> found =
       variants.resultPadding.find(variants.function, batchInputs, padding);
   if (failed(found))
     return failure();
   padded = std::move(*found);
-  for (auto [elements, output] : llvm::zip_equal(padded, reference)) {
-    FailureOr<Array> cleared = elements.cleared(output);
-    if (failed(cleared))
-      return failure();
-    unpaddedReference.push_back(*cleared);
-  }
-  if (failed(checkReference()) || failed(checkOrientation()))
+  // Untiled outputs are complete, so a bad one stops the study at once.
+  if (!variants.tiledResult && failed(checkReference()))
     return failure();
-  // If an output could update several arguments, it counts as an update of the
-  // closest.
-  for (auto [output, elements, arguments] :
-       llvm::zip_equal(unpaddedReference, padded, variants.updates)) {
-    OutputTotals &step = updates.emplace_back();
-    for (int64_t argument : arguments) {
-      FailureOr<Array> before = elements.cleared(batchInputs[argument]);
-      if (failed(before))
-        return failure();
-      if (double change = distanceOf(*before, output).relativeTo(1);
-          std::isfinite(change) && (step.argument < 0 || change < step.change))
-        step = {{}, argument, change};
-    }
-  }
   return outcome;
 }
 
-FailureOr<RunOutcome> BatchRun::run(const Candidate &candidate,
-                                    bool keepsProgram, RankShare share,
-                                    Totals &totals) {
-  if (const auto *model = std::get_if<Candidate::Model>(&candidate.rounding))
-    return model->runner->run(number, variants.function, reference, loopLimits,
-                              modelOutputs);
-  bool carries = !setup.data.carry.empty();
-  // The previous outputs may still be in use as carried state, so they cannot
-  // be overwritten.
-  if (outputs.empty() || carries) {
-    outputs.clear();
-    FailureOr<SmallVector<Array>> results =
-        deviceArrays.allocate(variants.function.getResultTypes());
-    if (failed(results))
+FailureOr<RunOutcome> BatchRun::estimateHarms(Run &own,
+                                              ProgramVariants::Call call) {
+  const auto &harms = std::get<Candidate::Harms>(own.candidate->rounding);
+  FailureOr<bool> isChecked = isReferenceChecked ? true : passOverTiles({});
+  if (failed(isChecked))
+    return failure();
+  if (!*isChecked)
+    return RunOutcome{.wasInterrupted = true};
+  FailureOr<Array> exact = harms.result == variants.tiledResult
+                               ? reference.tiled->whole()
+                               : reference.arrays[harms.result];
+  if (failed(exact))
+    return failure();
+  if (!harms.isDivergence) {
+    FailureOr<Array> unpadded = padded[harms.result].cleared(*exact);
+    if (failed(unpadded))
       return failure();
-    outputs = std::move(*results);
+    own.totals.outputs = {{distanceOf(*unpadded, *unpadded)}};
   }
+  return variants.estimateHarms(*own.candidate, call, *exact,
+                                padded[harms.result], own.totals);
+}
+
+FailureOr<RunOutcome> BatchRun::run(Run &own, bool keepsProgram,
+                                    RankShare share) {
+  const Candidate &candidate = *own.candidate;
+  if (const auto *model = std::get_if<Candidate::Model>(&candidate.rounding))
+    return model->runner->run(number, variants, reference.arrays, loopLimits,
+                              own.outputs);
+  bool carries = !setup.data.carry.empty();
   const auto *ranges = std::get_if<Candidate::Ranges>(&candidate.rounding);
   SmallVector<ArrayView> inputs =
       inputsFrom(ranges || !carries ? referenceState : states[candidate.key()]);
   ProgramVariants::Call call{
-      inputs, outputs, loopLimits, carries ? number : 0, keepsProgram, number};
+      inputs,       {},    nullptr, loopLimits, carries ? number : 0,
+      keepsProgram, number};
   if (ranges) {
-    totals.ranges.resize(ranges->ids.size());
+    own.totals.ranges.resize(ranges->ids.size());
     return variants.profile(candidate, call, number > 0 && !carries, padding,
-                            share, totals.ranges);
+                            share, own.totals.ranges);
   }
-  if (const auto *harms = std::get_if<Candidate::Harms>(&candidate.rounding)) {
-    const Array &exact = unpaddedReference[harms->result];
-    if (!harms->isDivergence)
-      totals.outputs = {{distanceOf(exact, exact)}};
-    return variants.estimateHarms(candidate, call, reference[harms->result],
-                                  padded[harms->result], totals);
+  if (std::holds_alternative<Candidate::Harms>(candidate.rounding))
+    return estimateHarms(own, call);
+  // The last outputs may still be in use, as carried state or by a run that has
+  // not finished.
+  if (lastOutputs.empty() || carries || !started.empty()) {
+    lastOutputs.clear();
+    FailureOr<SmallVector<Array>> results =
+        variants.tiledResult
+            ? allocateResults(variants.function, variants.tiledResult)
+            : deviceArrays.allocate(variants.function.getResultTypes());
+    if (failed(results))
+      return failure();
+    lastOutputs = std::move(*results);
   }
+  call.outputs = own.outputs.arrays = lastOutputs;
+  call.tiled = &own.outputs.tiled.emplace(batchInputs);
   FailureOr<RunOutcome> outcome = variants.run(candidate, call);
   if (carries)
-    states[candidate.key()] = stateOf(outputs);
+    states[candidate.key()] = stateOf(lastOutputs);
   return outcome;
 }
 
-FailureOr<std::vector<Score>> BatchRun::score(const Metric &metric,
-                                              ScoredOutputs &results,
-                                              const Candidate::Model *model) {
-  if (metric.kind != Metric::Custom)
-    return variants.scorer->score(metric.kind, results, scoredReference,
-                                  *arrays, padded);
-  FailureOr<Score> own =
-      model ? model->runner->model.batches->score(metric.function,
-                                                  modelOutputs.own, reference)
-            : batches.score(metric.function, results.arrays, reference);
-  if (failed(own))
-    return failure();
-  return std::vector{*own};
-}
-
-LogicalResult BatchRun::addScores(const Metric &metric, ScoredOutputs &results,
-                                  const Candidate::Model *model,
-                                  Totals &totals) {
-  std::pair key(metric.kind, metric.function);
-  if (!referenceScores.contains(key)) {
-    FailureOr<std::vector<Score>> own = score(metric, scoredReference, nullptr);
-    if (failed(own))
-      return failure();
-    if (llvm::any_of(*own, [](Score each) { return !std::isfinite(each.sum); }))
-      return emitError(UnknownLoc::get(batches.context),
-                       "with no rounding at all, ")
-             << setup.objective.describe(metric) << " is not finite on batch "
-             << number << ", so no change can be measured";
-    referenceScores[key] = std::move(*own);
-  }
-  const std::vector<Score> &theirs = referenceScores[key];
-  FailureOr<std::vector<Score>> mine =
-      &results == &scoredReference ? theirs : score(metric, results, model);
-  if (failed(mine))
-    return failure();
-  if (setup.objective.scoresGenerations && metric.kind != Metric::Custom) {
-    // The tokens of one text are not independent, so they are one pair.
-    auto sumOf = [](ArrayRef<Score> scores) {
-      Score sum{0, 0};
-      for (Score each : scores)
-        sum += each;
-      return sum;
-    };
-    totals.positions = *mine;
-    totals.scores.add(sumOf(*mine), sumOf(theirs));
-    return success();
-  }
-  for (auto [own, other] : llvm::zip_equal(*mine, theirs))
-    totals.scores.add(own, other);
-  if (!setup.data.carry.empty())
-    totals.curve = {totals.scores.sum / totals.scores.count};
-  return success();
-}
-
-LogicalResult BatchRun::compare(ArrayRef<Array> results, Totals &totals) {
-  totals.outputs = updates;
-  std::optional<size_t> scores = variants.scorer->resultFor(Metric::Top1);
-  for (auto [result, output] : llvm::enumerate(totals.outputs)) {
-    if (!isMeasured(variants.function, result))
-      continue;
-    FailureOr<Array> mine = results[result];
-    if (!padded[result].empty()) {
-      FailureOr<SmallVector<Array>> fetched = deviceArrays.fetch(*mine);
-      if (failed(fetched))
-        return failure();
-      mine = padded[result].cleared(fetched->front());
-    }
-    if (failed(mine))
-      return failure();
-    FailureOr<Distance> distance =
-        deviceArrays.distanceOf(*mine, unpaddedReference[result]);
-    if (failed(distance))
-      return failure();
-    output.distance = *distance;
-    if (result != scores)
-      continue;
-    FailureOr<int64_t> agreeing =
-        deviceArrays.countAgreements(*mine, unpaddedReference[result]);
-    if (failed(agreeing))
-      return failure();
-    // Padded rows are zero on both sides and always agree, so they are
-    // subtracted.
-    int64_t columns = mine->type.getShape().back(),
-            rows = mine->size() / columns,
-            cleared = llvm::count_if(
-                llvm::seq(rows), [&, result = result](int64_t row) {
-                  return padded[result].contains(row * columns);
-                });
-    totals.rows = rows - cleared;
-    totals.agreeingRows = *agreeing - cleared;
-  }
-  return success();
-}
-
-BatchRun::Outcome BatchRun::measure(const Candidate &candidate,
-                                    bool keepsProgram, RankShare share) {
-  Totals totals{.nextBatch = number + 1, .batches = 1};
-  bool isReference =
-      std::holds_alternative<Candidate::Unrounded>(candidate.rounding);
+FailureOr<bool> BatchRun::start(const Candidate &candidate, bool keepsProgram,
+                                RankShare share) {
+  Run own{&candidate, {.nextBatch = number + 1, .batches = 1}};
   FailureOr<RunOutcome> outcome = RunOutcome{};
-  if (reference.empty())
+  if (reference.arrays.empty())
     outcome = runReference();
-  if (succeeded(outcome) && !outcome->wasInterrupted && !isReference)
-    outcome = run(candidate, keepsProgram, share, totals);
+  if (succeeded(outcome) && !outcome->wasInterrupted && !own.isReference())
+    outcome = run(own, keepsProgram, share);
   if (failed(outcome))
     return failure();
   if (outcome->wasInterrupted)
-    return std::vector<Totals>();
-  totals.gaveUp = outcome->gaveUp;
-  bool hasOutputs =
-      !totals.gaveUp &&
-      !std::holds_alternative<Candidate::Ranges>(candidate.rounding) &&
-      !std::holds_alternative<Candidate::Harms>(candidate.rounding);
-  const auto *model = std::get_if<Candidate::Model>(&candidate.rounding);
-  ArrayRef<Array> results = isReference ? reference
-                            : model     ? modelOutputs.aligned
-                                        : outputs;
-  if (hasOutputs && !isReference && failed(compare(results, totals)))
-    return failure();
-  std::vector<Totals> all(candidate.keys.size(), totals);
-  if (!hasOutputs || candidate.metrics.empty())
-    return all;
+    return false;
+  own.totals.gaveUp = outcome->gaveUp;
+  if (outcome->gaveUp)
+    own.outputs = {};
+  // Only a custom metric reads the other outputs, such as a large KV cache.
+  if (variants.tiledResult) {
+    own.outputs.own.clear();
+    for (auto [result, output] : llvm::enumerate(own.outputs.arrays))
+      if (!isMeasured(variants.function, result))
+        output = reference.arrays[result];
+  }
+  started.push_back(std::move(own));
+  return true;
+}
 
-  FailureOr<SmallVector<Array>> fetched = deviceArrays.fetch(results);
-  if (failed(fetched))
-    return failure();
-  ScoredOutputs own{std::move(*fetched)};
-  for (auto [metric, each] : llvm::zip_equal(candidate.metrics, all))
-    if (failed(addScores(metric, isReference ? scoredReference : own, model,
-                         each)))
-      return failure();
-  return all;
+bool BatchRun::isFull() const {
+  constexpr size_t mostRuns = 16;
+  constexpr int64_t mostBytes = 256 << 20;
+  int64_t bytes = 0;
+  for (const Run &each : started) {
+    bytes += each.outputs.tiled ? each.outputs.tiled->heldBytes() : 0;
+    for (auto [result, output] : llvm::enumerate(each.outputs.arrays))
+      if (output.data && isMeasured(variants.function, result))
+        bytes += output.bytes();
+  }
+  return !variants.tiledResult || started.size() >= mostRuns ||
+         bytes >= mostBytes;
 }
 
 } // namespace rp

@@ -10,22 +10,26 @@ using namespace mlir;
 namespace rp {
 
 FailureOr<ProgramCache::BatchProgram>
-ModelRunner::open(int64_t batch, func::FuncOp reference) {
+ModelRunner::open(int64_t batch, const ProgramVariants &reference) {
   if (failed(model.batches->seek(batch)))
     return failure();
   FailureOr<ProgramCache::BatchProgram> program = programs.current();
   if (failed(program))
     return failure();
-  auto matched = matchResults(program->variants->function, reference,
+  auto matched = matchResults(program->variants->function, reference.function,
                               "the model '" + model.name + "'");
   if (failed(matched) ||
       failed(program->variants->inputChecks.check(program->inputs)))
     return failure();
   counterparts = std::move(*matched);
+  program->variants->tiledResult.reset();
+  for (auto [own, theirs] : counterparts)
+    if (theirs == reference.tiledResult)
+      program->variants->tiledResult = own;
   return program;
 }
 
-FailureOr<std::string> ModelRunner::start(func::FuncOp reference) {
+FailureOr<std::string> ModelRunner::start(const ProgramVariants &reference) {
   FailureOr<ProgramCache::BatchProgram> program = open(0, reference);
   if (failed(program))
     return failure();
@@ -36,30 +40,34 @@ FailureOr<std::string> ModelRunner::start(func::FuncOp reference) {
   return digestOf(parts);
 }
 
-FailureOr<RunOutcome> ModelRunner::run(int64_t batch, func::FuncOp reference,
+FailureOr<RunOutcome> ModelRunner::run(int64_t batch,
+                                       const ProgramVariants &reference,
                                        ArrayRef<Array> referenceResults,
                                        LoopCounts loopLimits,
-                                       Outputs &outputs) {
+                                       RunOutputs &outputs) {
   FailureOr<ProgramCache::BatchProgram> program = open(batch, reference);
   if (failed(program))
     return failure();
-  FailureOr<SmallVector<Array>> results =
-      allocateResults(program->variants->function);
+  FailureOr<SmallVector<Array>> results = allocateResults(
+      program->variants->function, program->variants->tiledResult);
   if (failed(results))
     return failure();
   // Another model's loops may rightly run longer than the reference's.
   if (!model.program.isRounded())
     loopLimits = RunOptions().loopLimits;
-  FailureOr<RunOutcome> outcome = program->variants->run(
-      Candidate(Candidate::Unrounded()), {.inputs = program->inputs,
-                                          .outputs = *results,
-                                          .loopLimits = loopLimits,
-                                          .batch = batch});
+  FailureOr<RunOutcome> outcome =
+      program->variants->run(Candidate(Candidate::Unrounded()),
+                             {.inputs = program->inputs,
+                              .outputs = *results,
+                              .tiled = &outputs.tiled.emplace(program->inputs),
+                              .loopLimits = loopLimits,
+                              .batch = batch});
   // The working memory then does not grow with the number of models.
   programs.releaseArena();
-  outputs = {*results, llvm::to_vector(referenceResults)};
+  outputs.own = std::move(*results);
+  outputs.arrays.assign(referenceResults);
   for (auto [own, theirs] : counterparts)
-    outputs.aligned[theirs] = outputs.own[own];
+    outputs.arrays[theirs] = outputs.own[own];
   return outcome;
 }
 

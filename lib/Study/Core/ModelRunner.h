@@ -7,6 +7,17 @@
 
 namespace rp {
 
+/// What one run of a candidate gives.
+struct RunOutputs {
+  /// One for each of the reference's results. Another model gives only the
+  /// measured ones, and the rest are the reference's.
+  SmallVector<Array> arrays;
+  /// Another model's results, in its own order.
+  SmallVector<Array> own;
+  /// The reference's `tiledResult`, whose entry in `arrays` has only a type.
+  std::optional<TiledResult> tiled;
+};
+
 class ModelRunner {
 public:
   ModelRunner(const ComparedModel &model, const StudySetup &study)
@@ -16,22 +27,16 @@ public:
 
   /// Reads the first batch, and checks the model's results against those of
   /// `reference`. Returns a digest of all that decides the model's outputs.
-  FailureOr<std::string> start(func::FuncOp reference);
+  FailureOr<std::string> start(const ProgramVariants &reference);
 
-  struct Outputs {
-    /// The model's own results.
-    SmallVector<Array> own;
-    /// The reference's results, with the model's in place of each measured one.
-    SmallVector<Array> aligned;
-  };
   /// `loopLimits` apply only if the model is rounded.
-  FailureOr<RunOutcome> run(int64_t batch, func::FuncOp reference,
+  FailureOr<RunOutcome> run(int64_t batch, const ProgramVariants &reference,
                             ArrayRef<Array> referenceResults,
-                            LoopCounts loopLimits, Outputs &outputs);
+                            LoopCounts loopLimits, RunOutputs &outputs);
 
   /// Returns the batch's program and arguments. It also sets `counterparts`.
   FailureOr<ProgramCache::BatchProgram> open(int64_t batch,
-                                             func::FuncOp reference);
+                                             const ProgramVariants &reference);
 
   const ComparedModel &model;
 

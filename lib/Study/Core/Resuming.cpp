@@ -90,13 +90,15 @@ FailureOr<std::string> Runner::customValuesOfReference() {
       custom, [](const Metric &each) { return each.kind != Metric::Custom; });
   if (custom.empty())
     return std::string();
-  BatchRun::Outcome totals =
-      current->measure(Candidate(Candidate::Unrounded(), custom), false);
-  if (failed(totals) && !wasInterrupted())
-    return failure();
+  Candidate reference(Candidate::Unrounded(), custom);
   SmallVector<std::string> values;
-  for (const Totals &each : totals.value_or(std::vector<Totals>()))
-    values.push_back(numberText(each.scores.sum));
+  FailureOr<bool> isDone = current->start(reference, /*keepsProgram=*/false);
+  if (isDone.value_or(false))
+    isDone = current->finish([&](const std::string &, const Totals &totals) {
+      values.push_back(numberText(totals.scores.sum));
+    });
+  if (failed(isDone) && !wasInterrupted())
+    return failure();
   FailureOr<std::vector<std::string>> texts =
       allGather(llvm::join(values, " "));
   if (failed(texts))

@@ -185,20 +185,19 @@ LogicalResult Runner::measureBatch(ArrayRef<Candidate> candidates,
   for (int64_t i : due) {
     FailureOr<bool> continues =
         reportProgress(progress, batch * std::ssize(candidates) + i);
+    if (continues.value_or(false))
+      continues = current->start(candidates[i], !hasOneBatch(), share);
+    if (continues.value_or(false) && (current->isFull() || i == due.back()))
+      continues = current->finish([&](const std::string &key, Totals totals) {
+        if (lacks(key, batch))
+          rankReport.store.totals[key] = std::move(totals);
+      });
     if (failed(continues))
       return failure();
-    BatchRun::Outcome totals =
-        *continues ? current->measure(candidates[i], !hasOneBatch(), share)
-                   : std::vector<Totals>();
-    if (failed(totals))
-      return failure();
-    if (totals->empty()) {
+    if (!*continues) {
       rankReport.status = RankReport::Interrupted;
       break;
     }
-    for (auto [key, each] : llvm::zip_equal(candidates[i].keys, *totals))
-      if (lacks(key, batch))
-        rankReport.store.totals[key] = std::move(each);
   }
   return success();
 }

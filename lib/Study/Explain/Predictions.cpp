@@ -49,27 +49,25 @@ Predictions::of(func::FuncOp function, const BatchArrays &arrays,
                                        !settings.labelName.empty());
 }
 
-/// The copy is a matrix, so that each row gets a score of its own.
-FailureOr<ScoredOutputs> Predictions::copyOf(const ArrayView &logits) const {
-  int64_t columns = logits.type.getShape().back();
+FailureOr<ScoredRows> Predictions::copyOf(const ArrayView &logits) {
   Array copy;
-  if (failed(report(
-          logits.type.getContext(),
-          Array::allocate(logits.type.clone({logits.size() / columns, columns}))
-              .moveInto(copy))))
+  if (failed(report(logits.type.getContext(),
+                    Array::allocate(logits.type).moveInto(copy))))
     return failure();
   std::memcpy(copy.data, logits.data, logits.bytes());
-  return ScoredOutputs{SmallVector<Array>(result + 1, copy)};
+  return ScoredRows{copy};
 }
 
 FailureOr<double> Predictions::divergence(ArrayRef<PaddedElements> padding) {
   ArrayRef<int64_t> shape =
       tensorLike(function.getResultTypes()[result]).getShape();
-  if (failed(mine) || failed(theirs) ||
-      failed(arrays.checkKnown(shape.drop_back())))
+  if (failed(mine) || failed(theirs))
     return failure();
-  FailureOr<std::vector<Score>> rows =
-      scorer.score(Metric::KL, *mine, *theirs, arrays, padding);
+  FailureOr<MetricSum> sum =
+      scorer.start(Metric::KL, arrays, padding, /*scoresEachRow=*/true);
+  if (failed(sum) || failed(sum->add(*mine, *theirs)))
+    return failure();
+  FailureOr<std::vector<Score>> rows = scorer.finish(*sum);
   if (failed(rows))
     return failure();
   FailureOr<Targets> targets = Targets{std::vector<int64_t>(rows->size())};
@@ -104,8 +102,8 @@ Predictions::gapOfTokens(ArrayRef<PaddedElements> padding) {
     if (target < 0 || padding[result].contains(row * columns) ||
         padding[result].contains((row + targets->isShifted) * columns))
       continue;
-    auto logProbability = [&, target = target](const ScoredOutputs &side) {
-      return side.arrays[result].valueAt(row * columns + target) -
+    auto logProbability = [&, target = target](const ScoredRows &side) {
+      return side.values.valueAt(row * columns + target) -
              side.logSums->valueAt(row);
     };
     double own = logProbability(*mine), other = logProbability(*theirs),

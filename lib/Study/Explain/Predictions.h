@@ -38,13 +38,13 @@ public:
   size_t result;
 
 private:
-  FailureOr<ScoredOutputs> copyOf(const ArrayView &logits) const;
+  static FailureOr<ScoredRows> copyOf(const ArrayView &logits);
 
   func::FuncOp function;
   const BatchArrays &arrays;
   bool needsLabel;
   Scorer scorer;
-  FailureOr<ScoredOutputs> mine, theirs;
+  FailureOr<ScoredRows> mine, theirs;
 };
 
 } // namespace rp

@@ -52,7 +52,7 @@ FailureOr<Sweep> modelSweep(const Runner &runner, Batches &batches,
   std::vector<WeightBits> bits;
   for (const ComparedModel &model : options.models) {
     ModelRunner &own = runners->emplace_back(model, options);
-    FailureOr<std::string> digest = own.start(reference);
+    FailureOr<std::string> digest = own.start(*runner.firstProgram);
     if (failed(digest))
       return failure();
     FailureOr<ModelSize> size = sizeOf(*model.batches, model.program);

@@ -1,7 +1,7 @@
 // Builds one part of a tensor, such as a tile of attention's scores, from parts
 // of the tensors that it is computed from.
 
-#include "Parts.h"
+#include "rp/Transforms/Parts.h"
 
 using namespace mlir;
 

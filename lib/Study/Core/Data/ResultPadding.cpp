@@ -18,24 +18,34 @@ PaddedElements::PaddedElements(const ArrayView &flags) {
   }
 }
 
-bool PaddedElements::contains(int64_t element) const {
-  auto span = llvm::partition_point(
-      spans, [&](const auto &each) { return each.second <= element; });
-  return span != spans.end() && span->first <= element;
+ArrayRef<PaddedElements::Span> PaddedElements::spansIn(int64_t first,
+                                                       int64_t end) const {
+  auto from = llvm::partition_point(
+      spans, [&](const Span &each) { return each.second <= first; });
+  return ArrayRef(spans)
+      .drop_front(from - spans.begin())
+      .take_while([&](const Span &each) { return each.first < end; });
 }
 
-FailureOr<Array> PaddedElements::cleared(const ArrayView &array) const {
+bool PaddedElements::contains(int64_t element) const {
+  return !spansIn(element, element + 1).empty();
+}
+
+FailureOr<Array> PaddedElements::cleared(const ArrayView &array,
+                                         int64_t offset) const {
+  ArrayRef<Span> own = spansIn(offset, offset + array.size());
   Array copy;
   static_cast<ArrayView &>(copy) = array;
-  if (empty())
+  if (own.empty())
     return copy;
   if (failed(report(array.type.getContext(),
                     Array::allocate(array.type).moveInto(copy))))
     return failure();
   std::memcpy(copy.data, array.data, array.bytes());
   int64_t width = bytesOf(array.type.getElementType());
-  for (auto [first, end] : spans)
-    std::memset(copy.data + first * width, 0, (end - first) * width);
+  for (auto [first, end] : own)
+    std::fill(copy.data + std::max<int64_t>(first - offset, 0) * width,
+              copy.data + std::min(end - offset, array.size()) * width, 0);
   return copy;
 }
 

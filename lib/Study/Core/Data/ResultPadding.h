@@ -17,12 +17,19 @@ public:
   bool empty() const { return spans.empty(); }
   bool contains(int64_t element) const;
   /// Returns a copy with zeros at the padding. If there is no padding, it
-  /// returns a view that does not own its memory.
-  FailureOr<Array> cleared(const ArrayView &array) const;
+  /// returns a view that does not own its memory. `array` may be the part of
+  /// the whole that starts at the element `offset`.
+  FailureOr<Array> cleared(const ArrayView &array, int64_t offset = 0) const;
 
 private:
-  /// Half-open ranges of padded elements, in ascending order.
-  std::vector<std::pair<int64_t, int64_t>> spans;
+  /// A half-open range of padded elements.
+  using Span = std::pair<int64_t, int64_t>;
+
+  /// The spans that meet the elements from `first` to `end`.
+  ArrayRef<Span> spansIn(int64_t first, int64_t end) const;
+
+  /// In ascending order.
+  std::vector<Span> spans;
 };
 
 /// Compiles and runs a small program that computes the padding of a function's

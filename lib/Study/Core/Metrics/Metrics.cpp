@@ -58,110 +58,6 @@ bool hasChannelsFirst(Value x) {
   return hasFound;
 }
 
-/// Whether each row sums to 1. Applying a softmax to such rows would hide the
-/// error.
-bool areProbabilities(const ArrayView &scores) {
-  int64_t columns = scores.type.getShape().back();
-  double sum = 0;
-  for (int64_t i = 0; i < scores.size(); ++i) {
-    sum += scores.valueAt(i);
-    if (scores.valueAt(i) < 0 ||
-        ((i + 1) % columns == 0 && std::abs(std::exchange(sum, 0) - 1) > 0.01))
-      return false;
-  }
-  return true;
-}
-
-/// Builds an f64 for each row. It gets each array of logits as an f64 matrix,
-/// and each array with a figure for each row as it is.
-using RowBody = Value (*)(TensorBuilder &, ArrayRef<Value>);
-
-Value foldRows(TensorBuilder &b, StringRef combiner, Value x, double first) {
-  return b.reduce(combiner, x,
-                  b.splat(scalarOf(elementOf(x)), b.getF64FloatAttr(first)), 1);
-}
-
-Value subtractFromRows(TensorBuilder &b, Value x, Value ofRow) {
-  return b.make<SubtractOp>(x, b.broadcast(ofRow, shapeOf(x), 0));
-}
-
-Value buildLogSums(TensorBuilder &b, ArrayRef<Value> inputs) {
-  Value logits = inputs[0],
-        top = foldRows(b, MaximumOp::getOperationName(), logits, -HUGE_VAL),
-        powers = b.make<ExpOp>(subtractFromRows(b, logits, top));
-  return b.make<AddOp>(
-      top, b.make<LogOp>(foldRows(b, AddOp::getOperationName(), powers, 0)));
-}
-
-/// The inputs are the logits and their log-sum-exps, and then the reference's.
-Value buildDivergences(TensorBuilder &b, ArrayRef<Value> inputs) {
-  Value logQ = subtractFromRows(b, inputs[0], inputs[1]),
-        logP = subtractFromRows(b, inputs[2], inputs[3]),
-        p = b.make<ExpOp>(logP), zero = b.real(p, 0),
-        term = b.make<MultiplyOp>(p, b.make<SubtractOp>(logP, logQ));
-  return foldRows(
-      b, AddOp::getOperationName(),
-      b.make<SelectOp>(b.compare(Direction::EQ, p, zero), zero, term), 0);
-}
-
-/// Runs `body` as an rp program, and so as vector code on all threads. The
-/// first call with these types compiles it into `programs`.
-FailureOr<Array>
-runOverRows(DenseMap<Type, std::unique_ptr<Executable>> &programs, RowBody body,
-            ArrayRef<Array> inputs) {
-  RankedTensorType logits = inputs.front().type;
-  auto types = llvm::map_to_vector(
-      inputs, [](const Array &input) -> Type { return input.type; });
-  std::unique_ptr<Executable> &program =
-      programs[FunctionType::get(logits.getContext(), types, {})];
-  if (!program) {
-    TensorBuilder b(UnknownLoc::get(logits.getContext()), logits.getContext());
-    OwningOpRef<ModuleOp> module = ModuleOp::create(b.getLoc());
-    b.setInsertionPointToEnd(module->getBody());
-    int64_t columns = logits.getShape().back(),
-            rows = logits.getNumElements() / columns;
-    auto function = func::FuncOp::create(
-        b, "main",
-        b.getFunctionType(types,
-                          RankedTensorType::get({rows}, b.getF64Type())));
-    b.setInsertionPointToEnd(function.addEntryBlock());
-    auto values = llvm::map_to_vector(function.getArguments(), [&](Value x) {
-      return rankOf(x) == 1
-                 ? x
-                 : b.convert(b.reshape(x, {rows, columns}), b.getF64Type());
-    });
-    func::ReturnOp::create(b, body(b, values));
-    program = Executable::compile(*module, "main", {});
-  }
-  if (!program)
-    return failure();
-  FailureOr<SmallVector<Array>> rows = program->allocateResults();
-  if (failed(rows) || failed(program->run(viewsOf(inputs), viewsOf(*rows))))
-    return failure();
-  return rows->front();
-}
-
-ArrayView exampleOf(const ArrayView &array, int64_t number, int64_t examples) {
-  return {array.type.clone({array.size() / examples}),
-          array.data + number * (array.bytes() / examples)};
-}
-
-/// Returns each example's noise power as the sum, and its signal power as the
-/// count.
-std::vector<Score> noiseOf(const Array &got, const Array &reference) {
-  std::vector<Score> scores(
-      got.type.getRank() > 1 && got.size() > 0 ? got.type.getDimSize(0) : 1);
-  for (auto [i, score] : llvm::enumerate(scores)) {
-    auto number = static_cast<int64_t>(i);
-    Distance distance =
-        distanceOf(exampleOf(got, number, std::ssize(scores)),
-                   exampleOf(reference, number, std::ssize(scores)));
-    score = {std::pow(distance.relativeTo(1), 2),
-             std::pow(distance.referenceNorm, 2)};
-  }
-  return scores;
-}
-
 } // namespace
 
 std::string Objective::describe(const Metric &metric) const {
@@ -324,32 +220,10 @@ std::optional<size_t> Scorer::resultFor(Metric::Kind metric) const {
                              : std::nullopt;
 }
 
-FailureOr<Array> Scorer::logSumsOf(ScoredOutputs &outputs, size_t number) {
-  if (!outputs.logSums)
-    outputs.logSums =
-        runOverRows(logSumPrograms, buildLogSums, outputs.arrays[number]);
-  if (!outputs.logSums)
-    return failure();
-  return *outputs.logSums;
-}
-
-FailureOr<Array> Scorer::divergencesOf(ScoredOutputs &outputs,
-                                       ScoredOutputs &reference,
-                                       size_t number) {
-  FailureOr<Array> mine = logSumsOf(outputs, number),
-                   theirs = logSumsOf(reference, number);
-  if (failed(mine) || failed(theirs))
-    return failure();
-  return runOverRows(
-      divergencePrograms, buildDivergences,
-      {outputs.arrays[number], *mine, reference.arrays[number], *theirs});
-}
-
-FailureOr<std::vector<Score>> Scorer::score(Metric::Kind metric,
-                                            ScoredOutputs &outputs,
-                                            ScoredOutputs &reference,
-                                            const BatchArrays &arrays,
-                                            ArrayRef<PaddedElements> padding) {
+FailureOr<MetricSum> Scorer::start(Metric::Kind metric,
+                                   const BatchArrays &arrays,
+                                   ArrayRef<PaddedElements> padding,
+                                   bool scoresEachRow) {
   SmallVector<const Result *> fitting = resultsFor(metric);
   if (fitting.size() != 1) {
     InFlightDiagnostic error = emitError(loc, "the metric '");
@@ -366,55 +240,29 @@ FailureOr<std::vector<Score>> Scorer::score(Metric::Kind metric,
     return LogicalResult(error);
   }
   size_t number = fitting.front()->number;
-  const Array &got = outputs.arrays[number], &exact = reference.arrays[number];
-  if (metric == Metric::Loss)
-    return std::vector{Score{got.valueAt(0)}};
-  ArrayRef<int64_t> shape = got.type.getShape();
-  const PaddedElements &padded = padding[number];
+  RankedTensorType type = fitting.front()->type;
+  ArrayRef<int64_t> shape = type.getShape();
   if (!shape.empty() && failed(arrays.checkKnown(shape.drop_back())))
     return failure();
-  if (metric == Metric::SQNR) {
-    FailureOr<Array> mine = padded.cleared(got), theirs = padded.cleared(exact);
-    if (failed(mine) || failed(theirs))
-      return failure();
-    return noiseOf(*mine, *theirs);
-  }
-
-  int64_t columns = shape.back(), count = got.size() / columns;
-  if (metric != Metric::Top1 && areProbabilities(exact))
-    return LogicalResult(emitError(loc, "the metric '")
-                         << metricNames[metric]
-                         << "' takes logits, but the rows of "
-                         << fitting.front()->name
-                         << " are probabilities; return their logarithms");
-  FailureOr<Targets> targets = Targets{std::vector<int64_t>(count)};
+  FailureOr<Targets> targets = Targets();
   if (metric == Metric::Perplexity)
-    targets = arrays.findTargets(shape.drop_back(), columns);
+    targets = arrays.findTargets(shape.drop_back(), shape.back());
   if (failed(targets))
     return failure();
-  std::vector<char> agreements;
-  FailureOr<Array> rows = Array();
-  if (metric == Metric::Top1)
-    agreements = topAgreementsOf(got, exact);
-  else
-    rows = metric == Metric::KL ? divergencesOf(outputs, reference, number)
-                                : logSumsOf(outputs, number);
-  if (failed(rows))
-    return failure();
+  if (scoresEachRow)
+    type = type.clone({product(shape.drop_back()), shape.back()});
+  return MetricSum(metric, number, type, std::move(*targets), padding[number],
+                   programs);
+}
 
-  std::vector<Score> scores(shape.front(), Score{0, 0});
-  for (int64_t row = 0; row < count; ++row) {
-    int64_t target = targets->classes[row];
-    if (target < 0 || padded.contains(row * columns) ||
-        padded.contains((row + targets->isShifted) * columns))
-      continue;
-    Score &score = scores[row / (count / shape.front())];
-    ++score.count;
-    score.sum += metric == Metric::Top1 ? agreements[row] : rows->valueAt(row);
-    if (metric == Metric::Perplexity)
-      score.sum -= got.valueAt(row * columns + target);
-  }
-  return scores;
+FailureOr<std::vector<Score>> Scorer::finish(MetricSum &sum) const {
+  if (sum.hasProbabilities)
+    return LogicalResult(emitError(loc, "the metric '")
+                         << metricNames[sum.metric]
+                         << "' takes logits, but the rows of "
+                         << resultsFor(sum.metric).front()->name
+                         << " are probabilities; return their logarithms");
+  return std::move(sum.scores);
 }
 
 } // namespace rp

@@ -3,11 +3,8 @@
 #ifndef RP_LIB_STUDY_CORE_METRICS_METRICS_H
 #define RP_LIB_STUDY_CORE_METRICS_METRICS_H
 
-#include "../Data/ResultPadding.h"
+#include "MetricSum.h"
 #include "Totals.h"
-
-#include "rp/Execution/Executable.h"
-#include "rp/Study/StudySetup.h"
 
 namespace rp {
 
@@ -23,25 +20,18 @@ std::optional<int64_t> batchesForConclusion(const MetricResult &result,
                                             const Totals &totals,
                                             double tolerance);
 
-/// The outputs of one run on the host, and the work on them that several
-/// metrics share.
-struct ScoredOutputs {
-  SmallVector<Array> arrays;
-  /// The log-sum-exp of each row of the logits, once a metric has needed it.
-  std::optional<Array> logSums = std::nullopt;
-};
-
-/// Applies a built-in metric to the outputs of one program. Where possible it
-/// scores each example separately, so that even one batch gives an interval.
+/// Finds the result that a built-in metric reads, and checks that it suits.
 class Scorer {
 public:
   /// `carried` lists the results that are carried state, which no metric reads.
   Scorer(func::FuncOp function, ArrayRef<int64_t> carried);
 
-  /// `padding` has an entry for each output.
-  FailureOr<std::vector<Score>>
-  score(Metric::Kind metric, ScoredOutputs &outputs, ScoredOutputs &reference,
-        const BatchArrays &arrays, ArrayRef<PaddedElements> padding);
+  /// `padding` has an entry for each output. It must outlive the sum.
+  FailureOr<MetricSum> start(Metric::Kind metric, const BatchArrays &arrays,
+                             ArrayRef<PaddedElements> padding,
+                             bool scoresEachRow = false);
+  /// Takes the scores, once all the rows have been added.
+  FailureOr<std::vector<Score>> finish(MetricSum &sum) const;
   /// The position of the result that `metric` reads: the one named `logits` or
   /// `loss`, or else the only one with a suitable type.
   std::optional<size_t> resultFor(Metric::Kind metric) const;
@@ -56,16 +46,10 @@ private:
   };
 
   SmallVector<const Result *> resultsFor(Metric::Kind metric) const;
-  /// These give an f64 for each row of the result with this number.
-  FailureOr<Array> logSumsOf(ScoredOutputs &outputs, size_t number);
-  FailureOr<Array> divergencesOf(ScoredOutputs &outputs,
-                                 ScoredOutputs &reference, size_t number);
 
   Location loc;
   std::vector<Result> candidates;
-  /// By the types of their inputs, which differ between models.
-  DenseMap<Type, std::unique_ptr<Executable>> logSumPrograms,
-      divergencePrograms;
+  RowPrograms programs;
 };
 
 } // namespace rp

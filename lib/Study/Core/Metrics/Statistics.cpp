@@ -85,7 +85,7 @@ private:
 /// Adds up, in order, what `visit(x, y, size, first)` gives for each chunk.
 template <typename Result, typename Visitor>
 Result sumOverChunks(const ArrayView &first, const ArrayView &second,
-                     Visitor visit) {
+                     Visitor visit, Result total = {}) {
   Reader xs(first), ys(second);
   std::vector<Result> blocks(llvm::divideCeil(xs.count, blockSize));
   runTasks(std::ssize(blocks), [&](int64_t block) {
@@ -100,7 +100,6 @@ Result sumOverChunks(const ArrayView &first, const ArrayView &second,
       blocks[block].add(visit(x, y, size, start));
     }
   });
-  Result total;
   for (const Result &block : blocks)
     total.add(block);
   return total;
@@ -144,6 +143,27 @@ std::optional<Distance> quickDistance(const Lanes &differenceSquares,
                   __builtin_reduce_max(largest)};
 }
 
+/// Returns `before`, with the distance of these arrays added.
+Distance addDistance(const Distance &before, const ArrayView &got,
+                     const ArrayView &reference) {
+  bool mayUnderflow = got.partType().isF64();
+  return sumOverChunks<Distance>(
+      got, reference,
+      [&](const Chunk &x, const Chunk &y, int64_t count, int64_t) {
+        Lanes differenceSquares = 0, referenceSquares = 0, largest = 0;
+        forEachVector(x, y, count, [&](const Lanes &mine, const Lanes &theirs) {
+          Lanes gap = __builtin_elementwise_abs(mine - theirs);
+          differenceSquares += gap * gap;
+          referenceSquares += theirs * theirs;
+          largest = gap > largest ? gap : largest;
+        });
+        std::optional<Distance> quick = quickDistance(
+            differenceSquares, referenceSquares, largest, mayUnderflow);
+        return quick ? *quick : carefulDistance(x, y, count);
+      },
+      before);
+}
+
 } // namespace
 
 void Distance::add(const Distance &other) {
@@ -160,21 +180,51 @@ double Distance::relativeTo(double norm) const {
 }
 
 Distance distanceOf(const ArrayView &got, const ArrayView &reference) {
-  bool mayUnderflow = got.partType().isF64();
-  return sumOverChunks<Distance>(
-      got, reference,
-      [&](const Chunk &x, const Chunk &y, int64_t count, int64_t) {
-        Lanes differenceSquares = 0, referenceSquares = 0, largest = 0;
-        forEachVector(x, y, count, [&](const Lanes &mine, const Lanes &theirs) {
-          Lanes gap = __builtin_elementwise_abs(mine - theirs);
-          differenceSquares += gap * gap;
-          referenceSquares += theirs * theirs;
-          largest = gap > largest ? gap : largest;
-        });
-        std::optional<Distance> quick = quickDistance(
-            differenceSquares, referenceSquares, largest, mayUnderflow);
-        return quick ? *quick : carefulDistance(x, y, count);
-      });
+  return addDistance({}, got, reference);
+}
+
+ArrayView elementsOf(const ArrayView &array, int64_t first, int64_t count) {
+  return {array.type.clone({count}),
+          array.data + first * bytesOf(array.type.getElementType())};
+}
+
+void DistanceSum::addRests() {
+  if (rests[0].bytes.empty())
+    return;
+  auto viewOf = [](Rest &rest) {
+    return elementsOf({rest.type, rest.bytes.data()}, 0,
+                      std::ssize(rest.bytes) /
+                          bytesOf(rest.type.getElementType()));
+  };
+  sum = addDistance(sum, viewOf(rests[0]), viewOf(rests[1]));
+  rests = {};
+}
+
+void DistanceSum::add(const ArrayView &got, const ArrayView &reference) {
+  auto keep = [&](int64_t first, int64_t count) {
+    for (auto [rest, array] :
+         llvm::zip_equal(rests, std::array{got, reference})) {
+      ArrayView piece = elementsOf(array, first, count);
+      rest.type = array.type;
+      rest.bytes.append(piece.data, piece.bytes());
+    }
+  };
+  int64_t block = blockSize / got.partsPerElement(),
+          kept =
+              std::ssize(rests[0].bytes) / bytesOf(got.type.getElementType()),
+          first = std::min((block - kept) % block, got.size()),
+          count = (got.size() - first) / block * block;
+  keep(0, first);
+  if (kept + first == block)
+    addRests();
+  sum = addDistance(sum, elementsOf(got, first, count),
+                    elementsOf(reference, first, count));
+  keep(first + count, got.size() - first - count);
+}
+
+Distance DistanceSum::total() {
+  addRests();
+  return sum;
 }
 
 std::optional<Distance> distanceFromLanes(ArrayRef<Array> figures,

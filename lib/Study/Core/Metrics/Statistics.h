@@ -23,6 +23,28 @@ struct Distance {
 };
 Distance distanceOf(const ArrayView &got, const ArrayView &reference);
 
+/// Views `count` adjacent elements of an array as a vector.
+ArrayView elementsOf(const ArrayView &array, int64_t first, int64_t count);
+
+/// Gives the bits of `distanceOf` for two arrays that come in pieces.
+class DistanceSum {
+public:
+  void add(const ArrayView &got, const ArrayView &reference);
+  Distance total();
+
+private:
+  /// Adds the elements in `rests`.
+  void addRests();
+
+  Distance sum;
+  /// Each array's elements that do not yet fill a block.
+  struct Rest {
+    RankedTensorType type;
+    std::string bytes;
+  };
+  std::array<Rest, 2> rests;
+};
+
 /// Arrays are summed in chunks, and each chunk in interleaved lanes. This fixes
 /// the order of the additions.
 constexpr int64_t chunkSize = 1024, laneCount = 4;

@@ -2,22 +2,14 @@
 
 #include "LayerwiseProgram.h"
 
-#include "mlir/Pass/PassManager.h"
-#include "rp/Pipelines/Pipelines.h"
-
 using namespace mlir;
 
 namespace rp {
 
-std::unique_ptr<LayerwiseProgram>
-LayerwiseProgram::create(OwningOpRef<ModuleOp> module,
-                         const ProgramOptions &options, int64_t stageCount) {
-  if (!module)
-    return nullptr;
-  // Seeds and a dot's formats depend on ops that may go to another stage.
-  PassManager passes(module->getContext());
-  addInliningAndNumerics(passes, options.pipeline);
-  if (failed(passes.run(*module)))
+std::unique_ptr<LayerwiseProgram> LayerwiseProgram::create(
+    OwningOpRef<ModuleOp> module, const ProgramOptions &options,
+    std::optional<unsigned> tiledResult, int64_t stageCount) {
+  if (!module || failed(fixNumerics(*module, options.pipeline)))
     return nullptr;
   auto self = std::make_unique<LayerwiseProgram>();
   self->function = module->lookupSymbol<func::FuncOp>(options.entry);
@@ -25,7 +17,8 @@ LayerwiseProgram::create(OwningOpRef<ModuleOp> module,
   self->pipeline = options.pipeline;
   self->pipeline.frozen = false;
   self->stages = cutIntoStages(self->function.front(), stageCount);
-  self->executables.resize(self->stages.size());
+  self->tiledResult = tiledResult;
+  self->programs.resize(self->stages.size());
   for (auto [number, stage] : llvm::enumerate(self->stages))
     for (Value input : stage.inputs)
       self->lastReaders[input] = number;
@@ -52,19 +45,23 @@ size_t LayerwiseProgram::stagesLeft(int64_t batch) const {
 FailureOr<RunOutcome> LayerwiseProgram::runNext(int64_t batch,
                                                 ArrayRef<ArrayView> inputs,
                                                 ArrayRef<Array> outputs,
+                                                TiledResult *tiled,
                                                 const RunOptions &options) {
   Progress progress = std::move(started[batch]);
   started.erase(batch);
   const Stage &stage = stages[progress.stage];
-  std::unique_ptr<Executable> &executable = executables[progress.stage];
-  if (!executable)
-    executable = Executable::compile(*stage.asProgram(function),
-                                     function.getName(), pipeline);
-  if (!executable)
-    return failure();
   bool isLast = &stage == &stages.back();
+  TiledProgram &program = programs[progress.stage];
+  if (!program)
+    program = TiledProgram::compile(
+        *stage.asProgram(function), isLast ? tiledResult : std::nullopt,
+        function.getName(), pipeline, [&](ModuleOp body) {
+          return Executable::compile(body, function.getName(), pipeline);
+        });
+  if (!program)
+    return failure();
   FailureOr<SmallVector<Array>> results =
-      isLast ? SmallVector<Array>(outputs) : executable->allocateResults();
+      isLast ? SmallVector<Array>(outputs) : program.body->allocateResults();
   if (failed(results))
     return failure();
   SmallVector<ArrayView> arguments;
@@ -73,9 +70,8 @@ FailureOr<RunOutcome> LayerwiseProgram::runNext(int64_t batch,
       arguments.push_back(inputs[argument.getArgNumber()]);
     else
       arguments.push_back(progress.values[input]);
-  executable->reseed(0);
   FailureOr<RunOutcome> outcome =
-      executable->runWatched(arguments, viewsOf(*results), options);
+      program.run(arguments, *results, tiled, options);
   if (failed(outcome) || outcome->wasInterrupted || isLast)
     return outcome;
   for (Value input : stage.inputs)

@@ -4,8 +4,8 @@
 #define RP_LIB_STUDY_CORE_PROGRAMS_LAYERWISEPROGRAM_H
 
 #include "Stages.h"
+#include "TiledProgram.h"
 
-#include "rp/Execution/Executable.h"
 #include "rp/Study/StudySetup.h"
 
 #include <map>
@@ -16,17 +16,17 @@ namespace rp {
 class LayerwiseProgram {
 public:
   /// Returns null after an error.
-  static std::unique_ptr<LayerwiseProgram> create(OwningOpRef<ModuleOp> module,
-                                                  const ProgramOptions &options,
-                                                  int64_t stageCount);
+  static std::unique_ptr<LayerwiseProgram>
+  create(OwningOpRef<ModuleOp> module, const ProgramOptions &options,
+         std::optional<unsigned> tiledResult, int64_t stageCount);
 
   /// The most bytes that a batch holds between two stages.
   int64_t heldBytes() const;
   /// How many stages of the batch are left to run.
   size_t stagesLeft(int64_t batch) const;
-  /// Runs the batch's next stage. Only the last writes `outputs`.
+  /// Runs the batch's next stage. Only the last writes `outputs` and `tiled`.
   FailureOr<RunOutcome> runNext(int64_t batch, ArrayRef<ArrayView> inputs,
-                                ArrayRef<Array> outputs,
+                                ArrayRef<Array> outputs, TiledResult *tiled,
                                 const RunOptions &options);
   bool hasStarted(int64_t batch) const { return started.contains(batch); }
   void forgetBatches() { started.clear(); }
@@ -41,7 +41,8 @@ private:
   func::FuncOp function;
   PipelineOptions pipeline;
   std::vector<Stage> stages;
-  std::vector<std::unique_ptr<Executable>> executables;
+  std::optional<unsigned> tiledResult;
+  std::vector<TiledProgram> programs;
   /// The last stage that reads each value.
   DenseMap<Value, size_t> lastReaders;
   std::map<int64_t, Progress> started;

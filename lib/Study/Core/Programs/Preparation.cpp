@@ -103,12 +103,15 @@ LogicalResult writeRoundings(ModuleOp module, const Settings &settings) {
   return success();
 }
 
-FailureOr<SmallVector<Array>> allocateResults(func::FuncOp function) {
+FailureOr<SmallVector<Array>> allocateResults(func::FuncOp function,
+                                              std::optional<unsigned> skipped) {
   SmallVector<Array> results;
   for (Type result : function.getResultTypes())
-    if (failed(report(function.getContext(),
-                      Array::allocate(tensorLike(result))
-                          .moveInto(results.emplace_back()))))
+    if (results.size() == skipped)
+      results.emplace_back().type = tensorLike(result);
+    else if (failed(report(function.getContext(),
+                           Array::allocate(tensorLike(result))
+                               .moveInto(results.emplace_back()))))
       return failure();
   return results;
 }

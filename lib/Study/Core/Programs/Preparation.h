@@ -36,7 +36,10 @@ void setResults(func::FuncOp function, ValueRange results);
 std::unique_ptr<Executable>
 compileEditedCopy(func::FuncOp function, function_ref<void(func::FuncOp)> edit);
 
-FailureOr<SmallVector<Array>> allocateResults(func::FuncOp function);
+/// The result with the number `skipped` gets a type, but no memory.
+FailureOr<SmallVector<Array>>
+allocateResults(func::FuncOp function,
+                std::optional<unsigned> skipped = std::nullopt);
 
 /// The iteration limits for rounded runs, given how the reference ran.
 LoopCounts loopLimitsAfter(const RunOutcome &reference);

@@ -86,7 +86,19 @@ ProgramVariants::create(OwningOpRef<ModuleOp> module, const StudySetup &setup,
   self->scorer.emplace(*function, self->carried);
   self->function = *function;
   self->module = std::move(module);
+  self->tiledResult = self->findTiledResult();
   return self;
+}
+
+std::optional<unsigned> ProgramVariants::findTiledResult() {
+  std::optional<size_t> logits = scorer->resultFor(Metric::KL);
+  if (!logits || options.pipeline.device != "cpu" || isReplicated() ||
+      setup.objective.measures(Metric::Custom) || !carried.empty() ||
+      !updates[*logits].empty() ||
+      RowTiles(tensorLike(function.getResultTypes()[*logits]).getShape())
+              .count() == 1)
+    return std::nullopt;
+  return *logits;
 }
 
 OwningOpRef<ModuleOp> ProgramVariants::roundedCopy(Rounder round) {
@@ -194,25 +206,36 @@ ProgramVariants::layerwise(const Candidate &candidate, int64_t stageCount) {
     program = programFor(*format);
   else
     return nullptr;
-  std::unique_ptr<LayerwiseProgram> made =
-      LayerwiseProgram::create(std::move(program), options, stageCount);
+  std::unique_ptr<LayerwiseProgram> made = LayerwiseProgram::create(
+      std::move(program), options, tiledResult, stageCount);
   if (!made)
     return failure();
   return (inLayers[candidate.programKey] = std::move(made)).get();
 }
 
-std::unique_ptr<Executable> ProgramVariants::compile(ModuleOp program,
-                                                     World &builders) const {
+std::unique_ptr<Executable>
+ProgramVariants::compileWhole(ModuleOp program, World &builders) const {
   return program ? Executable::compile(program, options.entry, options.pipeline,
                                        *replicas, builders)
                  : nullptr;
 }
 
+TiledProgram
+ProgramVariants::compileTiled(ModuleOp program,
+                              TiledProgram::Compiler compileBody) const {
+  return TiledProgram::compile(program, tiledResult, options.entry,
+                               options.pipeline, compileBody);
+}
+
+TiledProgram ProgramVariants::compile(ModuleOp program, World &builders) const {
+  return compileTiled(
+      program, [&](ModuleOp body) { return compileWhole(body, builders); });
+}
+
 std::unique_ptr<Executable> ProgramVariants::compileToKeep(ModuleOp program) {
   // Frozen work does not take a run's limit on loops.
-  if (!program || frozenBytes >= bytesForFrozen || isReplicated() ||
-      hasOpenLoop(program))
-    return compile(program, *replicas);
+  if (frozenBytes >= bytesForFrozen || isReplicated() || hasOpenLoop(program))
+    return compileWhole(program, *replicas);
   PipelineOptions pipeline = options.pipeline;
   pipeline.frozen = true;
   OwningOpRef<ModuleOp> copy = program.clone();
@@ -223,7 +246,7 @@ std::unique_ptr<Executable> ProgramVariants::compileToKeep(ModuleOp program) {
   // Once one candidate does not fit, no later one is compiled twice.
   frozenBytes += frozen->frozenBytes();
   return frozenBytes <= bytesForFrozen ? std::move(frozen)
-                                       : compile(program, *replicas);
+                                       : compileWhole(program, *replicas);
 }
 
 LogicalResult ProgramVariants::compileReference(World &builders) {
@@ -232,7 +255,7 @@ LogicalResult ProgramVariants::compileReference(World &builders) {
   if (!needsStaticFormats && traits.hasRuntimeFormats)
     return compileWithRuntimeFormats(builders);
   plain = compile(programFor(Formats(sites.size())).get(), builders);
-  return success(plain != nullptr);
+  return success(static_cast<bool>(plain));
 }
 
 RunOptions ProgramVariants::runOptions(const Call &call,
@@ -243,30 +266,33 @@ RunOptions ProgramVariants::runOptions(const Call &call,
   return own;
 }
 
-FailureOr<RunOutcome> ProgramVariants::run(Executable &executable,
+FailureOr<RunOutcome> ProgramVariants::run(TiledProgram &program,
                                            const Call &call,
                                            Observer observer) {
-  executable.reseed(call.earlierCalls * seedOffsetStep);
   RunOptions own = runOptions(call, observer);
   // `releaseBatch` drops the work that this program keeps.
-  own.trustsWeights = &executable == withRuntimeFormats.get();
-  return executable.runWatched(call.inputs, viewsOf(call.outputs), own);
+  own.trustsWeights = &program == &withRuntimeFormats;
+  return program.run(call.inputs, call.outputs, call.tiled, own,
+                     call.earlierCalls * seedOffsetStep);
 }
 
 FailureOr<RunOutcome>
 ProgramVariants::runCompiled(const Candidate &candidate, const Call &call,
                              function_ref<OwningOpRef<ModuleOp>()> program,
                              Observer observer) {
-  std::unique_ptr<Executable> once;
-  std::unique_ptr<Executable> &executable =
+  TiledProgram once;
+  TiledProgram &compiled =
       call.keepsProgram ? kept[candidate.programKey] : once;
-  if (!executable)
-    executable = call.keepsProgram && !observer
-                     ? compileToKeep(program().get())
-                     : compile(program().get(), *replicas);
-  if (!executable)
+  if (!compiled && observer)
+    compiled = TiledProgram(compileWhole(program().get(), *replicas));
+  else if (!compiled)
+    compiled = compileTiled(program().get(), [&](ModuleOp body) {
+      return call.keepsProgram ? compileToKeep(body)
+                               : compileWhole(body, *replicas);
+    });
+  if (!compiled)
     return failure();
-  return run(*executable, call, observer);
+  return run(compiled, call, observer);
 }
 
 FailureOr<RunOutcome> ProgramVariants::runSubset(const Candidate &candidate,
@@ -274,10 +300,10 @@ FailureOr<RunOutcome> ProgramVariants::runSubset(const Candidate &candidate,
   const auto &subset = std::get<Candidate::Subset>(candidate.rounding);
   // There is a program for each subset, which is too many to keep.
   if (needsStaticFormats)
-    return runCompiled(
-        candidate,
-        {call.inputs, call.outputs, call.loopLimits, call.earlierCalls},
-        [&] { return programFor(subset); });
+    return runCompiled(candidate,
+                       {call.inputs, call.outputs, call.tiled, call.loopLimits,
+                        call.earlierCalls},
+                       [&] { return programFor(subset); });
   // Roundings that the program already has cannot be switched, so they take the
   // format at run time.
   if (subset.uniformFormat &&
@@ -296,9 +322,13 @@ FailureOr<RunOutcome> ProgramVariants::runSubset(const Candidate &candidate,
     return failure();
   return stages->run(
       stages->settingsFor(subset), call.inputs, call.outputs,
-      [&](ModuleOp stage) { return compile(stage, *replicas); },
-      [&](Executable &stage, ArrayRef<ArrayView> inputs, ArrayRef<Array> into) {
-        return run(stage, {inputs, into, call.loopLimits});
+      [&](ModuleOp stage, bool isLast) {
+        return isLast ? compile(stage, *replicas)
+                      : TiledProgram(compileWhole(stage, *replicas));
+      },
+      [&](TiledProgram &stage, ArrayRef<ArrayView> inputs,
+          ArrayRef<Array> into) {
+        return run(stage, {inputs, into, call.tiled, call.loopLimits});
       });
 }
 
@@ -309,7 +339,7 @@ FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
       found->second->hasStarted(*call.batch) &&
       found->second->stagesLeft(*call.batch) == 1)
     return found->second->runNext(*call.batch, call.inputs, call.outputs,
-                                  runOptions(call));
+                                  call.tiled, runOptions(call));
   if (const auto *format = std::get_if<Format>(&candidate.rounding)) {
     if (needsStaticFormats)
       return runCompiled(candidate, call, [&] { return programFor(*format); });
@@ -326,8 +356,7 @@ FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
     return runSubset(candidate, call);
   if (failed(compileReference(*replicas)))
     return failure();
-  return plain ? run(*plain, call)
-               : run(candidate, Formats(sites.size()), call);
+  return plain ? run(plain, call) : run(candidate, Formats(sites.size()), call);
 }
 
 FailureOr<RunOutcome>
@@ -361,7 +390,10 @@ ProgramVariants::profile(const Candidate &candidate, const Call &call,
                              (observePrefix + Twine(site)).str());
       return x;
     });
-    return withAccumulators(std::move(program));
+    program = withAccumulators(std::move(program));
+    if (program)
+      setResults(program->lookupSymbol<func::FuncOp>(options.entry), {});
+    return program;
   };
   Candidate own = candidate;
   own.programKey += layoutOf(padding) + " of " + std::to_string(share.count);
@@ -369,7 +401,11 @@ ProgramVariants::profile(const Candidate &candidate, const Call &call,
   double limit = format.isBlock() ? HUGE_VAL : format.largest();
   return runCompiled(
       own,
-      {inputs, call.outputs, call.loopLimits, call.earlierCalls,
+      {inputs,
+       {},
+       nullptr,
+       call.loopLimits,
+       call.earlierCalls,
        call.keepsProgram},
       watched,
       [&](int64_t site, const ArrayView &values, const ArrayView &rounded) {
@@ -394,7 +430,7 @@ ProgramVariants::estimateHarms(const Candidate &candidate, const Call &call,
 
 void ProgramVariants::releaseBatch() {
   if (withRuntimeFormats)
-    withRuntimeFormats->thaw();
+    withRuntimeFormats.body->thaw();
   for (auto &[recipes, stages] : staged)
     if (stages)
       stages->releaseValues();

@@ -32,6 +32,8 @@ public:
   struct Call {
     ArrayRef<ArrayView> inputs;
     ArrayRef<Array> outputs;
+    /// Receives the `tiledResult`, if there is one.
+    TiledResult *tiled;
     LoopCounts loopLimits;
     /// The run uses the random bits of the call that follows this many earlier
     /// calls.
@@ -52,7 +54,8 @@ public:
   LogicalResult compileReference(World &builders);
   FailureOr<RunOutcome> run(const Candidate &candidate, const Call &call);
   /// Runs a `Candidate::Ranges`, and adds to `ranges`, which has an entry for
-  /// each of its ids. It looks only at the sites in `share`.
+  /// each of its ids. It looks only at the sites in `share`, and writes no
+  /// outputs.
   FailureOr<RunOutcome> profile(const Candidate &candidate, const Call &call,
                                 bool skipsWeights, const Padding &padding,
                                 RankShare share,
@@ -93,6 +96,9 @@ public:
   /// For each of `DataOptions::carry`, the result that gives its next value.
   std::vector<int64_t> carried;
   std::optional<Scorer> scorer;
+  /// The position of the logits, if runs give them in tiles. It must not change
+  /// once a program has been compiled.
+  std::optional<unsigned> tiledResult;
   InputChecks inputChecks;
   ResultPadding resultPadding;
   /// How much memory the candidates that are kept for later batches may spend
@@ -117,12 +123,17 @@ private:
   OwningOpRef<ModuleOp> programFor(const Format &format);
   RunOptions runOptions(const Call &call, Observer observer = nullptr) const;
   LogicalResult compileWithRuntimeFormats(World &builders);
-  std::unique_ptr<Executable> compile(ModuleOp program, World &builders) const;
+  std::optional<unsigned> findTiledResult();
+  std::unique_ptr<Executable> compileWhole(ModuleOp program,
+                                           World &builders) const;
+  TiledProgram compileTiled(ModuleOp program,
+                            TiledProgram::Compiler compileBody) const;
+  TiledProgram compile(ModuleOp program, World &builders) const;
   /// Compiles a candidate that will run on many batches, with its weights
   /// frozen if there is room for them.
   std::unique_ptr<Executable> compileToKeep(ModuleOp program);
 
-  FailureOr<RunOutcome> run(Executable &executable, const Call &call,
+  FailureOr<RunOutcome> run(TiledProgram &program, const Call &call,
                             Observer observer = nullptr);
   FailureOr<RunOutcome>
   runCompiled(const Candidate &candidate, const Call &call,
@@ -138,8 +149,8 @@ private:
   Array &arena;
   World *replicas = &World::alone();
   llvm::StringMap<size_t> numbers;
-  std::unique_ptr<Executable> withRuntimeFormats, plain;
-  std::map<std::string, std::unique_ptr<Executable>> kept;
+  TiledProgram withRuntimeFormats, plain;
+  std::map<std::string, TiledProgram> kept;
   int64_t frozenBytes = 0;
   std::map<std::string, std::unique_ptr<LayerwiseProgram>> inLayers;
   std::unique_ptr<HarmProgram> harms;

@@ -20,6 +20,11 @@ bool isInAllReduce(const Site &site) {
   return site.op && site.op->getParentOfType<AllReduceOp>();
 }
 
+RankedTensorType typeOfFormat(MLIRContext *context) {
+  return RankedTensorType::get({formatOperandRows, Grid::NumFields},
+                               IntegerType::get(context, 64));
+}
+
 /// Finds costly ops that depend on no format, and marks their arguments as
 /// weights, so that freezing computes those ops once for all formats. Returns
 /// whether there are any. Caching cheap ops would not be worth the memory.
@@ -57,10 +62,8 @@ LogicalResult ProgramVariants::compileWithRuntimeFormats(World &builders) {
   OwningOpRef<ModuleOp> program =
       roundedCopy([&](TensorBuilder &b, size_t site, Value x) {
         auto copy = x.getParentRegion()->getParentOfType<func::FuncOp>();
-        Value format = copy.front().addArgument(
-            RankedTensorType::get({formatOperandRows, Grid::NumFields},
-                                  b.getI64Type()),
-            b.getLoc());
+        Value format =
+            copy.front().addArgument(typeOfFormat(b.getContext()), b.getLoc());
         copy.setFunctionType(b.getFunctionType(copy.front().getArgumentTypes(),
                                                copy.getResultTypes()));
         copy.removeArgAttrsAttr();
@@ -94,9 +97,11 @@ LogicalResult ProgramVariants::compileWithRuntimeFormats(World &builders) {
       setup.data.carry.empty() &&
       markReusableWork(program->lookupSymbol<func::FuncOp>(options.entry),
                        formats);
-  withRuntimeFormats = Executable::compile(*program, options.entry, pipeline,
-                                           *replicas, builders);
-  return success(withRuntimeFormats != nullptr);
+  withRuntimeFormats = compileTiled(*program, [&](ModuleOp body) {
+    return Executable::compile(body, options.entry, pipeline, *replicas,
+                               builders);
+  });
+  return success(static_cast<bool>(withRuntimeFormats));
 }
 
 FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
@@ -108,15 +113,19 @@ FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
   if (needsStaticFormats)
     return runStatic();
   bool isStochastic = false, isPlain = true;
+  SmallPtrSet<const Format *, 4> distinct;
   for (auto [site, format] : llvm::zip_equal(sites, formats)) {
-    if (format && (candidate.hasStaticFormats || !format->fitsOperand() ||
-                   isInAllReduce(site.site)))
+    if (format && isInAllReduce(site.site))
       return runStatic();
-    isStochastic |= format && format->isStochastic();
-    isPlain &= !format || isPlainFormat(*format);
+    if (!format || !distinct.insert(format).second)
+      continue;
+    if (candidate.hasStaticFormats || !format->fitsOperand())
+      return runStatic();
+    isStochastic |= format->isStochastic();
+    isPlain &= isPlainFormat(*format);
   }
   if (!isPlain && std::exchange(traits.hasPlainFormats, false))
-    withRuntimeFormats.reset();
+    withRuntimeFormats = {};
   if (!withRuntimeFormats && failed(compileWithRuntimeFormats(*replicas)))
     return failure();
   // Stochastic ops are seeded in program order, so new ones would change the
@@ -132,12 +141,11 @@ FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
                            ? Format::reducePrecision(8, 23)
                            : Format::reducePrecision(11, 52);
     tables.push_back(encodeFormatOperand(format ? *format : unrounded));
-    arguments.push_back({cast<RankedTensorType>(
-                             withRuntimeFormats->getType().getInputs().back()),
+    arguments.push_back({typeOfFormat(function.getContext()),
                          reinterpret_cast<char *>(tables.back().data())});
   }
-  return run(*withRuntimeFormats,
-             {arguments, call.outputs, call.loopLimits, call.earlierCalls});
+  return run(withRuntimeFormats, {arguments, call.outputs, call.tiled,
+                                  call.loopLimits, call.earlierCalls});
 }
 
 } // namespace rp

@@ -81,13 +81,14 @@ FailureOr<RunOutcome> StagedProgram::run(std::vector<char> settings,
   for (size_t number = std::min(first, savedStages); number < stages.size();
        ++number) {
     SwitchedStage &stage = stages[number];
-    std::unique_ptr<Executable> &executable =
+    bool isLast = &stage == &stages.back();
+    TiledProgram &executable =
         isSwitched[number] ? stage.switched : stage.plain;
     if (!executable) {
       OwningOpRef<ModuleOp> own = stage.asProgram(function);
       if (!isSwitched[number])
         removeSwitches(*own);
-      executable = compile(*own);
+      executable = compile(*own, isLast);
     }
     if (!executable)
       return failure();
@@ -107,17 +108,16 @@ FailureOr<RunOutcome> StagedProgram::run(std::vector<char> settings,
       Array &room =
           (number < first ? referenceValues : candidateValues)[result];
       if (!room.data &&
-          failed(
-              report(result.getContext(),
-                     executable->allocateOnDevice(tensorLike(result.getType()))
-                         .moveInto(room))))
+          failed(report(
+              result.getContext(),
+              executable.body->allocateOnDevice(tensorLike(result.getType()))
+                  .moveInto(room))))
         return failure();
       results.push_back(room);
       if (number >= first)
         changed.insert(result);
     }
-    outcome = call(*executable, arguments,
-                   &stage == &stages.back() ? outputs : results);
+    outcome = call(executable, arguments, isLast ? outputs : results);
     if (failed(outcome) || outcome->gaveUp || outcome->wasInterrupted)
       break;
     savedStages += number < first;

@@ -6,8 +6,7 @@
 
 #include "../Candidate.h"
 #include "Stages.h"
-
-#include "rp/Execution/Executable.h"
+#include "TiledProgram.h"
 
 namespace rp {
 
@@ -16,9 +15,9 @@ namespace rp {
 /// without them.
 class StagedProgram {
 public:
-  using Compiler = function_ref<std::unique_ptr<Executable>(ModuleOp)>;
+  using Compiler = function_ref<TiledProgram(ModuleOp, bool isLast)>;
   using Caller = function_ref<FailureOr<RunOutcome>(
-      Executable &, ArrayRef<ArrayView>, ArrayRef<Array>)>;
+      TiledProgram &, ArrayRef<ArrayView>, ArrayRef<Array>)>;
 
   /// Returns null after an error.
   static std::unique_ptr<StagedProgram> create(ModuleOp module,
@@ -40,7 +39,7 @@ public:
 private:
   struct SwitchedStage : Stage {
     DenseSet<size_t> switches = {};
-    std::unique_ptr<Executable> plain = nullptr, switched = nullptr;
+    TiledProgram plain = {}, switched = {};
   };
 
   OwningOpRef<ModuleOp> program;

@@ -3,6 +3,7 @@
 #include "Stages.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "mlir/Pass/PassManager.h"
 #include "rp/Dialect/RP/Building.h"
 #include "rp/Sites/Weights.h"
 #include "rp/Transforms/Inputs.h"
@@ -56,20 +57,22 @@ Dims findEnds(ArrayRef<Operation *> ops, int64_t stages) {
 
 } // namespace
 
-std::vector<Stage> cutIntoStages(Block &body, int64_t count) {
-  DenseSet<Operation *> cheap = findCheapOps(body);
-  std::vector<Operation *> ops;
-  for (Operation &op : body)
-    if (!cheap.contains(&op))
-      ops.push_back(&op);
-  count = std::max<int64_t>(std::min(count, std::ssize(ops) / 2), 1);
-  std::vector<Stage> stages(count);
+LogicalResult fixNumerics(ModuleOp module, const PipelineOptions &pipeline) {
+  PassManager passes(module.getContext());
+  addInliningAndNumerics(passes, pipeline);
+  return passes.run(module);
+}
 
+std::vector<Stage> stagesOf(Block &body,
+                            ArrayRef<ArrayRef<Operation *>> groups) {
+  DenseSet<Operation *> cheap = findCheapOps(body);
+  std::vector<Stage> stages(groups.size());
   DenseMap<Operation *, Stage *> owners;
-  int64_t start = 0;
-  for (auto [stage, end] : llvm::zip_equal(stages, findEnds(ops, count))) {
-    SetVector<Operation *> members(ops.begin() + start, ops.begin() + end);
-    start = end;
+  for (auto [stage, group] : llvm::zip_equal(stages, groups)) {
+    SetVector<Operation *> members;
+    for (Operation *op : group)
+      if (!cheap.contains(op))
+        members.insert(op);
     for (Operation *op : members)
       owners[op] = &stage;
     // NOLINTNEXTLINE(modernize-loop-convert): the loop adds to it.
@@ -90,6 +93,22 @@ std::vector<Stage> cutIntoStages(Block &body, int64_t count) {
     });
   }
   return stages;
+}
+
+std::vector<Stage> cutIntoStages(Block &body, int64_t count) {
+  DenseSet<Operation *> cheap = findCheapOps(body);
+  std::vector<Operation *> ops;
+  for (Operation &op : body)
+    if (!cheap.contains(&op))
+      ops.push_back(&op);
+  count = std::max<int64_t>(std::min(count, std::ssize(ops) / 2), 1);
+  SmallVector<ArrayRef<Operation *>> groups;
+  int64_t start = 0;
+  for (int64_t end : findEnds(ops, count)) {
+    groups.push_back(ArrayRef(ops).slice(start, end - start));
+    start = end;
+  }
+  return stagesOf(body, groups);
 }
 
 OwningOpRef<ModuleOp> Stage::asProgram(func::FuncOp whole,
@@ -116,9 +135,10 @@ OwningOpRef<ModuleOp> Stage::asProgram(func::FuncOp whole,
   for (Operation *op : ops)
     b.clone(*op, mapping);
   if (!body->mightHaveTerminator())
-    func::ReturnOp::create(b, llvm::map_to_vector(results, [&](Value x) {
-                             return mapping.lookup(x);
-                           }));
+    func::ReturnOp::create(b);
+  for (Value result : results)
+    body->back().insertOperands(body->back().getNumOperands(),
+                                mapping.lookup(result));
   function.setFunctionType(b.getFunctionType(
       body->getArgumentTypes(), body->getTerminator()->getOperandTypes()));
   function.setAllArgAttrs(marks);

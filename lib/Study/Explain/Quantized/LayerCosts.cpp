@@ -6,9 +6,6 @@
 #include "../../Core/Programs/StagedProgram.h"
 #include "../Sorting.h"
 
-#include "mlir/Pass/PassManager.h"
-#include "rp/Pipelines/Pipelines.h"
-
 using namespace mlir;
 
 namespace rp {
@@ -73,11 +70,7 @@ LogicalResult LayerCosts::measure(Explanation &explanation,
   for (const Finding &fault : explanation.faults)
     swaps->join(fault.fused);
   OwningOpRef<ModuleOp> program = swaps->build();
-  // An attention kernel and a dot's formats depend on ops that may go to
-  // another stage.
-  PassManager passes(program->getContext());
-  addInliningAndNumerics(passes, pipeline);
-  if (failed(passes.run(*program)))
+  if (failed(fixNumerics(*program, pipeline)))
     return failure();
   auto function = program->lookupSymbol<func::FuncOp>("main");
   FailureOr<SmallVector<Array>> exact = allocateResults(function),
@@ -94,14 +87,13 @@ LogicalResult LayerCosts::measure(Explanation &explanation,
       settings[number] = 1;
     FailureOr<RunOutcome> outcome = stages.run(
         settings, inputs, into,
-        [&](ModuleOp stage) {
-          return Executable::compile(stage, "main", pipeline);
+        [&](ModuleOp stage, bool) {
+          return TiledProgram(Executable::compile(stage, "main", pipeline));
         },
-        [&](Executable &stage, ArrayRef<ArrayView> arguments,
+        [&](TiledProgram &stage, ArrayRef<ArrayView> arguments,
             ArrayRef<Array> values) {
-          stage.reseed();
-          return stage.runWatched(
-              arguments, viewsOf(values),
+          return stage.run(
+              arguments, values, nullptr,
               {.isInterrupted = control.isInterrupted, .arena = &arena});
         });
     explanation.interrupted = succeeded(outcome) && outcome->wasInterrupted;

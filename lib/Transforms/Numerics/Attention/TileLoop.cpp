@@ -10,8 +10,8 @@
 
 #include "TileLoop.h"
 
-#include "../../Common/Parts.h"
 #include "../MovedCodes.h"
+#include "rp/Transforms/Parts.h"
 
 #include "rp/Dialect/RP/CountedLoop.h"
 #include "rp/Dialect/RP/Precision.h"

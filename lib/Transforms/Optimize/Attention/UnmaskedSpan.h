@@ -3,8 +3,8 @@
 #ifndef RP_LIB_TRANSFORMS_OPTIMIZE_ATTENTION_UNMASKEDSPAN_H
 #define RP_LIB_TRANSFORMS_OPTIMIZE_ATTENTION_UNMASKEDSPAN_H
 
-#include "../../Common/Parts.h"
 #include "Scores.h"
+#include "rp/Transforms/Parts.h"
 
 namespace rp {
 

@@ -1,8 +1,8 @@
 // Builds one part of a tensor, such as a tile of attention's scores, from parts
 // of the tensors that it is computed from.
 
-#ifndef RP_LIB_TRANSFORMS_COMMON_PARTS_H
-#define RP_LIB_TRANSFORMS_COMMON_PARTS_H
+#ifndef RP_TRANSFORMS_PARTS_H
+#define RP_TRANSFORMS_PARTS_H
 
 #include "rp/Dialect/RP/Axes.h"
 #include "rp/Dialect/RP/Sizes.h"
@@ -83,4 +83,4 @@ private:
 
 } // namespace rp
 
-#endif // RP_LIB_TRANSFORMS_COMMON_PARTS_H
+#endif // RP_TRANSFORMS_PARTS_H
