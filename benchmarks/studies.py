@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks that a study's memory stays level with ten times the batches, recipes or layers.
+"""Checks that a study's memory stays level with ten times the batches, recipes, layers or sequences in a batch.
 
 Exits 1 when a ratio misses its bound.
 """
@@ -14,13 +14,23 @@ from torch import nn
 import rp_mlir as rp
 from timing import meets, run_process
 
-WIDTH, ROWS, LAYERS = 512, 2048, 40
+WIDTH, ROWS, LAYERS, VOCABULARY = 512, 2048, 40, 2**16
 FEW, MANY = 4, 40
+
+
+def study_logits(sequences: int) -> None:
+    """The logits of a sequence take 128 MB."""
+    model = nn.Sequential(nn.Embedding(VOCABULARY, 64), nn.Linear(64, VOCABULARY))
+    tokens = torch.randint(VOCABULARY, (sequences, 512))
+    rp.sweep(model, tokens, metric=["perplexity", "kl"], recipes=["w8a8", "w4a16"])
 
 
 def study(kind: str, count: int) -> None:
     """A batch, and a layer's output, take 4 MB each."""
     torch.manual_seed(0)
+    if kind == "sequences":
+        study_logits(count)
+        return
     model = nn.Sequential(*(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH)) for _ in range(LAYERS)))
     batches = (torch.randn(ROWS, WIDTH) for _ in range(count if kind == "batches" else 2))
     recipes = [{"weights": f"int8+scale={16 + i}"} for i in range(count if kind == "recipes" else 1)]
@@ -41,7 +51,7 @@ def check(kind: str) -> bool:
 
 
 def main() -> int:
-    kinds = ["batches", "recipes", "layers"]
+    kinds = ["batches", "recipes", "layers", "sequences"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", nargs="?", choices=kinds, help="check this alone")
     parser.add_argument("count", nargs="?", type=int, help="make just the study with so many")

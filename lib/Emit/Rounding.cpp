@@ -25,15 +25,16 @@ public:
     if (isHalfPrecision())
       return roundByConverting();
     Num largest = grid[Grid::Largest];
-    Num isPlain = isMode(RoundingMode::NearestEven) &
-                  (largest > grid[Grid::TinyBelow]) &
-                  (largest > grid[Grid::FlushBelow]);
-    // With a run-time format, a single branch selects the fast path.
-    bool isStatic = isPlain.constant().has_value();
-    isPlain = isStatic ? isPlain & b.boolean(!hasCarriersRange())
-                       : Grid::arePlain(grid, infinity);
+    Num isNearestEven = isMode(RoundingMode::NearestEven) &
+                        (largest > grid[Grid::TinyBelow]) &
+                        (largest > grid[Grid::FlushBelow]);
+    // The fast path is compiled to suit a static format, so it can have
+    // subnormals or saturate. A run-time format must be plain to take it.
+    bool isStatic = isNearestEven.constant().has_value();
+    Num isFast = isStatic ? isNearestEven & b.boolean(!hasCarriersRange())
+                          : Grid::arePlain(grid, infinity);
     return b.choose(
-        isPlain, [&] { return roundPlainly(isStatic).asFloat(); },
+        isFast, [&] { return roundPlainly(isStatic).asFloat(); },
         [&] {
           if (otherFormats)
             return otherFormats();

@@ -71,6 +71,8 @@ constexpr StringLiteral bf16Factors = "rp.bf16_factors";
 /// The run-time format of this rounding of f32 or f64 always `isPlainFormat`. A
 /// study sets it.
 constexpr StringLiteral plainFormat = "rp.plain_format";
+/// The run-time format of this rounding is never stochastic. A study sets it.
+constexpr StringLiteral deterministic = "rp.deterministic";
 
 // Marks on an argument.
 

@@ -131,7 +131,8 @@ Num Evaluator::round(RoundOp op, ArrayRef<Num> inputs, const Index &index) {
   auto type = cast<FloatType>(elementOf(op));
   Index element = regionStep.value_or(index);
   ExactResult exact{op.getExact(), Nums(inputs)};
-  if (op.mayBeStochastic())
+  // The code for a run-time format has a branch that draws bits for each lane.
+  if (op.mayBeStochastic() || op.getFormatOperand())
     exact.terms[0] = exact.terms[0].splat(element.laneCount());
   bool isExact = exact.op != Arithmetic::none;
   auto draw = [&](int64_t number) {

@@ -22,6 +22,9 @@ int64_t sizeAtStride(Value tensor, int64_t stride) {
   return 0;
 }
 
+/// `callTranspose` cannot move pairs, so a complex square is read by columns.
+bool canTranspose(const Buffer &square) { return !isComplex(square.element); }
+
 /// A copy of the first `length` elements of each line of a square, as columns.
 Buffer transposed(Task &task, CpuBackend &backend, const Buffer &square,
                   int64_t length) {
@@ -104,15 +107,15 @@ bool Kernel::addTransposingLoop(ValueRange tensors, LoopBody body,
                 task.values.at(source, corner + rows * stride + column));
         });
         for (Buffer &buffer : staged)
-          if (!isComplex(buffer.element))
+          if (canTranspose(buffer))
             buffer = transposed(task, backend, buffer, tall);
         forEachLine(tall, side, [&](const Index &row, const Index &columns) {
           Index index = corner + row * stride + columns;
           for (auto [source, buffer] : llvm::zip(sources, staged))
             task.values.remember(source, index,
-                                 buffer.load(b, isComplex(buffer.element)
-                                                    ? columns * side + row
-                                                    : row * side + columns));
+                                 buffer.load(b, canTranspose(buffer)
+                                                    ? row * side + columns
+                                                    : columns * side + row));
           body(task, index);
         });
       });

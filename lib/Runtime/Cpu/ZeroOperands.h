@@ -18,7 +18,8 @@ public:
 
   /// Computes the product and returns true, if an operand is all zeros.
   [[gnu::always_inline]] bool run() const {
-    if (p.source || !(isZeroA() || isZeroB()))
+    if (p.source || !(areZero<&ZeroProduct::loadA>(p.rows, p.depth) ||
+                      areZero<&ZeroProduct::loadB>(p.depth, p.columns)))
       return false;
     for (int64_t first = 0; first < p.columns; first += mostColumns)
       writeColumns(first, std::min(first + mostColumns, p.columns));
@@ -51,23 +52,13 @@ private:
                 sizeof(x));
   }
 
-  [[gnu::always_inline]] bool isZeroA() const {
-    for (int64_t row = 0; row < p.rows; ++row) {
+  /// Whether the lines that `Load` reads are all zeros.
+  template <auto Load>
+  [[gnu::always_inline]] bool areZero(int64_t lines, int64_t length) const {
+    for (int64_t line = 0; line < lines; ++line) {
       Words any{}, x;
-      for (int64_t step = 0; step < p.depth; step += Lanes) {
-        loadA(x, row, step);
-        any = (Words)((Bits)any | (Bits)x);
-      }
-      if (!isZero(any))
-        return false;
-    }
-    return true;
-  }
-  [[gnu::always_inline]] bool isZeroB() const {
-    for (int64_t step = 0; step < p.depth; ++step) {
-      Words any{}, x;
-      for (int64_t left = 0; left < p.columns; left += Lanes) {
-        loadB(x, step, left);
+      for (int64_t first = 0; first < length; first += Lanes) {
+        (this->*Load)(x, line, first);
         any = (Words)((Bits)any | (Bits)x);
       }
       if (!isZero(any))

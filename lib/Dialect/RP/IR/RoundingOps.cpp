@@ -2,6 +2,7 @@
 
 #include "Check.h"
 
+#include "rp/Dialect/RP/Marks.h"
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Emit/Rounding.h"
 
@@ -181,7 +182,8 @@ bool RoundOp::hasBlockFormat() {
 
 bool RoundOp::mayBeStochastic() {
   std::optional<Format> format = getStaticFormat();
-  return !format || format->isStochastic();
+  return format ? format->isStochastic()
+                : !hasMark(getOperation(), mark::deterministic);
 }
 
 OpFoldResult RoundOp::fold(FoldAdaptor adaptor) {

@@ -66,6 +66,7 @@ constexpr MarkRow markRows[] = {
     {mark::noTF32, OfOp, true},
     {mark::bf16Factors, OfOp},
     {mark::plainFormat, OfOp},
+    {mark::deterministic, OfOp},
     {mark::weight, OfArgument},
     {mark::transposed, OfArgument},
     {mark::cache, OfResult},
@@ -265,7 +266,7 @@ void dropOrigins(ModuleOp module) {
       if (findMarkRow(attribute.getName()) &&
           !llvm::is_contained<StringRef>({mark::bounded, mark::takesCodes,
                                           mark::resumes, mark::plainFormat,
-                                          kernelAttrName},
+                                          mark::deterministic, kernelAttrName},
                                          attribute.getName().getValue()))
         op->removeDiscardableAttr(attribute.getName());
     if (auto function = dyn_cast<FunctionOpInterface>(op);

@@ -76,6 +76,10 @@ LogicalResult ProgramVariants::compileWithRuntimeFormats(World &builders) {
           makeExact(round);
         if (traits.hasPlainFormats && bitsOf(elementOf(x)) >= 32)
           setMark(round.getOperation(), mark::plainFormat);
+        // Random bits depend on an element's position, which a tile would
+        // change.
+        if (tiledResult)
+          setMark(round.getOperation(), mark::deterministic);
         return Value(round);
       });
   // A fusion cannot use the format operands from outside, so fusions are
@@ -124,6 +128,8 @@ FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
     isStochastic |= format->isStochastic();
     isPlain &= isPlainFormat(*format);
   }
+  if (isStochastic && tiledResult)
+    return runStatic();
   if (!isPlain && std::exchange(traits.hasPlainFormats, false))
     withRuntimeFormats = {};
   if (!withRuntimeFormats && failed(compileWithRuntimeFormats(*replicas)))

@@ -48,13 +48,13 @@ public:
   void run() {
     if (buildThinLoop())
       return;
-    if (totalBytes() < leastLargeBytes && !isSymbolic())
+    if (scores.bytes < leastLargeBytes && !isSymbolic())
       return;
     bool hasHeads = scores.extentOf(Heads) > 1 && allKeep({Heads}) &&
                     scores.headBytes >= leastHeadBytes;
     if (isWorthBlocking()) {
       // The softmax's own axis goes first, since the other needs its sums.
-      ScoreAxis first = scores.keeps(pending.front(), Rows) ? Rows : Columns;
+      ScoreAxis first = axisOfSoftmaxes();
       for (ScoreAxis axis : {first, first == Rows ? Columns : Rows})
         buildLoops({hasHeads, axis});
     }
@@ -63,8 +63,9 @@ public:
   }
 
 private:
-  int64_t totalBytes() const {
-    return scores.headBytes * sizes.typical(scores.extentOf(Heads));
+  /// The axis that has one softmax for each position. The first sink keeps it.
+  ScoreAxis axisOfSoftmaxes() const {
+    return scores.keeps(scores.sinks.front(), Rows) ? Rows : Columns;
   }
 
   bool isSymbolic() const {
@@ -142,16 +143,14 @@ private:
 
   /// Builds one loop for all the sinks, if they suit thin blocks.
   bool buildThinLoop() {
-    LoopAxes axes{/*hasHeads=*/false,
-                  scores.keeps(pending.front(), Rows) ? Rows : Columns,
-                  /*isThin=*/true};
+    LoopAxes axes{/*hasHeads=*/false, axisOfSoftmaxes(), /*isThin=*/true};
     int64_t rows = scores.extentOf(*axes.blocked),
             heads = scores.extentOf(Heads);
     if (sizes.isSymbolic(scores.extentOf(Rows) * scores.extentOf(Columns)) ||
         sizes.isSymbolic(heads) || !allKeep({*axes.blocked}) ||
         rows < blockRows || rows > mostShortRows ||
         heads * thinRows < blockRows ||
-        totalBytes() / rows * thinRows > leastLargeBytes ||
+        scores.bytes / rows * thinRows > leastLargeBytes ||
         !scores.hasMaskOfPairs())
       return false;
     SinkGroup group = groupFrom(pending.front(), axes);

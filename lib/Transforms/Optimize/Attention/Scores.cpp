@@ -114,14 +114,15 @@ private:
 /// Looks for a condition that has at least `area` independent elements.
 struct ConditionFinder {
   /// How many elements `x` has at most, apart from those that repeat others.
-  int64_t visit(Value x) {
+  int64_t visit(Value x, size_t depth = 0) {
     if (auto known = counts.find(x); known != counts.end())
       return known->second;
     Operation *op = x.getDefiningOp();
     int64_t count = countOf(x);
     bool isDerived =
-        op && (isPointwise(op) ||
-               isa<BroadcastInDimOp, ReshapeOp, SliceOp, TransposeOp>(op));
+        op && depth < mostScoreOps &&
+        (isPointwise(op) ||
+         isa<BroadcastInDimOp, ReshapeOp, SliceOp, TransposeOp>(op));
     if (getSplatElement(x)) {
       count = 1;
     } else if (auto iota = dyn_cast_if_present<IotaOp>(op)) {
@@ -129,7 +130,8 @@ struct ConditionFinder {
     } else if (isDerived) {
       uint64_t combined = 1;
       for (Value operand : op->getOperands())
-        combined = llvm::SaturatingMultiply<uint64_t>(combined, visit(operand));
+        combined = llvm::SaturatingMultiply<uint64_t>(
+            combined, visit(operand, depth + 1));
       count = static_cast<int64_t>(std::min<uint64_t>(combined, count));
     }
     isFound |= count >= area &&
@@ -185,6 +187,7 @@ void Scores::forEach(ModuleOp module, Sizes &sizes,
     bool isFound = finder.run();
     seen.insert_range(finder.values);
     Scores &scores = finder.found;
+    scores.bytes = sizes.typical(totalBytes(typeOf(dot->getResult(0))));
     scores.headBytes = sizes.typical(totalBytes(typeOf(dot->getResult(0))) /
                                      scores.extentOf(ScoreAxis::Heads));
     // A layer's weights are large too, but have neither heads nor a softmax.

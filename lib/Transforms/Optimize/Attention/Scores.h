@@ -31,8 +31,8 @@ struct Scores {
   bool hasMaskOfPairs() const;
 
   Digits ofFirstDot;
-  /// The bytes of each head's scores, at the typical sizes.
-  int64_t headBytes = 0;
+  /// The bytes of all the scores and of each head's, at the typical sizes.
+  int64_t bytes = 0, headBytes = 0;
   DenseMap<Value, Digits> digits;
   /// The reductions and dots that read the values, in program order.
   SmallVector<Operation *> sinks;
