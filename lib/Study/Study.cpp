@@ -114,13 +114,18 @@ private:
   /// With several batches, all sweeps run together, so that each batch is read
   /// only once.
   LogicalResult runSweeps() {
-    std::vector<Candidate> all;
-    for (const Sweep &sweep : sweeps)
-      if (!runner.hasOneBatch())
-        llvm::append_range(all, sweep.candidates);
-      else if (failed(runner.run(sweep.stage, sweep.candidates)))
+    std::vector<Candidate> due;
+    for (const Sweep &sweep : sweeps) {
+      llvm::append_range(due, sweep.candidates);
+      // The reference joins the first candidates, which need its tiles too.
+      bool waits =
+          runner.firstProgram->tiledResult && due.size() == 1 &&
+          std::holds_alternative<Candidate::Unrounded>(due[0].rounding);
+      if (runner.hasOneBatch() && !waits &&
+          failed(runner.run(sweep.stage, std::exchange(due, {}))))
         return failure();
-    return runner.run("batches", all);
+    }
+    return runner.run("batches", due);
   }
 
   LogicalResult checkMetricCount() const {

@@ -54,6 +54,7 @@ def whole(outputs, batch):
 def assert_tiles_change_nothing(study, metrics):
     tiled, stored = study(metrics).data, study([*metrics, whole]).data
     assert tiled["reference_metrics"].items() <= stored["reference_metrics"].items()
+    assert tiled["sites"] == stored["sites"]
     assert len(tiled["results"]) > 0
     for mine, theirs in zip(tiled["results"], stored["results"], strict=True):
         assert mine["error"] > 0

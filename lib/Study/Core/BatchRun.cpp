@@ -53,9 +53,7 @@ SmallVector<Array> BatchRun::stateOf(ArrayRef<Array> results) const {
 }
 
 int64_t BatchRun::countTiles(size_t result) const {
-  return result == variants.tiledResult
-             ? RowTiles(reference.arrays[result].type.getShape()).count()
-             : 1;
+  return result == variants.tiledResult ? reference.tiled->countTiles() : 1;
 }
 
 FailureOr<ScoredRows> BatchRun::tileOf(RunOutputs &outputs, size_t result,
@@ -138,11 +136,6 @@ FailureOr<RunOutcome> BatchRun::run(Run &own, bool keepsProgram,
   ProgramVariants::Call call{
       inputs,       {},    nullptr, loopLimits, carries ? number : 0,
       keepsProgram, number};
-  if (ranges) {
-    own.totals.ranges.resize(ranges->ids.size());
-    return variants.profile(candidate, call, number > 0 && !carries, padding,
-                            share, own.totals.ranges);
-  }
   if (std::holds_alternative<Candidate::Harms>(candidate.rounding))
     return estimateHarms(own, call);
   // The last outputs may still be in use, as carried state or by a run that has
@@ -157,9 +150,16 @@ FailureOr<RunOutcome> BatchRun::run(Run &own, bool keepsProgram,
       return failure();
     lastOutputs = std::move(*results);
   }
-  call.outputs = own.outputs.arrays = lastOutputs;
-  call.tiled = &own.outputs.tiled.emplace(batchInputs);
+  TiledResult tiled(batchInputs);
+  call.outputs = lastOutputs;
+  call.tiled = &tiled;
+  if (ranges) {
+    own.totals.ranges.resize(ranges->ids.size());
+    return variants.profile(candidate, call, number > 0 && !carries, padding,
+                            share, own.totals.ranges);
+  }
   FailureOr<RunOutcome> outcome = variants.run(candidate, call);
+  own.outputs = {lastOutputs, {}, std::move(tiled)};
   if (carries)
     states[candidate.key()] = stateOf(lastOutputs);
   return outcome;

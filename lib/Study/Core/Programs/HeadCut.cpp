@@ -50,6 +50,11 @@ Value buildPositions(TensorBuilder &b, GatherOp op) {
   return b.reshape(positions, countOf(positions));
 }
 
+bool isObserver(Operation *op) {
+  auto call = dyn_cast<CustomCallOp>(op);
+  return call && call.getCallTargetName().starts_with(observePrefix);
+}
+
 class HeadCutter {
 public:
   HeadCutter(func::FuncOp function, unsigned result)
@@ -141,6 +146,8 @@ private:
         inner.insert(&op);
       if (!inner.contains(&op))
         tailOps.push_back(&op);
+      else if (isObserver(&op))
+        observers.push_back(&op);
       else if (!isMemoryEffectFree(&op) || capturesValues(&op))
         return false;
     }
@@ -176,15 +183,20 @@ private:
         pass(use, /*isBackward=*/false);
   }
 
+  /// Returns null unless the elements of `x` are laid out like the logits'.
+  Value tileOf(Value x, Parts &parts) {
+    return countOf(x) == countOf(logits) &&
+                   digits.lookup(x) == digits.at(logits)
+               ? parts.of(x, digits.at(logits))
+               : nullptr;
+  }
+
   /// Returns `sofar` with the elements that `op` gathers from this tile, whose
   /// first element has the position `first`.
   Value fillGathered(GatherOp op, Parts &parts, Value first, Value sofar) {
-    Value whole = op.getOperand();
-    if (dependents.contains(op.getStartIndices().getDefiningOp()) ||
-        countOf(whole) != countOf(logits) ||
-        digits.lookup(whole) != digits.at(logits))
+    if (dependents.contains(op.getStartIndices().getDefiningOp()))
       return nullptr;
-    Value tile = parts.of(whole, digits.at(logits)),
+    Value tile = tileOf(op.getOperand(), parts),
           positions = buildPositions(b, op);
     if (!tile || !positions)
       return nullptr;
@@ -220,7 +232,14 @@ private:
     };
     parts.restrict(ScoreAxis::Heads, {outer, 1, tiles.outerExtent});
     parts.restrict(ScoreAxis::Rows, {start, tiles.size, tiles.extent});
-    SmallVector<Value> results{parts.of(logits, digits.at(logits))};
+    SmallVector<Value> results{tileOf(logits, parts)};
+    for (Operation *observer : observers) {
+      auto seen = llvm::map_to_vector(
+          observer->getOperands(), [&](Value x) { return tileOf(x, parts); });
+      if (llvm::is_contained(seen, Value()))
+        return false;
+      b.clone(*observer)->setOperands(seen);
+    }
 
     SetVector<Value> summaries;
     for (Operation *op : tailOps)
@@ -262,7 +281,7 @@ private:
   TensorBuilder b;
   DenseSet<Operation *> dependents, inner;
   DenseMap<Value, Digits> digits;
-  std::vector<Operation *> bodyOps, headOps, tailOps;
+  std::vector<Operation *> bodyOps, headOps, tailOps, observers;
 };
 
 } // namespace

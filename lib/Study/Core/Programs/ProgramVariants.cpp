@@ -283,12 +283,10 @@ ProgramVariants::runCompiled(const Candidate &candidate, const Call &call,
   TiledProgram once;
   TiledProgram &compiled =
       call.keepsProgram ? kept[candidate.programKey] : once;
-  if (!compiled && observer)
-    compiled = TiledProgram(compileWhole(program().get(), *replicas));
-  else if (!compiled)
+  if (!compiled)
     compiled = compileTiled(program().get(), [&](ModuleOp body) {
-      return call.keepsProgram ? compileToKeep(body)
-                               : compileWhole(body, *replicas);
+      return call.keepsProgram && !observer ? compileToKeep(body)
+                                            : compileWhole(body, *replicas);
     });
   if (!compiled)
     return failure();
@@ -390,28 +388,35 @@ ProgramVariants::profile(const Candidate &candidate, const Call &call,
                              (observePrefix + Twine(site)).str());
       return x;
     });
-    program = withAccumulators(std::move(program));
-    if (program)
-      setResults(program->lookupSymbol<func::FuncOp>(options.entry), {});
-    return program;
+    return withAccumulators(std::move(program));
   };
   Candidate own = candidate;
   own.programKey += layoutOf(padding) + " of " + std::to_string(share.count);
   SmallVector<ArrayView> inputs = withPadding(call.inputs, padding);
   double limit = format.isBlock() ? HUGE_VAL : format.largest();
-  return runCompiled(
-      own,
-      {inputs,
-       {},
-       nullptr,
-       call.loopLimits,
-       call.earlierCalls,
-       call.keepsProgram},
-      watched,
-      [&](int64_t site, const ArrayView &values, const ArrayView &rounded) {
-        if (targets[site])
-          targets[site]->add(rangeOf(values, rounded, limit));
-      });
+  auto observe = [&](int64_t site, const ArrayView &values,
+                     const ArrayView &rounded) {
+    if (targets[site])
+      targets[site]->add(rangeOf(values, rounded, limit));
+  };
+  FailureOr<RunOutcome> outcome =
+      runCompiled(own,
+                  {inputs, call.outputs, call.tiled, call.loopLimits,
+                   call.earlierCalls, call.keepsProgram},
+                  watched, observe);
+  if (failed(outcome) || outcome->wasInterrupted || outcome->gaveUp ||
+      !tiledResult)
+    return outcome;
+  TiledResult::Room room;
+  for (int64_t tile : llvm::seq(call.tiled->countTiles())) {
+    if (failed(call.tiled->tile(tile, room, observe)))
+      return failure();
+    if (setup.control.isInterrupted && setup.control.isInterrupted())
+      return RunOutcome{.wasInterrupted = true};
+  }
+  if (failed(call.tiled->finish(observe)))
+    return failure();
+  return outcome;
 }
 
 FailureOr<RunOutcome>

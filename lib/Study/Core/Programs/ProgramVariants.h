@@ -54,8 +54,7 @@ public:
   LogicalResult compileReference(World &builders);
   FailureOr<RunOutcome> run(const Candidate &candidate, const Call &call);
   /// Runs a `Candidate::Ranges`, and adds to `ranges`, which has an entry for
-  /// each of its ids. It looks only at the sites in `share`, and writes no
-  /// outputs.
+  /// each of its ids. It looks only at the sites in `share`.
   FailureOr<RunOutcome> profile(const Candidate &candidate, const Call &call,
                                 bool skipsWeights, const Padding &padding,
                                 RankShare share,

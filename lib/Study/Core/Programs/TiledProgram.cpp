@@ -3,6 +3,7 @@
 
 #include "TiledProgram.h"
 
+#include "../Metrics/Statistics.h"
 #include "HeadCut.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -38,7 +39,8 @@ LogicalResult allocate(RankedTensorType type, Array &into) {
 
 } // namespace
 
-FailureOr<Array> TiledResult::tile(int64_t number, Room &room) {
+FailureOr<Array> TiledResult::tile(int64_t number, Room &room,
+                                   Observer observer) {
   RowTiles tiles(type.getShape());
   RowTiles::Tile place = tiles[number];
   int64_t skipped = head ? place.overlap : place.first;
@@ -56,10 +58,16 @@ FailureOr<Array> TiledResult::tile(int64_t number, Room &room) {
     for (const Array &summary : summaries)
       if (failed(allocate(summary.type, results.emplace_back())))
         return failure();
+    auto observeNewRows = [&](int64_t site, const ArrayView &first,
+                              const ArrayView &second) {
+      int64_t count = first.size() - place.overlap;
+      observer(site, elementsOf(first, place.overlap, count),
+               elementsOf(second, place.overlap, count));
+    };
     head->head->reseed(seedOffset);
-    if (failed(head->head->runWatched(viewsAt(values, head->headInputs),
-                                      viewsOf(results),
-                                      {.arena = &room.arena})))
+    if (failed(head->head->runWatched(
+            viewsAt(values, head->headInputs), viewsOf(results),
+            {.observer = observeNewRows, .arena = &room.arena})))
       return failure();
     llvm::copy(llvm::drop_begin(results), summaries.begin());
   }
@@ -71,12 +79,12 @@ FailureOr<Array> TiledResult::tile(int64_t number, Room &room) {
   return rows;
 }
 
-LogicalResult TiledResult::finish() {
+LogicalResult TiledResult::finish(Observer observer) {
   if (!head || !head->tail)
     return success();
   head->tail->reseed(seedOffset);
   return head->tail->run(viewsAt(values, head->tailInputs),
-                         viewsOf(tailOutputs));
+                         viewsOf(tailOutputs), observer);
 }
 
 FailureOr<Array> TiledResult::whole() {
@@ -87,7 +95,7 @@ FailureOr<Array> TiledResult::whole() {
     return failure();
   Room room;
   char *next = all.data;
-  for (int64_t number : llvm::seq(RowTiles(type.getShape()).count())) {
+  for (int64_t number : llvm::seq(countTiles())) {
     FailureOr<Array> rows = tile(number, room);
     if (failed(rows))
       return failure();

@@ -24,11 +24,14 @@ public:
   struct Room {
     Array tile, arena;
   };
+  int64_t countTiles() const { return RowTiles(type.getShape()).count(); }
   /// Returns a matrix of the rows that no earlier tile has.
-  FailureOr<Array> tile(int64_t number, Room &room);
+  /// The observer sees the same rows of the head's values.
+  FailureOr<Array> tile(int64_t number, Room &room,
+                        Observer observer = nullptr);
   /// Writes the run's outputs that depend on this result. It must follow a call
   /// of `tile` for each number.
-  LogicalResult finish();
+  LogicalResult finish(Observer observer = nullptr);
   FailureOr<Array> whole();
   int64_t heldBytes() const;
 
