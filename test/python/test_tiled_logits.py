@@ -68,7 +68,7 @@ def assert_tiles_change_nothing(study, metrics):
 @pytest.mark.parametrize(
     ("function", "shape", "formats"),
     [
-        (with_loss, SHORT, ["bf16", "e6m3", "f8E5M2+stochastic", "mxfp4"]),
+        (with_loss, SHORT, ["bf16", "e6m3", "f8E5M2+stochastic", "mxfp8_e4m3"]),
         (with_picks, LONG, ["bf16"]),
         (lambda *given: jax.nn.log_softmax(head(*given)[..., :-2]), SHORT, ["e5m7"]),
         (centered_over_tokens, (1, 421), ["bf16"]),
