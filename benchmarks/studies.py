@@ -18,11 +18,22 @@ WIDTH, ROWS, LAYERS, VOCABULARY = 512, 2048, 40, 2**16
 FEW, MANY = 4, 40
 
 
+class LanguageModel(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Embedding(VOCABULARY, 64), nn.Linear(64, VOCABULARY))
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+        logits = self.layers(input_ids * attention_mask)
+        return {"logits": logits, "loss": nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())}
+
+
 def study_logits(sequences: int) -> None:
     """The logits of a sequence take 128 MB."""
-    model = nn.Sequential(nn.Embedding(VOCABULARY, 64), nn.Linear(64, VOCABULARY))
     tokens = torch.randint(VOCABULARY, (sequences, 512))
-    rp.sweep(model, tokens, metric=["perplexity", "kl"], recipes=["w8a8", "w4a16"])
+    mask = torch.arange(512) < torch.randint(256, 512, (sequences, 1))
+    batch = {"input_ids": tokens, "attention_mask": mask.long(), "labels": tokens.masked_fill(~mask, -100)}
+    rp.sweep(LanguageModel(), batches=[batch], metric=["perplexity", "kl"], label_shift=0, recipes=["w8a8", "w4a16"])
 
 
 def study(kind: str, count: int) -> None:

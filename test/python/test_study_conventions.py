@@ -130,7 +130,7 @@ def test_a_study_of_nothing_is_an_error(x):
 
     with pytest.raises(IndexError, match="no such row"):
         rp.sweep(mlp(), batches=loader(), formats=[FP8])
-    with pytest.raises(rp.Error, match="has a NaN at element 0 of batch 1"):
+    with pytest.raises(rp.Error, match=r"has a NaN at \[0.*\] in batch 1"):
         rp.sweep(torch.sqrt, batches=[x.abs(), -x.abs()], formats=[FP8])
     with pytest.raises(rp.Error, match=r"batch_norm is in training mode.*model\.eval\(\)"):
         rp.sweep(nn.BatchNorm1d(8), x, formats=[FP8])

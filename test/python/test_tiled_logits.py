@@ -115,9 +115,9 @@ def test_sensitivity():
     [
         (
             lambda *given: head(*given) * jnp.where(jnp.arange(5) == 4, jnp.nan, 1)[:, None, None],
-            f"has a NaN at element {4 * 90 * CLASSES} ",
+            r"has a NaN at \[4, 0, 0\]",
         ),
-        (lambda *given: head(*given) - jnp.inf, "has an infinity at element 0 "),
+        (lambda *given: head(*given) - jnp.inf, r"has an infinity at \[0, 0, 0\]"),
         (lambda *given: jax.nn.softmax(head(*given)), "are probabilities"),
         (lambda weights, tokens: jnp.cumsum(weights[0][tokens], 0) @ weights[1], r"as \[length, batch\]"),
     ],

@@ -21,19 +21,23 @@ LogicalResult BatchRun::checkValues(size_t result, ScoredRows &rows,
   if (failed(array))
     return failure();
   auto refuse = [&](StringRef what, int64_t element) -> LogicalResult {
+    ArrayRef<int64_t> shape = reference.arrays[result].type.getShape();
+    Dims position;
+    for (auto [size, stride] : llvm::zip(shape, stridesOf(shape)))
+      position.push_back(element / stride % size);
     return emitError(UnknownLoc::get(batches.context),
                      "with no rounding at all, ")
-           << variants.resultNames[result] << " has " << what << " at element "
-           << element << " of batch " << number
+           << variants.resultNames[result] << " has " << what << " at ["
+           << position << "] in batch " << number
            << ", so no error can be measured; use explain to find the op that "
               "causes it";
   };
   int64_t parts = array->partsPerElement(),
           count = distanceOf(*array, *array).nonFinite;
-  for (int64_t i = 0; count > 0 && i < array->size() * parts; ++i)
-    if (double value = array->valueAt(i); !(value < HUGE_VAL))
-      return refuse(std::isnan(value) ? "a NaN" : "an infinity",
-                    rows.first + i / parts);
+  if (std::optional<int64_t> part =
+          count > 0 ? findNaNOrPlusInfinity(*array) : std::nullopt)
+    return refuse(std::isnan(array->valueAt(*part)) ? "a NaN" : "an infinity",
+                  rows.first + *part / parts);
   nonFinite += count;
   if (count > 0 && nonFinite == reference.arrays[result].size() * parts)
     return refuse("an infinity", 0);

@@ -59,10 +59,14 @@ Side sideOf(StringRef path) {
                                                              : Side::Main;
 }
 
-bool hasSameValues(const ArrayView &first, const ArrayView &second) {
-  return llvm::all_of(llvm::seq(first.size()), [&](int64_t i) {
-    return first.valueAt(i) == ignoredLabel ||
-           first.valueAt(i) == second.valueAt(i);
+/// Whether there are labels that count, and each equals its token.
+bool hasSameValues(const ArrayView &labels, const ArrayView &tokens) {
+  auto counted =
+      llvm::make_filter_range(llvm::seq(labels.size()), [&](int64_t i) {
+        return labels.valueAt(i) != ignoredLabel;
+      });
+  return !counted.empty() && llvm::all_of(counted, [&](int64_t i) {
+    return labels.valueAt(i) == tokens.valueAt(i);
   });
 }
 

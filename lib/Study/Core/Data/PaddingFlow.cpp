@@ -14,14 +14,39 @@ Value allFlags(TensorBuilder &b, ArrayRef<int64_t> shape, bool isSet) {
                  b.getBoolAttr(isSet));
 }
 
+/// The shape with one element in each row.
+Dims narrowed(ArrayRef<int64_t> shape) { return joined(shape.drop_back(), 1); }
+
+/// Repeats each row's one flag along the row.
+Value widen(TensorBuilder &b, Value ofRows, ArrayRef<int64_t> shape) {
+  return b.broadcast(ofRows, shape, sequence(std::ssize(shape)));
+}
+
+/// Broadcasts flags, by way of one for each row if that is all they have.
+Value spread(TensorBuilder &b, Value flags, ArrayRef<int64_t> shape,
+             ArrayRef<int64_t> dims) {
+  if (Value ofRows = flagsOfRows(flags))
+    flags = ofRows;
+  const int64_t *last = llvm::find(dims, std::ssize(shape) - 1);
+  if (shape.empty() ||
+      (last != dims.end() && shapeOf(flags)[last - dims.begin()] != 1))
+    return b.broadcast(flags, shape, dims);
+  return widen(b, b.broadcast(flags, narrowed(shape), dims), shape);
+}
+
 Value eitherFlag(TensorBuilder &b, Value first, Value second) {
   if (!first || !second)
     return first ? first : second;
+  if (flagsOfRows(first) && flagsOfRows(second))
+    return widen(b, b.make<OrOp>(flagsOfRows(first), flagsOfRows(second)),
+                 shapeOf(first));
   return b.make<OrOp>(first, second);
 }
 
 Value allAlong(TensorBuilder &b, Value flags, Dims dims) {
   llvm::sort(dims);
+  if (flagsOfRows(flags) && llvm::is_contained(dims, rankOf(flags) - 1))
+    flags = flagsOfRows(flags);
   return dims.empty() ? flags
                       : b.reduce(AndOp::getOperationName(), flags,
                                  allFlags(b, {}, true), dims);
@@ -46,7 +71,33 @@ SmallVector<unsigned> movedOperandsOf(Operation *op) {
   return {};
 }
 
+/// Applies a view to flags, if its result then has one flag for each row.
+/// Otherwise this returns null.
+Value viewRows(TensorBuilder &b, Operation *op, Value flags) {
+  ArrayRef<int64_t> shape = shapeOf(op->getResult(0));
+  if (auto broadcast = dyn_cast<BroadcastInDimOp>(op))
+    return spread(b, flags, shape, broadcast.getBroadcastDimensions());
+  Value ofRows = flagsOfRows(flags);
+  if (ofRows && isa<ReshapeOp>(op) && !shape.empty() &&
+      shape.back() == shapeOf(flags).back())
+    return widen(b, b.reshape(ofRows, narrowed(shape)), shape);
+  if (ofRows && isa<SliceOp>(op) &&
+      shape.drop_back() == shapeOf(flags).drop_back())
+    return widen(b, ofRows, shape);
+  return nullptr;
+}
+
 } // namespace
+
+Value flagsOfRows(Value flags) {
+  auto op = flags.getDefiningOp<BroadcastInDimOp>();
+  return op && rankOf(flags) > 0 && shapeOf(flags).back() > 1 &&
+                 shapeOf(op.getOperand()) ==
+                     ArrayRef(narrowed(shapeOf(flags))) &&
+                 llvm::is_sorted(op.getBroadcastDimensions())
+             ? op.getOperand()
+             : Value();
+}
 
 void PaddingFlow::start(TensorBuilder &b, func::FuncOp source,
                         func::FuncOp target, const Padding &padding) {
@@ -65,11 +116,21 @@ Value PaddingFlow::ofMove(TensorBuilder &b, Operation *op,
   SmallVector<unsigned> moved = movedOperandsOf(op);
   if (llvm::none_of(moved, [&](unsigned i) { return of(op->getOperand(i)); }))
     return {};
+  if (Value viewed =
+          isView(op) ? viewRows(b, op, of(op->getOperand(0))) : nullptr)
+    return viewed;
   SmallVector<Value> operands;
   for (auto [number, x] : llvm::enumerate(op->getOperands()))
     operands.push_back(!llvm::is_contained(moved, number) ? valueOf(x)
                        : of(x) ? of(x)
                                : allFlags(b, shapeOf(x), false));
+  // A gather clamps its indices, so it finds each row's one flag.
+  if (auto gather = dyn_cast<GatherOp>(op);
+      gather && flagsOfRows(operands[0]) &&
+      gather.getSliceSizes().back() == 1 &&
+      !llvm::is_contained(gather.getDimensionNumbers().getOperandBatchingDims(),
+                          rankOf(operands[0]) - 1))
+    operands[0] = flagsOfRows(operands[0]);
   Operation *copy = b.clone(*op);
   copy->setOperands(operands);
   copy->getResult(0).setType(typeOf(op->getResult(0)).clone(b.getI1Type()));
@@ -95,8 +156,8 @@ Value PaddingFlow::ofDot(TensorBuilder &b, Operation *op) const {
                            : next++);
     if (of(x))
       found = eitherFlag(b, found,
-                         b.broadcast(allAlong(b, of(x), Dims(summed)),
-                                     shapeOf(op->getResult(0)), places));
+                         spread(b, allAlong(b, of(x), Dims(summed)),
+                                shapeOf(op->getResult(0)), places));
   }
   return found;
 }
@@ -163,10 +224,10 @@ void PaddingFlow::add(TensorBuilder &b, Operation *op,
     GatherDimensionsAttr dims = gather.getDimensionNumbers();
     if (dims.getIndexVectorDim() < rankOf(indices))
       indices = allAlong(b, indices, {dims.getIndexVectorDim()});
-    found = eitherFlag(
-        b, found,
-        b.broadcast(indices, shape,
-                    otherDims(std::ssize(shape), dims.getOffsetDims())));
+    found =
+        eitherFlag(b, found,
+                   spread(b, indices, shape,
+                          otherDims(std::ssize(shape), dims.getOffsetDims())));
   }
   for (Value result : op->getResults())
     if (!isa<QuantizeOp>(op) || shapeOf(result) == shape)

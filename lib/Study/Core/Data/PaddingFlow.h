@@ -39,6 +39,10 @@ private:
   DenseMap<Value, Value> flags;
 };
 
+/// Flags are mostly the same along each row, and a row of logits is long. This
+/// returns such flags with one element in each row, or else null.
+Value flagsOfRows(Value flags);
+
 } // namespace rp
 
 #endif // RP_LIB_STUDY_CORE_DATA_PADDINGFLOW_H

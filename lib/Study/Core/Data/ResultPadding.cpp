@@ -9,12 +9,12 @@ using namespace mlir;
 
 namespace rp {
 
-PaddedElements::PaddedElements(const ArrayView &flags) {
+PaddedElements::PaddedElements(const ArrayView &flags, int64_t width) {
   StringRef all(flags.data, flags.size());
   for (size_t end = 0, first = 0;
        (first = all.find('\1', end)) != StringRef::npos;) {
     end = std::min(all.find('\0', first), all.size());
-    spans.emplace_back(first, end);
+    spans.emplace_back(first * width, end * width);
   }
 }
 
@@ -65,7 +65,8 @@ ResultPadding::find(func::FuncOp function, ArrayRef<ArrayView> inputs,
       SmallVector<Value> flags;
       for (auto [number, x] : llvm::enumerate(returnedBy(copy.getBody())))
         if (flow.of(x) && !copy.getResultAttr(number, mark::cache)) {
-          flags.push_back(flow.of(x));
+          Value ofRows = flagsOfRows(flow.of(x));
+          flags.push_back(ofRows ? ofRows : flow.of(x));
           program.results.push_back(number);
         }
       setResults(copy, flags);
@@ -77,7 +78,10 @@ ResultPadding::find(func::FuncOp function, ArrayRef<ArrayView> inputs,
                            withPadding(inputs, padding), viewsOf(*flags))))
     return failure();
   for (auto [number, each] : llvm::zip_equal(program.results, *flags))
-    found[number] = PaddedElements(each);
+    if (each.size() > 0)
+      found[number] = PaddedElements(
+          each, tensorLike(function.getResultTypes()[number]).getNumElements() /
+                    each.size());
   return found;
 }
 

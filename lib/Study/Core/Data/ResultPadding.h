@@ -12,7 +12,8 @@ namespace rp {
 class PaddedElements {
 public:
   PaddedElements() = default;
-  explicit PaddedElements(const ArrayView &flags);
+  /// Each flag stands for `width` adjacent elements.
+  explicit PaddedElements(const ArrayView &flags, int64_t width = 1);
 
   bool empty() const { return spans.empty(); }
   bool contains(int64_t element) const;

@@ -281,6 +281,24 @@ std::vector<char> topAgreementsOf(const ArrayView &got,
   return agreements;
 }
 
+std::optional<int64_t> findNaNOrPlusInfinity(const ArrayView &values) {
+  struct First {
+    void add(const First &later) {
+      position = position ? position : later.position;
+    }
+    std::optional<int64_t> position;
+  };
+  return sumOverChunks<First>(
+             values, values,
+             [](const Chunk &x, const Chunk &, int64_t count, int64_t start) {
+               for (int64_t i = 0; i < count; ++i)
+                 if (!(x[i] < HUGE_VAL))
+                   return First{start + i};
+               return First();
+             })
+      .position;
+}
+
 RangeProfile rangeOf(const ArrayView &values, const ArrayView &rounded,
                      double limit) {
   constexpr int bias = DBL_MAX_EXP - 1, ways = 4;

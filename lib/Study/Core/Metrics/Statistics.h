@@ -60,6 +60,9 @@ std::optional<Distance> distanceFromLanes(ArrayRef<Array> figures,
 std::vector<char> topAgreementsOf(const ArrayView &got,
                                   const ArrayView &reference);
 
+/// The position of the first such real number.
+std::optional<int64_t> findNaNOrPlusInfinity(const ArrayView &values);
+
 /// A value overflows if its magnitude exceeds `limit`, or if it rounds to an
 /// infinity or a NaN. NaNs in `values` are not counted.
 RangeProfile rangeOf(const ArrayView &values, const ArrayView &rounded,
