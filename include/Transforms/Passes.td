@@ -197,8 +197,9 @@ def ExpandBlockFormatsPass : RP_Pass<"rp-expand-block-formats"> {
   let description = [{
     Does what `--rp-quantize` does, and then expands each `rp.quantize` that has a
     format. Codes that are dequantized at once are never made, and codes of 2 or 4
-    bits that a contraction reads are packed. A contraction with scales that rp's
-    CPU kernels cannot apply becomes a plain one for each block of its sum.
+    bits that a contraction reads are packed. Most convolutions with scales become
+    dots, or elementwise ops if they are depthwise. Any other contraction with scales
+    that rp's CPU kernels cannot apply becomes a plain one for each block of its sum.
   }];
   let options = [Option<"contractions", "contractions", "bool", "false",
                         "Expand every contraction with scales">,

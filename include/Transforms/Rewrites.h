@@ -26,6 +26,9 @@ void dissolveFusions(ModuleOp module);
 LogicalResult quantizeAll(ModuleOp module);
 void quantizeRoundings(ModuleOp module, ArrayRef<RoundOp> roundings);
 
+/// Replaces convolutions of codes by faster ops that have the same bits.
+void rewriteCodeConvolutions(ModuleOp module);
+
 /// Does what `--rp-split-sums` does.
 void splitSums(ModuleOp module);
 

@@ -18,6 +18,10 @@ FrozenWork::takeFrom(ModuleOp module, StringRef entry, PipelineOptions options,
   addInliningAndNumerics(passes, options);
   if (failed(selectEntry(module, entry)) || failed(passes.run(module)))
     return failure();
+  // Laying out the weights of convolutions for their faster forms is work on
+  // weights too.
+  if (options.optimize)
+    rewriteCodeConvolutions(module);
   auto frozen = std::make_unique<FrozenWork>();
   OwningOpRef<ModuleOp> work = splitOffWeightWork(
       module, entry, frozen->weights,

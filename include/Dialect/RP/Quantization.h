@@ -76,6 +76,9 @@ bool multipliesDoubledCodes(Operation *op);
 bool multipliesBytes(Operation *op);
 /// An i32 holds any sum of this many products of bytes less their zero points.
 constexpr int64_t mostByteProducts = INT32_MAX / (255 * 255);
+/// The shortest block whose scales a register tile applies, and the longest
+/// such block of bytes.
+constexpr int64_t leastTileBlock = 8, mostByteBlock = 512;
 
 /// For a contraction with scales that a kernel can compute: the number of
 /// consecutive terms that share both scales. Any other such contraction is

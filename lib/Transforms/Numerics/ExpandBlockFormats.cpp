@@ -1,7 +1,7 @@
 // --rp-expand-block-formats: spells out how scales are found, and expands the
 // contractions whose scales no kernel applies.
 
-#include "ScaledContraction.h"
+#include "CodeConvolutions.h"
 
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Transforms/Passes.h"
@@ -63,6 +63,8 @@ struct ExpandBlockFormatsPass
     ModuleOp module = getOperation();
     if (failed(quantizeAll(module)))
       return signalPassFailure();
+    if (!contractions)
+      rewriteCodeConvolutions(module);
     auto needsExpanding = [&](Operation *op) {
       return hasScales(op) && !awaitsUnit(op) &&
              (contractions || !scaleBlockOf(op));
@@ -90,4 +92,25 @@ struct ExpandBlockFormatsPass
 };
 
 } // namespace
+
+void rewriteCodeConvolutions(ModuleOp module) {
+  Sizes sizes(module);
+  module.walk([&](ConvolutionOp op) {
+    auto isUnusual = [](Value x) {
+      return elementOf(x).isF64() || countOf(x) == 0;
+    };
+    auto isByte = [](Value x) { return bitsOf(elementOf(x)) <= 8; };
+    if (!hasScales(op) || getTensorCore(op) || op.getBatchGroupCount() > 1 ||
+        op->getParentOfType<FusionOp>() || isUnusual(op) ||
+        llvm::any_of(op->getOperands(), isUnusual) ||
+        !llvm::all_of(op->getOperands().take_front(2), isByte))
+      return;
+    for (auto *build : {buildPatchDot, buildDepthwiseSum})
+      if (Value result = build(op, sizes)) {
+        op.replaceAllUsesWith(result);
+        return op.erase();
+      }
+  });
+}
+
 } // namespace rp

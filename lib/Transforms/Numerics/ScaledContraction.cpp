@@ -11,6 +11,11 @@ using namespace mlir;
 namespace rp {
 namespace {
 
+/// How many elements along `dim` share a scale; 0 if all of them do.
+int64_t runOf(const Quantized &x, int64_t dim) {
+  return x.scales && x.groups[dim] < shapeOf(x.codes)[dim] ? x.groups[dim] : 0;
+}
+
 /// A tensor of which each block takes a slice.
 struct Sliced {
   struct Cut {
@@ -67,12 +72,11 @@ public:
       factors[side].whole = x.scales ? x.spread(b, b.convert(x.scales, real))
                                      : b.splat(typeOf(x.codes).clone(real),
                                                b.getFloatAttr(real, 1));
-      extents[side] = x.scales ? x.groups : Dims(shapeOf(x.codes));
     }
     if (convolution)
-      cutConvolution();
+      cutConvolution(ConvolutionBlocks::of(convolution, lhs, rhs));
     else
-      cutDot();
+      cutDot(lhs, rhs);
   }
 
   Value build(function_ref<Value(Operation *)> finish, int64_t parts) {
@@ -106,13 +110,6 @@ private:
         })[0];
   }
 
-  /// How many elements along `dim` share a scale; 0 if all of them do.
-  int64_t runOf(int side, int64_t dim) const {
-    return extents[side][dim] < shapeOf(op->getOperand(side))[dim]
-               ? extents[side][dim]
-               : 0;
-  }
-
   /// Cuts a pair of summed dimensions into blocks of length `run`, or into one
   /// block if `run` is 0. The last block is padded with zeros. The scales are
   /// sliced to one per block.
@@ -133,26 +130,19 @@ private:
     }
   }
 
-  void cutDot() {
+  void cutDot(const Quantized &lhs, const Quantized &rhs) {
     DotDimensionsAttr dims = getDotDimensions(op);
     for (auto [left, right] : llvm::zip(dims.getLhsContractingDimensions(),
                                         dims.getRhsContractingDimensions()))
-      cut({left, right}, std::gcd(runOf(0, left), runOf(1, right)));
+      cut({left, right}, std::gcd(runOf(lhs, left), runOf(rhs, right)));
   }
 
-  /// Unless both scales are constant over the whole sum, a block is a run of
-  /// features at one position of the window.
-  void cutConvolution() {
+  void cutConvolution(ConvolutionBlocks blocks) {
     ConvDimensionsAttr dims = convolution.getDimensionNumbers();
     ArrayRef<int64_t> image = dims.getInput(), kernel = dims.getKernel();
-    int64_t features = shapeOf(op->getOperand(1))[kernel[0]],
-            run = runOf(0, image[1]);
+    int64_t features = shapeOf(op->getOperand(1))[kernel[0]];
     auto groups = static_cast<int64_t>(convolution.getFeatureGroupCount());
-    run = run % features == 0 ? 0 : groups > 1 ? std::gcd(run, features) : run;
-    run = std::gcd(run, runOf(1, kernel[0]));
-    cutsWindow = run > 0;
-    for (auto [across, within] : llvm::drop_begin(llvm::zip(image, kernel), 2))
-      cutsWindow |= runOf(0, across) > 0 || runOf(1, within) > 0;
+    cutsWindow = blocks.cutsWindow;
 
     for (Sliced *pair : {values, factors}) {
       if (cutsWindow)
@@ -168,7 +158,7 @@ private:
       shape.insert(shape.begin() + image[1], groups);
       pair[0] = {b.reshape(pair[0].whole, shape), {}, image[1]};
     }
-    cut({image[1] + 1, kernel[0]}, run);
+    cut({image[1] + 1, kernel[0]}, blocks.run);
     if (!cutsWindow)
       return;
     for (auto [i, window] : llvm::enumerate(getWindow(convolution))) {
@@ -279,13 +269,30 @@ private:
   bool areIntegers, areBytes;
   Type real;
   Sliced values[2], factors[2];
-  Dims extents[2];
   /// How many blocks there are along each cut.
   Dims counts;
   bool cutsWindow = false;
 };
 
 } // namespace
+
+ConvolutionBlocks ConvolutionBlocks::of(ConvolutionOp op,
+                                        const Quantized &image,
+                                        const Quantized &kernel) {
+  ArrayRef<int64_t> imageDims = op.getDimensionNumbers().getInput(),
+                    kernelDims = op.getDimensionNumbers().getKernel();
+  int64_t features = shapeOf(kernel.codes)[kernelDims[0]],
+          run = runOf(image, imageDims[1]);
+  run = run % features == 0             ? 0
+        : op.getFeatureGroupCount() > 1 ? std::gcd(run, features)
+                                        : run;
+  run = std::gcd(run, runOf(kernel, kernelDims[0]));
+  bool cutsWindow = run > 0;
+  for (auto [across, within] :
+       llvm::drop_begin(llvm::zip(imageDims, kernelDims), 2))
+    cutsWindow |= runOf(image, across) > 0 || runOf(kernel, within) > 0;
+  return {run, cutsWindow};
+}
 
 Value buildScaledContraction(Operation *op, const Quantized &lhs,
                              const Quantized &rhs,

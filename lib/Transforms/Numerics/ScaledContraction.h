@@ -7,6 +7,17 @@
 
 namespace rp {
 
+/// Unless both scales are constant over a convolution's whole sum, a block is a
+/// run of features at one position of the window.
+struct ConvolutionBlocks {
+  static ConvolutionBlocks of(ConvolutionOp op, const Quantized &image,
+                              const Quantized &kernel);
+
+  /// How many features a block has, or 0 if it has them all.
+  int64_t run;
+  bool cutsWindow;
+};
+
 /// Builds, before the contraction `op`, its result in f32 or f64:
 ///
 ///   for each block of terms that share both scales:

@@ -13,10 +13,6 @@ namespace {
 
 constexpr StringLiteral groupsAttrNames[] = {"lhs_groups", "rhs_groups"};
 
-/// The shortest and the longest block whose scales a register tile applies.
-/// Integer terms are multiplied in pairs, so their blocks can be twice as long.
-constexpr int64_t leastTileBlock = 8, mostTileBlock = sumBlockLength;
-
 } // namespace
 
 Quantized Quantized::ofOperand(Operation *op, unsigned side) {
@@ -124,10 +120,10 @@ std::optional<int64_t> scaleBlockOf(Operation *op) {
   bool fitsTile = llvm::isPowerOf2_64(block) && block >= leastTileBlock;
   if (multipliesBytes(op) && block == 0 && size.depth <= mostByteProducts)
     return size.depth;
-  if (multipliesBytes(op) && fitsTile && block <= 2 * mostTileBlock)
+  if (multipliesBytes(op) && fitsTile && block <= mostByteBlock)
     return block;
   // A block of floats is summed as a dot of its own would be.
-  if (isFloat(defaultSumType(op)) && fitsTile && block <= mostTileBlock &&
+  if (isFloat(defaultSumType(op)) && fitsTile && block <= sumBlockLength &&
       !isInnerProduct(op))
     return block;
   return std::nullopt;
