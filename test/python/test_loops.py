@@ -1,4 +1,4 @@
-"""A loop that changes a little of its state neither copies the rest nor changes a bit."""
+"""Loops are updated in place, unrolled and relieved of repeated work, and no bit changes."""
 
 import os
 import re
@@ -190,3 +190,30 @@ def test_a_fixed_window_that_does_not_fit_is_dropped(start, dtype):
 
     inputs = normal(4, 6), normal(3)
     assert_same(run_jax(function, *inputs)[0], jax.jit(function)(*inputs))
+
+
+MATRIX_STEPS = {
+    "matrix first": lambda a, x: (a @ x.T).T,
+    "transposed": lambda a, x: x @ a.T,
+    "vector": lambda a, x: x + a @ x[0],
+    "rounded": lambda a, x: x @ lax.reduce_precision(a, 8, 7),
+    "both ways": lambda a, x: jnp.inner(x @ a, a),
+}
+
+
+@pytest.mark.parametrize("name", MATRIX_STEPS)
+def test_a_matrix_that_is_prepared_before_its_loop_gives_the_same_bits(name):
+    def step(a, x):
+        return jnp.tanh(MATRIX_STEPS[name](a, x))
+
+    def loop(a, x):
+        return lax.fori_loop(0, 16, lambda _, x: step(a, x), x)
+
+    a, x = normal(300, 300) / 16, normal(3, 300, seed=1)
+    wanted, once = x, rp.jit(step)
+    for _ in range(16):
+        wanted = once(a, wanted)
+    assert_same(run_jax(loop, a, x)[0], wanted)
+    text = tool("rp-translate", "--import-stablehlo", text=jax.jit(loop).lower(a, x).as_text()).stdout
+    text = tool("rp-opt", "--rp-inline", "--rp-plan-contractions", "--rp-simplify", text=text).stdout
+    assert text.index("rp.copy") < text.index("rp.while")

@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 
 import rp_mlir as rp
-from tools import assert_same, normal, relative_error
+from tools import assert_same, normal, relative_error, run_jax
 
 BF16 = ml_dtypes.bfloat16
 NARROW = [np.float16, BF16]
@@ -133,3 +133,13 @@ def test_the_accumulator_may_be_narrower_or_wider_than_the_type(dtype, name, wan
 
     peak = np.eye(1, 1023, 511, dtype)[0]
     assert rp.jit(sums, accumulate=name)(peak, np.ones(512, dtype)) == (wanted,) * 3
+
+
+@pytest.mark.parametrize(("combine", "first"), [(lax.add, 0.0), (lax.add, 1.0), (lax.max, -np.inf), (lax.max, 0.5)])
+def test_a_window_that_reaches_far_past_its_input(combine, first):
+    def pool(x):
+        return lax.reduce_window(x, np.float32(first), combine, (2, 40, 30), (1, 40, 30), [(0, 0), (3, 35), (0, 29)])
+
+    x = normal(5, 7, 1)
+    x[3:] = -0.0
+    assert_same(run_jax(pool, x)[0], run_jax(pool, x, flags=["--optimize=false"])[0])

@@ -1,6 +1,7 @@
 // --rp-simplify: removes work without changing any result bit.
 
 #include "Attention/ScoreLoops.h"
+#include "LoopMatrices.h"
 #include "LoopUpdates.h"
 #include "SelectedRows.h"
 #include "Stencils.h"
@@ -119,6 +120,46 @@ LogicalResult updateFixedWindow(ScatterOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// A pooling window may reach far past its input, as EfficientNet's does. If it
+/// is the only window, the padding at its end would only add zeros to its sum,
+/// or repeat the initial value of its maximum.
+LogicalResult trimSoleWindow(ReduceWindowOp op, PatternRewriter &rewriter) {
+  Operation *combiner = getSoleCombiner(op.getBody());
+  if (!combiner || !isStatic(op) || Sizes(op).isUsedBy(op))
+    return failure();
+  Value x = op.getInputs().front();
+  auto first = dyn_cast_if_present<FloatAttr>(
+      getSplatElement(op.getInitValues().front()));
+  // The length of a narrower sum decides its type.
+  if (!first || first.getValue().isNaN() ||
+      !(isa<MaximumOp>(combiner) ||
+        (isa<AddOp>(combiner) && first.getValue().isPosZero() &&
+         bitsOf(elementOf(x)) >= 32)))
+    return failure();
+  Dims sizes, padding;
+  for (auto [each, length, results] :
+       llvm::zip(getWindow(op), shapeOf(x), shapeOf(op.getResult(0)))) {
+    bool isSole =
+        results == 1 && each.baseDilation == 1 && each.windowDilation == 1;
+    // A window of one element could make this a cumulative sum, which has
+    // another order.
+    int64_t size =
+        isSole ? std::min(each.size, std::max<int64_t>(each.low + length, 2))
+               : each.size;
+    sizes.push_back(size);
+    padding.append({each.low, each.high - (each.size - size)});
+  }
+  if (op.getWindowDimensions() == ArrayRef(sizes))
+    return failure();
+  rewriter.modifyOpInPlace(op, [&] {
+    op.setWindowDimensions(sizes);
+    op.setPaddingAttr(DenseIntElementsAttr::get(
+        RankedTensorType::get({rankOf(x), 2}, rewriter.getI64Type()),
+        ArrayRef(padding)));
+  });
+  return success();
+}
+
 struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
   void runOnOperation() override {
     unrollHashLoops(getOperation());
@@ -130,7 +171,8 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
         name.getCanonicalizationPatterns(patterns, &getContext());
     patterns.add(swapTransposedDot)
         .add(splitWideConcatenation)
-        .add(updateFixedWindow);
+        .add(updateFixedWindow)
+        .add(trimSoleWindow);
     GreedyRewriteConfig config;
     config.setUseTopDownTraversal().setRegionSimplificationLevel(
         GreedySimplifyRegionLevel::Disabled);
@@ -138,6 +180,7 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
     (void)applyPatternsGreedily(getOperation(), std::move(patterns), config);
 
     addWindowsInPlace(getOperation());
+    prepareLoopMatrices(getOperation());
 
     IRRewriter rewriter(&getContext());
     DominanceInfo dominance;
