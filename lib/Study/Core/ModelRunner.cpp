@@ -22,6 +22,7 @@ ModelRunner::open(int64_t batch, const ProgramVariants &reference) {
       failed(program->variants->inputChecks.check(program->inputs)))
     return failure();
   counterparts = std::move(*matched);
+  program->variants->frozenMemory = reference.frozenMemory;
   program->variants->tiledResult.reset();
   for (auto [own, theirs] : counterparts)
     if (theirs == reference.tiledResult)
@@ -61,6 +62,7 @@ FailureOr<RunOutcome> ModelRunner::run(int64_t batch,
                               .outputs = *results,
                               .tiled = &outputs.tiled.emplace(program->inputs),
                               .loopLimits = loopLimits,
+                              .keepsProgram = true,
                               .batch = batch});
   // The working memory then does not grow with the number of models.
   programs.releaseArena();

@@ -38,6 +38,8 @@ public:
   FailureOr<ProgramCache::BatchProgram> open(int64_t batch,
                                              const ProgramVariants &reference);
 
+  void releaseCandidates() { programs.releaseCandidates(); }
+
   const ComparedModel &model;
 
 private:

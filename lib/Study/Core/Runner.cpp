@@ -97,7 +97,8 @@ LogicalResult Runner::start() {
   if (world.size == 1 && batches.canHoldInputs())
     stageCount = memory->countStages();
   if (count.value_or(INT64_MAX) >= leastBatchesToFreeze * workers)
-    firstProgram->bytesForFrozen = memory->bytesForCopies(world.size);
+    firstProgram->frozenMemory =
+        std::make_shared<FrozenMemory>(memory->bytesForCopies(world.size));
   return success();
 }
 
@@ -323,6 +324,10 @@ LogicalResult Runner::run(StringRef stage, ArrayRef<Candidate> candidates,
     states.clear();
     firstProgram->releaseCandidates();
     programs.releaseCandidates();
+    for (const Candidate &candidate : some)
+      if (const auto *model =
+              std::get_if<Candidate::Model>(&candidate.rounding))
+        model->runner->releaseCandidates();
   }
   return success();
 }

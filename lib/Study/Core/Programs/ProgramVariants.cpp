@@ -234,7 +234,8 @@ TiledProgram ProgramVariants::compile(ModuleOp program, World &builders) const {
 
 std::unique_ptr<Executable> ProgramVariants::compileToKeep(ModuleOp program) {
   // Frozen work does not take a run's limit on loops.
-  if (frozenBytes >= bytesForFrozen || isReplicated() || hasOpenLoop(program))
+  if (!frozenMemory || frozenMemory->used >= frozenMemory->limit ||
+      isReplicated() || hasOpenLoop(program))
     return compileWhole(program, *replicas);
   PipelineOptions pipeline = options.pipeline;
   pipeline.frozen = true;
@@ -244,9 +245,10 @@ std::unique_ptr<Executable> ProgramVariants::compileToKeep(ModuleOp program) {
   if (!frozen)
     return nullptr;
   // Once one candidate does not fit, no later one is compiled twice.
-  frozenBytes += frozen->frozenBytes();
-  return frozenBytes <= bytesForFrozen ? std::move(frozen)
-                                       : compileWhole(program, *replicas);
+  frozenMemory->used += frozen->frozenBytes();
+  return frozenMemory->used <= frozenMemory->limit
+             ? std::move(frozen)
+             : compileWhole(program, *replicas);
 }
 
 LogicalResult ProgramVariants::compileReference(World &builders) {
@@ -352,6 +354,10 @@ FailureOr<RunOutcome> ProgramVariants::run(const Candidate &candidate,
     return runCompiled(candidate, call, [&] { return programFor(*recipe); });
   if (std::holds_alternative<Candidate::Subset>(candidate.rounding))
     return runSubset(candidate, call);
+  // Another model's own recipe rounds its weights, as a candidate's would.
+  if (call.keepsProgram && options.isRounded())
+    return runCompiled(candidate, call,
+                       [&] { return programFor(Formats(sites.size())); });
   if (failed(compileReference(*replicas)))
     return failure();
   return plain ? run(plain, call) : run(candidate, Formats(sites.size()), call);

@@ -24,6 +24,12 @@ struct RankShare {
   int64_t rank = 0, count = 1;
 };
 
+/// How many bytes the candidates that are kept for later batches may spend
+/// together on rounded weights, and how many they have spent.
+struct FrozenMemory {
+  int64_t limit, used = 0;
+};
+
 /// All float formats without a scale share one compilation, which takes the
 /// formats as operands. Every other format, and every recipe, is compiled
 /// separately.
@@ -78,7 +84,8 @@ public:
   void releaseBatch();
   void releaseCandidates() {
     kept.clear();
-    frozenBytes = 0;
+    if (frozenMemory)
+      frozenMemory->used = 0;
     inLayers.clear();
     harms.reset();
   }
@@ -100,9 +107,8 @@ public:
   std::optional<unsigned> tiledResult;
   InputChecks inputChecks;
   ResultPadding resultPadding;
-  /// How much memory the candidates that are kept for later batches may spend
-  /// together on rounded weights.
-  int64_t bytesForFrozen = 0;
+  /// Is null if no candidate may keep its rounded weights.
+  std::shared_ptr<FrozenMemory> frozenMemory;
 
 private:
   ProgramVariants(const StudySetup &setup, CandidateTraits traits, Array &arena)
@@ -150,7 +156,6 @@ private:
   llvm::StringMap<size_t> numbers;
   TiledProgram withRuntimeFormats, plain;
   std::map<std::string, TiledProgram> kept;
-  int64_t frozenBytes = 0;
   std::map<std::string, std::unique_ptr<LayerwiseProgram>> inLayers;
   std::unique_ptr<HarmProgram> harms;
   std::map<const std::vector<Recipe> *, std::unique_ptr<StagedProgram>> staged;
