@@ -6,9 +6,13 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
+from jax import lax
+from torch import nn
 
+import gpus
 import rp_mlir as rp
-from tools import assert_same, type_of
+from tools import assert_same, normal, type_of
 
 
 class Operand:
@@ -116,3 +120,24 @@ def test_random_convolutions(seed):
     }}"""
     weights = list(range(len(image.arrays), len(inputs)))
     assert_same(rp.compile(text, frozen=seed % 3 == 1, weight_argnums=weights).run(inputs)[0], wanted)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("recipe", ["w8a8", "fp8"])
+def test_a_network_at_any_batch_size(recipe, frozen):
+    layers = nn.Conv2d(3, 32, 3, 2, 1), nn.Conv2d(32, 32, 3, padding=1, groups=32), nn.Conv2d(32, 16, 1)
+    model = nn.Sequential(*layers).requires_grad_(False)
+    jitted = rp.jit(model, recipe=recipe, frozen=frozen)
+    for batch in (2, 3, 1, 7):
+        x = torch.randn(batch, 3, 8, 8)
+        assert_same(jitted(x).numpy(), rp.jit(model, recipe=recipe, optimize=False)(x).numpy())
+    assert jitted.compilations == 2
+
+
+def test_a_gpu_gives_the_same_bits():
+    def network(x, full, depthwise):
+        x = lax.conv(x, full, (2, 1), "SAME")
+        return lax.conv_general_dilated(x, depthwise, (1, 1), "SAME", feature_group_count=16)
+
+    inputs = normal(2, 5, 7, 6), normal(16, 5, 3, 2), normal(16, 1, 3, 3)
+    gpus.assert_same_on_gpu(network, *inputs, flags=["--recipe=w8a8", "--weight-argnums=1,2"])
