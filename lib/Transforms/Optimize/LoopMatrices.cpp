@@ -76,12 +76,14 @@ void prepareLoopMatrices(ModuleOp module) {
   Sizes sizes(module);
   int64_t room = mostCopiedBytes;
   module.walk([&](WhileOp loop) {
-    if (countSteps(loop).value_or(stepsToRepay) < stepsToRepay || isInScalarRegion(loop))
+    if (countSteps(loop).value_or(stepsToRepay) < stepsToRepay ||
+        isInScalarRegion(loop))
       return;
     // Until a dot is planned, its arithmetic may depend on the ops before it.
     for (DotGeneralOp dot : loop.getBody().getOps<DotGeneralOp>())
-      if (getPlan(dot) && dot->getNumOperands() == 2 && isStatic(dot) && !sizes.isUsedBy(dot) &&
-          isFloat(elementOf(dot.getLhs())) && ContractionPrecision::of(dot).isPlain())
+      if (getPlan(dot) && dot->getNumOperands() == 2 && isStatic(dot) &&
+          !sizes.isUsedBy(dot) && isFloat(elementOf(dot.getLhs())) &&
+          ContractionPrecision::of(dot).isPlain())
         for (unsigned side : {0, 1})
           room -= prepare(loop, dot, side, room);
   });
