@@ -18,7 +18,7 @@ WIDTH, ROWS, LAYERS, VOCABULARY = 512, 2048, 40, 2**16
 FEW, MANY = 4, 40
 
 
-class LanguageModel(nn.Module):
+class LanguageModel(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.layers = nn.Sequential(nn.Embedding(VOCABULARY, 64), nn.Linear(64, VOCABULARY))
