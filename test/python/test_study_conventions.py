@@ -60,6 +60,7 @@ def test_perplexity_is_the_models_own_loss(name, settings):
         (lambda t: {"targets": t.clone()}, "Set label_shift=1"),
         (lambda t: {"targets": t * 0 - 1}, "use the label -100"),
         (lambda t: {"attention_mask": t * 0}, "counted nothing"),
+        (lambda t: {"targets": t * 0 - 100}, "counted nothing"),
         (lambda t: {"mask": t > 2}, "Set mask_name"),
     ],
 )
@@ -108,6 +109,21 @@ def test_scores_that_are_laid_out_otherwise_are_refused(words, x):
     ]:
         with pytest.raises(rp.Error, match=message):
             rp.sweep(function, given, metric=metric, formats=[FP8])
+
+
+def test_scores_with_padding_along_their_last_axis_are_refused(words):
+    model, tokens = words
+    batch = {"input_ids": tokens, "attention_mask": torch.arange(5) >= torch.tensor([[0], [2], [1]])}
+
+    def result(**options):
+        return result_of(
+            lambda input_ids, attention_mask: model(input_ids).mT, batches=[batch], formats=[FP8], **options
+        )
+
+    with pytest.raises(rp.Error, match="has padding along that axis"):
+        result(metric="kl")
+    assert result(metric="sqnr")["top1_agreement"] is None
+    assert result(metric="kl", mask_name="none")["metric"] > 0
 
 
 def test_every_result_is_seen_in_its_logical_order(x, tmp_path):

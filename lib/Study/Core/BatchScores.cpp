@@ -106,7 +106,8 @@ LogicalResult BatchRun::compare(Run &own) {
     else if (isMeasured(variants.function, result) &&
              failed(compareWhole(own, result, result == scores)))
       return failure();
-  if (!scores)
+  if (!scores || padded[*scores].splitsRows(
+                     reference.arrays[*scores].type.getShape().back()))
     return success();
   // Padded rows are zero on both sides and always agree, so they are
   // subtracted.

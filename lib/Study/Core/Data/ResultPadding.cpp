@@ -31,6 +31,12 @@ bool PaddedElements::contains(int64_t element) const {
   return !spansIn(element, element + 1).empty();
 }
 
+bool PaddedElements::splitsRows(int64_t length) const {
+  return llvm::any_of(spans, [&](const Span &each) {
+    return each.first % length != 0 || each.second % length != 0;
+  });
+}
+
 FailureOr<Array> PaddedElements::cleared(const ArrayView &array,
                                          int64_t offset) const {
   ArrayRef<Span> own = spansIn(offset, offset + array.size());

@@ -17,6 +17,8 @@ public:
 
   bool empty() const { return spans.empty(); }
   bool contains(int64_t element) const;
+  /// Whether only a part of some row of this length is padding.
+  bool splitsRows(int64_t length) const;
   /// Returns a copy with zeros at the padding. If there is no padding, it
   /// returns a view that does not own its memory. `array` may be the part of
   /// the whole that starts at the element `offset`.

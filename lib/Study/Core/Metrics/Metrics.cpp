@@ -244,6 +244,14 @@ FailureOr<MetricSum> Scorer::start(Metric::Kind metric,
   ArrayRef<int64_t> shape = type.getShape();
   if (!shape.empty() && failed(arrays.checkKnown(shape.drop_back())))
     return failure();
+  if (metric != Metric::SQNR && metric != Metric::Loss &&
+      padding[number].splitsRows(shape.back()))
+    return LogicalResult(
+        emitError(loc, "the metric '")
+        << metricNames[metric] << "' takes the classes on the last axis, but "
+        << fitting.front()->name
+        << " has padding along that axis; return the classes last, or set "
+           "mask_name to 'none' if the padded positions are classes too");
   FailureOr<Targets> targets = Targets();
   if (metric == Metric::Perplexity)
     targets = arrays.findTargets(shape.drop_back(), shape.back());
