@@ -1,7 +1,7 @@
 // --rp-expand-block-formats: spells out how scales are found, and expands the
 // contractions whose scales no kernel applies.
 
-#include "CodeConvolutions.h"
+#include "Convolutions/CodeConvolutions.h"
 
 #include "rp/Dialect/RP/Precision.h"
 #include "rp/Transforms/Passes.h"

@@ -6,7 +6,7 @@
 // an `Access`: how the group's kernel will read the value.
 
 #include "Bf16Factors.h"
-#include "LoopUpdates.h"
+#include "Loops/LoopUpdates.h"
 #include "rp/Codegen/Elements/Pointwise.h"
 #include "rp/Codegen/Evaluation/Evaluator.h"
 #include "rp/Dialect/LRP/LRPOps.h"

@@ -1,11 +1,11 @@
 // --rp-simplify: removes work without changing any result bit.
 
 #include "Attention/ScoreLoops.h"
-#include "LoopMatrices.h"
-#include "LoopUpdates.h"
+#include "Loops/LoopMatrices.h"
+#include "Loops/LoopUpdates.h"
+#include "Loops/Stencils.h"
+#include "Loops/Unrolling.h"
 #include "SelectedRows.h"
-#include "Stencils.h"
-#include "Unrolling.h"
 
 #include "rp/Dialect/RP/ContractionPlan.h"
 #include "rp/Dialect/RP/Indexing.h"

@@ -4,7 +4,7 @@
 #define RP_LIB_STUDY_CORE_PROGRAMS_LAYERWISEPROGRAM_H
 
 #include "Stages.h"
-#include "TiledProgram.h"
+#include "Tiles/TiledProgram.h"
 
 #include "rp/Study/StudySetup.h"
 

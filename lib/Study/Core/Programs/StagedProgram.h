@@ -6,7 +6,7 @@
 
 #include "../Candidate.h"
 #include "Stages.h"
-#include "TiledProgram.h"
+#include "Tiles/TiledProgram.h"
 
 namespace rp {
 

@@ -1,7 +1,7 @@
 // Cuts the rows of a large result, such as logits, into tiles.
 
-#ifndef RP_LIB_STUDY_CORE_PROGRAMS_ROWTILES_H
-#define RP_LIB_STUDY_CORE_PROGRAMS_ROWTILES_H
+#ifndef RP_LIB_STUDY_CORE_PROGRAMS_TILES_ROWTILES_H
+#define RP_LIB_STUDY_CORE_PROGRAMS_TILES_ROWTILES_H
 
 #include "rp/Support/Tensors.h"
 
@@ -32,4 +32,4 @@ private:
 
 } // namespace rp
 
-#endif // RP_LIB_STUDY_CORE_PROGRAMS_ROWTILES_H
+#endif // RP_LIB_STUDY_CORE_PROGRAMS_TILES_ROWTILES_H

@@ -1,7 +1,7 @@
 // Copies the steps of a loop that runs a known number of times.
 
-#ifndef RP_LIB_TRANSFORMS_OPTIMIZE_UNROLLING_H
-#define RP_LIB_TRANSFORMS_OPTIMIZE_UNROLLING_H
+#ifndef RP_LIB_TRANSFORMS_OPTIMIZE_LOOPS_UNROLLING_H
+#define RP_LIB_TRANSFORMS_OPTIMIZE_LOOPS_UNROLLING_H
 
 #include "rp/Dialect/RP/Building.h"
 
@@ -22,4 +22,4 @@ void unrollHashLoops(mlir::ModuleOp module);
 
 } // namespace rp
 
-#endif // RP_LIB_TRANSFORMS_OPTIMIZE_UNROLLING_H
+#endif // RP_LIB_TRANSFORMS_OPTIMIZE_LOOPS_UNROLLING_H

@@ -1,7 +1,7 @@
 // Rewrites loops so that they touch only the part of their state that changes.
 
-#ifndef RP_LIB_TRANSFORMS_OPTIMIZE_LOOPUPDATES_H
-#define RP_LIB_TRANSFORMS_OPTIMIZE_LOOPUPDATES_H
+#ifndef RP_LIB_TRANSFORMS_OPTIMIZE_LOOPS_LOOPUPDATES_H
+#define RP_LIB_TRANSFORMS_OPTIMIZE_LOOPS_LOOPUPDATES_H
 
 #include "mlir/IR/BuiltinOps.h"
 
@@ -18,4 +18,4 @@ void keepUpdatesInPlace(mlir::ModuleOp module);
 
 } // namespace rp
 
-#endif // RP_LIB_TRANSFORMS_OPTIMIZE_LOOPUPDATES_H
+#endif // RP_LIB_TRANSFORMS_OPTIMIZE_LOOPS_LOOPUPDATES_H

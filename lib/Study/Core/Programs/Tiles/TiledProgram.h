@@ -1,8 +1,8 @@
 // Runs a program whose logits are too large to store, and computes them a tile
 // at a time when they are asked for.
 
-#ifndef RP_LIB_STUDY_CORE_PROGRAMS_TILEDPROGRAM_H
-#define RP_LIB_STUDY_CORE_PROGRAMS_TILEDPROGRAM_H
+#ifndef RP_LIB_STUDY_CORE_PROGRAMS_TILES_TILEDPROGRAM_H
+#define RP_LIB_STUDY_CORE_PROGRAMS_TILES_TILEDPROGRAM_H
 
 #include "RowTiles.h"
 
@@ -80,4 +80,4 @@ private:
 
 } // namespace rp
 
-#endif // RP_LIB_STUDY_CORE_PROGRAMS_TILEDPROGRAM_H
+#endif // RP_LIB_STUDY_CORE_PROGRAMS_TILES_TILEDPROGRAM_H

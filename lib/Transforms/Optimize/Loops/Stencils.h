@@ -1,7 +1,7 @@
 // Lets a stencil's loop alternate between two buffers.
 
-#ifndef RP_LIB_TRANSFORMS_OPTIMIZE_STENCILS_H
-#define RP_LIB_TRANSFORMS_OPTIMIZE_STENCILS_H
+#ifndef RP_LIB_TRANSFORMS_OPTIMIZE_LOOPS_STENCILS_H
+#define RP_LIB_TRANSFORMS_OPTIMIZE_LOOPS_STENCILS_H
 
 #include "mlir/IR/BuiltinOps.h"
 
@@ -15,4 +15,4 @@ void alternateBuffers(mlir::ModuleOp module);
 
 } // namespace rp
 
-#endif // RP_LIB_TRANSFORMS_OPTIMIZE_STENCILS_H
+#endif // RP_LIB_TRANSFORMS_OPTIMIZE_LOOPS_STENCILS_H

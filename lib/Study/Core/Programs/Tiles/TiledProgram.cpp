@@ -3,7 +3,7 @@
 
 #include "TiledProgram.h"
 
-#include "../Metrics/Statistics.h"
+#include "../../Metrics/Statistics.h"
 #include "HeadCut.h"
 
 #include "mlir/Pass/PassManager.h"

@@ -1,8 +1,8 @@
 // Prepares the matrix that a loop multiplies by a few rows at each step, as an
 // RNN or an iterative solver does.
 
-#ifndef RP_LIB_TRANSFORMS_OPTIMIZE_LOOPMATRICES_H
-#define RP_LIB_TRANSFORMS_OPTIMIZE_LOOPMATRICES_H
+#ifndef RP_LIB_TRANSFORMS_OPTIMIZE_LOOPS_LOOPMATRICES_H
+#define RP_LIB_TRANSFORMS_OPTIMIZE_LOOPS_LOOPMATRICES_H
 
 #include "rp/Dialect/RP/RPOps.h"
 
@@ -15,4 +15,4 @@ void prepareLoopMatrices(ModuleOp module);
 
 } // namespace rp
 
-#endif // RP_LIB_TRANSFORMS_OPTIMIZE_LOOPMATRICES_H
+#endif // RP_LIB_TRANSFORMS_OPTIMIZE_LOOPS_LOOPMATRICES_H

@@ -1,10 +1,10 @@
 // Cuts a program before its head: the last layer, which widens each row into
 // logits.
 
-#ifndef RP_LIB_STUDY_CORE_PROGRAMS_HEADCUT_H
-#define RP_LIB_STUDY_CORE_PROGRAMS_HEADCUT_H
+#ifndef RP_LIB_STUDY_CORE_PROGRAMS_TILES_HEADCUT_H
+#define RP_LIB_STUDY_CORE_PROGRAMS_TILES_HEADCUT_H
 
-#include "Stages.h"
+#include "../Stages.h"
 
 namespace rp {
 
@@ -28,4 +28,4 @@ struct HeadCut {
 
 } // namespace rp
 
-#endif // RP_LIB_STUDY_CORE_PROGRAMS_HEADCUT_H
+#endif // RP_LIB_STUDY_CORE_PROGRAMS_TILES_HEADCUT_H

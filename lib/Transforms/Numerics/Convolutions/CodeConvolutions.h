@@ -1,10 +1,10 @@
 // Faster forms of a convolution of codes, which have the same bits as a plain
 // convolution for each block.
 
-#ifndef RP_LIB_TRANSFORMS_NUMERICS_CODECONVOLUTIONS_H
-#define RP_LIB_TRANSFORMS_NUMERICS_CODECONVOLUTIONS_H
+#ifndef RP_LIB_TRANSFORMS_NUMERICS_CONVOLUTIONS_CODECONVOLUTIONS_H
+#define RP_LIB_TRANSFORMS_NUMERICS_CONVOLUTIONS_CODECONVOLUTIONS_H
 
-#include "ScaledContraction.h"
+#include "../ScaledContraction.h"
 
 #include "rp/Dialect/RP/Sizes.h"
 
@@ -22,4 +22,4 @@ inline Value stored(TensorBuilder &b, Value x) {
 
 } // namespace rp
 
-#endif // RP_LIB_TRANSFORMS_NUMERICS_CODECONVOLUTIONS_H
+#endif // RP_LIB_TRANSFORMS_NUMERICS_CONVOLUTIONS_CODECONVOLUTIONS_H
