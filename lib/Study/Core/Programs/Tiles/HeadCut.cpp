@@ -248,11 +248,12 @@ private:
             inner.contains(source) && dependents.contains(source))
           summaries.insert(x);
     for (Value whole : summaries) {
-      Value sofar = block.addArgument(whole.getType(), whole.getLoc()), part;
+      Value sofar = block.addArgument(whole.getType(), whole.getLoc());
       if (auto gather = whole.getDefiningOp<GatherOp>())
         results.push_back(fillGathered(gather, parts, first, sofar));
-      else if (digits.contains(whole) &&
-               (part = parts.of(whole, digits.at(whole))))
+      else if (Value part = digits.contains(whole)
+                                ? parts.of(whole, digits.at(whole))
+                                : Value())
         results.push_back(parts.place(sofar, digits.at(whole), part));
       else
         return false;
